@@ -1,0 +1,1 @@
+"""Images in, features out: finding and decoding images, backbones, the zarr store, live features."""

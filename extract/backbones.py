@@ -1,0 +1,210 @@
+"""From a backbone's name to its weights, its preprocessing and a network that maps images to features."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from .errors import InputError
+from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from .weights import file_digest, hub_file, load_into, misfits, read_weights, url_file
+
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+PAPER_BACKBONE = "torchvision/resnet50"
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+_RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
+_PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+
+@dataclass(frozen=True)
+class Backbone:
+    """A network that has been found but not built. `architecture` is enough to rebuild it from `weights`."""
+
+    name: str
+    architecture: dict[str, Any]
+    weights: Path
+    preprocessing: Preprocessing
+
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.weights)
+
+    def build(self) -> nn.Module:
+        """The network in evaluation mode: (batch, 3, size, size) to (batch, width)."""
+        with torch.random.fork_rng(devices=[]):
+            return _BUILDERS[self.architecture["library"]](self).eval()
+
+
+def find_backbone(name: str, weights: Path | None = None) -> Backbone:
+    """Resolve a timm, torchvision or transformers id, a model's folder or a weights file."""
+    if weights is not None and not weights.is_file():
+        raise InputError(f"The weights file {weights} does not exist. Check the path.")
+    local = Path(name).expanduser()
+    if local.is_file():
+        return _from_file(local.resolve())
+    if (local / "config.json").is_file():
+        return _from_config(str(local.resolve()), lambda file: _in_folder(local.resolve(), file), weights)
+    if name.lower().endswith(_WEIGHTS_SUFFIXES) or name.startswith((".", "/", "~")):
+        raise InputError(f"{name} is neither a weights file nor a model's folder with a config.json. Check the path.")
+    if name.startswith("torchvision/"):
+        return _from_torchvision(name, weights)
+    if "/" not in name or (name.startswith("timm/") and (weights or "." not in name)):
+        return _from_timm_name(name.removeprefix("timm/"), weights)
+    return _from_config(name, lambda file: hub_file(name, file), weights)
+
+
+def _in_folder(folder: Path, file: str) -> Path:
+    if not (folder / file).is_file():
+        raise InputError(f"{folder} has no {file}. Copy it there from where the model came from.")
+    return folder / file
+
+
+def _from_config(name: str, fetch: Callable[[str], Path], weights: Path | None) -> Backbone:
+    config = json.loads(fetch("config.json").read_bytes())
+    if "pretrained_cfg" in config:
+        architecture = {"library": "timm", "model": config["architecture"], "arguments": config.get("model_args", {})}
+        preprocessing = _timm_preprocessing(config["pretrained_cfg"])
+    else:
+        architecture = {"library": "transformers", "config": config}
+        preprocessing = _transformers_preprocessing(json.loads(fetch("preprocessor_config.json").read_bytes()))
+    return Backbone(name, architecture, weights or fetch("model.safetensors"), preprocessing)
+
+
+def _from_timm_name(name: str, weights: Path | None) -> Backbone:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None or not (weights or config.hf_hub_id):
+        raise InputError(f"timm has no pretrained model called '{name}'. Use an id such as {DEFAULT_BACKBONE}.")
+    architecture = {"library": "timm", "model": name.split(".")[0], "arguments": {}}
+    hub_id = config.hf_hub_id or f"timm/{name}"
+    file = weights or hub_file(hub_id, "model.safetensors")
+    return Backbone(hub_id, architecture, file, _timm_preprocessing(config.to_dict()))
+
+
+def _from_torchvision(name: str, weights: Path | None) -> Backbone:
+    from torchvision import models
+
+    model, _, version = name.removeprefix("torchvision/").partition(".")
+    try:
+        published = models.get_model_weights(model)[version.upper() or "IMAGENET1K_V1"]
+    except (ValueError, KeyError):
+        raise InputError(f"torchvision has no weights called '{name}'. Use an id such as {PAPER_BACKBONE}.") from None
+    steps = published.transforms()
+    preprocessing = Preprocessing(
+        steps.crop_size[0], steps.resize_size[0], False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std)
+    )
+    architecture = {"library": "torchvision", "model": model}
+    return Backbone(name, architecture, weights or url_file(published.url, name), preprocessing)
+
+
+def _from_file(path: Path) -> Backbone:
+    state = read_weights(path)
+    for model in _RESNETS:
+        with torch.device("meta"):
+            if not misfits(_headless(model), state):
+                return replace(_from_torchvision(f"torchvision/{model}", path), name=str(path))
+    raise InputError(f"{path} is not a plain ResNet. Name its network with --backbone and give the file as --weights.")
+
+
+def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    size = config["input_size"][-1]
+    resize = max(size, int(size / config.get("crop_pct", 0.875)))
+    squash = config.get("crop_mode") == "squash"
+    return Preprocessing(size, resize, squash, config["interpolation"], tuple(config["mean"]), tuple(config["std"]))
+
+
+def _transformers_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    def side(entry: int | dict[str, int]) -> int:
+        return entry if isinstance(entry, int) else entry.get("shortest_edge") or entry["height"]
+
+    given = config.get("size", 224)
+    size = resize = side(given)
+    squash = isinstance(given, int) or "height" in given
+    if config.get("crop_pct"):
+        resize, squash = int(size / config["crop_pct"]), False
+    elif config.get("do_center_crop"):
+        size, squash = side(config["crop_size"]), squash and not isinstance(given, int)
+    mean, std = config.get("image_mean", IMAGENET_MEAN), config.get("image_std", IMAGENET_STD)
+    interpolation = _PIL_FILTERS[config.get("resample", 2)]
+    return Preprocessing(size, max(size, resize), squash, interpolation, tuple(mean), tuple(std))
+
+
+def _headless(model: str) -> nn.Module:
+    from torchvision import models
+
+    network = models.get_model(model)
+    name, head = list(network.named_children())[-1]
+    if isinstance(head, nn.Sequential):
+        head[-1] = nn.Identity()
+    else:
+        setattr(network, name, nn.Identity())
+    return network
+
+
+def _build_torchvision(backbone: Backbone) -> nn.Module:
+    network = _headless(backbone.architecture["model"])
+    return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
+
+
+def _build_timm(backbone: Backbone) -> nn.Module:
+    import timm
+
+    model, arguments = backbone.architecture["model"], backbone.architecture["arguments"]
+    network = timm.create_model(model, **{**arguments, "num_classes": 0})
+    config: Any = network.pretrained_cfg
+    names = [config["classifier"]] if isinstance(config["classifier"], str) else config["classifier"] or []
+    classifier = tuple(f"{name}." for name in names)
+    state = {name: value for name, value in read_weights(backbone.weights).items() if not name.startswith(classifier)}
+    if config.get("fixed_input_size") and backbone.preprocessing.size != config["input_size"][-1]:
+        raise InputError(f"{backbone.name} only takes images of {config['input_size'][-1]} pixels. Use that size.")
+    return load_into(network, state, backbone.weights, backbone.name)
+
+
+class _Pooled(nn.Module):
+    """A transformers vision model that returns one vector per image."""
+
+    def __init__(self, model: nn.Module, class_token: bool) -> None:
+        super().__init__()
+        self.model, self.class_token = model, class_token
+
+    def forward(self, images: Tensor) -> Tensor:
+        output = self.model(pixel_values=images)
+        return output.last_hidden_state[:, 0] if self.class_token else output.pooler_output.flatten(1)
+
+
+def _build_transformers(backbone: Backbone) -> nn.Module:
+    try:
+        import transformers
+    except ImportError:
+        raise InputError(f"{backbone.name} needs the transformers library. Run: pip install transformers") from None
+
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    saved = dict(backbone.architecture["config"])
+    config = transformers.AutoConfig.for_model(saved.pop("model_type"), **saved)
+    state = read_weights(backbone.weights)
+    if backbone.architecture.get("tuned"):
+        state = {name.removeprefix("model."): value for name, value in state.items()}
+    model, loading = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+        None, config=config, state_dict=state, output_loading_info=True, dtype=torch.float32
+    )
+    missing = [name for name in loading["missing_keys"] if "pooler" not in name]
+    if missing:
+        raise InputError(f"{backbone.weights} does not fit {backbone.name}: it lacks {missing[0]}. Check --weights.")
+    # A classifier's checkpoint has no trained pooling layer; its class token is the feature.
+    class_token = bool(loading["missing_keys"])
+    if class_token:
+        model.pooler = None
+    return _Pooled(getattr(model, "vision_model", model), class_token)
+
+
+_BUILDERS = {"timm": _build_timm, "torchvision": _build_torchvision, "transformers": _build_transformers}

@@ -1,0 +1,131 @@
+"""Run a frozen backbone over image files as fast as the machine allows."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from . import fusion
+from .decoding import UnreadableImage, decode
+from .errors import InputError
+from .preprocessing import Normalise, Preprocessing
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+_CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
+_GPU_BATCH = 128
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some views of one image."""
+
+    path: Path
+    digest: bytes
+    views: Sequence[int]
+
+
+def choose_device(name: str | None) -> torch.device:
+    """The named device, or the GPU when there is one."""
+    if name in (None, "auto"):
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    kind, _, index = str(name).partition(":")
+    if name != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
+        raise InputError(f"This machine has no device '{name}'. Use cpu, or cuda where torch can see a GPU.")
+    return torch.device(str(name))
+
+
+def fastest_precision(device: torch.device) -> str:
+    if device.type == "cuda":
+        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
+    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+
+
+class Encoder:
+    """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode."""
+
+    def __init__(self, network: nn.Module, preprocessing: Preprocessing, precision: str, device: torch.device) -> None:
+        self.preprocessing, self.device = preprocessing, device
+        self.batch = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+        self.normalise = Normalise(preprocessing).to(device)
+        blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
+        example = self.normalise(self._upload(blank))
+        self.run = _accelerate(network.to(device), example, precision)
+        try:
+            self.width = self._forward(blank[:1]).shape[1]
+        except ValueError as error:
+            raise InputError(f"The backbone does not take images of {preprocessing.size} pixels: {error}") from None
+
+    def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
+        """For each request in turn, its (views, width) features or the reason why there are none."""
+        cores = torch.get_num_threads()
+        waiting = iter(requests)
+        pending: deque[Future] = deque()
+        on_cpu = self.device.type == "cpu"
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            while True:
+                while len(pending) < 2 * cores and (group := list(islice(waiting, self.batch))):
+                    pending.append(pool.submit(self._decode_and_run if on_cpu else self._decode, group))
+                if not pending:
+                    return
+                done = pending.popleft().result()
+                yield from done if on_cpu else self._run(done)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
+
+    def _decode_and_run(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
+        return self._run(self._decode(group))
+
+    def _decode(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
+        decoded: list[np.ndarray | UnreadableImage] = []
+        for request in group:
+            try:
+                image = decode(request.path, self.preprocessing.resize)
+                decoded.append(np.stack([self.preprocessing.view(image, v, request.digest) for v in request.views]))
+            except UnreadableImage as problem:
+                decoded.append(problem)
+        return decoded
+
+    def _run(self, decoded: list[np.ndarray | UnreadableImage]) -> list[np.ndarray | UnreadableImage]:
+        views = [view for item in decoded if isinstance(item, np.ndarray) for view in item]
+        batches = (np.stack(views[start : start + self.batch]) for start in range(0, len(views), self.batch))
+        rows = (row for pixels in batches for row in self._forward(pixels))
+        return [np.stack(list(islice(rows, len(item)))) if isinstance(item, np.ndarray) else item for item in decoded]
+
+    def _forward(self, pixels: np.ndarray) -> np.ndarray:
+        count = len(pixels)
+        if count < self.batch:  # One batch shape means one set of kernels, and so the same rounding for every image.
+            pixels = np.pad(pixels, [(0, self.batch - count), (0, 0), (0, 0), (0, 0)])
+        with torch.inference_mode():
+            return self.run(self.normalise(self._upload(pixels)))[:count].float().cpu().numpy().copy()
+
+    def _upload(self, pixels: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(pixels)
+        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
+
+
+def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
+    device, dtype = example.device.type, DTYPES[precision]
+    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if isinstance(network, fx.GraphModule) and device == "cpu" and _onednn_runs(dtype):
+        fused = fusion.for_cpu(network, example, dtype)
+        return lambda images: fused(images.to(dtype))
+
+    def mixed(images: Tensor) -> Tensor:
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            return network(images)
+
+    return mixed
+
+
+def _onednn_runs(dtype: torch.dtype) -> bool:
+    return torch.backends.mkldnn.is_available() and (
+        dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
+    )

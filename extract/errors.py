@@ -1,0 +1,11 @@
+"""The error for input that the user can put right."""
+
+
+class InputError(ValueError):
+    """The message names the thing, the cause and the fix, and is shown without a traceback."""
+
+
+def some(names: list[str], most: int = 5) -> str:
+    """The first few names, for a message."""
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,0 +1,74 @@
+"""Locking a store, and swapping in a new layout so that no kill loses finished work.
+
+The new layout is built beside the store, the old store is moved inside it as `previous`, and the new one takes
+its name. `previous` supplies features until the new store is finished.
+"""
+
+import logging
+import shutil
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from .errors import InputError
+from .store import Store, is_store
+
+log = logging.getLogger("unida")
+
+
+@contextmanager
+def locked(path: Path, announce: bool = True) -> Iterator[None]:
+    """Hold the lock on `path` against other processes. It is re-entrant, and dies with the process."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        if announce:
+            log.info("Waiting for another command that is writing %s.", path)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def recover(path: Path) -> None:
+    """Complete or undo a swap that was interrupted, and refuse a path that holds anything but a store."""
+    staged = _staged(path)
+    if not path.exists() and (staged / "previous").exists():
+        staged.rename(path)
+    shutil.rmtree(staged, ignore_errors=True)
+    if path.exists() and not is_store(path) and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not a store. Choose another --out, or remove it.")
+
+
+def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
+    staged = _staged(path)
+    create(staged)
+    if path.exists():
+        path.rename(staged / "previous")
+    staged.rename(path)
+    return Store(path, writable=True)
+
+
+def predecessors(path: Path) -> list[Path]:
+    found = []
+    while (path := path / "previous").is_dir():
+        found.append(path)
+    return found
+
+
+def finish(store: Store) -> None:
+    """Mark a full store as finished, and clear away what led up to it."""
+    if not store.finished:
+        store.update_manifest(finished=True)
+    shutil.rmtree(store.path / "previous", ignore_errors=True)
+    for partial in store.path.rglob("*.partial"):  # zarr's temporary files, left by a kill.
+        partial.unlink()
+
+
+def _staged(path: Path) -> Path:
+    return path.with_name(f".{path.name}.new")

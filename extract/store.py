@@ -1,0 +1,198 @@
+"""The feature store: a zarr v3 group. docs/formats.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from .errors import InputError
+from .recipe import Recipe
+
+FORMAT_VERSION = 1
+BLOCK_ROWS = 128
+PENDING, FINISHED, UNREADABLE = 0, 1, 2
+_INDEX_CHUNK = 65536
+
+
+class DamagedStore(InputError):
+    def __init__(self, path: Path, what: str) -> None:
+        super().__init__(f"{path} is damaged: {what}. Run the command that made it again, which repairs it.")
+
+
+@dataclass(frozen=True)
+class Index:
+    """What each row is. `digests` is (rows, 16) bytes: of the image file, or of the imported features."""
+
+    paths: list[str]
+    labels: list[str]
+    digests: np.ndarray
+
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(json.dumps([self.paths, self.labels]).encode() + self.digests.tobytes()).hexdigest()
+
+
+def is_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file()
+
+
+class Store:
+    """An open store, which may be unfinished. `blocks` only reads a finished, undamaged one."""
+
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        self.path = path
+        self.manifest = _read_manifest(path)
+        self.recipe = Recipe.from_json(self.manifest["recipe"])
+        try:
+            self._group = zarr.open_group(path, mode="r+" if writable else "r")
+            self._features: Any = self._group["features"]
+            self._state: Any = self._group["state"]
+        except (KeyError, ValueError, TypeError):
+            raise DamagedStore(path, "an array is missing or unreadable") from None
+        self.rows, self.views, self.width = self._features.shape
+        self.block_rows: int = self._features.chunks[0]
+
+    @classmethod
+    def create(cls, path: Path, index: Index, views: int, width: int, block_rows: int, **manifest: Any) -> "Store":
+        """Lay out an empty store. `manifest` gives `recipe`, `root` and `skipped`."""
+        group = zarr.create_group(path, zarr_format=3)
+        rows, classes = len(index.paths), sorted(set(index.labels) - {""})
+        number = {name: position for position, name in enumerate(classes)} | {"": -1}
+
+        def array(name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any, **more: Any) -> Any:
+            return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, compressors=Crc32cCodec(), **more)
+
+        # zarr reads a missing chunk as the fill value, so that value must be one that no feature has.
+        array("features", (rows, views, width), (block_rows, 1, width), "float32", fill_value=np.nan)
+        array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
+        chunk = (min(rows, _INDEX_CHUNK),)
+        array("paths", (rows,), chunk, str)[:] = np.array(index.paths, dtype="T")
+        array("labels", (rows,), chunk, "int32")[:] = np.array([number[label] for label in index.labels])
+        array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, dtype="T")
+        array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = index.digests
+        array("stamps", (rows,), chunk, "int64")
+        group.attrs["unida"] = {"format_version": FORMAT_VERSION, "finished": False, "index": index.checksum} | manifest
+        return cls(path, writable=True)
+
+    @cached_property
+    def index(self) -> Index:
+        classes = [*self._read("classes").tolist(), ""]
+        try:
+            labels = [classes[number] for number in self._read("labels").tolist()]
+        except IndexError:
+            raise DamagedStore(self.path, "its class names are incomplete") from None
+        index = Index(self._read("paths").tolist(), labels, self._read("digests"))
+        if index.checksum != self.manifest["index"] or len(index.paths) != self.rows:
+            raise DamagedStore(self.path, "its list of images fails its checksum")
+        return index
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.manifest["finished"])
+
+    @property
+    def block_count(self) -> int:
+        return -(-self.rows // self.block_rows)
+
+    def span(self, block: int) -> slice:
+        return slice(block * self.block_rows, min(self.rows, (block + 1) * self.block_rows))
+
+    def require_finished(self) -> "Store":
+        if not self.finished:
+            done = int((self.states() != PENDING).sum())
+            raise InputError(
+                f"{self.path} is unfinished: {done} of {self.rows} images are extracted. "
+                "Run the same `unida extract` again, or its remaining shards."
+            )
+        return self
+
+    def blocks(self, views: int) -> Iterator[tuple[slice, np.ndarray]]:
+        """All features in order, some 16 MB at a time: rows, and their (rows, views, width) array."""
+        self.require_finished()
+        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.width))
+        for start in range(0, self.rows, step):
+            rows = slice(start, min(self.rows, start + step))
+            features = self.features(rows, views)
+            if not np.isfinite(features).all():
+                raise DamagedStore(self.path, "some of its features are missing or fail their checksum")
+            yield rows, features
+        if self.was_replaced():
+            raise InputError(f"Another command changed {self.path} while it was being read. Run this one again.")
+
+    def features(self, rows: slice, views: int) -> np.ndarray:
+        """The first views of some rows, with NaN for whatever is missing or fails its checksum."""
+        try:
+            return self._features[rows, :views]
+        except (ValueError, RuntimeError):
+            return np.full((rows.stop - rows.start, views, self.width), np.nan, np.float32)
+
+    def states(self) -> np.ndarray:
+        """PENDING, FINISHED or UNREADABLE for each row. A damaged record counts as pending."""
+        states = np.full(self.rows, PENDING, np.uint8)
+        for block in range(self.block_count):
+            try:
+                states[self.span(block)] = self._state[self.span(block)]
+            except (ValueError, RuntimeError):
+                continue
+        return states
+
+    def damaged_blocks(self) -> list[int]:
+        """The blocks that should be whole and are not. Reads every feature."""
+        states, damaged = self.states(), []
+        for block in range(self.block_count):
+            rows = self.span(block)
+            whole = np.isfinite(self.features(rows, self.views)).all(axis=(1, 2))
+            lost_record = self.finished and (states[rows] != FINISHED).any()
+            if lost_record or not whole[states[rows] == FINISHED].all():
+                damaged.append(block)
+        return damaged
+
+    def was_replaced(self) -> bool:
+        now = _read_manifest(self.path)
+        return (now["index"], now["recipe"]) != (self.manifest["index"], self.manifest["recipe"])
+
+    def stamps(self) -> np.ndarray:
+        """A hash of each file's size and times when it was digested, which saves digesting it again."""
+        return self._read("stamps")
+
+    def write_stamps(self, stamps: np.ndarray) -> None:
+        self._group["stamps"][:] = stamps  # type: ignore[index]
+
+    def write_block(self, block: int, features: np.ndarray) -> None:
+        """Write a block, and only then record it. Rows of NaN stand for unreadable images."""
+        self._features[self.span(block)] = features
+        self._state[self.span(block)] = np.where(np.isfinite(features).all(axis=(1, 2)), FINISHED, UNREADABLE)
+
+    def reopen_block(self, block: int) -> None:
+        self.update_manifest(finished=False)
+        self._state[self.span(block)] = np.full_like(np.arange(self.rows)[self.span(block)], PENDING, np.uint8)
+
+    def update_manifest(self, **changes: Any) -> None:
+        self.manifest = _read_manifest(self.path) | json.loads(json.dumps(changes))
+        self._group.attrs["unida"] = self.manifest
+
+    def _read(self, name: str) -> np.ndarray:
+        try:
+            return np.asarray(self._group[name][:])  # type: ignore[index]
+        except (KeyError, ValueError, RuntimeError, TypeError):
+            raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
+
+
+def _read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / "zarr.json").read_bytes())["attributes"]["unida"]
+        version = manifest["format_version"]
+    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
+        raise InputError(
+            f"{path} is not a unida store, or its manifest is damaged. Make a new one with `unida extract`."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has store format {version}, from a newer unida. Upgrade unida to open it.")
+    return manifest

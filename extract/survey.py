@@ -1,0 +1,118 @@
+"""Identify a domain's files by content, and find features that other stores already hold for them."""
+
+import hashlib
+import os
+import stat
+from collections import defaultdict
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from .decoding import MAX_BYTES
+from .errors import InputError
+from .listing import Listing
+from .recipe import Recipe
+from .store import Index, Store
+
+
+@dataclass(frozen=True)
+class Survey:
+    """The files that can be opened, and for each of the others its `path`, `reason` and `digest`."""
+
+    index: Index
+    stamps: np.ndarray
+    skipped: list[dict[str, str]]
+
+    def without(self, reasons: dict[str, str]) -> "Survey":
+        """Move the files with these hexadecimal digests to the skipped ones."""
+        if not reasons:
+            return self
+        index, kept, skipped = self.index, [], list(self.skipped)
+        for row, digest in enumerate(bytes(digest).hex() for digest in index.digests):
+            if digest in reasons:
+                skipped.append({"path": index.paths[row], "reason": reasons[digest], "digest": digest})
+            else:
+                kept.append(row)
+        index = Index([index.paths[row] for row in kept], [index.labels[row] for row in kept], index.digests[kept])
+        return Survey(index, self.stamps[kept], sorted(skipped, key=lambda entry: entry["path"]))
+
+
+def survey(listing: Listing, earlier: Store | None) -> Survey:
+    """Digest every file, except those that `earlier` has seen with the same size and times."""
+    known = {}
+    if earlier is not None:
+        seen = zip(earlier.index.paths, earlier.stamps().tolist(), strict=True)
+        known = dict(zip(seen, map(bytes, earlier.index.digests), strict=True))
+
+    def identify(path: str) -> tuple[int, bytes] | str:
+        try:
+            path.encode()
+            status = os.stat(listing.root / path)
+            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+                return f"not an ordinary file of at most {MAX_BYTES >> 20} MB"
+            times = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
+            stamp = int.from_bytes(hashlib.sha256(times).digest()[:7])
+            return stamp, known.get((path, stamp)) or hashlib.sha256((listing.root / path).read_bytes()).digest()[:16]
+        except UnicodeEncodeError:
+            return "its name is not valid Unicode; rename it"
+        except OSError as error:
+            return f"cannot be opened ({error.strerror})"
+
+    with ThreadPoolExecutor(8) as pool:
+        parts = (listing.paths[start : start + 256] for start in range(0, len(listing.paths), 256))
+        results = [result for part in pool.map(lambda paths: list(map(identify, paths)), parts) for result in part]
+    paths, labels, stamps, digests, skipped = [], [], [], [], []
+    for path, label, result in zip(listing.paths, listing.labels, results, strict=True):
+        if isinstance(result, str):
+            skipped.append({"path": path.encode(errors="replace").decode(), "reason": result, "digest": ""})
+        else:
+            paths.append(path)
+            labels.append(label)
+            stamps.append(result[0])
+            digests.append(result[1])
+    index = Index(paths, labels, np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16))
+    found = Survey(index, np.array(stamps, np.int64), sorted(skipped, key=lambda entry: entry["path"]))
+    before = earlier.manifest["skipped"] if earlier is not None else []
+    return found.without({entry["digest"]: entry["reason"] for entry in before if entry["digest"]})
+
+
+class Donors:
+    """Other stores with the same recipe. An image's features are copied from them, never computed twice."""
+
+    def __init__(self, paths: Iterable[Path], recipe: Recipe, wanted: np.ndarray) -> None:
+        self.width: int | None = None
+        self._places: dict[bytes, list[tuple[Store, int]]] = defaultdict(list)
+        digests = set(map(bytes, wanted))
+        for path in paths:
+            try:
+                store = Store(path)
+                if not recipe.same_features(store.recipe):
+                    continue
+                self.width = store.width
+                for digest, row in {bytes(digest): row for row, digest in enumerate(store.index.digests)}.items():
+                    if digest in digests:
+                        self._places[digest].append((store, row))
+            except (InputError, OSError):  # A donor is only a short cut.
+                continue
+
+    def fill(self, features: np.ndarray, digests: np.ndarray) -> None:
+        """Overwrite the NaN views in `features` (rows, views, width) with those that a donor has."""
+        wanted: dict[tuple[Store, int], list[tuple[int, int]]] = defaultdict(list)
+        for row, digest in enumerate(digests):
+            for store, place in self._places.get(bytes(digest), ()):
+                block, offset = divmod(place, store.block_rows)
+                wanted[store, block].append((row, offset))
+        for (store, block), pairs in wanted.items():
+            rows, offsets = map(list, zip(*pairs, strict=True))
+            views = min(store.views, features.shape[1])
+            have = features[rows, :views]
+            if np.isnan(have).any():
+                try:
+                    offered = store.features(store.span(block), views)[offsets]
+                    if not store.was_replaced():
+                        features[rows, :views] = np.where(np.isnan(have), offered, have)
+                except (InputError, OSError):
+                    continue
