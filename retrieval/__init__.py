@@ -1,0 +1,1 @@
+"""Neighbours and clusters: search, the memory bank, Jaccard weights and K-means."""

@@ -1,0 +1,91 @@
+"""The sources of features that every method is written against."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+# (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, width).
+Batches = Callable[[Tensor, Tensor], Tensor]
+Mapping = Callable[[Tensor], Tensor]
+
+
+class Features(ABC):
+    """A domain's (rows, views, width) features, in an order that depends on the images' content alone.
+
+    They may be far larger than memory, so a method reduces them block by block.
+    """
+
+    rows: int
+    views: int
+    width: int
+    device: torch.device
+    backbone: nn.Module | None = None  # Set where the features are live: the network to train.
+
+    @abstractmethod
+    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        """Every row once, in any order: row numbers, and their (rows, views, width) features. View 0 is plain."""
+
+    def reduce(self, mapping: Mapping, views: int = 1) -> Tensor:
+        """Apply a row-wise `mapping` of (..., width) to everything: (rows, views, new width)."""
+        reduced = None
+        with torch.no_grad():
+            for rows, block in self.blocks(views):
+                mapped = mapping(block)
+                reduced = mapped.new_empty(self.rows, *mapped.shape[1:]) if reduced is None else reduced
+                reduced[rows] = mapped
+        assert reduced is not None
+        return reduced
+
+    def take(self, rows: Tensor) -> Tensor:
+        """The plain view of a few distinct rows: (rows, width)."""
+        place = torch.full((self.rows,), -1, device=self.device)
+        place[rows.to(self.device)] = torch.arange(len(rows), device=self.device)
+        taken = torch.empty(len(rows), self.width, device=self.device)
+        for numbers, block in self.blocks():
+            wanted = place[numbers] >= 0
+            taken[place[numbers][wanted]] = block[wanted, 0]
+        return taken
+
+    def spread(self, most: int) -> Tensor:
+        """The numbers of at most `most` evenly spaced rows. Rows are in hash order, so this is a fair sample."""
+        count = min(most, self.rows)
+        return torch.arange(count, device=self.device) * self.rows // count
+
+    def batches(self, mapping: Mapping, augment: bool = True) -> Batches:
+        """Training batches, passed through a fixed `mapping`. Live features carry gradients to the backbone."""
+        reduced = self.reduce(mapping, self.views if augment else 1)
+        return lambda rows, draws: reduced[rows, draws % reduced.shape[1]]
+
+
+class ArrayFeatures(Features):
+    """Features in memory: (rows, width) or (rows, views, width)."""
+
+    def __init__(self, array: Tensor) -> None:
+        self.array = array[:, None] if array.ndim == 2 else array
+        self.rows, self.views, self.width = self.array.shape
+        self.device = array.device
+
+    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        numbers = torch.arange(self.rows, device=self.device)
+        yield from zip(numbers.split(2048), self.array[:, :views].split(2048), strict=True)
+
+    def take(self, rows: Tensor) -> Tensor:
+        return self.array[rows, 0]
+
+
+@dataclass(frozen=True)
+class Task:
+    """All that a method may see. There is no field for the target's labels.
+
+    `labels` is (source rows,), sorted, with every class from 0 to `classes` - 1. `attributes` is
+    (classes, attributes) in 0 to 1, for the source's classes only.
+    """
+
+    source: Features
+    labels: Tensor
+    classes: int
+    target: Features
+    attributes: Tensor | None = None

@@ -1,0 +1,106 @@
+"""What a method must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, fields
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from ..retrieval.search import Search
+from .features import Features, Task
+from .settings import Settings
+from .training import Monitor
+
+S = TypeVar("S", bound=Settings)
+_SCORED_TOGETHER = 256
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A head's view of some images, one row each."""
+
+    closest: Tensor  # The best source class.
+    unknown_score: Tensor  # Higher is stranger. Above the head's `cut`, the image is unknown.
+    confidence: Tensor  # The closed-set probability of `closest`.
+    embedding: Tensor  # (images, width), unit length. Groups and maps are drawn from it.
+    attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
+
+    def __getitem__(self, rows: Tensor | slice) -> "Scores":
+        return Scores(**{name: values[rows] for name, values in self._present().items()})
+
+    @staticmethod
+    def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
+        """Join parts, each given with its row numbers."""
+        whole: dict[str, Tensor] = {}
+        for rows, part in parts:
+            for name, values in part._present().items():
+                if name not in whole:
+                    whole[name] = values.new_empty(count, *values.shape[1:])
+                whole[name][rows] = values
+        return Scores(**whole)
+
+    def _present(self) -> dict[str, Tensor]:
+        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
+
+
+@dataclass
+class Findings:
+    """What fitting found out, beyond the answers. A head may leave the estimates to be counted from its answers."""
+
+    unknown_share: float | None = None
+    absent_classes: list[int] | None = None
+    warnings: list[str] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)  # `step`, and the mean of each loss.
+
+
+class Head(ABC, Generic[S]):
+    """A method. Subclass it, give it a `Settings` dataclass, and add it to `methods.METHODS`."""
+
+    name: ClassVar[str]
+    Settings: ClassVar[type[Any]] = Settings
+    views_wanted: ClassVar[int] = 1
+    needs_attributes: ClassVar[bool] = False
+    stacks: ClassVar[bool] = False  # Whether `fit_stack` is quicker than one `fit` after another.
+
+    def __init__(self, settings: S, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.search = Search(settings.search_backend, settings.search, device)
+        self.cut = 0.5
+        self.findings = Findings()
+
+    @abstractmethod
+    def fit(self, task: Task, monitor: Monitor) -> Scores:
+        """Learn, set `cut`, and return the target's scores, which are those that `score` would give."""
+
+    @abstractmethod
+    def score(self, features: Tensor) -> Scores:
+        """Score (images, width) plain views. No row may depend on another."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """Everything that `score` needs, apart from the settings."""
+
+    @abstractmethod
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        """Undo `state`."""
+
+    @classmethod
+    def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
+        """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
+        return [head.fit(task, monitor) for head in heads]
+
+    def score_all(self, features: Features) -> Scores:
+        parts = (
+            (rows, self.score_block(block))
+            for numbers, blocks in features.blocks()
+            for rows, block in zip(numbers.split(_SCORED_TOGETHER), blocks[:, 0].split(_SCORED_TOGETHER), strict=True)
+        )
+        return Scores.gather(parts, features.rows)
+
+    def score_block(self, block: Tensor) -> Scores:
+        # One shape means one set of kernels, so not even an image's rounding depends on its company.
+        filler = block[:1].expand(_SCORED_TOGETHER - len(block), -1)
+        with torch.no_grad():
+            return self.score(torch.cat([block, filler]))[: len(block)]

@@ -1,0 +1,132 @@
+"""One training step of source-only, OVANet and MLNet. Each adds its terms to those of the one before."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from ...retrieval.bank import MemoryBank
+from ...retrieval.neighbourhoods import adaptive_members
+from ...retrieval.search import Search
+from ..features import Task
+from ..sampling import Draw, Sampler
+from ..training import Learner, parameter_groups
+from . import losses
+from .network import Network, Projection
+
+
+class SourceOnlyLearner(Learner):
+    """Trains a stack: `runs` holds each run's settings."""
+
+    network: Network
+    uses_target = False
+
+    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
+        self.task, self.runs, self.projection, self.search = task, runs, projection, search
+        self.shared = shared = runs[0]
+        seeds = [run.seed for run in runs]
+        self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds)
+        self.source = task.source.batches(projection, shared.augment)
+        if self.uses_target:
+            self.target = task.target.batches(projection, shared.augment)
+        width = projection.width(task.source.width)
+        self.network = Network.start(width, task.classes, shared.adapter_width, seeds).to(task.labels.device)
+        groups = parameter_groups(self.network, task.source.backbone, shared)
+        self.optimiser = torch.optim.SGD(
+            groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
+        )
+        numeric = [name for name, value in vars(shared).items() if isinstance(value, float | int)]
+        self.each = {
+            name: torch.tensor([float(getattr(run, name)) for run in runs], device=task.labels.device)
+            for name in numeric
+        }
+
+    def rate(self, step: int) -> float:
+        return (1 + 10 * step / self.shared.steps) ** -0.75
+
+    def losses(self, step: int) -> dict[str, Tensor]:
+        draw = self.sampler(step)
+        source = self.network.adapt(self.source(draw.source, draw.source_views))
+        labels = self.task.labels[draw.source]
+        terms = {"closed": losses.closed_set_loss(self.network.logits(source), labels)}
+        if self.uses_target:
+            target = self.network.adapt(self.target(draw.target, draw.target_views))
+            terms |= self.adaptation_losses(step, draw, source, labels, target)
+        return terms
+
+    def adaptation_losses(
+        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+    ) -> dict[str, Tensor]:
+        return {}
+
+
+class OVANetLearner(SourceOnlyLearner):
+    uses_target = True
+
+    def adaptation_losses(
+        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+    ) -> dict[str, Tensor]:
+        return {
+            "ova": self.each["ova_weight"] * losses.one_vs_all_loss(self.network.margins(source), labels),
+            "entropy": self.each["entropy_weight"] * losses.open_set_entropy(self.network.margins(target)),
+        }
+
+
+class MLNetLearner(OVANetLearner):
+    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
+        super().__init__(task, runs, projection, search)
+        device = task.labels.device
+        self.uses_nil = any(run.nil_weight for run in runs)
+        self.bank = MemoryBank(torch.zeros(len(runs), 0, 1, device=device))
+        self.source_mixup = torch.tensor([run.mixup == "source" for run in runs], device=device)[:, None]
+        self.cc_weights = {
+            kind: torch.tensor([run.cc_weight * (run.consistency == kind) for run in runs], device=device)
+            for kind in sorted({run.consistency for run in runs})
+        }
+
+    def start_epoch(self, step: int) -> None:
+        if step == 0 and self.uses_nil:
+            inputs = self.task.target.reduce(self.projection)[:, 0]
+            self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1))  # The adapter starts as the identity.
+        for number, run in enumerate(self.runs):
+            if step and run.nil_weight and run.confidence:
+                self.bank.take_snapshot(number, self.search, run.epsilon, run.max_neighbours, run.neighbours)
+
+    def adaptation_losses(
+        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+    ) -> dict[str, Tensor]:
+        closed, margins = self.network.logits(target), self.network.margins(target)
+        consistency = [weight * losses.consistency_loss(closed, margins, kind) for kind, weight in self.cc_weights.items()]
+        return super().adaptation_losses(step, draw, source, labels, target) | {
+            "nil": self.each["nil_weight"] * self._invariance(step, draw.target, target),
+            "cmm": self.each["cmm_weight"] * self._mixup(draw.share, source, labels, target),
+            "cc": torch.stack(consistency).sum(0),
+        }
+
+    def _invariance(self, step: int, images: Tensor, target: Tensor) -> Tensor:
+        if self.uses_nil:
+            self.bank.write(images, target)
+        if not self.uses_nil or step < self.shared.epoch_steps:  # NIL is off during the first epoch.
+            return target.new_zeros(len(target))
+        cosines = self.bank.cosines(images, target)
+        with torch.no_grad():
+            members = adaptive_members(cosines, self.each["epsilon"][:, None, None]).float()
+            for number, run in enumerate(self.runs):
+                if run.neighbours:
+                    nearest = cosines[number].topk(min(run.neighbours, cosines.shape[2] - 1)).indices
+                    members[number].zero_().scatter_(1, nearest, 1.0)
+        logits = self.each["temperature"][:, None, None] * cosines
+        return losses.neighbourhood_invariance_loss(logits, members, self.bank.confidence(images))
+
+    def _mixup(self, share: Tensor, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
+        partners = torch.where(self.source_mixup[..., None], source.roll(1, 1), target)
+        counted = ~self.source_mixup | (labels != labels.roll(1, 1))
+        blends = torch.lerp(partners, source, share[..., None])  # eq. 10
+        return losses.mixup_loss(self.network.margins(blends), labels, counted.float())
+
+    def state(self) -> dict[str, Tensor]:
+        return self.bank.state()
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.bank.load_state(state)

@@ -1,0 +1,74 @@
+"""The fixed projection, and the adapter and two heads of a stack of runs."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from ..features import Task
+from ..principal import principal_directions
+from .settings import SourceOnlySettings
+
+_SAMPLE = 1024  # Rows of each domain behind the principal directions.
+
+
+class Projection:
+    """Features to a narrow input whose scale does not depend on the backbone. With no state it changes nothing."""
+
+    def __init__(self, state: dict[str, Tensor]) -> None:
+        self.state = state
+
+    @classmethod
+    def fit(cls, task: Task, settings: SourceOnlySettings) -> "Projection":
+        if not settings.width:
+            return cls({})
+        samples = [normalize(domain.take(domain.spread(_SAMPLE)), dim=1) for domain in (task.source, task.target)]
+        centre = (samples[0].mean(0) + samples[1].mean(0)) / 2
+        rows = torch.cat([(sample - centre) / len(sample) ** 0.5 for sample in samples])
+        directions, _ = principal_directions(rows, max(1, settings.width - 1))
+        lengths = centre.new_tensor([settings.input_scale, settings.input_scale * settings.input_offset])
+        return cls({"centre": centre, "directions": directions, "lengths": lengths})
+
+    def width(self, given: int) -> int:
+        return self.state["directions"].shape[1] + 1 if self.state else given
+
+    def __call__(self, features: Tensor) -> Tensor:
+        if not self.state:
+            return features
+        scale, offset = self.state["lengths"]
+        reduced = normalize((normalize(features, dim=-1) - self.state["centre"]) @ self.state["directions"], dim=-1)
+        return torch.cat([reduced * scale, offset.expand_as(reduced[..., :1])], dim=-1)
+
+
+class Network(nn.Module):
+    """Every weight has a leading dimension of runs. The heads have no bias, as in the authors' code."""
+
+    def __init__(self, weights: dict[str, Tensor]) -> None:
+        super().__init__()
+        self.closed, self.open = nn.Parameter(weights["closed"]), nn.Parameter(weights["open"])
+        self.into, self.back = nn.Parameter(weights["into"]), nn.Parameter(weights["back"])
+
+    @classmethod
+    def start(cls, width: int, classes: int, hidden: int, seeds: Sequence[int]) -> "Network":
+        """Each run's weights depend on its own seed alone. The adapter starts as the identity."""
+        sizes = {"closed": classes, "open": 2 * classes, "into": hidden}
+        drawn = [torch.rand(width, sum(sizes.values()), generator=torch.Generator().manual_seed(s)) for s in seeds]
+        parts = ((2 * torch.stack(drawn) - 1) / width**0.5).split(list(sizes.values()), dim=2)
+        weights = {name: part.contiguous() for name, part in zip(sizes, parts, strict=True)}
+        return cls(weights | {"back": torch.zeros(len(seeds), hidden, width)})
+
+    def only(self, run: int) -> "Network":
+        return Network({name: weight[run : run + 1].clone() for name, weight in self.state_dict().items()})
+
+    def adapt(self, inputs: Tensor) -> Tensor:
+        """(runs, batch, width) inputs to the features z that the heads and the bank see."""
+        return torch.baddbmm(inputs, torch.bmm(inputs, self.into).relu(), self.back) if self.into.numel() else inputs
+
+    def logits(self, features: Tensor) -> Tensor:
+        return torch.bmm(features, self.closed)
+
+    def margins(self, features: Tensor) -> Tensor:
+        """Each class's positive less its negative logit, whose sigmoid is p_o."""
+        negative, positive = self.open.chunk(2, dim=2)
+        return torch.bmm(features, positive - negative)

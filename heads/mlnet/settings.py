@@ -1,0 +1,49 @@
+"""The settings of source-only, OVANet and MLNet."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+from ..settings import setting
+from ..training import TrainingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class SourceOnlySettings(TrainingSettings):
+    PAPER: ClassVar[Mapping[str, Any] | None] = {
+        "width": 0,
+        "adapter_width": 0,
+        "steps": 10_000,
+        "epoch_steps": 200,
+        "learning_rate": 0.01,
+        "backbone_learning_rate": 0.001,
+    }
+
+    width: int = setting(128, "Principal directions kept; 0 uses the raw features.", most=65536)
+    input_scale: float = setting(8.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
+    input_offset: float = setting(0.5, "A constant input, relative to that length. It stands in for a bias.")
+    adapter_width: int = setting(128, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
+    momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
+    weight_decay: float = setting(5e-4, "Weight decay.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class OVANetSettings(SourceOnlySettings):
+    ova_weight: float = setting(0.5, "The one-vs-all loss (eq. 1).", stacks=True)
+    entropy_weight: float = setting(0.1, "Open-set entropy on the target (eq. 2).", stacks=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class MLNetSettings(OVANetSettings):
+    nil_weight: float = setting(0.5, "β1: neighbourhood invariance (eq. 9).", stacks=True)
+    cmm_weight: float = setting(0.1, "β2: mixup (eq. 11).", stacks=True)
+    cc_weight: float = setting(0.16, "η: the consistency constraint (eq. 12).", stacks=True)
+    temperature: float = setting(10.0, "τ: the scale of cosines in NIL (eq. 6).", stacks=True)
+    epsilon: float = setting(0.875, "ε: a neighbour's cosine, relative to the best (eq. 7).", most=1, stacks=True)
+    neighbours: int = setting(0, "A fixed number of nearest neighbours in place of eq. 7.", most=4096, stacks=True)
+    max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights.", least=1, most=4096)
+    confidence: bool = setting(True, "Weigh neighbours by their Jaccard index (eq. 8).", stacks=True)
+    mixup: str = setting("cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True)
+    consistency: str = setting(
+        "product", "The form of CC (Table 4).", ["product", "cosine", "js", "kl-closed", "kl-open"], stacks=True
+    )

@@ -1,0 +1,103 @@
+"""A method's settings are one frozen dataclass. `--set`, sweep plans, help and saved runs all read it."""
+
+import dataclasses
+import difflib
+import math
+import numbers
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Self
+
+from .errors import MethodError
+
+_TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
+
+
+def setting(
+    default: Any, help: str, choices: Sequence[str] = (), least: float = 0, most: float = math.inf, stacks: bool = False
+) -> Any:
+    """Declare a setting. Its type is the default's. Runs that differ only where `stacks` is set can share a stack."""
+    rules = {"help": help, "choices": tuple(choices), "least": least, "most": most, "stacks": stacks}
+    return dataclasses.field(default=default, metadata=rules)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """What every method has. Values may be given as text, and are checked on construction."""
+
+    # Changes to the defaults for `--recipe paper`, for end-to-end training, and for both together.
+    PAPER: ClassVar[Mapping[str, Any] | None] = None
+    END_TO_END: ClassVar[Mapping[str, Any] | None] = None
+    PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {}
+
+    seed: int = setting(0, "Seeds every random draw.", most=2**32 - 1, stacks=True)
+    reject: str = setting("auto", "Which images are unknown: auto, never, or a share such as 0.3.", stacks=True)
+    groups: int = setting(0, "The number of groups among the unknowns; 0 estimates it.", most=10_000, stacks=True)
+    search: str = setting("auto", "Neighbour graphs: auto is exact up to a size.", ["auto", "exact", "approximate"])
+    search_backend: str = setting("auto", "What runs searches and K-means.", ["auto", "faiss", "torch"])
+
+    def __post_init__(self) -> None:
+        for field in dataclasses.fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
+        object.__setattr__(self, "reject", _checked_reject(self.reject))
+
+    @classmethod
+    def build(
+        cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False
+    ) -> Self:
+        """The defaults, changed by the mode, then the recipe, then `values`."""
+        names = [field.name for field in dataclasses.fields(cls)]
+        values = {name.strip().lower().replace("-", "_"): value for name, value in values.items()}
+        for name in values.keys() - set(names):
+            nearest = difflib.get_close_matches(name, names, 1, 0)[0]
+            raise MethodError(
+                f"{method} has no setting '{name}'. The nearest is '{nearest}'; `unida settings {method}` lists all."
+            )
+        if recipe not in (None, "default", "paper"):
+            raise MethodError(f"There is no recipe '{recipe}'. Use paper, or leave it out.")
+        if recipe == "paper" and cls.PAPER is None:
+            raise MethodError(f"{method} has no paper, so no --recipe paper. Name a --method such as mlnet.")
+        if end_to_end and cls.END_TO_END is None:
+            raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use --method mlnet.")
+        changes = dict(cls.END_TO_END or {}) if end_to_end else {}
+        if recipe == "paper":
+            changes |= {**(cls.PAPER or {}), **(cls.PAPER_END_TO_END if end_to_end else {})}
+        return cls(**(changes | values))
+
+    def stack_key(self) -> tuple[Any, ...]:
+        """Equal for runs that can train as one stack."""
+        return tuple(getattr(self, field.name) for field in dataclasses.fields(self) if not field.metadata["stacks"])
+
+
+def _checked(field: dataclasses.Field, given: Any) -> Any:
+    kind, rules, text = type(field.default), field.metadata, str(given).strip().lower()
+    if kind is bool:
+        if text in _TRUTH:
+            return _TRUTH[text]
+        wanted = "true or false"
+    elif kind is str:
+        if not rules["choices"] or text in rules["choices"]:
+            return text
+        wanted = "one of " + ", ".join(rules["choices"])
+    else:
+        try:
+            value = float(given if isinstance(given, numbers.Real) and not isinstance(given, bool) else text)
+        except (ValueError, OverflowError):
+            value = math.nan
+        if math.isfinite(value) and rules["least"] <= value <= rules["most"] and (kind is float or value.is_integer()):
+            return kind(value)
+        limits = f"{rules['least']} or more" if rules["most"] == math.inf else f"{rules['least']} to {rules['most']}"
+        wanted = f"a {'whole ' * (kind is int)}number, {limits}"
+    raise MethodError(f"The setting {field.name} cannot be '{given}'. It must be {wanted}.")
+
+
+def _checked_reject(text: str) -> str:
+    if text in ("auto", "never"):
+        return text
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise MethodError(f"reject cannot be '{text}'. It must be auto, never, or a share from 0 to 1, such as 0.3.")
+    return str(share)

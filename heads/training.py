@@ -1,0 +1,193 @@
+"""The training loop that every method with gradient steps shares, on cached or live features."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from .errors import MethodError
+from .settings import Settings, setting
+
+_REPORTS = 100
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(Settings):
+    END_TO_END: ClassVar[Mapping[str, Any] | None] = {}
+
+    steps: int = setting(1000, "Training steps. The last step is the result.", least=1, most=10**8)
+    epoch_steps: int = setting(100, "Steps between renewals of neighbourhoods or prototypes.", least=1, most=10**6)
+    batch_size: int = setting(36, "Images of each domain in a step, over all processes.", least=2, most=65536)
+    learning_rate: float = setting(0.01, "The heads' learning rate.")
+    augment: bool = setting(True, "Train on augmented views, where there are any.")
+    checkpoint_every: int = setting(200, "End to end: steps between checkpoints.", least=1)
+    backbone_learning_rate: float = setting(0.001, "End to end: the backbone's learning rate.")
+    frozen_stages: int = setting(0, "End to end: how much stays fixed, from 1 (the stem) to 5 (everything).", most=5)
+    frozen_batch_norm: bool = setting(False, "End to end: keep the pretrained batch-norm statistics.")
+
+
+class Monitor:
+    """Watches training, and may keep checkpoints. This one does nothing."""
+
+    keeps_checkpoints = False
+
+    def resume(self) -> dict[str, Tensor] | None:
+        """The last checkpoint, if there is one."""
+        return None
+
+    def save(self, checkpoint: dict[str, Tensor]) -> None:
+        """Keep a checkpoint."""
+
+    def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
+        """Called after every step; now and then with the first run's mean losses since the last such call."""
+
+    def agree_on_gradients(self, backbone: nn.Module) -> None:
+        """Called after the backward pass, where several processes train one backbone."""
+
+
+class Learner(ABC):
+    """One method's training. Its random draws must depend on the seed and the step alone, so that it can resume."""
+
+    network: nn.Module
+    optimiser: torch.optim.Optimizer
+
+    @abstractmethod
+    def losses(self, step: int) -> dict[str, Tensor]:
+        """The weighted terms of one step, each with one value per run. Must not wait for the device."""
+
+    def start_epoch(self, step: int) -> None:  # noqa: B027 (optional)
+        """Called before step 0 and every `epoch_steps` after it."""
+
+    def rate(self, step: int) -> float:
+        """The factor on the learning rates."""
+        return 1.0
+
+    def state(self) -> dict[str, Tensor]:
+        """What a checkpoint needs besides the network, the backbone and the optimiser."""
+        return {}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:  # noqa: B027 (optional)
+        """Undo `state`."""
+
+
+def parameter_groups(network: nn.Module, backbone: nn.Module | None, settings: TrainingSettings) -> list[dict]:
+    groups = [{"params": list(network.parameters()), "lr": settings.learning_rate}]
+    if tuned := [parameter for parameter in (backbone.parameters() if backbone else ()) if parameter.requires_grad]:
+        groups.append({"params": tuned, "lr": settings.backbone_learning_rate})
+    return groups
+
+
+def train(
+    learner: Learner, backbone: nn.Module | None, settings: TrainingSettings, monitor: Monitor
+) -> list[list[dict[str, float]] | MethodError]:
+    """Run the steps. For each run of the stack, return its history, or the error if its loss stopped being finite."""
+    optimiser, record = learner.optimiser, _Record()
+    rates = [group["lr"] for group in optimiser.param_groups]
+    parts = _checkpoint_parts(learner, backbone, record)
+    if (saved := monitor.resume()) is not None:
+        for name, (_, load) in parts.items():
+            load(under(name, saved))
+    report_every = max(1, min(settings.steps // _REPORTS, 20) if backbone else settings.steps // _REPORTS)
+    for step in range(record.step, settings.steps):
+        if step % settings.epoch_steps == 0:
+            learner.start_epoch(step)
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * learner.rate(step)
+        losses = learner.losses(step)
+        terms = torch.stack(list(losses.values()))
+        optimiser.zero_grad()
+        terms.sum().backward()
+        if backbone is not None:
+            monitor.agree_on_gradients(backbone)
+        optimiser.step()
+        record.add(list(losses), terms.detach())
+        done = step + 1
+        saving = monitor.keeps_checkpoints and (done % settings.checkpoint_every == 0 or done == settings.steps)
+        # Reading a loss waits for the device, so it is done only between steps, and seldom.
+        means = record.close() if saving or done % report_every == 0 or done == settings.steps else None
+        if means is not None and len(record.failed) == terms.shape[1]:
+            raise _diverged(min(record.failed.values()), monitor)
+        if saving:
+            checkpoint = {f"{name}.{key}": value for name, (state, _) in parts.items() for key, value in state().items()}
+            if not all(value.isfinite().all() for value in checkpoint.values()):
+                raise _diverged(done, monitor)
+            monitor.save(checkpoint)
+        monitor.progress(done, settings.steps, means)
+    runs = range(record.means[0].shape[1])
+    return [_diverged(record.failed[run], monitor) if run in record.failed else record.history(run) for run in runs]
+
+
+def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """The tensors named `prefix.x`, as `x`."""
+    return {name[len(prefix) + 1 :]: value for name, value in state.items() if name.startswith(prefix + ".")}
+
+
+def _diverged(step: int, monitor: Monitor) -> MethodError:
+    kept = " The last good checkpoint, if one was due, is kept." if monitor.keeps_checkpoints else ""
+    return MethodError(f"The loss stopped being finite by step {step}. Lower the learning rates or loss weights.{kept}")
+
+
+def _checkpoint_parts(
+    learner: Learner, backbone: nn.Module | None, record: "_Record"
+) -> dict[str, tuple[Callable[[], Mapping[str, Tensor]], Callable[[dict[str, Tensor]], object]]]:
+    optimiser = learner.optimiser
+
+    def optimiser_state() -> dict[str, Tensor]:
+        slots = optimiser.state_dict()["state"]
+        return {f"{number}.{name}": value for number, slot in slots.items() for name, value in slot.items()}
+
+    def load_optimiser(state: dict[str, Tensor]) -> None:
+        slots = {int(number): under(number, state) for number in {name.split(".")[0] for name in state}}
+        optimiser.load_state_dict({**optimiser.state_dict(), "state": slots})
+
+    backbone = backbone or nn.Identity()
+    return {
+        "network": (learner.network.state_dict, learner.network.load_state_dict),
+        "backbone": (backbone.state_dict, backbone.load_state_dict),
+        "optimiser": (optimiser_state, load_optimiser),
+        "learner": (learner.state, learner.load_state),
+        "record": (record.state, record.load_state),
+    }
+
+
+class _Record:
+    """The mean losses, (terms, runs), over each stretch of steps."""
+
+    def __init__(self) -> None:
+        self.step = 0
+        self.names: list[str] = []
+        self.ends: list[int] = []
+        self.means: list[Tensor] = []
+        self.failed: dict[int, int] = {}
+        self._open: list[Tensor] = []
+
+    def add(self, names: list[str], terms: Tensor) -> None:
+        self.step, self.names = self.step + 1, names
+        self._open.append(terms)
+
+    def close(self) -> dict[str, float]:
+        means, self._open = torch.stack(self._open).mean(0).cpu(), []
+        self.ends.append(self.step)
+        self.means.append(means)
+        for run in (~means.isfinite().all(0)).nonzero()[:, 0].tolist():
+            self.failed.setdefault(run, self.step)
+        return dict(zip(self.names, means[:, 0].tolist(), strict=True))
+
+    def history(self, run: int) -> list[dict[str, float]]:
+        pairs = zip(self.ends, self.means, strict=True)
+        return [{"step": end, **dict(zip(self.names, means[:, run].tolist(), strict=True))} for end, means in pairs]
+
+    def state(self) -> dict[str, Tensor]:
+        means = torch.stack(self.means, dim=1)
+        terms = {f"term.{number}.{name}": means[number].clone() for number, name in enumerate(self.names)}
+        return {"ends": torch.tensor(self.ends), **terms}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        terms = sorted(under("term", state).items(), key=lambda item: int(item[0].split(".")[0]))
+        self.names = [name.split(".", 1)[1] for name, _ in terms]
+        self.means = list(torch.stack([means for _, means in terms], dim=1).cpu())
+        self.ends = state["ends"].tolist()
+        self.step = self.ends[-1]

@@ -1,0 +1,79 @@
+"""K-means on every point: FAISS, on the GPU when there is one, or the same iterations in torch."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from .search import Search
+
+_SEEDING_POINTS = 8192
+
+
+def kmeans(
+    points: Tensor, k: int, search: Search, seed: int = 0, restarts: int = 3, iterations: int = 25
+) -> tuple[Tensor, Tensor]:
+    """The (clusters, width) centres of the best of `restarts` runs, and each point's cluster.
+
+    Clusters that end up empty are dropped, so there may be fewer than `k`.
+    """
+    points = points.detach().float().contiguous()
+    generator = torch.Generator().manual_seed(seed)
+    runs = []
+    for _ in range(restarts):
+        centres = _spread_out(points, min(k, len(points)), generator)
+        centres = (_lloyd_by_torch if search.faiss is None else _lloyd_by_faiss)(points, centres, iterations, search)
+        runs.append((*assign(points, centres), centres))
+    _, cluster, centres = min(runs, key=lambda run: float(run[0].double().sum()))
+    kept, cluster = cluster.unique(return_inverse=True)
+    return centres[kept], cluster
+
+
+def assign(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
+    """Each point's squared distance to its nearest centre, and that centre's number."""
+    norms = centres.square().sum(1)
+    best = [torch.addmm(norms, part, centres.T, alpha=-2).min(1) for part in points.split(8192)]
+    distances = torch.cat([part.values for part in best]) + torch.linalg.vector_norm(points, dim=1).square()
+    return distances.clamp_min(0), torch.cat([part.indices for part in best])
+
+
+def _spread_out(points: Tensor, k: int, generator: torch.Generator) -> Tensor:
+    """Greedy k-means++ starting centres. FAISS's random ones often put two in one cluster."""
+    pool = points[torch.randperm(len(points), generator=generator)[: max(_SEEDING_POINTS, 8 * k)].to(points.device)]
+    pool = pool.cpu()
+    norms = pool.square().sum(1)
+    chosen, distances = [0], (pool - pool[0]).square().sum(1)
+    while len(chosen) < k and distances.max() > 1e-6 * norms.mean():
+        candidates = torch.multinomial(distances, 2 + int(math.log(k)), replacement=True, generator=generator)
+        after = torch.addmm(norms + norms[candidates, None], pool[candidates], pool.T, alpha=-2)
+        after = torch.minimum(after.clamp_min(0), distances)
+        best = after.sum(1).argmin()
+        chosen.append(int(candidates[best]))
+        distances = after[best]
+    return pool[chosen].to(points.device)
+
+
+def _lloyd_by_faiss(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:
+    search.used.add("faiss-gpu" if search.faiss_on_gpu else "faiss-cpu")
+    clustering = search.faiss.Kmeans(
+        points.shape[1],
+        len(centres),
+        niter=iterations,
+        gpu=1 if search.faiss_on_gpu else False,
+        min_points_per_centroid=1,
+        max_points_per_centroid=len(points) // len(centres) + 1,  # FAISS would silently sample 256 a centre.
+    )
+    clustering.train(points.cpu().numpy(), init_centroids=centres.cpu().numpy())
+    return torch.from_numpy(clustering.centroids).to(points.device)
+
+
+def _lloyd_by_torch(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:
+    search.used.add("torch")
+    for _ in range(iterations):
+        cluster = assign(points, centres)[1]
+        counts = torch.bincount(cluster, minlength=len(centres))[:, None]
+        moved = torch.where(counts > 0, torch.zeros_like(centres).index_add_(0, cluster, points) / counts, centres)
+        if torch.equal(moved, centres):
+            break
+        centres = moved
+    return centres

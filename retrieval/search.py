@@ -1,0 +1,113 @@
+"""Nearest rows by inner product, from FAISS or from torch. Nothing here is queries × rows in size."""
+
+import importlib
+import importlib.util
+import math
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
+FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
+_BLOCK_VALUES = 1 << 22
+_PROBES = 16
+
+
+class Search:
+    """Chooses how to search, and records in `used` what really ran.
+
+    `backend` is auto, faiss or torch; `mode` is auto, exact or approximate.
+    """
+
+    def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
+        self.backend, self.mode, self.device = backend, mode, torch.device(device)
+        self.used: set[str] = set()
+
+    @cached_property
+    def faiss(self) -> Any:
+        """The FAISS module, or None if torch is to do the work. Imported late: on macOS its OpenMP clashes."""
+        if self.backend == "torch" or (self.backend == "auto" and importlib.util.find_spec("faiss") is None):
+            return None
+        faiss = importlib.import_module("faiss")
+        faiss.omp_set_num_threads(torch.get_num_threads())
+        if self.device.type == "cuda" and self.backend == "auto" and faiss.get_num_gpus() == 0:
+            return None  # torch on the GPU is far quicker than FAISS on the CPU.
+        return faiss
+
+    @property
+    def faiss_on_gpu(self) -> bool:
+        return self.faiss is not None and self.device.type == "cuda" and self.faiss.get_num_gpus() > 0
+
+    @cached_property
+    def _gpu_resources(self) -> Any:
+        importlib.import_module("faiss.contrib.torch_utils")  # Lets knn_gpu take tensors, on torch's stream.
+        resources = self.faiss.StandardGpuResources()
+        resources.setTempMemory(256 << 20)
+        return resources
+
+    def nearest(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Exact search: (queries, min(k, rows)) inner products, largest first, and their row numbers."""
+        k = min(k, len(rows))  # FAISS would pad with -1.
+        queries, rows = queries.detach().float().contiguous(), rows.detach().float().contiguous()
+        if not k or not len(queries) or self.faiss is None or (self.faiss_on_gpu and k > FAISS_GPU_MAX_K):
+            self.used.add("torch")
+            return _nearest_by_torch(queries, rows, k)
+        metric = self.faiss.METRIC_INNER_PRODUCT
+        if self.faiss_on_gpu:
+            self.used.add("faiss-gpu")
+            resources = self._gpu_resources
+            return self.faiss.knn_gpu(resources, queries, rows, k, metric=metric, device=self.device.index or 0)
+        self.used.add("faiss-cpu")
+        self.faiss.cvar.distance_compute_blas_threshold = 0  # One code path, and the quicker one, for few queries.
+        values, found = self.faiss.knn(queries.cpu().numpy(), rows.cpu().numpy(), k, metric=metric)
+        return torch.from_numpy(values).to(rows.device), torch.from_numpy(found).to(rows.device)
+
+    def graph(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Each row's min(k, rows - 1) nearest other rows, as from `nearest`. Approximate for many rows on a CPU."""
+        k = min(k, len(rows) - 1)
+        large = self.mode == "auto" and len(rows) > APPROXIMATE_ABOVE and self.device.type == "cpu"
+        if (large or self.mode == "approximate") and self.faiss is not None:
+            values, found = self._approximate(rows, k + 1)
+        else:
+            values, found = self.nearest(rows, rows, k + 1)
+        own = found == torch.arange(len(rows), device=rows.device)[:, None]
+        own[:, -1] |= ~own.any(1)  # Among many equal rows, a row need not find itself.
+        return values[~own].view(len(rows), k), found[~own].view(len(rows), k)
+
+    def _approximate(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """Split the rows into cells, and search only the cells nearest to each."""
+        self.used.add("faiss-ivf")
+        faiss, data = self.faiss, rows.detach().float().cpu().contiguous().numpy()
+        cells = max(1, min(round(2 * math.sqrt(len(data))), len(data) // max(16, k // 4)))
+        centres = faiss.IndexFlatIP(data.shape[1])
+        index = faiss.IndexIVFFlat(centres, data.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
+        index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+        index.train(data)
+        index.add(data)
+        index.nprobe = _PROBES
+        # Near-duplicates all fall in one cell. A bound on the rows compared keeps the cost linear.
+        index.max_codes = 4 * _PROBES * len(data) // cells + k
+        values = torch.empty(len(data), k)
+        found = torch.empty(len(data), k, dtype=torch.long)
+        # Queries from one cell read the same cells, which then stay in the processor's cache.
+        for part in torch.from_numpy(centres.search(data, 1)[1][:, 0]).argsort(stable=True).split(16384):
+            values[part], found[part] = map(torch.from_numpy, index.search(data[part.numpy()], k))
+        values, found = values.to(rows.device), found.to(rows.device)
+        short = found[:, -1] < 0
+        if short.any():
+            values[short], found[short] = self.nearest(rows[short], rows, k)
+        return values, found
+
+
+def _nearest_by_torch(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+    budget = _BLOCK_VALUES * (32 if rows.is_cuda else 1)
+    values = queries.new_empty(len(queries), k)
+    found = torch.empty(len(queries), k, dtype=torch.long, device=queries.device)
+    step = max(16, min(512, len(rows) // 2) if not rows.is_cuda else 4096)
+    step = max(16, min(step, budget // max(1, len(rows))))
+    for start in range(0, len(queries), step):
+        part = slice(start, start + step)
+        values[part], found[part] = (queries[part] @ rows.T).topk(k)
+    return values, found
