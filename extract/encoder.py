@@ -17,6 +17,7 @@ from .errors import InputError
 from .preprocessing import Normalise, Preprocessing
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = (*DTYPES, "int8")
 _CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
 _GPU_BATCH = 128
 

@@ -21,6 +21,7 @@ log = logging.getLogger("unida")
 @contextmanager
 def locked(path: Path, announce: bool = True) -> Iterator[None]:
     """Hold the lock on `path` against other processes. It is re-entrant, and dies with the process."""
+    path = path.resolve()
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
     try:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ..retrieval.search import Search
+from .errors import MethodError
 from .features import Features, Task
 from .settings import Settings
 from .training import Monitor
@@ -90,6 +91,10 @@ class Head(ABC, Generic[S]):
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
         """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
         return [head.fit(task, monitor) for head in heads]
+
+    def decisions(self, features: Tensor) -> dict[str, Tensor]:
+        """The differentiable logits behind the closed-set and open-set answers, (images,) each, for Grad-CAM."""
+        raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")
 
     def score_all(self, features: Features) -> Scores:
         parts = (

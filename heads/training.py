@@ -44,8 +44,8 @@ class Monitor:
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         """Called after every step; now and then with the first run's mean losses since the last such call."""
 
-    def agree_on_gradients(self, backbone: nn.Module) -> None:
-        """Called after the backward pass, where several processes train one backbone."""
+    def agree_on_gradients(self, network: nn.Module) -> None:
+        """Called after the backward pass. Several processes keep their copies of the heads equal here."""
 
 
 class Learner(ABC):
@@ -92,6 +92,8 @@ def train(
             load(under(name, saved))
     report_every = max(1, min(settings.steps // _REPORTS, 20) if backbone else settings.steps // _REPORTS)
     for step in range(record.step, settings.steps):
+        if backbone is not None:  # Its dropout then depends on the step alone, like every other draw.
+            torch.manual_seed(settings.seed * 1_000_003 + step)
         if step % settings.epoch_steps == 0:
             learner.start_epoch(step)
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
@@ -100,8 +102,7 @@ def train(
         terms = torch.stack(list(losses.values()))
         optimiser.zero_grad()
         terms.sum().backward()
-        if backbone is not None:
-            monitor.agree_on_gradients(backbone)
+        monitor.agree_on_gradients(learner.network)
         optimiser.step()
         record.add(list(losses), terms.detach())
         done = step + 1

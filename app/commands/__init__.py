@@ -1,0 +1,61 @@
+"""The `unida` command. Each subcommand parses, calls the Python API and prints. None imports torch until it runs."""
+
+import errno
+import logging
+from typing import Any
+
+import click
+
+from .. import __version__
+from ..extract.errors import InputError
+from ..heads.errors import MethodError
+from . import after_a_run, stage_one, stage_two
+
+_FIXES = {
+    errno.ENOSPC: "Free some space and run the command again; finished work is kept.",
+    errno.EDQUOT: "Free some space and run the command again; finished work is kept.",
+    errno.EFBIG: "Use a disk that takes larger files; finished work is kept.",
+    errno.EACCES: "Check its permissions, or choose another place (--out, or UNIDA_CACHE for the cache).",
+    errno.EROFS: "Choose a place that can be written (--out, or UNIDA_CACHE for the cache).",
+}
+
+
+class _ToStderr(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        log, handler = logging.getLogger("unida"), _ToStderr()
+        log.addHandler(handler)
+        log.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except (InputError, MethodError) as error:
+            raise click.ClickException(str(error)) from None
+        except BrokenPipeError:
+            raise
+        except OSError as error:
+            where = f"{error.filename}: " if error.filename else ""
+            fix = _FIXES.get(error.errno or 0, "Check the path.")
+            raise click.ClickException(f"{where}{error.strerror or error}. {fix}") from None
+        except KeyboardInterrupt:
+            click.echo("\nStopped. Finished work is kept: run the same command to go on.", err=True)
+            ctx.exit(130)
+        finally:
+            log.removeHandler(handler)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
+@click.version_option(__version__, prog_name="unida")
+def main() -> None:
+    """Label a new domain's images with a source domain's classes, and group those that fit none.
+
+    A DOMAIN is a folder of images, a list file or a feature store. Start with `unida demo`.
+    """
+
+
+for _module in (stage_one, stage_two, after_a_run):
+    for _command in _module.COMMANDS:
+        main.add_command(_command)

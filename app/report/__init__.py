@@ -1,0 +1,1 @@
+"""Self-contained HTML reports of runs and sweeps, and Grad-CAM pictures."""

@@ -55,6 +55,9 @@ class SourceOnly(Head[SourceOnlySettings]):
     def _strangeness(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])
 
+    def decisions(self, features: Tensor) -> dict[str, Tensor]:
+        return {"closed-set": self.network.logits(self.network.adapt(self.projection(features)[None]))[0].amax(1)}
+
     def state(self) -> dict[str, Tensor]:
         projection = {f"projection.{name}": value for name, value in self.projection.state.items()}
         return projection | self.network.state_dict(prefix="network.")
@@ -73,6 +76,11 @@ class OVANet(SourceOnly):
 
     def _strangeness(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return (-self.network.margins(adapted)[0].gather(1, closest[:, None])[:, 0]).sigmoid()
+
+    def decisions(self, features: Tensor) -> dict[str, Tensor]:
+        adapted = self.network.adapt(self.projection(features)[None])
+        logit, closest = self.network.logits(adapted)[0].max(1, keepdim=True)
+        return {"closed-set": logit[:, 0], "open-set": self.network.margins(adapted)[0].gather(1, closest)[:, 0]}
 
 
 class MLNet(OVANet):

@@ -1,0 +1,63 @@
+"""The commands that use a finished run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+
+from . import options
+
+if TYPE_CHECKING:
+    from ..runs import Run
+
+
+def _open(run: str) -> "Run":
+    from ..runs import Run
+
+    return Run(Path(run))
+
+
+@click.command()
+@click.argument("run")
+@click.argument("domain")
+@options.out("FILE.csv", "The table to write, with the columns of predictions.csv.")
+@click.option("--attributes-out", metavar="FILE.csv", help="Also write the attributes, for a run that has them.")
+@options.weights
+@options.reading
+def predict(run: str, domain: str, out: str, **given: Any) -> None:
+    """Answer for a DOMAIN of new images, or one image, with a finished RUN."""
+    rows = _open(run).predict(domain, out, **given)
+    click.echo(f"{len(rows)} images, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
+
+
+@click.command()
+@click.argument("run")
+@options.out("DIR", "A new or empty folder.")
+@click.option("--copy", is_flag=True, help="Copy the images instead of linking to them.")
+@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+def export(run: str, out: str, **given: Any) -> None:
+    """Lay the target out as one folder per class and per group of unknowns."""
+    for folder, count in _open(run).export(out, **given).items():
+        click.echo(f"{count:>7}  {Path(out, folder)}")
+
+
+@click.command()
+@click.argument("path", metavar="RUN_OR_SWEEP")
+def report(path: str) -> None:
+    """Write a run's or a sweep's report.html."""
+    from ..sweeps.folder import Sweep, is_sweep
+
+    click.echo((Sweep(Path(path)) if is_sweep(Path(path)) else _open(path)).report())
+
+
+@click.command()
+@click.argument("run")
+@click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
+@options.out("FILE.png", "The picture to write.")
+@options.device
+def explain(run: str, images: tuple[str, ...], out: str, device: str | None) -> None:
+    """Show with Grad-CAM where the closed-set and open-set decisions look."""
+    click.echo(_open(run).explain(images, out, device=device))
+
+
+COMMANDS = (predict, export, report, explain)

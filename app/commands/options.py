@@ -1,0 +1,69 @@
+"""Options that several commands take."""
+
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Any], Any]
+
+
+def _together(*options: Decorator) -> Decorator:
+    def decorate(command: Any) -> Any:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return decorate
+
+
+def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    for entry in given:
+        if "=" not in entry:
+            raise click.BadParameter(f"'{entry}' has no '='. Write NAME=VALUE.")
+    return dict(entry.split("=", 1) for entry in given)
+
+
+def out(metavar: str, help: str) -> Decorator:
+    return click.option("--out", required=True, metavar=metavar, help=help)
+
+
+device = click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU when there is one.")
+weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")
+reading = _together(
+    click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),
+    click.option("--strict", is_flag=True, help="Stop if an image cannot be read, instead of skipping it."),
+    device,
+)
+backbone = _together(
+    click.option(
+        "--backbone",
+        metavar="ID",
+        help="A timm or transformers id, torchvision/resnet50 (V1 weights), a local model, or an end-to-end run. "
+        "Default: timm/resnet50.a1_in1k.",
+    ),
+    weights,
+    click.option(
+        "--preprocessing",
+        type=click.Choice(["backbone", "paper"], case_sensitive=False),
+        help="The backbone's own (the default), or the paper's 256×256 with a crop of 224.",
+    ),
+    click.option("--image-size", type=int, metavar="PIXELS", help="A smaller input is faster and less accurate."),
+    click.option(
+        "--precision",
+        type=click.Choice(["fp32", "bf16", "fp16", "int8"], case_sensitive=False),
+        help="Default: the fastest floating-point type that the device has.",
+    ),
+)
+executor = _together(
+    click.option("--executor", type=click.Choice(["local", "slurm"]), default="local", help="Where the work runs."),
+    click.option("--jobs", type=int, default=4, show_default=True, help="The number of Slurm jobs to share it."),
+    click.option(
+        "--slurm", multiple=True, callback=pairs, metavar="NAME=VALUE", help="An sbatch option, such as gres=gpu:1."
+    ),
+)
+mode = _together(
+    click.option("--recipe", metavar="paper", help="Take the method's settings from its authors' code."),
+    click.option("--end-to-end", is_flag=True, help="Train the backbone too. Slow without a GPU."),
+)
+report = click.option("--report/--no-report", default=True, help="Whether to write report.html.")

@@ -1,0 +1,80 @@
+"""The commands that train heads."""
+
+import dataclasses
+import os
+from typing import Any
+
+import click
+
+import unida
+
+from . import options
+
+
+@click.command()
+@click.argument("source")
+@click.argument("target")
+@options.out("RUN", "The run folder to write.")
+@click.option("--method", metavar="NAME", help="auto (the default), mlnet, ovanet, source-only or recovery.")
+@click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
+@click.option("--split", metavar="PRESET", help="A benchmark's classes, such as office31-opda.")
+@click.option("--source-classes", metavar="A,B", help="Keep only these classes of the source.")
+@click.option("--target-classes", metavar="A,C", help="Keep only these classes of a labelled target.")
+@click.option("--unlabelled", is_flag=True, help="The target's subfolders are not classes.")
+@click.option("--add-source", multiple=True, metavar="DIR", help="More labelled images, such as a renamed group.")
+@click.option("--attributes", metavar="FILE", help="A table of class by attribute, or AwA's folder.")
+@click.option(
+    "--set", "settings", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="See `unida settings`."
+)
+@click.option("--seed", type=int, help="Seeds every random draw. Default: 0.")
+@options.mode
+@click.option("--tensorboard", is_flag=True, help="Log the losses to RUN/tensorboard.")
+@options.report
+@click.option("--overwrite", is_flag=True, help="Replace another run in RUN.")
+@options.backbone
+@click.option("--views", type=int, help="Views to extract of each image. Default: what the method wants.")
+@options.reading
+def adapt(source: str, target: str, out: str, **given: Any) -> None:
+    """Give each TARGET image a class of the labelled SOURCE, or "unknown"."""
+    run = unida.adapt(source, target, out, **given)
+    if not given["end_to_end"] or os.environ.get("RANK", "0") == "0":
+        click.echo(run.summary())
+
+
+@click.command()
+@click.option("--out", default="runs/demo", show_default=True, metavar="RUN", help="The run folder to write.")
+def demo(out: str) -> None:
+    """Draw two small domains and adapt one to the other."""
+    from ..demo import run_demo
+
+    click.echo(run_demo(out))
+
+
+@click.command()
+@click.argument("plan", metavar="PLAN.toml")
+@options.out("DIR", "The sweep's folder. Runs that it already holds are not repeated.")
+@click.option("--data", metavar="DIR", help="Where the plan's paths start. Default: the plan's folder.")
+@options.mode
+@options.report
+@options.device
+@options.executor
+def sweep(plan: str, out: str, **given: Any) -> None:
+    """Run every task, variant, seed and grid point of a plan, and print the tables."""
+    done = unida.sweep(plan, out, **given)
+    click.echo(done.summary())
+    if done.failures:
+        raise click.ClickException(f"{len(done.failures)} of the runs failed. Running the sweep again tries them again.")
+
+
+@click.command()
+@click.argument("method", default="auto")
+def settings(method: str) -> None:
+    """List a METHOD's settings, for --set and sweep plans."""
+    from ..heads.methods import find_method
+
+    for field in dataclasses.fields(find_method(method).Settings):
+        choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
+        click.echo(f"{f'{field.name}={str(field.default).lower()}':<32}{field.metadata['help']}{choices}")
+
+
+COMMANDS = (adapt, demo, sweep, settings)

@@ -1,0 +1,155 @@
+"""Each method as a scikit-learn-style estimator on plain arrays or tensors."""
+
+import dataclasses
+import hashlib
+import inspect
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from .extract.encoder import choose_device
+from .extract.errors import InputError, some
+from .heads.features import ArrayFeatures, Task
+from .heads.methods import METHODS
+from .heads.metrics import UNKNOWN
+from .heads.model import Answers, fit_model
+from .heads.training import Monitor
+from .names import UNKNOWN_NAME
+
+
+class Estimator(BaseEstimator):
+    """The constructor takes `device` and the method's settings. Unknown is -1 among numeric labels, else "unknown"."""
+
+    method: ClassVar[str]
+    device: str | None
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if "method" not in vars(cls):
+            return
+        defaults = {field.name: field.default for field in dataclasses.fields(METHODS[cls.method].Settings)}
+        defaults["device"] = None
+
+        def __init__(self: Estimator, **settings: Any) -> None:
+            if unknown := sorted(settings.keys() - defaults.keys()):
+                raise TypeError(f"{cls.__name__} has no setting {some(unknown)}. See `unida settings {cls.method}`.")
+            vars(self).update(defaults | settings)
+
+        # scikit-learn reads an estimator's parameters from this signature.
+        parameter = inspect.Parameter
+        named = [parameter(name, parameter.KEYWORD_ONLY, default=value) for name, value in defaults.items()]
+        __init__.__signature__ = inspect.Signature([parameter("self", parameter.POSITIONAL_ONLY), *named])  # type: ignore
+        cls.__init__ = __init__  # type: ignore
+
+    def fit(self, X: Any, y: Any, X_target: Any, attributes: Any = None) -> Self:
+        """`X` and `X_target` are (images, width) or (images, views, width).
+
+        `attributes` is (classes, attributes) in 0 to 1, with its rows in the order of the sorted labels.
+        """
+        values = self.get_params()
+        device, method = choose_device(values.pop("device")), METHODS[self.method]
+        head = method(method.Settings.build(method.name, values), device)
+        source, given = _features(X, "X"), _array(y)
+        target = _features(X_target, "X_target", source.shape[2])
+        if given.shape != source.shape[:1]:
+            raise InputError(f"X has {len(source)} rows but y has shape {given.shape}. Give one label for each row.")
+        classes, labels = np.unique(given, return_inverse=True)
+        unknown = UNKNOWN if classes.dtype.kind in "iufb" else UNKNOWN_NAME
+        if unknown in classes.tolist():
+            raise InputError(f"y holds the label {unknown!r}, which is the answer for unknown images. Rename that class.")
+        table = None if attributes is None else torch.tensor(_array(attributes).astype(np.float32), device=device)
+        if table is not None and (table.ndim != 2 or len(table) != len(classes) or not (table == table.clamp(0, 1)).all()):
+            raise InputError(f"attributes needs one row for each of the {len(classes)} classes, with values in 0 to 1.")
+        order = np.lexsort([_digests(source), labels])
+        source_features, target_features = (
+            ArrayFeatures(torch.from_numpy(rows).to(device))
+            for rows in (source[order], target[_digests(target).argsort()])
+        )
+        task = Task(source_features, torch.from_numpy(labels[order]).to(device), len(classes), target_features, table)
+        self._model, _ = fit_model(head, task, Monitor())
+        self._names = np.append(classes.astype(np.int64) if classes.dtype.kind == "u" else classes, unknown)
+        self.classes_, self.n_features_in_ = classes, source.shape[2]
+        self.unknown_share_, self.warnings_ = head.findings.unknown_share, head.findings.warnings
+        self.absent_classes_ = classes[head.findings.absent_classes]
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """A source label, or unknown, for each row."""
+        prediction = self._answers(X).prediction
+        return self._names[prediction.cpu().numpy()]
+
+    def unknown_score(self, X: Any) -> np.ndarray:
+        """Higher is stranger."""
+        return self._answers(X).scores.unknown_score.cpu().numpy()
+
+    def predict_groups(self, X: Any) -> np.ndarray:
+        """The group of each unknown row, counting from 1, and 0 for a known row."""
+        return self._answers(X).group.cpu().numpy() + 1
+
+    def predict_attributes(self, X: Any) -> np.ndarray:
+        """(images, attributes) probabilities."""
+        attributes = self._answers(X).attributes
+        if attributes is None:
+            raise InputError("This estimator was fitted without attributes. Give them to fit.")
+        return attributes.cpu().numpy()
+
+    def _answers(self, X: Any) -> Answers:
+        check_is_fitted(self)
+        rows = torch.tensor(_features(X, "X", self.n_features_in_)[:, 0], device=self._model.head.device)
+        return self._model.predict(ArrayFeatures(rows))
+
+
+class Auto(Estimator):
+    """The default head, which need not be told the setting."""
+
+    method = "auto"
+
+
+class MLNet(Estimator):
+    """MLNet (Lu et al., 2024)."""
+
+    method = "mlnet"
+
+
+class OVANet(Estimator):
+    """OVANet (Saito and Saenko, 2021)."""
+
+    method = "ovanet"
+
+
+class SourceOnly(Estimator):
+    """A classifier that never sees the target."""
+
+    method = "source-only"
+
+
+class Recovery(Estimator):
+    """Semantic recovery (Jing, Liu and Ding, 2021). `fit` needs `attributes`."""
+
+    method = "recovery"
+
+
+def _array(values: Any) -> np.ndarray:
+    if isinstance(values, torch.Tensor):
+        return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
+    return np.asarray(values)
+
+
+def _features(values: Any, name: str, width: int | None = None) -> np.ndarray:
+    array = _array(values)
+    if array.dtype.kind not in "fiub" or array.ndim not in (2, 3) or not array.size:
+        raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × width.")
+    array = (array[:, None] if array.ndim == 2 else array).astype(np.float32, copy=False)
+    if width not in (None, array.shape[2]):
+        raise InputError(f"{name} has width {array.shape[2]}, but the source has {width}. Use the same network for both.")
+    if bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2))).tolist():
+        raise InputError(f"{name} has NaN or infinite values in rows {some(list(map(str, bad)))}. Remove or fix them.")
+    return array
+
+
+def _digests(rows: np.ndarray) -> np.ndarray:
+    """Sorting by these gives the order that an imported store has, whatever order the rows came in."""
+    return np.array([hashlib.sha256(row.tobytes()).hexdigest()[:32] for row in rows])

@@ -1,0 +1,78 @@
+"""Stage one as users call it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from .backbone_choice import ImageOptions
+from .domains import extract_into, find_domain, report_skipped
+from .executors import check_executor, run_jobs
+from .extract.errors import InputError
+from .extract.store import Store
+from .feature_stores import FeatureStore
+
+_MAX_SHARDS = 10_000
+
+
+def extract_features(
+    domain: str | Path,
+    out: str | Path,
+    *,
+    backbone: str | Path | None = None,
+    weights: str | Path | None = None,
+    preprocessing: str | None = None,
+    image_size: int | None = None,
+    precision: str | None = None,
+    views: int = 1,
+    shard: str | None = None,
+    root: str | Path | None = None,
+    strict: bool = False,
+    device: str | None = None,
+    executor: str = "local",
+    jobs: int = 4,
+    slurm: Mapping[str, str] | None = None,
+) -> FeatureStore:
+    """Fill the store `out` from a folder or list of images, computing only what it lacks. As `unida extract`."""
+    options = ImageOptions(
+        backbone=backbone,
+        weights=weights,
+        preprocessing=preprocessing,
+        image_size=image_size,
+        precision=precision,
+        root=root,
+        strict=strict,
+        device=device,
+    )
+    out = Path(out).expanduser()
+    if check_executor(executor, jobs, slurm) == "local":
+        _extract_shard(Path(domain), out, options, views, _parse_shard(shard))
+    elif shard is not None:
+        raise InputError("--executor slurm makes its own shards. Leave out --shard, and set their number with --jobs.")
+    else:
+        extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm)
+        report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
+    return FeatureStore(out)
+
+
+def extract_on_slurm(
+    domain: Path, out: Path, options: ImageOptions, views: int, jobs: int, slurm: Mapping[str, str] | None
+) -> None:
+    replace(options, device="cpu").extractor()  # Fetches the weights once, here: compute nodes often have no network.
+    calls = [(domain, out, replace(options, strict=False), views, (shard, jobs)) for shard in range(jobs)]
+    if errors := run_jobs(_extract_shard, calls, out.with_name(f"{out.name}.logs"), slurm):
+        raise InputError(f"{len(errors)} of {jobs} shards failed; run this again to finish. {errors[0]}")
+
+
+def _extract_shard(domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int]) -> None:
+    found = find_domain(domain, options.root)
+    donors = [found.path] if found.store else []
+    store = extract_into(out, found, options.extractor(), views, shard, donors)
+    report_skipped(found.path, store.manifest["skipped"], options.strict)
+
+
+def _parse_shard(shard: str | None) -> tuple[int, int]:
+    match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard or "0/1")
+    if not match or not int(match[1]) <= int(match[2]) or not 1 <= int(match[2]) <= _MAX_SHARDS:
+        raise InputError(f"--shard cannot be '{shard}'. Write I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N.")
+    return int(match[1]), int(match[2])

@@ -1,0 +1,22 @@
+"""Opening whatever unida has stored."""
+
+from pathlib import Path
+
+from .extract.errors import InputError
+from .extract.store import is_store
+from .feature_stores import FeatureStore
+from .run_format import is_run
+from .runs import Run
+from .sweeps.folder import Sweep, is_sweep
+
+
+def load(path: str | Path) -> Run | FeatureStore | Sweep:
+    """Open a run folder, a feature store or a sweep folder."""
+    path = Path(path).expanduser()
+    if is_store(path):
+        return FeatureStore(path)
+    if is_sweep(path):
+        return Sweep(path)
+    if is_run(path):
+        return Run(path)
+    raise InputError(f"{path} is not a store, a run or a sweep. Give the --out of an earlier command.")

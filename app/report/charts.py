@@ -1,0 +1,100 @@
+"""The charts of a run's report. Each draws a bounded number of marks, whatever the size of the target."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from ..heads.metrics import UNKNOWN, ccr_curve
+from .pages import short
+
+_KNOWN, _STRANGE = "#2b6cb0", "#dd6b20"
+_NAMED = 40  # More classes than this are not named on a chart.
+_POINTS = 1500
+
+
+def _axes(across: str, up: str, size: tuple[float, float] = (5.2, 3.4)) -> tuple[Figure, Axes]:
+    figure = Figure(size)
+    axes = figure.subplots()
+    axes.set(xlabel=across, ylabel=up)
+    return figure, axes
+
+
+def score_histogram(scores: np.ndarray, rejected: np.ndarray, cut: float | None) -> Figure:
+    figure, axes = _axes("unknown score (higher is stranger)", "images")
+    axes.hist([scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _STRANGE], label=["known", "unknown"])
+    if cut is not None:
+        axes.axvline(cut, color="black", linestyle="--", label="cut")
+    axes.legend(frameon=False)
+    return figure
+
+
+def domain_map(points: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
+    from sklearn.manifold import TSNE
+
+    rows = np.concatenate([points["source"], points["target"]]).astype(np.float32)
+    # A little noise keeps t-SNE defined when many rows are equal, or only one direction varies.
+    rows = np.pad(rows, [(0, 0), (0, 2)])
+    rows += np.random.default_rng(0).normal(0, 1e-4, rows.shape).astype(np.float32)
+    places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=400, angle=0.7, random_state=0).fit_transform(rows)
+    source, target = np.split(places, [len(points["source"])])
+    labels, answers, colour = points["source_class"], points["target_class"], colormaps["tab20"]
+    known = answers != UNKNOWN
+    figure, axes = _axes("", "", (5.2, 4.4))
+    axes.scatter(*source.T, 18, facecolors="none", edgecolors=colour(labels % 20), linewidths=0.8, label="source")
+    axes.scatter(*target[known].T, 9, colour(answers[known] % 20), label="target, known")
+    axes.scatter(*target[~known].T, 12, "black", marker="x", linewidths=0.6, label="target, unknown")
+    for label in np.unique(labels) if len(classes) <= _NAMED else ():
+        middle = np.median(source[labels == label], axis=0)
+        axes.annotate(short(classes[label]), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")
+    axes.set_axis_off()
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
+    return figure
+
+
+def training_curves(history: Sequence[Mapping[str, float]]) -> Figure:
+    figure, axes = _axes("step", "weighted loss")
+    shown = history[:: max(1, len(history) // 500)]
+    for name in [name for name in history[0] if name != "step"]:
+        axes.plot([entry["step"] for entry in shown], [entry[name] for entry in shown], label=name)
+    axes.legend(frameon=False, ncols=2)
+    return figure
+
+
+def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> Figure:
+    """Rows and columns are the source classes and then unknown. Very many classes are pooled in neighbouring runs."""
+    count = len(classes) + 1
+    size = min(count, 400)
+    counts = np.zeros((size, size))
+    np.add.at(counts, (truth % count * size // count, predicted % count * size // count), 1)
+    present = np.flatnonzero(counts.sum(1))
+    figure, axes = _axes("answer", "truth", (6.4, 5.2))
+    shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
+    figure.colorbar(image, label="% of the row")
+    if count <= _NAMED:
+        names = [*map(short, classes), "unknown"]
+        axes.set_xticks(range(count), names, rotation=90, fontsize=7)
+        axes.set_yticks(range(len(present)), [names[row] for row in present], fontsize=7)
+    return figure
+
+
+def ccr_against_fpr(truth: np.ndarray, closest: np.ndarray, scores: np.ndarray) -> Figure:
+    figure, axes = _axes("FPR: unknown images accepted", "CCR: known images accepted and right")
+    across, up = ccr_curve(truth, closest, scores)
+    shown = np.unique(np.linspace(0, len(up) - 1, _POINTS).astype(int))
+    axes.plot(across[shown], up[shown], color=_KNOWN)
+    axes.set(xlim=(0, 1), ylim=(0, 1.01))
+    return figure
+
+
+def confidences(truth: np.ndarray, confidence: np.ndarray, scores: np.ndarray) -> Figure:
+    figure, axes = _axes("closed-set confidence", "open-set confidence (1 − unknown score)")
+    shown = np.random.default_rng(0).permutation(len(truth))[:_POINTS]
+    for strange, colour, label in ((False, _KNOWN, "truly known"), (True, _STRANGE, "truly unknown")):
+        mine = shown[(truth[shown] == UNKNOWN) == strange]
+        axes.scatter(confidence[mine], 1 - scores[mine], 7, colour, alpha=0.5, linewidths=0, label=label)
+    axes.legend(frameon=False)
+    return figure

@@ -1,0 +1,53 @@
+"""Filling the templates, and embedding pictures in them."""
+
+import base64
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+from matplotlib.figure import Figure
+
+from ..run_format import write_whole
+
+# Names are never read as mathematics, the browser draws the text, and equal figures give equal bytes.
+_STYLE: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "unida"}
+_STYLE |= {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "figure.constrained_layout.use": True}
+
+
+@contextmanager
+def figure_style() -> Iterator[None]:
+    with matplotlib.rc_context(_STYLE), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")
+        yield
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def rendered(figure: Figure, kind: str) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+    return buffer.getvalue()
+
+
+def embedded(figure: Figure) -> str:
+    return data_uri("svg+xml", rendered(figure, "svg"))
+
+
+def short(name: str, most: int = 24) -> str:
+    printable = "".join(letter if letter.isprintable() else " " for letter in name)
+    return printable if len(printable) <= most else printable[: most - 1] + "…"
+
+
+def write_page(path: Path, template: str, **values: Any) -> Path:
+    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+    pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    pages.filters["short"] = short
+    write_whole(path, pages.get_template(template).render(**values).encode(errors="replace"))
+    return path

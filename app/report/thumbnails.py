@@ -1,0 +1,42 @@
+"""Small pictures for a run's report. They are kept in the run, so that it can be redrawn when the images are gone."""
+
+import io
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import ImageOps
+
+from ..extract.decoding import UnreadableImage, decode
+from ..run_format import THUMBNAILS, read_json, write_json
+from .pages import data_uri
+
+MOST_THUMBNAILS = 1000
+_SIDE = 80
+_MOST_BYTES = 3600  # With MOST_THUMBNAILS, this keeps them under 5 MB as text.
+
+
+def thumbnails(run: Path, root: str | None, paths: Sequence[str]) -> dict[str, str]:
+    """A data URI for each image that can be had."""
+    kept = read_json(run / THUMBNAILS) if (run / THUMBNAILS).exists() else {}
+    missing = [path for path in paths if path not in kept] if root else []
+    with ThreadPoolExecutor(4) as pool:
+        made = dict(zip(missing, pool.map(lambda path: _thumbnail(Path(root or "", path)), missing), strict=True))
+    if any(made.values()):
+        kept |= {path: picture for path, picture in made.items() if picture}
+        write_json(run / THUMBNAILS, kept)
+    return kept
+
+
+def _thumbnail(file: Path) -> str | None:
+    try:
+        image = ImageOps.fit(decode(file, _SIDE), (_SIDE, _SIDE))
+    except UnreadableImage:
+        return None
+    image.info.clear()
+    for quality in (75, 40, 10):
+        buffer = io.BytesIO()
+        image.save(buffer, "JPEG", quality=quality, optimize=True)
+        if buffer.tell() <= _MOST_BYTES:
+            break
+    return data_uri("jpeg", buffer.getvalue())

@@ -1,0 +1,28 @@
+"""A way to rank settings without target labels: how well a run agrees with the default head."""
+
+import numpy as np
+
+from ..heads.auto.head import Auto
+from ..heads.features import Task
+from ..heads.metrics import UNKNOWN, class_accuracies, harmonic_mean
+from ..heads.training import Monitor
+
+_NOTABLE_SHARE = 0.1  # Fewer rejections than this are taken for the default head's own mistakes.
+_SMALL_CLASS = 0.2  # Likewise a class with less than this share of the largest class's images.
+
+
+def reference_answers(task: Task) -> np.ndarray:
+    head = Auto(Auto.Settings(), task.source.device)
+    scores = head.fit(task, Monitor())
+    return scores.closest.masked_fill(scores.unknown_score > head.cut, UNKNOWN).cpu().numpy()
+
+
+def agreement(reference: np.ndarray, predicted: np.ndarray) -> float:
+    """The H-score with `reference` standing in for the labels, or the known accuracy where it has few unknowns."""
+    per_class = class_accuracies(reference, predicted)
+    unknown = per_class.pop(UNKNOWN, 0.0)
+    if not per_class:
+        return round(unknown, 4)
+    sizes = np.bincount(reference[reference != UNKNOWN])
+    known = float(np.mean([value for label, value in per_class.items() if sizes[label] >= _SMALL_CLASS * sizes.max()]))
+    return round(harmonic_mean(known, unknown) if (reference == UNKNOWN).mean() >= _NOTABLE_SHARE else known, 4)

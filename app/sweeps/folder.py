@@ -1,0 +1,93 @@
+"""A sweep's folder: the scores of every run that ever finished there, and the rows of the latest plan."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from ..extract.errors import InputError
+from ..extract.tables import write_csv
+from ..run_format import REPORT, fingerprint, read_json, write_json, write_whole
+from .tables import build_tables
+from .typesetting import as_latex, as_markdown, as_text
+
+FORMAT_VERSION = 1
+RECORD = "sweep.json"
+RESULTS = "results.csv"
+RUNS = "runs"
+
+
+def is_sweep(path: Path) -> bool:
+    return (path / RECORD).is_file()
+
+
+def claim(path: Path) -> None:
+    if is_sweep(path):
+        _read(path)
+    elif path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
+        raise InputError(f"{path} exists and is not a sweep's folder. Choose another --out.")
+    else:
+        path.mkdir(parents=True, exist_ok=True)
+        write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": [], "failures": []})
+    (path / RUNS).mkdir(exist_ok=True)
+
+
+def save_outcomes(path: Path, outcomes: Mapping[str, Mapping[str, Any]]) -> None:
+    """One file for a whole stack, so that a kill leaves all of it or none."""
+    write_json(path / RUNS / f"{fingerprint(sorted(outcomes))}.json", outcomes)
+
+
+def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
+    """By run identity: `scores` or an `error`. Scores win over the error of an earlier try."""
+    outcomes: dict[str, dict[str, Any]] = {}
+    for file in sorted((path / RUNS).glob("*.json")):
+        try:
+            saved = read_json(file)
+        except InputError:  # Its runs count as missing, and are run again.
+            continue
+        outcomes |= {run: outcome for run, outcome in saved.items() if "scores" not in outcomes.get(run, {})}
+    return outcomes
+
+
+def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str]) -> "Sweep":
+    write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures})
+    sweep, tables = Sweep(path), build_tables(runs)
+    header = list(dict.fromkeys(column for row in sweep.results for column in row))
+    write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))
+    write_whole(path / "tables.md", as_markdown(tables).encode())
+    write_whole(path / "tables.tex", as_latex(tables).encode())
+    (path / REPORT).unlink(missing_ok=True)
+    return sweep
+
+
+def _read(path: Path) -> dict[str, Any]:
+    record = read_json(path / RECORD)
+    if not isinstance(record, dict) or "format_version" not in record:
+        raise InputError(f"{path / RECORD} was not written by unida. Choose another folder.")
+    if record["format_version"] > FORMAT_VERSION:
+        raise InputError(f"{path} has sweep format {record['format_version']}, from a newer unida. Upgrade to open it.")
+    return record
+
+
+class Sweep:
+    """`results` holds the rows of results.csv, and `failures` a message for each run that failed."""
+
+    def __init__(self, path: Path) -> None:
+        record = _read(path)
+        self.path, self._runs = path, record["runs"]
+        self.failures: list[str] = record["failures"]
+        self.results: list[dict[str, Any]] = [
+            {key: run[key] for key in ("variant", "split", "source", "target", "seed")} | run["point"] | run["scores"]
+            for run in self._runs
+        ]
+
+    def summary(self) -> str:
+        lines = [as_text(build_tables(self._runs)), *(f"Failed: {failure}" for failure in self.failures)]
+        if not self._runs:
+            return "\n".join([*lines, f"{self.path} has no results yet. Run the same `unida sweep` again."]).strip()
+        return "\n".join([*lines, f"{len(self._runs)} runs: {self.path / RESULTS}"])
+
+    def report(self) -> Path:
+        """Write report.html, and a picture for each heat map."""
+        from ..report.sweep_page import write_sweep_report  # matplotlib takes a second to import.
+
+        return write_sweep_report(self.path, self._runs, self.failures)

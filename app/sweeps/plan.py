@@ -1,0 +1,148 @@
+"""Reading a sweep plan, and checking all of it before anything runs."""
+
+import difflib
+import itertools
+import math
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any
+
+from ..backbone_choice import ImageOptions
+from ..experiments import Experiment
+from ..extract.errors import InputError
+from ..extract.tables import MEGABYTE, read_text
+from ..heads.errors import MethodError
+from ..heads.model import require_attributes
+from ..splits import Split, find_split
+
+MAX_PLAN_BYTES = MEGABYTE
+MAX_RUNS = 100_000
+_KEYS: dict[str, Any] = {"domains": [str], "tasks": [list], "splits": [str], "seeds": [int], "variants": dict, "grid": dict}
+_KEYS |= dict.fromkeys(("backbone", "weights", "preprocessing", "precision", "root", "attributes"), str)
+_KEYS |= dict.fromkeys(("image_size", "views", "stack"), int)
+_MODE = ("method", "recipe", "end_to_end")
+
+
+@dataclass(frozen=True)
+class Cell:
+    """A task under a split. `source` and `target` are spelt as in the plan."""
+
+    split: Split
+    source: str
+    target: str
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One run of every cell. `point` has None for a grid setting that the variant's method lacks."""
+
+    variant: str
+    point: dict[str, Any]
+    experiment: Experiment
+
+
+@dataclass(frozen=True)
+class Plan:
+    domains: dict[str, Path]
+    cells: list[Cell]
+    entries: list[Entry]
+    options: ImageOptions
+    attributes: Path | None
+    views: int | None
+    stack: int
+
+
+def read_plan(path: Path, data: Path | None, mode: Mapping[str, Any], device: str | None) -> Plan:
+    """Paths start at `data`, or else at the plan's folder. `mode` overrides every variant's recipe or end_to_end."""
+    try:
+        plan = _checked(tomllib.loads(read_text(path, MAX_PLAN_BYTES)))
+        return _build(plan, data or path.parent, mode, device)
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(
+            f"{path} is not valid TOML: {error}. Put text and names with spaces in quotes, and write paths with /."
+        ) from None
+    except (InputError, MethodError) as error:
+        raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
+
+
+def _checked(given: dict[str, Any]) -> dict[str, Any]:
+    plan = {}
+    for key, value in _lowered(given).items():
+        if key not in _KEYS:
+            raise InputError(f"A plan has no '{key}'. The nearest is '{difflib.get_close_matches(key, _KEYS, 1, 0)[0]}'.")
+        kind = _KEYS[key]
+        many = isinstance(kind, list)
+        values = value if many and isinstance(value, list) else [value]
+        kind = kind[0] if many else kind
+        if not values or any(type(entry) is not kind for entry in values):
+            wanted = {str: "text in quotes", int: "a whole number", dict: "a table", list: "a [source, target] pair"}
+            raise InputError(f"{'Each entry of ' * many}'{key}' must be {wanted[kind]}, and it must not be empty.")
+        plan[key] = values if many else value
+    return plan
+
+
+def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
+    return {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
+
+
+def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: str | None) -> Plan:
+    def place(key: str) -> Path | None:
+        return base / Path(plan[key]).expanduser() if key in plan else None
+
+    tasks = plan.get("tasks") or list(itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1))
+    if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
+        raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
+    splits = [find_split(name) for name in plan["splits"]] if "splits" in plan else [Split()]
+    variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
+    grid = {name: values if isinstance(values, list) else [values] for name, values in _lowered(plan.get("grid", {})).items()}
+    count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
+    if not 0 < count <= MAX_RUNS:
+        raise InputError(f"It makes {count:,} runs, and must make 1 to {MAX_RUNS:,}. Change its grid, or split it up.")
+    entries = [entry for name, values in variants.items() for entry in _entries(name, values, grid, seeds, mode)]
+    for name in grid:
+        if all(entry.point[name] is None for entry in entries):
+            entries[0].experiment.method.Settings.build(entries[0].experiment.method.name, {name: None})
+    for entry in entries:
+        require_attributes(entry.experiment.method, "attributes" in plan)
+    local = place("backbone")
+    options = ImageOptions(
+        backbone=local if local and local.exists() else plan.get("backbone"),
+        weights=place("weights"),
+        root=place("root"),
+        device=device,
+        **{key: plan.get(key) for key in ("preprocessing", "image_size", "precision")},
+    )
+    if plan.get("stack", 1) < 1:
+        raise InputError("'stack' must be 1 or more.")
+    cells = list(dict.fromkeys(Cell(split, *task) for split in splits for task in tasks))
+    domains = {name: base / Path(name).expanduser() for task in tasks for name in task}
+    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), plan.get("stack", 32))
+
+
+def _entries(
+    variant: str, given: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any]
+) -> list[Entry]:
+    if not isinstance(given, dict):
+        raise InputError(f"'{variant}' is not a variant. Put its settings under a line such as [variants.mine].")
+    values = _lowered(given) | dict(mode)
+    if both := sorted(values.keys() & grid.keys()) or ["seed"] * ("seed" in grid or bool(seeds and "seed" in values)):
+        raise InputError(f"{both[0]} is given twice: by the variant '{variant}', the grid or seeds. Keep one.")
+    entries = {}
+    for combination in itertools.product(*grid.values()):
+        point = dict(zip(grid, combination, strict=True))
+        method, recipe, end_to_end = ((values | point).get(key) for key in _MODE)
+        if not isinstance(end_to_end, bool | None):
+            raise InputError(f"end_to_end must be true or false, without quotes, in the variant '{variant}'.")
+        try:
+            settings = {name: value for name, value in values.items() if name not in _MODE}
+            own = {field.name for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end)).settings)}
+            settings |= {name: value for name, value in point.items() if name in own}
+            point = {name: value if name in own or name in _MODE else None for name, value in point.items()}
+            for seed in seeds or [settings.get("seed", 0)]:
+                experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end))
+                entries[repr(point), seed] = Entry(variant, point, experiment)
+        except MethodError as error:
+            raise InputError(f"In the variant '{variant}': {error}") from None
+    return list(entries.values())

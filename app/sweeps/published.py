@@ -1,0 +1,53 @@
+"""The MLNet paper's figures, and which of its rows a run corresponds to."""
+
+import tomllib
+from functools import cache
+from importlib import resources
+from typing import Any
+
+from ..experiments import Experiment
+from ..extract.recipe import Recipe
+
+_V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
+_VISDA = {"cc_weight": 0.32, "steps": 25_000, "epoch_steps": 500}
+_INCIDENTAL = ("seed", "groups", "search", "search_backend", "checkpoint_every")
+
+
+@cache
+def _paper() -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath("published.toml").read_text())
+
+
+def published_row(experiment: Experiment, split: str, recipe: Recipe | None) -> dict[str, Any] | None:
+    """The paper's row with the same loss: its `name`, and what `differs` from its protocol."""
+    ours, method = vars(experiment.settings), experiment.method
+    loss = [name for name in ours if name in ("reject", "temperature", "epsilon") or name.endswith("_weight")]
+    loss += [name for name in ("neighbours", "confidence", "mixup", "consistency") if name in ours]
+    for name in _paper()["figures"].get(split, {}):
+        changes = dict(_paper()["variants"][name])
+        if changes.pop("method") != method.name:
+            continue
+        base = {key: value for key, value in _VISDA.items() if key in ours and split.startswith("visda")}
+        theirs = vars(method.Settings.build(method.name, base | changes, "paper", end_to_end=True))
+        if all(ours[key] == theirs[key] for key in loss):
+            same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
+            same_input = recipe and recipe.preprocessing == recipe.preprocessing.as_in_paper() and recipe.precision == "fp32"
+            differs = [] if recipe and recipe.weights.startswith(_V1_DIGEST) else ["weights"]
+            differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
+            return {"name": name, "differs": differs}
+    return None
+
+
+def published_figure(name: str, split: str, source: str, target: str) -> float | None:
+    """One task's figure. Domains are recognised by their initials; a benchmark of one task has its mean."""
+    figures, tasks = _paper()["figures"][split][name], _paper()["tasks"][split.split("-")[0]]
+    if not tasks:
+        return None if source.lower().startswith(("val", "real")) else figures[-1]
+    task = (source[:1] + target[:1]).upper()
+    return figures[tasks.index(task)] if task in tasks and len(figures) > 1 else None
+
+
+def published_mean(name: str, split: str, tasks: int) -> float | None:
+    """The benchmark's mean, which only stands beside a mean over as many tasks."""
+    whole = tasks == max(1, len(_paper()["tasks"][split.split("-")[0]]))
+    return _paper()["figures"][split].get(name, [None])[-1] if whole else None
