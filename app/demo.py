@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from .adapting import adapt
+
+import unida
+
 from .domains import cache_folder
 from .run_format import write_whole
 
@@ -100,7 +102,7 @@ def draw_domains(folder: Path, per_class: int = _PER_CLASS) -> tuple[Path, Path]
 
 def run_demo(out: str | Path) -> str:
     source, target = draw_domains(cache_folder() / "demo")
-    run = adapt(source, target, out)
+    run = unida.adapt(source, target, out)
     return (
         f"Source: icons of {', '.join(SHARED + SOURCE_ONLY)}, in {source}\n"
         f"Target: drawings of {', '.join(SHARED + TARGET_ONLY)}, in {target}\n{run.summary()}"

@@ -139,7 +139,7 @@ def _describe(images: Selection) -> dict[str, Any]:
 def map_points(task: Task, model: Model, answers: Answers) -> dict[str, torch.Tensor]:
     source, target = task.source.spread(_MAP_POINTS), task.target.spread(_MAP_POINTS)
     with torch.no_grad():
-        embedding = model.head.score(task.source.take(source)).embedding
+        embedding = model.head.embed_source(task.source.take(source))
     return {
         "source": embedding.half(),
         "source_class": task.labels[source],

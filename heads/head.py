@@ -92,6 +92,10 @@ class Head(ABC, Generic[S]):
         """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
         return [head.fit(task, monitor) for head in heads]
 
+    def embed_source(self, features: Tensor) -> Tensor:
+        """Source images in the space of `Scores.embedding`."""
+        return self.score(features).embedding
+
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         """The differentiable logits behind the closed-set and open-set answers, (images,) each, for Grad-CAM."""
         raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")

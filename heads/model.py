@@ -43,19 +43,20 @@ class Model:
     def answer(self, scores: Scores) -> Answers:
         unknown = scores.unknown_score > self.cut
         group = torch.full_like(scores.closest, -1)
-        if len(self.centres) and unknown.any():
-            group[unknown] = assign(scores.embedding[unknown], self.centres)[1]
+        if unknown.any():  # A run that met no unknowns has no centres, and puts new ones in one group.
+            group[unknown] = assign(scores.embedding[unknown], self.centres)[1] if len(self.centres) else 0
         prediction = torch.where(unknown, UNKNOWN, scores.closest)
-        attributes = scores.attributes
+        attributes, settings = None, self.head.settings
         if self.describer is not None:
-            attributes = self.describer.describe(scores.embedding, prediction, group, self.centres)
+            style = settings.attribute_pull, settings.attribute_contrast
+            attributes = self.describer.describe(scores, unknown, group, *style)
         return Answers(scores, prediction, group, attributes)
 
     def state(self) -> dict[str, Tensor]:
         state = {"cut": torch.tensor(self.cut, dtype=torch.float64), "width": torch.tensor(self.width)}
         state["centres"] = self.centres
-        for prefix, part in (("head", self.head), ("describer", self.describer)):
-            state |= {f"{prefix}.{name}": value for name, value in (part.state() if part else {}).items()}
+        for prefix, part in (("head", self.head.state()), ("describer", vars(self.describer) if self.describer else {})):
+            state |= {f"{prefix}.{name}": value for name, value in part.items()}
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
     @classmethod
@@ -92,11 +93,10 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Answers]
 def _complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Answers]:
     cut = _cut(head, scores.unknown_score)
     unknowns = scores.embedding[scores.unknown_score > cut]
-    describer = None
-    if task.attributes is not None and scores.attributes is None:
-        describer = Describer.fit(head.score_all(task.source).embedding, task.labels, task.attributes)
     centres = find_groups(unknowns, head.settings.groups, head.search, head.settings.seed)
-    model = Model(head, task.source.width, cut, centres, describer)
+    model = Model(head, task.source.width, cut, centres, None)
+    if task.attributes is not None:
+        model.describer = Describer.fit(head, task, scores, model.answer(scores).group, len(centres))
     answers, findings = model.answer(scores), head.findings
     known = answers.prediction[answers.prediction != UNKNOWN]
     if findings.unknown_share is None:

@@ -33,6 +33,8 @@ class Settings:
     seed: int = setting(0, "Seeds every random draw.", most=2**32 - 1, stacks=True)
     reject: str = setting("auto", "Which images are unknown: auto, never, or a share such as 0.3.", stacks=True)
     groups: int = setting(0, "The number of groups among the unknowns; 0 estimates it.", most=10_000, stacks=True)
+    attribute_pull: float = setting(0.8, "How far attributes move to the class's or group's.", most=1, stacks=True)
+    attribute_contrast: float = setting(1.5, "How bold the unknowns' attributes are; 0 leaves them.", stacks=True)
     search: str = setting("auto", "Neighbour graphs: auto is exact up to a size.", ["auto", "exact", "approximate"])
     search_backend: str = setting("auto", "What runs searches and K-means.", ["auto", "faiss", "torch"])
 

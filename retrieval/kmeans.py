@@ -19,13 +19,16 @@ def kmeans(
     """
     points = points.detach().float().contiguous()
     generator = torch.Generator().manual_seed(seed)
-    runs = []
-    for _ in range(restarts):
-        centres = _spread_out(points, min(k, len(points)), generator)
-        centres = (_lloyd_by_torch if search.faiss is None else _lloyd_by_faiss)(points, centres, iterations, search)
-        runs.append((*assign(points, centres), centres))
-    _, cluster, centres = min(runs, key=lambda run: float(run[0].double().sum()))
-    kept, cluster = cluster.unique(return_inverse=True)
+    starts = (_spread_out(points, min(k, len(points)), generator) for _ in range(restarts))
+    runs = [refine(points, centres, search, iterations) for centres in starts]
+    return min(runs, key=lambda run: float(assign(points, run[0])[0].double().sum()))
+
+
+def refine(points: Tensor, centres: Tensor, search: Search, iterations: int = 25) -> tuple[Tensor, Tensor]:
+    """As `kmeans`, from the given centres."""
+    lloyd = _lloyd_by_torch if search.faiss is None else _lloyd_by_faiss
+    centres = lloyd(points.contiguous(), centres.contiguous(), iterations, search)
+    kept, cluster = assign(points, centres)[1].unique(return_inverse=True)
     return centres[kept], cluster
 
 

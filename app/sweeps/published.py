@@ -10,7 +10,7 @@ from ..extract.recipe import Recipe
 
 _V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
 _VISDA = {"cc_weight": 0.32, "steps": 25_000, "epoch_steps": 500}
-_INCIDENTAL = ("seed", "groups", "search", "search_backend", "checkpoint_every")
+_INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")
 
 
 @cache

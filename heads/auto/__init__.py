@@ -1,0 +1,1 @@
+"""The default head. docs/methods.md gives the reasons for its steps and constants."""

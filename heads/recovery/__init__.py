@@ -1,0 +1,1 @@
+"""Semantic recovery (Jing, Liu and Ding, ICCV 2021). Equation numbers are those of their early draft."""

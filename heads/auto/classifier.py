@@ -1,0 +1,38 @@
+"""A ridge classifier whose source is moved towards the target, along the offset between matched classes."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..space import balanced_weights, class_means, ridge
+
+_SURE = 0.995  # An image matches its class if its score beats this quantile of the second-best scores.
+_DOUBT = 0.5  # Classes' worth of evidence for no offset, so that one chance match cannot move the source onto itself.
+
+
+def best_two(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """Each row's best score, its second best, and its best class."""
+    tops = [(part @ weights).topk(2) for part in rows.split(16384)]
+    values = torch.cat([top.values for top in tops])
+    return values[:, 0], values[:, 1], torch.cat([top.indices[:, 0] for top in tops])
+
+
+def fit_classifier(
+    source: Tensor, labels: Tensor, target: Tensor, smoothed: Tensor, penalty: float, rounds: int
+) -> tuple[Tensor, Tensor]:
+    """Unit-length class weights (width, classes), and the offset (width,) that was added to the source."""
+    classes, balance = int(labels.max()) + 1, balanced_weights(labels)
+    means, offset = class_means(source, labels, classes), torch.zeros_like(source[0])
+
+    def classifier() -> Tensor:
+        moved = normalize(source + offset, dim=1)
+        return normalize(ridge(moved, balance, class_means(moved, labels, classes).T, penalty), dim=0)
+
+    for _ in range(rounds):
+        best, second, closest = best_two(smoothed, classifier())
+        sure = best > second.quantile(_SURE)
+        counts = torch.bincount(closest[sure], minlength=classes).float()
+        # The domains' plain means differ by their private classes too, so only matched classes are compared.
+        trust = (counts * (counts > 0).sum() / counts.sum().clamp_min(1)).clamp_max(1)
+        offset = trust @ (class_means(target[sure], closest[sure], classes) - means) / (trust.sum() + _DOUBT)
+    return classifier(), offset

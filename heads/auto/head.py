@@ -1,0 +1,78 @@
+"""The default method: no gradient steps, and no need to be told whether the target has unknowns."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..features import Task
+from ..head import Head, Scores
+from ..settings import setting
+from ..space import Space, SpaceSettings
+from ..training import Monitor, under
+from . import rejection
+from .classifier import best_two, fit_classifier
+
+_TEMPERATURE = 0.1
+_FAR_APART = 0.5  # A clear level below this means that no class has found clear members.
+_FEW_IMAGES = 50
+
+
+@dataclass(frozen=True, kw_only=True)
+class AutoSettings(SpaceSettings):
+    penalty: float = setting(0.3, "The ridge penalty, where each class's images weigh 1 together.", least=1e-6)
+    alignment_rounds: int = setting(2, "Times that the source is moved towards its matches in the target.", most=100)
+    strictness: float = setting(0.5, "The highest cut, relative to a clear image's score. More rejects more.", most=1)
+
+
+class Auto(Head[AutoSettings]):
+    name = "auto"
+    Settings = AutoSettings
+
+    def fit(self, task: Task, monitor: Monitor) -> Scores:
+        settings = self.settings
+        self.space, source, anchor_of = Space.fit(task, settings, self.search)
+        smoothed = normalize(self.space.smoothed, dim=1)
+        self.weights, self.offset = fit_classifier(
+            source, task.labels, self.space.anchors, smoothed, settings.penalty, settings.alignment_rounds
+        )
+        best, second, closest = best_two(smoothed, self.weights)
+        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness)
+        self.findings.absent_classes = rejection.absent_classes(best, closest, task.classes)
+        self.findings.warnings = _warnings(rejection.clear_level(best), len(smoothed))
+        rows = torch.arange(len(anchor_of), device=self.device).split(16384)
+        return Scores.gather(((part, self._scores(smoothed[anchor_of[part]])) for part in rows), len(anchor_of))
+
+    def score(self, features: Tensor) -> Scores:
+        return self._scores(self.space.place(features, self.settings, self.search))
+
+    def embed_source(self, features: Tensor) -> Tensor:
+        return normalize(self.space.project(features) + self.offset, dim=-1)
+
+    def _scores(self, placed: Tensor) -> Scores:
+        fits = placed @ self.weights
+        best, closest = fits.max(1)
+        return Scores(closest, 1 - best, (fits / _TEMPERATURE).softmax(1).amax(1), placed)
+
+    def state(self) -> dict[str, Tensor]:
+        return self.space.state() | {"weights": self.weights, "offset": self.offset}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.space, self.weights, self.offset = Space(**under("space", state)), state["weights"], state["offset"]
+
+
+def _warnings(clear_level: float, images: int) -> list[str]:
+    warnings = []
+    if clear_level < _FAR_APART:
+        warnings.append(
+            "Few target images match any source class clearly, so do not trust these answers. Either the domains share "
+            "no class, or they are too far apart for this backbone. Try --backbone facebook/dinov2-small, label a few "
+            "target images and give them as --add-source, or train with --end-to-end."
+        )
+    if images < _FEW_IMAGES:
+        warnings.append(
+            f"The target has only {images} distinct image{'s' * (images > 1)}, too few to place the cut between known "
+            "and unknown well. Add more, or set --reject."
+        )
+    return warnings

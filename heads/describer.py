@@ -1,0 +1,53 @@
+"""From a head's first guess at each image's attributes to a description. docs/recovery.md gives the reasons."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from .features import Task
+from .head import Head, Scores
+from .space import balanced_weights, class_means, ridge
+
+_PENALTY = 0.3
+
+
+@dataclass(frozen=True)
+class Describer:
+    """`table` is the source's (classes, attributes), and `groups` each group's mean guess.
+
+    `weights` regress attributes on the embedding. They are empty where the head makes its own guesses.
+    """
+
+    table: Tensor
+    weights: Tensor
+    groups: Tensor
+
+    @classmethod
+    def fit(cls, head: Head, task: Task, scores: Scores, group: Tensor, groups: int) -> "Describer":
+        table = task.attributes
+        assert table is not None
+        weights = table[:0]
+        if scores.attributes is None:
+            source = task.source.reduce(lambda block: head.embed_source(block[:, 0])[:, None])[:, 0]
+            moments = class_means(source, task.labels, task.classes).T @ (table - table.mean(0))
+            weights = ridge(source, balanced_weights(task.labels), moments, _PENALTY)
+        guesses = cls(table, weights, table[:0])._guess(scores)
+        return cls(table, weights, class_means(guesses[group >= 0], group[group >= 0], groups))
+
+    def _guess(self, scores: Scores) -> Tensor:
+        return self.table.mean(0) + scores.embedding @ self.weights if scores.attributes is None else scores.attributes
+
+    def describe(self, scores: Scores, unknown: Tensor, group: Tensor, pull: float, contrast: float) -> Tensor:
+        """(images, attributes) in 0 to 1: each guess pulled towards its class or group, and stretched if unknown."""
+        guesses, usual = self._guess(scores), self.table.mean(0)
+        company = self.table[scores.closest]
+        company[unknown] = self.groups[group[unknown]] if len(self.groups) else guesses[unknown]
+        described = torch.lerp(guesses, company, pull)
+        if contrast:
+            # What all groups share is the domain's doing. With few groups that cannot be told from their classes'.
+            shared = (self.groups - usual).sum(0) * max(0, len(self.groups) - 1) / max(1, len(self.groups)) ** 2
+            reach = contrast * torch.linalg.vector_norm(self.table - usual, dim=1).mean()
+            described[unknown] = usual + reach * normalize(described[unknown] - usual - shared, dim=1)
+        return described.clamp(0, 1)

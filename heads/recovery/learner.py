@@ -1,0 +1,77 @@
+"""Step 2: one training step of the four networks."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from ..features import Mapping, Task
+from ..sampling import Sampler
+from ..space import class_means
+from ..training import Learner, parameter_groups
+from . import losses
+from .networks import Networks
+from .propagation import propagate
+from .settings import RecoverySettings
+
+_PROTOTYPE_SAMPLE = 4096
+
+
+class RecoveryLearner(Learner):
+    network: Networks
+
+    def __init__(
+        self, task: Task, network: Networks, mapping: Mapping, pseudo_labels: Tensor, settings: RecoverySettings
+    ) -> None:
+        assert task.attributes is not None
+        self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
+        self.pseudo_labels = pseudo_labels
+        self.source, self.target = (domain.batches(mapping, settings.augment) for domain in (task.source, task.target))
+        self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
+        groups = parameter_groups(network, task.source.backbone, settings)
+        self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
+        self.prototypes = self.present = self.table[:0]
+
+    def start_epoch(self, step: int) -> None:
+        if not self.settings.structure_weight:
+            return
+        rows, count = self.task.target.spread(_PROTOTYPE_SAMPLE), max(self.task.classes, int(self.pseudo_labels.max()) + 1)
+        parts = rows.tensor_split(max(1, len(rows) // self.settings.batch_size))
+        with torch.no_grad():
+            embeddings = torch.cat([self.network.embed(self.target(part[None], 0 * part[None])[0]) for part in parts])
+        renewed = class_means(embeddings, self.pseudo_labels[rows], count)
+        self.present = (torch.bincount(self.pseudo_labels[rows], minlength=count) > 0).float()
+        self.prototypes = torch.lerp(renewed, self.prototypes, self.settings.prototype_momentum) if step else renewed
+
+    def losses(self, step: int) -> dict[str, Tensor]:
+        draw, network, settings, classes = self.sampler(step), self.network, self.settings, self.task.classes
+        labels, pseudo = self.task.labels[draw.source[0]], self.pseudo_labels[draw.target[0]]
+        high, seen = (pseudo < classes).float(), pseudo.clamp_max(classes - 1)
+        source = network.embed(self.source(draw.source, draw.source_views)[0])
+        target = network.embed(self.target(draw.target, draw.target_views)[0])
+        guesses = [propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)]
+        source_joint = losses.joint(source, self.table[labels]), losses.joint(source, guesses[0])
+        target_joint = losses.joint(target, self.table[seen]), losses.joint(target, guesses[1])
+
+        wanted, counted = self.table[torch.cat([labels, seen])], torch.cat([torch.ones_like(high), high])
+        on_source = losses.source_class_loss(*map(network.c, source_joint), labels)
+        on_target = losses.target_class_loss(*map(network.c, target_joint), pseudo.clamp_max(classes), high)
+        gate = losses.target_class_loss(*map(network.d, target_joint), 1 - high.long(), high)
+        terms = {
+            "attributes": settings.attribute_weight * losses.attribute_loss(torch.cat(guesses), wanted, counted),
+            "classes": settings.class_weight * (on_source + on_target),
+            "seen": settings.domain_weight * gate,
+            "structure": torch.zeros_like(gate),
+        }
+        if settings.structure_weight:
+            ramp = 2 / (1 + math.exp(-10 * (step - step % settings.epoch_steps) / settings.steps)) - 1
+            for embeddings, own in ((source, labels), (target, pseudo)):
+                pull = losses.structure_loss(embeddings, own, self.prototypes, self.present, settings.push)
+                terms["structure"] = terms["structure"] + settings.structure_weight * ramp * pull
+        return {name: term[None] for name, term in terms.items()}
+
+    def state(self) -> dict[str, Tensor]:
+        return {"prototypes": self.prototypes, "present": self.present, "pseudo_labels": self.pseudo_labels}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.prototypes, self.present, self.pseudo_labels = state["prototypes"], state["present"], state["pseudo_labels"]

@@ -1,0 +1,43 @@
+"""The four losses of semantic recovery. A mask is 1.0 for the rows that count, so that no step waits for the device."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import cross_entropy, normalize
+
+
+def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
+    return (values * mask).sum() / mask.sum().clamp_min(1)
+
+
+def joint(embeddings: Tensor, attributes: Tensor) -> Tensor:
+    """f = z ⊕ a, each half at unit length (eq. 8 and 9)."""
+    return torch.cat([normalize(embeddings, dim=-1), normalize(attributes, dim=-1)], dim=-1)
+
+
+def attribute_loss(predicted: Tensor, wanted: Tensor, mask: Tensor) -> Tensor:
+    """Binary cross-entropy of (images, attributes) probabilities (eq. 5 to 7)."""
+    predicted = predicted.clamp(1e-6, 1 - 1e-6)
+    return -masked_mean((wanted * predicted.log() + (1 - wanted) * (1 - predicted).log()).mean(1), mask)
+
+
+def source_class_loss(given: Tensor, predicted: Tensor, labels: Tensor) -> Tensor:
+    """Cross-entropy of the logits of both joint features: with true, and with predicted attributes (eq. 10)."""
+    return (cross_entropy(given, labels) + cross_entropy(predicted, labels)) / 2
+
+
+def target_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, high: Tensor) -> Tensor:
+    """The high set's mean over both joint features, plus the low set's over its one (eq. 11 for C, eq. 13 for D)."""
+    with_given, with_predicted = (cross_entropy(logits, labels, reduction="none") for logits in (given, predicted))
+    return masked_mean((with_given + with_predicted) / 2, high) + masked_mean(with_predicted, 1 - high)
+
+
+def structure_loss(embeddings: Tensor, labels: Tensor, prototypes: Tensor, present: Tensor, push: float) -> Tensor:
+    """The distance to an image's own prototype, less `push` times its mean distance to the others (eq. 14 to 16).
+
+    `present` masks the pseudo-labels that some target image has. Only those have a prototype.
+    """
+    squared = embeddings.square().sum(1, keepdim=True) + prototypes.square().sum(1) - 2 * embeddings @ prototypes.T
+    distances = squared.clamp_min(1e-12).sqrt()
+    own = distances.gather(1, labels[:, None])[:, 0]
+    others = (distances @ present - own) / (present.sum() - 1).clamp_min(1)
+    return masked_mean(own - push * others, present[labels])
