@@ -58,8 +58,10 @@ def _to_rgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         # Pillow's own conversion clips at 255, which turns 16-bit pictures white.
         values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        full = 65535 if image.mode.startswith("I;16") else next(
-            (top for top in (1, 255, 65535) if values.max() <= top), values.max()
+        full = (
+            65535
+            if image.mode.startswith("I;16")
+            else next((top for top in (1, 255, 65535) if values.max() <= top), values.max())
         )
         image = Image.fromarray((values * (255 / full)).clip(0, 255).round().astype(np.uint8))
     if image.has_transparency_data:

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from . import fusion
+from . import fusion, quantisation
 from .decoding import UnreadableImage, decode
 from .errors import InputError
 from .preprocessing import Normalise, Preprocessing
@@ -56,7 +56,11 @@ class Encoder:
         self.normalise = Normalise(preprocessing).to(device)
         blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
         example = self.normalise(self._upload(blank))
-        self.run = _accelerate(network.to(device), example, precision)
+        if precision == "int8":
+            drawn = self.normalise(self._upload(quantisation.calibration_pixels(preprocessing.size)))
+            self.run = _in_int8(network, example, drawn)
+        else:
+            self.run = _accelerate(network.to(device), example, precision)
         try:
             self.width = self._forward(blank[:1]).shape[1]
         except ValueError as error:
@@ -124,6 +128,15 @@ def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable
             return network(images)
 
     return mixed
+
+
+def _in_int8(network: nn.Module, example: Tensor, calibration: Tensor) -> Callable[[Tensor], Tensor]:
+    if example.is_cuda or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        raise InputError("--precision int8 runs only on x86 CPUs. Leave it out, or on such a machine add --device cpu.")
+    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if not isinstance(network, fx.GraphModule):
+        raise InputError("--precision int8 needs a convolutional backbone such as a ResNet. Leave it out.")
+    return quantisation.quantise(network, example, calibration)
 
 
 def _onednn_runs(dtype: torch.dtype) -> bool:

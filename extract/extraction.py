@@ -81,7 +81,7 @@ class _Job:
             return None
         try:
             earlier = Store(self.path, writable=True)
-            earlier.stamps(), earlier.index  # noqa: B018 (reading them is the check)
+            earlier.stamps(), earlier.index
         except DamagedStore:
             return None
         wanted, held = self.extractor.recipe, earlier.recipe
@@ -151,7 +151,9 @@ class _Job:
                 row = rows.popleft()
                 if isinstance(answer, np.ndarray):
                     if not np.isfinite(answer).all():
-                        raise InputError("The backbone's output is not finite. Check its weights; try --precision fp32.")
+                        raise InputError(
+                            "The backbone's output is not finite. Check its weights; try --precision fp32."
+                        )
                     features[row, np.isnan(features[row]).any(axis=1)] = answer
                     computed += 1
                 if not rows:
@@ -174,7 +176,9 @@ class _Job:
             unreadable = np.flatnonzero(states == UNREADABLE)
             if len(unreadable):
                 index = store.index
-                found = found.without({bytes(index.digests[row]).hex(): self._why(index.paths[row]) for row in unreadable})
+                found = found.without(
+                    {bytes(index.digests[row]).hex(): self._why(index.paths[row]) for row in unreadable}
+                )
                 store = self.lay_out(found, store)
                 self.fill(store, (0, 1), lambda done, total: None)
                 return self.conclude(found)

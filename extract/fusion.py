@@ -50,7 +50,8 @@ def for_cpu(network: fx.GraphModule, example: Tensor, dtype: torch.dtype) -> nn.
     """Replace every convolution by its fastest form for batches shaped like `example`."""
 
     def fastest(conv: nn.Conv2d, relu: bool, shape: list[int]) -> nn.Module:
-        if dtype == torch.float32 and winograd.suits(conv):
+        # Winograd trades multiplications for passes over memory. That is only known to pay with AVX2.
+        if dtype == torch.float32 and winograd.suits(conv) and torch.backends.cpu.get_cpu_capability() == "AVX2":
             return winograd.WinogradConv(conv, relu)
         return PackedConv(conv, relu, shape, dtype)
 
@@ -68,7 +69,9 @@ def replace_convolutions(network: fx.GraphModule, example: Tensor, replacement: 
         return next(iter(node.users)) if len(node.users) == 1 else None
 
     def shape_of(node: object) -> list[int] | None:
-        return list(node.meta["tensor_meta"].shape) if isinstance(node, fx.Node) and "tensor_meta" in node.meta else None
+        return (
+            list(node.meta["tensor_meta"].shape) if isinstance(node, fx.Node) and "tensor_meta" in node.meta else None
+        )
 
     for node in list(graph.nodes):
         if type(module_of(node)) is nn.Identity:
@@ -88,7 +91,9 @@ def replace_convolutions(network: fx.GraphModule, example: Tensor, replacement: 
         relu = type(module_of(user)) is nn.ReLU
         if user and relu:
             chain.append(user)
-        network.add_module(f"fused_{node.name}", replacement(conv, relu, [len(example), *(shape_of(node.args[0]) or [])[1:]]))
+        network.add_module(
+            f"fused_{node.name}", replacement(conv, relu, [len(example), *(shape_of(node.args[0]) or [])[1:]])
+        )
         with graph.inserting_after(chain[-1]):
             fused = graph.call_module(f"fused_{node.name}", (node.args[0], residual))
         fused.meta = node.meta
@@ -97,14 +102,16 @@ def replace_convolutions(network: fx.GraphModule, example: Tensor, replacement: 
             graph.erase_node(old)
     for node in graph.nodes:
         layer = module_of(node)
-        if isinstance(layer, PackedConv) and isinstance(residual := node.args[1], fx.Node):
-            layer.overwrites = _last_use(residual, node) and residual is not node.args[0]
+        if isinstance(layer, PackedConv):
+            layer.overwrites = may_overwrite(node)
     network.delete_all_unused_submodules()
     network.recompile()
     return network
 
 
-def _last_use(value: fx.Node, node: fx.Node) -> bool:
-    """Whether `node` may write over `value`: only convolutions made and read it, and none does so later."""
-    sharing = [value, *value.users]
-    return all(other.name.startswith("fused_") and other <= node for other in sharing)
+def may_overwrite(node: fx.Node) -> bool:
+    """Whether a fused convolution may write over its residual: only such layers made and read it, and none later."""
+    images, residual = node.args
+    if not isinstance(residual, fx.Node) or residual is images:
+        return False
+    return all(other.name.startswith("fused_") and other <= node for other in (residual, *residual.users))

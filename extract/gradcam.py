@@ -9,7 +9,9 @@ from torch.nn.functional import interpolate
 from .errors import InputError
 
 
-def grad_cam(network: nn.Module, image: Tensor, decisions: Callable[[Tensor], Mapping[str, Tensor]]) -> dict[str, Tensor]:
+def grad_cam(
+    network: nn.Module, image: Tensor, decisions: Callable[[Tensor], Mapping[str, Tensor]]
+) -> dict[str, Tensor]:
     """For one (1, 3, size, size) image and each logit that `decisions` makes of its features: (size, size) in 0 to 1."""
     maps: list[Tensor] = []
 
@@ -26,7 +28,9 @@ def grad_cam(network: nn.Module, image: Tensor, decisions: Callable[[Tensor], Ma
         for hook in hooks:
             hook.remove()
     if convolutions < 2 or not maps:  # A vision transformer has one, which only cuts the image into patches.
-        raise InputError("Grad-CAM needs a convolutional backbone's last feature map. Use a ResNet, at 64 pixels or more.")
+        raise InputError(
+            "Grad-CAM needs a convolutional backbone's last feature map. Use a ResNet, at 64 pixels or more."
+        )
     heats = {}
     for name, logit in logits.items():
         (gradient,) = torch.autograd.grad(logit.sum(), maps[0], retain_graph=True)

@@ -62,7 +62,9 @@ def write_features(
         digests += [hashlib.sha256(row.tobytes()).digest()[:16] for row in block]
     if bad:
         named = [f"row {row}" + ("" if paths[row] == str(row) else f" ({paths[row]})") for row in bad]
-        raise InputError(f"{origin} has NaN or infinite features in {some(named)}, counting from 0. Remove or fix them.")
+        raise InputError(
+            f"{origin} has NaN or infinite features in {some(named)}, counting from 0. Remove or fix them."
+        )
     index = Index(paths, labels or [""] * rows, np.frombuffer(b"".join(digests), np.uint8).reshape(rows, 16))
 
     def create(path: Path) -> None:
