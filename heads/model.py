@@ -55,7 +55,10 @@ class Model:
     def state(self) -> dict[str, Tensor]:
         state = {"cut": torch.tensor(self.cut, dtype=torch.float64), "width": torch.tensor(self.width)}
         state["centres"] = self.centres
-        for prefix, part in (("head", self.head.state()), ("describer", vars(self.describer) if self.describer else {})):
+        for prefix, part in (
+            ("head", self.head.state()),
+            ("describer", vars(self.describer) if self.describer else {}),
+        ):
             state |= {f"{prefix}.{name}": value for name, value in part.items()}
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 

@@ -44,9 +44,7 @@ class Settings:
         object.__setattr__(self, "reject", _checked_reject(self.reject))
 
     @classmethod
-    def build(
-        cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False
-    ) -> Self:
+    def build(cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False) -> Self:
         """The defaults, changed by the mode, then the recipe, then `values`."""
         names = [field.name for field in dataclasses.fields(cls)]
         values = {name.strip().lower().replace("-", "_"): value for name, value in values.items()}

@@ -1,6 +1,6 @@
 """A narrow space in which classes are compact and the target is smoothed, which `auto` and `recovery` share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from ..retrieval.diffusion import Graph
 from ..retrieval.search import Search
-from .features import Task
+from .features import Features, Task
 from .principal import principal_directions
 from .settings import Settings, setting
 
@@ -59,7 +59,8 @@ class Space:
         """The space, the source's rows in it, and each target image's anchor."""
         centre, directions = _principal_space(task, settings)
         source, target = (
-            domain.reduce(lambda block: _project(block, centre, directions))[:, 0] for domain in (task.source, task.target)
+            domain.reduce(lambda block: _project(block, centre, directions))[:, 0]
+            for domain in (task.source, task.target)
         )
         anchors, anchor_of = _distinct(target)
         del target
@@ -77,6 +78,12 @@ class Space:
         source, anchors = normalize(source @ compaction, dim=1), normalize(anchors @ compaction, dim=1)
         smoothed = Graph(anchors, k, search).smooth(anchors, settings.smoothing)
         return cls(centre, directions, compaction, anchors, smoothed), source, anchor_of
+
+    def renewed(self, target: Features, settings: SpaceSettings, search: Search) -> "Space":
+        """The same space, anchored by the target's features as they are now."""
+        anchors, _ = _distinct(target.reduce(self.project)[:, 0])
+        smoothed = Graph(anchors, _neighbours(settings, len(anchors)), search).smooth(anchors, settings.smoothing)
+        return replace(self, anchors=anchors, smoothed=smoothed)
 
     def project(self, features: Tensor) -> Tensor:
         return normalize(_project(features, self.centre, self.directions) @ self.compaction, dim=-1)

@@ -112,7 +112,9 @@ def train(
         if means is not None and len(record.failed) == terms.shape[1]:
             raise _diverged(min(record.failed.values()), monitor)
         if saving:
-            checkpoint = {f"{name}.{key}": value for name, (state, _) in parts.items() for key, value in state().items()}
+            checkpoint = {
+                f"{name}.{key}": value for name, (state, _) in parts.items() for key, value in state().items()
+            }
             if not all(value.isfinite().all() for value in checkpoint.values()):
                 raise _diverged(done, monitor)
             monitor.save(checkpoint)

@@ -97,7 +97,9 @@ class MLNetLearner(OVANetLearner):
         self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
     ) -> dict[str, Tensor]:
         closed, margins = self.network.logits(target), self.network.margins(target)
-        consistency = [weight * losses.consistency_loss(closed, margins, kind) for kind, weight in self.cc_weights.items()]
+        consistency = [
+            weight * losses.consistency_loss(closed, margins, kind) for kind, weight in self.cc_weights.items()
+        ]
         return super().adaptation_losses(step, draw, source, labels, target) | {
             "nil": self.each["nil_weight"] * self._invariance(step, draw.target, target),
             "cmm": self.each["cmm_weight"] * self._mixup(draw.share, source, labels, target),

@@ -43,7 +43,9 @@ class MLNetSettings(OVANetSettings):
     neighbours: int = setting(0, "A fixed number of nearest neighbours in place of eq. 7.", most=4096, stacks=True)
     max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights.", least=1, most=4096)
     confidence: bool = setting(True, "Weigh neighbours by their Jaccard index (eq. 8).", stacks=True)
-    mixup: str = setting("cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True)
+    mixup: str = setting(
+        "cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True
+    )
     consistency: str = setting(
         "product", "The form of CC (Table 4).", ["product", "cosine", "js", "kl-closed", "kl-open"], stacks=True
     )

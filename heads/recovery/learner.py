@@ -21,21 +21,26 @@ class RecoveryLearner(Learner):
     network: Networks
 
     def __init__(
-        self, task: Task, network: Networks, mapping: Mapping, pseudo_labels: Tensor, settings: RecoverySettings
+        self, task: Task, network: Networks, mappings: tuple[Mapping, Mapping], pseudo_labels: Tensor, settings: RecoverySettings
     ) -> None:
         assert task.attributes is not None
         self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
         self.pseudo_labels = pseudo_labels
-        self.source, self.target = (domain.batches(mapping, settings.augment) for domain in (task.source, task.target))
+        self.source = task.source.batches(mappings[0], settings.augment)
+        self.target = task.target.batches(mappings[1], settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
-        groups = parameter_groups(network, task.source.backbone, settings)
+        groups = parameter_groups(torch.nn.ModuleList([network.ga, network.c, network.d]), task.source.backbone, settings)
+        groups.append({"params": list(network.gz.parameters()), "lr": settings.learning_rate * settings.embedding_rate})
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
 
     def start_epoch(self, step: int) -> None:
         if not self.settings.structure_weight:
             return
-        rows, count = self.task.target.spread(_PROTOTYPE_SAMPLE), max(self.task.classes, int(self.pseudo_labels.max()) + 1)
+        rows, count = (
+            self.task.target.spread(_PROTOTYPE_SAMPLE),
+            max(self.task.classes, int(self.pseudo_labels.max()) + 1),
+        )
         parts = rows.tensor_split(max(1, len(rows) // self.settings.batch_size))
         with torch.no_grad():
             embeddings = torch.cat([self.network.embed(self.target(part[None], 0 * part[None])[0]) for part in parts])
@@ -49,7 +54,9 @@ class RecoveryLearner(Learner):
         high, seen = (pseudo < classes).float(), pseudo.clamp_max(classes - 1)
         source = network.embed(self.source(draw.source, draw.source_views)[0])
         target = network.embed(self.target(draw.target, draw.target_views)[0])
-        guesses = [propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)]
+        guesses = [
+            propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
+        ]
         source_joint = losses.joint(source, self.table[labels]), losses.joint(source, guesses[0])
         target_joint = losses.joint(target, self.table[seen]), losses.joint(target, guesses[1])
 
@@ -74,4 +81,8 @@ class RecoveryLearner(Learner):
         return {"prototypes": self.prototypes, "present": self.present, "pseudo_labels": self.pseudo_labels}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.prototypes, self.present, self.pseudo_labels = state["prototypes"], state["present"], state["pseudo_labels"]
+        self.prototypes, self.present, self.pseudo_labels = (
+            state["prototypes"],
+            state["present"],
+            state["pseudo_labels"],
+        )

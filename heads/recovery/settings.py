@@ -17,6 +17,7 @@ class RecoverySettings(TrainingSettings):
         "prototype_step": 1.0,
         "embedding_hidden": 1024,
         "embedding_width": 512,
+        "embedding_rate": 1.0,
         "attribute_hidden": 256,
         "affinity": "distance",
         "propagation": 0.2,
@@ -36,7 +37,9 @@ class RecoverySettings(TrainingSettings):
     PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {"batch_size": 36}
 
     steps: int = setting(300, "Training steps; 0 means 100 epochs. The last step is the result.", most=10**8)
-    epoch_steps: int = setting(20, "Steps between renewals of the prototypes; 0 means a pass over the target.", most=10**6)
+    epoch_steps: int = setting(
+        20, "Steps between renewals of the prototypes; 0 means a pass over the target.", most=10**6
+    )
     batch_size: int = setting(128, "Images of each domain in a step, over all processes.", least=2, most=8192)
     learning_rate: float = setting(3e-3, "Adam's learning rate.")
     backbone_learning_rate: float = setting(1e-5, "End to end: the backbone's learning rate.")
@@ -49,6 +52,7 @@ class RecoverySettings(TrainingSettings):
 
     embedding_hidden: int = setting(128, "GZ's hidden units.", least=1, most=65536)
     embedding_width: int = setting(0, "GZ's output width; 0 makes GZ residual, starting as the identity.", most=65536)
+    embedding_rate: float = setting(0.01, "GZ's learning rate, relative to the other networks'.")
     attribute_hidden: int = setting(0, "GA's hidden units; 0 keeps it linear.", most=65536)
     propagation: float = setting(0.5, "α of semantic propagation (eq. 4); 0 switches it off.", most=0.99)
     affinity: str = setting("squared", "exp(-d²/Var d²) as drafted, or exp(-d/std d).", ["squared", "distance"])
