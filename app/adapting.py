@@ -124,7 +124,9 @@ def _split(preset: str | None, source: str | Sequence[str] | None, target: str |
     def names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
         if given is None:
             return None
-        listed = tuple(filter(None, (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given))))
+        listed = tuple(
+            filter(None, (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)))
+        )
         if not listed:
             raise InputError("A list of classes is empty. Name some, as in --source-classes cat,dog.")
         return listed

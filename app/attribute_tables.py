@@ -96,7 +96,9 @@ def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1]):
         rows.pop(0)
     if len(rows) < 2 or all(len(cells) < 2 for _, cells in rows):
-        raise InputError(f"{path} is not a table. Put attribute names in the first row, and start each row with a class.")
+        raise InputError(
+            f"{path} is not a table. Put attribute names in the first row, and start each row with a class."
+        )
     (_, header), *body = rows
     body = [(line, cells) for line, cells in body if cells != header] or body
     if header[0] and all(len(cells) == len(header) + 1 and cells[-1] for _, cells in body):
@@ -139,7 +141,9 @@ def _from_awa(path: Path) -> tuple[list[str], list[list[str]]]:
                 return [line.strip() for line in read_text(files[name], MAX_TABLE_BYTES).split("\n") if line.strip()]
         raise InputError(f"{folder} has no {' or '.join(names)}. Give AwA's folder, or a CSV file.")
 
-    classes, attributes = ([re.sub(r"^\d+\s+", "", line) for line in lines(n)] for n in ("classes.txt", "predicates.txt"))
+    classes, attributes = (
+        [re.sub(r"^\d+\s+", "", line) for line in lines(n)] for n in ("classes.txt", "predicates.txt")
+    )
     matrix = [line.split() for line in (lines(*_AWA_MATRICES) if path.is_dir() else lines(path.name.lower()))]
     if not matrix or len(matrix) != len(classes) or any(len(row) != len(attributes) for row in matrix):
         raise InputError(

@@ -7,9 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-
-import unida
-
+from .adapting import adapt
 from .domains import cache_folder
 from .run_format import write_whole
 
@@ -30,7 +28,10 @@ def _closed(*corners: tuple[float, float]) -> np.ndarray:
 
 
 _LINES = np.linspace(-0.8, 0.8, 5)
-_HEART = [16 * np.sin(_TURN) ** 3, -13 * np.cos(_TURN) + 5 * np.cos(2 * _TURN) + 2 * np.cos(3 * _TURN) + np.cos(4 * _TURN) - 2]
+_HEART = [
+    16 * np.sin(_TURN) ** 3,
+    -13 * np.cos(_TURN) + 5 * np.cos(2 * _TURN) + 2 * np.cos(3 * _TURN) + np.cos(4 * _TURN) - 2,
+]
 # Each shape is a list of strokes within the unit square. A stroke that ends where it starts can be filled.
 _SHAPES: dict[str, list[np.ndarray]] = {
     "star": [_polar(np.resize([1, 0.4], 11), np.linspace(0, 2 * np.pi, 11))],
@@ -102,7 +103,7 @@ def draw_domains(folder: Path, per_class: int = _PER_CLASS) -> tuple[Path, Path]
 
 def run_demo(out: str | Path) -> str:
     source, target = draw_domains(cache_folder() / "demo")
-    run = unida.adapt(source, target, out)
+    run = adapt(source, target, out)
     return (
         f"Source: icons of {', '.join(SHARED + SOURCE_ONLY)}, in {source}\n"
         f"Target: drawings of {', '.join(SHARED + TARGET_ONLY)}, in {target}\n{run.summary()}"

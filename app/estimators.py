@@ -59,9 +59,13 @@ class Estimator(BaseEstimator):
         classes, labels = np.unique(given, return_inverse=True)
         unknown = UNKNOWN if classes.dtype.kind in "iufb" else UNKNOWN_NAME
         if unknown in classes.tolist():
-            raise InputError(f"y holds the label {unknown!r}, which is the answer for unknown images. Rename that class.")
+            raise InputError(
+                f"y holds the label {unknown!r}, which is the answer for unknown images. Rename that class."
+            )
         table = None if attributes is None else torch.tensor(_array(attributes).astype(np.float32), device=device)
-        if table is not None and (table.ndim != 2 or len(table) != len(classes) or not (table == table.clamp(0, 1)).all()):
+        if table is not None and (
+            table.ndim != 2 or len(table) != len(classes) or not (table == table.clamp(0, 1)).all()
+        ):
             raise InputError(f"attributes needs one row for each of the {len(classes)} classes, with values in 0 to 1.")
         order = np.lexsort([_digests(source), labels])
         source_features, target_features = (
@@ -144,7 +148,9 @@ def _features(values: Any, name: str, width: int | None = None) -> np.ndarray:
         raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × width.")
     array = (array[:, None] if array.ndim == 2 else array).astype(np.float32, copy=False)
     if width not in (None, array.shape[2]):
-        raise InputError(f"{name} has width {array.shape[2]}, but the source has {width}. Use the same network for both.")
+        raise InputError(
+            f"{name} has width {array.shape[2]}, but the source has {width}. Use the same network for both."
+        )
     if bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2))).tolist():
         raise InputError(f"{name} has NaN or infinite values in rows {some(list(map(str, bad)))}. Remove or fix them.")
     return array

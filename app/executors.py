@@ -19,7 +19,9 @@ def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) ->
     if executor == "local" and slurm:
         raise InputError("--slurm options need --executor slurm. Add that, or leave them out.")
     if executor == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
-        raise InputError("Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use --executor local.")
+        raise InputError(
+            "Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use --executor local."
+        )
     if not 1 <= jobs <= _MAX_JOBS:
         raise InputError(f"--jobs must be between 1 and {_MAX_JOBS}, not {jobs}.")
     return executor

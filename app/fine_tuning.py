@@ -97,7 +97,11 @@ def fine_tune(
         processes.wait()
         on_gpu = [processes.device] if processes.device.type == "cuda" else []
         tuned_kernels = torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=start.recipe.precision != "fp32")
-        with training_monitor(folder.path, tensorboard, processes) as monitor, torch.random.fork_rng(on_gpu), tuned_kernels:
+        with (
+            training_monitor(folder.path, tensorboard, processes) as monitor,
+            torch.random.fork_rng(on_gpu),
+            tuned_kernels,
+        ):
             model, answers = fit_model(experiment.head(processes.device), task, monitor)
         points = map_points(task, model, answers)
         if processes.leads:
@@ -111,7 +115,9 @@ def _live_task(
 ) -> tuple[Task, LiveBackbone]:
     settings: Any = experiment.settings
     recipe, frozen = start.recipe, (settings.frozen_stages, settings.frozen_batch_norm)
-    backbone = LiveBackbone(start.backbone.build(), recipe.preprocessing, recipe.precision, *frozen).to(processes.device)
+    backbone = LiveBackbone(start.backbone.build(), recipe.preprocessing, recipe.precision, *frozen).to(
+        processes.device
+    )
     canvases.move_to(processes.device)
     example = canvases.take(torch.zeros(1, dtype=torch.long, device=processes.device))
     parallel = processes.parallel(backbone, example, min(settings.batch_size, len(pairing.target)))
@@ -126,7 +132,9 @@ def _live_task(
 def _files(images: Selection) -> list[tuple[bytes, Path]]:
     """Each image's digest and file."""
     rows = [(images.domains[part], row) for part, row in zip(images.parts, images.rows, strict=True)]
-    return [(bytes(domain.index.digests[row]), Path(domain.root or "", domain.index.paths[row])) for domain, row in rows]
+    return [
+        (bytes(domain.index.digests[row]), Path(domain.root or "", domain.index.paths[row])) for domain, row in rows
+    ]
 
 
 def _without(domain: Domain, unreadable: dict[str, str]) -> Domain:

@@ -40,7 +40,9 @@ class LiveFeatures(Features):
         def forward(rows: Tensor, draws: Tensor) -> Tensor:
             self.backbone.train()
             mine = self.processes.share(rows.shape[1])
-            features = self.parallel(self.canvases.take(self.places[rows[0, mine]]), draws[0, mine] if augment else None)
+            features = self.parallel(
+                self.canvases.take(self.places[rows[0, mine]]), draws[0, mine] if augment else None
+            )
             return mapping(self.processes.gather(features, rows.shape[1]))[None]
 
         return forward

@@ -77,7 +77,9 @@ class RunFolder:
         for name in files.RESULTS:
             (self.path / name).unlink(missing_ok=True)
 
-    def finish(self, record: dict[str, Any], pairing: Pairing, model: Model, answers: Answers, points: dict[str, torch.Tensor]) -> None:
+    def finish(
+        self, record: dict[str, Any], pairing: Pairing, model: Model, answers: Answers, points: dict[str, torch.Tensor]
+    ) -> None:
         target, classes, findings = pairing.target, pairing.classes, model.head.findings
         write_csv(self.path / files.PREDICTIONS, COLUMNS, prediction_rows(target, classes, answers))
         if pairing.table:

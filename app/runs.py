@@ -120,7 +120,10 @@ class Run:
             with path.open("rb") as file:
                 start = file.read(1 << 16).split(b"\n")[0].strip()
             headers = [",".join(COLUMNS), ",".join(["path", *(self._record["attributes"] or [])])]
-            if (files.is_run(path.parent) and path.name in files.RESULTS) or start not in [b"", *map(str.encode, headers)]:
+            if (files.is_run(path.parent) and path.name in files.RESULTS) or start not in [
+                b"",
+                *map(str.encode, headers),
+            ]:
                 raise InputError(f"{path} holds something else, which would be lost. Choose another file name.")
         path.parent.mkdir(parents=True, exist_ok=True)
         return path

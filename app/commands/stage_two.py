@@ -63,7 +63,9 @@ def sweep(plan: str, out: str, **given: Any) -> None:
     done = unida.sweep(plan, out, **given)
     click.echo(done.summary())
     if done.failures:
-        raise click.ClickException(f"{len(done.failures)} of the runs failed. Running the sweep again tries them again.")
+        raise click.ClickException(
+            f"{len(done.failures)} of the runs failed. Running the sweep again tries them again."
+        )
 
 
 @click.command()

@@ -24,7 +24,9 @@ def _axes(across: str, up: str, size: tuple[float, float] = (5.2, 3.4)) -> tuple
 
 def score_histogram(scores: np.ndarray, rejected: np.ndarray, cut: float | None) -> Figure:
     figure, axes = _axes("unknown score (higher is stranger)", "images")
-    axes.hist([scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _STRANGE], label=["known", "unknown"])
+    axes.hist(
+        [scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _STRANGE], label=["known", "unknown"]
+    )
     if cut is not None:
         axes.axvline(cut, color="black", linestyle="--", label="cut")
     axes.legend(frameon=False)

@@ -15,7 +15,12 @@ from matplotlib.figure import Figure
 from ..run_format import write_whole
 
 # Names are never read as mathematics, the browser draws the text, and equal figures give equal bytes.
-_STYLE: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "svg.fonttype": "none", "svg.hashsalt": "unida"}
+_STYLE: dict[Any, Any] = {
+    "text.parse_math": False,
+    "text.usetex": False,
+    "svg.fonttype": "none",
+    "svg.hashsalt": "unida",
+}
 _STYLE |= {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "figure.constrained_layout.use": True}
 
 

@@ -64,7 +64,9 @@ def _strips(record: Mapping[str, Any], predictions: Sequence[Prediction]) -> tup
         places = np.linspace(0, len(rows) - 1, min(length, len(rows))).round().astype(int)
         return {"title": title, "rows": [rows[place] for place in places]}
 
-    classes = [strip(f"{name}, {len(members[name])} image{'s' * (len(members[name]) > 1)}", members[name]) for name in names]
+    classes = [
+        strip(f"{name}, {len(members[name])} image{'s' * (len(members[name]) > 1)}", members[name]) for name in names
+    ]
     return classes, [strip(group_line(note), members[note["group"]][::-1]) for note in notes]
 
 
@@ -85,7 +87,9 @@ def _figures(run: Path, record: Mapping[str, Any], predictions: Sequence[Predict
 
 def _scored_figures(classes: Sequence[str], rows: Sequence[Prediction]) -> list[tuple[str, str]]:
     number = {name: place for place, name in enumerate(classes)} | {UNKNOWN_NAME: UNKNOWN}
-    truth, predicted, closest = (np.array([number[row[key]] for row in rows]) for key in ("answer", "prediction", "closest"))
+    truth, predicted, closest = (
+        np.array([number[row[key]] for row in rows]) for key in ("answer", "prediction", "closest")
+    )
     scores, confidence = (np.array([row[key] for row in rows]) for key in ("unknown_score", "confidence"))
     figures = {"The confusion matrix.": charts.confusion_matrix(truth, predicted, classes)}
     if 0 < (truth == UNKNOWN).sum() < len(truth):

@@ -19,7 +19,9 @@ from .pages import figure_style, rendered, short
 MAX_IMAGES = 32
 
 
-def draw_saliency(model: Model, classes: Sequence[str], extractor: Extractor, images: Sequence[Path], out: Path) -> Path:
+def draw_saliency(
+    model: Model, classes: Sequence[str], extractor: Extractor, images: Sequence[Path], out: Path
+) -> Path:
     if not 1 <= len(images) <= MAX_IMAGES:
         raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(images)}. Give fewer at a time.")
     if out.suffix.lower() != ".png" or out.exists():
@@ -42,7 +44,9 @@ def draw_saliency(model: Model, classes: Sequence[str], extractor: Extractor, im
     with figure_style():
         rows = 1 + len(columns[0][2])
         figure = Figure((1.9 * len(columns) + 0.3, 1.9 * rows + 0.4))
-        for axes, (pixels, answer, heats) in zip(figure.subplots(rows, len(columns), squeeze=False).T, columns, strict=True):
+        for axes, (pixels, answer, heats) in zip(
+            figure.subplots(rows, len(columns), squeeze=False).T, columns, strict=True
+        ):
             axes[0].set_title(answer)
             for cell in axes:
                 cell.imshow(pixels)

@@ -91,7 +91,9 @@ class Workload:
             opened[True] = [live_domain(domain) for domain in found]
         jobs = []
         for cell in plan.cells:
-            pairings = {live: self._pair(cell, dict(zip(self.found, domains, strict=True))) for live, domains in opened.items()}
+            pairings = {
+                live: self._pair(cell, dict(zip(self.found, domains, strict=True))) for live, domains in opened.items()
+            }
             for entry in plan.entries:
                 experiment, pairing = entry.experiment, pairings[entry.experiment.end_to_end]
                 store = pairing.source.domains[0].store
@@ -119,13 +121,17 @@ class Workload:
     def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, dict[str, Any]]:
         """Each run's `scores` or `error`, by identity."""
         try:
-            outcomes = [self._run_live(stack[0])] if stack[0].entry.experiment.end_to_end else self._run_cached(stack, monitor)
+            outcomes = (
+                [self._run_live(stack[0])] if stack[0].entry.experiment.end_to_end else self._run_cached(stack, monitor)
+            )
         except OSError:  # A full disk would fail every other run too.
             raise
         except Exception as error:
             outcomes = [error] * len(stack)
         return {
-            job.identity: {"error": str(outcome) or repr(outcome)} if isinstance(outcome, Exception) else {"scores": outcome}
+            job.identity: {"error": str(outcome) or repr(outcome)}
+            if isinstance(outcome, Exception)
+            else {"scores": outcome}
             for job, outcome in zip(stack, outcomes, strict=True)
         }
 

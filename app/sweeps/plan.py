@@ -19,7 +19,14 @@ from ..splits import Split, find_split
 
 MAX_PLAN_BYTES = MEGABYTE
 MAX_RUNS = 100_000
-_KEYS: dict[str, Any] = {"domains": [str], "tasks": [list], "splits": [str], "seeds": [int], "variants": dict, "grid": dict}
+_KEYS: dict[str, Any] = {
+    "domains": [str],
+    "tasks": [list],
+    "splits": [str],
+    "seeds": [int],
+    "variants": dict,
+    "grid": dict,
+}
 _KEYS |= dict.fromkeys(("backbone", "weights", "preprocessing", "precision", "root", "attributes"), str)
 _KEYS |= dict.fromkeys(("image_size", "views", "stack"), int)
 _MODE = ("method", "recipe", "end_to_end")
@@ -71,7 +78,9 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
     plan = {}
     for key, value in _lowered(given).items():
         if key not in _KEYS:
-            raise InputError(f"A plan has no '{key}'. The nearest is '{difflib.get_close_matches(key, _KEYS, 1, 0)[0]}'.")
+            raise InputError(
+                f"A plan has no '{key}'. The nearest is '{difflib.get_close_matches(key, _KEYS, 1, 0)[0]}'."
+            )
         kind = _KEYS[key]
         many = isinstance(kind, list)
         values = value if many and isinstance(value, list) else [value]
@@ -91,12 +100,17 @@ def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: st
     def place(key: str) -> Path | None:
         return base / Path(plan[key]).expanduser() if key in plan else None
 
-    tasks = plan.get("tasks") or list(itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1))
+    tasks = plan.get("tasks") or list(
+        itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1)
+    )
     if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
         raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
     splits = [find_split(name) for name in plan["splits"]] if "splits" in plan else [Split()]
     variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
-    grid = {name: values if isinstance(values, list) else [values] for name, values in _lowered(plan.get("grid", {})).items()}
+    grid = {
+        name: values if isinstance(values, list) else [values]
+        for name, values in _lowered(plan.get("grid", {})).items()
+    }
     count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"It makes {count:,} runs, and must make 1 to {MAX_RUNS:,}. Change its grid, or split it up.")
@@ -137,7 +151,9 @@ def _entries(
             raise InputError(f"end_to_end must be true or false, without quotes, in the variant '{variant}'.")
         try:
             settings = {name: value for name, value in values.items() if name not in _MODE}
-            own = {field.name for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end)).settings)}
+            own = {
+                field.name for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end)).settings)
+            }
             settings |= {name: value for name, value in point.items() if name in own}
             point = {name: value if name in own or name in _MODE else None for name, value in point.items()}
             for seed in seeds or [settings.get("seed", 0)]:

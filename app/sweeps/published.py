@@ -31,7 +31,9 @@ def published_row(experiment: Experiment, split: str, recipe: Recipe | None) -> 
         theirs = vars(method.Settings.build(method.name, base | changes, "paper", end_to_end=True))
         if all(ours[key] == theirs[key] for key in loss):
             same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
-            same_input = recipe and recipe.preprocessing == recipe.preprocessing.as_in_paper() and recipe.precision == "fp32"
+            same_input = (
+                recipe and recipe.preprocessing == recipe.preprocessing.as_in_paper() and recipe.precision == "fp32"
+            )
             differs = [] if recipe and recipe.weights.startswith(_V1_DIGEST) else ["weights"]
             differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
             return {"name": name, "differs": differs}

@@ -65,7 +65,9 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
 
 
 def _line_of(run: Row) -> str:
-    return ", ".join([run["variant"], *(f"{name}={value}" for name, value in run["point"].items() if value is not None)])
+    return ", ".join(
+        [run["variant"], *(f"{name}={value}" for name, value in run["point"].items() if value is not None)]
+    )
 
 
 def _cell(values: Iterable[float]) -> str:
@@ -76,7 +78,11 @@ def _cell(values: Iterable[float]) -> str:
 
 
 def _domain_name(given: str) -> str:
-    parts = [part for part in PurePath(given).with_suffix("").parts if part.lower() != "images"] if given.strip("./") else []
+    parts = (
+        [part for part in PurePath(given).with_suffix("").parts if part.lower() != "images"]
+        if given.strip("./")
+        else []
+    )
     return (parts[-1] if parts else given).removeprefix("source_").removeprefix("target_")
 
 
@@ -123,7 +129,9 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
 def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 3 of the MLNet paper, with the blind score."""
     tasks = len(set(map(task_of, runs)))
-    present = [kind for kind in ("cda", "oda", "opda", "pda") if any(run["split"] == f"{benchmark}-{kind}" for run in runs)]
+    present = [
+        kind for kind in ("cda", "oda", "opda", "pda") if any(run["split"] == f"{benchmark}-{kind}" for run in runs)
+    ]
     open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score"}
     columns = [
         (kind, suffix, metric)
@@ -131,7 +139,9 @@ def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
         for suffix, metric in (open_set if _BLIND[kind] == "h_score" else {"": "closed_set_accuracy"}).items()
     ]
     blind = len(present) == len(_BLIND)
-    table = Table(f"{benchmark}: all settings", ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *["Blind"] * blind])
+    table = Table(
+        f"{benchmark}: all settings", ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *["Blind"] * blind]
+    )
     for line, mine in grouped(runs, _line_of).items():
         by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
         row = [_cell(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
@@ -146,7 +156,9 @@ def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
                 for kind, suffix, _ in columns
             ]
             if any(theirs):
-                table.rows.append([_paper_label(published), *(f"{v:.1f}" if v else "-" for v in theirs), *["-"] * blind])
+                table.rows.append(
+                    [_paper_label(published), *(f"{v:.1f}" if v else "-" for v in theirs), *["-"] * blind]
+                )
     legend = "CDA and PDA: closed-set accuracy. K, U, H: known accuracy, unknown accuracy, H-score."
     table.notes = [legend + " Blind: rejection stays on in all four settings." * blind, *_notes(runs)]
     return table

@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+from samples import attribute_values, clusters
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+
+import unida
+from unida.estimators import Estimator
+from unida.heads.methods import METHODS
+
+(X, Y), (TARGET, CLASSES) = clusters(range(4), 20, 1), clusters([0, 1, 2, 10], 20, 2, 0.3)
+
+
+@pytest.mark.parametrize("kind", Estimator.__subclasses__())
+def test_fit_predict_and_clone_on_arrays_and_tensors(kind):
+    model = kind(reject=0.25, **({} if kind is unida.Auto else {"steps": 60}))
+    twin, table = clone(model), attribute_values()[:4]
+    assert twin.get_params() == model.get_params() and twin.get_params()["reject"] == 0.25
+    predicted = model.fit(X[:, 0], Y + 5, TARGET[:, 0], table).predict(TARGET[:, 0])
+    assert (predicted == np.where(CLASSES < 4, CLASSES + 5, -1)).mean() > 0.9
+    tensors = [torch.from_numpy(array[::-1].copy()) for array in (X, Y + 5, TARGET)]
+    assert (twin.fit(*tensors, table).predict(TARGET) == predicted).all()
+    assert model.predict_attributes(TARGET).shape == (80, 12)
+    assert ((model.predict_groups(TARGET) > 0) == (predicted == -1)).all()
+
+
+def test_every_method_has_an_estimator():
+    assert {kind.method for kind in Estimator.__subclasses__()} == set(METHODS)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(NotFittedError):
+        unida.Auto().predict(X)
+    with pytest.raises(TypeError, match="no setting widht"):
+        unida.Auto(widht=3)
+    for arguments, cause in (((X, Y[1:], TARGET), "one label"), ((X, Y, TARGET[..., 1:]), "width 47"), ((X * np.nan, Y, TARGET), "NaN")):
+        with pytest.raises(unida.InputError, match=cause):
+            unida.Auto().fit(*arguments)

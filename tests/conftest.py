@@ -1,0 +1,34 @@
+import pytest
+import torch
+from samples import write_backbone, write_images, write_store
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "gpu" in item.keywords and not torch.cuda.is_available():
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+
+
+@pytest.fixture(autouse=True)
+def own_cache_and_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("UNIDA_CACHE", str(tmp_path / "cache"))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session")
+def backbone(tmp_path_factory):
+    return write_backbone(tmp_path_factory.mktemp("backbone") / "tiny")
+
+
+@pytest.fixture
+def folders(tmp_path):
+    """A source and a target that share red, green and blue."""
+    source = write_images(tmp_path / "source", ["red", "green", "blue", "black"], 8)
+    return source, write_images(tmp_path / "target", ["red", "green", "blue", "yellow"], 8, seed=1)
+
+
+@pytest.fixture(scope="session")
+def stores(tmp_path_factory):
+    """A source with c0 to c5, and a target with c0 to c3 and c10 to c12."""
+    folder = tmp_path_factory.mktemp("stores")
+    return write_store(folder / "a.zarr", range(6), 1), write_store(folder / "b.zarr", [0, 1, 2, 3, 10, 11, 12], 2, 0.4)

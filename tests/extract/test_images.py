@@ -1,0 +1,117 @@
+import io
+import os
+import struct
+import zlib
+
+import numpy as np
+import pytest
+from PIL import Image
+from samples import picture
+from torchvision import transforms
+
+from unida import InputError
+from unida.extract.decoding import UnreadableImage, decode
+from unida.extract.listing import list_folder
+from unida.extract.preprocessing import Preprocessing
+
+
+def solid(mode, colour):
+    return Image.new(mode, (20, 10), colour)
+
+
+@pytest.mark.parametrize(
+    ("image", "kind", "wanted"),
+    [
+        (solid("L", 90), "JPEG", (90, 90, 90)),
+        (solid("1", 1), "PNG", (255, 255, 255)),
+        (solid("RGB", (204, 0, 51)).convert("P"), "GIF", (204, 0, 51)),
+        (solid("CMYK", (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
+        (solid("I;16", 257 * 100), "PNG", (100, 100, 100)),
+        (solid("I;16", 257 * 100), "TIFF", (100, 100, 100)),
+        (solid("F", 0.4), "TIFF", (102, 102, 102)),
+        (solid("RGBA", (0, 0, 0, 0)), "PNG", (255, 255, 255)),
+        (solid("LA", (0, 51)), "PNG", (204, 204, 204)),
+        (solid("RGB", (10, 120, 200)), "WEBP", (10, 120, 200)),
+        (solid("RGB", (10, 120, 200)), "BMP", (10, 120, 200)),
+    ],
+)
+def test_every_kind_of_image_gives_its_colour_whatever_its_suffix(tmp_path, image, kind, wanted):
+    image.save(tmp_path / "image.jpg", kind)
+    assert decode(tmp_path / "image.jpg", 32).getpixel((5, 5)) == pytest.approx(wanted, abs=3)
+
+
+def test_a_transparent_palette_entry_is_white(tmp_path):
+    solid("P", 0).save(tmp_path / "a.png", transparency=0)
+    assert decode(tmp_path / "a.png", 32).getpixel((0, 0)) == (255, 255, 255)
+
+
+def test_exif_rotation_is_applied(tmp_path):
+    image, exif = solid("RGB", "black"), Image.Exif()
+    image.paste("white", (0, 0, 10, 10))
+    exif[0x0112] = 6  # Turn clockwise: the left half goes on top.
+    image.save(tmp_path / "a.jpg", exif=exif)
+    upright = decode(tmp_path / "a.jpg", 32)
+    assert upright.size == (10, 20) and upright.getpixel((5, 2))[0] > 200 > 50 > upright.getpixel((5, 17))[0]
+
+
+def encoded(kind):
+    buffer = io.BytesIO()
+    picture((100, 100, 100), size=(90, 90)).save(buffer, kind)
+    return buffer.getvalue()
+
+
+def claiming(side):
+    png, header = encoded("PNG"), b"IHDR" + struct.pack(">II5B", side, side, 8, 2, 0, 0, 0)
+    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+
+
+@pytest.mark.parametrize(
+    ("content", "reason"),
+    [
+        (b"", "empty"),
+        (b"<html>", "format"),
+        (encoded("JPEG")[:1200], "cut off"),
+        (encoded("PNG")[:1200], "cut off"),
+        (claiming(12_500), "pixels"),
+        (claiming(100_000), "pixels"),
+    ],
+    ids=range(6),
+)
+def test_a_file_that_cannot_be_used_says_why(tmp_path, content, reason):
+    (tmp_path / "a.jpg").write_bytes(content)
+    with pytest.raises(UnreadableImage, match=reason):
+        decode(tmp_path / "a.jpg", 32)
+
+
+@pytest.mark.parametrize("squash", [False, True])
+def test_the_plain_view_is_torchvisions(squash):
+    image = picture((120, 90, 160), size=(12, 8)).resize((480, 320), Image.Resampling.BICUBIC)
+    wanted = transforms.CenterCrop(224)(transforms.Resize((256, 256) if squash else 256)(image))
+    assert np.abs(Preprocessing(squash=squash).view(image, 0, b"") - np.asarray(wanted).astype(int)).max() <= 1
+
+
+def lay_out(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(encoded("PNG"))
+
+
+def test_folders_as_they_come(tmp_path):
+    wanted = {"images/Café au lait/A 1.JPG": "Café au lait", "images/猫/2024/deep/b.PnG": "猫", "images/猫/bare": "猫"}
+    litter = [".DS_Store", "images/猫/._b.jpg", "images/猫/Thumbs.db", "__MACOSX/images/b.jpg"]
+    lay_out(tmp_path / "set", *wanted, *litter, "images/.ipynb_checkpoints/b.png")
+    (tmp_path / "set/README.txt").write_text("notes")
+    lay_out(tmp_path, "elsewhere/c.png")
+    os.symlink(tmp_path / "elsewhere", tmp_path / "set/images/linked")
+    os.symlink(tmp_path / "elsewhere/c.png", tmp_path / "set/images/猫/link.png")
+    os.symlink(tmp_path / "set", tmp_path / "set/images/猫/loop")
+    listing = list_folder(tmp_path / "set")
+    wanted |= {"images/linked/c.png": "linked", "images/猫/link.png": "猫"}
+    assert dict(zip(listing.paths, listing.labels, strict=True)) == wanted
+
+
+def test_a_flat_folder_has_no_classes_and_an_empty_one_is_refused(tmp_path):
+    with pytest.raises(InputError, match="holds no images"):
+        list_folder(tmp_path)
+    lay_out(tmp_path, "a.png", "b.png")
+    assert list_folder(tmp_path).labels == ["", ""]

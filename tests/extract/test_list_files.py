@@ -1,0 +1,80 @@
+import pytest
+
+from unida import InputError
+from unida.extract import list_files
+from unida.extract.list_files import list_file
+from unida.extract.tables import guard, read_csv, write_csv
+
+PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
+NAMES = ["big cat", "café"]
+
+
+@pytest.fixture
+def read(tmp_path):
+    for path in PATHS:
+        (tmp_path / "root" / path).parent.mkdir(parents=True)
+        (tmp_path / "root" / path).touch()
+
+    def listed(text, encoding="utf-8"):
+        (tmp_path / "list.txt").write_bytes(text.encode(encoding))
+        listing = list_file(tmp_path / "list.txt", tmp_path / "root")
+        return listing.paths, listing.labels
+
+    return listed
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "big cat/a 1.jpg 0\ncafé/b.JPG 1\n",
+        "\r\nbig cat\\a 1.jpg 0\r\n\r\ncafé\\b.JPG\t1",
+        "data/Office/big cat/a 1.jpg 10\ndata/Office/café/b.JPG 10\n",
+        "My images\n./big cat/a 1.jpg big cat\n./café/b.JPG café\n",
+        "path,label\nbig cat/a 1.jpg,big cat\ncafé/b.JPG,café\n",
+        'Exported list;\n\nClass;File Name\n"big cat";"big cat/a 1.jpg"\n;\ncafé;café/b.JPG\n',
+        "id\tPATH\tLabel\n1\tbig cat/a 1.jpg\t0.0\n2\tcafé/b.JPG\t1.0\n",
+    ],
+)
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_lists_as_they_come(read, text, encoding):
+    assert read(text, encoding) == (PATHS, NAMES)
+
+
+@pytest.mark.parametrize("header", ["", "path\n"])
+def test_a_list_without_labels(read, header):
+    assert read(header + "\n".join(PATHS)) == (PATHS, ["", ""])
+
+
+def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
+    assert read("café/b.JPG 3\ncafé/c.jpg 4")[1] == ["3", "4"]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "names no images"),
+        ("x/y.jpg 0", "--root"),
+        ("café/b.JPG 0\ncafé/b.JPG 1", "both '0' and '1'"),
+        ("café/b.JPG 0\noops", "line 2"),
+        ("path,label\ncafé/b.JPG,a,b", "more cells"),
+        ("PK\x03\x04\0\0\0", "not a text file"),
+    ],
+)
+def test_a_bad_list_names_the_cause(read, text, cause):
+    with pytest.raises(InputError, match=cause):
+        read(text)
+
+
+def test_a_list_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "list.txt").open("wb") as file:
+        file.truncate(list_files.MAX_LIST_BYTES + 1)
+    with pytest.raises(InputError, match="limit of 1024 MB"):
+        list_file(tmp_path / "list.txt", None)
+
+
+def test_formulas_stay_text_and_are_read_back(tmp_path):
+    names = ["=SUM(A1)", "+1", "-x", "@a", "'=already", "'plain", 'a,"b"\nc']
+    write_csv(tmp_path / "a.csv", ["name", "number"], [[name, -1.5] for name in names])
+    assert [guard(name) for name in names[:5]] == [f"'{name}" for name in names[:5]]
+    assert (tmp_path / "a.csv").read_text().splitlines()[1] == "'=SUM(A1),-1.5"
+    assert [row["name"] for row in read_csv(tmp_path / "a.csv")] == names

@@ -1,0 +1,100 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from samples import make_task
+from sklearn.linear_model import Ridge
+from sklearn.metrics import adjusted_rand_score
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from unida.heads.auto.head import Auto
+from unida.heads.features import ArrayFeatures
+from unida.heads.mlnet.heads import MLNet
+from unida.heads.model import fit_model
+from unida.heads.principal import principal_directions
+from unida.heads.space import ridge
+from unida.heads.training import Monitor
+
+
+def fit(task, **settings):
+    model, answers = fit_model(Auto(Auto.Settings(**settings), torch.device("cpu")), task, Monitor())
+    return model.head.findings, answers.prediction.numpy(), answers.group.numpy()
+
+
+@pytest.mark.parametrize(
+    ("target", "absent"),
+    [(range(6), []), (range(3), [3, 4, 5]), ([*range(6), 10, 11, 12], []), ([0, 1, 2, 3, 10, 11, 12], [4, 5])],
+    ids=["closed", "partial", "open", "open-partial"],
+)
+def test_one_configuration_serves_all_four_settings(target, absent):
+    task, truth, classes = make_task(target=target)
+    findings, predicted, group = fit(task)
+    assert (predicted == truth).all() and findings.absent_classes == absent and not findings.warnings
+    assert findings.unknown_share == pytest.approx((truth == -1).mean())
+    assert adjusted_rand_score(classes[truth == -1], group[truth == -1]) == 1
+
+
+def test_the_number_of_groups_can_be_set():
+    assert fit(make_task()[0], groups=2)[2].max() == 1
+
+
+@pytest.mark.parametrize("target", [[0, 1], [0, 1, 10]])
+def test_two_source_classes(target):
+    task, truth, _ = make_task(source=range(2), target=target)
+    assert (fit(task)[1] == truth).mean() > 0.95
+
+
+def test_one_image_in_each_class():
+    task, truth, _ = make_task()
+    task = replace(task, source=ArrayFeatures(task.source.array[::25]), labels=task.labels[::25])
+    assert (fit(task)[1] == truth).mean() > 0.95
+
+
+def test_ten_target_images_are_answered_with_a_warning():
+    task, truth, _ = make_task(target=range(5))
+    findings, predicted, _ = fit(replace(task, target=ArrayFeatures(task.target.array[::13])))
+    assert (predicted == truth[::13]).all() and "only 10 distinct images" in findings.warnings[0]
+
+
+def test_copies_of_an_image_change_nothing_and_share_its_answer():
+    task, truth, _ = make_task()
+    rows = np.r_[np.arange(175), [0] * 200, [170] * 50]
+    assert (fit(replace(task, target=ArrayFeatures(task.target.array[rows])))[1] == truth[rows]).all()
+
+
+def test_a_target_with_no_known_class_is_rejected_with_a_warning():
+    findings, predicted, _ = fit(make_task(target=range(10, 16))[0])
+    assert (predicted == -1).mean() > 0.8 and "too far apart" in findings.warnings[0]
+
+
+def test_ridge_equals_scikit_learns():
+    random = torch.Generator().manual_seed(0)
+    rows, outputs, weights = (torch.rand(shape, generator=random) for shape in ((30, 5), (30, 2), (30,)))
+    theirs = Ridge(0.3, fit_intercept=False).fit(rows, outputs, weights.numpy()).coef_.T
+    np.testing.assert_allclose(ridge(rows, weights, rows.T @ (outputs * weights[:, None]), 0.3), theirs, atol=1e-4)
+
+
+def test_principal_directions_equal_a_full_decomposition():
+    rows = torch.randn(400, 100, generator=torch.Generator().manual_seed(0)) * 0.9 ** torch.arange(100)
+    directions, values = principal_directions(rows, 10)
+    _, wanted, vectors = np.linalg.svd(rows.numpy())
+    np.testing.assert_allclose(values, wanted[:10], rtol=1e-3)
+    np.testing.assert_allclose(np.abs(vectors[:10] @ directions.numpy()), np.eye(10), atol=1e-2)
+
+
+class LargestTensor(TorchDispatchMode):
+    size = 0
+
+    def __torch_dispatch__(self, function, types, arguments=(), options=None):
+        result = function(*arguments, **(options or {}))
+        self.size = max(self.size, result.numel() if isinstance(result, torch.Tensor) else 0)
+        return result
+
+
+@pytest.mark.parametrize(("method", "settings"), [(Auto, {}), (MLNet, {"steps": 4, "epoch_steps": 2})])
+def test_no_tensor_is_target_by_target(method, settings):
+    task, _, _ = make_task(target=[0, 1, 2, 3, 4, 5, 10], count=1200)
+    with LargestTensor() as largest:
+        fit_model(method(method.Settings(search_backend="torch", **settings), torch.device("cpu")), task, Monitor())
+    assert task.target.rows < largest.size < task.target.rows**2 / 7

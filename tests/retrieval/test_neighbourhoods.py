@@ -1,0 +1,54 @@
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from unida.retrieval.bank import MemoryBank
+from unida.retrieval.diffusion import ONE_WAY, Graph
+from unida.retrieval.neighbourhoods import Neighbourhoods
+from unida.retrieval.search import Search
+
+
+def unit_rows(count, seed=0):
+    return normalize(torch.randn(count, 6, generator=torch.Generator().manual_seed(seed)), dim=1)
+
+
+def cosines_with_others(rows):
+    return (rows @ rows.T).fill_diagonal_(-1)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("backend", ["faiss", "torch"])
+def test_jaccard_weights_equal_those_of_python_sets(seed, backend):
+    rows = unit_rows(80, seed)
+    sets = [{k for k, s in enumerate(row) if s > 0.8 * max(row)} for row in cosines_with_others(rows).tolist()]
+    wanted = torch.tensor([[len(a & b) / len(a | b) for b in sets] for a in sets])
+    assert torch.allclose(Neighbourhoods.find(rows, Search(backend), 0.8, 128).jaccard(torch.arange(80)), wanted)
+
+
+def test_a_row_with_no_positive_cosine_has_no_neighbours_and_no_weight():
+    snapshot = Neighbourhoods.find(torch.tensor([[1.0, 0], [-1, 0]]), Search(), 0.875, 128)
+    assert not len(snapshot.members) and snapshot.jaccard(torch.arange(2)).tolist() == [[0, 0], [0, 0]]
+
+
+def test_near_duplicates_keep_only_the_capped_number_of_neighbours():
+    rows = normalize(1 + 1e-2 * unit_rows(1500), dim=1)
+    assert len(Neighbourhoods.find(rows, Search(), 0.875, 16).members) == 1500 * 16
+
+
+def test_the_bank_is_overwritten_and_hides_an_images_own_row():
+    bank = MemoryBank(torch.tensor([[[2.0, 0], [0, 2], [0, -2]]]))
+    image, feature = torch.tensor([[1]]), torch.tensor([[[3.0, 4]]])
+    bank.write(image, feature)
+    assert bank.rows[0, 1].tolist() == pytest.approx([0.6, 0.8])
+    assert bank.cosines(image, feature)[0, 0].tolist() == pytest.approx([0.6, -1, -0.8])
+
+
+def test_smoothing_equals_the_dense_iteration():
+    rows = unit_rows(60)
+    cosines = cosines_with_others(rows)
+    chosen = torch.zeros(60, 60).scatter_(1, cosines.topk(4).indices, 1).bool()
+    links = cosines * torch.where(chosen & chosen.T, 1, ONE_WAY) * (chosen | chosen.T)
+    wanted = rows
+    for _ in range(10):
+        wanted = 0.8 * (links / links.sum(1, keepdim=True)) @ wanted + 0.2 * rows
+    assert torch.allclose(Graph(rows, 4, Search()).smooth(rows, 0.8), wanted, atol=1e-5)

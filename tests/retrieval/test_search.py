@@ -1,0 +1,89 @@
+import sys
+import types
+
+import faiss
+import pytest
+import torch
+from torch.nn.functional import normalize
+
+from unida.retrieval import search as searching
+from unida.retrieval.kmeans import kmeans
+from unida.retrieval.neighbourhoods import Neighbourhoods
+from unida.retrieval.search import Search
+
+
+def unit_rows(count, width=16, seed=0):
+    return normalize(torch.randn(count, width, generator=torch.Generator().manual_seed(seed)), dim=1)
+
+
+@pytest.mark.parametrize("backend", ["faiss", "torch"])
+@pytest.mark.parametrize(("rows", "k"), [(300, 7), (5, 9), (1, 1), (700, 130)])
+def test_nearest_equals_brute_force(backend, rows, k):
+    queries, bank = unit_rows(40, seed=1), unit_rows(rows)
+    values, found = Search(backend).nearest(queries, bank, k)
+    wanted = (queries.double() @ bank.double().T).sort(descending=True)
+    assert torch.equal(found, wanted.indices[:, :k])
+    assert torch.allclose(values, wanted.values[:, :k].float(), atol=1e-6)
+
+
+@pytest.mark.parametrize("backend", ["faiss", "torch"])
+@pytest.mark.parametrize("mode", ["exact", "approximate"])
+def test_no_row_is_its_own_neighbour_even_among_copies(backend, mode):
+    rows = unit_rows(4).repeat(60, 1)
+    values, found = Search(backend, mode).graph(rows, 5)
+    assert (found != torch.arange(240)[:, None]).all() and (found >= 0).all()
+    assert torch.allclose(values, torch.ones(240, 5), atol=1e-5)
+
+
+def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
+    monkeypatch.setattr(searching, "APPROXIMATE_ABOVE", 1000)
+    rows = normalize(unit_rows(30).repeat(100, 1) + 0.6 * unit_rows(3000, seed=2), dim=1)
+    automatic, exact = Search(), Search(mode="exact")
+    rough, right = automatic.graph(rows, 10)[1], exact.graph(rows, 10)[1]
+    assert "faiss-ivf" in automatic.used and exact.used == {"faiss-cpu"}
+    assert (rough[:, :, None] == right[:, None]).any(1).float().mean() > 0.97
+
+
+@pytest.fixture
+def gpu(monkeypatch):
+    """A FAISS that claims a GPU, holds callers to the limits of the real one, and records their calls."""
+    calls = []
+
+    def knn_gpu(resources, queries, rows, k, metric, device):
+        assert isinstance(queries, torch.Tensor) and queries.is_contiguous() and rows.dtype == torch.float32
+        assert k <= min(2048, len(rows)) and metric == faiss.METRIC_INNER_PRODUCT
+        calls.append("knn_gpu")
+        return tuple((queries @ rows.T).topk(k))
+
+    def clustering(*arguments, gpu, **options):
+        calls.append(f"Kmeans(gpu={gpu})")
+        return faiss.Kmeans(*arguments, **options)
+
+    stand_in = types.ModuleType("faiss")
+    vars(stand_in).update(vars(faiss), knn_gpu=knn_gpu, Kmeans=clustering, knn=None, get_num_gpus=lambda: 1)
+    stand_in.StandardGpuResources = lambda: types.SimpleNamespace(setTempMemory=lambda size: None)
+    monkeypatch.setitem(sys.modules, "faiss", stand_in)
+    monkeypatch.setitem(sys.modules, "faiss.contrib.torch_utils", types.ModuleType("torch_utils"))
+    return calls
+
+
+def test_snapshots_and_kmeans_use_the_gpu_when_there_is_one(gpu):
+    search, rows = Search(device="cuda"), unit_rows(200)
+    snapshot = Neighbourhoods.find(rows, search, 0.875, 128)
+    kmeans(rows, 3, search, restarts=1)
+    assert gpu == ["knn_gpu", "Kmeans(gpu=1)"] and search.used == {"faiss-gpu"}
+    assert torch.equal(snapshot.members, Neighbourhoods.find(rows, Search("torch"), 0.875, 128).members)
+
+
+def test_more_neighbours_than_the_gpu_allows_go_to_torch(gpu):
+    search = Search(device="cuda")
+    assert search.nearest(unit_rows(3), unit_rows(2100), 2049)[1].shape == (3, 2049)
+    assert not gpu and search.used == {"torch"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("backend", ["auto", "torch"])
+def test_a_real_gpu_finds_the_same_neighbours(backend):
+    rows = unit_rows(2000)
+    found = Search(backend, device="cuda").graph(rows.cuda(), 10)[1].cpu()
+    assert (found == Search("torch").graph(rows, 10)[1]).float().mean() > 0.999

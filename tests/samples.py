@@ -1,0 +1,137 @@
+"""Small inputs with known answers, and ways to run the command on them."""
+
+import json
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import torch
+from click.testing import CliRunner
+from PIL import Image
+
+from unida.commands import main
+from unida.extract.importing import write_features
+from unida.heads.features import ArrayFeatures, Task
+
+ROOT = Path(__file__).parent.parent
+COLOURS = {
+    "red": (220, 30, 30),
+    "green": (30, 200, 30),
+    "blue": (30, 30, 220),
+    "yellow": (230, 230, 30),
+    "black": (15, 15, 15),
+    "cyan": (30, 220, 220),
+}
+
+
+def write_backbone(folder, seed=0):
+    """A model's folder with a very small random ResNet for 32-pixel images."""
+    import timm
+    from safetensors.torch import save_file
+
+    folder.mkdir(parents=True)
+    torch.manual_seed(seed)
+    arguments = {"zero_init_last": False}
+    save_file(timm.create_model("test_resnet", **arguments).state_dict(), folder / "model.safetensors")
+    inputs = {"input_size": [3, 32, 32], "crop_pct": 0.875, "interpolation": "bilinear"}
+    inputs |= {"mean": [0.5] * 3, "std": [0.25] * 3}
+    config = {"architecture": "test_resnet", "model_args": arguments, "pretrained_cfg": inputs}
+    (folder / "config.json").write_text(json.dumps(config))
+    return folder
+
+
+def picture(colour, seed=0, size=(40, 36)):
+    noise = np.random.default_rng([seed, *colour]).normal(0, 20, (size[1], size[0], 3))
+    return Image.fromarray((np.array(colour) + noise).clip(0, 255).astype(np.uint8))
+
+
+def write_images(folder, classes, count, seed=0):
+    """One subfolder of noisy patches for each colour's name."""
+    for name in classes:
+        (folder / name).mkdir(parents=True, exist_ok=True)
+        for number in range(count):
+            picture(COLOURS[name], 1000 * seed + number).save(folder / name / f"{number:03}.png")
+    return folder
+
+
+def clusters(classes, count, seed, shift=0.0, width=48, views=1):
+    """Rows around each class's own centre, and their classes. `shift` moves the whole domain."""
+    centres = np.random.default_rng(0).normal(size=(64, width))
+    random, labels = np.random.default_rng(seed), np.repeat(classes, count)
+    rows = 1 + centres[labels] + shift * centres[-1] + random.normal(0, 0.4, (len(labels), width))
+    return (rows[:, None] + random.normal(0, 0.1, (len(labels), views, width))).astype(np.float32), labels
+
+
+def make_task(source=range(6), target=(0, 1, 2, 3, 10, 11, 12), count=25, views=1):
+    """A task with attributes, the target's right answers, and its classes."""
+    rows, labels = clusters(list(source), count, 1, views=views)
+    unlabelled, classes = clusters(list(target), count, 2, shift=0.4, views=views)
+    table = torch.from_numpy(attribute_values()[: len(source)]).float()
+    features = [ArrayFeatures(torch.from_numpy(array)) for array in (rows, unlabelled)]
+    task = Task(features[0], torch.from_numpy(labels), len(source), features[1], table)
+    return task, np.where(classes < len(source), classes, -1), classes
+
+
+def attribute_values():
+    """(classes, attributes). They are a function of the centres in `clusters`, so they can be learnt."""
+    return (np.random.default_rng(0).normal(size=(64, 48))[:, :12] > 0).astype(int)
+
+
+def write_attributes(path, classes):
+    rows = [["class", *(f"trait{n}" for n in range(12))], *([f"c{n}", *attribute_values()[n]] for n in classes)]
+    path.write_text("".join(",".join(map(str, row)) + "\n" for row in rows))
+    return path
+
+
+def write_store(path, classes, seed, shift=0.0, count=25, rename=lambda labels: labels):
+    rows, labels = clusters(list(classes), count, seed, shift)
+    write_features(path, rows, rename([f"c{label}" for label in labels]), None, Path("made.npz"))
+    return path
+
+
+def unida(*arguments):
+    """Run the command in this process, and expect it to succeed."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+    return result
+
+
+def refusal(*arguments):
+    """Run the command, expect a clean error, and return its message."""
+    result = CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)
+    assert result.exit_code not in (0, 130), result.output
+    return result.stderr
+
+
+def start(*arguments, before="", **options):
+    """Start the command in a new process, after the Python statements in `before`."""
+    code = f"{before}\nfrom unida.commands import main\nmain()"
+    return subprocess.Popen([sys.executable, "-c", code, *map(str, arguments)], text=True, **options)
+
+
+def signal_after(module, owner, method, calls, name="SIGKILL"):
+    """Statements for `start` that make the process signal itself once a method has returned `calls` times."""
+    return f"""
+import itertools, os, signal, {module}
+owner, count = {module}{owner and "." + owner}, itertools.count(1)
+original = owner.{method}
+def counted(*arguments):
+    original(*arguments)
+    if next(count) == {calls}:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        os.kill(os.getpid(), signal.{name})
+owner.{method} = counted
+"""
+
+
+def wait_for(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def contents(folder):
+    return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
