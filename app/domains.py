@@ -113,11 +113,11 @@ def open_domains(
         recipes.append((str(images[0].path) if images else "the backbone in the options", extractor.recipe))
     for other in recipes[1:]:
         require_compatible(*recipes[0], *other)
-    for store in stores[1:]:
-        if store.width != stores[0].width:
+    for later in stores[1:]:
+        if later.width != stores[0].width:
             raise InputError(
-                f"{stores[0].path} holds features of width {stores[0].width}, but those of {store.path} have width "
-                f"{store.width}. Make both with the same network."
+                f"{stores[0].path} holds features of width {stores[0].width}, but those of {later.path} have width "
+                f"{later.width}. Make both with the same network."
             )
     opened = []
     for found in domains:

@@ -36,7 +36,8 @@ class Estimator(BaseEstimator):
         def __init__(self: Estimator, **settings: Any) -> None:
             if unknown := sorted(settings.keys() - defaults.keys()):
                 raise TypeError(f"{cls.__name__} has no setting {some(unknown)}. See `unida settings {cls.method}`.")
-            vars(self).update(defaults | settings)
+            for name, value in (defaults | settings).items():
+                setattr(self, name, value)
 
         # scikit-learn reads an estimator's parameters from this signature.
         parameter = inspect.Parameter

@@ -32,7 +32,7 @@ class Selection:
     def of(cls, domains: Sequence[Domain], labels: Sequence[Sequence[str | None]], by_label: bool) -> "Selection":
         """Keep the images whose label is not None, sorted by digest, or by label and then digest."""
         kept = [np.flatnonzero([label is not None for label in given]) for given in labels]
-        names = [str(given[row]) for given, rows in zip(labels, kept, strict=True) for row in rows]
+        names = [str(given[row]) for given, rows in zip(labels, kept, strict=True) for row in rows.tolist()]
         digests = np.concatenate([domain.index.digests[rows] for domain, rows in zip(domains, kept, strict=True)])
         keys = list(np.ascontiguousarray(digests).view(">u8").T[::-1])
         if by_label:

@@ -194,7 +194,8 @@ def _build_transformers(backbone: Backbone) -> nn.Module:
     state = read_weights(backbone.weights)
     if backbone.architecture.get("tuned"):
         state = {name.removeprefix("model."): value for name, value in state.items()}
-    model, loading = transformers.MODEL_MAPPING[type(config)].from_pretrained(
+    kind: Any = transformers.MODEL_MAPPING[type(config)]
+    model, loading = kind.from_pretrained(
         None, config=config, state_dict=state, output_loading_info=True, dtype=torch.float32
     )
     missing = [name for name in loading["missing_keys"] if "pooler" not in name]

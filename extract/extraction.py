@@ -97,7 +97,7 @@ class _Job:
         if not found.index.paths:
             reasons = [f"{entry['path']} ({entry['reason']})" for entry in found.skipped]
             raise InputError(f"None of the images in {self.root} can be read: {some(reasons, 3)}.")
-        manifest = {"recipe": self.extractor.recipe.to_json(), "root": str(self.root), "skipped": found.skipped}
+        manifest: dict = {"recipe": self.extractor.recipe.to_json(), "root": str(self.root), "skipped": found.skipped}
         if earlier and (earlier.manifest["index"], earlier.views) == (found.index.checksum, self.views):
             store = earlier
             if json.loads(json.dumps(manifest)) != {key: store.manifest[key] for key in manifest}:
@@ -134,7 +134,7 @@ class _Job:
                 span = store.span(block)
                 features = np.full((span.stop - span.start, store.views, store.width), np.nan, np.float32)
                 donors.fill(features, index.digests[span])
-                missing = np.isnan(features).any(axis=2)
+                missing = np.asarray(np.isnan(features).any(axis=2))
                 rows = np.flatnonzero(missing.any(axis=1)).tolist()
                 total -= len(features) - len(rows)
                 if rows:

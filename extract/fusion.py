@@ -40,7 +40,7 @@ class PackedConv(nn.Module):
         layer = (self.weight, self.bias, *self.geometry)
         if residual is None:
             return torch.ops.mkldnn._convolution_pointwise(images, *layer, "relu" if self.relu else "none", [], "")
-        then = ("add", 1.0, "relu" if self.relu else None, [], None)
+        then: tuple = ("add", 1.0, "relu" if self.relu else None, [], None)
         if self.overwrites:
             return torch.ops.mkldnn._convolution_pointwise_.binary(residual, images, *layer, *then)
         return torch.ops.mkldnn._convolution_pointwise.binary(images, residual, *layer, *then)

@@ -12,7 +12,7 @@ from .errors import InputError
 def grad_cam(
     network: nn.Module, image: Tensor, decisions: Callable[[Tensor], Mapping[str, Tensor]]
 ) -> dict[str, Tensor]:
-    """For one (1, 3, size, size) image and each logit that `decisions` makes of its features: (size, size) in 0 to 1."""
+    """For one (1, 3, size, size) image and each logit that `decisions` makes of it: (size, size) in 0 to 1."""
     maps: list[Tensor] = []
 
     def keep(module: nn.Module, inputs: object, output: object) -> None:

@@ -67,7 +67,7 @@ class Canvases:
 
 
 def crop_and_flip(canvases: Tensor, draws: Tensor | None, size: int) -> Tensor:
-    """(batch, side, side, 3) to (batch, size, size, 3). Each random integer picks a crop and a flip; None, the centre."""
+    """(batch, side, side, 3) to (batch, size, size, 3). A random integer picks a crop and a flip; None, the centre."""
     places = canvases.shape[1] - size + 1
     if draws is None:
         return canvases[:, places // 2 : places // 2 + size, places // 2 : places // 2 + size]
@@ -92,7 +92,7 @@ class LiveBackbone(nn.Module):
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
         norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
-        self._evaluating = frozen + (norms if frozen_norm else [])
+        self._evaluating = [*frozen, *(norms if frozen_norm else [])]
 
     def train(self, mode: bool = True) -> "LiveBackbone":
         if mode != self.training or mode != self.network.training:

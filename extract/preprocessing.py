@@ -47,8 +47,8 @@ class Preprocessing:
     def canvas(self, image: Image.Image) -> np.ndarray:
         """The plain view with `margin` spare pixels on every side: (side, side, 3) bytes."""
         side = self.size + 2 * self.margin
-        width, height = image.size if self.squash else (min(image.size),) * 2
-        width, height = width * side / self.resize, height * side / self.resize
+        scaled = image.size if self.squash else (min(image.size),) * 2
+        width, height = (length * side / self.resize for length in scaled)
         return self._cut(image, (image.width - width) / 2, (image.height - height) / 2, width, height, side)
 
     def view(self, image: Image.Image, number: int, digest: bytes) -> np.ndarray:

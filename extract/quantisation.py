@@ -30,7 +30,7 @@ def calibration_pixels(size: int) -> np.ndarray:
             shade = random.uniform(0, 255) + random.normal(0, 10 + 30 * (number % 3), 3)
             corners = random.uniform(0, 2 * size, 2) + radius * random.normal(0, 1, (4, 2))
             pen.polygon(corners.ravel().tolist(), tuple(shade.clip(0, 255).astype(int).tolist()))
-        images.append(image.filter(ImageFilter.GaussianBlur(number % 2)).reduce(2))
+        images.append(np.asarray(image.filter(ImageFilter.GaussianBlur(number % 2)).reduce(2)))
     return np.stack(images)
 
 
@@ -91,12 +91,15 @@ class Int8Conv(nn.Module):
 
     def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
         codes = images if images.dtype == torch.uint8 else self.taken.encode(images)
-        convolve, then = torch.ops.onednn.qconv2d_pointwise, ("relu" if self.relu else "none", [], "")
+        convolve = torch.ops.onednn.qconv2d_pointwise
+        then: tuple = ("relu" if self.relu else "none", [], "")
         if residual is None:
             return convolve(codes, *self.weights, *self.rest, *then)
         if self.added and self.given:
             total = residual if self.overwrites else residual.clone()
-            return convolve.binary(codes, *self.weights, total, *self.rest, self.added.step, self.added.zero, "sum", 1.0, *then)
+            return convolve.binary(
+                codes, *self.weights, total, *self.rest, self.added.step, self.added.zero, "sum", 1.0, *then
+            )
         output = convolve(codes, *self.weights, *self.rest, "none", [], "")
         output += self.added.decode(residual) if self.added else residual
         return output.relu_() if self.relu else output

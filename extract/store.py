@@ -51,9 +51,8 @@ class Store:
         self.manifest = _read_manifest(path)
         self.recipe = Recipe.from_json(self.manifest["recipe"])
         try:
-            self._group = zarr.open_group(path, mode="r+" if writable else "r")
-            self._features: Any = self._group["features"]
-            self._state: Any = self._group["state"]
+            self._group: Any = zarr.open_group(path, mode="r+" if writable else "r")
+            self._features, self._state = self._group["features"], self._group["state"]
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None
         self.rows, self.views, self.width = self._features.shape
@@ -62,7 +61,7 @@ class Store:
     @classmethod
     def create(cls, path: Path, index: Index, views: int, width: int, block_rows: int, **manifest: Any) -> "Store":
         """Lay out an empty store. `manifest` gives `recipe`, `root` and `skipped`."""
-        group = zarr.create_group(path, zarr_format=3)
+        group: Any = zarr.create_group(path, zarr_format=3)
         rows, classes = len(index.paths), sorted(set(index.labels) - {""})
         number = {name: position for position, name in enumerate(classes)} | {"": -1}
 
@@ -163,7 +162,7 @@ class Store:
         return self._read("stamps")
 
     def write_stamps(self, stamps: np.ndarray) -> None:
-        self._group["stamps"][:] = stamps  # type: ignore[index]
+        self._group["stamps"][:] = stamps
 
     def write_block(self, block: int, features: np.ndarray) -> None:
         """Write a block, and only then record it. Rows of NaN stand for unreadable images."""
@@ -180,7 +179,7 @@ class Store:
 
     def _read(self, name: str) -> np.ndarray:
         try:
-            return np.asarray(self._group[name][:])  # type: ignore[index]
+            return np.asarray(self._group[name][:])
         except (KeyError, ValueError, RuntimeError, TypeError):
             raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
 

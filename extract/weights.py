@@ -2,6 +2,7 @@
 
 import hashlib
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file
@@ -53,8 +54,8 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             state = load_file(path)
         else:
             state = torch.load(path, map_location="cpu", weights_only=True)
-        state = state.get("state_dict", state)
-        return {name.removeprefix("module."): tensor.detach() for name, tensor in state.items()}
+        tensors: Any = state.get("state_dict", state)
+        return {name.removeprefix("module."): tensor.detach() for name, tensor in tensors.items()}
     except Exception:
         raise InputError(
             f"{path} is not a plain file of weights. Save the model's state_dict with safetensors or torch.save."

@@ -48,10 +48,10 @@ class Sampler:
         source = self.by_class[(self.counts.cumsum() - self.counts)[classes] + random.integers(self.counts[classes])]
         # Consecutive passes over the target, each in its own order, so that no row of a bank goes stale.
         per_pass = self.target_rows // self.batch
-        steps = np.arange(number * _STRETCH, (number + 1) * _STRETCH)
+        steps = range(number * _STRETCH, (number + 1) * _STRETCH)
         orders = {
             count: np.random.default_rng([seed, count, 1]).permutation(self.target_rows)
-            for count in set((steps // per_pass).tolist())
+            for count in {step // per_pass for step in steps}
         }
         target = np.stack([orders[step // per_pass][step % per_pass * self.batch :][: self.batch] for step in steps])
         source_views, target_views = random.integers(1 << 30, size=(2, *shape))

@@ -70,7 +70,8 @@ class Settings:
 
 
 def _checked(field: dataclasses.Field, given: Any) -> Any:
-    kind, rules, text = type(field.default), field.metadata, str(given).strip().lower()
+    kind: Any = type(field.default)
+    rules, text = field.metadata, str(given).strip().lower()
     if kind is bool:
         if text in _TRUTH:
             return _TRUTH[text]

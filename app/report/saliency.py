@@ -52,7 +52,7 @@ def draw_saliency(
                 cell.imshow(pixels)
                 cell.set(xticks=[], yticks=[], frame_on=False)
             for cell, (name, heat) in zip(axes[1:], heats.items(), strict=True):
-                cell.imshow(heat.cpu(), cmap="turbo", alpha=0.5, vmin=0, vmax=1)
+                cell.imshow(heat.cpu().numpy(), cmap="turbo", alpha=0.5, vmin=0, vmax=1)
                 cell.set_ylabel(name if cell.get_subplotspec().is_first_col() else "")
         out.parent.mkdir(parents=True, exist_ok=True)
         write_whole(out, rendered(figure, "png"))

@@ -46,6 +46,6 @@ def _heat_map(title: str, runs: Sequence[Row]) -> Figure:
     axes.set_xticks(range(len(columns)), columns)
     axes.set_yticks(range(len(rows)), rows)
     for row, column in np.argwhere(np.isfinite(values)) if values.size <= 150 else ():
-        colour = "black" if image.norm(values[row, column]) > 0.6 else "white"
+        colour = "black" if np.greater(image.norm(values[row, column]), 0.6) else "white"
         axes.text(column, row, f"{values[row, column]:.1f}", ha="center", va="center", color=colour)
     return figure

@@ -120,6 +120,7 @@ class Workload:
 
     def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, dict[str, Any]]:
         """Each run's `scores` or `error`, by identity."""
+        outcomes: Sequence[dict[str, Any] | Exception]
         try:
             outcomes = (
                 [self._run_live(stack[0])] if stack[0].entry.experiment.end_to_end else self._run_cached(stack, monitor)

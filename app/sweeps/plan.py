@@ -126,7 +126,9 @@ def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: st
         weights=place("weights"),
         root=place("root"),
         device=device,
-        **{key: plan.get(key) for key in ("preprocessing", "image_size", "precision")},
+        preprocessing=plan.get("preprocessing"),
+        image_size=plan.get("image_size"),
+        precision=plan.get("precision"),
     )
     if plan.get("stack", 1) < 1:
         raise InputError("'stack' must be 1 or more.")

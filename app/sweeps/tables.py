@@ -167,7 +167,7 @@ def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
 def _choices(splits: Mapping[str, Sequence[Row]]) -> Table:
     """For each split, the best line by the target's labels and by the label-free criterion."""
     header = ["", "oracle choice", "its score", "label-free choice", "its score", "rank correlation"]
-    note = "Score: H, or known accuracy where there are no unknowns. Label-free: agreement with the default head's answers."
+    note = "Score: H, or known accuracy where there are no unknowns. Label-free: agreement with the default head."
     table = Table("Choosing among the variants", header, notes=[note, "The rank correlation is Spearman's."])
     for split, runs in splits.items():
         tasks = len(set(map(task_of, runs)))

@@ -21,7 +21,12 @@ class RecoveryLearner(Learner):
     network: Networks
 
     def __init__(
-        self, task: Task, network: Networks, mappings: tuple[Mapping, Mapping], pseudo_labels: Tensor, settings: RecoverySettings
+        self,
+        task: Task,
+        network: Networks,
+        mappings: tuple[Mapping, Mapping],
+        pseudo_labels: Tensor,
+        settings: RecoverySettings,
     ) -> None:
         assert task.attributes is not None
         self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
@@ -29,7 +34,9 @@ class RecoveryLearner(Learner):
         self.source = task.source.batches(mappings[0], settings.augment)
         self.target = task.target.batches(mappings[1], settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
-        groups = parameter_groups(torch.nn.ModuleList([network.ga, network.c, network.d]), task.source.backbone, settings)
+        groups = parameter_groups(
+            torch.nn.ModuleList([network.ga, network.c, network.d]), task.source.backbone, settings
+        )
         groups.append({"params": list(network.gz.parameters()), "lr": settings.learning_rate * settings.embedding_rate})
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
@@ -57,13 +64,13 @@ class RecoveryLearner(Learner):
         guesses = [
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
         ]
-        source_joint = losses.joint(source, self.table[labels]), losses.joint(source, guesses[0])
-        target_joint = losses.joint(target, self.table[seen]), losses.joint(target, guesses[1])
+        source_given, source_guessed = losses.joint(source, self.table[labels]), losses.joint(source, guesses[0])
+        given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, guesses[1])
 
         wanted, counted = self.table[torch.cat([labels, seen])], torch.cat([torch.ones_like(high), high])
-        on_source = losses.source_class_loss(*map(network.c, source_joint), labels)
-        on_target = losses.target_class_loss(*map(network.c, target_joint), pseudo.clamp_max(classes), high)
-        gate = losses.target_class_loss(*map(network.d, target_joint), 1 - high.long(), high)
+        on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels)
+        on_target = losses.target_class_loss(network.c(given), network.c(guessed), pseudo.clamp_max(classes), high)
+        gate = losses.target_class_loss(network.d(given), network.d(guessed), 1 - high.long(), high)
         terms = {
             "attributes": settings.attribute_weight * losses.attribute_loss(torch.cat(guesses), wanted, counted),
             "classes": settings.class_weight * (on_source + on_target),

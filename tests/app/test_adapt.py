@@ -65,8 +65,12 @@ def test_flattening_and_reordering_a_target_changes_no_answer(tmp_path, folders,
     files = sorted(folders[1].rglob("*.png"))
     for number, file in enumerate(files):
         shutil.copy(file, tmp_path / f"flat/{99 - number}.png")
-    nested, flat = (quick(folders[0], target, out, "mlnet", backbone=backbone) for target, out in ((folders[1], "a"), ("flat", "b")))
-    assert [row["unknown_score"] for row in nested.predictions] == [row["unknown_score"] for row in flat.predictions[::-1]]
+    nested, flat = (
+        quick(folders[0], target, out, "mlnet", backbone=backbone) for target, out in ((folders[1], "a"), ("flat", "b"))
+    )
+    assert [row["unknown_score"] for row in nested.predictions] == [
+        row["unknown_score"] for row in flat.predictions[::-1]
+    ]
 
 
 @pytest.mark.parametrize("method", ["auto", "recovery"])

@@ -61,7 +61,9 @@ def test_two_gloo_processes_match_one(command, backbone):
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
     group |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
     options = {"frozen_batch_norm": True, "width": 8}
-    processes = [start(*command("two", **options), "--device", "cpu", env=os.environ | group | {"RANK": rank}) for rank in "01"]
+    processes = [
+        start(*command("two", **options), "--device", "cpu", env=os.environ | group | {"RANK": rank}) for rank in "01"
+    ]
     assert [process.wait() for process in processes] == [0, 0]
     unida(*command("one", **options), "--device", "cpu")
     torch.testing.assert_close(weights("two"), weights("one"), rtol=1e-3, atol=1e-4)

@@ -34,6 +34,10 @@ def test_mistakes_are_named():
         unida.Auto().predict(X)
     with pytest.raises(TypeError, match="no setting widht"):
         unida.Auto(widht=3)
-    for arguments, cause in (((X, Y[1:], TARGET), "one label"), ((X, Y, TARGET[..., 1:]), "width 47"), ((X * np.nan, Y, TARGET), "NaN")):
+    for arguments, cause in (
+        ((X, Y[1:], TARGET), "one label"),
+        ((X, Y, TARGET[..., 1:]), "width 47"),
+        ((X * np.nan, Y, TARGET), "NaN"),
+    ):
         with pytest.raises(unida.InputError, match=cause):
             unida.Auto().fit(*arguments)

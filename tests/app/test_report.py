@@ -11,8 +11,16 @@ from unida import adapt
 from unida.extract.importing import write_features
 from unida.report import thumbnails
 
-HOSTILE = "<img src=x onerror=alert(1)> $\\frac$ & \"é猫\""
-SECTIONS = ["What was found", "Known classes", "Groups of unknowns", "seem absent", "t-SNE", "Unknown scores", "Skipped"]
+HOSTILE = '<img src=x onerror=alert(1)> $\\frac$ & "é猫"'
+SECTIONS = [
+    "What was found",
+    "Known classes",
+    "Groups of unknowns",
+    "seem absent",
+    "t-SNE",
+    "Unknown scores",
+    "Skipped",
+]
 WITH_LABELS = ["Accuracy per class", "confusion matrix", "CCR-FPR", "Closed-set against open-set"]
 
 
@@ -38,10 +46,13 @@ def test_a_report_has_every_section_and_outlives_the_images(run, folders):
 def test_a_browser_draws_every_picture_and_shows_names_as_text(run, tmp_path):
     browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
     probe = """<iframe src="run/report.html" onload="const page = this.contentDocument, all = [...page.images];
-        document.body.textContent = `${all.filter(i => i.naturalWidth).length} of ${all.length} ` + page.body.innerText">"""
+        document.body.textContent = `${all.filter(i => i.naturalWidth).length} of ${all.length} `
+            + page.body.innerText">"""
     (tmp_path / "probe.html").write_text(probe)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (os.geteuid() == 0)
+    flags += " --disable-component-update --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
+        os.geteuid() == 0
+    )
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert re.search(r"<body>(\d+) of (\d+) What was found", shown).groups() == ("38", "38")

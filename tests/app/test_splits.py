@@ -29,7 +29,7 @@ def test_presets_have_the_published_sizes(name, sizes):
 def test_private_classes_by_name():
     visda, office = find_split("VisDA_OPDA"), find_split("office31-oda")
     assert set(visda.target) - set(visda.source) == {"skateboard", "train", "truck"}
-    assert office.target[10] == "phone" or office.target[10] == "printer" or office.target[10] == "punchers"
+    assert (office.target[9], office.target[10], office.target[-1]) == ("projector", "pen", "trash_can")
     assert len(find_split("animals-recovery").source) == 13 and find_split("animals-recovery").target is None
 
 
@@ -44,6 +44,6 @@ def test_presets_select_the_images_of_the_authors_lists(setting, domain):
         "target": target_labels(images.root, images.labels, split, unlabelled=False),
     }
     for role, labels in kept.items():
-        theirs = list_file(data / f"lists/Office/{setting}/{role}_{domain}_{setting}.txt", images.root)
+        theirs = list_file(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
         ours = {path: label for path, label in zip(images.paths, labels, strict=True) if label}
         assert ours == dict(zip(theirs.paths, theirs.labels, strict=True))

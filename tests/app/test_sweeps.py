@@ -68,7 +68,9 @@ def test_one_failed_run_is_reported_and_the_rest_go_on(plan):
 
 
 def test_a_grid_of_two_settings_gives_a_heat_map(tmp_path, plan):
-    plan.write_text(f'tasks = [["a.zarr", "b.zarr"]]\n[variants.m]\n{QUICK}[grid]\ncc_weight = [0, 1]\nepsilon = [0.5, 0.9]')
+    plan.write_text(
+        f'tasks = [["a.zarr", "b.zarr"]]\n[variants.m]\n{QUICK}[grid]\ncc_weight = [0, 1]\nepsilon = [0.5, 0.9]'
+    )
     done = sweep(plan, "out")
     assert [(row["cc_weight"], row["epsilon"]) for row in done.results] == [(0, 0.5), (0, 0.9), (1, 0.5), (1, 0.9)]
     assert (tmp_path / "out/heatmap-1.png").exists() and "Heat maps" in (tmp_path / "out/report.html").read_text()
@@ -99,10 +101,22 @@ def test_tables_by_hand():
         scores |= {"h_score": score, "unknown_accuracy": score} if kind.startswith("o") else {}
         fixed = {"variant": "v", "source": "amazon.zarr", "target": "webcam.zarr", "point": {}, "backbone": "b"}
         published = {"name": "MLNet", "differs": ["weights", "mode"]}
-        return fixed | {"split": f"office31-{kind}", "seed": seed, "scores": scores, "published": published, "end_to_end": False}
+        return fixed | {
+            "split": f"office31-{kind}",
+            "seed": seed,
+            "scores": scores,
+            "published": published,
+            "end_to_end": False,
+        }
 
-    opda, *_, together = build_tables([run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)])
-    assert [row[:2] for row in opda.rows] == [["v", "91.0 ± 1.4"], ["  published MLNet †", "93.7"], ["  distance", "-2.7"]]
+    opda, *_, together = build_tables(
+        [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
+    )
+    assert [row[:2] for row in opda.rows] == [
+        ["v", "91.0 ± 1.4"],
+        ["  published MLNet †", "93.7"],
+        ["  distance", "-2.7"],
+    ]
     assert (together.header[-1], together.rows[0][-1]) == ("Blind", "86.0 ± 1.4") and "weights" in opda.notes[1]
 
 
@@ -112,7 +126,9 @@ def test_names_stay_text_in_latex_and_markdown():
     assert r"| \\input{a\_b} 5% \& \$x\|\<b\> | 1 |" in as_markdown([table])
 
 
-@pytest.mark.parametrize("file", sorted(ROOT.glob("scripts/plans/**/*.toml")), ids=lambda file: f"{file.parent.name}/{file.stem}")
+@pytest.mark.parametrize(
+    "file", sorted(ROOT.glob("scripts/plans/**/*.toml")), ids=lambda file: f"{file.parent.name}/{file.stem}"
+)
 def test_the_shipped_plans_are_valid(file):
     assert {cell.split.name for cell in read_plan(file, None, {}, None).cells} <= presets().keys()
 

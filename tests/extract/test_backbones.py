@@ -59,12 +59,18 @@ def test_winograd_equals_direct_convolution(shape):
     assert torch.allclose(WinogradConv(conv, True)(images, residual), (conv(images) + residual).relu(), atol=1e-4)
 
 
-@pytest.mark.parametrize("options", [["--backbone", "w.pth"], ["--backbone", "torchvision/resnet18", "--weights", "w.pth"]])
+@pytest.mark.parametrize(
+    "options", [["--backbone", "w.pth"], ["--backbone", "torchvision/resnet18", "--weights", "w.pth"]]
+)
 def test_torchvision_weights_from_a_local_file(folders, options):
     torch.save(torchvision.models.resnet18().state_dict(), "w.pth")
-    shown = unida("extract", folders[0] / "red", "--out", "s.zarr", *options, "--preprocessing", "paper", "--image-size", 56)
+    shown = unida(
+        "extract", folders[0] / "red", "--out", "s.zarr", *options, "--preprocessing", "paper", "--image-size", 56
+    )
     assert "8 images × 1 views × 512" in shown.stdout and "resize to 64×64 (bilinear), crop 56" in shown.stdout
-    assert "does not fit" in refusal("extract", folders[0], "--out", "t.zarr", "--backbone", "resnet34", "--weights", "w.pth")
+    assert "does not fit" in refusal(
+        "extract", folders[0], "--out", "t.zarr", "--backbone", "resnet34", "--weights", "w.pth"
+    )
 
 
 def test_a_transformers_model_gives_its_own_pooled_output(tmp_path, folders):
@@ -115,5 +121,7 @@ def test_grad_cam_points_at_the_channel_that_decides():
     image = torch.zeros(1, 3, 4, 4)
     image[0, 0, :2], image[0, 1, 2:] = 1, 1
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
-    heats = grad_cam(network, image, lambda features: {"top": features[:, 0], "bottom": features[:, 1] - features[:, 0]})
+    heats = grad_cam(
+        network, image, lambda features: {"top": features[:, 0], "bottom": features[:, 1] - features[:, 0]}
+    )
     assert torch.equal(heats["top"], image[0, 0]) and torch.equal(heats["bottom"], image[0, 1])

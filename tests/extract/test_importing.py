@@ -11,7 +11,11 @@ FEATURES = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 @pytest.mark.parametrize(
     ("name", "save"),
-    [("a.npz", lambda file, arrays: np.savez(file, **arrays)), ("a.mat", savemat), ("a.safetensors", lambda file, arrays: save_file(arrays, file))],
+    [
+        ("a.npz", lambda file, arrays: np.savez(file, **arrays)),
+        ("a.mat", savemat),
+        ("a.safetensors", lambda file, arrays: save_file(arrays, file)),
+    ],
 )
 def test_named_arrays_with_numeric_labels(name, save):
     save(name, {"fts": FEATURES, "y": np.array([1.0, 10.0, 1.0])})

@@ -49,7 +49,9 @@ def test_a_stopped_extraction_resumes_to_the_same_store(tmp_path, images, backbo
     stop = signal_after("unida.extract.store", "Store", "write_block", 1, name)
     process = start("extract", images, "--out", "s.zarr", "--backbone", backbone, before=stop, stderr=subprocess.PIPE)
     errors = process.communicate()[1]
-    assert process.returncode == code and "Traceback" not in errors and ("Finished work is kept" in errors) == (code > 0)
+    assert (
+        process.returncode == code and "Traceback" not in errors and ("Finished work is kept" in errors) == (code > 0)
+    )
     assert "unfinished: 128 of 270" in unida("info", "s.zarr").stdout
     assert "unfinished" in refusal("adapt", "s.zarr", "s.zarr", "--out", "run")
     assert "142 extracted now" in extract(images, "s.zarr").stderr

@@ -39,7 +39,9 @@ def assert_same(first, second, rows=slice(None), tolerance=0.0):
 @every_method
 def test_it_learns_separated_classes_and_finds_unknowns_stranger(method):
     _, answers = fitted(method)
-    scores = open_set_scores(TRUTH, *(v.numpy() for v in (answers.prediction, answers.scores.closest, answers.scores.unknown_score)))
+    scores = open_set_scores(
+        TRUTH, *(v.numpy() for v in (answers.prediction, answers.scores.closest, answers.scores.unknown_score))
+    )
     assert scores["closed_set_accuracy"] == 100 and scores["auroc"] > 95
     assert torch.equal(answers.group >= 0, answers.prediction == -1)
     assert answers.attributes.min() >= 0 and answers.attributes.max() <= 1

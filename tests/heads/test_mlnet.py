@@ -84,7 +84,8 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
         "ova": 0.5 * np.mean([-math.log(p_o(z)[y] * (1 - np.delete(p_o(z), y).max())) for z, y in pairs]),
         "entropy": 0.1 * np.mean([entropy([p, 1 - p]) for z in target[images] for p in p_o(z)]),
         "nil": 0.5 * np.mean([invariance(j) for j in images]),
-        "cmm": 0.1 * np.mean([-math.log(1 - p_o(shares[i] * source[i] + (1 - shares[i]) * z)[labels[i]]) for i, z in blends]),
+        "cmm": 0.1
+        * np.mean([-math.log(1 - p_o(shares[i] * source[i] + (1 - shares[i]) * z)[labels[i]]) for i, z in blends]),
         "cc": -0.16 * np.mean([p_c(z) * p_o(z) for z in target[images]]),
     }
     assert ours == pytest.approx(wanted, rel=1e-4)

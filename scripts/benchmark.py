@@ -1,0 +1,58 @@
+"""Time and peak memory of every stage on this machine's CPU, each beside a baseline from the same run. Linux only."""
+
+import argparse
+import os
+import tempfile
+from pathlib import Path
+
+USUAL = ["extraction", "step", "retrieval", "search", "heads", "growth", "sweep"]
+SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345), "half-million": (20_000, 500_000, 12)}
+
+
+def main() -> None:
+    options = argparse.ArgumentParser(description=__doc__)
+    stages = [*USUAL, *SIZES, "size"]
+    options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
+    options.add_argument(
+        "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
+    )
+    options.add_argument("--size", type=int, nargs=3, default=[5000, 5000, 12], metavar=("SOURCE", "TARGET", "CLASSES"))
+    options.add_argument("--width", type=int, default=2048, help="of the stores for a size")
+    options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
+    options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
+    options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
+    options.add_argument("--scratch", type=Path, help="keep the generated data here")
+    arguments = options.parse_args()
+    if wrong := set(arguments.stages) - set(stages):
+        options.error(f"there is no stage {min(wrong)}")
+
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # scripts/gpu_checks.py measures the GPU.
+    from benchmarks import extraction, heads, measuring, retrieval, scale, sweeps, synthetic
+
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch, table = (arguments.scratch or Path(temporary)).resolve(), measuring.Table()
+        scratch.mkdir(parents=True, exist_ok=True)
+        for stage in arguments.stages or USUAL:
+            match stage:
+                case "extraction":
+                    images = arguments.images or synthetic.images(scratch / "images", 1000)
+                    extraction.extraction_rows(table, images, scratch)
+                case "step":
+                    extraction.step_rows(table)
+                case "retrieval":
+                    retrieval.retrieval_rows(table, arguments.rows)
+                case "search":
+                    retrieval.search_rows(table, [2500, 5000, 10_000, 20_000, 50_000])
+                case "heads":
+                    heads.head_rows(table, scratch, arguments.rows)
+                case "growth":
+                    scale.growth_rows(table, scratch)
+                case "sweep":
+                    sweeps.sweep_rows(table, scratch, arguments.office)
+                case _:
+                    size = SIZES.get(stage, arguments.size)
+                    scale.size_rows(table, scratch, size, arguments.methods, arguments.width)
+
+
+if __name__ == "__main__":
+    main()

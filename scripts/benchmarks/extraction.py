@@ -1,0 +1,132 @@
+"""Extraction, and an end-to-end step, against plain fp32 PyTorch with the same weights and input size."""
+
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import torch
+import torchvision
+from PIL import Image
+from safetensors.torch import load_file
+from torch import Tensor, nn
+from torchvision import transforms
+
+from unida.backbone_choice import ImageOptions
+from unida.extract.encoder import DTYPES, fastest_precision
+from unida.extract.extraction import update_store
+from unida.extract.listing import list_folder
+from unida.extract.live import LiveBackbone
+from unida.feature_stores import FeatureStore
+
+from .measuring import Table, counted, measure
+
+_BATCH = 36
+
+
+def plain_network(options: ImageOptions) -> nn.Module:
+    network = torchvision.models.resnet50()
+    network.load_state_dict(load_file(options.extractor().backbone.weights))
+    network.fc = nn.Identity()
+    return network.to(options.torch_device)
+
+
+class _Files(torch.utils.data.Dataset):
+    def __init__(self, folder: Path, options: ImageOptions) -> None:
+        listing, steps = list_folder(folder), options.extractor().recipe.preprocessing
+        self.files = [listing.root / path for path in listing.paths]
+        resize = transforms.Resize(steps.resize, transforms.InterpolationMode(steps.interpolation))
+        finish = [transforms.CenterCrop(steps.size), transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)]
+        self.transform = transforms.Compose([resize, *finish])
+
+    def __len__(self) -> int:
+        return len(self.files)
+
+    def __getitem__(self, number: int) -> Tensor:
+        return self.transform(Image.open(self.files[number]).convert("RGB"))
+
+
+def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable[[], object]:
+    """On a GPU the loader gets its usual workers. On a CPU they would only take cores from the network."""
+    device, files = options.torch_device, _Files(folder, options)
+
+    def work() -> None:
+        network = plain_network(options).eval()
+        batches = torch.utils.data.DataLoader(files, 32, num_workers=4 * (device.type == "cuda"))
+        with torch.no_grad():
+            np.save(out, torch.cat([network(batch.to(device)).cpu() for batch in batches]).numpy())
+
+    return work
+
+
+def our_extraction(folder: Path, options: ImageOptions, out: Path, views: int = 1) -> Callable[[], object]:
+    """From listing the folder to a finished store, with the network's start-up. Only imports are left out."""
+    options.extractor().backbone.build()
+
+    def work() -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            store, _ = update_store(Path(scratch, "store.zarr"), list_folder(folder), options.extractor(), views)
+            np.save(out, FeatureStore(store.path).features[:, 0])
+
+    return work
+
+
+def cosines(first: Path, second: Path) -> Tensor:
+    return torch.cosine_similarity(*(torch.from_numpy(np.load(path)) for path in (first, second)))
+
+
+def plain_step(options: ImageOptions) -> Callable[[], object]:
+    """A source and a target batch, forwards and backwards. Its images are ready, so it pays for no augmentation."""
+    network = plain_network(options).train()
+    images = torch.randn(2, _BATCH, 3, 224, 224, device=options.torch_device)
+    return _step(network, lambda: [network(batch) for batch in images])
+
+
+def our_step(options: ImageOptions) -> Callable[[], object]:
+    start, device = options.extractor(), options.torch_device
+    steps = start.recipe.preprocessing
+    network = LiveBackbone(start.backbone.build(), steps, start.recipe.precision, 0, False).to(device).train()
+    side = steps.size + 2 * steps.margin
+    canvases = torch.randint(256, (2, _BATCH, side, side, 3), dtype=torch.uint8, device=device)
+    draws = torch.randint(1 << 30, (_BATCH,), device=device)
+    torch.backends.cudnn.benchmark = True
+    return _step(network, lambda: [network(batch, draws) for batch in canvases])
+
+
+def _step(network: nn.Module, forward: Callable[[], list[Tensor]]) -> Callable[[], object]:
+    optimiser = torch.optim.SGD(network.parameters(), 1e-3, momentum=0.9, nesterov=True)
+
+    def work() -> None:
+        optimiser.zero_grad()
+        torch.cat(forward()).square().mean().backward()
+        optimiser.step()
+
+    work()
+    return work
+
+
+def _multiply_adds() -> float:
+    with torch.device("meta"):
+        return counted(lambda: torchvision.models.resnet50()(torch.zeros(2, 3, 224, 224))) / 2
+
+
+def extraction_rows(table: Table, folder: Path, scratch: Path) -> None:
+    count, fastest = len(list_folder(folder).paths), fastest_precision(torch.device("cpu"))
+    plain = measure(plain_extraction, folder, ImageOptions(device="cpu"), scratch / "plain.npy")
+    times = {}
+    for precision in dict.fromkeys([fastest, "fp32", "int8"]):
+        options = ImageOptions(device="cpu", precision=precision)
+        times[precision] = ours = measure(our_extraction, folder, options, scratch / "ours.npy")
+        baseline = (f"unida in {fastest}", times[fastest]) if precision == "int8" else ("torchvision loop", plain)
+        arithmetic = (count * _multiply_adds(), DTYPES[precision]) if precision in DTYPES else ()
+        table.row(f"extraction, {count} images, {precision}", ours, baseline, *arithmetic)
+        alike = cosines(scratch / "plain.npy", scratch / "ours.npy")
+        rate = count / ours.seconds
+        print(f"    {rate:.0f} images/s; cosine to the loop's: mean {alike.mean():.4f}, least {alike.min():.4f}")
+
+
+def step_rows(table: Table) -> None:
+    options, precision = ImageOptions(device="cpu"), fastest_precision(torch.device("cpu"))
+    baseline = "fp32 PyTorch", measure(plain_step, options)
+    arithmetic = 3 * 2 * _BATCH * _multiply_adds(), DTYPES[precision]
+    table.row(f"end-to-end step, ResNet-50, {precision}", measure(our_step, options), baseline, *arithmetic)

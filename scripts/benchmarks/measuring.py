@@ -1,0 +1,95 @@
+"""Timing a piece of work, with its peak memory, in a process of its own."""
+
+import multiprocessing
+import resource
+import time
+from collections.abc import Callable
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+# Sets up, untimed, and returns the work to time.
+Prepare = Callable[..., Callable[[], object]]
+_ENOUGH_SECONDS = 3.0
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    gigabytes: float  # The whole process's peak resident memory, imports and inputs included.
+
+
+def best_time(work: Callable[[], object]) -> float:
+    """The quickest of as many repeats as fit in a few seconds."""
+    times: list[float] = []
+    while sum(times) < _ENOUGH_SECONDS:
+        started = time.perf_counter()
+        work()
+        if torch.cuda.is_available():
+            torch.cuda.synchronize()
+        times.append(time.perf_counter() - started)
+    return min(times)
+
+
+def measure(prepare: Prepare, *arguments: Any) -> Measurement:
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_measure_here, prepare, arguments).result()
+
+
+def _measure_here(prepare: Prepare, arguments: tuple[Any, ...]) -> Measurement:
+    seconds = best_time(prepare(*arguments))
+    # For this process itself, getrusage would carry over its parent's peak.
+    own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    return Measurement(seconds, max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024 / 1e9)
+
+
+def matmul_peak(dtype: torch.dtype) -> float:
+    """Multiply-adds a second of a large product, by the quicker of torch's BLAS and its oneDNN convolution."""
+    left, right = torch.randn(2, 2048, 2048).to(dtype)
+    image = left.view(1, 32, 64, 2048).permute(0, 3, 1, 2)
+    ways = [lambda: left @ right, lambda: torch.nn.functional.conv2d(image, right[..., None, None])]
+    return 2048**3 / min(map(best_time, ways))
+
+
+class Table:
+    """Prints each stage as it is measured."""
+
+    def __init__(self) -> None:
+        native = [torch.bfloat16] * torch.cpu._is_avx512_bf16_supported()
+        self.peaks = {dtype: matmul_peak(dtype) for dtype in (torch.float32, *native)}
+        peaks = ", ".join(f"{peak / 1e9:.0f} in {dtype}" for dtype, peak in self.peaks.items())
+        print(
+            f"{torch.get_num_threads()} threads, {torch.backends.cpu.get_cpu_capability()}, torch {torch.__version__}"
+        )
+        print(f"Matrix-multiply peak, in 10⁹ multiply-adds a second: {peaks}\n")
+        print(f"{'stage':<46}{'seconds':>9}{'GB':>6}{'of peak':>9}{'speed-up':>10}  baseline", flush=True)
+
+    def row(
+        self,
+        stage: str,
+        ours: Measurement,
+        baseline: tuple[str, Measurement] | None = None,
+        multiply_adds: float = 0,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
+        """`multiply_adds` is the arithmetic that unida's way cannot avoid."""
+        share = f"{multiply_adds / ours.seconds / self.peaks[dtype]:.0%}" if multiply_adds else "-"
+        against = ""
+        if baseline:
+            name, theirs = baseline
+            against = (
+                f"{theirs.seconds / ours.seconds:>9.1f}×  {name}: {theirs.seconds:.3g} s, {theirs.gigabytes:.1f} GB"
+            )
+        print(f"{stage:<46}{ours.seconds:>9.3g}{ours.gigabytes:>6.1f}{share:>9}{against}", flush=True)
+
+
+def counted(work: Callable[[], object]) -> float:
+    """The multiply-adds in the matrix products and convolutions that torch runs for `work`."""
+    from torch.utils.flop_counter import FlopCounterMode
+
+    with FlopCounterMode(display=False) as counter:
+        work()
+    return counter.get_total_flops() / 2

@@ -1,0 +1,100 @@
+"""Bank queries, the neighbour graph with its Jaccard weights, and K-means."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from unida.retrieval.bank import MemoryBank
+from unida.retrieval.kmeans import refine
+from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
+from unida.retrieval.search import Search
+
+from .measuring import Table, measure
+from .synthetic import unit_rows
+
+EPSILON, CAP, BATCH, WIDTH = 0.875, 128, 36, 128
+_CLUSTERS, _ITERATIONS = 50, 25
+
+
+def dense_jaccard(rows: Tensor) -> Tensor:
+    """MLNet's eq. 7 and 8 as they are written."""
+    cosines = (rows @ rows.T).fill_diagonal_(-1)
+    members = (cosines > EPSILON * cosines.amax(1, keepdim=True)).float()
+    del cosines
+    shared, sizes = members @ members.T, members.sum(1)
+    return shared.div_((sizes[:, None] + sizes).sub_(shared).clamp_min_(1))
+
+
+def plain_graph(count: int) -> Callable[[], object]:
+    rows = unit_rows(count)
+    return lambda: dense_jaccard(rows)
+
+
+def our_graph(count: int) -> Callable[[], object]:
+    """The snapshot, and then every row's weights, a batch at a time as in training."""
+    rows, search = unit_rows(count), Search()
+
+    def work() -> None:
+        snapshot = Neighbourhoods.find(rows, search, EPSILON, CAP)
+        for batch in torch.arange(count).split(BATCH):
+            snapshot.jaccard(batch)
+
+    return work
+
+
+def plain_query(count: int) -> Callable[[], object]:
+    """As the authors do it, against a bank as wide as the backbone's features."""
+    bank = unit_rows(count, width=2048)
+
+    def work() -> Tensor:
+        cosines = (bank[:BATCH] @ bank.T).fill_diagonal_(-1)
+        return cosines > EPSILON * cosines.amax(1, keepdim=True)
+
+    return work
+
+
+def our_query(count: int) -> Callable[[], object]:
+    bank, images = MemoryBank(unit_rows(count)[None]), torch.arange(BATCH)[None]
+    return lambda: adaptive_members(bank.cosines(images, bank.rows[:, :BATCH]), EPSILON)
+
+
+def plain_kmeans(count: int) -> Callable[[], object]:
+    from sklearn.cluster import KMeans
+
+    rows = unit_rows(count).numpy()
+    return lambda: KMeans(_CLUSTERS, init=rows[:_CLUSTERS], max_iter=_ITERATIONS, tol=0).fit(rows)
+
+
+def our_kmeans(count: int) -> Callable[[], object]:
+    rows, search = unit_rows(count), Search()
+    return lambda: refine(rows, rows[:_CLUSTERS], search, _ITERATIONS)
+
+
+def neighbour_search(count: int, mode: str) -> Callable[[], object]:
+    rows, search = unit_rows(count), Search(mode=mode)
+    return lambda: search.graph(rows, 10)
+
+
+def recall(count: int) -> float:
+    rows = unit_rows(count)
+    found = Search(mode="approximate").graph(rows, 10)[1][:1000]
+    wanted = Search().nearest(rows[:1000], rows, 11)[1][:, 1:]
+    return float((wanted[:, :, None] == found[:, None]).any(2).float().mean())
+
+
+def retrieval_rows(table: Table, count: int) -> None:
+    baseline = "dense, 2048 wide", measure(plain_query, count)
+    table.row(f"bank query, {count} rows", measure(our_query, count), baseline, BATCH * count * WIDTH)
+    baseline = "dense", measure(plain_graph, count)
+    table.row(f"graph with Jaccard weights, {count} rows", measure(our_graph, count), baseline)
+    baseline, arithmetic = ("scikit-learn", measure(plain_kmeans, count)), _ITERATIONS * _CLUSTERS * count * WIDTH
+    table.row(f"K-means, {count} rows, {_CLUSTERS} clusters", measure(our_kmeans, count), baseline, arithmetic)
+
+
+def search_rows(table: Table, counts: list[int]) -> None:
+    for count in counts:
+        exact = measure(neighbour_search, count, "exact")
+        table.row(f"10 neighbours, {count} rows, exact", exact, None, count * count * WIDTH)
+        ours = measure(neighbour_search, count, "approximate")
+        table.row(f"  approximate, recall {recall(count):.2f}", ours, ("exact", exact))

@@ -1,0 +1,61 @@
+"""Clustered features and photo-like images, of any size."""
+
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from unida.extract.importing import write_features
+
+_LATENT = 96
+_MODES = 8  # Of each class, like the poses of an object.
+
+
+def _latent(classes: np.ndarray, seed: int, shift: float) -> np.ndarray:
+    """Classes overlap enough that the heads make mistakes, which an approximate search could add to."""
+    world, random = np.random.default_rng(0), np.random.default_rng([seed, len(classes)])
+    centres, modes = world.normal(size=(512, 1, _LATENT)), world.normal(0, 0.8, (512, _MODES, _LATENT))
+    rows = (centres + modes)[classes, random.integers(_MODES, size=len(classes))] + shift * centres[-1]
+    return (rows + random.normal(0, 2.0, rows.shape)).astype(np.float32)
+
+
+def unit_rows(count: int, classes: int = 12, width: int = 128) -> Tensor:
+    rows = torch.from_numpy(_latent(np.arange(count) % classes, 0, 0))
+    return torch.nn.functional.normalize(torch.nn.functional.pad(rows, (0, width - _LATENT)), dim=1)
+
+
+class _Features:
+    """(rows, 1, width) non-negative features, made when they are sliced, so that they never fill memory."""
+
+    def __init__(self, latent: np.ndarray, width: int) -> None:
+        self.latent, self.shape = torch.from_numpy(latent), (len(latent), 1, width)
+        self.basis = torch.randn(_LATENT, width, generator=torch.Generator().manual_seed(0)) / _LATENT**0.5
+
+    def __getitem__(self, rows: slice) -> np.ndarray:
+        return (self.latent[rows] @ self.basis).relu_()[:, None].numpy()
+
+
+def store(folder: Path, role: str, count: int, classes: int = 12, width: int = 2048) -> Path:
+    """The source has the first three quarters of the classes. The target has the first half and the last quarter."""
+    path = folder / f"{role}-{count}-{classes}-{width}.zarr"
+    if not path.exists():
+        source = role == "source"
+        kept = np.r_[: classes * 3 // 4] if source else np.r_[: classes // 2, classes * 3 // 4 : classes]
+        labels = np.resize(kept, count)
+        features = _Features(_latent(labels, int(source), 0.7 * source), width)
+        write_features(path, features, [f"c{label}" for label in labels], None, Path("synthetic"))
+    return path
+
+
+def images(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> Path:
+    """JPEG files of ImageNet's usual size, with detail at every scale."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for number in range(count):
+        if not (path := folder / f"{number:05}.jpg").exists():
+            random = np.random.default_rng(number)
+            layers = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (3, 9, 27, 81, 243))
+            pixels = np.average([np.asarray(layer.resize(size)) for layer in layers], 0, [5, 4, 3, 2, 1])
+            Image.fromarray((2 * pixels - 128).clip(0, 255).astype(np.uint8)).save(path, quality=90)
+    return folder

@@ -1,0 +1,56 @@
+"""The blind score of each method on one-view stores, and the default head's other figures."""
+
+import statistics
+import time
+from dataclasses import replace
+
+import numpy as np
+from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
+
+from unida.evaluation import evaluate
+from unida.pairing import Pairing
+from unida.selection import Selection
+from unida.splits import find_split
+
+BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
+
+
+def method_row(images: ImageSet, name: str, method: str) -> None:
+    started, runs = time.perf_counter(), {}
+    for setting in BLIND:
+        runs[setting] = [images.scores(pair, method, {}) for pair in images.pairings(find_split(f"{name}-{setting}"))]
+    seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
+    figures = [mean_of(runs[setting], metric) for setting, metric in BLIND.items()]
+    print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
+
+
+def held_out_scores(images: ImageSet, pairing: Pairing) -> dict:
+    """Adapt on every second target image, and score the predictions for the others."""
+
+    def half(first: int) -> Pairing:
+        whole, kept = pairing.target, np.s_[first::2]
+        return replace(
+            pairing, target=Selection(whole.domains, whole.parts[kept], whole.rows[kept], whole.labels[kept])
+        )
+
+    model, _ = fit(images.task(half(0)), "auto", {})
+    return evaluate(half(1), model.predict(images.task(half(1)).target))
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--sets", nargs="+", choices=DOMAINS, default=list(DOMAINS))
+    options.add_argument("--methods", nargs="+", default=["auto", "mlnet", "ovanet", "source-only"])
+    arguments = options.parse_args()
+    for name in arguments.sets:
+        images = ImageSet(arguments, name)
+        print(f"\n{images.title}")
+        print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
+        for method in arguments.methods:
+            method_row(images, name, method)
+        halves = [held_out_scores(images, pairing) for pairing in images.pairings(find_split(f"{name}-opda"))]
+        print_row("auto, on a held-out half", mean_of(halves, "h_score"))
+
+
+if __name__ == "__main__":
+    main()

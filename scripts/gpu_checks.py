@@ -1,0 +1,125 @@
+"""Check that the GPU gives the CPU's answers, and measure its speed. Needs no network: the weights are random.
+
+Without a GPU nothing is checked, and the exit status is 77.
+"""
+
+import argparse
+import importlib.util
+import sys
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+import torchvision
+from benchmarks import extraction, synthetic
+from benchmarks.measuring import best_time
+from safetensors.torch import save_file
+
+import unida
+from unida.backbone_choice import ImageOptions
+from unida.retrieval.kmeans import refine
+from unida.retrieval.search import Search
+from unida.run_format import read_record
+
+SKIPPED = 77
+
+
+def check(name: str, value: float, least: float) -> bool:
+    print(f"{'ok    ' if value >= least else 'FAILED'} {name}: {value:.4f}, and at least {least} is wanted", flush=True)
+    return value >= least
+
+
+def random_weights(path: Path) -> Path:
+    """Batch-norm statistics from a few batches keep the features in a sane range."""
+    torch.manual_seed(0)
+    network = torchvision.models.resnet50()
+    for name, parameter in network.named_parameters():
+        if name.endswith("bn3.weight"):
+            torch.nn.init.constant_(parameter, 0.2)
+    with torch.no_grad():
+        for _ in range(20):
+            network(torch.randn(4, 3, 64, 64))
+    save_file(network.state_dict(), path)
+    return path
+
+
+def check_features(options: ImageOptions, scratch: Path) -> bool:
+    images = synthetic.images(scratch / "few", 16)
+    extraction.our_extraction(images, options, scratch / "device.npy")()
+    extraction.plain_extraction(images, replace(options, device="cpu"), scratch / "cpu.npy")()
+    alike = extraction.cosines(scratch / "device.npy", scratch / "cpu.npy")
+    return check("features, least cosine to the CPU's in fp32", float(alike.min()), 0.99)
+
+
+def check_search(device: str, backend: str, count: int) -> list[bool]:
+    rows, here, there = synthetic.unit_rows(count), Search("torch"), Search(backend, "exact", device)
+    moved = rows.to(device)
+    same = there.graph(moved, 10)[1].cpu() == here.graph(rows, 10)[1]
+    together = refine(moved, moved[:12], there)[1].cpu() == refine(rows, rows[:12], here)[1]
+    print(f"       {', '.join(there.used)} finds all neighbours in {best_time(lambda: there.graph(moved, 10)):.4f} s")
+    return [
+        check(f"neighbours by {backend}, share equal to torch's on the CPU", float(same.float().mean()), 0.999),
+        check(f"K-means by {backend}, share equal to torch's on the CPU", float(together.float().mean()), 0.99),
+    ]
+
+
+def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool]:
+    """Two end-to-end MLNet steps, the second with NIL, against the same on the CPU in fp32."""
+    for label in "abc":
+        synthetic.images(scratch / "classes" / label, 8, (300 + ord(label), 300))
+
+    def losses(device: str | None, precision: str | None) -> torch.Tensor:
+        settings = {"steps": 2, "epoch_steps": 1, "batch_size": 12, "width": 0}
+        given = {"backbone": options.backbone, "image_size": size, "device": device, "precision": precision}
+        given |= {"settings": settings, "end_to_end": True, "report": False, "overwrite": True}
+        unida.adapt(scratch / "classes", scratch / "classes", scratch / "run", **given)
+        return torch.tensor([list(step.values())[1:] for step in read_record(scratch / "run")["history"]])
+
+    wanted, results = losses("cpu", "fp32"), []
+    for precision, least in (("fp32", 0.99), (None, 0.9)):
+        error = float((losses(options.device, precision) - wanted).norm() / wanted.norm())
+        results.append(check(f"losses in {precision or 'mixed precision'}, 1 - relative error", 1 - error, least))
+    return results
+
+
+def show_speed(options: ImageOptions, scratch: Path, count: int) -> None:
+    images, out = synthetic.images(scratch / "many", count), scratch / "out.npy"
+    torch.backends.cudnn.allow_tf32 = False  # The baseline is true fp32.
+    ways = {
+        "extraction": (4, extraction.plain_extraction, extraction.our_extraction, (images, options, out)),
+        "a training step": (3, extraction.plain_step, extraction.our_step, (options,)),
+    }
+    for name, (aim, plain, ours, given) in ways.items():
+        before, after = best_time(plain(*given)), best_time(ours(*given))
+        print(f"       {name}: {after:.3g} s, {before / after:.1f}× the plain fp32 loop; the aim on an H100 is {aim}×")
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--device", default="cuda", help="cpu only tries out this script")
+    parser.add_argument("--images", type=int, default=8000, help="images to time; 0 leaves the timings out")
+    arguments = parser.parse_args()
+    device, small = arguments.device, arguments.device == "cpu"
+    if not small and not torch.cuda.is_available():
+        print("SKIPPED: torch sees no GPU, so NOTHING WAS CHECKED.")
+        return SKIPPED
+    name = "CPU, so no GPU path is checked" if small else torch.cuda.get_device_name(device)
+    print(f"{name}; torch {torch.__version__}")
+    with tempfile.TemporaryDirectory() as temporary:
+        scratch = Path(temporary)
+        options = ImageOptions(backbone=random_weights(scratch / "random.safetensors"), device=device)
+        passed = [check_features(options, scratch)]
+        for backend in ("torch", "faiss"):
+            if importlib.util.find_spec(backend):
+                passed += check_search(device, backend, 2000 if small else 50_000)
+            else:
+                print("SKIPPED: FAISS is not installed, so it was not checked against torch.")
+        passed += check_training(options, scratch, 64 if small else 224)
+        if arguments.images:
+            show_speed(options, scratch, arguments.images)
+    return 0 if all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

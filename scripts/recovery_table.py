@@ -1,0 +1,75 @@
+"""Semantic recovery on the animal sets, beside its baselines and with each part switched off."""
+
+import random
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+
+from image_sets import ImageSet, fit, mean_of, parser, print_row
+
+from unida.attribute_tables import read_attributes
+from unida.evaluation import evaluate
+from unida.pairing import Pairing
+from unida.splits import Split, find_split
+
+SWITCHED_OFF = {
+    "L_A": "attribute_weight",
+    "L_C": "class_weight",
+    "L_D": "domain_weight",
+    "L_R": "structure_weight",
+    "propagation": "propagation",
+}
+AS_PREDICTED = {"attribute_pull": 0, "attribute_contrast": 0}
+
+
+def closest_class(images: ImageSet, pairing: Pairing) -> dict:
+    """The default head's decisions, with each image given the attributes of its closest seen class."""
+    task = images.task(pairing)
+    _, answers = fit(task, "auto", {})
+    return evaluate(pairing, replace(answers, attributes=task.attributes[answers.scores.closest]))
+
+
+def stretched_ridge(images: ImageSet, pairing: Pairing) -> dict:
+    """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
+    task = images.task(pairing)
+    _, answers = fit(task, "auto", AS_PREDICTED)
+    usual, unknown = task.attributes.mean(0), answers.group >= 0
+    answers.attributes[unknown] = (usual + 8 * (answers.attributes[unknown] - usual)).clamp(0, 1)
+    return evaluate(pairing, answers)
+
+
+def rows(images: ImageSet) -> dict[str, Callable[[Pairing], dict]]:
+    def method(name: str, recipe: str | None = None, **settings: float) -> Callable[[Pairing], dict]:
+        return partial(images.scores, method=name, settings=settings, recipe=recipe)
+
+    return {
+        "recovery": method("recovery"),
+        **{f"  without {part}": method("recovery", **{name: 0}) for part, name in SWITCHED_OFF.items()},
+        "  without the group step": method("recovery", **AS_PREDICTED),
+        "recovery, paper recipe": method("recovery", "paper"),
+        "auto with attributes": method("auto"),
+        "ridge": method("auto", **AS_PREDICTED),
+        "ridge, stretched": partial(stretched_ridge, images),
+        "closest class": partial(closest_class, images),
+    }
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--draws", type=int, default=6, help="other choices of 9 seen classes to try")
+    arguments = options.parse_args()
+    images, split = ImageSet(arguments, "animals"), find_split("animals-recovery")
+    table = read_attributes(arguments.data / "animals/attributes.csv")
+    others = [Split(None, tuple(random.Random(draw).sample(split.source, 9)), None) for draw in range(arguments.draws)]
+    print(images.title)
+    print_row("", "H, t → p", "H, p → t", "S", "U", "H", "ungated H", "OS", "H, others")
+    for name, score in rows(images).items():
+        runs = [score(pairing) for pairing in images.pairings(split, table)]
+        means = [mean_of(runs, key) for key in ("recovery_s", "recovery_u", "recovery_h", "recovery_h_ungated", "os")]
+        slow = name.startswith(" ") or "paper" in name
+        more = [] if slow else [score(pairing) for other in others for pairing in images.pairings(other, table)]
+        print_row(name, *(run["recovery_h"] for run in runs), *means, mean_of(more, "recovery_h") if more else "-")
+
+
+if __name__ == "__main__":
+    main()
