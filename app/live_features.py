@@ -26,15 +26,15 @@ class LiveFeatures(Features):
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in torch.arange(self.rows, device=self.device).split(4096):
-            yield rows, self.take(rows)[:, None]
+            yield rows, self.take_views(rows, 1)
 
-    def take(self, rows: Tensor) -> Tensor:
+    def take_views(self, rows: Tensor, views: int) -> Tensor:
         self.processes.copy_leaders_buffers(self.backbone.eval())
         shared = len(rows) >= self.processes.count
         mine = self.places[rows[self.processes.share(len(rows))] if shared else rows]
         with torch.no_grad():
             features = torch.cat([self.backbone(self.canvases.take(part)) for part in mine.split(self._batch)])
-        return self.processes.gather(features, len(rows)) if shared else features
+        return (self.processes.gather(features, len(rows)) if shared else features)[:, None]
 
     def batches(self, mapping: Mapping, augment: bool = True) -> Batches:
         def forward(rows: Tensor, draws: Tensor) -> Tensor:

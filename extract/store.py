@@ -46,12 +46,16 @@ def is_store(path: Path) -> bool:
 class Store:
     """An open store, which may be unfinished. `blocks` only reads a finished, undamaged one."""
 
+    _group: Any
+    _features: Any
+    _state: Any
+
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path = path
         self.manifest = _read_manifest(path)
         self.recipe = Recipe.from_json(self.manifest["recipe"])
         try:
-            self._group: Any = zarr.open_group(path, mode="r+" if writable else "r")
+            self._group = zarr.open_group(path, mode="r+" if writable else "r")
             self._features, self._state = self._group["features"], self._group["state"]
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None

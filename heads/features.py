@@ -41,12 +41,16 @@ class Features(ABC):
 
     def take(self, rows: Tensor) -> Tensor:
         """The plain view of a few distinct rows: (rows, width)."""
-        place = torch.full((self.rows,), -1, device=self.device)
+        return self.take_views(rows, 1)[:, 0]
+
+    def take_views(self, rows: Tensor, views: int) -> Tensor:
+        """The first views of a few distinct rows: (rows, at most `views`, width)."""
+        views, place = min(views, self.views), torch.full((self.rows,), -1, device=self.device)
         place[rows.to(self.device)] = torch.arange(len(rows), device=self.device)
-        taken = torch.empty(len(rows), self.width, device=self.device)
-        for numbers, block in self.blocks():
+        taken = torch.empty(len(rows), views, self.width, device=self.device)
+        for numbers, block in self.blocks(views):
             wanted = place[numbers] >= 0
-            taken[place[numbers][wanted]] = block[wanted, 0]
+            taken[place[numbers][wanted]] = block[wanted]
         return taken
 
     def spread(self, most: int) -> Tensor:
@@ -72,8 +76,8 @@ class ArrayFeatures(Features):
         numbers = torch.arange(self.rows, device=self.device)
         yield from zip(numbers.split(2048), self.array[:, :views].split(2048), strict=True)
 
-    def take(self, rows: Tensor) -> Tensor:
-        return self.array[rows, 0]
+    def take_views(self, rows: Tensor, views: int) -> Tensor:
+        return self.array[rows, :views]
 
 
 @dataclass(frozen=True)

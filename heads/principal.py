@@ -21,3 +21,10 @@ def principal_directions(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
     directions = directions[:, :kept]
     signs = directions.gather(0, directions.abs().argmax(0, keepdim=True)).sign()
     return directions * signs, values[:kept]
+
+
+def shrinking(scatter: Tensor, strength: float) -> Tensor:
+    """A (width, width) map that shrinks each direction by how much of the (width, width) `scatter` lies along it."""
+    variances, turns = torch.linalg.eigh(scatter.double() / scatter.diagonal().mean().clamp_min(1e-9))
+    # Turning back makes the map unique, where near-equal variances leave their directions open.
+    return ((turns / (1 + strength * variances.clamp_min(0)).sqrt()) @ turns.T).float()

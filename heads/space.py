@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from ..retrieval.diffusion import Graph
 from ..retrieval.search import Search
 from .features import Features, Task
-from .principal import principal_directions
+from .principal import principal_directions, shrinking
 from .settings import Settings, setting
 
 _SAMPLE = 4096  # Rows of each domain behind the principal directions.
@@ -72,9 +72,7 @@ class Space:
             spread = anchors[sample] - Graph(anchors[sample], k, search).smooth(anchors[sample], settings.smoothing)
             within = source - class_means(source, task.labels, task.classes)[task.labels]
             scatter = within.T @ (within * balanced_weights(task.labels)[:, None]) / task.classes
-            scatter = (scatter + spread.T @ spread / len(spread)).double()
-            variances, turns = torch.linalg.eigh(scatter / scatter.diagonal().mean().clamp_min(1e-9))
-            compaction = (turns / (1 + settings.compaction * variances.clamp_min(0)).sqrt()).float()
+            compaction = shrinking(scatter + spread.T @ spread / len(spread), settings.compaction)
         source, anchors = normalize(source @ compaction, dim=1), normalize(anchors @ compaction, dim=1)
         smoothed = Graph(anchors, k, search).smooth(anchors, settings.smoothing)
         return cls(centre, directions, compaction, anchors, smoothed), source, anchor_of

@@ -1,7 +1,7 @@
 """The training loop that every method with gradient steps shares, on cached or live features."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -73,8 +73,8 @@ class Learner(ABC):
         """Undo `state`."""
 
 
-def parameter_groups(network: nn.Module, backbone: nn.Module | None, settings: TrainingSettings) -> list[dict]:
-    groups = [{"params": list(network.parameters()), "lr": settings.learning_rate}]
+def parameter_groups(heads: Iterable[Tensor], backbone: nn.Module | None, settings: TrainingSettings) -> list[dict]:
+    groups = [{"params": list(heads), "lr": settings.learning_rate}]
     if tuned := [parameter for parameter in (backbone.parameters() if backbone else ()) if parameter.requires_grad]:
         groups.append({"params": tuned, "lr": settings.backbone_learning_rate})
     return groups

@@ -20,21 +20,12 @@ class MemoryBank:
         runs = torch.arange(len(images), device=images.device)[:, None]
         self.rows[runs, images] = functional.normalize(features.detach(), dim=-1)
 
-    def cosines(self, images: Tensor, features: Tensor) -> Tensor:
-        """(runs, batch, images) cosines of live features with the bank. An image's own row counts as -1."""
-        cosines = torch.bmm(functional.normalize(features, dim=-1), self.rows.mT)
-        return cosines.scatter_(2, images[..., None], -1.0)
+    def cosines(self, run: int, images: Tensor, features: Tensor) -> Tensor:
+        """(batch, images) cosines of one run's live features with its bank. An image's own row counts as -1."""
+        return (functional.normalize(features, dim=-1) @ self.rows[run].T).scatter_(1, images[:, None], -1.0)
 
     def take_snapshot(self, run: int, search: Search, epsilon: float, cap: int, fixed: int) -> None:
         self.snapshots[run] = Neighbourhoods.find(self.rows[run], search, epsilon, cap, fixed)
-
-    def confidence(self, images: Tensor) -> Tensor:
-        """(runs, batch, images) Jaccard weights from the snapshots; 1 for a run that has none."""
-        ones = self.rows.new_ones(()).expand(images.shape[1], self.rows.shape[1])
-        weights = [
-            self.snapshots[run].jaccard(rows) if run in self.snapshots else ones for run, rows in enumerate(images)
-        ]
-        return torch.stack(weights)
 
     def state(self) -> dict[str, Tensor]:
         state = {"rows": self.rows}

@@ -7,9 +7,10 @@ from torch.nn import functional
 from .search import Search
 
 
-def adaptive_members(cosines: Tensor, epsilon: float | Tensor) -> Tensor:
-    """Which of (..., rows) cosines pass `epsilon` times the best. None does if the best is not positive (eq. 7)."""
-    return cosines > (epsilon * cosines.amax(-1, keepdim=True)).clamp_min(0)
+def adaptive_members(cosines: Tensor, epsilon: float) -> Tensor:
+    """1.0 for the (..., rows) cosines that pass `epsilon` times the best, if that is positive (eq. 7)."""
+    # A comparison into floats vectorises on the CPU, and one into booleans does not.
+    return torch.gt(cosines, (epsilon * cosines.amax(-1, keepdim=True)).clamp_min(0), out=torch.empty_like(cosines))
 
 
 class Neighbourhoods:
@@ -27,7 +28,7 @@ class Neighbourhoods:
         """Each unit-length row's `cap` nearest self-adaptive neighbours, or else its `fixed` nearest rows."""
         cosines, found = search.graph(rows, fixed or cap)
         adaptive = not fixed and len(rows) > 1
-        inside = adaptive_members(cosines, epsilon) if adaptive else torch.ones_like(found, dtype=torch.bool)
+        inside = adaptive_members(cosines, epsilon).bool() if adaptive else torch.ones_like(found, dtype=torch.bool)
         return cls(found[inside], functional.pad(inside.sum(1).cumsum(0), (1, 0)))
 
     def jaccard(self, rows: Tensor) -> Tensor:

@@ -45,9 +45,12 @@ def domain_map(points: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figu
     labels, answers, colour = points["source_class"], points["target_class"], colormaps["tab20"]
     known = answers != UNKNOWN
     figure, axes = _axes("", "", (5.2, 4.4))
-    axes.scatter(*source.T, s=18, facecolors="none", edgecolors=colour(labels % 20), linewidths=0.8, label="source")
-    axes.scatter(*target[known].T, s=9, c=colour(answers[known] % 20), label="target, known")
-    axes.scatter(*target[~known].T, s=12, c="black", marker="x", linewidths=0.6, label="target, unknown")
+    rings: dict = {"facecolors": "none", "edgecolors": colour(labels % 20), "linewidths": 0.8}
+    axes.scatter(source[:, 0], source[:, 1], s=18, label="source", **rings)
+    axes.scatter(target[known, 0], target[known, 1], s=9, c=colour(answers[known] % 20), label="target, known")
+    axes.scatter(
+        target[~known, 0], target[~known, 1], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown"
+    )
     for label in np.unique(labels) if len(classes) <= _NAMED else ():
         middle = tuple(np.median(source[labels == label], axis=0))
         axes.annotate(short(classes[label]), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")

@@ -12,7 +12,8 @@ from ..features import Task
 from ..head import Head, Scores
 from ..training import Monitor, train, under
 from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
-from .network import Network, Projection
+from .network import Network
+from .projection import Projection
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 
 

@@ -13,7 +13,8 @@ from ..features import Task
 from ..sampling import Draw, Sampler
 from ..training import Learner, parameter_groups
 from . import losses
-from .network import Network, Projection
+from .network import Network
+from .projection import Projection
 
 
 class SourceOnlyLearner(Learner):
@@ -32,7 +33,9 @@ class SourceOnlyLearner(Learner):
             self.target = task.target.batches(projection, shared.augment)
         width = projection.width(task.source.width)
         self.network = Network.start(width, task.classes, shared.adapter_width, seeds).to(task.labels.device)
-        groups = parameter_groups(self.network, task.source.backbone, shared)
+        groups = parameter_groups([self.network.closed, self.network.open], task.source.backbone, shared)
+        adapter = [self.network.into, self.network.back]
+        groups.append({"params": adapter, "lr": shared.learning_rate * shared.adapter_rate})
         self.optimiser = torch.optim.SGD(
             groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
         )
@@ -111,15 +114,21 @@ class MLNetLearner(OVANetLearner):
             self.bank.write(images, target)
         if not self.uses_nil or step < self.shared.epoch_steps:  # NIL is off during the first epoch.
             return target.new_zeros(len(target))
-        cosines = self.bank.cosines(images, target)
-        with torch.no_grad():
-            members = adaptive_members(cosines, self.each["epsilon"][:, None, None]).float()
-            for number, run in enumerate(self.runs):
-                if run.neighbours:
-                    nearest = cosines[number].topk(min(run.neighbours, cosines.shape[2] - 1)).indices
-                    members[number].zero_().scatter_(1, nearest, 1.0)
-        logits = self.each["temperature"][:, None, None] * cosines
-        return losses.neighbourhood_invariance_loss(logits, members, self.bank.confidence(images))
+        # Run by run: one run's batch × bank tables stay in the processor's cache, and a whole stack's would not.
+        return torch.stack([self._invariance_of(run, images[run], features) for run, features in enumerate(target)])
+
+    def _invariance_of(self, run: int, images: Tensor, target: Tensor) -> Tensor:
+        settings = self.runs[run]
+        if not settings.nil_weight:
+            return target.new_zeros(())
+        cosines = self.bank.cosines(run, images, target)
+        if settings.neighbours:
+            nearest = cosines.detach().topk(min(settings.neighbours, cosines.shape[1] - 1)).indices
+            members = torch.zeros_like(cosines).scatter_(1, nearest, 1.0)
+        else:
+            members = adaptive_members(cosines.detach(), settings.epsilon)
+        confidence = self.bank.snapshots[run].jaccard(images) if settings.confidence else 1.0
+        return losses.neighbourhood_invariance_loss(settings.temperature * cosines, members, confidence)
 
     def _mixup(self, share: Tensor, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
         partners = torch.where(self.source_mixup[..., None], source.roll(1, 1), target)

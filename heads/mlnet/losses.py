@@ -29,7 +29,7 @@ def open_set_entropy(margins: Tensor) -> Tensor:
     return (softplus(margins) - margins * margins.sigmoid()).mean((-2, -1))
 
 
-def neighbourhood_invariance_loss(logits: Tensor, members: Tensor, confidence: Tensor) -> Tensor:
+def neighbourhood_invariance_loss(logits: Tensor, members: Tensor, confidence: Tensor | float) -> Tensor:
     """Make an image's neighbours likely under a softmax over the bank (eq. 6 and 9).
 
     All are (..., batch, bank rows): τ times the cosines, 1 for a neighbour, and the Jaccard weights.

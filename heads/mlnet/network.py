@@ -1,44 +1,9 @@
-"""The fixed projection, and the adapter and two heads of a stack of runs."""
+"""The adapter and the two heads of a stack of runs."""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
-
-from ..features import Task
-from ..principal import principal_directions
-from .settings import SourceOnlySettings
-
-_SAMPLE = 1024  # Rows of each domain behind the principal directions.
-
-
-class Projection:
-    """Features to a narrow input whose scale does not depend on the backbone. With no state it changes nothing."""
-
-    def __init__(self, state: dict[str, Tensor]) -> None:
-        self.state = state
-
-    @classmethod
-    def fit(cls, task: Task, settings: SourceOnlySettings) -> "Projection":
-        if not settings.width:
-            return cls({})
-        samples = [normalize(domain.take(domain.spread(_SAMPLE)), dim=1) for domain in (task.source, task.target)]
-        centre = (samples[0].mean(0) + samples[1].mean(0)) / 2
-        rows = torch.cat([(sample - centre) / len(sample) ** 0.5 for sample in samples])
-        directions, _ = principal_directions(rows, max(1, settings.width - 1))
-        lengths = centre.new_tensor([settings.input_scale, settings.input_scale * settings.input_offset])
-        return cls({"centre": centre, "directions": directions, "lengths": lengths})
-
-    def width(self, given: int) -> int:
-        return self.state["directions"].shape[1] + 1 if self.state else given
-
-    def __call__(self, features: Tensor) -> Tensor:
-        if not self.state:
-            return features
-        scale, offset = self.state["lengths"]
-        reduced = normalize((normalize(features, dim=-1) - self.state["centre"]) @ self.state["directions"], dim=-1)
-        return torch.cat([reduced * scale, offset.expand_as(reduced[..., :1])], dim=-1)
 
 
 class Network(nn.Module):

@@ -19,10 +19,14 @@ class SourceOnlySettings(TrainingSettings):
         "backbone_learning_rate": 0.001,
     }
 
-    width: int = setting(128, "Principal directions kept; 0 uses the raw features.", most=65536)
-    input_scale: float = setting(8.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
-    input_offset: float = setting(0.5, "A constant input, relative to that length. It stands in for a bias.")
+    steps: int = setting(500, "Training steps. The last step is the result.", least=1, most=10**8)
+    epoch_steps: int = setting(50, "Steps between renewals of the neighbourhoods.", least=1, most=10**6)
+    width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
+    compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
+    input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
+    input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
     adapter_width: int = setting(128, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
+    adapter_rate: float = setting(8.0, "The adapter's learning rate, relative to the heads'.")
     momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
     weight_decay: float = setting(5e-4, "Weight decay.")
 

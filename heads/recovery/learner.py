@@ -35,7 +35,7 @@ class RecoveryLearner(Learner):
         self.target = task.target.batches(mappings[1], settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
         groups = parameter_groups(
-            torch.nn.ModuleList([network.ga, network.c, network.d]), task.source.backbone, settings
+            torch.nn.ModuleList([network.ga, network.c, network.d]).parameters(), task.source.backbone, settings
         )
         groups.append({"params": list(network.gz.parameters()), "lr": settings.learning_rate * settings.embedding_rate})
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)

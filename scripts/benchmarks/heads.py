@@ -12,7 +12,7 @@ from torch.nn import functional
 import unida
 from unida.heads.features import ArrayFeatures, Task
 from unida.heads.mlnet.learners import MLNetLearner
-from unida.heads.mlnet.network import Projection
+from unida.heads.mlnet.projection import Projection
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.retrieval.search import Search
 

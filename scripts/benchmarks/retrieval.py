@@ -55,8 +55,8 @@ def plain_query(count: int) -> Callable[[], object]:
 
 
 def our_query(count: int) -> Callable[[], object]:
-    bank, images = MemoryBank(unit_rows(count)[None]), torch.arange(BATCH)[None]
-    return lambda: adaptive_members(bank.cosines(images, bank.rows[:, :BATCH]), EPSILON)
+    bank, images = MemoryBank(unit_rows(count)[None]), torch.arange(BATCH)
+    return lambda: adaptive_members(bank.cosines(0, images, bank.rows[0, :BATCH]), EPSILON)
 
 
 def plain_kmeans(count: int) -> Callable[[], object]:

@@ -13,7 +13,7 @@ from unida.heads.errors import MethodError
 from unida.heads.mlnet import losses
 from unida.heads.mlnet.heads import MLNet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
-from unida.heads.mlnet.network import Projection
+from unida.heads.mlnet.projection import Projection
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.heads.model import fit_model, fit_models
 from unida.heads.sampling import Sampler

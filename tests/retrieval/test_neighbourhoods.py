@@ -40,7 +40,7 @@ def test_the_bank_is_overwritten_and_hides_an_images_own_row():
     image, feature = torch.tensor([[1]]), torch.tensor([[[3.0, 4]]])
     bank.write(image, feature)
     assert bank.rows[0, 1].tolist() == pytest.approx([0.6, 0.8])
-    assert bank.cosines(image, feature)[0, 0].tolist() == pytest.approx([0.6, -1, -0.8])
+    assert bank.cosines(0, image[0], feature[0])[0].tolist() == pytest.approx([0.6, -1, -0.8])
 
 
 def test_smoothing_equals_the_dense_iteration():
