@@ -1,4 +1,4 @@
-"""The demo: flat icons as the source, and pen drawings on tinted paper as the target. All are drawn here."""
+"""The demo: flat icons as the source, and crayon drawings on tinted paper as the target. All are drawn here."""
 
 import io
 from collections.abc import Callable
@@ -11,7 +11,7 @@ from .adapting import adapt
 from .domains import cache_folder
 from .run_format import write_whole
 
-SHARED = ("star", "heart", "arrow", "grid", "flower")
+SHARED = ("star", "heart", "face", "grid", "flower")
 SOURCE_ONLY = ("house", "moon")
 TARGET_ONLY = ("spiral", "zigzag", "wheel")
 _PER_CLASS = 20
@@ -36,7 +36,7 @@ _HEART = [
 _SHAPES: dict[str, list[np.ndarray]] = {
     "star": [_polar(np.resize([1, 0.4], 11), np.linspace(0, 2 * np.pi, 11))],
     "heart": [np.stack(_HEART, axis=1) / 17],
-    "arrow": [_closed((-1, -0.2), (0.2, -0.2), (0.2, -0.6), (1, 0), (0.2, 0.6), (0.2, 0.2), (-1, 0.2))],
+    "face": [_polar(1), *(_polar(0.12) + (side, -0.3) for side in (-0.35, 0.35)), _polar(0.6, 2 + _TURN * 0.36)],
     "grid": [np.array([(at, -0.8), (at, 0.8)])[:, ::way] for at in _LINES for way in (1, -1)],
     "flower": [_polar(0.35 + 0.65 * np.abs(np.sin(4 * _TURN)) ** 0.6), _polar(0.22)],
     "house": [
@@ -80,7 +80,13 @@ def _drawing(strokes: list[np.ndarray], random: np.random.Generator) -> Image.Im
     for stroke in strokes:
         along = np.linspace(0, len(stroke) - 1, 12 * min(len(stroke), 25) + 1)
         points = np.stack([np.interp(along, range(len(stroke)), axis) for axis in stroke.T], axis=1)
-        pen.line((points + 2.5 * np.sin(points[:, ::-1] / 17 + phase)).ravel().tolist(), ink, width, "curve")
+        shaky = (points + 2.5 * np.sin(points[:, ::-1] / 17 + phase)).ravel().tolist()
+        if np.allclose(stroke[0], stroke[-1]):
+            shading = Image.new("L", image.size)
+            ImageDraw.Draw(shading).polygon(shaky, 1)
+            crayon = np.asarray(shading) * random.integers(60, 200, image.size, np.uint8)
+            image.paste(_colour(random, 80, 256), mask=Image.fromarray(crayon))
+        pen.line(shaky, ink, width, "curve")
     return image.filter(ImageFilter.GaussianBlur(0.8))
 
 

@@ -12,10 +12,12 @@ from ..settings import setting
 from ..space import Space, SpaceSettings
 from ..training import Monitor, under
 from . import rejection
+from .anchoring import anchor_in_target
 from .classifier import best_two, fit_classifier
 
 _TEMPERATURE = 0.1
 _FAR_APART = 0.5  # A clear level below this means that no class has found clear members.
+_MOSTLY_UNKNOWN = 0.65
 _FEW_IMAGES = 50
 
 
@@ -23,6 +25,7 @@ _FEW_IMAGES = 50
 class AutoSettings(SpaceSettings):
     penalty: float = setting(0.3, "The ridge penalty, where each class's images weigh 1 together.", least=1e-6)
     alignment_rounds: int = setting(2, "Times that the source is moved towards its matches in the target.", most=100)
+    anchoring: bool = setting(True, "Add to each class the direction of its best matches in the target.")
     strictness: float = setting(0.5, "The highest cut, relative to a clear image's score. More rejects more.", most=1)
 
 
@@ -38,9 +41,13 @@ class Auto(Head[AutoSettings]):
             source, task.labels, self.space.anchors, smoothed, settings.penalty, settings.alignment_rounds
         )
         best, second, closest = best_two(smoothed, self.weights)
-        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness)
         self.findings.absent_classes = rejection.absent_classes(best, closest, task.classes)
-        self.findings.warnings = _warnings(rejection.clear_level(best), len(smoothed))
+        if settings.anchoring:
+            self.weights = anchor_in_target(self.weights, smoothed)
+            best, second, _ = best_two(smoothed, self.weights)
+        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness)
+        rejected = float((1 - best > self.cut).float().mean())
+        self.findings.warnings = _warnings(rejection.clear_level(best), rejected, len(smoothed))
         rows = torch.arange(len(anchor_of), device=self.device).split(16384)
         return Scores.gather(((part, self._scores(smoothed[anchor_of[part]])) for part in rows), len(anchor_of))
 
@@ -62,13 +69,18 @@ class Auto(Head[AutoSettings]):
         self.space, self.weights, self.offset = Space(**under("space", state)), state["weights"], state["offset"]
 
 
-def _warnings(clear_level: float, images: int) -> list[str]:
+def _warnings(clear_level: float, rejected: float, images: int) -> list[str]:
     warnings = []
     if clear_level < _FAR_APART:
         warnings.append(
             "Few target images match any source class clearly, so do not trust these answers. Either the domains share "
             "no class, or they are too far apart for this backbone. Try --backbone facebook/dinov2-small, label a few "
             "target images and give them as --add-source, or train with --end-to-end."
+        )
+    elif rejected > _MOSTLY_UNKNOWN:
+        warnings.append(
+            "Most target images match no source class. If the domains share none, the rest are only look-alikes: "
+            "check them in the report."
         )
     if images < _FEW_IMAGES:
         warnings.append(

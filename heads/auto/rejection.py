@@ -7,12 +7,14 @@ from torch import Tensor
 
 _CLEAR = 0.95  # This quantile of the best scores is what a clear member of a class reaches.
 _DECOY = 0.7
-_LEAST_DECOY = 0.2  # Of the clear level. With two or three classes the runner-up is always far behind.
+_LEAST_DECOY = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
+_RISE = 1.7
+_LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
 _PRESENT = 0.5
 
 
 def clear_level(best: Tensor) -> float:
-    return float(best.quantile(_CLEAR))
+    return max(1e-6, float(best.quantile(_CLEAR)))
 
 
 def decoy_share(best: Tensor, second: Tensor) -> float:
@@ -26,7 +28,9 @@ def decoy_share(best: Tensor, second: Tensor) -> float:
 
 def least_known_score(best: Tensor, second: Tensor, strictness: float) -> float:
     """The cut rises from zero with the evidence for unknowns, up to `strictness` times the clear level."""
-    return clear_level(best) * strictness * min(1.0, 2 * math.sqrt(decoy_share(best, second)))
+    rise = min(1.0, _RISE * math.sqrt(decoy_share(best, second)))
+    clear = clear_level(best)
+    return strictness * (clear * rise if clear >= _LEAST_CLEAR else _LEAST_CLEAR)
 
 
 def absent_classes(best: Tensor, closest: Tensor, classes: int) -> list[int]:

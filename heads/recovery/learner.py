@@ -34,10 +34,9 @@ class RecoveryLearner(Learner):
         self.source = task.source.batches(mappings[0], settings.augment)
         self.target = task.target.batches(mappings[1], settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
-        groups = parameter_groups(
-            torch.nn.ModuleList([network.ga, network.c, network.d]).parameters(), task.source.backbone, settings
-        )
-        groups.append({"params": list(network.gz.parameters()), "lr": settings.learning_rate * settings.embedding_rate})
+        groups = parameter_groups([*network.c.parameters(), *network.d.parameters()], task.source.backbone, settings)
+        for part, rate in ((network.gz, settings.embedding_rate), (network.ga, settings.attribute_rate)):
+            groups.append({"params": list(part.parameters()), "lr": settings.learning_rate * rate})
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
 
@@ -64,8 +63,9 @@ class RecoveryLearner(Learner):
         guesses = [
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
         ]
-        source_given, source_guessed = losses.joint(source, self.table[labels]), losses.joint(source, guesses[0])
-        given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, guesses[1])
+        shown = guesses if settings.attribute_feedback else [guess.detach() for guess in guesses]
+        source_given, source_guessed = losses.joint(source, self.table[labels]), losses.joint(source, shown[0])
+        given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, shown[1])
 
         wanted, counted = self.table[torch.cat([labels, seen])], torch.cat([torch.ones_like(high), high])
         on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels)

@@ -19,6 +19,8 @@ class RecoverySettings(TrainingSettings):
         "embedding_width": 512,
         "embedding_rate": 1.0,
         "attribute_hidden": 256,
+        "attribute_rate": 1.0,
+        "attribute_feedback": True,
         "affinity": "distance",
         "propagation": 0.2,
         "attribute_weight": 0.1,
@@ -36,7 +38,7 @@ class RecoverySettings(TrainingSettings):
     END_TO_END: ClassVar[Mapping[str, Any] | None] = {"batch_size": 36, "steps": 1000, "epoch_steps": 100}
     PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {"batch_size": 36}
 
-    steps: int = setting(300, "Training steps; 0 means 100 epochs. The last step is the result.", most=10**8)
+    steps: int = setting(200, "Training steps; 0 means 100 epochs. The last step is the result.", most=10**8)
     epoch_steps: int = setting(
         20, "Steps between renewals of the prototypes; 0 means a pass over the target.", most=10**6
     )
@@ -52,8 +54,10 @@ class RecoverySettings(TrainingSettings):
 
     embedding_hidden: int = setting(128, "GZ's hidden units.", least=1, most=65536)
     embedding_width: int = setting(0, "GZ's output width; 0 makes GZ residual, starting as the identity.", most=65536)
-    embedding_rate: float = setting(0.01, "GZ's learning rate, relative to the other networks'.")
+    embedding_rate: float = setting(0.01, "GZ's learning rate, relative to that of C and D.")
     attribute_hidden: int = setting(0, "GA's hidden units; 0 keeps it linear.", most=65536)
+    attribute_rate: float = setting(10.0, "GA's learning rate, relative to that of C and D.")
+    attribute_feedback: bool = setting(False, "Let the losses of C and D train GA too, through the joint feature.")
     propagation: float = setting(0.5, "α of semantic propagation (eq. 4); 0 switches it off.", most=0.99)
     affinity: str = setting("squared", "exp(-d²/Var d²) as drafted, or exp(-d/std d).", ["squared", "distance"])
     gate: str = setting("both", "Which networks say unknown.", ["both", "c", "d"])

@@ -122,7 +122,7 @@ def test_a_run_that_diverges_leaves_the_rest_of_its_stack_alone():
 
 def test_source_only_rejects_above_half_the_greatest_entropy():
     task, _, _ = make_task()
-    model, answers = fit_model(SourceOnly(SourceOnly.Settings(steps=60), CPU), task, Monitor())
+    model, answers = fit_model(SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU), task, Monitor())
     network, inputs = model.head.network, model.head.projection(task.target.array[None, :, 0])
     entropies = entropy(softmax(network.logits(network.adapt(inputs))[0].detach().numpy(), axis=1), axis=1)
     assert ((answers.prediction == -1).numpy() == (entropies > math.log(6) / 2)).all()
