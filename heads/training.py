@@ -145,6 +145,9 @@ def _checkpoint_parts(
     def load_optimiser(state: dict[str, Tensor]) -> None:
         slots = {int(number): under(number, state) for number in {name.split(".")[0] for name in state}}
         optimiser.load_state_dict({**optimiser.state_dict(), "state": slots})
+        # Files hold contiguous tensors, but a fused optimiser pairs numbers by their place in memory.
+        for parameter, slot in optimiser.state.items():
+            slot |= {name: torch.empty_like(parameter).copy_(value) for name, value in slot.items() if value.ndim}
 
     backbone = backbone or nn.Identity()
     return {

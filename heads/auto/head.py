@@ -16,7 +16,7 @@ from .anchoring import anchor_in_target
 from .classifier import best_two, fit_classifier
 
 _TEMPERATURE = 0.1
-_FAR_APART = 0.5  # A clear level below this means that no class has found clear members.
+_CLEAR_LEAD = 0.29  # The domains are too far apart unless a tenth of the images lead their runner-up by this much.
 _MOSTLY_UNKNOWN = 0.65
 _FEW_IMAGES = 50
 
@@ -42,12 +42,13 @@ class Auto(Head[AutoSettings]):
         )
         best, second, closest = best_two(smoothed, self.weights)
         self.findings.absent_classes = rejection.absent_classes(best, closest, task.classes)
+        lead = float((best - second).quantile(0.9))
         if settings.anchoring:
             self.weights = anchor_in_target(self.weights, smoothed)
             best, second, _ = best_two(smoothed, self.weights)
         self.cut = 1 - rejection.least_known_score(best, second, settings.strictness)
         rejected = float((1 - best > self.cut).float().mean())
-        self.findings.warnings = _warnings(rejection.clear_level(best), rejected, len(smoothed))
+        self.findings.warnings = _warnings(lead, rejected, len(smoothed))
         rows = torch.arange(len(anchor_of), device=self.device).split(16384)
         return Scores.gather(((part, self._scores(smoothed[anchor_of[part]])) for part in rows), len(anchor_of))
 
@@ -69,9 +70,9 @@ class Auto(Head[AutoSettings]):
         self.space, self.weights, self.offset = Space(**under("space", state)), state["weights"], state["offset"]
 
 
-def _warnings(clear_level: float, rejected: float, images: int) -> list[str]:
+def _warnings(lead: float, rejected: float, images: int) -> list[str]:
     warnings = []
-    if clear_level < _FAR_APART:
+    if lead < _CLEAR_LEAD:
         warnings.append(
             "Few target images match any source class clearly, so do not trust these answers. Either the domains share "
             "no class, or they are too far apart for this backbone. Try --backbone facebook/dinov2-small, label a few "

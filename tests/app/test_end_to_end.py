@@ -60,7 +60,7 @@ def test_two_gloo_processes_match_one(command, backbone):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
     group |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    options = {"frozen_batch_norm": True, "width": 8}
+    options = {"frozen_batch_norm": True, "width": 8, "input_scale": 8, "input_offset": 0.5, "adapter_rate": 1}
     processes = [
         start(*command("two", **options), "--device", "cpu", env=os.environ | group | {"RANK": rank}) for rank in "01"
     ]

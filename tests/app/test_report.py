@@ -29,7 +29,7 @@ def run(folders, backbone):
     for domain in folders:
         (domain / "red").rename(domain / HOSTILE)
     (folders[1] / "blue/<b>.png").write_bytes(b"")
-    return adapt(*folders, "run", backbone=backbone, method="ovanet", settings={"steps": 20}, reject=0.25)
+    return adapt(*folders, "run", backbone=backbone, method="ovanet", settings={"steps": 200}, reject=0.25)
 
 
 def test_a_report_has_every_section_and_outlives_the_images(run, folders):
