@@ -1,5 +1,6 @@
 """An image file to upright RGB pixels."""
 
+import math
 import warnings
 from pathlib import Path
 
@@ -31,7 +32,7 @@ def decode(path: Path, side: int) -> Image.Image:
     """Decode an image that will be scaled to about `side` pixels.
 
     A large JPEG is decoded at a fraction of its size, but never below twice `side`, which leaves the
-    anti-aliasing to the proper filter.
+    anti-aliasing to the proper filter. The fraction divides both sides, or the picture would shift.
     """
     too_large = UnreadableImage(f"more than {MAX_PIXELS:,} pixels; scale it down")
     try:
@@ -40,7 +41,8 @@ def decode(path: Path, side: int) -> Image.Image:
         with Image.open(path, formats=_FORMATS) as image:
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
-            image.draft(None, (2 * side, 2 * side))
+            even = math.gcd(8, *image.size)
+            image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
             image.load()
             ImageOps.exif_transpose(image, in_place=True)
             return _to_rgb(image)

@@ -45,11 +45,19 @@ class Preprocessing:
         return replace(self, size=size, resize=round(self.resize * size / self.size))
 
     def canvas(self, image: Image.Image) -> np.ndarray:
-        """The plain view with `margin` spare pixels on every side: (side, side, 3) bytes."""
+        """The plain view with `margin` spare pixels on every side: (side, side, 3) bytes.
+
+        Sizes and offsets are rounded as torchvision's Resize and CenterCrop round them. Half a pixel is enough to
+        move some ResNet features to a cosine of 0.92.
+        """
         side = self.size + 2 * self.margin
-        scaled = image.size if self.squash else (min(image.size),) * 2
-        width, height = (length * side / self.resize for length in scaled)
-        return self._cut(image, (image.width - width) / 2, (image.height - height) / 2, width, height, side)
+
+        def span(length: int) -> tuple[float, float]:
+            scaled = self.resize if self.squash else self.resize * length // min(image.size)
+            return (round((scaled - self.size) / 2) - self.margin) * length / scaled, side * length / scaled
+
+        (left, width), (top, height) = map(span, image.size)
+        return self._cut(image, left, top, width, height, side)
 
     def view(self, image: Image.Image, number: int, digest: bytes) -> np.ndarray:
         """View `number` as (size, size, 3) bytes. View 0 is plain; odd views are mirrored.

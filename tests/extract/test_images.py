@@ -84,10 +84,22 @@ def test_a_file_that_cannot_be_used_says_why(tmp_path, content, reason):
 
 
 @pytest.mark.parametrize("squash", [False, True])
-def test_the_plain_view_is_torchvisions(squash):
-    image = picture((120, 90, 160), size=(12, 8)).resize((480, 320), Image.Resampling.BICUBIC)
-    wanted = transforms.CenterCrop(224)(transforms.Resize((256, 256) if squash else 256)(image))
-    assert np.abs(Preprocessing(squash=squash).view(image, 0, b"") - np.asarray(wanted).astype(int)).max() <= 1
+@pytest.mark.parametrize("resize", [224, 235, 256])
+def test_the_plain_view_is_torchvisions(squash, resize):
+    random = np.random.default_rng(0)
+    for height, width in [(300, 300), (32, 32), *random.integers(40, 600, (8, 2))]:
+        image = Image.fromarray(random.integers(0, 256, (height, width, 3), np.uint8))
+        wanted = transforms.CenterCrop(224)(transforms.Resize((resize, resize) if squash else resize)(image))
+        found = Preprocessing(resize=resize, squash=squash).view(image, 0, b"")
+        assert np.abs(found - np.asarray(wanted).astype(int)).max() <= 2
+
+
+@pytest.mark.parametrize(
+    ("size", "decoded"), [((1600, 1200), (200, 150)), ((1602, 1200), (801, 600)), ((1601, 1200), (1601, 1200))]
+)
+def test_a_large_jpeg_is_only_reduced_by_a_factor_that_divides_its_sides(tmp_path, size, decoded):
+    Image.new("RGB", size).save(tmp_path / "a.jpg")
+    assert decode(tmp_path / "a.jpg", 64).size == decoded
 
 
 def lay_out(root, *paths):
