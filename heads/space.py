@@ -13,7 +13,7 @@ from .principal import principal_directions, shrinking
 from .settings import Settings, setting
 
 _SAMPLE = 4096  # Rows of each domain behind the principal directions.
-_IMAGES_PER_NEIGHBOUR = 12  # A small target gets fewer neighbours, or they would be of other classes.
+_IMAGES_PER_NEIGHBOUR = 24  # A small target gets fewer neighbours, or they would be of other classes.
 _SAME_IMAGE = 1 - 1e-5
 
 

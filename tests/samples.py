@@ -25,14 +25,14 @@ COLOURS = {
 }
 
 
-def write_backbone(folder, seed=0):
+def write_backbone(folder, seed=0, **arguments):
     """A model's folder with a very small random ResNet for 32-pixel images."""
     import timm
     from safetensors.torch import save_file
 
     folder.mkdir(parents=True)
     torch.manual_seed(seed)
-    arguments = {"zero_init_last": False}
+    arguments["zero_init_last"] = False
     save_file(timm.create_model("test_resnet", **arguments).state_dict(), folder / "model.safetensors")
     inputs = {"input_size": [3, 32, 32], "crop_pct": 0.875, "interpolation": "bilinear"}
     inputs |= {"mean": [0.5] * 3, "std": [0.25] * 3}

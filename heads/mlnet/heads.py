@@ -44,6 +44,10 @@ class SourceOnly(Head[SourceOnlySettings]):
                 continue
             head.projection, head.network = projection, learner.network.only(run)
             head.findings.history, head.search.used = history, set(first.search.used)
+            if history[-1]["closed"] > math.log(task.classes) / 2:
+                head.findings.warnings.append(
+                    "Training ended before the source's classes were learnt. Raise the setting steps, or use auto."
+                )
             results.append(head.score_all(task.target))
         return results
 

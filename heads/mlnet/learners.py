@@ -34,6 +34,7 @@ class SourceOnlyLearner(Learner):
         width = projection.width(task.source.width)
         self.network = Network.start(width, task.classes, shared.adapter_width, seeds).to(task.labels.device)
         groups = parameter_groups([self.network.closed, self.network.open], task.source.backbone, shared)
+        groups[0]["lr"] *= projection.head_rate
         adapter = [self.network.into, self.network.back]
         groups.append({"params": adapter, "lr": shared.learning_rate * shared.adapter_rate})
         self.optimiser = torch.optim.SGD(

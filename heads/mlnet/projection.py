@@ -12,13 +12,17 @@ from .settings import SourceOnlySettings
 _SAMPLE, _VIEWS = 2048, 4  # Rows of each domain behind the directions, and views of each row.
 _EMPHASIS = 0.25  # Each direction is multiplied by its singular value to this power.
 _VIEW_WEIGHT = 10  # Views of one image differ far less than images of one class do.
+_USUAL_SIGNAL = 0.6 / 20  # The squared length of a class's mean, over the number of classes, that the rates suit.
 
 
 class Projection:
-    """Features to a narrow input whose scale does not depend on the backbone. With no state it changes nothing."""
+    """Features to a narrow input whose scale does not depend on the backbone. With no state it changes nothing.
 
-    def __init__(self, state: dict[str, Tensor]) -> None:
-        self.state = state
+    `head_rate` is the factor on the heads' learning rate that makes up for many or diffuse classes.
+    """
+
+    def __init__(self, state: dict[str, Tensor], head_rate: float = 1.0) -> None:
+        self.state, self.head_rate = state, head_rate
 
     @classmethod
     def fit(cls, task: Task, settings: SourceOnlySettings) -> "Projection":
@@ -37,9 +41,12 @@ class Projection:
         in_class = (source - class_means(source.mean(1), labels, task.classes)[labels, None]).flatten(0, 1)
         in_image = (target - target.mean(1, keepdim=True)).flatten(0, 1)
         scatter = in_class.T @ in_class / len(in_class) + _VIEW_WEIGHT * in_image.T @ in_image / len(in_image)
-        directions = directions @ shrinking(scatter, settings.compaction)
+        shrink = shrinking(scatter, settings.compaction)
+        means = class_means(normalize(source @ shrink, dim=-1).mean(1), labels, task.classes)[labels]
+        signal = max(0.1, float(means.square().sum(1).mean())) / task.classes
         lengths = centre.new_tensor([settings.input_scale, settings.input_scale * settings.input_offset])
-        return cls({"centre": centre, "directions": directions, "lengths": lengths})
+        state = {"centre": centre, "directions": directions @ shrink, "lengths": lengths}
+        return cls(state, max(1.0, _USUAL_SIGNAL / signal))
 
     def width(self, given: int) -> int:
         return self.state["directions"].shape[1] + 1 if self.state else given

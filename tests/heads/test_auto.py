@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from unida.heads.auto.anchoring import anchor_in_target
 from unida.heads.auto.head import Auto
 from unida.heads.features import ArrayFeatures
 from unida.heads.mlnet.heads import MLNet
@@ -66,6 +67,15 @@ def test_copies_of_an_image_change_nothing_and_share_its_answer():
 def test_a_target_with_no_known_class_is_mostly_rejected_with_a_warning():
     findings, predicted, _ = fit(make_task(target=range(10, 16))[0])
     assert (predicted == -1).mean() > 0.6 and "share no" in findings.warnings[0]
+
+
+def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
+    target = torch.tensor([[0.8, 0, 0.6, 0], [0, 0.6, 0, 0.8]]).repeat(20, 1)
+    weights = anchor_in_target(torch.eye(4)[:, :2], target)
+    # Each class gains its core times the core's score.
+    wanted = torch.tensor([[1 + 0.8 * 0.8, 0, 0.8 * 0.6, 0], [0, 1 + 0.6 * 0.6, 0, 0.6 * 0.8]])
+    torch.testing.assert_close(torch.cosine_similarity(weights.T, wanted), torch.ones(2))
+    assert (target[:2] @ weights).diagonal().tolist() == pytest.approx([0.8, 0.8 * 0.75**0.8])
 
 
 def test_ridge_equals_scikit_learns():

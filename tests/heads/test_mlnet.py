@@ -11,7 +11,7 @@ from scipy.stats import entropy
 
 from unida.heads.errors import MethodError
 from unida.heads.mlnet import losses
-from unida.heads.mlnet.heads import MLNet, SourceOnly
+from unida.heads.mlnet.heads import MLNet, OVANet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.projection import Projection
 from unida.heads.mlnet.settings import MLNetSettings
@@ -122,7 +122,9 @@ def test_a_run_that_diverges_leaves_the_rest_of_its_stack_alone():
 
 def test_source_only_rejects_above_half_the_greatest_entropy():
     task, _, _ = make_task()
-    model, answers = fit_model(SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU), task, Monitor())
+    model, answers = fit_model(
+        SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU), task, Monitor()
+    )
     network, inputs = model.head.network, model.head.projection(task.target.array[None, :, 0])
     entropies = entropy(softmax(network.logits(network.adapt(inputs))[0].detach().numpy(), axis=1), axis=1)
     assert ((answers.prediction == -1).numpy() == (entropies > math.log(6) / 2)).all()
@@ -143,3 +145,11 @@ def test_the_paper_recipe_has_the_authors_settings():
     wanted |= {"learning_rate": 1e-2, "backbone_learning_rate": 1e-3, "momentum": 0.9, "weight_decay": 5e-4}
     wanted |= {"ova_weight": 0.5, "entropy_weight": 0.1, "nil_weight": 0.5, "cmm_weight": 0.1, "cc_weight": 0.16}
     assert (wanted | {"temperature": 10, "epsilon": 0.875}).items() <= vars(settings).items()
+
+
+def test_many_classes_are_learnt_in_the_default_steps_and_too_few_steps_are_warned_of():
+    task, truth, _ = make_task(source=range(60), target=range(60), count=5)
+    for steps, learnt in ((500, True), (20, False)):
+        head = OVANet(OVANet.Settings(steps=steps), torch.device("cpu"))
+        right = (head.fit(task, Monitor()).closest.numpy() == truth).mean()
+        assert (right > 0.95, not head.findings.warnings) == (learnt, learnt)

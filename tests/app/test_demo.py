@@ -1,0 +1,17 @@
+import pytest
+from samples import unida
+
+from unida import InputError, adapt, load
+from unida.backbone_choice import ImageOptions
+
+
+def test_the_demo_beats_source_only(tmp_path):
+    try:
+        ImageOptions().extractor()
+    except InputError:
+        pytest.skip("the default weights cannot be fetched")
+    assert "H-score" in unida("demo").stdout
+    run, images = load("runs/demo"), tmp_path / "cache/demo"
+    plain = adapt(images / "icons", images / "drawings", "plain", method="source-only", report=False)
+    assert run.metrics["h_score"] >= max(80, plain.metrics["h_score"] + 5)
+    assert run.absent_classes == ["house", "moon"] and not run.warnings and (run.path / "report.html").exists()

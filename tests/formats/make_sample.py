@@ -1,0 +1,35 @@
+"""Write a sample of today's stored formats into a new folder: PYTHONPATH=tests python make_sample.py FOLDER"""
+
+import os
+import shutil
+import sys
+from pathlib import Path
+
+from samples import signal_after, start, unida, write_backbone, write_images
+
+SMALL = {"stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
+SHORT = ["--set=steps=6", "--set=epoch_steps=2", "--set=batch_size=6", "--attributes=table.csv", "--no-report"]
+TUNE = ["adapt", "source", "target", "--end-to-end", "--backbone=./backbone", "--precision=fp32", "--device=cpu"]
+TUNE += [*SHORT, "--set=checkpoint_every=3", "--set=adapter_width=4"]
+
+if __name__ == "__main__":
+    folder = Path(sys.argv[1]).resolve()
+    write_backbone(folder / "backbone", **SMALL)
+    os.chdir(folder)
+    write_images(Path("source"), ["red", "green", "blue"], 3)
+    write_images(Path("target"), ["red", "green", "yellow"], 3, seed=1)
+    Path("table.csv").write_text("class,r,g,b\nred,1,0,0\ngreen,0,1,0\nblue,0,0,1\nyellow,1,1,0\n")
+    Path("plan.toml").write_text('domains = ["source.zarr", "target.zarr"]\n[variants.auto]\nreject = 0.33\n')
+    for domain in ("source", "target"):
+        unida("extract", domain, "--out", f"{domain}.zarr", "--backbone=./backbone", "--precision=fp32", "--views=2")
+    narrow = {"auto": SHORT[3:], "recovery": [*SHORT, "--set=embedding_hidden=4"]}
+    for method in ("auto", "source-only", "ovanet", "mlnet", "recovery"):
+        options = narrow.get(method, [*SHORT, "--set=adapter_width=4"])
+        unida("adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, "--reject=0.33", *options)
+    unida("sweep", "plan.toml", "--out", "sweep", "--no-report")
+    unida(*TUNE, "--out", "tuned")
+    start(*TUNE, "--out", "killed", before=signal_after("unida.monitors", "_RunMonitor", "progress", 4)).wait()
+    for file in [*folder.rglob("*.json"), *folder.rglob("tables.*")]:  # The sample must work wherever it is copied.
+        file.write_text(file.read_text().replace(str(folder), "."))
+    for litter in [*folder.rglob(".*")]:
+        shutil.rmtree(litter) if litter.is_dir() else litter.unlink()

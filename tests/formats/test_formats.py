@@ -1,0 +1,85 @@
+"""What a release stored must open in every later one. The samples were written by make_sample.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import zarr
+from safetensors.torch import load_file
+from samples import refusal, unida
+
+from unida import load, run_format
+from unida.extract import store
+from unida.sweeps import folder
+
+SAMPLES = sorted(Path(__file__).parent.glob("v[0-9]*"))
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
+def sample(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+
+def test_every_format_version_has_a_sample():
+    def versions(file, *keys):
+        records = [json.loads((sample / file).read_text()) for sample in SAMPLES]
+        for key in keys:
+            records = [record[key] for record in records]
+        return sorted({record["format_version"] for record in records})
+
+    assert versions("source.zarr/zarr.json", "attributes", "unida") == [*range(1, store.FORMAT_VERSION + 1)]
+    assert versions("auto/run.json") == [*range(1, run_format.FORMAT_VERSION + 1)]
+    assert versions("sweep/sweep.json") == [*range(1, folder.FORMAT_VERSION + 1)]
+
+
+def test_a_store_opens_whole_and_still_matches_new_features(sample):
+    opened = load("source.zarr")
+    assert opened.labels == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3 and opened.paths[4] == "green/001.png"
+    np.testing.assert_array_equal(opened.features, zarr.open_group("source.zarr")["features"][:])
+    options = ["--backbone=./backbone", "--precision=fp32", "--views=2"]
+    unida("extract", "source", "--out", "new.zarr", *options)
+    np.testing.assert_allclose(load("new.zarr").features, opened.features, atol=1e-4)
+    assert "0 extracted now" in unida("extract", "source", "--out", "source.zarr", *options).stderr
+
+
+@pytest.mark.parametrize("name", ["auto", "source-only", "ovanet", "mlnet", "recovery", "tuned"])
+def test_a_run_still_gives_its_answers(sample, name):
+    run = load(name)
+    assert len(run.predictions) == 9 and "H-score" in run.summary()
+    for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
+        assert new == pytest.approx(old, abs=2e-3)
+    old, new = (
+        np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
+    )
+    np.testing.assert_allclose(new, old, atol=5e-3)
+
+
+def test_a_run_still_gives_a_report(sample):
+    assert "green" in load("mlnet").report().read_text()
+
+
+def test_a_checkpoint_resumes(sample):
+    record = json.loads(Path("killed/run.json").read_text())
+    settings = [f"--set={name}={value}" for name, value in record["settings"].items()]
+    options = ["--end-to-end", "--backbone=./backbone", "--precision=fp32", "--attributes=table.csv", "--device=cpu"]
+    assert (
+        "Resuming" in unida("adapt", "source", "target", "--out", "killed", "--no-report", *options, *settings).stderr
+    )
+    resumed, unbroken = (load_file(f"{run}/backbone.safetensors") for run in ("killed", "tuned"))
+    torch.testing.assert_close(resumed, unbroken, rtol=1e-2, atol=1e-3)
+
+
+def test_a_sweep_keeps_its_runs(sample):
+    results = load("sweep").results
+    assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
+    assert "0 to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
+    assert load("sweep").results == results
+
+
+@pytest.mark.parametrize("file", ["source.zarr/zarr.json", "auto/run.json", "sweep/sweep.json"])
+def test_a_newer_format_is_refused(sample, file):
+    Path(file).write_text(Path(file).read_text().replace('"format_version": ', '"format_version": 9'))
+    assert "newer unida" in refusal("info", Path(file).parent)

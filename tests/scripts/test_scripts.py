@@ -1,0 +1,69 @@
+"""The scripts run, on inputs far too small for their figures to mean anything."""
+
+import importlib
+import re
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+from samples import ROOT, picture
+
+from unida.splits import presets
+
+
+@pytest.fixture
+def script(monkeypatch, capsys):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+
+    def run(name, *arguments):
+        monkeypatch.setattr(sys, "argv", [name, *map(str, arguments)])
+        return importlib.import_module(name).main(), capsys.readouterr().out
+
+    return run
+
+
+def write_set(folder, domains, classes):
+    """Each class is one colour, in every domain."""
+    for shift, domain in enumerate(domains):
+        for number, name in enumerate(classes):
+            Path(folder, domain, name).mkdir(parents=True)
+            colour = [20 + 70 * (number // 4**place % 4) for place in range(3)]
+            for copy in range(3):
+                picture(colour, 10 * shift + copy).save(Path(folder, domain, name, f"{copy}.png"))
+
+
+def figures(shown, name):
+    (line,) = [line for line in shown.splitlines() if line.startswith(name + "  ")]
+    return [float(cell) for cell in re.findall(r"\d+\.\d+", line)]
+
+
+def test_the_blind_score_is_the_mean_of_its_four_settings(script, backbone):
+    write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
+    _, shown = script("blind_score", ".", "--backbone", backbone, "--sets", "animals", "--methods", "auto")
+    *settings, blind = figures(shown, "auto")[:5]
+    assert blind == pytest.approx(sum(settings) / 4, abs=0.1) and blind > 30
+
+
+def test_naming_a_group(script, backbone):
+    write_set("office31", ["amazon/images", "webcam/images"], presets()["office31-cda"].source)
+    assert "of the target's 3 " in script("name_a_group", ".", "--backbone", backbone)[1]
+
+
+def test_the_benchmarks_dense_jaccard_by_hand(script):
+    rows = torch.nn.functional.normalize(torch.tensor([[1, 0.0], [1, 0.1], [1, -0.1], [0, 1]]))
+    # The neighbourhoods are {1, 2}, {0, 2}, {0, 1} and {1}.
+    weights = importlib.import_module("benchmarks.retrieval").dense_jaccard(rows)
+    assert weights[0].tolist() == pytest.approx([1, 1 / 3, 1 / 3, 1 / 2])
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
+def test_the_gpu_checks_skip_loudly(script):
+    status, shown = script("gpu_checks")
+    assert status == 77 and "NOTHING WAS CHECKED" in shown
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_the_gpu_checks_pass(script, device):
+    status, shown = script("gpu_checks", "--device", device, "--images", 0)
+    assert status == 0 and shown.count("ok    ") >= 5, shown

@@ -1,0 +1,60 @@
+"""The docs' examples run, and their links lead somewhere. A `bash` block needs data or hardware, and is not run."""
+
+import re
+import shlex
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import ROOT, unida, write_images
+
+from unida import backbone_choice
+from unida.heads.methods import METHODS
+
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+CLASSES = {"red": "mug", "green": "pen", "blue": "stapler", "yellow": "lamp"}
+FILES = {"toml": "plan.toml", "csv": "traits.csv"}
+
+
+def examples(page):
+    return re.findall(r"^```(sh|python|toml|csv)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+@pytest.fixture
+def workplace(backbone, monkeypatch):
+    monkeypatch.setattr(backbone_choice, "DEFAULT_BACKBONE", str(backbone))
+    for seed, domain in enumerate(["studio", "office", "field", "later"]):
+        colours = list(CLASSES)[: 3 + (domain != "studio")]
+        write_images(Path(domain), colours, 8, seed)
+        for colour in colours:
+            Path(domain, colour).rename(Path(domain, CLASSES[colour]))
+    shutil.copy("field/mug/000.png", "photo.png")
+    np.savez("features.npz", features=np.eye(4))
+    methods = dict(METHODS)
+    yield
+    METHODS.clear()
+    METHODS.update(methods)
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+def test_the_examples_run(workplace, page):
+    names = {"__name__": "__main__"}
+    for kind, code in examples(page):
+        if kind == "python":
+            exec(compile(code, page.name, "exec"), names)
+        elif kind in FILES:
+            Path(FILES[kind]).write_text(code)
+        else:
+            for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
+                {"unida": unida, "mv": shutil.move}[program](*arguments)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    for file, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
+        linked = page.parent / file if file else page
+        assert linked.exists()
+        if heading:
+            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
