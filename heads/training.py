@@ -1,7 +1,9 @@
 """The training loop that every method with gradient steps shares, on cached or live features."""
 
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -25,8 +27,9 @@ class TrainingSettings(Settings):
     augment: bool = setting(True, "Train on augmented views, where there are any.")
     checkpoint_every: int = setting(200, "End to end: steps between checkpoints.", least=1)
     backbone_learning_rate: float = setting(0.001, "End to end: the backbone's learning rate.")
+    relative_steps: bool = setting(True, "End to end: raise that rate for layers whose filters are longer than 1.")
     frozen_stages: int = setting(0, "End to end: how much stays fixed, from 1 (the stem) to 5 (everything).", most=5)
-    frozen_batch_norm: bool = setting(False, "End to end: keep the pretrained batch-norm statistics.")
+    frozen_batch_norm: bool = setting(True, "End to end: keep the pretrained batch-norm statistics.")
 
 
 class Monitor:
@@ -73,11 +76,22 @@ class Learner(ABC):
         """Undo `state`."""
 
 
-def parameter_groups(heads: Iterable[Tensor], backbone: nn.Module | None, settings: TrainingSettings) -> list[dict]:
-    groups = [{"params": list(heads), "lr": settings.learning_rate}]
-    if tuned := [parameter for parameter in (backbone.parameters() if backbone else ()) if parameter.requires_grad]:
-        groups.append({"params": tuned, "lr": settings.backbone_learning_rate})
-    return groups
+def backbone_groups(backbone: nn.Module | None, settings: TrainingSettings, decay: float, power: int) -> list[dict]:
+    """The optimiser's groups. `power` is 2 for SGD, and 1 for Adam, whose steps do not shrink with the gradient.
+
+    Batch norm makes a filter's length irrelevant, except that a long filter turns more slowly. Those of timm's a1
+    ResNets are up to 14 long, and would hardly train. So each layer steps as if its filters had unit length.
+    """
+    by_length = defaultdict(list)
+    for parameter in backbone.parameters() if backbone else ():
+        if parameter.requires_grad:
+            scaled = settings.relative_steps and parameter.ndim > 1 and len(parameter) > 1
+            squared = float(parameter.detach().square().sum()) / len(parameter) if scaled else 1.0
+            by_length[2 ** (round(math.log2(max(1.0, squared))) / 2)].append(parameter)  # Rounded, for few groups.
+    return [
+        {"params": parameters, "lr": settings.backbone_learning_rate * length**power, "weight_decay": decay / length**2}
+        for length, parameters in by_length.items()
+    ]
 
 
 def train(

@@ -7,7 +7,7 @@ from image_sets import mean_of, parser, print_row
 
 import unida
 
-SETTINGS = {"steps": 1000, "epoch_steps": 50, "frozen_stages": 2}
+SETTINGS = {"width": 0, "adapter_width": 0, "steps": 400, "epoch_steps": 25, "frozen_stages": 3}  # The paper's heads.
 VARIANTS = {"end to end": {}, "backbone frozen": {"frozen_stages": 5}, "without NIL": {"nil_weight": 0}}
 
 

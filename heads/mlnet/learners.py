@@ -11,7 +11,7 @@ from ...retrieval.neighbourhoods import adaptive_members
 from ...retrieval.search import Search
 from ..features import Task
 from ..sampling import Draw, Sampler
-from ..training import Learner, parameter_groups
+from ..training import Learner, backbone_groups
 from . import losses
 from .network import Network
 from .projection import Projection
@@ -33,10 +33,11 @@ class SourceOnlyLearner(Learner):
             self.target = task.target.batches(projection, shared.augment)
         width = projection.width(task.source.width)
         self.network = Network.start(width, task.classes, shared.adapter_width, seeds).to(task.labels.device)
-        groups = parameter_groups([self.network.closed, self.network.open], task.source.backbone, shared)
-        groups[0]["lr"] *= projection.head_rate
-        adapter = [self.network.into, self.network.back]
-        groups.append({"params": adapter, "lr": shared.learning_rate * shared.adapter_rate})
+        groups = [
+            {"params": [self.network.closed, self.network.open], "lr": shared.learning_rate * projection.head_rate},
+            {"params": [self.network.into, self.network.back], "lr": shared.learning_rate * shared.adapter_rate},
+            *backbone_groups(task.source.backbone, shared, shared.weight_decay, power=2),
+        ]
         self.optimiser = torch.optim.SGD(
             groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
         )

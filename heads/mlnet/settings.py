@@ -17,6 +17,8 @@ class SourceOnlySettings(TrainingSettings):
         "epoch_steps": 200,
         "learning_rate": 0.01,
         "backbone_learning_rate": 0.001,
+        "relative_steps": False,
+        "frozen_batch_norm": False,
     }
 
     steps: int = setting(500, "Training steps. The last step is the result.", least=1, most=10**8)

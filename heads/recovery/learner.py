@@ -8,7 +8,7 @@ from torch import Tensor
 from ..features import Mapping, Task
 from ..sampling import Sampler
 from ..space import class_means
-from ..training import Learner, parameter_groups
+from ..training import Learner, backbone_groups
 from . import losses
 from .networks import Networks
 from .propagation import propagate
@@ -34,9 +34,9 @@ class RecoveryLearner(Learner):
         self.source = task.source.batches(mappings[0], settings.augment)
         self.target = task.target.batches(mappings[1], settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
-        groups = parameter_groups([*network.c.parameters(), *network.d.parameters()], task.source.backbone, settings)
-        for part, rate in ((network.gz, settings.embedding_rate), (network.ga, settings.attribute_rate)):
-            groups.append({"params": list(part.parameters()), "lr": settings.learning_rate * rate})
+        rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
+        groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]
+        groups += backbone_groups(task.source.backbone, settings, settings.weight_decay, power=1)
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
 

@@ -29,7 +29,7 @@ def fit(task, **settings):
     ids=["closed", "partial", "open", "open-partial"],
 )
 def test_one_configuration_serves_all_four_settings(target, absent):
-    task, truth, classes = make_task(target=target)
+    task, truth, classes = make_task(target=target, count=40)
     findings, predicted, group = fit(task)
     assert (predicted == truth).all() and findings.absent_classes == absent and not findings.warnings
     assert findings.unknown_share == pytest.approx((truth == -1).mean())
