@@ -69,7 +69,10 @@ def read_attributes(given: str | Path) -> AttributeTable:
         values = [_value(cell) for cell in cells]
         for attribute, cell, value in zip(attributes, cells, values, strict=True):
             if value is None:
-                raise InputError(f"{path} has '{cell}' for {name}, {attribute}. Write a number from 0 up, yes or no.")
+                raise InputError(
+                    f"{path} has '{cell}' for {name}, {attribute}. Write a number from 0 up, yes or no, "
+                    "or remove the column if it is not an attribute."
+                )
         if found.setdefault(name, values) != values:  # type: ignore[arg-type]
             raise InputError(f"{path} has two different rows for '{name}'. Keep one.")
     array = np.array(list(found.values()))
@@ -106,8 +109,7 @@ def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
     width = max(len(cells) for _, cells in rows)
     header, *grid = (cells + [""] * (width - len(cells)) for cells in (header, *(cells for _, cells in body)))
     used = [column for column in range(width) if header[column] or any(cells[column] for cells in grid)]
-    if len(used) > 2 and _counts_rows([cells[used[0]] for cells in grid], [cells[used[1]] for cells in grid]):
-        used.pop(0)
+    used = _class_column_first(used, header, grid)
     names = [header[column] for column in used[1:]]
     if "" in names or (all(_value(name) is not None for name in names) and len(set(names)) < len(names)):
         raise InputError(f"{path} has columns without a name. Put every attribute's name in the first row.")
@@ -126,9 +128,14 @@ def _is_title(cells: list[str], below: list[str]) -> bool:
     return (filled == 1 and (bool(cells[0]) or words > 0)) or (filled < filled_below and 2 * words > filled_below)
 
 
-def _counts_rows(first: list[str], second: list[str]) -> bool:
-    """Whether the first column is a row number before the class names, as pandas writes it."""
-    return all(cell.isdigit() for cell in first) and all(_value(cell) is None for cell in second)
+def _class_column_first(used: list[int], header: list[str], grid: list[list[str]]) -> list[int]:
+    """The classes are in the first column of words. Row numbers before them, as pandas writes, are left out."""
+    worded = [column for column in used if all(_value(cells[column]) is None for cells in grid)]
+    if not worded or worded[0] == used[0] or header[used[0]].lower() in ("class", "label", "name"):
+        return used
+    counting = [[str(start + row) for row in range(len(grid))] for start in (0, 1) if start + len(grid) > 2]
+    numbered = header[used[0]].lower() in ("", "id", "index") or [cells[used[0]] for cells in grid] in counting
+    return [worded[0], *(column for column in used[numbered:] if column != worded[0])]
 
 
 def _from_awa(path: Path) -> tuple[list[str], list[list[str]]]:

@@ -20,6 +20,8 @@ def read(tmp_path, text, encoding="utf-8"):
         "My animals;;\n;;\nname;water;rayé;\nsea lion;1,0;0,0;\nzebra;0,0;1,0;\n",
         '"water","rayé"\n"sea lion",TRUE,FALSE\n"zebra",FALSE,TRUE\n',
         ",class,water,rayé\n0,sea lion,yes,no\n1,zebra,No,Yes\n",
+        "No.,class,water,rayé\n1,sea lion,1,0\n2,zebra,0,1\n",
+        "water,animal,rayé\n1,sea lion,0\n0,zebra,1\n",
         "class,water,rayé\nsea lion,x,\nzebra,,x\n",
         "class,water,rayé\nsea lion,100%,0%\nzebra,0%,100%\n",
     ],
