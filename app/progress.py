@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Column
 
 _LOG_EVERY = 30  # Seconds between lines where stderr is a log file, which cannot redraw a bar.
 
@@ -14,9 +15,17 @@ _LOG_EVERY = 30  # Seconds between lines where stderr is a log file, which canno
 def progress_bar(title: str, unit: str) -> Iterator[Callable[..., None]]:
     """Gives a function of (done, total, optional note). Nothing shows unless it is called."""
     console = Console(stderr=True)
-    columns = [TextColumn("{task.description}", markup=False), BarColumn(20), MofNCompleteColumn()]
-    columns += [TextColumn("{task.fields[rate]}"), TimeRemainingColumn(elapsed_when_finished=True)]
-    bar = Progress(*columns, TextColumn("{task.fields[note]}", markup=False), console=console, refresh_per_second=4)
+    # On a narrow line the title and the note wrap, and the count and the time left stay whole.
+    bar = Progress(
+        TextColumn("{task.description}", markup=False, table_column=Column(overflow="fold")),
+        BarColumn(20),
+        MofNCompleteColumn(table_column=Column(no_wrap=True)),
+        TextColumn("{task.fields[rate]}"),
+        TimeRemainingColumn(elapsed_when_finished=True, table_column=Column(no_wrap=True)),
+        TextColumn("{task.fields[note]}", markup=False, table_column=Column(overflow="fold")),
+        console=console,
+        refresh_per_second=4,
+    )
     task = bar.add_task(title, rate="", note="")
     first: tuple[float, int] | None = None
     logged = time.monotonic()
