@@ -23,13 +23,13 @@ def _axes(across: str, up: str, size: tuple[float, float] = (5.2, 3.4)) -> tuple
 
 
 def score_histogram(scores: np.ndarray, rejected: np.ndarray, cut: float | None) -> Figure:
-    figure, axes = _axes("unknown score (higher is stranger)", "images")
+    figure, axes = _axes("unknown score (higher is stranger)", "images", (5.2, 4.4))
     axes.hist(
         [scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _STRANGE], label=["known", "unknown"]
     )
     if cut is not None:
         axes.axvline(cut, color="black", linestyle="--", label="cut")
-    axes.legend(frameon=False)
+    figure.legend(frameon=False, loc="outside lower center", ncols=3)
     return figure
 
 
