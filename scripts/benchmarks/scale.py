@@ -12,6 +12,8 @@ from .heads import our_run
 from .measuring import Table, measure
 from .synthetic import store
 
+_MOST_PREDICTED = 55_000
+
 
 def growth_rows(table: Table, scratch: Path) -> None:
     source, times = store(scratch, "source", 5000), []
@@ -59,4 +61,6 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
         print(f"    H {unida.load(out).metrics['h_score']:.1f}")
         if method == "auto":
             table.row("  its report", measure(reporting, out))
-            table.row("  predict on the whole target", measure(predicting, out, target))
+            count = min(targets, _MOST_PREDICTED)
+            new = store(scratch, "target", count, classes, width)
+            table.row(f"  predict, {count} images", measure(predicting, out, new))
