@@ -33,10 +33,10 @@ class SourceOnly(Head[SourceOnlySettings]):
 
     @classmethod
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
-        first = heads[0]
-        projection = Projection.fit(task, first.settings)
-        learner = cls.Learner(task, [head.settings for head in heads], projection, first.search)
-        histories = train(learner, task.source.backbone, first.settings, monitor)
+        first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
+        projection = Projection.fit(task, runs[0])
+        learner = cls.Learner(task, runs, projection, first.search)
+        histories = train(learner, task.source.backbone, runs[0], monitor)
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):

@@ -1,8 +1,8 @@
 """The settings of source-only, OVANet and MLNet."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from ..settings import setting
 from ..training import TrainingSettings
@@ -21,8 +21,8 @@ class SourceOnlySettings(TrainingSettings):
         "frozen_batch_norm": False,
     }
 
-    steps: int = setting(500, "Training steps. The last step is the result.", least=1, most=10**8)
-    epoch_steps: int = setting(50, "Steps between renewals of the neighbourhoods.", least=1, most=10**6)
+    steps: int = setting(0, "Training steps; 0 is 12 for each source class, and at least 500.", most=10**8)
+    epoch_steps: int = setting(0, "Steps between renewals of the neighbourhoods; 0 is a tenth of all.", most=10**6)
     width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
     compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
     input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
@@ -31,6 +31,11 @@ class SourceOnlySettings(TrainingSettings):
     adapter_rate: float = setting(8.0, "The adapter's learning rate, relative to the heads'.")
     momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
     weight_decay: float = setting(5e-4, "Weight decay.")
+
+    def scheduled(self, classes: int) -> Self:
+        """With the steps that were left at 0 worked out."""
+        steps = self.steps or max(500, 12 * classes)
+        return replace(self, steps=steps, epoch_steps=self.epoch_steps or -(-steps // 10))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -66,7 +66,7 @@ def plain_step(count: int) -> Callable[[], object]:
 
 
 def our_step(count: int) -> Callable[[], object]:
-    features, settings = ArrayFeatures(unit_rows(count, width=2048)), MLNetSettings()
+    features, settings = ArrayFeatures(unit_rows(count, width=2048)), MLNetSettings().scheduled(_CLASSES)
     task = Task(features, torch.arange(count) * _CLASSES // count, _CLASSES, features)
     learner = MLNetLearner(task, [settings], Projection.fit(task, settings), Search())
     for step in (0, settings.epoch_steps):

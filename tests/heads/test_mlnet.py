@@ -149,7 +149,17 @@ def test_the_paper_recipe_has_the_authors_settings():
 
 def test_many_classes_are_learnt_in_the_default_steps_and_too_few_steps_are_warned_of():
     task, truth, _ = make_task(source=range(60), target=range(60), count=5)
-    for steps, learnt in ((500, True), (20, False)):
+    for steps, taken, learnt in ((0, 720, True), (20, 20, False)):
         head = OVANet(OVANet.Settings(steps=steps), torch.device("cpu"))
         right = (head.fit(task, Monitor()).closest.numpy() == truth).mean()
         assert (right > 0.95, not head.findings.warnings) == (learnt, learnt)
+        assert head.findings.history[-1]["step"] == taken
+
+
+@pytest.mark.parametrize(
+    ("given", "classes", "wanted"),
+    [({}, 31, (500, 50)), ({}, 200, (2400, 240)), ({"steps": 5}, 200, (5, 1)), ({"epoch_steps": 7}, 2, (500, 7))],
+)
+def test_steps_left_unset_follow_the_classes(given, classes, wanted):
+    settings = MLNetSettings(**given).scheduled(classes)
+    assert (settings.steps, settings.epoch_steps) == wanted
