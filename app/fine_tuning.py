@@ -18,7 +18,7 @@ from .extract.errors import InputError
 from .extract.extraction import Extractor
 from .extract.live import Canvases, LiveBackbone
 from .extract.replacement import locked
-from .extract.survey import Survey, survey
+from .extract.survey import Survey, known_digests, survey
 from .heads.features import Task
 from .heads.model import fit_model
 from .live_features import LiveFeatures
@@ -48,7 +48,7 @@ def starting_backbone(experiment: Experiment, found: Sequence[Found], options: I
 
 def live_domain(found: Found) -> Domain:
     listing = found.images()
-    surveyed = survey(listing, found.store)
+    surveyed = survey(listing, known_digests(found.store)).without_unreadable(found.store)
     if not surveyed.index.paths:
         raise InputError(f"None of the images of {found.path} can be opened. Check that they are under {listing.root}.")
     return Domain(found.path, listing.root, surveyed.index, surveyed.skipped, None)

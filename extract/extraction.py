@@ -20,7 +20,7 @@ from .errors import InputError, some
 from .listing import Listing
 from .recipe import Recipe
 from .store import BLOCK_ROWS, PENDING, UNREADABLE, DamagedStore, Store, is_store
-from .survey import Donors, Survey, survey
+from .survey import Donors, Survey, known_digests, survey
 
 MAX_VIEWS = 64
 
@@ -56,13 +56,14 @@ def update_store(
     job = _Job(path.resolve(), listing.root, extractor, views, donors)
     with replacement.locked(job.path) if shard[1] == 1 else nullcontext():
         with replacement.locked(job.path):
-            replacement.recover(job.path)
-            earlier = job.open_earlier()
-            found = survey(listing, earlier)
-            store = job.lay_out(found, earlier)
-            if store is earlier and (store.finished or shard[1] == 1):
-                for block in store.damaged_blocks():
-                    store.reopen_block(block)
+            known = known_digests(job.open_earlier())
+            if not known:  # The first shard reads every file while the others wait, so that they need not.
+                found, store = job.prepare(survey(listing, known), shard)
+        if known:
+            found = survey(listing, known)
+            with replacement.locked(job.path):
+                found, store = job.prepare(found, shard)
+        del known
         computed = job.fill(store, shard, progress)
         with replacement.locked(job.path):
             return job.conclude(found), computed
@@ -77,6 +78,7 @@ class _Job:
     donors: Sequence[Path]
 
     def open_earlier(self) -> Store | None:
+        replacement.recover(self.path)
         if not is_store(self.path):
             return None
         try:
@@ -92,6 +94,15 @@ class _Job:
                 f"{wanted.preprocessing}). Repeat its options, choose another --out, or remove it."
             )
         return earlier
+
+    def prepare(self, found: Survey, shard: tuple[int, int]) -> tuple[Survey, Store]:
+        earlier = self.open_earlier()
+        found = found.without_unreadable(earlier)
+        store = self.lay_out(found, earlier)
+        if store is earlier and (store.finished or shard[1] == 1):
+            for block in store.damaged_blocks():
+                store.reopen_block(block)
+        return found, store
 
     def lay_out(self, found: Survey, earlier: Store | None) -> Store:
         if not found.index.paths:

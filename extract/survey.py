@@ -17,6 +17,8 @@ from .listing import Listing
 from .recipe import Recipe
 from .store import Index, Store
 
+Known = dict[tuple[str, int], bytes]  # A file's path and stamp, to its digest.
+
 
 @dataclass(frozen=True)
 class Survey:
@@ -39,13 +41,21 @@ class Survey:
         index = Index([index.paths[row] for row in kept], [index.labels[row] for row in kept], index.digests[kept])
         return Survey(index, self.stamps[kept], sorted(skipped, key=lambda entry: entry["path"]))
 
+    def without_unreadable(self, earlier: Store | None) -> "Survey":
+        """Skip the files that `earlier` could not decode."""
+        before = earlier.manifest["skipped"] if earlier is not None else []
+        return self.without({entry["digest"]: entry["reason"] for entry in before if entry["digest"]})
 
-def survey(listing: Listing, earlier: Store | None) -> Survey:
-    """Digest every file, except those that `earlier` has seen with the same size and times."""
-    known = {}
-    if earlier is not None:
-        seen = zip(earlier.index.paths, earlier.stamps().tolist(), strict=True)
-        known = dict(zip(seen, map(bytes, earlier.index.digests), strict=True))
+
+def known_digests(earlier: Store | None) -> Known:
+    if earlier is None:
+        return {}
+    seen = zip(earlier.index.paths, earlier.stamps().tolist(), strict=True)
+    return dict(zip(seen, map(bytes, earlier.index.digests), strict=True))
+
+
+def survey(listing: Listing, known: Known) -> Survey:
+    """Digest every file, except those that are `known` with the same size and times."""
 
     def identify(path: str) -> tuple[int, bytes] | str:
         try:
@@ -74,9 +84,7 @@ def survey(listing: Listing, earlier: Store | None) -> Survey:
             stamps.append(result[0])
             digests.append(result[1])
     index = Index(paths, labels, np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16))
-    found = Survey(index, np.array(stamps, np.int64), sorted(skipped, key=lambda entry: entry["path"]))
-    before = earlier.manifest["skipped"] if earlier is not None else []
-    return found.without({entry["digest"]: entry["reason"] for entry in before if entry["digest"]})
+    return Survey(index, np.array(stamps, np.int64), sorted(skipped, key=lambda entry: entry["path"]))
 
 
 class Donors:

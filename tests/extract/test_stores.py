@@ -5,9 +5,11 @@ import subprocess
 import numpy as np
 import pytest
 import zarr
+from filelock import FileLock
 from samples import COLOURS, contents, picture, refusal, signal_after, start, unida, write_backbone, write_images
 
 from unida import InputError, load
+from unida.extract import extraction
 
 
 @pytest.fixture
@@ -69,6 +71,19 @@ def test_two_processes_fill_one_store(tmp_path, images, backbone, extract, shard
     assert sum(int(text.split(" extracted now")[0].split()[-1]) for text in errors) == 270
     extract(images, "whole.zarr")
     assert contents(tmp_path / "s.zarr") == contents(tmp_path / "whole.zarr")
+
+
+def test_a_later_shard_looks_over_the_files_without_holding_up_the_others(tmp_path, images, extract, monkeypatch):
+    held, survey = [], extraction.survey
+
+    def watched(*arguments):
+        held.append(FileLock(tmp_path.resolve() / ".s.zarr.lock", is_singleton=True).is_locked)
+        return survey(*arguments)
+
+    monkeypatch.setattr(extraction, "survey", watched)
+    for shard in ("0/2", "1/2"):
+        extract(images, "s.zarr", "--shard", shard)
+    assert held == [True, False] and len(load("s.zarr").paths) == 270
 
 
 def flip_a_byte(file):
