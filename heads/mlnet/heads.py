@@ -16,6 +16,8 @@ from .network import Network
 from .projection import Projection
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 
+_SAMPLE = 256  # Rows of each domain behind the centre.
+
 
 class SourceOnly(Head[SourceOnlySettings]):
     """A classifier trained on the source. Unknown means an entropy above half the greatest possible."""
@@ -37,12 +39,15 @@ class SourceOnly(Head[SourceOnlySettings]):
         projection = Projection.fit(task, runs[0])
         learner = cls.Learner(task, runs, projection, first.search)
         histories = train(learner, task.source.backbone, runs[0], monitor)
+        sample = [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (task.source, task.target)]
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
                 results.append(history)
                 continue
             head.projection, head.network = projection, learner.network.only(run)
+            with torch.no_grad():
+                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
             if history[-1]["closed"] > math.log(task.classes) / 2:
                 head.findings.warnings.append(
@@ -55,7 +60,8 @@ class SourceOnly(Head[SourceOnlySettings]):
         adapted = self.network.adapt(self.projection(features)[None])
         closed = self.network.logits(adapted)[0].softmax(1)
         confidence, closest = closed.max(1)
-        return Scores(closest, self._strangeness(adapted, closed, closest), confidence, normalize(adapted[0], dim=1))
+        embedding = normalize(adapted[0] - self.centre, dim=1)  # What all images share would make them one group.
+        return Scores(closest, self._strangeness(adapted, closed, closest), confidence, embedding)
 
     def _strangeness(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])
@@ -65,11 +71,12 @@ class SourceOnly(Head[SourceOnlySettings]):
 
     def state(self) -> dict[str, Tensor]:
         projection = {f"projection.{name}": value for name, value in self.projection.state.items()}
-        return projection | self.network.state_dict(prefix="network.")
+        return projection | self.network.state_dict(prefix="network.") | {"centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection: Projection = Projection(under("projection", state))
         self.network: Network = Network(under("network", state))
+        self.centre: Tensor = state["centre"]
 
 
 class OVANet(SourceOnly):

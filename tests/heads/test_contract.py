@@ -6,6 +6,7 @@ from functools import cache
 import pytest
 import torch
 from samples import make_task
+from sklearn.metrics import adjusted_rand_score
 
 from unida.heads.errors import MethodError
 from unida.heads.features import ArrayFeatures, Task
@@ -15,7 +16,7 @@ from unida.heads.model import Model, fit_model
 from unida.heads.training import Monitor
 
 CPU = torch.device("cpu")
-TASK, TRUTH, _ = make_task(views=2)
+TASK, TRUTH, CLASSES = make_task(views=2)
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
@@ -45,6 +46,12 @@ def test_it_learns_separated_classes_and_finds_unknowns_stranger(method):
     assert scores["closed_set_accuracy"] == 100 and scores["auroc"] > 95
     assert torch.equal(answers.group >= 0, answers.prediction == -1)
     assert answers.attributes.min() >= 0 and answers.attributes.max() <= 1
+
+
+@every_method
+def test_three_unknown_classes_make_three_groups(method):
+    group = fit_model(head(method, reject=str(3 / 7)), TASK, Monitor())[1].group
+    assert group.max() == 2 and adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
 
 
 @every_method
