@@ -1,5 +1,6 @@
 """The blind score of each method on one-view stores, and the default head's other figures."""
 
+import itertools
 import statistics
 import time
 from dataclasses import replace
@@ -24,8 +25,8 @@ def method_row(images: ImageSet, name: str, method: str) -> None:
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
 
 
-def held_out_scores(images: ImageSet, pairing: Pairing) -> dict:
-    """Adapt on every second target image, and score the predictions for the others."""
+def held_out_scores(images: ImageSet, pairing: Pairing) -> list[dict]:
+    """Adapt on every second target image and score the predictions for the others, both ways round."""
 
     def half(first: int) -> Pairing:
         whole, kept = pairing.target, np.s_[first::2]
@@ -33,8 +34,10 @@ def held_out_scores(images: ImageSet, pairing: Pairing) -> dict:
             pairing, target=Selection(whole.domains, whole.parts[kept], whole.rows[kept], whole.labels[kept])
         )
 
-    model, _ = fit(images.task(half(0)), "auto", {})
-    return evaluate(half(1), model.predict(images.task(half(1)).target))
+    return [
+        evaluate(other, fit(images.task(own), "auto", {})[0].predict(images.task(other).target))
+        for own, other in itertools.permutations([half(0), half(1)])
+    ]
 
 
 def main() -> None:
@@ -48,7 +51,8 @@ def main() -> None:
         print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
         for method in arguments.methods:
             method_row(images, name, method)
-        halves = [held_out_scores(images, pairing) for pairing in images.pairings(find_split(f"{name}-opda"))]
+        pairings = images.pairings(find_split(f"{name}-opda"))
+        halves = [scores for pairing in pairings for scores in held_out_scores(images, pairing)]
         print_row("auto, on a held-out half", mean_of(halves, "h_score"))
 
 

@@ -26,6 +26,7 @@ class AutoSettings(SpaceSettings):
     penalty: float = setting(0.3, "The ridge penalty, where each class's images weigh 1 together.", least=1e-6)
     alignment_rounds: int = setting(2, "Times that the source is moved towards its matches in the target.", most=100)
     anchoring: bool = setting(True, "Add to each class the direction of its best matches in the target.")
+    humps: bool = setting(True, "Where the scores fall in two humps, move the cut between them.")
     strictness: float = setting(0.5, "The highest cut, relative to a clear image's score. More rejects more.", most=1)
 
 
@@ -46,7 +47,7 @@ class Auto(Head[AutoSettings]):
         if settings.anchoring:
             self.weights = anchor_in_target(self.weights, smoothed)
             best, second, _ = best_two(smoothed, self.weights)
-        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness)
+        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness, settings.humps)
         rejected = float((1 - best > self.cut).float().mean())
         self.findings.warnings = _warnings(lead, rejected, len(smoothed))
         rows = torch.arange(len(anchor_of), device=self.device).split(16384)

@@ -11,6 +11,8 @@ _LEAST_DECOY = 0.35  # Of the clear level. Where classes are few or far apart, u
 _RISE = 1.7
 _LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
 _PRESENT = 0.5
+_FLAT, _HUMPED = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more only of two humps'.
+_HUMP_ROUNDS = 10
 
 
 def clear_level(best: Tensor) -> float:
@@ -26,11 +28,31 @@ def decoy_share(best: Tensor, second: Tensor) -> float:
     return min(1.0, float((best <= decoy).float().mean()) / _DECOY)
 
 
-def least_known_score(best: Tensor, second: Tensor, strictness: float) -> float:
-    """The cut rises from zero with the evidence for unknowns, up to `strictness` times the clear level."""
+def two_humps(best: Tensor, start: float) -> tuple[float, float]:
+    """Two-means on the scores: the point midway between the means, and the share of the variance that they explain."""
+    middle, explained = start, 0.0
+    for _ in range(_HUMP_ROUNDS):
+        low, high = best[best < middle], best[best >= middle]
+        if len(low) < 3 or not len(high):
+            break
+        middle, gap = float(low.mean() + high.mean()) / 2, float(high.mean() - low.mean())
+        explained = len(low) * len(high) / len(best) ** 2 * gap**2 / float(best.var(correction=0))
+    return middle, explained
+
+
+def least_known_score(best: Tensor, second: Tensor, strictness: float, humps: bool) -> float:
+    """The cut rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
+
+    With `humps`, scores that fall in two humps move that level, so that a strictness of a half cuts between them.
+    """
     rise = min(1.0, _RISE * math.sqrt(decoy_share(best, second)))
-    clear = clear_level(best)
-    return strictness * (clear * rise if clear >= _LEAST_CLEAR else _LEAST_CLEAR)
+    level = clear_level(best)
+    if level < _LEAST_CLEAR:
+        return strictness * _LEAST_CLEAR
+    if humps:
+        middle, explained = two_humps(best, level / 2)
+        level += min(1.0, max(0.0, (explained - _FLAT) / (_HUMPED - _FLAT))) * (2 * middle - level)
+    return strictness * level * rise
 
 
 def absent_classes(best: Tensor, closest: Tensor, classes: int) -> list[int]:

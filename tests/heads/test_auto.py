@@ -10,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from unida.heads.auto.anchoring import anchor_in_target
 from unida.heads.auto.head import Auto
+from unida.heads.auto.rejection import least_known_score, two_humps
 from unida.heads.features import ArrayFeatures
 from unida.heads.mlnet.heads import MLNet
 from unida.heads.model import fit_model
@@ -108,3 +109,19 @@ def test_no_tensor_is_target_by_target(method, settings):
     with LargestTensor() as largest:
         fit_model(method(method.Settings(search_backend="torch", **settings), torch.device("cpu")), task, Monitor())
     assert task.target.rows < largest.size < task.target.rows**2 / 7
+
+
+def test_two_means_by_hand():
+    # Means of 0.2 and 0.8 explain a variance of 0.09, and each hump has 0.02 / 3 of its own.
+    scores = torch.tensor([0.1, 0.2, 0.3, 0.7, 0.8, 0.9])
+    assert two_humps(scores, 0.35) == pytest.approx((0.5, 0.09 / (0.09 + 0.02 / 3)))
+    assert two_humps(torch.linspace(0, 1, 1000), 0.3) == pytest.approx((0.5, 0.75), abs=0.002)
+
+
+def test_the_cut_clears_a_high_hump_of_unknowns_and_ignores_flat_scores():
+    humped = torch.cat([torch.linspace(0.3, 0.5, 100), torch.linspace(0.8, 0.9, 100)])
+    flat, second = torch.linspace(0.1, 0.9, 200), torch.full((200,), 0.45)
+    assert least_known_score(humped, second, 0.5, humps=False) < 0.45
+    assert least_known_score(humped, second, 0.5, humps=True) == pytest.approx((0.4 + 0.85) / 2)
+    cuts = [least_known_score(flat, second, 0.5, humps) for humps in (False, True)]
+    assert cuts == pytest.approx([0.86 / 2] * 2, abs=1e-3)
