@@ -36,7 +36,11 @@ class RecoverySettings(TrainingSettings):
         "attribute_contrast": 0.0,
     }
     END_TO_END: ClassVar[Mapping[str, Any] | None] = {"batch_size": 36, "steps": 1000, "epoch_steps": 100}
-    PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {"batch_size": 36}
+    PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {
+        "batch_size": 36,
+        "relative_steps": False,
+        "frozen_batch_norm": False,
+    }
 
     steps: int = setting(200, "Training steps; 0 means 100 epochs. The last step is the result.", most=10**8)
     epoch_steps: int = setting(

@@ -88,3 +88,8 @@ def test_each_part_can_be_switched_off_and_matters(name):
     runs = [RecoverySettings(steps=12, epoch_steps=3, **changes) for changes in ({}, {name: 0})]
     on, off = (fit_model(Recovery(run, torch.device("cpu")), task, Monitor())[1].scores for run in runs)
     assert off.unknown_score.isfinite().all() and not torch.equal(on.unknown_score, off.unknown_score)
+
+
+def test_the_paper_recipe_tunes_the_backbone_plainly():
+    settings = RecoverySettings.build("recovery", {}, "paper", end_to_end=True)
+    assert not settings.relative_steps and not settings.frozen_batch_norm
