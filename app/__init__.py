@@ -3,38 +3,63 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0"
+from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .adapting import adapt
+    from .checking import check_method
     from .estimators import Auto, MLNet, OVANet, Recovery, SourceOnly
     from .extract.errors import InputError
     from .extracting import extract_features
     from .heads.errors import MethodError
+    from .heads.features import Task
+    from .heads.gradient.head import GradientHead
+    from .heads.gradient.learner import Batch
+    from .heads.head import Head, Scores
+    from .heads.mlnet.heads import MLNetHead
+    from .heads.settings import Settings, setting
     from .loading import load
     from .sweeps.running import sweep
 
 __all__ = [
     "Auto",
+    "Batch",
+    "GradientHead",
+    "Head",
     "InputError",
     "MLNet",
+    "MLNetHead",
     "MethodError",
     "OVANet",
     "Recovery",
+    "Scores",
+    "Settings",
     "SourceOnly",
+    "Task",
     "adapt",
+    "check_method",
     "extract_features",
     "load",
+    "setting",
     "sweep",
 ]
 
 _HOMES = {
     "adapt": "adapting",
+    "check_method": "checking",
     "extract_features": "extracting",
     "load": "loading",
     "sweep": "sweeps.running",
     "InputError": "extract.errors",
     "MethodError": "heads.errors",
+    "Batch": "heads.gradient.learner",
+    "GradientHead": "heads.gradient.head",
+    "Head": "heads.head",
+    "MLNetHead": "heads.mlnet.heads",
+    "Scores": "heads.head",
+    "Settings": "heads.settings",
+    "setting": "heads.settings",
+    "Task": "heads.features",
 }
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from .adapting import adapt
-from .domains import cache_folder
-from .run_format import write_whole
+from .data.cache import cache_folder
+from .storage.files import write_whole
 
 SHARED = ("star", "heart", "face", "grid", "flower")
 SOURCE_ONLY = ("house", "moon")

@@ -10,14 +10,14 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .extract.encoder import choose_device
+from .data.names import UNKNOWN_NAME
 from .extract.errors import InputError, some
 from .heads.features import ArrayFeatures, Task
 from .heads.methods import METHODS
 from .heads.metrics import UNKNOWN
-from .heads.model import Answers, fit_model
+from .heads.model import Predictions, fit_model
 from .heads.training import Monitor
-from .names import UNKNOWN_NAME
+from .system.devices import choose_device
 
 
 class Estimator(BaseEstimator):
@@ -46,7 +46,7 @@ class Estimator(BaseEstimator):
         cls.__init__ = __init__  # type: ignore
 
     def fit(self, X: Any, y: Any, X_target: Any, attributes: Any = None) -> Self:
-        """`X` and `X_target` are (images, width) or (images, views, width).
+        """`X` and `X_target` are (images, dimension) or (images, views, dimension).
 
         `attributes` is (classes, attributes) in 0 to 1, with its rows in the order of the sorted labels.
         """
@@ -61,7 +61,7 @@ class Estimator(BaseEstimator):
         unknown = UNKNOWN if classes.dtype.kind in "iufb" else UNKNOWN_NAME
         if unknown in classes.tolist():
             raise InputError(
-                f"y holds the label {unknown!r}, which is the answer for unknown images. Rename that class."
+                f"y holds the label {unknown!r}, which is the prediction for unknown images. Rename that class."
             )
         table = None if attributes is None else torch.tensor(_array(attributes).astype(np.float32), device=device)
         if table is not None and (
@@ -83,25 +83,25 @@ class Estimator(BaseEstimator):
 
     def predict(self, X: Any) -> np.ndarray:
         """A source label, or unknown, for each row."""
-        prediction = self._answers(X).prediction
+        prediction = self._predictions(X).prediction
         return self._names[prediction.cpu().numpy()]
 
     def unknown_score(self, X: Any) -> np.ndarray:
-        """Higher is stranger."""
-        return self._answers(X).scores.unknown_score.cpu().numpy()
+        """Higher is more likely unknown."""
+        return self._predictions(X).scores.unknown_score.cpu().numpy()
 
     def predict_groups(self, X: Any) -> np.ndarray:
         """The group of each unknown row, counting from 1, and 0 for a known row."""
-        return self._answers(X).group.cpu().numpy() + 1
+        return self._predictions(X).group.cpu().numpy() + 1
 
     def predict_attributes(self, X: Any) -> np.ndarray:
         """(images, attributes) probabilities."""
-        attributes = self._answers(X).attributes
+        attributes = self._predictions(X).attributes
         if attributes is None:
             raise InputError("This estimator was fitted without attributes. Give them to fit.")
         return attributes.cpu().numpy()
 
-    def _answers(self, X: Any) -> Answers:
+    def _predictions(self, X: Any) -> Predictions:
         check_is_fitted(self)
         rows = torch.tensor(_features(X, "X", self.n_features_in_)[:, 0], device=self._model.head.device)
         return self._model.predict(ArrayFeatures(rows))
@@ -126,7 +126,7 @@ class OVANet(Estimator):
 
 
 class SourceOnly(Estimator):
-    """A classifier that never sees the target."""
+    """A classifier whose training never sees the target."""
 
     method = "source-only"
 
@@ -143,14 +143,14 @@ def _array(values: Any) -> np.ndarray:
     return np.asarray(values)
 
 
-def _features(values: Any, name: str, width: int | None = None) -> np.ndarray:
+def _features(values: Any, name: str, dimension: int | None = None) -> np.ndarray:
     array = _array(values)
     if array.dtype.kind not in "fiub" or array.ndim not in (2, 3) or not array.size:
-        raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × width.")
+        raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × dimension.")
     array = (array[:, None] if array.ndim == 2 else array).astype(np.float32, copy=False)
-    if width not in (None, array.shape[2]):
+    if dimension not in (None, array.shape[2]):
         raise InputError(
-            f"{name} has width {array.shape[2]}, but the source has {width}. Use the same network for both."
+            f"{name} has dimension {array.shape[2]}, but the source has {dimension}. Use the same network for both."
         )
     if bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2))).tolist():
         raise InputError(f"{name} has NaN or infinite values in rows {some(list(map(str, bad)))}. Remove or fix them.")

@@ -2,15 +2,15 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from pathlib import Path
 
-from .backbone_choice import ImageOptions
-from .domains import extract_into, find_domain, report_skipped
-from .executors import check_executor, run_jobs
+from .data.domains import find_domain, report_skipped
+from .data.feature_store import FeatureStore
+from .data.image_options import ImageOptions
+from .data.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
 from .extract.store import Store
-from .feature_stores import FeatureStore
+from .system.slurm import check_executor
 
 _MAX_SHARDS = 10_000
 
@@ -46,29 +46,13 @@ def extract_features(
     )
     out = Path(out).expanduser()
     if check_executor(executor, jobs, slurm) == "local":
-        _extract_shard(Path(domain), out, options, views, _parse_shard(shard))
+        extract_shard(Path(domain), out, options, views, _parse_shard(shard))
     elif shard is not None:
         raise InputError("--executor slurm makes its own shards. Leave out --shard, and set their number with --jobs.")
     else:
         extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm)
         report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
     return FeatureStore(out)
-
-
-def extract_on_slurm(
-    domain: Path, out: Path, options: ImageOptions, views: int, jobs: int, slurm: Mapping[str, str] | None
-) -> None:
-    replace(options, device="cpu").extractor()  # Fetches the weights once, here: compute nodes often have no network.
-    calls = [(domain, out, replace(options, strict=False), views, (shard, jobs)) for shard in range(jobs)]
-    if errors := run_jobs(_extract_shard, calls, out.with_name(f"{out.name}.logs"), slurm):
-        raise InputError(f"{len(errors)} of {jobs} shards failed; run this again to finish. {errors[0]}")
-
-
-def _extract_shard(domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int]) -> None:
-    found = find_domain(domain, options.root)
-    donors = [found.path] if found.store else []
-    store = extract_into(out, found, options.extractor(), views, shard, donors)
-    report_skipped(found.path, store.manifest["skipped"], options.strict)
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:

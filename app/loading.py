@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from .data.feature_store import FeatureStore
 from .extract.errors import InputError
 from .extract.store import is_store
-from .feature_stores import FeatureStore
-from .run_format import is_run
-from .runs import Run
+from .runs.run import Run
+from .storage.run_format import is_run
 from .sweeps.folder import Sweep, is_sweep
 
 

@@ -35,7 +35,7 @@ class Backbone:
         return file_digest(self.weights)
 
     def build(self) -> nn.Module:
-        """The network in evaluation mode: (batch, 3, size, size) to (batch, width)."""
+        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension)."""
         with torch.random.fork_rng(devices=[]):
             return _BUILDERS[self.architecture["library"]](self).eval()
 

@@ -31,22 +31,6 @@ class Request:
     views: Sequence[int]
 
 
-def choose_device(name: str | None) -> torch.device:
-    """The named device, or the GPU when there is one."""
-    if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
-    kind, _, index = str(name).partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
-        raise InputError(f"This machine has no device '{name}'. Use cpu, or cuda where torch can see a GPU.")
-    return torch.device(str(name))
-
-
-def fastest_precision(device: torch.device) -> str:
-    if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
-
-
 class Encoder:
     """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode."""
 
@@ -62,12 +46,12 @@ class Encoder:
         else:
             self.run = _accelerate(network.to(device), example, precision)
         try:
-            self.width = self._forward(blank[:1]).shape[1]
+            self.dimension = self._forward(blank[:1]).shape[1]
         except ValueError as error:
             raise InputError(f"The backbone does not take images of {preprocessing.size} pixels: {error}") from None
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
-        """For each request in turn, its (views, width) features or the reason why there are none."""
+        """For each request in turn, its (views, dimension) features or the reason why there are none."""
         cores = torch.get_num_threads()
         waiting = iter(requests)
         pending: deque[Future] = deque()

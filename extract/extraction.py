@@ -18,7 +18,8 @@ from .decoding import UnreadableImage, decode
 from .encoder import Encoder, Request
 from .errors import InputError, some
 from .listing import Listing
-from .recipe import Recipe
+from .locking import locked
+from .provenance import Provenance
 from .store import BLOCK_ROWS, PENDING, UNREADABLE, DamagedStore, Store, is_store
 from .survey import Donors, Survey, known_digests, survey
 
@@ -27,15 +28,15 @@ MAX_VIEWS = 64
 
 @dataclass(frozen=True)
 class Extractor:
-    """A backbone with its recipe. The network is only built if some image needs it."""
+    """A backbone with its provenance. The network is only built if some image needs it."""
 
     backbone: Backbone
-    recipe: Recipe
+    provenance: Provenance
     device: torch.device
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.backbone.build(), self.recipe.preprocessing, self.recipe.precision, self.device)
+        return Encoder(self.backbone.build(), self.provenance.preprocessing, self.provenance.precision, self.device)
 
 
 def update_store(
@@ -54,18 +55,18 @@ def update_store(
     if not 1 <= views <= MAX_VIEWS:
         raise InputError(f"--views must be between 1 and {MAX_VIEWS}, not {views}.")
     job = _Job(path.resolve(), listing.root, extractor, views, donors)
-    with replacement.locked(job.path) if shard[1] == 1 else nullcontext():
-        with replacement.locked(job.path):
+    with locked(job.path) if shard[1] == 1 else nullcontext():
+        with locked(job.path):
             known = known_digests(job.open_earlier())
             if not known:  # The first shard reads every file while the others wait, so that they need not.
                 found, store = job.prepare(survey(listing, known), shard)
         if known:
             found = survey(listing, known)
-            with replacement.locked(job.path):
+            with locked(job.path):
                 found, store = job.prepare(found, shard)
         del known
         computed = job.fill(store, shard, progress)
-        with replacement.locked(job.path):
+        with locked(job.path):
             return job.conclude(found), computed
 
 
@@ -86,7 +87,7 @@ class _Job:
             earlier.stamps(), earlier.index
         except DamagedStore:
             return None
-        wanted, held = self.extractor.recipe, earlier.recipe
+        wanted, held = self.extractor.provenance, earlier.provenance
         if not wanted.same_features(held):
             made = f"{held.backbone} features ({held.precision}; {held.preprocessing})" if held else "imported features"
             raise InputError(
@@ -108,14 +109,20 @@ class _Job:
         if not found.index.paths:
             reasons = [f"{entry['path']} ({entry['reason']})" for entry in found.skipped]
             raise InputError(f"None of the images in {self.root} can be read: {some(reasons, 3)}.")
-        manifest: dict = {"recipe": self.extractor.recipe.to_json(), "root": str(self.root), "skipped": found.skipped}
+        manifest: dict = {
+            "recipe": self.extractor.provenance.to_json(),
+            "root": str(self.root),
+            "skipped": found.skipped,
+        }
         if earlier and (earlier.manifest["index"], earlier.views) == (found.index.checksum, self.views):
             store = earlier
             if json.loads(json.dumps(manifest)) != {key: store.manifest[key] for key in manifest}:
                 store.update_manifest(**manifest)
         else:
-            width = earlier.width if earlier else Donors(self.donors, self.extractor.recipe, np.empty(0)).width
-            shape = (self.views, width or self.extractor.encoder.width, BLOCK_ROWS)
+            dimension = (
+                earlier.dimension if earlier else Donors(self.donors, self.extractor.provenance, np.empty(0)).dimension
+            )
+            shape = (self.views, dimension or self.extractor.encoder.dimension, BLOCK_ROWS)
             store = replacement.swap_in(self.path, lambda new: Store.create(new, found.index, *shape, **manifest))
         if not np.array_equal(store.stamps(), found.stamps):
             store.write_stamps(found.stamps)
@@ -128,13 +135,13 @@ class _Job:
         mine = range(shard[0] % shard[1], store.block_count, shard[1])
         blocks = [block for block in mine if (states[store.span(block)] == PENDING).any()]
         others = [path for path in self.donors if path.resolve() != self.path]
-        donors = Donors([*replacement.predecessors(self.path), *others], self.extractor.recipe, index.digests)
+        donors = Donors([*replacement.predecessors(self.path), *others], self.extractor.provenance, index.digests)
         total, done, computed = sum(len(states[store.span(block)]) for block in blocks), 0, 0
-        # The encoder works ahead, across blocks. These are the blocks that still wait for some of its answers.
+        # The encoder works ahead, across blocks. These are the blocks that still wait for some of its predictions.
         waiting: deque[tuple[int, np.ndarray, deque[int]]] = deque()
 
         def write(block: int, features: np.ndarray) -> None:
-            with replacement.locked(self.path, announce=False):
+            with locked(self.path, announce=False):
                 if store.was_replaced():
                     raise InputError(f"Another command changed {self.path} meanwhile. Run this one again.")
                 store.write_block(block, features)
@@ -143,7 +150,7 @@ class _Job:
             nonlocal total
             for block in blocks:
                 span = store.span(block)
-                features = np.full((span.stop - span.start, store.views, store.width), np.nan, np.float32)
+                features = np.full((span.stop - span.start, store.views, store.dimension), np.nan, np.float32)
                 donors.fill(features, index.digests[span])
                 missing = np.asarray(np.isnan(features).any(axis=2))
                 rows = np.flatnonzero(missing.any(axis=1)).tolist()
@@ -156,16 +163,16 @@ class _Job:
                     file, digest = self.root / index.paths[span.start + row], bytes(index.digests[span.start + row])
                     yield Request(file, digest, np.flatnonzero(missing[row]).tolist())
 
-        with closing(self._encode(requests())) as answers:
-            for answer in answers:
+        with closing(self._encode(requests())) as results:
+            for result in results:
                 block, features, rows = waiting[0]
                 row = rows.popleft()
-                if isinstance(answer, np.ndarray):
-                    if not np.isfinite(answer).all():
+                if isinstance(result, np.ndarray):
+                    if not np.isfinite(result).all():
                         raise InputError(
                             "The backbone's output is not finite. Check its weights; try --precision fp32."
                         )
-                    features[row, np.isnan(features[row]).any(axis=1)] = answer
+                    features[row, np.isnan(features[row]).any(axis=1)] = result
                     computed += 1
                 if not rows:
                     write(*waiting.popleft()[:2])
@@ -198,7 +205,7 @@ class _Job:
 
     def _why(self, path: str) -> str:
         try:
-            decode(self.root / path, self.extractor.recipe.preprocessing.resize)
+            decode(self.root / path, self.extractor.provenance.preprocessing.resize)
         except UnreadableImage as problem:
             return str(problem)
         return "could not be read during extraction; save it again"

@@ -9,6 +9,7 @@ import numpy as np
 
 from . import replacement
 from .errors import InputError, some
+from .locking import locked
 from .store import Index, Store, is_store
 
 FEATURE_SUFFIXES = (".npz", ".npy", ".safetensors", ".mat")
@@ -50,10 +51,10 @@ def import_file(
 def write_features(
     out: Path, features: np.ndarray, labels: list[str] | None, paths: list[str] | None, origin: Path
 ) -> Store:
-    """Write (rows, views, width) features as a store with no recipe. `features` may be a memory map."""
-    rows, views, width = features.shape
+    """Write (rows, views, dimension) features as a store with no provenance. `features` may be a memory map."""
+    rows, views, dimension = features.shape
     paths = paths or [str(row) for row in range(rows)]
-    step = min(rows, max(1, _BLOCK_BYTES // (4 * width)))
+    step = min(rows, max(1, _BLOCK_BYTES // (4 * dimension)))
     digests, bad = [], []
     for start in range(0, rows, step):
         with np.errstate(over="ignore"):
@@ -68,12 +69,12 @@ def write_features(
     index = Index(paths, labels or [""] * rows, np.frombuffer(b"".join(digests), np.uint8).reshape(rows, 16))
 
     def create(path: Path) -> None:
-        store = Store.create(path, index, views, width, step, recipe=None, root=None, skipped=[], file=origin.name)
+        store = Store.create(path, index, views, dimension, step, recipe=None, root=None, skipped=[], file=origin.name)
         for block in range(store.block_count):
             store.write_block(block, features[store.span(block)].astype(np.float32))
 
     out = out.resolve()
-    with replacement.locked(out):
+    with locked(out):
         replacement.recover(out)
         if is_store(out) and Store(out).manifest.get("file") != origin.name:
             raise InputError(f"{out} already holds other features. Choose another --out, or remove it.")
@@ -120,12 +121,12 @@ def _from_matlab(value: np.ndarray) -> np.ndarray:
 
 
 def _checked_features(features: np.ndarray, file: Path) -> np.ndarray:
-    while features.ndim > 2 and features.shape[-1] == 1:  # Pooled maps are often saved as (rows, width, 1, 1).
+    while features.ndim > 2 and features.shape[-1] == 1:  # Pooled maps are often saved as (rows, dimension, 1, 1).
         features = features[..., 0]
     if features.dtype.kind not in "fiub" or features.ndim not in (2, 3) or not features.size:
         raise InputError(
             f"The features in {file} are {features.dtype} of shape {features.shape}. "
-            "They must be numbers, as images × width or images × views × width."
+            "They must be numbers, as images × dimension or images × views × dimension."
         )
     return features[:, None] if features.ndim == 2 else features
 

@@ -1,39 +1,15 @@
-"""Locking a store, and swapping in a new layout so that no kill loses finished work.
+"""Swapping in a store's new layout so that no kill loses finished work.
 
 The new layout is built beside the store, the old store is moved inside it as `previous`, and the new one takes
 its name. `previous` supplies features until the new store is finished.
 """
 
-import logging
 import shutil
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from .errors import InputError
 from .store import Store, is_store
-
-log = logging.getLogger("unida")
-
-
-@contextmanager
-def locked(path: Path, announce: bool = True) -> Iterator[None]:
-    """Hold the lock on `path` against other processes. It is re-entrant, and dies with the process."""
-    path = path.resolve()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
-    try:
-        lock.acquire(timeout=2)
-    except Timeout:
-        if announce:
-            log.info("Waiting for another command that is writing %s.", path)
-        lock.acquire()
-    try:
-        yield
-    finally:
-        lock.release()
 
 
 def recover(path: Path) -> None:

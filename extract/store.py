@@ -13,7 +13,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from .errors import InputError
-from .recipe import Recipe
+from .provenance import Provenance
 
 FORMAT_VERSION = 1
 BLOCK_ROWS = 128
@@ -53,18 +53,18 @@ class Store:
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path = path
         self.manifest = _read_manifest(path)
-        self.recipe = Recipe.from_json(self.manifest["recipe"])
+        self.provenance = Provenance.from_json(self.manifest["recipe"])
         try:
             self._group = zarr.open_group(path, mode="r+" if writable else "r")
             self._features, self._state = self._group["features"], self._group["state"]
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None
-        self.rows, self.views, self.width = self._features.shape
+        self.rows, self.views, self.dimension = self._features.shape
         self.block_rows: int = self._features.chunks[0]
 
     @classmethod
-    def create(cls, path: Path, index: Index, views: int, width: int, block_rows: int, **manifest: Any) -> "Store":
-        """Lay out an empty store. `manifest` gives `recipe`, `root` and `skipped`."""
+    def create(cls, path: Path, index: Index, views: int, dimension: int, block_rows: int, **manifest: Any) -> "Store":
+        """Lay out an empty store. `manifest` gives `root`, the provenance as `recipe`, and `skipped`."""
         group: Any = zarr.create_group(path, zarr_format=3)
         rows, classes = len(index.paths), sorted(set(index.labels) - {""})
         number = {name: position for position, name in enumerate(classes)} | {"": -1}
@@ -73,7 +73,7 @@ class Store:
             return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, compressors=Crc32cCodec(), **more)
 
         # zarr reads a missing chunk as the fill value, so that value must be one that no feature has.
-        array("features", (rows, views, width), (block_rows, 1, width), "float32", fill_value=np.nan)
+        array("features", (rows, views, dimension), (block_rows, 1, dimension), "float32", fill_value=np.nan)
         array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
         chunk = (min(rows, _INDEX_CHUNK),)
         array("paths", (rows,), chunk, str)[:] = np.array(index.paths, dtype="T")
@@ -117,9 +117,9 @@ class Store:
         return self
 
     def blocks(self, views: int) -> Iterator[tuple[slice, np.ndarray]]:
-        """All features in order, some 16 MB at a time: rows, and their (rows, views, width) array."""
+        """All features in order, some 16 MB at a time: rows, and their (rows, views, dimension) array."""
         self.require_finished()
-        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.width))
+        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.dimension))
         for start in range(0, self.rows, step):
             rows = slice(start, min(self.rows, start + step))
             features = self.features(rows, views)
@@ -134,7 +134,7 @@ class Store:
         try:
             return self._features[rows, :views]
         except (ValueError, RuntimeError):
-            return np.full((rows.stop - rows.start, views, self.width), np.nan, np.float32)
+            return np.full((rows.stop - rows.start, views, self.dimension), np.nan, np.float32)
 
     def states(self) -> np.ndarray:
         """PENDING, FINISHED or UNREADABLE for each row. A damaged record counts as pending."""

@@ -14,7 +14,7 @@ import numpy as np
 from .decoding import MAX_BYTES
 from .errors import InputError
 from .listing import Listing
-from .recipe import Recipe
+from .provenance import Provenance
 from .store import Index, Store
 
 Known = dict[tuple[str, int], bytes]  # A file's path and stamp, to its digest.
@@ -88,18 +88,18 @@ def survey(listing: Listing, known: Known) -> Survey:
 
 
 class Donors:
-    """Other stores with the same recipe. An image's features are copied from them, never computed twice."""
+    """Other stores with the same provenance. An image's features are copied from them, never computed twice."""
 
-    def __init__(self, paths: Iterable[Path], recipe: Recipe, wanted: np.ndarray) -> None:
-        self.width: int | None = None
+    def __init__(self, paths: Iterable[Path], provenance: Provenance, wanted: np.ndarray) -> None:
+        self.dimension: int | None = None
         self._places: dict[bytes, list[tuple[Store, int]]] = defaultdict(list)
         digests = set(map(bytes, wanted))
         for path in paths:
             try:
                 store = Store(path)
-                if not recipe.same_features(store.recipe):
+                if not provenance.same_features(store.provenance):
                     continue
-                self.width = store.width
+                self.dimension = store.dimension
                 for digest, row in {bytes(digest): row for row, digest in enumerate(store.index.digests)}.items():
                     if digest in digests:
                         self._places[digest].append((store, row))
@@ -107,7 +107,7 @@ class Donors:
                 continue
 
     def fill(self, features: np.ndarray, digests: np.ndarray) -> None:
-        """Overwrite the NaN views in `features` (rows, views, width) with those that a donor has."""
+        """Overwrite the NaN views in `features` (rows, views, dimension) with those that a donor has."""
         wanted: dict[tuple[Store, int], list[tuple[int, int]]] = defaultdict(list)
         for row, digest in enumerate(digests):
             for store, place in self._places.get(bytes(digest), ()):

@@ -7,29 +7,29 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-# (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, width).
+# (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, dimension).
 Batches = Callable[[Tensor, Tensor], Tensor]
 Mapping = Callable[[Tensor], Tensor]
 
 
 class Features(ABC):
-    """A domain's (rows, views, width) features, in an order that depends on the images' content alone.
+    """A domain's (rows, views, dimension) features, in an order that depends on the images' content alone.
 
     They may be far larger than memory, so a method reduces them block by block.
     """
 
     rows: int
     views: int
-    width: int
+    dimension: int
     device: torch.device
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
 
     @abstractmethod
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
-        """Every row once, in any order: row numbers, and their (rows, views, width) features. View 0 is plain."""
+        """Every row once, in any order: row numbers, and their (rows, views, dimension) features. View 0 is plain."""
 
     def reduce(self, mapping: Mapping, views: int = 1) -> Tensor:
-        """Apply a row-wise `mapping` of (..., width) to everything: (rows, views, new width)."""
+        """Apply a row-wise `mapping` of (..., dimension) to everything: (rows, views, new dimension)."""
         reduced = None
         with torch.no_grad():
             for rows, block in self.blocks(views):
@@ -40,14 +40,14 @@ class Features(ABC):
         return reduced
 
     def take(self, rows: Tensor) -> Tensor:
-        """The plain view of a few distinct rows: (rows, width)."""
+        """The plain view of a few distinct rows: (rows, dimension)."""
         return self.take_views(rows, 1)[:, 0]
 
     def take_views(self, rows: Tensor, views: int) -> Tensor:
-        """The first views of a few distinct rows: (rows, at most `views`, width)."""
+        """The first views of a few distinct rows: (rows, at most `views`, dimension)."""
         views, place = min(views, self.views), torch.full((self.rows,), -1, device=self.device)
         place[rows.to(self.device)] = torch.arange(len(rows), device=self.device)
-        taken = torch.empty(len(rows), views, self.width, device=self.device)
+        taken = torch.empty(len(rows), views, self.dimension, device=self.device)
         for numbers, block in self.blocks(views):
             wanted = place[numbers] >= 0
             taken[place[numbers][wanted]] = block[wanted]
@@ -65,11 +65,11 @@ class Features(ABC):
 
 
 class ArrayFeatures(Features):
-    """Features in memory: (rows, width) or (rows, views, width)."""
+    """Features in memory: (rows, dimension) or (rows, views, dimension)."""
 
     def __init__(self, array: Tensor) -> None:
         self.array = array[:, None] if array.ndim == 2 else array
-        self.rows, self.views, self.width = self.array.shape
+        self.rows, self.views, self.dimension = self.array.shape
         self.device = array.device
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:

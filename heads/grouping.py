@@ -13,7 +13,7 @@ _STRAY = 0.3  # A set below this share of the typical image's set is strays, not
 
 
 def find_groups(embeddings: Tensor, count: int, search: Search, seed: int) -> Tensor:
-    """The (groups, width) centres of unit-length rows, largest group first. A `count` of 0 is estimated.
+    """The (groups, dimension) centres of unit-length rows, largest group first. A `count` of 0 is estimated.
 
     Average linkage on a sample gives the number and the starting centres. K-means on every row does the rest.
     """

@@ -12,6 +12,7 @@ from ..retrieval.search import Search
 from .errors import MethodError
 from .features import Features, Task
 from .settings import Settings
+from .source_code import source_digest
 from .training import Monitor
 
 S = TypeVar("S", bound=Settings)
@@ -23,9 +24,9 @@ class Scores:
     """A head's view of some images, one row each."""
 
     closest: Tensor  # The best source class.
-    unknown_score: Tensor  # Higher is stranger. Above the head's `cut`, the image is unknown.
+    unknown_score: Tensor  # Above the head's `threshold`, the image is unknown.
     confidence: Tensor  # The closed-set probability of `closest`.
-    embedding: Tensor  # (images, width), unit length. Groups and maps are drawn from it.
+    embedding: Tensor  # (images, dimension), unit length. Groups and maps are drawn from it.
     attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
@@ -48,7 +49,7 @@ class Scores:
 
 @dataclass
 class Findings:
-    """What fitting found out, beyond the answers. A head may leave the estimates to be counted from its answers."""
+    """What fitting found out, beyond the predictions. Estimates that a head leaves out are counted from them."""
 
     unknown_share: float | None = None
     absent_classes: list[int] | None = None
@@ -57,27 +58,48 @@ class Findings:
 
 
 class Head(ABC, Generic[S]):
-    """A method. Subclass it, give it a `Settings` dataclass, and add it to `methods.METHODS`."""
+    """A method. Subclass it, and give it a `Settings` dataclass. docs/own-methods.md shows how."""
 
     name: ClassVar[str]
+    version: ClassVar[int] = 1  # Raised whenever equal settings stop giving equal results.
     Settings: ClassVar[type[Any]] = Settings
     views_wanted: ClassVar[int] = 1
     needs_attributes: ClassVar[bool] = False
+    paper_protocol: ClassVar[str | None] = None  # Whose weights and preprocessing `--recipe paper` brings with it.
     stacks: ClassVar[bool] = False  # Whether `fit_stack` is quicker than one `fit` after another.
+    _source_digest: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("unida."):
+            return
+        # Taken now, so that it describes the code that runs even if the file is edited meanwhile.
+        cls._source_digest = source_digest(cls)
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.stacks = vars(cls).get("stacks", False)  # A stack would go round an overridden `fit`.
 
     def __init__(self, settings: S, device: torch.device) -> None:
         self.settings, self.device = settings, device
         self.search = Search(settings.search_backend, settings.search, device)
-        self.cut = 0.5
+        self.threshold = 0.5
         self.findings = Findings()
+
+    @property
+    def cut(self) -> float:
+        """Another name for `threshold`."""
+        return self.threshold
+
+    @cut.setter
+    def cut(self, value: float) -> None:
+        self.threshold = value
 
     @abstractmethod
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        """Learn, set `cut`, and return the target's scores, which are those that `score` would give."""
+        """Learn, set `threshold`, and return the target's scores, which are those that `score` would give."""
 
     @abstractmethod
     def score(self, features: Tensor) -> Scores:
-        """Score (images, width) plain views. No row may depend on another."""
+        """Score (images, dimension) plain views. No row may depend on another."""
 
     @abstractmethod
     def state(self) -> dict[str, Tensor]:
@@ -97,7 +119,7 @@ class Head(ABC, Generic[S]):
         return self.score(features).embedding
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
-        """The differentiable logits behind the closed-set and open-set answers, (images,) each, for Grad-CAM."""
+        """The differentiable logits behind the closed-set and open-set decisions, (images,) each, for Grad-CAM."""
         raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")
 
     def score_all(self, features: Features) -> Scores:

@@ -41,7 +41,7 @@ def open_set_scores(
 
 
 def ccr_curve(truth: np.ndarray, closest: np.ndarray, unknown_score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """As the cut rises: the share of unknowns accepted (FPR), and of knowns accepted and right (CCR)."""
+    """As the threshold rises: the share of unknowns accepted (FPR), and of knowns accepted and right (CCR)."""
     known, level = truth != UNKNOWN, np.unique(unknown_score, return_inverse=True)[1]
     accepted = np.bincount(level, ~known).cumsum() / (~known).sum()
     right = np.bincount(level, known & (closest == truth)).cumsum() / known.sum()

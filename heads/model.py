@@ -1,4 +1,4 @@
-"""A fitted head with what every method gets on top: the cut, groups of unknowns and attributes."""
+"""A fitted head with what every method gets on top: the threshold, groups of unknowns and attributes."""
 
 import math
 from collections.abc import Sequence
@@ -20,7 +20,7 @@ _ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes ha
 
 
 @dataclass(frozen=True)
-class Answers:
+class Predictions:
     """`prediction` is a source class or -1 for unknown. `group` counts from 0, largest first, and is -1 if known."""
 
     scores: Scores
@@ -32,16 +32,16 @@ class Answers:
 @dataclass
 class Model:
     head: Head
-    width: int  # Of the features that it takes.
-    cut: float
+    dimension: int  # Of the features that it takes.
+    threshold: float
     centres: Tensor
     describer: Describer | None
 
-    def predict(self, features: Features) -> Answers:
-        return self.answer(self.head.score_all(features))
+    def predict(self, features: Features) -> Predictions:
+        return self.decide(self.head.score_all(features))
 
-    def answer(self, scores: Scores) -> Answers:
-        unknown = scores.unknown_score > self.cut
+    def decide(self, scores: Scores) -> Predictions:
+        unknown = scores.unknown_score > self.threshold
         group = torch.full_like(scores.closest, -1)
         if unknown.any():  # A run that met no unknowns has no centres, and puts new ones in one group.
             group[unknown] = assign(scores.embedding[unknown], self.centres)[1] if len(self.centres) else 0
@@ -50,10 +50,10 @@ class Model:
         if self.describer is not None:
             style = settings.attribute_pull, settings.attribute_contrast
             attributes = self.describer.describe(scores, unknown, group, *style)
-        return Answers(scores, prediction, group, attributes)
+        return Predictions(scores, prediction, group, attributes)
 
     def state(self) -> dict[str, Tensor]:
-        state = {"cut": torch.tensor(self.cut, dtype=torch.float64), "width": torch.tensor(self.width)}
+        state = {"cut": torch.tensor(self.threshold, dtype=torch.float64), "width": torch.tensor(self.dimension)}
         state["centres"] = self.centres
         for prefix, part in (
             ("head", self.head.state()),
@@ -67,8 +67,8 @@ class Model:
         state = {name: value.to(head.device) for name, value in state.items()}
         head.load_state(under("head", state))
         describer = under("describer", state)
-        width, cut = int(state["width"]), float(state["cut"])
-        return cls(head, width, cut, state["centres"], Describer(**describer) if describer else None)
+        dimension, threshold = int(state["width"]), float(state["cut"])
+        return cls(head, dimension, threshold, state["centres"], Describer(**describer) if describer else None)
 
 
 def require_attributes(method: type[Head], given: bool) -> None:
@@ -76,43 +76,44 @@ def require_attributes(method: type[Head], given: bool) -> None:
         raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give --attributes.")
 
 
-def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tuple[Model, Answers] | Exception]:
+def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tuple[Model, Predictions] | Exception]:
     """Fit one head, or a stack of one method's heads. A run that fails alone gives its error."""
     if task.classes < 2:
         raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
     require_attributes(type(heads[0]), task.attributes is not None)
-    results = heads[0].fit_stack(heads, task, monitor)
+    first = heads[0]
+    results = first.fit_stack(heads, task, monitor) if first.stacks else [head.fit(task, monitor) for head in heads]
     pairs = zip(heads, results, strict=True)
     return [scores if isinstance(scores, Exception) else _complete(head, task, scores) for head, scores in pairs]
 
 
-def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Answers]:
+def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predictions]:
     (result,) = fit_models([head], task, monitor)
     if isinstance(result, Exception):
         raise result
     return result
 
 
-def _complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Answers]:
-    cut = _cut(head, scores.unknown_score)
-    unknowns = scores.embedding[scores.unknown_score > cut]
+def _complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions]:
+    threshold = _threshold(head, scores.unknown_score)
+    unknowns = scores.embedding[scores.unknown_score > threshold]
     centres = find_groups(unknowns, head.settings.groups, head.search, head.settings.seed)
-    model = Model(head, task.source.width, cut, centres, None)
+    model = Model(head, task.source.dimension, threshold, centres, None)
     if task.attributes is not None:
-        model.describer = Describer.fit(head, task, scores, model.answer(scores).group, len(centres))
-    answers, findings = model.answer(scores), head.findings
-    known = answers.prediction[answers.prediction != UNKNOWN]
+        model.describer = Describer.fit(head, task, scores, model.decide(scores).group, len(centres))
+    predictions, findings = model.decide(scores), head.findings
+    known = predictions.prediction[predictions.prediction != UNKNOWN]
     if findings.unknown_share is None:
-        findings.unknown_share = float((scores.unknown_score > head.cut).float().mean())
+        findings.unknown_share = float((scores.unknown_score > head.threshold).float().mean())
     if findings.absent_classes is None:
         counts = torch.bincount(known, minlength=task.classes)
         findings.absent_classes = (counts <= _ABSENT_BELOW * len(known) / task.classes).nonzero()[:, 0].tolist()
-    return model, answers
+    return model, predictions
 
 
-def _cut(head: Head, unknown_score: Tensor) -> float:
+def _threshold(head: Head, unknown_score: Tensor) -> float:
     if head.settings.reject == "auto":
-        return float(head.cut)
+        return float(head.threshold)
     share = 0.0 if head.settings.reject == "never" else float(head.settings.reject)
     kept = len(unknown_score) - round(share * len(unknown_score))
     if not share or not kept:

@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def principal_directions(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
-    """The top right singular vectors (width, at most `count`) of `rows`, and their singular values.
+    """The top right singular vectors (dimension, at most `count`) of `rows`, and their singular values.
 
     Subspace iteration with a fixed start: several times quicker than a full decomposition, and repeatable.
     Directions with no variance are left out.
@@ -24,7 +24,7 @@ def principal_directions(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
 
 
 def shrinking(scatter: Tensor, strength: float) -> Tensor:
-    """A (width, width) map that shrinks each direction by how much of the (width, width) `scatter` lies along it."""
+    """A square map that shrinks each direction by how much of the (dimension, dimension) `scatter` lies along it."""
     variances, turns = torch.linalg.eigh(scatter.double() / scatter.diagonal().mean().clamp_min(1e-9))
     # Turning back makes the map unique, where near-equal variances leave their directions open.
     return ((turns / (1 + strength * variances.clamp_min(0)).sqrt()) @ turns.T).float()

@@ -14,11 +14,20 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 
 def setting(
-    default: Any, help: str, choices: Sequence[str] = (), least: float = 0, most: float = math.inf, stacks: bool = False
+    default: Any,
+    help: str,
+    choices: Sequence[str] = (),
+    least: float = 0,
+    most: float = math.inf,
+    stacks: bool = False,
+    past: Any = None,
 ) -> Any:
-    """Declare a setting. Its type is the default's. Runs that differ only where `stacks` is set can share a stack."""
+    """Declare a setting. Its type is the default's. Runs that differ only where `stacks` is set can share a stack.
+
+    `past` is the value that reproduces runs from before the setting existed, if that is not the default.
+    """
     rules = {"help": help, "choices": tuple(choices), "least": least, "most": most, "stacks": stacks}
-    return dataclasses.field(default=default, metadata=rules)
+    return dataclasses.field(default=default, metadata=rules | {"past": default if past is None else past})
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,13 +50,13 @@ class Settings:
     def __post_init__(self) -> None:
         for field in dataclasses.fields(self):
             object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
-        object.__setattr__(self, "reject", _checked_reject(self.reject))
+        object.__setattr__(self, "reject", _checked_reject(self.reject.lower()))
 
     @classmethod
     def build(cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False) -> Self:
         """The defaults, changed by the mode, then the recipe, then `values`."""
         names = [field.name for field in dataclasses.fields(cls)]
-        values = {name.strip().lower().replace("-", "_"): value for name, value in values.items()}
+        values = {cls.spelt(name): value for name, value in values.items()}
         for name in values.keys() - set(names):
             nearest = difflib.get_close_matches(name, names, 1, 0)[0]
             raise MethodError(
@@ -56,13 +65,22 @@ class Settings:
         if recipe not in (None, "default", "paper"):
             raise MethodError(f"There is no recipe '{recipe}'. Use paper, or leave it out.")
         if recipe == "paper" and cls.PAPER is None:
-            raise MethodError(f"{method} has no paper, so no --recipe paper. Name a --method such as mlnet.")
+            raise MethodError(f"{method} has no paper, so no --recipe paper. Leave that out, or use --method mlnet.")
         if end_to_end and cls.END_TO_END is None:
             raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use --method mlnet.")
         changes = dict(cls.END_TO_END or {}) if end_to_end else {}
         if recipe == "paper":
             changes |= {**(cls.PAPER or {}), **(cls.PAPER_END_TO_END if end_to_end else {})}
         return cls(**(changes | values))
+
+    @staticmethod
+    def spelt(name: str) -> str:
+        return name.strip().lower().replace("-", "_")
+
+    @classmethod
+    def past(cls) -> dict[str, Any]:
+        """For each setting, what a run that does not record it had in effect."""
+        return {field.name: field.metadata["past"] for field in dataclasses.fields(cls)}
 
     def stack_key(self) -> tuple[Any, ...]:
         """Equal for runs that can train as one stack."""
@@ -77,7 +95,9 @@ def _checked(field: dataclasses.Field, given: Any) -> Any:
             return _TRUTH[text]
         wanted = "true or false"
     elif kind is str:
-        if not rules["choices"] or text in rules["choices"]:
+        if not rules["choices"]:
+            return str(given).strip()
+        if text in rules["choices"]:
             return text
         wanted = "one of " + ", ".join(rules["choices"])
     else:
@@ -88,7 +108,7 @@ def _checked(field: dataclasses.Field, given: Any) -> Any:
         if math.isfinite(value) and rules["least"] <= value <= rules["most"] and (kind is float or value.is_integer()):
             return kind(value)
         limits = f"{rules['least']} or more" if rules["most"] == math.inf else f"{rules['least']} to {rules['most']}"
-        wanted = f"a {'whole ' * (kind is int)}number, {limits}"
+        wanted = f"a whole number, {limits}" if kind is int else f"a number, {limits}"
     raise MethodError(f"The setting {field.name} cannot be '{given}'. It must be {wanted}.")
 
 

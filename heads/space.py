@@ -27,7 +27,7 @@ class SpaceSettings(Settings):
 
 
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
-    """(classes, width), with zeros for a class that has no rows."""
+    """(classes, dimension), with zeros for a class that has no rows."""
     sums = rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
     return sums / torch.bincount(labels, minlength=classes).clamp_min(1)[:, None]
 
@@ -38,7 +38,7 @@ def balanced_weights(labels: Tensor) -> Tensor:
 
 
 def ridge(rows: Tensor, weights: Tensor, moments: Tensor, penalty: float) -> Tensor:
-    """Weighted ridge regression: (width, outputs), given `moments` = Σ weight · row ⊗ output."""
+    """Weighted ridge regression: (dimension, outputs), given `moments` = Σ weight · row ⊗ output."""
     gram = (rows.T @ (rows * weights[:, None])).double()
     gram.diagonal().add_(penalty)
     return torch.linalg.solve(gram, moments.double()).float()

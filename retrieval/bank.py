@@ -9,7 +9,7 @@ from .search import Search
 
 
 class MemoryBank:
-    """`rows` is (runs, images, width). It stays a tensor, because FAISS's GPU indexes cannot update a row."""
+    """`rows` is (runs, images, dimension). It stays a tensor, because FAISS's GPU indexes cannot update a row."""
 
     def __init__(self, features: Tensor) -> None:
         self.rows = functional.normalize(features.detach(), dim=-1)

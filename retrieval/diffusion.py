@@ -32,7 +32,7 @@ class Graph:
         )
 
     def smooth(self, values: Tensor, share: float) -> Tensor:
-        """Iterate z ← share · P z + (1 - share) · values, on (rows, width) values."""
+        """Iterate z ← share · P z + (1 - share) · values, on (rows, dimension) values."""
         smoothed = values
         for _ in range(_ROUNDS if share and len(self._members) else 0):
             smoothed = self._sum(smoothed, self._weights).lerp_(values, 1 - share)

@@ -13,7 +13,7 @@ _SEEDING_POINTS = 8192
 def kmeans(
     points: Tensor, k: int, search: Search, seed: int = 0, restarts: int = 3, iterations: int = 25
 ) -> tuple[Tensor, Tensor]:
-    """The (clusters, width) centres of the best of `restarts` runs, and each point's cluster.
+    """The (clusters, dimension) centres of the best of `restarts` runs, and each point's cluster.
 
     Clusters that end up empty are dropped, so there may be fewer than `k`.
     """

@@ -25,6 +25,10 @@ class Search:
         self.backend, self.mode, self.device = backend, mode, torch.device(device)
         self.used: set[str] = set()
 
+    def __getstate__(self) -> dict[str, Any]:
+        """The module and the GPU's resources cannot be copied, and are found again when they are needed."""
+        return {name: value for name, value in vars(self).items() if name not in ("faiss", "_gpu_resources")}
+
     @cached_property
     def faiss(self) -> Any:
         """The FAISS module, or None if torch is to do the work. Imported late: on macOS its OpenMP clashes."""

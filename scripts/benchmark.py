@@ -17,7 +17,7 @@ def main() -> None:
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
     )
     options.add_argument("--size", type=int, nargs=3, default=[5000, 5000, 12], metavar=("SOURCE", "TARGET", "CLASSES"))
-    options.add_argument("--width", type=int, default=2048, help="of the stores for a size")
+    options.add_argument("--dimension", type=int, default=2048, help="of the stores for a size")
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
@@ -51,7 +51,7 @@ def main() -> None:
                     sweeps.sweep_rows(table, scratch, arguments.office)
                 case _:
                     size = SIZES.get(stage, arguments.size)
-                    scale.size_rows(table, scratch, size, arguments.methods, arguments.width)
+                    scale.size_rows(table, scratch, size, arguments.methods, arguments.dimension)
 
 
 if __name__ == "__main__":

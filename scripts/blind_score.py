@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
 
-from unida.evaluation import evaluate
-from unida.pairing import Pairing
-from unida.selection import Selection
-from unida.splits import find_split
+from unida.data.pairing import DomainPair
+from unida.data.selection import SelectedImages
+from unida.data.splits import find_split
+from unida.runs.evaluation import evaluate
 
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 
@@ -19,19 +19,19 @@ BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "k
 def method_row(images: ImageSet, name: str, method: str) -> None:
     started, runs = time.perf_counter(), {}
     for setting in BLIND:
-        runs[setting] = [images.scores(pair, method, {}) for pair in images.pairings(find_split(f"{name}-{setting}"))]
+        runs[setting] = [images.scores(pair, method, {}) for pair in images.pairs_of(find_split(f"{name}-{setting}"))]
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
     figures = [mean_of(runs[setting], metric) for setting, metric in BLIND.items()]
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
 
 
-def held_out_scores(images: ImageSet, pairing: Pairing) -> list[dict]:
+def held_out_scores(images: ImageSet, pair: DomainPair) -> list[dict]:
     """Adapt on every second target image and score the predictions for the others, both ways round."""
 
-    def half(first: int) -> Pairing:
-        whole, kept = pairing.target, np.s_[first::2]
+    def half(first: int) -> DomainPair:
+        whole, kept = pair.target, np.s_[first::2]
         return replace(
-            pairing, target=Selection(whole.domains, whole.parts[kept], whole.rows[kept], whole.labels[kept])
+            pair, target=SelectedImages(whole.domains, whole.parts[kept], whole.rows[kept], whole.labels[kept])
         )
 
     return [
@@ -51,8 +51,8 @@ def main() -> None:
         print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
         for method in arguments.methods:
             method_row(images, name, method)
-        pairings = images.pairings(find_split(f"{name}-opda"))
-        halves = [scores for pairing in pairings for scores in held_out_scores(images, pairing)]
+        pairs_of = images.pairs_of(find_split(f"{name}-opda"))
+        halves = [scores for pair in pairs_of for scores in held_out_scores(images, pair)]
         print_row("auto, on a held-out half", mean_of(halves, "h_score"))
 
 

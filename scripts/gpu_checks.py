@@ -1,4 +1,4 @@
-"""Check that the GPU gives the CPU's answers, and measure its speed. Needs no network: the weights are random.
+"""Check that the GPU gives the CPU's predictions, and measure its speed. Needs no network: the weights are random.
 
 Without a GPU nothing is checked, and the exit status is 77.
 """
@@ -17,10 +17,10 @@ from benchmarks.measuring import best_time
 from safetensors.torch import save_file
 
 import unida
-from unida.backbone_choice import ImageOptions
+from unida.data.image_options import ImageOptions
 from unida.retrieval.kmeans import refine
 from unida.retrieval.search import Search
-from unida.run_format import read_record
+from unida.storage.run_format import read_record
 
 SKIPPED = 77
 

@@ -7,18 +7,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from unida.attribute_tables import AttributeTable
-from unida.backbone_choice import ImageOptions
-from unida.domains import find_domain, open_domains
-from unida.evaluation import evaluate
-from unida.experiments import Experiment
+from unida.data.attribute_tables import AttributeTable
+from unida.data.cache import open_domains
+from unida.data.cached_features import cached_features
+from unida.data.domains import find_domain
+from unida.data.image_options import ImageOptions
+from unida.data.pairing import DomainPair, PairingRules
+from unida.data.splits import Split
 from unida.heads.features import Task
-from unida.heads.model import Answers, Model, fit_model
+from unida.heads.model import Model, Predictions, fit_model
 from unida.heads.training import Monitor
-from unida.pairing import Pairing
-from unida.selection import select_source, select_target
-from unida.splits import Split
-from unida.stored_features import stored_features
+from unida.runs.evaluation import evaluate
+from unida.runs.experiment import Experiment
 
 DOMAINS = {"office31": ("amazon/images", "dslr/images", "webcam/images"), "animals": ("thumb", "photo")}
 
@@ -36,24 +36,21 @@ class ImageSet:
         self.options = ImageOptions(backbone=arguments.backbone, precision=arguments.precision)
         found = [find_domain(arguments.data / name / domain) for domain in DOMAINS[name]]
         self.domains = open_domains(found, self.options, views)
-        recipe = self.domains[0].store.recipe
-        self.title = f"{name}, {recipe.backbone} in {recipe.precision}"
+        provenance = self.domains[0].store.provenance
+        self.title = f"{name}, {provenance.backbone} in {provenance.precision}"
 
-    def pairings(self, split: Split, table: AttributeTable | None = None) -> list[Pairing]:
+    def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
         """Every ordered pair of the domains."""
-        pairs = itertools.permutations(self.domains, 2)
-        return [
-            Pairing(select_source([source], split), select_target(target, split), table) for source, target in pairs
-        ]
+        return [PairingRules(split, table=table).pair(pair) for pair in itertools.permutations(self.domains, 2)]
 
-    def task(self, pairing: Pairing) -> Task:
-        return pairing.task(lambda images: stored_features(images, None, self.options.torch_device))
+    def task(self, pair: DomainPair) -> Task:
+        return pair.task(lambda images: cached_features(images, None, self.options.torch_device))
 
-    def scores(self, pairing: Pairing, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> dict:
-        return evaluate(pairing, fit(self.task(pairing), method, settings, recipe)[1])
+    def scores(self, pair: DomainPair, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> dict:
+        return evaluate(pair, fit(self.task(pair), method, settings, recipe)[1])
 
 
-def fit(task: Task, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> tuple[Model, Answers]:
+def fit(task: Task, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> tuple[Model, Predictions]:
     return fit_model(Experiment.build(method, settings, recipe, False).head(task.source.device), task, Monitor())
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from image_sets import parser
 
 import unida
-from unida.splits import find_split
+from unida.data.splits import find_split
 
 
 def main() -> None:
@@ -22,9 +22,12 @@ def main() -> None:
         second = unida.adapt(source, target, Path(scratch, "second"), add_source=named, **options)
         group = Counter(Path(row["path"]).parent.name for row in first.predictions if row["group"] == 1)
         ((commonest, members),) = group.most_common(1)
-        answers = [row["prediction"] for row in second.predictions if Path(row["path"]).parent.name == commonest]
+        predictions = [row["prediction"] for row in second.predictions if Path(row["path"]).parent.name == commonest]
     print(f"The largest group has {group.total()} images, {members} of them {commonest}.")
-    print(f"The new name then goes to {answers.count(named.name)} of the target's {len(answers)} {commonest} images.")
+    print(
+        f"The new name then goes to {predictions.count(named.name)} of the target's {len(predictions)} "
+        f"{commonest} images."
+    )
 
 
 if __name__ == "__main__":

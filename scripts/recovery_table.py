@@ -7,10 +7,10 @@ from functools import partial
 
 from image_sets import ImageSet, fit, mean_of, parser, print_row
 
-from unida.attribute_tables import read_attributes
-from unida.evaluation import evaluate
-from unida.pairing import Pairing
-from unida.splits import Split, find_split
+from unida.data.attribute_tables import read_attributes
+from unida.data.pairing import DomainPair
+from unida.data.splits import Split, find_split
+from unida.runs.evaluation import evaluate
 
 SWITCHED_OFF = {
     "L_A": "attribute_weight",
@@ -22,24 +22,24 @@ SWITCHED_OFF = {
 AS_PREDICTED = {"attribute_pull": 0, "attribute_contrast": 0}
 
 
-def closest_class(images: ImageSet, pairing: Pairing) -> dict:
+def closest_class(images: ImageSet, pair: DomainPair) -> dict:
     """The default head's decisions, with each image given the attributes of its closest seen class."""
-    task = images.task(pairing)
-    _, answers = fit(task, "auto", {})
-    return evaluate(pairing, replace(answers, attributes=task.attributes[answers.scores.closest]))
+    task = images.task(pair)
+    _, predictions = fit(task, "auto", {})
+    return evaluate(pair, replace(predictions, attributes=task.attributes[predictions.scores.closest]))
 
 
-def stretched_ridge(images: ImageSet, pairing: Pairing) -> dict:
+def stretched_ridge(images: ImageSet, pair: DomainPair) -> dict:
     """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
-    task = images.task(pairing)
-    _, answers = fit(task, "auto", AS_PREDICTED)
-    usual, unknown = task.attributes.mean(0), answers.group >= 0
-    answers.attributes[unknown] = (usual + 8 * (answers.attributes[unknown] - usual)).clamp(0, 1)
-    return evaluate(pairing, answers)
+    task = images.task(pair)
+    _, predictions = fit(task, "auto", AS_PREDICTED)
+    usual, unknown = task.attributes.mean(0), predictions.group >= 0
+    predictions.attributes[unknown] = (usual + 8 * (predictions.attributes[unknown] - usual)).clamp(0, 1)
+    return evaluate(pair, predictions)
 
 
-def rows(images: ImageSet) -> dict[str, Callable[[Pairing], dict]]:
-    def method(name: str, recipe: str | None = None, **settings: float) -> Callable[[Pairing], dict]:
+def rows(images: ImageSet) -> dict[str, Callable[[DomainPair], dict]]:
+    def method(name: str, recipe: str | None = None, **settings: float) -> Callable[[DomainPair], dict]:
         return partial(images.scores, method=name, settings=settings, recipe=recipe)
 
     return {
@@ -64,10 +64,10 @@ def main() -> None:
     print(images.title)
     print_row("", "H, t → p", "H, p → t", "S", "U", "H", "ungated H", "OS", "H, others")
     for name, score in rows(images).items():
-        runs = [score(pairing) for pairing in images.pairings(split, table)]
+        runs = [score(pair) for pair in images.pairs_of(split, table)]
         means = [mean_of(runs, key) for key in ("recovery_s", "recovery_u", "recovery_h", "recovery_h_ungated", "os")]
         slow = name.startswith(" ") or "paper" in name
-        more = [] if slow else [score(pairing) for other in others for pairing in images.pairings(other, table)]
+        more = [] if slow else [score(pair) for other in others for pair in images.pairs_of(other, table)]
         print_row(name, *(run["recovery_h"] for run in runs), *means, mean_of(more, "recovery_h") if more else "-")
 
 

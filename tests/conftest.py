@@ -1,3 +1,5 @@
+import sys
+
 import pytest
 import torch
 from samples import write_backbone, write_images, write_store
@@ -32,3 +34,18 @@ def stores(tmp_path_factory):
     """A source with c0 to c5, and a target with c0 to c3 and c10 to c12."""
     folder = tmp_path_factory.mktemp("stores")
     return write_store(folder / "a.zarr", range(6), 1), write_store(folder / "b.zarr", [0, 1, 2, 3, 10, 11, 12], 2, 0.4)
+
+
+@pytest.fixture
+def own_modules(tmp_path, monkeypatch):
+    """Gives a function that forgets the modules that a test wrote, as a new process would. It is called at the end."""
+
+    def forget():
+        for name, module in list(sys.modules.items()):
+            if str(vars(module).get("__file__")).startswith(str(tmp_path)):
+                del sys.modules[name]
+
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    yield forget
+    forget()

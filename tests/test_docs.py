@@ -9,10 +9,12 @@ import numpy as np
 import pytest
 from samples import ROOT, unida, write_images
 
-from unida import backbone_choice
+from unida.data import image_options
 from unida.heads.methods import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+# The examples of each released manual, as they stood. They are never edited.
+RELEASED = sorted(ROOT.glob("tests/released/*/*.md"))
 CLASSES = {"red": "mug", "green": "pen", "blue": "stapler", "yellow": "lamp"}
 FILES = {"toml": "plan.toml", "csv": "traits.csv"}
 
@@ -22,8 +24,8 @@ def examples(page):
 
 
 @pytest.fixture
-def workplace(backbone, monkeypatch):
-    monkeypatch.setattr(backbone_choice, "DEFAULT_BACKBONE", str(backbone))
+def workplace(backbone, monkeypatch, own_modules):
+    monkeypatch.setattr(image_options, "DEFAULT_BACKBONE", str(backbone))
     for seed, domain in enumerate(["studio", "office", "field", "later"]):
         colours = list(CLASSES)[: 3 + (domain != "studio")]
         write_images(Path(domain), colours, 8, seed)
@@ -37,11 +39,15 @@ def workplace(backbone, monkeypatch):
     METHODS.update(methods)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES + RELEASED if examples(page)], ids=lambda page: f"{page.parent.name}/{page.stem}"
+)
 def test_the_examples_run(workplace, page):
     names = {"__name__": "__main__"}
     for kind, code in examples(page):
-        if kind == "python":
+        if kind == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
+            Path(named[1]).write_text(code)
+        elif kind == "python":
             exec(compile(code, page.name, "exec"), names)
         elif kind in FILES:
             Path(FILES[kind]).write_text(code)

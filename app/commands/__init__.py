@@ -6,9 +6,9 @@ from typing import Any
 
 import click
 
-from .. import __version__
 from ..extract.errors import InputError
 from ..heads.errors import MethodError
+from ..version import __version__
 from . import after_a_run, stage_one, stage_two
 
 _FIXES = {

@@ -8,11 +8,11 @@ import click
 from . import options
 
 if TYPE_CHECKING:
-    from ..runs import Run
+    from ..runs.run import Run
 
 
 def _open(run: str) -> "Run":
-    from ..runs import Run
+    from ..runs.run import Run
 
     return Run(Path(run))
 
@@ -22,10 +22,11 @@ def _open(run: str) -> "Run":
 @click.argument("domain")
 @options.out("FILE.csv", "The table to write, with the columns of predictions.csv.")
 @click.option("--attributes-out", metavar="FILE.csv", help="Also write the attributes, for a run that has them.")
+@options.method
 @options.weights
 @options.reading
 def predict(run: str, domain: str, out: str, **given: Any) -> None:
-    """Answer for a DOMAIN of new images, or one image, with a finished RUN."""
+    """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
     rows = _open(run).predict(domain, out, **given)
     click.echo(f"{len(rows)} images, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
 
@@ -54,10 +55,11 @@ def report(path: str) -> None:
 @click.argument("run")
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @options.out("FILE.png", "The picture to write.")
+@options.method
 @options.device
-def explain(run: str, images: tuple[str, ...], out: str, device: str | None) -> None:
+def explain(run: str, images: tuple[str, ...], out: str, **given: Any) -> None:
     """Show with Grad-CAM where the closed-set and open-set decisions look."""
-    click.echo(_open(run).explain(images, out, device=device))
+    click.echo(_open(run).explain(images, out, **given))
 
 
 COMMANDS = (predict, export, report, explain)

@@ -29,6 +29,7 @@ def out(metavar: str, help: str) -> Decorator:
 
 
 device = click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU when there is one.")
+method = click.option("--method", metavar="MODULE:CLASS", help="The run's method, if it is your own and not installed.")
 weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")
 reading = _together(
     click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),

@@ -15,7 +15,9 @@ from . import options
 @click.argument("source")
 @click.argument("target")
 @options.out("RUN", "The run folder to write.")
-@click.option("--method", metavar="NAME", help="auto (the default), mlnet, ovanet, source-only or recovery.")
+@click.option(
+    "--method", metavar="NAME", help="auto (the default), mlnet, ovanet, source-only, recovery or MODULE:CLASS."
+)
 @click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
 @click.option("--split", metavar="PRESET", help="A benchmark's classes, such as office31-opda.")
 @click.option("--source-classes", metavar="A,B", help="Keep only these classes of the source.")
@@ -70,11 +72,12 @@ def sweep(plan: str, out: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("method", default="auto")
-def settings(method: str) -> None:
+@click.option("--method", "named", metavar="METHOD", help="The same as the argument.")
+def settings(method: str, named: str | None) -> None:
     """List a METHOD's settings, for --set and sweep plans."""
-    from ..heads.methods import find_method
+    from ..runs.finding_methods import find_method
 
-    for field in dataclasses.fields(find_method(method).Settings):
+    for field in dataclasses.fields(find_method(named or method)[1].Settings):
         choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
         click.echo(f"{f'{field.name}={str(field.default).lower()}':<32}{field.metadata['help']}{choices}")
 

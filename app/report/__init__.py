@@ -1,1 +1,1 @@
-"""Self-contained HTML reports of runs and sweeps, and Grad-CAM pictures."""
+"""Charts, thumbnails and self-contained pages. They know neither runs nor sweeps."""

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from ..heads.metrics import UNKNOWN, ccr_curve
 from .pages import short
 
-_KNOWN, _STRANGE = "#2b6cb0", "#dd6b20"
+_KNOWN, _UNKNOWN = "#2b6cb0", "#dd6b20"
 _NAMED = 40  # More classes than this are not named on a chart.
 _POINTS = 1500
 
@@ -22,13 +22,13 @@ def _axes(across: str, up: str, size: tuple[float, float] = (5.2, 3.4)) -> tuple
     return figure, axes
 
 
-def score_histogram(scores: np.ndarray, rejected: np.ndarray, cut: float | None) -> Figure:
-    figure, axes = _axes("unknown score (higher is stranger)", "images", (5.2, 4.4))
+def score_histogram(scores: np.ndarray, rejected: np.ndarray, threshold: float | None) -> Figure:
+    figure, axes = _axes("unknown score", "images", (5.2, 4.4))
     axes.hist(
-        [scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _STRANGE], label=["known", "unknown"]
+        [scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _UNKNOWN], label=["known", "unknown"]
     )
-    if cut is not None:
-        axes.axvline(cut, color="black", linestyle="--", label="cut")
+    if threshold is not None:
+        axes.axvline(threshold, color="black", linestyle="--", label="threshold")
     figure.legend(frameon=False, loc="outside lower center", ncols=3)
     return figure
 
@@ -42,12 +42,12 @@ def domain_map(points: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figu
     rows += np.random.default_rng(0).normal(0, 1e-4, rows.shape).astype(np.float32)
     places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=400, angle=0.7, random_state=0).fit_transform(rows)
     source, target = np.split(places, [len(points["source"])])
-    labels, answers, colour = points["source_class"], points["target_class"], colormaps["tab20"]
-    known = answers != UNKNOWN
+    labels, predictions, colour = points["source_class"], points["target_class"], colormaps["tab20"]
+    known = predictions != UNKNOWN
     figure, axes = _axes("", "", (5.2, 4.4))
     rings: dict = {"facecolors": "none", "edgecolors": colour(labels % 20), "linewidths": 0.8}
     axes.scatter(source[:, 0], source[:, 1], s=18, label="source", **rings)
-    axes.scatter(target[known, 0], target[known, 1], s=9, c=colour(answers[known] % 20), label="target, known")
+    axes.scatter(target[known, 0], target[known, 1], s=9, c=colour(predictions[known] % 20), label="target, known")
     axes.scatter(
         target[~known, 0], target[~known, 1], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown"
     )
@@ -75,7 +75,7 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: Sequence
     counts = np.zeros((size, size))
     np.add.at(counts, (truth % count * size // count, predicted % count * size // count), 1)
     present = np.flatnonzero(counts.sum(1))
-    figure, axes = _axes("answer", "truth", (6.4, 5.2))
+    figure, axes = _axes("prediction", "truth", (6.4, 5.2))
     shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
     image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
     figure.colorbar(image, label="% of the row")
@@ -98,8 +98,8 @@ def ccr_against_fpr(truth: np.ndarray, closest: np.ndarray, scores: np.ndarray) 
 def confidences(truth: np.ndarray, confidence: np.ndarray, scores: np.ndarray) -> Figure:
     figure, axes = _axes("closed-set confidence", "open-set confidence (1 − unknown score)")
     shown = np.random.default_rng(0).permutation(len(truth))[:_POINTS]
-    for strange, colour, label in ((False, _KNOWN, "truly known"), (True, _STRANGE, "truly unknown")):
-        mine = shown[(truth[shown] == UNKNOWN) == strange]
+    for unknown, colour, label in ((False, _KNOWN, "truly known"), (True, _UNKNOWN, "truly unknown")):
+        mine = shown[(truth[shown] == UNKNOWN) == unknown]
         axes.scatter(confidence[mine], 1 - scores[mine], 7, colour, alpha=0.5, linewidths=0, label=label)
     axes.legend(frameon=False)
     return figure

@@ -12,7 +12,7 @@ import jinja2
 import matplotlib
 from matplotlib.figure import Figure
 
-from ..run_format import write_whole
+from ..storage.files import write_whole
 
 # Names are never read as mathematics, the browser draws the text, and equal figures give equal bytes.
 _STYLE: dict[Any, Any] = {
@@ -50,9 +50,9 @@ def short(name: str, most: int = 24) -> str:
     return printable if len(printable) <= most else printable[: most - 1] + "…"
 
 
-def write_page(path: Path, template: str, **values: Any) -> Path:
-    loader = jinja2.FileSystemLoader(Path(__file__).parent)
+def write_page(path: Path, template: Path, **values: Any) -> Path:
+    loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters["short"] = short
-    write_whole(path, pages.get_template(template).render(**values).encode(errors="replace"))
+    write_whole(path, pages.get_template(template.name).render(**values).encode(errors="replace"))
     return path

@@ -1,4 +1,4 @@
-"""Small pictures for a run's report. They are kept in the run, so that it can be redrawn when the images are gone."""
+"""Small pictures for a page. They are kept in a file, so that it can be redrawn when the images are gone."""
 
 import io
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from pathlib import Path
 from PIL import ImageOps
 
 from ..extract.decoding import UnreadableImage, decode
-from ..run_format import THUMBNAILS, read_json, write_json
+from ..storage.files import read_json, write_json
 from .pages import data_uri
 
 MOST_THUMBNAILS = 1000
@@ -16,15 +16,15 @@ _SIDE = 80
 _MOST_BYTES = 3600  # With MOST_THUMBNAILS, this keeps them under 5 MB as text.
 
 
-def thumbnails(run: Path, root: str | None, paths: Sequence[str]) -> dict[str, str]:
-    """A data URI for each image that can be had."""
-    kept = read_json(run / THUMBNAILS) if (run / THUMBNAILS).exists() else {}
+def thumbnails(file: Path, root: str | None, paths: Sequence[str]) -> dict[str, str]:
+    """A data URI for each image that can be had. Those made before are kept in `file`."""
+    kept = read_json(file) if file.exists() else {}
     missing = [path for path in paths if path not in kept] if root else []
     with ThreadPoolExecutor(4) as pool:
         made = dict(zip(missing, pool.map(lambda path: _thumbnail(Path(root or "", path)), missing), strict=True))
     if any(made.values()):
         kept |= {path: picture for path, picture in made.items() if picture}
-        write_json(run / THUMBNAILS, kept)
+        write_json(file, kept)
     return kept
 
 

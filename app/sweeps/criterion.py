@@ -11,10 +11,10 @@ _NOTABLE_SHARE = 0.1  # Fewer rejections than this are taken for the default hea
 _SMALL_CLASS = 0.2  # Likewise a class with less than this share of the largest class's images.
 
 
-def reference_answers(task: Task) -> np.ndarray:
+def reference_predictions(task: Task) -> np.ndarray:
     head = Auto(Auto.Settings(), task.source.device)
     scores = head.fit(task, Monitor())
-    return scores.closest.masked_fill(scores.unknown_score > head.cut, UNKNOWN).cpu().numpy()
+    return scores.closest.masked_fill(scores.unknown_score > head.threshold, UNKNOWN).cpu().numpy()
 
 
 def agreement(reference: np.ndarray, predicted: np.ndarray) -> float:

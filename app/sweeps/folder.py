@@ -6,7 +6,8 @@ from typing import Any
 
 from ..extract.errors import InputError
 from ..extract.tables import write_csv
-from ..run_format import REPORT, fingerprint, read_json, write_json, write_whole
+from ..storage.files import fingerprint, read_json, write_json, write_whole
+from ..storage.run_format import REPORT
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text
 
@@ -88,6 +89,6 @@ class Sweep:
 
     def report(self) -> Path:
         """Write report.html, and a picture for each heat map."""
-        from ..report.sweep_page import write_sweep_report  # matplotlib takes a second to import.
+        from .page import write_sweep_report  # matplotlib takes a second to import.
 
         return write_sweep_report(self.path, self._runs, self.failures)

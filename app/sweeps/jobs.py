@@ -7,20 +7,21 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..attribute_tables import read_attributes
-from ..domains import Domain, find_domain, open_domains
-from ..evaluation import evaluate
-from ..extract.recipe import Recipe
-from ..fine_tuning import fine_tune, live_domain, starting_backbone
+from ..data.attribute_tables import read_attributes
+from ..data.cache import open_domains
+from ..data.cached_features import cached_features
+from ..data.domains import OpenDomain, find_domain
+from ..data.pairing import DomainPair, PairingRules
+from ..extract.provenance import Provenance
 from ..heads.model import fit_models
 from ..heads.training import Monitor
-from ..pairing import Pairing
-from ..processes import Processes
-from ..run_writing import RunFolder, run_identity
-from ..runs import Run
-from ..selection import select_source, select_target, source_labels, target_labels
-from ..stored_features import stored_features
-from .criterion import agreement, reference_answers
+from ..runs.evaluation import evaluate
+from ..runs.folder import RunFolder
+from ..runs.record import run_identity
+from ..runs.run import Run
+from ..training.end_to_end import fine_tune, live_domain, starting_backbone
+from ..training.processes import Processes
+from .criterion import agreement, reference_predictions
 from .folder import RUNS
 from .plan import Cell, Entry, Plan
 from .published import published_row
@@ -33,8 +34,8 @@ class Job:
     identity: str
     cell: Cell
     entry: Entry
-    pairing: Pairing
-    recipe: Recipe | None
+    pair: DomainPair
+    provenance: Provenance | None
 
     def __str__(self) -> str:
         point = "".join(f", {name}={value}" for name, value in self.entry.point.items() if value is not None)
@@ -53,9 +54,9 @@ class Job:
             "target": cell.target,
             "seed": experiment.settings.seed,
             "point": self.entry.point,
-            "backbone": self.recipe.backbone if self.recipe else "imported features",
+            "backbone": self.provenance.backbone if self.provenance else "imported features",
             "end_to_end": experiment.end_to_end,
-            "published": published_row(experiment, cell.split.name or "", self.recipe),
+            "published": published_row(experiment, cell.split.name or "", self.provenance),
             "scores": scores,
         }
 
@@ -65,45 +66,41 @@ class Workload:
 
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out
-        self.found = {name: find_domain(path, plan.options.root) for name, path in plan.domains.items()}
+        self.listed = {name: find_domain(path, plan.options.root) for name, path in plan.domains.items()}
         self.table = read_attributes(plan.attributes) if plan.attributes else None
         for cell in plan.cells:
-            source, target = self.found[cell.source], self.found[cell.target]
-            (labels,) = source_labels([(source.path, source.labels)], cell.split)
-            target_labels(target.path, target.labels, cell.split, unlabelled=False)
-            if self.table:
-                self.table.scaled(sorted({label for label in labels if label}))
+            self._rules(cell).check([self.listed[cell.source], self.listed[cell.target]])
         wanted = [entry.experiment.method.views_wanted for entry in plan.entries if not entry.experiment.end_to_end]
         self.views = (plan.views or max(wanted)) if wanted else None  # None if no variant needs a store.
         self._references: dict[Cell, Any] = {}
 
     @cached_property
     def jobs(self) -> list[Job]:
-        plan, found = self.plan, list(self.found.values())
-        opened: dict[bool, list[Domain]] = {}
+        plan, listed = self.plan, list(self.listed.values())
+        opened: dict[bool, dict[str, OpenDomain]] = {}
         if self.views:
-            opened[False] = open_domains(found, plan.options, self.views)
+            opened[False] = dict(zip(self.listed, open_domains(listed, plan.options, self.views), strict=True))
         starts = {}
         for entry in plan.entries:
             if entry.experiment.end_to_end and (options := entry.experiment.image_options(plan.options)) not in starts:
-                starts[options] = starting_backbone(entry.experiment, found, plan.options).recipe
+                starts[options] = starting_backbone(entry.experiment, listed, plan.options).provenance
         if starts:
-            opened[True] = [live_domain(domain) for domain in found]
+            opened[True] = {name: live_domain(domain) for name, domain in self.listed.items()}
         jobs = []
         for cell in plan.cells:
-            pairings = {
-                live: self._pair(cell, dict(zip(self.found, domains, strict=True))) for live, domains in opened.items()
+            pairs = {
+                live: self._rules(cell).pair([domains[cell.source], domains[cell.target]])
+                for live, domains in opened.items()
             }
             for entry in plan.entries:
-                experiment, pairing = entry.experiment, pairings[entry.experiment.end_to_end]
-                store = pairing.source.domains[0].store
-                recipe = store.recipe if store else starts[experiment.image_options(plan.options)]
-                jobs.append(Job(run_identity(experiment, pairing, recipe), cell, entry, pairing, recipe))
+                experiment, pair = entry.experiment, pairs[entry.experiment.end_to_end]
+                store = pair.source.domains[0].store
+                provenance = store.provenance if store else starts[experiment.image_options(plan.options)]
+                jobs.append(Job(run_identity(experiment, pair, provenance), cell, entry, pair, provenance))
         return jobs
 
-    def _pair(self, cell: Cell, domains: dict[str, Domain]) -> Pairing:
-        source, target = domains[cell.source], domains[cell.target]
-        return Pairing(select_source([source], cell.split), select_target(target, cell.split), self.table)
+    def _rules(self, cell: Cell) -> PairingRules:
+        return PairingRules(cell.split, table=self.table)
 
     def stacks(self, done: Collection[str]) -> list[list[Job]]:
         """The missing runs, in the plan's order. Stacks finish whole, so a resumed sweep forms the same ones."""
@@ -113,7 +110,7 @@ class Workload:
             alike[job.cell, experiment.method, experiment.end_to_end, experiment.settings.stack_key()].append(job)
         stacks = []
         for (_, method, live, _), jobs in alike.items():
-            most = min(self.plan.stack, _STACKED_ROWS // len(jobs[0].pairing.target))
+            most = min(self.plan.stack, _STACKED_ROWS // len(jobs[0].pair.target))
             size = max(1, most) if method.stacks and not live else 1
             stacks += [jobs[start : start + size] for start in range(0, len(jobs), size)]
         return stacks
@@ -138,25 +135,25 @@ class Workload:
 
     def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
         first, device = stack[0], self.plan.options.torch_device
-        task = first.pairing.task(lambda images: stored_features(images, first.entry.experiment.views_read, device))
+        task = first.pair.task(lambda images: cached_features(images, first.entry.experiment.views_read, device))
         if first.cell not in self._references:
-            self._references[first.cell] = reference_answers(task)
+            self._references[first.cell] = reference_predictions(task)
         outcomes: list[dict[str, Any] | Exception] = []
         for result in fit_models([job.entry.experiment.head(device) for job in stack], task, monitor):
             if isinstance(result, Exception):
                 outcomes.append(result)
                 continue
-            model, answers = result
+            model, predictions = result
             label_free = {
                 "unknown_share": round(100 * (model.head.findings.unknown_share or 0), 4),
-                "agreement": agreement(self._references[first.cell], answers.prediction.cpu().numpy()),
+                "agreement": agreement(self._references[first.cell], predictions.prediction.cpu().numpy()),
             }
-            outcomes.append((evaluate(first.pairing, answers) or {}) | label_free)
+            outcomes.append((evaluate(first.pair, predictions) or {}) | label_free)
         return outcomes
 
     def _run_live(self, job: Job) -> dict[str, Any]:
-        found, options = [self.found[job.cell.source], self.found[job.cell.target]], self.plan.options
+        listed, options = [self.listed[job.cell.source], self.listed[job.cell.target]], self.plan.options
         folder, alone = RunFolder(self.out / RUNS / job.identity), Processes(options.torch_device)
-        fine_tune(job.entry.experiment, found, job.cell.split, False, self.table, options, folder, alone)
+        fine_tune(job.entry.experiment, listed, self._rules(job.cell), options, folder, alone)
         run = Run(folder.path)
         return (run.metrics or {}) | {"unknown_share": round(100 * run.unknown_share, 4), "agreement": None}

@@ -9,13 +9,14 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
-from ..backbone_choice import ImageOptions
-from ..experiments import Experiment
+from ..data.image_options import ImageOptions
+from ..data.splits import Split, find_split
 from ..extract.errors import InputError
 from ..extract.tables import MEGABYTE, read_text
 from ..heads.errors import MethodError
 from ..heads.model import require_attributes
-from ..splits import Split, find_split
+from ..heads.settings import Settings
+from ..runs.experiment import Experiment
 
 MAX_PLAN_BYTES = MEGABYTE
 MAX_RUNS = 100_000
@@ -65,7 +66,7 @@ def read_plan(path: Path, data: Path | None, mode: Mapping[str, Any], device: st
     """Paths start at `data`, or else at the plan's folder. `mode` overrides every variant's recipe or end_to_end."""
     try:
         plan = _checked(tomllib.loads(read_text(path, MAX_PLAN_BYTES)))
-        return _build(plan, data or path.parent, mode, device)
+        return _build(plan, path.parent, data or path.parent, mode, device)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text and names with spaces in quotes, and write paths with /."
@@ -87,16 +88,17 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
         kind = kind[0] if many else kind
         if not values or any(type(entry) is not kind for entry in values):
             wanted = {str: "text in quotes", int: "a whole number", dict: "a table", list: "a [source, target] pair"}
-            raise InputError(f"{'Each entry of ' * many}'{key}' must be {wanted[kind]}, and it must not be empty.")
+            subject = f"Each entry of '{key}'" if many else f"'{key}'"
+            raise InputError(f"{subject} must be {wanted[kind]}, and it must not be empty.")
         plan[key] = values if many else value
     return plan
 
 
 def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
-    return {key.strip().lower().replace("-", "_"): value for key, value in table.items()}
+    return {Settings.spelt(key): value for key, value in table.items()}
 
 
-def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: str | None) -> Plan:
+def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any], device: str | None) -> Plan:
     def place(key: str) -> Path | None:
         return base / Path(plan[key]).expanduser() if key in plan else None
 
@@ -114,10 +116,10 @@ def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: st
     count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"It makes {count:,} runs, and must make 1 to {MAX_RUNS:,}. Change its grid, or split it up.")
-    entries = [entry for name, values in variants.items() for entry in _entries(name, values, grid, seeds, mode)]
+    entries = [entry for name, values in variants.items() for entry in _entries(name, values, grid, seeds, mode, home)]
     for name in grid:
         if all(entry.point[name] is None for entry in entries):
-            entries[0].experiment.method.Settings.build(entries[0].experiment.method.name, {name: None})
+            entries[0].experiment.method.Settings.build(entries[0].experiment.name, {name: None})
     for entry in entries:
         require_attributes(entry.experiment.method, "attributes" in plan)
     local = place("backbone")
@@ -138,12 +140,15 @@ def _build(plan: dict[str, Any], base: Path, mode: Mapping[str, Any], device: st
 
 
 def _entries(
-    variant: str, given: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any]
+    variant: str, given: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any], home: Path
 ) -> list[Entry]:
     if not isinstance(given, dict):
         raise InputError(f"'{variant}' is not a variant. Put its settings under a line such as [variants.mine].")
     values = _lowered(given) | dict(mode)
-    if both := sorted(values.keys() & grid.keys()) or ["seed"] * ("seed" in grid or bool(seeds and "seed" in values)):
+    both = sorted(values.keys() & grid.keys())
+    if "seed" in grid or (seeds and "seed" in values):
+        both.append("seed")
+    if both:
         raise InputError(f"{both[0]} is given twice: by the variant '{variant}', the grid or seeds. Keep one.")
     entries = {}
     for combination in itertools.product(*grid.values()):
@@ -154,12 +159,13 @@ def _entries(
         try:
             settings = {name: value for name, value in values.items() if name not in _MODE}
             own = {
-                field.name for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end)).settings)
+                field.name
+                for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
             }
             settings |= {name: value for name, value in point.items() if name in own}
             point = {name: value if name in own or name in _MODE else None for name, value in point.items()}
             for seed in seeds or [settings.get("seed", 0)]:
-                experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end))
+                experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end), home)
                 entries[repr(point), seed] = Entry(variant, point, experiment)
         except MethodError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None

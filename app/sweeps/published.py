@@ -5,8 +5,8 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from ..experiments import Experiment
-from ..extract.recipe import Recipe
+from ..extract.provenance import Provenance
+from ..runs.experiment import Experiment
 
 _V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
 _VISDA = {"cc_weight": 0.32, "steps": 25_000, "epoch_steps": 500}
@@ -18,23 +18,25 @@ def _paper() -> dict[str, Any]:
     return tomllib.loads(resources.files(__package__).joinpath("published.toml").read_text())
 
 
-def published_row(experiment: Experiment, split: str, recipe: Recipe | None) -> dict[str, Any] | None:
+def published_row(experiment: Experiment, split: str, provenance: Provenance | None) -> dict[str, Any] | None:
     """The paper's row with the same loss: its `name`, and what `differs` from its protocol."""
     ours, method = vars(experiment.settings), experiment.method
     loss = [name for name in ours if name in ("reject", "temperature", "epsilon") or name.endswith("_weight")]
     loss += [name for name in ("neighbours", "confidence", "mixup", "consistency") if name in ours]
     for name in _paper()["figures"].get(split, {}):
         changes = dict(_paper()["variants"][name])
-        if changes.pop("method") != method.name:
+        if changes.pop("method") != experiment.name:
             continue
         base = {key: value for key, value in _VISDA.items() if key in ours and split.startswith("visda")}
         theirs = vars(method.Settings.build(method.name, base | changes, "paper", end_to_end=True))
         if all(ours[key] == theirs[key] for key in loss):
             same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
             same_input = (
-                recipe and recipe.preprocessing == recipe.preprocessing.as_in_paper() and recipe.precision == "fp32"
+                provenance
+                and provenance.preprocessing == provenance.preprocessing.as_in_paper()
+                and provenance.precision == "fp32"
             )
-            differs = [] if recipe and recipe.weights.startswith(_V1_DIGEST) else ["weights"]
+            differs = [] if provenance and provenance.weights.startswith(_V1_DIGEST) else ["weights"]
             differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
             return {"name": name, "differs": differs}
     return None

@@ -6,13 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ..domains import cache_path
-from ..executors import check_executor, run_jobs
-from ..extract.replacement import locked
+from ..data.cache import cache_path
+from ..data.shards import extract_on_slurm
+from ..extract.errors import InputError
+from ..extract.locking import locked
 from ..extract.store import Store, is_store
-from ..extracting import extract_on_slurm
 from ..heads.training import Monitor
-from ..progress import progress_bar
+from ..runs.finding_methods import search_path
+from ..system.progress import progress_bar
+from ..system.slurm import check_executor, run_jobs
 from . import folder
 from .jobs import Job, Workload
 from .plan import Plan, read_plan
@@ -52,7 +54,7 @@ def sweep(
         if executor == "slurm" and stacks:
             named = [[job.identity for job in stack] for stack in stacks]
             shares = [(workload.plan, out, named[start::jobs]) for start in range(min(jobs, len(named)))]
-            lost = run_jobs(_run_share, shares, out / "logs", slurm)
+            lost = run_jobs(_run_share, shares, out / "logs", slurm, search_path)
         else:
             _run_stacks(workload, stacks)
         done = _conclude(workload, " ".join(lost))
@@ -62,13 +64,13 @@ def sweep(
 
 
 def _extract_on_slurm(workload: Workload, jobs: int, slurm: Mapping[str, str] | None) -> None:
-    """Fill the cache through Slurm. Beside stores, images must inherit their recipe, and are extracted here instead."""
-    if workload.views and not any(found.store for found in workload.found.values()):
-        recipe = replace(workload.plan.options, device="cpu").extractor().recipe
-        for found in workload.found.values():
-            store = cache_path(found, recipe, workload.views)
+    """Fill the cache through Slurm. Beside stores, images must inherit their provenance, and are extracted here."""
+    if workload.views and not any(listed.store for listed in workload.listed.values()):
+        provenance = replace(workload.plan.options, device="cpu").extractor().provenance
+        for listed in workload.listed.values():
+            store = cache_path(listed, provenance, workload.views)
             if not (is_store(store) and Store(store).finished):
-                extract_on_slurm(found.path, store, workload.plan.options, workload.views, jobs, slurm)
+                extract_on_slurm(listed.path, store, workload.plan.options, workload.views, jobs, slurm)
 
 
 class _StackProgress(Monitor):
@@ -107,6 +109,8 @@ def _run_share(plan: Plan, out: Path, stacks: list[list[str]]) -> None:
     """One Slurm job's stacks, less those that it finished before it was pre-empted."""
     workload, saved = Workload(plan, out), folder.saved_outcomes(out)
     jobs = {job.identity: job for job in workload.jobs}
+    if not all(run in jobs for stack in stacks for run in stack):
+        raise InputError("A method's code or the images changed while this job was queued. Run the sweep again.")
     missing = [[jobs[run] for run in stack if "scores" not in saved.get(run, {})] for stack in stacks]
     _run_stacks(workload, [stack for stack in missing if stack])
 

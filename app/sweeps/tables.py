@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
-from ..summary import SCORE_NAMES
+from ..extract.errors import counted
+from ..runs.summary import SCORE_NAMES
 from .published import published_figure, published_mean
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
@@ -32,7 +33,7 @@ def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
 
 
 def headline(runs: Sequence[Row]) -> str:
-    """The score that the papers report for these runs' setting, or the best that there is without labels."""
+    """The score that the papers report for these runs' scenario, or the best that there is without labels."""
     for metric in ("recovery_h", "h_score", "closed_set_accuracy", "unknown_accuracy"):
         if any(run["scores"].get(metric) is not None for run in runs):
             return metric
@@ -59,7 +60,7 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
     tables = [_by_task(split, mine) for split, mine in splits.items()]
     for benchmark, mine in grouped(runs, lambda run: run["split"].rpartition("-")[0]).items():
         if len({run["split"] for run in mine if run["split"].rpartition("-")[2] in _BLIND}) > 1:
-            tables.append(_by_setting(benchmark, mine))
+            tables.append(_by_scenario(benchmark, mine))
     choices = _choices(splits)
     return tables + ([choices] if choices.rows else [])
 
@@ -89,17 +90,20 @@ def _domain_name(given: str) -> str:
 def _protocol(runs: Sequence[Row]) -> str:
     modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
     seeds = len({run["seed"] for run in runs})
-    return f"{'; '.join(modes)}. Last step, {seeds} seed{'s' * (seeds > 1)}."
+    return f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}."
 
 
 def _paper_label(published: Mapping[str, Any]) -> str:
-    return f"  published {published['name']}" + " †" * bool(published["differs"])
+    return f"  published {published['name']}" + (" †" if published["differs"] else "")
 
 
 def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
     differs = sorted({what for run in runs if run["published"] for what in run["published"]["differs"]})
     several = labelled and len(set(map(_line_of, runs))) > 1
-    return [_protocol(runs), *[_DIFFERS.format(", ".join(differs))] * bool(differs), *[_ORACLE] * several]
+    notes = [_protocol(runs)]
+    if differs:
+        notes.append(_DIFFERS.format(", ".join(differs)))
+    return [*notes, _ORACLE] if several else notes
 
 
 def _by_task(split: str, runs: Sequence[Row]) -> Table:
@@ -126,7 +130,7 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
     return table
 
 
-def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
+def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 3 of the MLNet paper, with the blind score."""
     tasks = len(set(map(task_of, runs)))
     present = [
@@ -140,7 +144,8 @@ def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
     ]
     blind = len(present) == len(_BLIND)
     table = Table(
-        f"{benchmark}: all settings", ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *["Blind"] * blind]
+        f"{benchmark}: all scenarios",
+        ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *(["Blind"] if blind else [])],
     )
     for line, mine in grouped(runs, _line_of).items():
         by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
@@ -157,10 +162,12 @@ def _by_setting(benchmark: str, runs: Sequence[Row]) -> Table:
             ]
             if any(theirs):
                 table.rows.append(
-                    [_paper_label(published), *(f"{v:.1f}" if v else "-" for v in theirs), *["-"] * blind]
+                    [_paper_label(published), *(f"{v:.1f}" if v else "-" for v in theirs), *(["-"] if blind else [])]
                 )
     legend = "CDA and PDA: closed-set accuracy. K, U, H: known accuracy, unknown accuracy, H-score."
-    table.notes = [legend + " Blind: rejection stays on in all four settings." * blind, *_notes(runs)]
+    if blind:
+        legend += " Blind: rejection stays on in all four scenarios."
+    table.notes = [legend, *_notes(runs)]
     return table
 
 

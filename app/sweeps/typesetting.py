@@ -46,7 +46,7 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 def as_latex(tables: Sequence[Table]) -> str:
     def text(cell: str) -> str:
-        return r"\quad " * cell.startswith("  ") + cell.strip().translate(str.maketrans(_LATEX))
+        return (r"\quad " if cell.startswith("  ") else "") + cell.strip().translate(str.maketrans(_LATEX))
 
     blocks = []
     for table in tables:

@@ -20,7 +20,7 @@ def best_two(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 def fit_classifier(
     source: Tensor, labels: Tensor, target: Tensor, smoothed: Tensor, penalty: float, rounds: int
 ) -> tuple[Tensor, Tensor]:
-    """Unit-length class weights (width, classes), and the offset (width,) that was added to the source."""
+    """Unit-length class weights (dimension, classes), and the offset (dimension,) that was added to the source."""
     classes, balance = int(labels.max()) + 1, balanced_weights(labels)
     means, offset = class_means(source, labels, classes), torch.zeros_like(source[0])
 

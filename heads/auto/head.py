@@ -12,8 +12,8 @@ from ..settings import setting
 from ..space import Space, SpaceSettings
 from ..training import Monitor, under
 from . import rejection
-from .anchoring import anchor_in_target
 from .classifier import best_two, fit_classifier
+from .refinement import refine_in_target
 
 _TEMPERATURE = 0.1
 _CLEAR_LEAD = 0.29  # The domains are too far apart unless a tenth of the images lead their runner-up by this much.
@@ -26,7 +26,7 @@ class AutoSettings(SpaceSettings):
     penalty: float = setting(0.3, "The ridge penalty, where each class's images weigh 1 together.", least=1e-6)
     alignment_rounds: int = setting(2, "Times that the source is moved towards its matches in the target.", most=100)
     anchoring: bool = setting(True, "Add to each class the direction of its best matches in the target.")
-    humps: bool = setting(True, "Where the scores fall in two humps, move the cut between them.")
+    humps: bool = setting(True, "Where the scores fall in two humps, move the threshold between them.")
     strictness: float = setting(0.5, "The highest cut, relative to a clear image's score. More rejects more.", most=1)
 
 
@@ -45,10 +45,10 @@ class Auto(Head[AutoSettings]):
         self.findings.absent_classes = rejection.absent_classes(best, closest, task.classes)
         lead = float((best - second).quantile(0.9))
         if settings.anchoring:
-            self.weights = anchor_in_target(self.weights, smoothed)
+            self.weights = refine_in_target(self.weights, smoothed)
             best, second, _ = best_two(smoothed, self.weights)
-        self.cut = 1 - rejection.least_known_score(best, second, settings.strictness, settings.humps)
-        rejected = float((1 - best > self.cut).float().mean())
+        self.threshold = 1 - rejection.least_known_score(best, second, settings.strictness, settings.humps)
+        rejected = float((1 - best > self.threshold).float().mean())
         self.findings.warnings = _warnings(lead, rejected, len(smoothed))
         rows = torch.arange(len(anchor_of), device=self.device).split(16384)
         return Scores.gather(((part, self._scores(smoothed[anchor_of[part]])) for part in rows), len(anchor_of))
@@ -75,9 +75,9 @@ def _warnings(lead: float, rejected: float, images: int) -> list[str]:
     warnings = []
     if lead < _CLEAR_LEAD:
         warnings.append(
-            "Few target images match any source class clearly, so do not trust these answers. Either the domains share "
-            "no class, or they are too far apart for this backbone. Try --backbone facebook/dinov2-small, label a few "
-            "target images and give them as --add-source, or train with --end-to-end."
+            "Few target images match any source class clearly, so do not trust these predictions. Either the domains "
+            "share no class, or they are too far apart for this backbone. Try --backbone facebook/dinov2-small, label "
+            "a few target images and give them as --add-source, or train with --end-to-end."
         )
     elif rejected > _MOSTLY_UNKNOWN:
         warnings.append(
@@ -86,7 +86,7 @@ def _warnings(lead: float, rejected: float, images: int) -> list[str]:
         )
     if images < _FEW_IMAGES:
         warnings.append(
-            f"The target has only {images} distinct image{'s' * (images > 1)}, too few to place the cut between known "
-            "and unknown well. Add more, or set --reject."
+            f"The target has only {images} distinct {'images' if images > 1 else 'image'}, too few to place the "
+            "threshold between known and unknown well. Add more, or set --reject."
         )
     return warnings

@@ -6,32 +6,32 @@ import torch
 from torch import Tensor
 
 _CLEAR = 0.95  # This quantile of the best scores is what a clear member of a class reaches.
-_DECOY = 0.7
-_LEAST_DECOY = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
+_RUNNER_UP = 0.7
+_LEAST_RUNNER_UP = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
 _RISE = 1.7
 _LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
 _PRESENT = 0.5
-_FLAT, _HUMPED = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more only of two humps'.
-_HUMP_ROUNDS = 10
+_FLAT, _BIMODAL = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more only of two humps'.
+_MODE_ROUNDS = 10
 
 
 def clear_level(best: Tensor) -> float:
     return max(1e-6, float(best.quantile(_CLEAR)))
 
 
-def decoy_share(best: Tensor, second: Tensor) -> float:
+def runner_up_share(best: Tensor, second: Tensor) -> float:
     """The share of images that score no better than a wrong class does: a low estimate of the share of unknowns.
 
     The second-best score is what the best would be if the image's class were missing from the source.
     """
-    decoy = max(float(second.quantile(_DECOY)), _LEAST_DECOY * clear_level(best))
-    return min(1.0, float((best <= decoy).float().mean()) / _DECOY)
+    runner_up = max(float(second.quantile(_RUNNER_UP)), _LEAST_RUNNER_UP * clear_level(best))
+    return min(1.0, float((best <= runner_up).float().mean()) / _RUNNER_UP)
 
 
-def two_humps(best: Tensor, start: float) -> tuple[float, float]:
+def two_modes(best: Tensor, start: float) -> tuple[float, float]:
     """Two-means on the scores: the point midway between the means, and the share of the variance that they explain."""
     middle, explained = start, 0.0
-    for _ in range(_HUMP_ROUNDS):
+    for _ in range(_MODE_ROUNDS):
         low, high = best[best < middle], best[best >= middle]
         if len(low) < 3 or not len(high):
             break
@@ -41,17 +41,17 @@ def two_humps(best: Tensor, start: float) -> tuple[float, float]:
 
 
 def least_known_score(best: Tensor, second: Tensor, strictness: float, humps: bool) -> float:
-    """The cut rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
+    """The threshold rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
 
     With `humps`, scores that fall in two humps move that level, so that a strictness of a half cuts between them.
     """
-    rise = min(1.0, _RISE * math.sqrt(decoy_share(best, second)))
+    rise = min(1.0, _RISE * math.sqrt(runner_up_share(best, second)))
     level = clear_level(best)
     if level < _LEAST_CLEAR:
         return strictness * _LEAST_CLEAR
     if humps:
-        middle, explained = two_humps(best, level / 2)
-        level += min(1.0, max(0.0, (explained - _FLAT) / (_HUMPED - _FLAT))) * (2 * middle - level)
+        middle, explained = two_modes(best, level / 2)
+        level += min(1.0, max(0.0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (2 * middle - level)
     return strictness * level * rise
 
 

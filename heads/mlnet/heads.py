@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, Self
 
 import torch
@@ -9,23 +10,27 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..features import Task
+from ..gradient.learner import Batch
+from ..gradient.projection import Projection
 from ..head import Head, Scores
 from ..training import Monitor, train, under
-from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
+from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
 from .network import Network
-from .projection import Projection
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 
 _SAMPLE = 256  # Rows of each domain behind the centre.
 
 
-class SourceOnly(Head[SourceOnlySettings]):
-    """A classifier trained on the source. Unknown means an entropy above half the greatest possible."""
+class Family(Head[Any]):
+    """What the three methods share: the projection, the adapter, the closed-set head, and training in stacks."""
 
-    name = "source-only"
-    Settings: ClassVar[type[Any]] = SourceOnlySettings
-    Learner: ClassVar[type[SourceOnlyLearner]] = SourceOnlyLearner
+    Learner: ClassVar[type[SourceOnlyLearner]]
+    projection: Projection
+    network: Network
+    centre: Tensor
+    paper_protocol = "mlnet"
     stacks = True
+    _run = 0  # This head's place in `network`, which holds its whole stack during training.
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         (scores,) = self.fit_stack([self], task, monitor)
@@ -36,16 +41,22 @@ class SourceOnly(Head[SourceOnlySettings]):
     @classmethod
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
         first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
-        projection = Projection.fit(task, runs[0])
-        learner = cls.Learner(task, runs, projection, first.search)
-        histories = train(learner, task.source.backbone, runs[0], monitor)
-        sample = [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (task.source, task.target)]
+        seen = first._seen(task)
+        projection = Projection.fit(seen, runs[0])
+        more = [losses for head in heads for losses in head._more_losses()]
+        learner = cls.Learner(seen, runs, projection, first.search, more)
+        for run, head in enumerate(heads):
+            head.network, head._run = learner.network, run
+        with torch.random.fork_rng([first.device] if first.device.type == "cuda" else []):
+            torch.manual_seed(runs[0].seed)  # For the random draws of a subclass's terms.
+            histories = train(learner, task.source.backbone, runs[0], monitor)
+        sample = [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (seen.source, seen.target)]
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
                 results.append(history)
                 continue
-            head.projection, head.network = projection, learner.network.only(run)
+            head.projection, head.network, head._run = projection, learner.network.only(run), 0
             with torch.no_grad():
                 head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
@@ -56,37 +67,63 @@ class SourceOnly(Head[SourceOnlySettings]):
             results.append(head.score_all(task.target))
         return results
 
+    def _seen(self, task: Task) -> Task:
+        """The task as training sees it."""
+        return task
+
+    def _more_losses(self) -> list[MoreLosses]:
+        return []
+
+    def logits(self, features: Tensor) -> Tensor:
+        """The closed-set head's (images, classes) logits for the adapter's (images, dimension) output."""
+        return features @ self.network.closed[self._run]
+
     def score(self, features: Tensor) -> Scores:
         adapted = self.network.adapt(self.projection(features)[None])
         closed = self.network.logits(adapted)[0].softmax(1)
         confidence, closest = closed.max(1)
         embedding = normalize(adapted[0] - self.centre, dim=1)  # What all images share would make them one group.
-        return Scores(closest, self._strangeness(adapted, closed, closest), confidence, embedding)
+        return Scores(closest, self._unknown_score(adapted, closed, closest), confidence, embedding)
 
-    def _strangeness(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
+    def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         return {"closed-set": self.network.logits(self.network.adapt(self.projection(features)[None]))[0].amax(1)}
 
     def state(self) -> dict[str, Tensor]:
-        projection = {f"projection.{name}": value for name, value in self.projection.state.items()}
-        return projection | self.network.state_dict(prefix="network.") | {"centre": self.centre}
+        return self.projection.saved() | self.network.state_dict(prefix="network.") | {"centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.projection: Projection = Projection(under("projection", state))
-        self.network: Network = Network(under("network", state))
-        self.centre: Tensor = state["centre"]
+        self.projection = Projection(under("projection", state))
+        self.network = Network(under("network", state))
+        self.centre = state["centre"]
 
 
-class OVANet(SourceOnly):
+class SourceOnly(Family):
+    """A classifier trained on the source. Unknown means an entropy above half the greatest possible."""
+
+    name = "source-only"
+    Settings = SourceOnlySettings
+    Learner = SourceOnlyLearner
+
+    def _seen(self, task: Task) -> Task:
+        return task if self.settings.project_with_target else replace(task, target=task.source)
+
+
+class OVANet(Family):
     """Adds a one-vs-all head (Saito and Saenko, 2021). Unknown means that the closest class rejects the image."""
 
     name = "ovanet"
-    Settings = OVANetSettings
-    Learner = OVANetLearner
+    Settings: ClassVar[type[Any]] = OVANetSettings
+    Learner: ClassVar[type[SourceOnlyLearner]] = OVANetLearner
 
-    def _strangeness(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
+    def margins(self, features: Tensor) -> Tensor:
+        """As `logits`, for the open-set head. Their sigmoid is the probability that each class accepts the image."""
+        negative, positive = self.network.open[self._run].chunk(2, dim=1)
+        return features @ (positive - negative)
+
+    def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return (-self.network.margins(adapted)[0].gather(1, closest[:, None])[:, 0]).sigmoid()
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
@@ -95,10 +132,17 @@ class OVANet(SourceOnly):
         return {"closed-set": logit[:, 0], "open-set": self.network.margins(adapted)[0].gather(1, closest)[:, 0]}
 
 
-class MLNet(OVANet):
+class MLNetHead(OVANet):
     """Adds neighbourhood invariance, cross-domain mixup and the consistency constraint (Lu et al., 2024)."""
 
     name = "mlnet"
     Settings = MLNetSettings
     Learner = MLNetLearner
     views_wanted = 4
+
+    def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """A subclass's own weighted terms, by name. The batch holds the adapter's output, which the heads take."""
+        return {}
+
+    def _more_losses(self) -> list[MoreLosses]:
+        return [] if type(self).extra_losses is MLNetHead.extra_losses else [self.extra_losses]

@@ -1,6 +1,6 @@
 """One training step of source-only, OVANet and MLNet. Each adds its terms to those of the one before."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,46 +9,43 @@ from torch import Tensor
 from ...retrieval.bank import MemoryBank
 from ...retrieval.neighbourhoods import adaptive_members
 from ...retrieval.search import Search
+from ..errors import MethodError
 from ..features import Task
-from ..sampling import Draw, Sampler
-from ..training import Learner, backbone_groups
+from ..gradient.learner import Batch, SGDLearner, stacked_terms
+from ..gradient.projection import Projection
+from ..gradient.sampling import Draw
 from . import losses
 from .network import Network
-from .projection import Projection
+
+MoreLosses = Callable[[Batch], Mapping[str, Tensor]]
 
 
-class SourceOnlyLearner(Learner):
-    """Trains a stack: `runs` holds each run's settings."""
+class SourceOnlyLearner(SGDLearner):
+    """Trains a stack: `runs` holds each run's settings, and `more` each run's further terms, if there are any."""
 
     network: Network
     uses_target = False
 
-    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
-        self.task, self.runs, self.projection, self.search = task, runs, projection, search
-        self.shared = shared = runs[0]
-        seeds = [run.seed for run in runs]
-        self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds)
-        self.source = task.source.batches(projection, shared.augment)
-        if self.uses_target:
-            self.target = task.target.batches(projection, shared.augment)
-        width = projection.width(task.source.width)
-        self.network = Network.start(width, task.classes, shared.adapter_width, seeds).to(task.labels.device)
-        groups = [
-            {"params": [self.network.closed, self.network.open], "lr": shared.learning_rate * projection.head_rate},
-            {"params": [self.network.into, self.network.back], "lr": shared.learning_rate * shared.adapter_rate},
-            *backbone_groups(task.source.backbone, shared, shared.weight_decay, power=2),
-        ]
-        self.optimiser = torch.optim.SGD(
-            groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
+    def __init__(
+        self, task: Task, runs: Sequence[Any], projection: Projection, search: Search, more: Sequence[MoreLosses] = ()
+    ) -> None:
+        shared, seeds = runs[0], [run.seed for run in runs]
+        super().__init__(task, shared, seeds, projection)
+        self.runs, self.search, self.more = runs, search, more
+        dimension = projection.dimension(task.source.dimension)
+        self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
+        heads, adapter = [self.network.closed, self.network.open], [self.network.into, self.network.back]
+        self.optimise(
+            [
+                {"params": heads, "lr": shared.learning_rate * projection.head_rate},
+                {"params": adapter, "lr": shared.learning_rate * shared.adapter_rate},
+            ]
         )
         numeric = [name for name, value in vars(shared).items() if isinstance(value, float | int)]
         self.each = {
             name: torch.tensor([float(getattr(run, name)) for run in runs], device=task.labels.device)
             for name in numeric
         }
-
-    def rate(self, step: int) -> float:
-        return (1 + 10 * step / self.shared.steps) ** -0.75
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
@@ -58,6 +55,15 @@ class SourceOnlyLearner(Learner):
         if self.uses_target:
             target = self.network.adapt(self.target(draw.target, draw.target_views))
             terms |= self.adaptation_losses(step, draw, source, labels, target)
+            if self.more:
+                terms |= self._more_losses(terms, Batch(step, source, labels, target, draw.target))
+        return terms
+
+    def _more_losses(self, taken: Mapping[str, Tensor], stack: Batch) -> dict[str, Tensor]:
+        runs = zip(self.more, stack.source, stack.labels, stack.target, stack.target_rows, strict=True)
+        terms = stacked_terms([losses(Batch(stack.step, *parts)) for losses, *parts in runs])  # type: ignore
+        if twice := sorted(terms.keys() & taken.keys()):
+            raise MethodError(f"MLNet already has a loss called '{twice[0]}'. Give yours another name.")
         return terms
 
     def adaptation_losses(
@@ -79,8 +85,10 @@ class OVANetLearner(SourceOnlyLearner):
 
 
 class MLNetLearner(OVANetLearner):
-    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
-        super().__init__(task, runs, projection, search)
+    def __init__(
+        self, task: Task, runs: Sequence[Any], projection: Projection, search: Search, more: Sequence[MoreLosses] = ()
+    ) -> None:
+        super().__init__(task, runs, projection, search, more)
         device = task.labels.device
         self.uses_nil = any(run.nil_weight for run in runs)
         self.bank = MemoryBank(torch.zeros(len(runs), 0, 1, device=device))

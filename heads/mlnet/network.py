@@ -15,19 +15,19 @@ class Network(nn.Module):
         self.into, self.back = nn.Parameter(weights["into"]), nn.Parameter(weights["back"])
 
     @classmethod
-    def start(cls, width: int, classes: int, hidden: int, seeds: Sequence[int]) -> "Network":
+    def start(cls, dimension: int, classes: int, hidden: int, seeds: Sequence[int]) -> "Network":
         """Each run's weights depend on its own seed alone. The adapter starts as the identity."""
         sizes = {"closed": classes, "open": 2 * classes, "into": hidden}
-        drawn = [torch.rand(width, sum(sizes.values()), generator=torch.Generator().manual_seed(s)) for s in seeds]
-        parts = ((2 * torch.stack(drawn) - 1) / width**0.5).split(list(sizes.values()), dim=2)
+        drawn = [torch.rand(dimension, sum(sizes.values()), generator=torch.Generator().manual_seed(s)) for s in seeds]
+        parts = ((2 * torch.stack(drawn) - 1) / dimension**0.5).split(list(sizes.values()), dim=2)
         weights = {name: part.contiguous() for name, part in zip(sizes, parts, strict=True)}
-        return cls(weights | {"back": torch.zeros(len(seeds), hidden, width)})
+        return cls(weights | {"back": torch.zeros(len(seeds), hidden, dimension)})
 
     def only(self, run: int) -> "Network":
         return Network({name: weight[run : run + 1].clone() for name, weight in self.state_dict().items()})
 
     def adapt(self, inputs: Tensor) -> Tensor:
-        """(runs, batch, width) inputs to the features z that the heads and the bank see."""
+        """(runs, batch, dimension) inputs to the features z that the heads and the bank see."""
         return torch.baddbmm(inputs, torch.bmm(inputs, self.into).relu(), self.back) if self.into.numel() else inputs
 
     def logits(self, features: Tensor) -> Tensor:

@@ -4,12 +4,14 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from ..gradient.settings import GradientSettings
 from ..settings import setting
-from ..training import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
-class SourceOnlySettings(TrainingSettings):
+class FamilySettings(GradientSettings):
+    """What the three methods share."""
+
     PAPER: ClassVar[Mapping[str, Any] | None] = {
         "width": 0,
         "adapter_width": 0,
@@ -23,14 +25,8 @@ class SourceOnlySettings(TrainingSettings):
 
     steps: int = setting(0, "Training steps; 0 is 12 for each source class, and at least 500.", most=10**8)
     epoch_steps: int = setting(0, "Steps between renewals of the neighbourhoods; 0 is a tenth of all.", most=10**6)
-    width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
-    compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
-    input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
-    input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
     adapter_width: int = setting(128, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
     adapter_rate: float = setting(8.0, "The adapter's learning rate, relative to the heads'.")
-    momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
-    weight_decay: float = setting(5e-4, "Weight decay.")
 
     def scheduled(self, classes: int) -> Self:
         """With the steps that were left at 0 worked out."""
@@ -39,7 +35,12 @@ class SourceOnlySettings(TrainingSettings):
 
 
 @dataclass(frozen=True, kw_only=True)
-class OVANetSettings(SourceOnlySettings):
+class SourceOnlySettings(FamilySettings):
+    project_with_target: bool = setting(False, "Fit the projection on both domains, as MLNet does.", past=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OVANetSettings(FamilySettings):
     ova_weight: float = setting(0.5, "The one-vs-all loss (eq. 1).", stacks=True)
     entropy_weight: float = setting(0.1, "Open-set entropy on the target (eq. 2).", stacks=True)
 

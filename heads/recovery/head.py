@@ -37,8 +37,8 @@ class Recovery(Head[RecoverySettings]):
         epoch = settings.epoch_steps or -(-task.target.rows // settings.batch_size)
         settings = replace(settings, epoch_steps=epoch, steps=settings.steps or _PAPER_EPOCHS * epoch)
         pseudo_labels = self._pseudo_labels(task)
-        width = len(self.guide.offset) if self.guide else task.source.width
-        self.network = Networks(width, self.table, settings).to(self.device)
+        dimension = len(self.guide.offset) if self.guide else task.source.dimension
+        self.network = Networks(dimension, self.table, settings).to(self.device)
         mappings = self.embed_source, self._project
         learner = RecoveryLearner(task, self.network, mappings, pseudo_labels, settings)
         (history,) = train(learner, task.source.backbone, settings, monitor)
@@ -77,7 +77,7 @@ class Recovery(Head[RecoverySettings]):
         prototypes = normalize(sums, dim=1)
         target = first.embedding if self.guide else task.target.reduce(lambda block: normalize(block, dim=-1))[:, 0]
         if settings.start == "auto":
-            closest, high = first.closest, first.unknown_score <= guide.cut
+            closest, high = first.closest, first.unknown_score <= guide.threshold
         else:
             closest, high = by_confidence(prototypes, target)
         return refine_labels(prototypes, target, closest, high, settings, self.search)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from ..features import Mapping, Task
-from ..sampling import Sampler
+from ..gradient.sampling import Sampler
 from ..space import class_means
 from ..training import Learner, backbone_groups
 from . import losses

@@ -15,14 +15,14 @@ def _layers(into: int, hidden: int, out: int) -> nn.Sequential:
 
 
 class Networks(nn.Module):
-    def __init__(self, width: int, table: Tensor, settings: RecoverySettings) -> None:
+    def __init__(self, dimension: int, table: Tensor, settings: RecoverySettings) -> None:
         """`table` is the source's (classes, attributes)."""
         super().__init__()
-        (classes, attributes), embedding = table.shape, settings.embedding_width or width
+        (classes, attributes), embedding = table.shape, settings.embedding_width or dimension
         self.residual = not settings.embedding_width
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
-            self.gz = _layers(width, settings.embedding_hidden, embedding)
+            self.gz = _layers(dimension, settings.embedding_hidden, embedding)
             self.ga = _layers(embedding, settings.attribute_hidden, attributes)
             self.c = _layers(embedding + attributes, _HIDDEN, classes + 1)
             self.d = _layers(embedding + attributes, _HIDDEN, 2)

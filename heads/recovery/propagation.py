@@ -31,7 +31,7 @@ def propagate(attributes: Tensor, embeddings: Tensor, alpha: float, kind: str) -
     return (spread / spread.sum(1, keepdim=True)) @ attributes
 
 
-def anchor_weights(embeddings: Tensor, anchors: Tensor, width: Tensor, kind: str) -> Tensor:
+def anchor_weights(embeddings: Tensor, anchors: Tensor, dimension: Tensor, kind: str) -> Tensor:
     """(images, anchors) affinities that sum to one. At inference they stand in for an image's batch."""
-    logits = -_distances(embeddings, anchors, kind) / width
+    logits = -_distances(embeddings, anchors, kind) / dimension
     return (logits - logits.amax(1, keepdim=True)).clamp_min(-30).softmax(1)

@@ -12,12 +12,13 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision import transforms
 
-from unida.backbone_choice import ImageOptions
-from unida.extract.encoder import DTYPES, fastest_precision
+from unida.data.feature_store import FeatureStore
+from unida.data.image_options import ImageOptions
+from unida.extract.encoder import DTYPES
 from unida.extract.extraction import update_store
 from unida.extract.listing import list_folder
 from unida.extract.live import LiveBackbone
-from unida.feature_stores import FeatureStore
+from unida.system.devices import fastest_precision
 
 from .measuring import Table, counted, measure
 
@@ -33,7 +34,7 @@ def plain_network(options: ImageOptions) -> nn.Module:
 
 class _Files(torch.utils.data.Dataset):
     def __init__(self, folder: Path, options: ImageOptions) -> None:
-        listing, steps = list_folder(folder), options.extractor().recipe.preprocessing
+        listing, steps = list_folder(folder), options.extractor().provenance.preprocessing
         self.files = [listing.root / path for path in listing.paths]
         resize = transforms.Resize(steps.resize, transforms.InterpolationMode(steps.interpolation))
         finish = [transforms.CenterCrop(steps.size), transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)]
@@ -52,7 +53,7 @@ def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable
 
     def work() -> None:
         network = plain_network(options).eval()
-        batches = torch.utils.data.DataLoader(files, 32, num_workers=4 * (device.type == "cuda"))
+        batches = torch.utils.data.DataLoader(files, 32, num_workers=4 if device.type == "cuda" else 0)
         with torch.no_grad():
             np.save(out, torch.cat([network(batch.to(device)).cpu() for batch in batches]).numpy())
 
@@ -84,8 +85,8 @@ def plain_step(options: ImageOptions) -> Callable[[], object]:
 
 def our_step(options: ImageOptions) -> Callable[[], object]:
     start, device = options.extractor(), options.torch_device
-    steps = start.recipe.preprocessing
-    network = LiveBackbone(start.backbone.build(), steps, start.recipe.precision, 0, False).to(device).train()
+    steps = start.provenance.preprocessing
+    network = LiveBackbone(start.backbone.build(), steps, start.provenance.precision, 0, False).to(device).train()
     side = steps.size + 2 * steps.margin
     canvases = torch.randint(256, (2, _BATCH, side, side, 3), dtype=torch.uint8, device=device)
     draws = torch.randint(1 << 30, (_BATCH,), device=device)

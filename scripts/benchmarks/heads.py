@@ -11,13 +11,13 @@ from torch.nn import functional
 
 import unida
 from unida.heads.features import ArrayFeatures, Task
+from unida.heads.gradient.projection import Projection
 from unida.heads.mlnet.learners import MLNetLearner
-from unida.heads.mlnet.projection import Projection
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.retrieval.search import Search
 
 from .measuring import Table, counted, measure
-from .retrieval import BATCH, EPSILON, WIDTH
+from .retrieval import BATCH, DIMENSION, EPSILON
 from .synthetic import store, unit_rows
 
 _CLASSES = 12
@@ -33,9 +33,9 @@ def our_load(path: Path) -> Callable[[], object]:
 
 def plain_step(count: int) -> Callable[[], object]:
     """The paper's loss on 2048-wide features, with a residual adapter so that NIL has something to train."""
-    features, labels = 8 * unit_rows(count, width=2048), torch.arange(count) % _CLASSES
+    features, labels = 8 * unit_rows(count, dimension=2048), torch.arange(count) % _CLASSES
     bank, jaccard = functional.normalize(features), torch.rand(count, count)
-    adapter = torch.nn.Sequential(torch.nn.Linear(2048, WIDTH), torch.nn.ReLU(), torch.nn.Linear(WIDTH, 2048))
+    adapter = torch.nn.Sequential(torch.nn.Linear(2048, DIMENSION), torch.nn.ReLU(), torch.nn.Linear(DIMENSION, 2048))
     closed, one_vs_all = torch.nn.Linear(2048, _CLASSES, False), torch.nn.Linear(2048, 2 * _CLASSES, False)
     optimiser = torch.optim.SGD(torch.nn.ModuleList([adapter, closed, one_vs_all]).parameters(), 0.01, 0.9)
 
@@ -66,7 +66,7 @@ def plain_step(count: int) -> Callable[[], object]:
 
 
 def our_step(count: int) -> Callable[[], object]:
-    features, settings = ArrayFeatures(unit_rows(count, width=2048)), MLNetSettings().scheduled(_CLASSES)
+    features, settings = ArrayFeatures(unit_rows(count, dimension=2048)), MLNetSettings().scheduled(_CLASSES)
     task = Task(features, torch.arange(count) * _CLASSES // count, _CLASSES, features)
     learner = MLNetLearner(task, [settings], Projection.fit(task, settings), Search())
     for step in (0, settings.epoch_steps):
@@ -87,7 +87,7 @@ def plain_auto(source: Path, target: Path) -> Callable[[], object]:
     def work() -> None:
         stores = [zarr.open_group(path) for path in (source, target)]
         rows = preprocessing.normalize(np.concatenate([group["features"][:, 0] for group in stores]))
-        rows = preprocessing.normalize(decomposition.PCA(WIDTH, random_state=0).fit_transform(rows))
+        rows = preprocessing.normalize(decomposition.PCA(DIMENSION, random_state=0).fit_transform(rows))
         labels = stores[0]["labels"][:]
         smoothed = unlabelled = rows[len(labels) :]
         graph = neighbors.kneighbors_graph(unlabelled, 10)

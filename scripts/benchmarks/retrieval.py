@@ -13,7 +13,7 @@ from unida.retrieval.search import Search
 from .measuring import Table, measure
 from .synthetic import unit_rows
 
-EPSILON, CAP, BATCH, WIDTH = 0.875, 128, 36, 128
+EPSILON, CAP, BATCH, DIMENSION = 0.875, 128, 36, 128
 _CLUSTERS, _ITERATIONS = 50, 25
 
 
@@ -45,7 +45,7 @@ def our_graph(count: int) -> Callable[[], object]:
 
 def plain_query(count: int) -> Callable[[], object]:
     """As the authors do it, against a bank as wide as the backbone's features."""
-    bank = unit_rows(count, width=2048)
+    bank = unit_rows(count, dimension=2048)
 
     def work() -> Tensor:
         cosines = (bank[:BATCH] @ bank.T).fill_diagonal_(-1)
@@ -85,16 +85,16 @@ def recall(count: int) -> float:
 
 def retrieval_rows(table: Table, count: int) -> None:
     baseline = "dense, 2048 wide", measure(plain_query, count)
-    table.row(f"bank query, {count} rows", measure(our_query, count), baseline, BATCH * count * WIDTH)
+    table.row(f"bank query, {count} rows", measure(our_query, count), baseline, BATCH * count * DIMENSION)
     baseline = "dense", measure(plain_graph, count)
     table.row(f"graph with Jaccard weights, {count} rows", measure(our_graph, count), baseline)
-    baseline, arithmetic = ("scikit-learn", measure(plain_kmeans, count)), _ITERATIONS * _CLUSTERS * count * WIDTH
+    baseline, arithmetic = ("scikit-learn", measure(plain_kmeans, count)), _ITERATIONS * _CLUSTERS * count * DIMENSION
     table.row(f"K-means, {count} rows, {_CLUSTERS} clusters", measure(our_kmeans, count), baseline, arithmetic)
 
 
 def search_rows(table: Table, counts: list[int]) -> None:
     for count in counts:
         exact = measure(neighbour_search, count, "exact")
-        table.row(f"10 neighbours, {count} rows, exact", exact, None, count * count * WIDTH)
+        table.row(f"10 neighbours, {count} rows, exact", exact, None, count * count * DIMENSION)
         ours = measure(neighbour_search, count, "approximate")
         table.row(f"  approximate, recall {recall(count):.2f}", ours, ("exact", exact))

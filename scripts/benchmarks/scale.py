@@ -43,12 +43,12 @@ def predicting(run: Path, target: Path) -> Callable[[], object]:
     return lambda: opened.predict(target)
 
 
-def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: list[str], width: int) -> None:
+def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: list[str], dimension: int) -> None:
     """`size` is the source's images, the target's images, and the classes of both together."""
     sources, targets, classes = size
     source, target = (
-        store(scratch, "source", sources, classes, width),
-        store(scratch, "target", targets, classes, width),
+        store(scratch, "source", sources, classes, dimension),
+        store(scratch, "target", targets, classes, dimension),
     )
     values = np.random.default_rng(0).integers(2, size=(classes, 85))
     lines = [["class", *(f"a{n}" for n in range(85))], *([f"c{n}", *map(str, row)] for n, row in enumerate(values))]
@@ -62,5 +62,5 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
         if method == "auto":
             table.row("  its report", measure(reporting, out))
             count = min(targets, _MOST_PREDICTED)
-            new = store(scratch, "target", count, classes, width)
+            new = store(scratch, "target", count, classes, dimension)
             table.row(f"  predict, {count} images", measure(predicting, out, new))

@@ -21,30 +21,30 @@ def _latent(classes: np.ndarray, seed: int, shift: float) -> np.ndarray:
     return (rows + random.normal(0, 2.0, rows.shape)).astype(np.float32)
 
 
-def unit_rows(count: int, classes: int = 12, width: int = 128) -> Tensor:
+def unit_rows(count: int, classes: int = 12, dimension: int = 128) -> Tensor:
     rows = torch.from_numpy(_latent(np.arange(count) % classes, 0, 0))
-    return torch.nn.functional.normalize(torch.nn.functional.pad(rows, (0, width - _LATENT)), dim=1)
+    return torch.nn.functional.normalize(torch.nn.functional.pad(rows, (0, dimension - _LATENT)), dim=1)
 
 
 class _Features:
-    """(rows, 1, width) non-negative features, made when they are sliced, so that they never fill memory."""
+    """(rows, 1, dimension) non-negative features, made when they are sliced, so that they never fill memory."""
 
-    def __init__(self, latent: np.ndarray, width: int) -> None:
-        self.latent, self.shape = torch.from_numpy(latent), (len(latent), 1, width)
-        self.basis = torch.randn(_LATENT, width, generator=torch.Generator().manual_seed(0)) / _LATENT**0.5
+    def __init__(self, latent: np.ndarray, dimension: int) -> None:
+        self.latent, self.shape = torch.from_numpy(latent), (len(latent), 1, dimension)
+        self.basis = torch.randn(_LATENT, dimension, generator=torch.Generator().manual_seed(0)) / _LATENT**0.5
 
     def __getitem__(self, rows: slice) -> np.ndarray:
         return (self.latent[rows] @ self.basis).relu_()[:, None].numpy()
 
 
-def store(folder: Path, role: str, count: int, classes: int = 12, width: int = 2048) -> Path:
+def store(folder: Path, role: str, count: int, classes: int = 12, dimension: int = 2048) -> Path:
     """The source has the first three quarters of the classes. The target has the first half and the last quarter."""
-    path = folder / f"{role}-{count}-{classes}-{width}.zarr"
+    path = folder / f"{role}-{count}-{classes}-{dimension}.zarr"
     if not path.exists():
         source = role == "source"
         kept = np.r_[: classes * 3 // 4] if source else np.r_[: classes // 2, classes * 3 // 4 : classes]
         labels = np.resize(kept, count)
-        features = _Features(_latent(labels, int(source), 0.7 * source), width)
+        features = _Features(_latent(labels, int(source), 0.7 * source), dimension)
         write_features(path, features, [f"c{label}" for label in labels], None, Path("synthetic"))
     return path
 

@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 from samples import COLOURS, clusters, contents, picture, refusal, unida, write_attributes, write_images, write_store
 
-from unida import adapt, load, stored_features
+from unida import adapt, load
 from unida.commands import main
+from unida.data import cached_features
 from unida.heads.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", METHODS)
@@ -60,7 +61,7 @@ def test_the_targets_labels_change_no_prediction(tmp_path, stores, table, method
     assert load("none").metrics is None
 
 
-def test_flattening_and_reordering_a_target_changes_no_answer(tmp_path, folders, backbone):
+def test_flattening_and_reordering_a_target_changes_no_prediction(tmp_path, folders, backbone):
     (tmp_path / "flat").mkdir()
     files = sorted(folders[1].rglob("*.png"))
     for number, file in enumerate(files):
@@ -100,9 +101,9 @@ def test_predict_takes_one_new_image(folders, backbone):
 
 
 @every_method
-def test_reading_in_blocks_gives_the_same_answers(stores, table, monkeypatch, method):
+def test_reading_in_blocks_gives_the_same_predictions(stores, table, monkeypatch, method):
     whole = quick(*stores, "whole", method, attributes=table, source_classes="c0,c2,c3,c5")
-    monkeypatch.setattr(stored_features, "HELD_WHOLE_BYTES", 0)
+    monkeypatch.setattr(cached_features, "HELD_WHOLE_BYTES", 0)
     streamed = quick(*stores, "streamed", method, attributes=table, source_classes="c0,c2,c3,c5")
     for first, second in zip(whole.predictions, streamed.predictions, strict=True):
         assert first == pytest.approx(second, abs=1e-3)
@@ -185,7 +186,7 @@ def test_a_renamed_group_becomes_a_class_with_no_new_extraction(tmp_path, folder
     assert {row["prediction"] for row in load("again").predictions if "yellow" in row["path"]} == {"lemon"}
 
 
-def test_an_estimator_answers_as_the_command_does(stores):
+def test_an_estimator_predictions_as_the_command_does(stores):
     from unida import Auto
 
     (rows, labels), (target, _) = clusters(range(6), 25, 1), clusters([0, 1, 2, 3, 10, 11, 12], 25, 2, 0.4)

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from unida import InputError
-from unida.attribute_tables import MAX_TABLE_BYTES, read_attributes
+from unida.data.attribute_tables import MAX_TABLE_BYTES, read_attributes
 
 SOURCE = ["Sea Lion", "zebra"]
 

@@ -21,7 +21,7 @@ def command(folders, backbone, tmp_path):
     def build(out, method="mlnet", live=True, **settings):
         sets = [part for name, value in (SHORT | settings).items() for part in ("--set", f"{name}={value}")]
         fixed = ["--backbone", backbone, "--precision", "fp32", "--attributes", "table.csv", "--no-report"]
-        return ["adapt", *folders, "--out", out, "--method", method, *fixed, *sets, *["--end-to-end"] * live]
+        return ["adapt", *folders, "--out", out, "--method", method, *fixed, *sets, *(["--end-to-end"] if live else [])]
 
     return build
 
@@ -46,7 +46,7 @@ def test_frozen_live_training_equals_cached_training(command, method):
 
 @pytest.mark.parametrize("method", ["mlnet", "recovery"])
 def test_a_killed_run_resumes_to_the_same_weights(command, method):
-    kill = signal_after("unida.monitors", "_RunMonitor", "progress", 6)
+    kill = signal_after("unida.training.monitors", "_RunMonitor", "progress", 6)
     assert start(*command("killed", method), before=kill).wait() == -signal.SIGKILL
     assert "unfinished" in refusal("info", "killed")
     assert "its steps is 8" in refusal(*command("killed", method, steps=9))

@@ -1,3 +1,7 @@
+import copy
+import pickle
+
+import joblib
 import numpy as np
 import pytest
 import torch
@@ -36,8 +40,22 @@ def test_mistakes_are_named():
         unida.Auto(widht=3)
     for arguments, cause in (
         ((X, Y[1:], TARGET), "one label"),
-        ((X, Y, TARGET[..., 1:]), "width 47"),
+        ((X, Y, TARGET[..., 1:]), "dimension 47"),
         ((X * np.nan, Y, TARGET), "NaN"),
     ):
         with pytest.raises(unida.InputError, match=cause):
             unida.Auto().fit(*arguments)
+
+
+@pytest.mark.parametrize("kind", Estimator.__subclasses__())
+def test_a_fitted_estimator_survives_pickle_joblib_and_deepcopy(kind):
+    model = kind(reject=0.25, **({} if kind is unida.Auto else {"steps": 20})).fit(X, Y, TARGET, attribute_values()[:4])
+    wanted = model.unknown_score(TARGET)
+    joblib.dump(model, "model.joblib")
+    for twin in (pickle.loads(pickle.dumps(model)), joblib.load("model.joblib"), copy.deepcopy(model)):
+        assert (twin.unknown_score(TARGET) == wanted).all() and (twin.predict(TARGET) == model.predict(TARGET)).all()
+
+
+def test_source_only_does_not_depend_on_the_target():
+    first, second = (unida.SourceOnly(steps=20).fit(X, Y, target) for target in (TARGET, 3 * TARGET[:7, :, ::-1]))
+    assert (first.unknown_score(TARGET) == second.unknown_score(TARGET)).all()

@@ -1,6 +1,6 @@
 import pytest
 
-from unida.progress import progress_bar
+from unida.system.progress import progress_bar
 
 
 @pytest.mark.parametrize(

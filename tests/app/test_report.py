@@ -50,9 +50,9 @@ def test_a_browser_draws_every_picture_and_shows_names_as_text(run, tmp_path):
             + page.body.innerText">"""
     (tmp_path / "probe.html").write_text(probe)
     flags = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking --disable-sync"
-    flags += " --disable-component-update --allow-file-access-from-files --dump-dom" + " --no-sandbox" * (
-        os.geteuid() == 0
-    )
+    flags += " --disable-component-update --allow-file-access-from-files --dump-dom"
+    if os.geteuid() == 0:
+        flags += " --no-sandbox"
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
     assert re.search(r"<body>(\d+) of (\d+) What was found", shown).groups() == ("38", "38")
@@ -72,6 +72,6 @@ def test_a_large_target_with_many_classes_stays_under_ten_megabytes(tmp_path):
         write_features(tmp_path / name, rows, [f"class {number:060}" for number in classes], None, tmp_path / "made")
     page = (adapt("a", "b", "run").path / "report.html").read_text()
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
-    heaviest = len(thumbnails.thumbnails(tmp_path, str(tmp_path), ["noise.png"])["noise.png"])
+    heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", str(tmp_path), ["noise.png"])["noise.png"])
     assert 500 < page.count("<span>") <= thumbnails.MOST_THUMBNAILS
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000

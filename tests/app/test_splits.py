@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
+from unida.data.selection import source_labels, target_labels
+from unida.data.splits import find_split, presets
 from unida.extract.list_files import list_file
 from unida.extract.listing import list_folder
-from unida.selection import source_labels, target_labels
-from unida.splits import find_split, presets
 
 # Shared, source-only and target-only classes, from the papers' tables.
 SIZES = {

@@ -8,7 +8,7 @@ import pytest
 from samples import ROOT, refusal, signal_after, start, unida, write_store
 
 from unida import adapt, load, sweep
-from unida.splits import presets
+from unida.data.splits import presets
 from unida.sweeps.plan import read_plan
 from unida.sweeps.tables import Table, build_tables
 from unida.sweeps.typesetting import as_latex, as_markdown
@@ -146,4 +146,4 @@ def test_sweeps_and_shards_on_a_real_slurm(plan, folders, backbone):
         assert theirs == pytest.approx(ours, abs=0.5)
     unida("extract", folders[0], "--out", "s.zarr", "--backbone", backbone, *options)
     assert len(load("s.zarr").features) == 32
-    assert subprocess.check_output(["scontrol", "show", "jobs"], text=True).count("JobName=unida") == 4
+    assert subprocess.check_output(["scontrol", "show", "jobs"], text=True).count(f"WorkDir={plan.parent}\n") == 4

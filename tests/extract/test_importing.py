@@ -50,7 +50,7 @@ def test_bad_arrays_are_refused_by_name(tmp_path, arrays, cause):
     assert not (tmp_path / "s.zarr").exists()
 
 
-def test_stores_of_different_widths_are_not_paired(stores):
+def test_stores_of_different_dimensions_are_not_paired(stores):
     np.save("a.npy", FEATURES)
     unida("import", "a.npy", "--out", "s.zarr")
-    assert "width 48" in refusal("adapt", stores[0], "s.zarr", "--out", "run")
+    assert "dimension 48" in refusal("adapt", stores[0], "s.zarr", "--out", "run")

@@ -28,7 +28,7 @@ if __name__ == "__main__":
         unida("adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, "--reject=0.33", *options)
     unida("sweep", "plan.toml", "--out", "sweep", "--no-report")
     unida(*TUNE, "--out", "tuned")
-    start(*TUNE, "--out", "killed", before=signal_after("unida.monitors", "_RunMonitor", "progress", 4)).wait()
+    start(*TUNE, "--out", "killed", before=signal_after("unida.training.monitors", "_RunMonitor", "progress", 4)).wait()
     for file in [*folder.rglob("*.json"), *folder.rglob("tables.*")]:  # The sample must work wherever it is copied.
         file.write_text(file.read_text().replace(str(folder), "."))
     for litter in [*folder.rglob(".*")]:

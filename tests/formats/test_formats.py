@@ -11,8 +11,9 @@ import zarr
 from safetensors.torch import load_file
 from samples import refusal, unida
 
-from unida import load, run_format
+from unida import load
 from unida.extract import store
+from unida.storage import run_format
 from unida.sweeps import folder
 
 SAMPLES = sorted(Path(__file__).parent.glob("v[0-9]*"))
@@ -46,7 +47,7 @@ def test_a_store_opens_whole_and_still_matches_new_features(sample):
 
 
 @pytest.mark.parametrize("name", ["auto", "source-only", "ovanet", "mlnet", "recovery", "tuned"])
-def test_a_run_still_gives_its_answers(sample, name):
+def test_a_run_still_gives_its_predictions(sample, name):
     run = load(name)
     assert len(run.predictions) == 9 and "H-score" in run.summary()
     for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):

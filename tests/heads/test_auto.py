@@ -8,11 +8,11 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from unida.heads.auto.anchoring import anchor_in_target
 from unida.heads.auto.head import Auto
-from unida.heads.auto.rejection import least_known_score, two_humps
+from unida.heads.auto.refinement import refine_in_target
+from unida.heads.auto.rejection import least_known_score, two_modes
 from unida.heads.features import ArrayFeatures
-from unida.heads.mlnet.heads import MLNet
+from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model import fit_model
 from unida.heads.principal import principal_directions
 from unida.heads.space import ridge
@@ -20,8 +20,8 @@ from unida.heads.training import Monitor
 
 
 def fit(task, **settings):
-    model, answers = fit_model(Auto(Auto.Settings(**settings), torch.device("cpu")), task, Monitor())
-    return model.head.findings, answers.prediction.numpy(), answers.group.numpy()
+    model, predictions = fit_model(Auto(Auto.Settings(**settings), torch.device("cpu")), task, Monitor())
+    return model.head.findings, predictions.prediction.numpy(), predictions.group.numpy()
 
 
 @pytest.mark.parametrize(
@@ -29,7 +29,7 @@ def fit(task, **settings):
     [(range(6), []), (range(3), [3, 4, 5]), ([*range(6), 10, 11, 12], []), ([0, 1, 2, 3, 10, 11, 12], [4, 5])],
     ids=["closed", "partial", "open", "open-partial"],
 )
-def test_one_configuration_serves_all_four_settings(target, absent):
+def test_one_configuration_serves_all_four_scenarios(target, absent):
     task, truth, classes = make_task(target=target, count=40)
     findings, predicted, group = fit(task)
     assert (predicted == truth).all() and findings.absent_classes == absent and not findings.warnings
@@ -59,7 +59,7 @@ def test_ten_target_images_are_answered_with_a_warning():
     assert (predicted == truth[::13]).all() and "only 10 distinct images" in findings.warnings[0]
 
 
-def test_copies_of_an_image_change_nothing_and_share_its_answer():
+def test_copies_of_an_image_change_nothing_and_share_its_prediction():
     task, truth, _ = make_task()
     rows = np.r_[np.arange(175), [0] * 200, [170] * 50]
     assert (fit(replace(task, target=ArrayFeatures(task.target.array[rows])))[1] == truth[rows]).all()
@@ -72,7 +72,7 @@ def test_a_target_with_no_known_class_is_mostly_rejected_with_a_warning():
 
 def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
     target = torch.tensor([[0.8, 0, 0.6, 0], [0, 0.6, 0, 0.8]]).repeat(20, 1)
-    weights = anchor_in_target(torch.eye(4)[:, :2], target)
+    weights = refine_in_target(torch.eye(4)[:, :2], target)
     # Each class gains its core times the core's score.
     wanted = torch.tensor([[1 + 0.8 * 0.8, 0, 0.8 * 0.6, 0], [0, 1 + 0.6 * 0.6, 0, 0.6 * 0.8]])
     torch.testing.assert_close(torch.cosine_similarity(weights.T, wanted), torch.ones(2))
@@ -103,7 +103,7 @@ class LargestTensor(TorchDispatchMode):
         return result
 
 
-@pytest.mark.parametrize(("method", "settings"), [(Auto, {}), (MLNet, {"steps": 4, "epoch_steps": 2})])
+@pytest.mark.parametrize(("method", "settings"), [(Auto, {}), (MLNetHead, {"steps": 4, "epoch_steps": 2})])
 def test_no_tensor_is_target_by_target(method, settings):
     task, _, _ = make_task(target=[0, 1, 2, 3, 4, 5, 10], count=1200)
     with LargestTensor() as largest:
@@ -114,11 +114,11 @@ def test_no_tensor_is_target_by_target(method, settings):
 def test_two_means_by_hand():
     # Means of 0.2 and 0.8 explain a variance of 0.09, and each hump has 0.02 / 3 of its own.
     scores = torch.tensor([0.1, 0.2, 0.3, 0.7, 0.8, 0.9])
-    assert two_humps(scores, 0.35) == pytest.approx((0.5, 0.09 / (0.09 + 0.02 / 3)))
-    assert two_humps(torch.linspace(0, 1, 1000), 0.3) == pytest.approx((0.5, 0.75), abs=0.002)
+    assert two_modes(scores, 0.35) == pytest.approx((0.5, 0.09 / (0.09 + 0.02 / 3)))
+    assert two_modes(torch.linspace(0, 1, 1000), 0.3) == pytest.approx((0.5, 0.75), abs=0.002)
 
 
-def test_the_cut_clears_a_high_hump_of_unknowns_and_ignores_flat_scores():
+def test_the_threshold_clears_a_high_mode_of_unknowns_and_ignores_flat_scores():
     humped = torch.cat([torch.linspace(0.3, 0.5, 100), torch.linspace(0.8, 0.9, 100)])
     flat, second = torch.linspace(0.1, 0.9, 200), torch.full((200,), 0.45)
     assert least_known_score(humped, second, 0.5, humps=False) < 0.45

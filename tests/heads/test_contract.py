@@ -8,11 +8,11 @@ import torch
 from samples import make_task
 from sklearn.metrics import adjusted_rand_score
 
+from unida.heads.contract import CHECKS, Trial
 from unida.heads.errors import MethodError
 from unida.heads.features import ArrayFeatures, Task
 from unida.heads.methods import METHODS
-from unida.heads.metrics import open_set_scores
-from unida.heads.model import Model, fit_model
+from unida.heads.model import fit_model
 from unida.heads.training import Monitor
 
 CPU = torch.device("cpu")
@@ -31,62 +31,28 @@ def fitted(method):
     return fit_model(head(method), TASK, Monitor())
 
 
-def assert_same(first, second, rows=slice(None), tolerance=0.0):
-    assert torch.equal(first.prediction[rows], second.prediction) and torch.equal(first.group[rows], second.group)
-    torch.testing.assert_close(first.scores.unknown_score[rows], second.scores.unknown_score, atol=tolerance, rtol=0)
-    torch.testing.assert_close(first.attributes[rows], second.attributes, atol=tolerance, rtol=0)
+@cache
+def trial(method):
+    return Trial(METHODS[method], {})
 
 
 @every_method
-def test_it_learns_separated_classes_and_finds_unknowns_stranger(method):
-    _, answers = fitted(method)
-    scores = open_set_scores(
-        TRUTH, *(v.numpy() for v in (answers.prediction, answers.scores.closest, answers.scores.unknown_score))
-    )
-    assert scores["closed_set_accuracy"] == 100 and scores["auroc"] > 95
-    assert torch.equal(answers.group >= 0, answers.prediction == -1)
-    assert answers.attributes.min() >= 0 and answers.attributes.max() <= 1
+@pytest.mark.parametrize("check", CHECKS)
+def test_the_contract(method, check):
+    check(trial(method))
+
+
+@every_method
+def test_unknowns_have_groups_and_attributes_are_probabilities(method):
+    _, predictions = trial(method).fitted
+    assert torch.equal(predictions.group >= 0, predictions.prediction == -1)
+    assert predictions.attributes.min() >= 0 and predictions.attributes.max() <= 1
 
 
 @every_method
 def test_three_unknown_classes_make_three_groups(method):
     group = fit_model(head(method, reject=str(3 / 7)), TASK, Monitor())[1].group
     assert group.max() == 2 and adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
-
-
-@every_method
-def test_equal_seeds_give_equal_results(method):
-    torch.manual_seed(99)
-    assert_same(fitted(method)[1], fit_model(head(method), TASK, Monitor())[1])
-
-
-@every_method
-def test_a_saved_model_repeats_the_runs_answers(method):
-    model, answers = fitted(method)
-    assert_same(answers, Model.from_state(head(method), model.state()).predict(TASK.target), tolerance=1e-5)
-
-
-@every_method
-def test_a_prediction_ignores_the_rest_of_its_batch(method):
-    model, _ = fitted(method)
-    new = TASK.target.array[:, 1]
-    together = model.predict(ArrayFeatures(new))
-    for rows in (torch.tensor([3]), torch.tensor([170, 2, 120])):
-        assert_same(together, model.predict(ArrayFeatures(new[rows])), rows, 1e-6)
-
-
-@every_method
-@pytest.mark.parametrize(("reject", "count"), [("never", 0), ("0.2", 35), ("40%", 70), ("1", 175)])
-def test_reject_sets_the_number_of_unknowns(method, reject, count):
-    assert (fit_model(head(method, 6, reject=reject), TASK, Monitor())[1].prediction == -1).sum() == count
-
-
-@every_method
-@pytest.mark.parametrize("rows", [[0], [0, 100], [5] * 30])
-def test_tiny_or_identical_targets_give_finite_answers(method, rows):
-    task = dataclasses.replace(TASK, target=ArrayFeatures(TASK.target.array[rows]))
-    _, answers = fit_model(head(method, 6), task, Monitor())
-    assert answers.scores.unknown_score.isfinite().all() and answers.attributes.isfinite().all()
 
 
 @every_method
@@ -103,5 +69,5 @@ def test_a_wrong_setting_is_refused_with_the_nearest_name(method):
 def test_a_gpu_gives_the_cpus_predictions(method):
     source, target = (ArrayFeatures(domain.array.cuda()) for domain in (TASK.source, TASK.target))
     task = Task(source, TASK.labels.cuda(), TASK.classes, target, TASK.attributes.cuda())
-    _, answers = fit_model(head(method, device=torch.device("cuda")), task, Monitor())
-    assert (answers.prediction.cpu() == fitted(method)[1].prediction).float().mean() > 0.97
+    _, predictions = fit_model(head(method, device=torch.device("cuda")), task, Monitor())
+    assert (predictions.prediction.cpu() == fitted(method)[1].prediction).float().mean() > 0.97

@@ -10,13 +10,13 @@ from scipy.special import expit, softmax
 from scipy.stats import entropy
 
 from unida.heads.errors import MethodError
+from unida.heads.gradient.projection import Projection
+from unida.heads.gradient.sampling import Sampler
 from unida.heads.mlnet import losses
-from unida.heads.mlnet.heads import MLNet, OVANet, SourceOnly
+from unida.heads.mlnet.heads import MLNetHead, OVANet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
-from unida.heads.mlnet.projection import Projection
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.heads.model import fit_model, fit_models
-from unida.heads.sampling import Sampler
 from unida.heads.training import Monitor
 from unida.retrieval.search import Search
 
@@ -92,7 +92,7 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
 
 
 def fitted(settings, task):
-    return fit_model(MLNet(settings, CPU), task, Monitor())[0].head
+    return fit_model(MLNetHead(settings, CPU), task, Monitor())[0].head
 
 
 def test_nil_moves_parameters_but_only_after_the_first_epoch():
@@ -107,7 +107,7 @@ def test_a_stacked_run_is_the_same_experiment_as_a_lone_one():
     changes = [{}, {"seed": 1}, {"nil_weight": 0}, {"neighbours": 5}, {"mixup": "source"}, {"consistency": "js"}]
     runs = [replace(QUICK, **change) for change in [*changes, {"confidence": False, "epsilon": 0.5}]]
     assert len({run.stack_key() for run in runs}) == 1
-    stacked = fit_models([MLNet(run, CPU) for run in runs], task, Monitor())
+    stacked = fit_models([MLNetHead(run, CPU) for run in runs], task, Monitor())
     for run, (model, _) in zip(runs, stacked, strict=True):
         for together, alone in zip(model.head.findings.history, fitted(run, task).findings.history, strict=True):
             assert together == pytest.approx(alone, rel=1e-3, abs=1e-5)
@@ -115,20 +115,20 @@ def test_a_stacked_run_is_the_same_experiment_as_a_lone_one():
 
 def test_a_run_that_diverges_leaves_the_rest_of_its_stack_alone():
     task, _, _ = make_task()
-    good, bad = fit_models([MLNet(run, CPU) for run in (QUICK, replace(QUICK, ova_weight=1e30))], task, Monitor())
+    good, bad = fit_models([MLNetHead(run, CPU) for run in (QUICK, replace(QUICK, ova_weight=1e30))], task, Monitor())
     assert isinstance(bad, MethodError) and "finite" in str(bad)
     assert torch.allclose(good[0].head.network.closed, fitted(QUICK, task).network.closed, atol=1e-4)
 
 
 def test_source_only_rejects_above_half_the_greatest_entropy():
     task, _, _ = make_task()
-    model, answers = fit_model(
+    model, predictions = fit_model(
         SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU), task, Monitor()
     )
     network, inputs = model.head.network, model.head.projection(task.target.array[None, :, 0])
     entropies = entropy(softmax(network.logits(network.adapt(inputs))[0].detach().numpy(), axis=1), axis=1)
-    assert ((answers.prediction == -1).numpy() == (entropies > math.log(6) / 2)).all()
-    assert 0 < (answers.prediction == -1).sum() < len(entropies)
+    assert ((predictions.prediction == -1).numpy() == (entropies > math.log(6) / 2)).all()
+    assert 0 < (predictions.prediction == -1).sum() < len(entropies)
 
 
 def test_the_source_is_drawn_balanced_and_the_target_evenly():

@@ -9,7 +9,7 @@ import pytest
 import torch
 from samples import ROOT, picture
 
-from unida.splits import presets
+from unida.data.splits import presets
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def figures(shown, name):
     return [float(cell) for cell in re.findall(r"\d+\.\d+", line)]
 
 
-def test_the_blind_score_is_the_mean_of_its_four_settings(script, backbone):
+def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
     write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
     _, shown = script("blind_score", ".", "--backbone", backbone, "--sets", "animals", "--methods", "auto")
     *settings, blind = figures(shown, "auto")[:5]

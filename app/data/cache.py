@@ -1,0 +1,96 @@
+"""The cache of stores, through which listed domains are opened."""
+
+import logging
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import platformdirs
+
+from ..extract.errors import InputError
+from ..extract.extraction import Extractor, update_store
+from ..extract.provenance import Provenance, require_compatible
+from ..extract.store import Store
+from ..storage.files import fingerprint
+from ..system.progress import progress_bar
+from .domains import ListedDomain, OpenDomain, report_skipped
+from .image_options import ImageOptions
+
+log = logging.getLogger("unida")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")).expanduser()
+
+
+def cached_stores(provenance: Provenance) -> list[Path]:
+    return sorted(_shelf(provenance).glob("*.zarr"))
+
+
+def cache_path(listed: ListedDomain, provenance: Provenance, views: int) -> Path:
+    key = fingerprint([str(listed.path.resolve()), str(listed.images().root), views])
+    return _shelf(provenance) / f"{key}.zarr"
+
+
+def _shelf(provenance: Provenance) -> Path:
+    return cache_folder() / fingerprint(replace(provenance, backbone="", weights_file=None).to_json())
+
+
+def open_domains(
+    domains: Sequence[ListedDomain],
+    options: ImageOptions,
+    views: int,
+    like: tuple[str, Provenance | None] | None = None,
+) -> list[OpenDomain]:
+    """Stores of one provenance, extracting what the cache lacks. `like` names one that they must match."""
+    provenances = ([like] if like else []) + [
+        (str(listed.path), listed.store.provenance) for listed in domains if listed.store
+    ]
+    stores = [listed.store.require_finished() for listed in domains if listed.store]
+    images = [listed for listed in domains if listed.store is None]
+    first = provenances[0][1] if provenances else None
+    extractor = None
+    if images and provenances and first is None:
+        raise InputError(
+            f"{provenances[0][0]} comes from imported features, so the images of {images[0].path} cannot be "
+            "matched to it. Compute their features in the same way, and `unida import` them."
+        )
+    if images or (first and any((options.backbone, options.weights, options.preprocessing, options.image_size))):
+        extractor = options.extractor(first)
+        provenances.append((str(images[0].path) if images else "the backbone in the options", extractor.provenance))
+    for other in provenances[1:]:
+        require_compatible(*provenances[0], *other)
+    for later in stores[1:]:
+        if later.dimension != stores[0].dimension:
+            raise InputError(
+                f"{stores[0].path} holds features of dimension {stores[0].dimension}, but those of {later.path} "
+                f"have dimension {later.dimension}. Make both with the same network."
+            )
+    opened = []
+    for listed in domains:
+        store = listed.store
+        if store is None:
+            assert extractor is not None
+            donors = [given.path for given in stores]
+            store = extract_into(
+                cache_path(listed, extractor.provenance, views), listed, extractor, views, donors=donors
+            )
+        opened.append(OpenDomain.of_store(listed.path, store))
+        report_skipped(listed.path, store.manifest["skipped"], options.strict)
+    return opened
+
+
+def extract_into(
+    out: Path,
+    listed: ListedDomain,
+    extractor: Extractor,
+    views: int,
+    shard: tuple[int, int] = (0, 1),
+    donors: Sequence[Path] = (),
+) -> Store:
+    donors = [*donors, *cached_stores(extractor.provenance)]
+    with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}", "images") as progress:
+        store, computed = update_store(out, listed.images(), extractor, views, shard, donors, progress)
+    log.info("%s: %d images, %d extracted now.", listed.path, store.rows, computed)
+    return store

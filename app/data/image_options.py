@@ -1,0 +1,77 @@
+"""From a command's options, or the provenance of earlier features, to the backbone that will run."""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from ..extract.backbones import DEFAULT_BACKBONE, Backbone, find_backbone
+from ..extract.encoder import PRECISIONS
+from ..extract.errors import InputError
+from ..extract.extraction import Extractor
+from ..extract.preprocessing import Preprocessing
+from ..extract.provenance import Provenance
+from ..storage.run_format import BACKBONE, is_run, read_record
+from ..system.devices import choose_device, fastest_precision
+
+_IMAGE_SIZES = range(32, 1025)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions:
+    """How images are found and turned into features. None means the default, or as in the features they will meet."""
+
+    backbone: str | Path | None = None
+    weights: str | Path | None = None
+    preprocessing: str | None = None
+    image_size: int | None = None
+    precision: str | None = None
+    root: str | Path | None = None
+    strict: bool = False
+    device: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.preprocessing not in (None, "backbone", "paper"):
+            raise InputError(f"The preprocessing cannot be '{self.preprocessing}'. Use backbone or paper.")
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(f"The precision cannot be '{self.precision}'. Use one of {', '.join(PRECISIONS)}.")
+        if self.image_size is not None and self.image_size not in _IMAGE_SIZES:
+            raise InputError(f"The image size cannot be {self.image_size}. Use 32 to {_IMAGE_SIZES[-1]} pixels.")
+
+    @property
+    def torch_device(self) -> torch.device:
+        return choose_device(self.device)
+
+    def extractor(self, like: Provenance | None = None) -> Extractor:
+        """What the options ask for. Where they are silent, what made the features with the provenance `like`."""
+        inherits = like is not None and self.backbone is None
+        name = like.backbone if like and inherits else str(self.backbone or DEFAULT_BACKBONE)
+        given = self.weights or (like.weights_file if like and inherits else None)
+        weights = Path(given).expanduser().resolve() if given else None
+        folder = Path(name).expanduser()
+        backbone = tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights)
+        preprocessing = backbone.preprocessing
+        if self.preprocessing == "paper":
+            preprocessing = preprocessing.as_in_paper()
+        elif self.preprocessing is None and like and like.weights == backbone.digest:
+            preprocessing = like.preprocessing
+        if self.image_size not in (None, preprocessing.size):
+            preprocessing = preprocessing.at_size(self.image_size or 0)
+        # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
+        kept = like.precision if like and like.precision in ("fp32", "int8") else None
+        precision = self.precision or kept or fastest_precision(self.torch_device)
+        provenance = Provenance(
+            backbone.name, backbone.digest, preprocessing, precision, str(weights) if weights else None
+        )
+        return Extractor(replace(backbone, preprocessing=preprocessing), provenance, self.torch_device)
+
+
+def tuned_backbone(run: Path) -> Backbone:
+    record = read_record(run)
+    if not record["end_to_end"]:
+        raise InputError(f"{run} was trained on cached features, so it has no backbone of its own. Use --end-to-end.")
+    if not (run / BACKBONE).is_file():
+        raise InputError(f"{run} has lost its {BACKBONE}. Restore that file, or train it again with --overwrite.")
+    architecture = record["architecture"] | {"tuned": True}
+    preprocessing = Preprocessing.from_json(record["features"]["preprocessing"])
+    return Backbone(str(run.resolve()), architecture, run / BACKBONE, preprocessing)

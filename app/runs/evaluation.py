@@ -1,0 +1,54 @@
+"""Scoring a finished model's predictions against the target's labels."""
+
+import logging
+
+import numpy as np
+
+from ..data.pairing import DomainPair
+from ..extract.errors import some
+from ..heads import metrics
+from ..heads.model import Predictions
+
+log = logging.getLogger("unida")
+
+
+def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | None] | None:
+    """The scores over the labelled images, or None if there are none."""
+    scored = pair.labelled
+    if not scored.any():
+        return None
+    truth, labels = pair.truth[scored], np.array(pair.target.labels)[scored]
+    predicted, group, closest, unknown_score = (
+        values.cpu().numpy()[scored]
+        for values in (
+            predictions.prediction,
+            predictions.group,
+            predictions.scores.closest,
+            predictions.scores.unknown_score,
+        )
+    )
+    scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
+    rejected = predicted == metrics.UNKNOWN
+    rightly = rejected & (truth == metrics.UNKNOWN)
+    nmi = metrics.normalised_mutual_information(labels[rightly], group[rightly]) if rightly.any() else None
+    scores["group_nmi"] = None if nmi is None else 100 * nmi
+    if pair.table and predictions.attributes is not None:
+        per_class = metrics.class_accuracies(truth, predicted)
+        scores |= {"os_star": scores["known_accuracy"], "os_diamond": scores["unknown_accuracy"]}
+        scores["os"] = float(np.mean(list(per_class.values())))
+        scores |= _recovery(pair, labels, truth, rejected, predictions.attributes.cpu().numpy()[scored])
+    return {name: None if value is None else round(value, 4) for name, value in scores.items()}
+
+
+def _recovery(
+    pair: DomainPair, labels: np.ndarray, truth: np.ndarray, rejected: np.ndarray, attributes: np.ndarray
+) -> dict[str, float | None]:
+    assert pair.table is not None and pair.source_attributes is not None
+    classes, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
+    rows = {str(name): pair.table.row(str(name)) for name in classes}
+    if missing := [name for name, row in rows.items() if row is None]:
+        log.warning("%s has no row for %s, so recovery is not scored.", pair.table.path, some(missing))
+        return {}
+    # AwA's binary table is its continuous one thresholded at the mean. A binary table stays as it is.
+    binary = pair.table.scaled(pair.classes)[np.array(list(rows.values()))] > pair.source_attributes.mean()
+    return metrics.recovery_scores(numbers, rejected, attributes, binary.astype(float), truth[first] != metrics.UNKNOWN)

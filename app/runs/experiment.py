@@ -1,0 +1,90 @@
+"""A method with its settings: what `adapt` runs once, and a sweep many times."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..data.image_options import ImageOptions
+from ..extract.backbones import PAPER_BACKBONE
+from ..heads.head import Head
+from ..heads.settings import Settings
+from ..heads.versions import FIRST_SETTINGS, version_of
+from .finding_methods import find_method
+
+
+@dataclass(frozen=True)
+class Experiment:
+    """`name` is what finds `method` again. `given` names the settings that the user chose."""
+
+    name: str
+    method: type[Head]
+    settings: Settings
+    recipe: str
+    end_to_end: bool
+    given: frozenset[str]
+
+    @classmethod
+    def build(
+        cls,
+        method: str | type[Head] | None,
+        values: Mapping[str, Any],
+        recipe: str | None,
+        end_to_end: bool,
+        folder: Path | None = None,
+    ) -> "Experiment":
+        """`folder` is one more place to look for the method's module."""
+        name, head = find_method(method or ("mlnet" if end_to_end else "auto"), folder)
+        settings = head.Settings.build(name, values, recipe, end_to_end)
+        return cls(name, head, settings, recipe or "default", end_to_end, frozenset(map(Settings.spelt, values)))
+
+    def head(self, device: torch.device) -> Head:
+        return self.method(self.settings, device)
+
+    @property
+    def views_read(self) -> int | None:
+        """How many of a store's views the method uses. None means all."""
+        return None if getattr(self.settings, "augment", False) else 1
+
+    def image_options(self, given: ImageOptions) -> ImageOptions:
+        """End to end, the MLNet paper's protocol also fixes the weights, preprocessing and precision."""
+        if not (self.end_to_end and self.recipe == "paper" and self.method.paper_protocol == "mlnet"):
+            return given
+        return replace(
+            given,
+            backbone=given.backbone or PAPER_BACKBONE,
+            preprocessing=given.preprocessing or "paper",
+            precision=given.precision or "fp32",
+        )
+
+    def to_json(self) -> dict[str, Any]:
+        method = {"method": self.name, "method_version": version_of(self.method)}
+        return method | {"recipe": self.recipe, "end_to_end": self.end_to_end, "settings": asdict(self.settings)}
+
+    def identity(self) -> dict[str, Any]:
+        """Whatever can change the result. What is still as in the first release is left out, as it was then."""
+        always, past = FIRST_SETTINGS.get(self.name, ()), self.settings.past()
+        identity = {name: value for name, value in self._effective().items() if name in always or value != past[name]}
+        identity |= {"method": self.name, "end_to_end": self.end_to_end}
+        version = version_of(self.method)
+        return identity if version == "1" else identity | {"method version": version}
+
+    def difference(self, record: Mapping[str, Any]) -> str | None:
+        """The first way in which the run with this record is another experiment, in words."""
+        if record["method"] != self.name:
+            return f"its method is {record['method']}"
+        if record["method_version"] != version_of(self.method):
+            return f"it was made by version {record['method_version']} of {self.name}, whose code has changed since"
+        held = self.settings.past() | record["settings"] | {"end_to_end": record["end_to_end"]}
+        ours = {"end_to_end": self.end_to_end} | self._effective()
+        return next((f"its {name} is {held[name]}" for name, value in ours.items() if held[name] != value), None)
+
+    def as_before(self, known: Collection[str]) -> "Experiment":
+        """With the past value of each setting that is neither `known` nor given."""
+        later = {name: value for name, value in self.settings.past().items() if name not in {*known, *self.given}}
+        return replace(self, settings=replace(self.settings, **later))
+
+    def _effective(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self.settings).items() if name != "checkpoint_every"}

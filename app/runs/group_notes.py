@@ -1,0 +1,45 @@
+"""Saying what sets each group of unknowns apart."""
+
+from typing import Any
+
+import numpy as np
+
+from ..data.pairing import DomainPair
+from ..extract.errors import counted
+from ..heads.model import Predictions
+
+_HAS, _LACKS, _NAMES = 5, 3, 3
+
+
+def describe_groups(pair: DomainPair, predictions: Predictions) -> list[dict[str, Any]]:
+    """For each group: its number, its size, attributes that it has and lacks, and the spare rows that fit it best."""
+    group = predictions.group.cpu().numpy()
+    notes = []
+    for number in np.unique(group[group >= 0]).tolist():
+        note = {"group": number + 1, "images": int((group == number).sum()), "has": [], "lacks": [], "names": []}
+        if predictions.attributes is not None:
+            note |= _in_words(pair, predictions.attributes[predictions.group == number].mean(0).cpu().numpy())
+        notes.append(note)
+    return notes
+
+
+def _in_words(pair: DomainPair, attributes: np.ndarray) -> dict[str, list[str]]:
+    table, seen = pair.table, pair.source_attributes
+    assert table is not None and seen is not None
+    apart = attributes - seen.mean(0)
+    order = np.argsort(-apart, kind="stable")
+    spare = sorted(set(range(len(table.classes))) - set(table.source_rows(pair.classes)))
+    rows = table.scaled(pair.classes)[spare]
+    fits = rows @ attributes / np.linalg.norm(rows, axis=1).clip(1e-12)
+    return {
+        "has": [table.attributes[column] for column in order[:_HAS] if apart[column] > 0],
+        "lacks": [table.attributes[column] for column in order[::-1][:_LACKS] if apart[column] < 0],
+        "names": [table.classes[spare[place]] for place in np.argsort(-fits, kind="stable")[:_NAMES]],
+    }
+
+
+def group_line(note: dict[str, Any]) -> str:
+    parts = [", ".join(note["has"]), ", ".join(f"not {name}" for name in note["lacks"])]
+    words = "; ".join(part for part in parts if part)
+    line = f"group {note['group']}, {counted(note['images'], 'image')}" + (f": {words}" if words else "")
+    return line + (f" (most like {', '.join(note['names'])})" if note["names"] else "")

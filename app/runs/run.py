@@ -1,0 +1,146 @@
+"""A finished run as users see it."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..data.cache import open_domains
+from ..data.cached_features import cached_features
+from ..data.domains import find_domain
+from ..data.image_options import ImageOptions, tuned_backbone
+from ..data.selection import select_target
+from ..extract.errors import InputError
+from ..extract.provenance import Provenance, require_compatible
+from ..extract.tables import write_csv
+from ..heads.head import Head
+from ..heads.model import Model
+from ..heads.versions import version_of
+from ..storage import files, run_format
+from .export import export
+from .finding_methods import stored_method
+from .predictions import COLUMNS, prediction_rows, read_predictions, write_attributes
+from .summary import run_summary
+
+log = logging.getLogger("unida")
+
+
+class Run:
+    """`classes` are the source's class names. `metrics` is None unless the target had labels."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._record = path, run_format.read_record(path)
+        self.classes: list[str] = self._record["classes"]
+        self.settings: dict[str, Any] = self._record["settings"]
+        self.unknown_share: float = self._record["unknown_share"]
+        self.absent_classes: list[str] = self._record["absent_classes"]
+        self.groups: list[dict[str, Any]] = self._record["groups"]
+        self.warnings: list[str] = self._record["warnings"]
+        scored = (path / run_format.METRICS).exists()
+        self.metrics: dict[str, float | None] | None = files.read_json(path / run_format.METRICS) if scored else None
+
+    @cached_property
+    def predictions(self) -> list[dict[str, Any]]:
+        """The rows of predictions.csv."""
+        return read_predictions(self.path / run_format.PREDICTIONS)
+
+    def summary(self) -> str:
+        return run_summary(self.path, self._record, self.metrics)
+
+    def predict(
+        self,
+        domain: str | Path,
+        out: str | Path | None = None,
+        *,
+        attributes_out: str | Path | None = None,
+        method: str | type[Head] | None = None,
+        weights: str | Path | None = None,
+        root: str | Path | None = None,
+        strict: bool = False,
+        device: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
+        if attributes_out is not None and not self._record["attributes"]:
+            raise InputError(f"{self.path} predicts no attributes. Adapt with --attributes first.")
+        table, attribute_table = (self._output(file) if file else None for file in (out, attributes_out))
+        options = ImageOptions(weights=weights, root=root, strict=strict, device=device)
+        model = self._model(options, method)
+        (opened,) = open_domains([find_domain(domain, root)], options, 1, (str(self.path), self._provenance()))
+        images = select_target(opened)
+        features = cached_features(images, 1, options.torch_device)
+        if features.dimension != model.dimension:
+            raise InputError(
+                f"{domain} holds features of dimension {features.dimension}, but {self.path} was trained on dimension "
+                f"{model.dimension}. Make both with the same network."
+            )
+        predictions = model.predict(features)
+        rows = list(prediction_rows(images, self.classes, predictions))
+        if table:
+            write_csv(table, COLUMNS, rows)
+        if attribute_table:
+            write_attributes(attribute_table, images, self._record["attributes"], predictions)
+        return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+
+    def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
+        """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
+        images = root or self._record["target"]["root"]
+        if images is None:
+            raise InputError(f"{self.path} was made from imported features. Give the images' folder with --root.")
+        return export(self.predictions, Path(images).expanduser().resolve(), Path(out).expanduser(), copy)
+
+    def report(self) -> Path:
+        """Write report.html. As `unida report`."""
+        from .page import write_run_report  # matplotlib and scikit-learn take seconds to import.
+
+        return write_run_report(self.path, self._record, self.predictions, self.metrics)
+
+    def explain(
+        self,
+        images: str | Path | Sequence[str | Path],
+        out: str | Path,
+        *,
+        method: str | type[Head] | None = None,
+        device: str | None = None,
+    ) -> Path:
+        """Draw Grad-CAM maps of a few images into a PNG file. As `unida explain`."""
+        from .saliency import draw_saliency
+
+        options, provenance = ImageOptions(device=device), self._provenance()
+        if provenance is None:
+            raise InputError(f"{self.path} was made from imported features, so it has no backbone. Adapt on images.")
+        extractor = options.extractor(provenance)
+        require_compatible(str(self.path), provenance, "the backbone on this machine", extractor.provenance)
+        paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
+        return draw_saliency(self._model(options, method), self.classes, extractor, paths, Path(out).expanduser())
+
+    def _model(self, options: ImageOptions, given: str | type[Head] | None) -> Model:
+        name = self._record["method"]
+        method = stored_method(name, given, self.path)
+        if "+" in (version := version_of(method)) and version != self._record["method_version"]:
+            log.warning("The code of %s has changed since %s was made, so its predictions may too.", name, self.path)
+        head = method(method.Settings.build(name, method.Settings.past() | self.settings), options.torch_device)
+        return Model.from_state(head, files.read_tensors(self.path / run_format.MODEL))
+
+    def _provenance(self) -> Provenance | None:
+        provenance = Provenance.from_json(self._record["features"])
+        if provenance and self._record["end_to_end"]:
+            tuned = tuned_backbone(self.path)
+            return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
+        return provenance
+
+    def _output(self, given: str | Path) -> Path:
+        """Only an earlier table of predictions may be written over, and never a run's own."""
+        path = Path(given).expanduser()
+        if path.exists():
+            with path.open("rb") as file:
+                start = file.read(1 << 16).split(b"\n")[0].strip()
+            headers = [",".join(COLUMNS), ",".join(["path", *(self._record["attributes"] or [])])]
+            if (run_format.is_run(path.parent) and path.name in run_format.RESULTS) or start not in [
+                b"",
+                *map(str.encode, headers),
+            ]:
+                raise InputError(f"{path} holds something else, which would be lost. Choose another file name.")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path

@@ -1,0 +1,1 @@
+"""What lies on disk: whole files, and the format of a run folder."""

@@ -1,0 +1,74 @@
+"""Sending restartable work to Slurm, through submitit."""
+
+import logging
+import shlex
+import shutil
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..extract.errors import InputError
+
+log = logging.getLogger("unida")
+_DEFAULTS = {"time": "720", "cpus-per-task": "2"}
+_MAX_JOBS = 1000
+
+
+def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) -> str:
+    if executor not in ("local", "slurm"):
+        raise InputError(f"There is no executor '{executor}'. Use local or slurm.")
+    if executor == "local" and slurm:
+        raise InputError("--slurm options need --executor slurm. Add that, or leave them out.")
+    if executor == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
+        raise InputError(
+            "Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use --executor local."
+        )
+    if not 1 <= jobs <= _MAX_JOBS:
+        raise InputError(f"--jobs must be between 1 and {_MAX_JOBS}, not {jobs}.")
+    return executor
+
+
+class _Requeued:
+    """Work that picks up where it stopped, so pre-emption or the time limit only needs to queue it again."""
+
+    def __init__(self, function: Callable[..., object]) -> None:
+        self.function = function
+
+    def __call__(self, *arguments: Any) -> None:
+        self.function(*arguments)
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        from submitit.helpers import DelayedSubmission
+
+        return DelayedSubmission(self, *arguments)
+
+
+def run_jobs(
+    function: Callable[..., object],
+    calls: Sequence[tuple[Any, ...]],
+    logs: Path,
+    slurm: Mapping[str, str] | None,
+    search_path: Sequence[str] = (),
+) -> list[str]:
+    """Run each call as a job of one array, and wait. Returns the failures' messages.
+
+    `slurm` holds sbatch options, and `search_path` more folders in which the jobs find modules.
+    """
+    import submitit
+
+    options = _DEFAULTS | {name.lstrip("-").replace("_", "-"): str(value) for name, value in (slurm or {}).items()}
+    executor = submitit.SlurmExecutor(logs, max_num_timeout=20)
+    setup = [f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(folder)}' for folder in search_path]
+    executor.update_parameters(job_name="unida", setup=setup, additional_parameters=options)
+    try:
+        jobs = executor.map_array(_Requeued(function), *zip(*calls, strict=True))
+    except submitit.core.utils.FailedJobError as error:
+        raise InputError(f"Slurm refused the jobs: {str(error).strip()}. Check the --slurm options.") from None
+    log.info("Waiting for %d Slurm jobs. Their logs are in %s.", len(jobs), logs)
+    try:
+        failures = [(job, job.exception()) for job in jobs]
+    except KeyboardInterrupt:
+        for job in jobs:
+            job.cancel(check=False)
+        raise
+    return [f"Job {job.job_id} failed; see {job.paths.stderr}." for job, error in failures if error is not None]

@@ -1,0 +1,1 @@
+"""Fitting one run into its folder, on cached features or end to end."""

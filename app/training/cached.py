@@ -1,0 +1,43 @@
+"""One run on cached features."""
+
+import logging
+from collections.abc import Sequence
+
+from ..data.cache import open_domains
+from ..data.cached_features import cached_features
+from ..data.domains import ListedDomain
+from ..data.image_options import ImageOptions
+from ..data.pairing import PairingRules
+from ..extract.locking import locked
+from ..heads.model import fit_model
+from ..runs.experiment import Experiment
+from ..runs.folder import RunFolder, map_points
+from ..runs.record import opening_record
+from .monitors import training_monitor
+
+log = logging.getLogger("unida")
+
+
+def fit_cached(
+    experiment: Experiment,
+    listed: Sequence[ListedDomain],
+    rules: PairingRules,
+    options: ImageOptions,
+    views: int | None,
+    folder: RunFolder,
+    tensorboard: bool,
+) -> None:
+    """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
+    pair = rules.pair(open_domains(listed, options, experiment.method.views_wanted if views is None else views))
+    device, store = options.torch_device, pair.source.domains[0].store
+    assert store is not None
+    record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
+    with locked(folder.path):
+        if folder.check(experiment, record["identity"]):
+            log.info("%s already holds this very run.", folder.path)
+            return
+        task = pair.task(lambda images: cached_features(images, experiment.views_read, device))
+        with training_monitor(folder.path, tensorboard) as monitor:
+            model, predictions = fit_model(experiment.head(device), task, monitor)
+        folder.start(record)
+        folder.finish(record, pair, model, predictions, map_points(task, model, predictions))

@@ -1,0 +1,144 @@
+"""End-to-end mode: the same methods on live features, with gradients into the backbone."""
+
+import logging
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..data.cache import cache_folder
+from ..data.domains import ListedDomain, OpenDomain, report_skipped
+from ..data.image_options import ImageOptions
+from ..data.pairing import DomainPair, PairingRules
+from ..data.selection import SelectedImages
+from ..extract.errors import InputError
+from ..extract.extraction import Extractor
+from ..extract.live import Canvases, LiveBackbone
+from ..extract.locking import locked
+from ..extract.survey import Survey, known_digests, survey
+from ..heads.features import Task
+from ..heads.model import fit_model
+from ..runs.experiment import Experiment
+from ..runs.folder import RunFolder, map_points
+from ..runs.record import opening_record
+from ..storage.files import write_tensors
+from ..storage.run_format import BACKBONE
+from ..system.progress import progress_bar
+from .live_features import LiveFeatures
+from .monitors import training_monitor
+from .processes import Processes
+
+log = logging.getLogger("unida")
+
+
+def starting_backbone(experiment: Experiment, listed: Sequence[ListedDomain], options: ImageOptions) -> Extractor:
+    """The backbone that the options or the provenance name, or else the one that made the given stores."""
+    like = next((domain.store.provenance for domain in listed if domain.store), None)
+    options = experiment.image_options(options)
+    if options.precision not in (None, "fp32", "bf16"):
+        raise InputError(f"--end-to-end cannot train in {options.precision}. Use --precision bf16 or fp32.")
+    extractor = options.extractor(like and replace(like, precision=options.precision or "bf16"))
+    if extractor.provenance.precision == "fp16":  # Gradients underflow in it.
+        return replace(extractor, provenance=replace(extractor.provenance, precision="fp32"))
+    return extractor
+
+
+def live_domain(listed: ListedDomain) -> OpenDomain:
+    listing = listed.images()
+    surveyed = survey(listing, known_digests(listed.store)).without_unreadable(listed.store)
+    if not surveyed.index.paths:
+        raise InputError(
+            f"None of the images of {listed.path} can be opened. Check that they are under {listing.root}."
+        )
+    return OpenDomain(listed.path, listing.root, surveyed.index, surveyed.skipped, None)
+
+
+def fine_tune(
+    experiment: Experiment,
+    listed: Sequence[ListedDomain],
+    rules: PairingRules,
+    options: ImageOptions,
+    folder: RunFolder,
+    processes: Processes,
+    tensorboard: bool = False,
+) -> None:
+    """Train into `folder`, or go on from its checkpoint. `listed` is the sources, and last the target."""
+
+    start, domains = starting_backbone(experiment, listed, options), [live_domain(domain) for domain in listed]
+    if start.backbone.weights.resolve().parent == folder.path.resolve():
+        raise InputError(f"{folder.path} holds the backbone that this run starts from. Choose another --out.")
+    pair = rules.pair(domains)
+    with progress_bar("Decoding", "images") as progress:
+        files = dict([*_files(pair.source), *_files(pair.target)])
+        canvases = Canvases(files, start.provenance.preprocessing, cache_folder(), progress)
+    if canvases.unreadable:
+        domains = [_without(domain, canvases.unreadable) for domain in domains]
+        pair = rules.pair(domains)
+    for domain in domains:
+        report_skipped(domain.path, domain.skipped, options.strict)
+    record = opening_record(experiment, pair, rules.split.name, start.provenance, processes.device)
+    record |= {"architecture": start.backbone.architecture, "processes": processes.count}
+
+    with locked(folder.path) if processes.leads else nullcontext():
+        processes.wait()
+        if folder.check(experiment, record["identity"]):
+            log.info("%s already holds this very run.", folder.path)
+            return
+        task, backbone = _live_task(experiment, pair, start, canvases, processes)
+        processes.wait()
+        if processes.leads:
+            folder.start(record)
+        processes.wait()
+        on_gpu = [processes.device] if processes.device.type == "cuda" else []
+        tuned_kernels = torch.backends.cudnn.flags(
+            True, benchmark=True, allow_tf32=start.provenance.precision != "fp32"
+        )
+        with (
+            training_monitor(folder.path, tensorboard, processes) as monitor,
+            torch.random.fork_rng(on_gpu),
+            tuned_kernels,
+        ):
+            model, predictions = fit_model(experiment.head(processes.device), task, monitor)
+        points = map_points(task, model, predictions)
+        if processes.leads:
+            write_tensors(folder.path / BACKBONE, backbone.network.state_dict())
+            folder.finish(record, pair, model, predictions, points)
+        processes.wait()
+
+
+def _live_task(
+    experiment: Experiment, pair: DomainPair, start: Extractor, canvases: Canvases, processes: Processes
+) -> tuple[Task, LiveBackbone]:
+    settings: Any = experiment.settings
+    provenance, frozen = start.provenance, (settings.frozen_stages, settings.frozen_batch_norm)
+    backbone = LiveBackbone(start.backbone.build(), provenance.preprocessing, provenance.precision, *frozen).to(
+        processes.device
+    )
+    canvases.move_to(processes.device)
+    example = canvases.take(torch.zeros(1, dtype=torch.long, device=processes.device))
+    parallel = processes.parallel(backbone, example, min(settings.batch_size, len(pair.target)))
+
+    def features(images: SelectedImages) -> LiveFeatures:
+        places = torch.tensor([canvases.row[digest] for digest, _ in _files(images)])
+        return LiveFeatures(canvases, places, backbone, parallel, processes)
+
+    return pair.task(features), backbone
+
+
+def _files(images: SelectedImages) -> list[tuple[bytes, Path]]:
+    """Each image's digest and file."""
+    rows = [(images.domains[part], row) for part, row in zip(images.parts, images.rows, strict=True)]
+    return [
+        (bytes(domain.index.digests[row]), Path(domain.root or "", domain.index.paths[row])) for domain, row in rows
+    ]
+
+
+def _without(domain: OpenDomain, unreadable: dict[str, str]) -> OpenDomain:
+    left = Survey(domain.index, np.zeros(len(domain.index.paths)), domain.skipped).without(unreadable)
+    if not left.index.paths:
+        raise InputError(f"None of the images of {domain.path} can be read. Convert them to JPEG or PNG.")
+    return replace(domain, index=left.index, skipped=left.skipped)

@@ -1,0 +1,130 @@
+"""What every method must do, as checks on a small drawn task. Each raises AssertionError if the method does not."""
+
+import copy
+import dataclasses
+from collections.abc import Callable
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from .features import ArrayFeatures, Task
+from .head import Head
+from .metrics import UNKNOWN
+from .model import Model, Predictions, fit_model
+from .training import Monitor
+
+_DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
+_TARGET = (0, 1, 2, 3, 6, 7, 8)
+_STEPS, _FEW_STEPS = 150, 6
+
+
+class Trial:
+    """A method with some settings, on well-separated classes: four shared, two source-only and three new."""
+
+    def __init__(self, method: type[Head], settings: dict[str, Any]) -> None:
+        self.method, self.settings = method, settings
+        random = torch.Generator().manual_seed(0)
+        centres = torch.randn(max(_TARGET) + 2, _DIMENSION, generator=random)
+
+        def domain(classes: Tensor, shift: float) -> ArrayFeatures:
+            rows = 1 + centres[classes] + shift * centres[-1]
+            rows += 0.4 * torch.randn(rows.shape, generator=random)
+            return ArrayFeatures(rows[:, None] + 0.1 * torch.randn(len(rows), _VIEWS, _DIMENSION, generator=random))
+
+        labels, self.classes = (torch.tensor(list(c)).repeat_interleave(_IMAGES) for c in (range(_CLASSES), _TARGET))
+        self.target, table = domain(self.classes, 0.4), (centres[:_CLASSES, :12] > 0).float()
+        self.task = Task(domain(labels, 0), labels, _CLASSES, self.target, table)
+
+    def head(self, steps: int = _STEPS, **values: Any) -> Head:
+        """A method that trains is given few steps, unless the settings say how many."""
+        names = {field.name for field in dataclasses.fields(self.method.Settings)}
+        quick = {name: value for name, value in (("steps", steps), ("epoch_steps", steps // 3)) if name in names}
+        settings = self.method.Settings.build(self.method.name, quick | self.settings | values)
+        return self.method(settings, torch.device("cpu"))
+
+    @cached_property
+    def fitted(self) -> tuple[Model, Predictions]:
+        return fit_model(self.head(), self.task, Monitor())
+
+
+def _require(holds: object, otherwise: str) -> None:
+    if not holds:
+        raise AssertionError(otherwise)
+
+
+def _same(first: Predictions, second: Predictions, tolerance: float, rows: Tensor | slice = slice(None)) -> bool:
+    assert first.attributes is not None and second.attributes is not None
+    return (
+        torch.equal(first.prediction[rows], second.prediction)
+        and torch.equal(first.group[rows], second.group)
+        and torch.allclose(first.scores.unknown_score[rows], second.scores.unknown_score, 0, tolerance)
+        and torch.allclose(first.attributes[rows], second.attributes, 0, tolerance)
+    )
+
+
+def learns_separated_classes(trial: Trial) -> None:
+    scores, known = trial.fitted[1].scores, trial.classes < _CLASSES
+    _require((scores.closest == trial.classes)[known].all(), "`closest` is wrong for images of well-separated classes.")
+    ranked = (scores.unknown_score[~known, None] > scores.unknown_score[known]).float().mean()
+    _require(ranked > 0.95, f"`unknown_score` must be higher for new classes, but its AUROC is {100 * ranked:.0f}.")
+
+
+def gives_unit_embeddings(trial: Trial) -> None:
+    lengths = torch.linalg.vector_norm(trial.fitted[1].scores.embedding, dim=1)
+    _require(torch.allclose(lengths, torch.ones(()), atol=1e-3), "`embedding` must have rows of unit length.")
+
+
+def repeats_with_its_seed(trial: Trial) -> None:
+    first = trial.fitted[1]
+    with torch.random.fork_rng([]):
+        torch.manual_seed(99)
+        second = fit_model(trial.head(), trial.task, Monitor())[1]
+    _require(_same(first, second, 0), "Equal seeds give different results. Draw at random from `settings.seed` alone.")
+
+
+def saves_and_loads(trial: Trial) -> None:
+    model, predictions = trial.fitted
+    again = Model.from_state(trial.head(), model.state()).predict(trial.target)
+    _require(_same(predictions, again, 1e-5), "After `state` and `load_state`, `score` differs from what `fit` gave.")
+
+
+def can_be_copied(trial: Trial) -> None:
+    model, predictions = trial.fitted
+    _require(_same(predictions, copy.deepcopy(model).predict(trial.target), 1e-5), "A copy predicts differently.")
+
+
+def ignores_the_rest_of_its_batch(trial: Trial) -> None:
+    model, new = trial.fitted[0], trial.target.array[:, 1]
+    together = model.predict(ArrayFeatures(new))
+    for rows in (torch.tensor([3]), torch.tensor([170, 2, 120])):
+        alone = model.predict(ArrayFeatures(new[rows]))
+        _require(_same(together, alone, 1e-6, rows), "In `score`, an image's result depends on the other images.")
+
+
+def rejects_the_share_that_is_set(trial: Trial) -> None:
+    for reject, count in (("never", 0), ("0.2", 35), ("40%", 70), ("1", 175)):
+        predicted = fit_model(trial.head(_FEW_STEPS, reject=reject), trial.task, Monitor())[1].prediction
+        _require((predicted == UNKNOWN).sum() == count, f"reject={reject} fails, as it does if many scores are equal.")
+
+
+def takes_tiny_targets(trial: Trial) -> None:
+    for rows in ([0], [0, 100], [5] * 30):
+        task = dataclasses.replace(trial.task, target=ArrayFeatures(trial.target.array[rows]))
+        found = fit_model(trial.head(_FEW_STEPS), task, Monitor())[1]
+        assert found.attributes is not None
+        finite = found.scores.unknown_score.isfinite().all() and found.attributes.isfinite().all()
+        _require(finite, f"A target of {len(set(rows))} distinct images gives scores that are not finite.")
+
+
+CHECKS: tuple[Callable[[Trial], None], ...] = (
+    learns_separated_classes,
+    gives_unit_embeddings,
+    repeats_with_its_seed,
+    saves_and_loads,
+    can_be_copied,
+    ignores_the_rest_of_its_batch,
+    rejects_the_share_that_is_set,
+    takes_tiny_targets,
+)

@@ -1,0 +1,91 @@
+"""The base of a method with gradient steps. A subclass runs on cached features and end to end, with checkpoints."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from ..features import Task
+from ..head import Head, Scores
+from ..training import Monitor, train, under
+from .learner import Batch, SGDLearner, stacked_terms
+from .projection import Projection
+from .settings import GradientSettings
+
+G = TypeVar("G", bound=GradientSettings)
+
+
+class GradientHead(Head[G]):
+    """Define `build`, `losses` and `classify`. They see features after `projection`, and keep `network` trained.
+
+    `memory` is for what training carries from step to step besides the network, such as a bank. Checkpoints hold it.
+    """
+
+    Settings: ClassVar[type[Any]] = GradientSettings
+    network: Any
+    projection: Projection
+    memory: dict[str, Tensor]
+
+    @abstractmethod
+    def build(self, dimension: int, classes: int) -> nn.Module:
+        """A new network for inputs of this dimension. Its random draws are seeded."""
+
+    @abstractmethod
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        """The weighted terms of one step, by the same names at every step. Their sum is minimised."""
+
+    @abstractmethod
+    def classify(self, inputs: Tensor) -> Scores:
+        """Score (images, dimension) inputs. No row may depend on another."""
+
+    def start_epoch(self, task: Task, step: int) -> None:
+        """Called before step 0 and every `epoch_steps` after it."""
+
+    def fit(self, task: Task, monitor: Monitor) -> Scores:
+        self.projection, self.memory = Projection.fit(task, self.settings), {}
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self._start(self.projection.dimension(task.source.dimension), task.classes)
+            (history,) = train(_Learner(self, task), task.source.backbone, self.settings, monitor)
+        assert isinstance(history, list)  # A lone run that diverges has raised.
+        self.findings.history = history
+        self.network.eval()
+        return self.score_all(task.target)
+
+    def score(self, features: Tensor) -> Scores:
+        return self.classify(self.projection(features))
+
+    def state(self) -> dict[str, Tensor]:
+        return self.projection.saved() | self.network.state_dict(prefix="network.") | {"sizes": self._sizes}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.projection = Projection(under("projection", state))
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self._start(*state["sizes"].tolist())
+        self.network.eval().load_state_dict(under("network", state))
+
+    def _start(self, dimension: int, classes: int) -> None:
+        torch.manual_seed(self.settings.seed)
+        self.network, self._sizes = self.build(dimension, classes).to(self.device), torch.tensor([dimension, classes])
+
+
+class _Learner(SGDLearner):
+    def __init__(self, head: GradientHead, task: Task) -> None:
+        super().__init__(task, head.settings, [head.settings.seed], head.projection)
+        self.head, self.network = head, head.network
+        self.optimise([{"params": self.network.parameters(), "lr": head.settings.learning_rate}])
+
+    def start_epoch(self, step: int) -> None:
+        self.head.start_epoch(self.task, step)
+
+    def losses(self, step: int) -> dict[str, Tensor]:
+        draw = self.sampler(step)
+        source, target = self.source(draw.source, draw.source_views), self.target(draw.target, draw.target_views)
+        batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
+        return stacked_terms([self.head.losses(batch)])
+
+    def state(self) -> dict[str, Tensor]:
+        return self.head.memory
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.head.memory = state

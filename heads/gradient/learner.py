@@ -1,0 +1,57 @@
+"""What every method trained by SGD does around its losses: drawing batches, and the optimiser with its schedule."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..errors import MethodError
+from ..features import Task
+from ..training import Learner, backbone_groups
+from .projection import Projection
+from .sampling import Sampler
+from .settings import GradientSettings
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One step of one run. Gradients of `source` and `target` reach the backbone when it is trained too."""
+
+    step: int
+    source: Tensor  # (batch, dimension)
+    labels: Tensor  # (batch,)
+    target: Tensor  # (batch, dimension)
+    target_rows: Tensor  # (batch,): which of the target's images these are, as a memory bank needs.
+
+
+class SGDLearner(Learner):
+    """Nesterov SGD with the decay that the field has used since DANN (Ganin and Lempitsky, 2015)."""
+
+    uses_target = True
+
+    def __init__(self, task: Task, shared: GradientSettings, seeds: Sequence[int], projection: Projection) -> None:
+        self.task, self.shared, self.projection = task, shared, projection
+        self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds)
+        self.source = task.source.batches(projection, shared.augment)
+        if self.uses_target:
+            self.target = task.target.batches(projection, shared.augment)
+
+    def optimise(self, groups: list[dict]) -> None:
+        """Make the optimiser for these groups of parameters, and for the backbone if it is live."""
+        shared = self.shared
+        groups = [*groups, *backbone_groups(self.task.source.backbone, shared, shared.weight_decay, power=2)]
+        self.optimiser = torch.optim.SGD(
+            groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
+        )
+
+    def rate(self, step: int) -> float:
+        return (1 + 10 * step / self.shared.steps) ** -0.75
+
+
+def stacked_terms(runs: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:
+    """From each run's named losses to a (runs,) tensor for each name."""
+    for name, term in runs[0].items():
+        if not isinstance(term, Tensor) or term.numel() != 1:
+            raise MethodError(f"The loss '{name}' must be a tensor with one value. Take its mean over the batch.")
+    return {name: torch.stack([terms[name].reshape(()) for terms in runs]) for name in runs[0]}

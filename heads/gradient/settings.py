@@ -1,0 +1,16 @@
+"""The settings of a method that is trained by SGD on projected features."""
+
+from dataclasses import dataclass
+
+from ..settings import setting
+from ..training import TrainingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class GradientSettings(TrainingSettings):
+    width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
+    compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
+    input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
+    input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
+    momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
+    weight_decay: float = setting(5e-4, "Weight decay.")
