@@ -75,10 +75,12 @@ def adapt(
     experiment = folder.resumed(experiment)
     folder.check(experiment)
     added = [add_source] if isinstance(add_source, str | Path) else add_source
-    listed = [find_domain(given, root) for given in (source, *added, target)]
+    listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
     rules = PairingRules(chosen, unlabelled, None if attributes is None else read_attributes(attributes))
     rules.check(listed)
+    scored = not unlabelled and any(listed[-1].labels)
+    folder.spare([source, *added, target, attributes, weights], scored, attributes is not None)
     if tensorboard:
         summary_writer()
     _require_writable(folder.path)

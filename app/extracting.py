@@ -28,6 +28,7 @@ def extract_features(
     shard: str | None = None,
     root: str | Path | None = None,
     strict: bool = False,
+    overwrite: bool = False,
     device: str | None = None,
     executor: str = "local",
     jobs: int = 4,
@@ -46,11 +47,11 @@ def extract_features(
     )
     out = Path(out).expanduser()
     if check_executor(executor, jobs, slurm) == "local":
-        extract_shard(Path(domain), out, options, views, _parse_shard(shard))
+        extract_shard(Path(domain), out, options, views, _parse_shard(shard), overwrite)
     elif shard is not None:
         raise InputError("--executor slurm makes its own shards. Leave out --shard, and set their number with --jobs.")
     else:
-        extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm)
+        extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm, overwrite)
         report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
     return FeatureStore(out)
 

@@ -1,9 +1,10 @@
 """From a backbone's name to its weights, its preprocessing and a network that maps images to features."""
 
 import json
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,11 @@ from torch import Tensor, nn
 
 from .errors import InputError
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from .weights import file_digest, hub_file, load_into, misfits, read_weights, url_file
+from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, load_into, read_weights, under_prefix, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 PAPER_BACKBONE = "torchvision/resnet50"
-_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
@@ -48,31 +49,41 @@ def find_backbone(name: str, weights: Path | None = None) -> Backbone:
     if local.is_file():
         return _from_file(local.resolve())
     if (local / "config.json").is_file():
-        return _from_config(str(local.resolve()), lambda file: _in_folder(local.resolve(), file), weights)
+        return _from_config(str(local.resolve()), partial(_in_folder, local.resolve()), weights)
     if name.lower().endswith(_WEIGHTS_SUFFIXES) or name.startswith((".", "/", "~")):
         raise InputError(f"{name} is neither a weights file nor a model's folder with a config.json. Check the path.")
     if name.startswith("torchvision/"):
         return _from_torchvision(name, weights)
     if "/" not in name or (name.startswith("timm/") and (weights or "." not in name)):
         return _from_timm_name(name.removeprefix("timm/"), weights)
-    return _from_config(name, lambda file: hub_file(name, file), weights)
+    return _from_config(name, partial(hub_file, name), weights)
 
 
-def _in_folder(folder: Path, file: str) -> Path:
-    if not (folder / file).is_file():
-        raise InputError(f"{folder} has no {file}. Copy it there from where the model came from.")
-    return folder / file
+def _in_folder(folder: Path, *names: str) -> Path:
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no {names[0]}. Copy it there from where the model came from.")
 
 
-def _from_config(name: str, fetch: Callable[[str], Path], weights: Path | None) -> Backbone:
-    config = json.loads(fetch("config.json").read_bytes())
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged. Copy it again from where the model came from.") from None
+
+
+def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) -> Backbone:
+    config = _read_config(fetch("config.json"))
     if "pretrained_cfg" in config:
         architecture = {"library": "timm", "model": config["architecture"], "arguments": config.get("model_args", {})}
         preprocessing = _timm_preprocessing(config["pretrained_cfg"])
+    elif "model_type" not in config:
+        raise InputError(f"The config.json of {name} is neither timm's nor transformers'. Give one of their models.")
     else:
         architecture = {"library": "transformers", "config": config}
-        preprocessing = _transformers_preprocessing(json.loads(fetch("preprocessor_config.json").read_bytes()))
-    return Backbone(name, architecture, weights or fetch("model.safetensors"), preprocessing)
+        preprocessing = _transformers_preprocessing(_read_config(fetch("preprocessor_config.json")))
+    return Backbone(name, architecture, weights or fetch(*WEIGHTS_FILES), preprocessing)
 
 
 def _from_timm_name(name: str, weights: Path | None) -> Backbone:
@@ -86,7 +97,7 @@ def _from_timm_name(name: str, weights: Path | None) -> Backbone:
         raise InputError(f"timm has no pretrained model called '{name}'. Use an id such as {DEFAULT_BACKBONE}.")
     architecture = {"library": "timm", "model": name.split(".")[0], "arguments": {}}
     hub_id = config.hf_hub_id or f"timm/{name}"
-    file = weights or hub_file(hub_id, "model.safetensors")
+    file = weights or hub_file(hub_id, *WEIGHTS_FILES)
     return Backbone(hub_id, architecture, file, _timm_preprocessing(config.to_dict()))
 
 
@@ -110,7 +121,7 @@ def _from_file(path: Path) -> Backbone:
     state = read_weights(path)
     for model in _RESNETS:
         with torch.device("meta"):
-            if not misfits(_headless(model), state):
+            if not fitted_to(_headless(model), state)[1]:
                 return replace(_from_torchvision(f"torchvision/{model}", path), name=str(path))
     raise InputError(f"{path} is not a plain ResNet. Name its network with --backbone and give the file as --weights.")
 
@@ -161,12 +172,9 @@ def _build_timm(backbone: Backbone) -> nn.Module:
     model, arguments = backbone.architecture["model"], backbone.architecture["arguments"]
     network = timm.create_model(model, **{**arguments, "num_classes": 0})
     config: Any = network.pretrained_cfg
-    names = [config["classifier"]] if isinstance(config["classifier"], str) else config["classifier"] or []
-    classifier = tuple(f"{name}." for name in names)
-    state = {name: value for name, value in read_weights(backbone.weights).items() if not name.startswith(classifier)}
     if config.get("fixed_input_size") and backbone.preprocessing.size != config["input_size"][-1]:
         raise InputError(f"{backbone.name} only takes images of {config['input_size'][-1]} pixels. Use that size.")
-    return load_into(network, state, backbone.weights, backbone.name)
+    return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 
 class _Pooled(nn.Module):
@@ -191,10 +199,12 @@ def _build_transformers(backbone: Backbone) -> nn.Module:
     transformers.logging.disable_progress_bar()
     saved = dict(backbone.architecture["config"])
     config = transformers.AutoConfig.for_model(saved.pop("model_type"), **saved)
-    state = read_weights(backbone.weights)
-    if backbone.architecture.get("tuned"):
-        state = {name.removeprefix("model."): value for name, value in state.items()}
     kind: Any = transformers.MODEL_MAPPING[type(config)]
+    state = read_weights(backbone.weights)
+    start = re.compile(r"(.*?)(?<![^.])(vision_model|embeddings|embedder)\.")  # Where the model itself begins.
+    state = under_prefix(
+        state, [match[1] for name in state if (match := start.match(name)) and "text_model" not in name] or [""]
+    )[0]
     model, loading = kind.from_pretrained(
         None, config=config, state_dict=state, output_loading_info=True, dtype=torch.float32
     )

@@ -1,15 +1,23 @@
 """An image file to upright RGB pixels."""
 
+import hashlib
+import io
 import math
 import warnings
+from functools import cache
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
-from PIL import Image, ImageOps
+from PIL import Image, ImageFile, ImageOps
+
+from .file_kinds import LFS_POINTER, LFS_REASON
 
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 1 << 30
-_FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF"]
+DIGEST_BYTES = 16
+_FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF"]
+_FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)  # Of floats, and of sensors with 8 to 16 bits.
 
 # MAX_PIXELS is enforced below; Pillow's own warning starts at a size that real cameras produce.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
@@ -19,53 +27,105 @@ class UnreadableImage(Exception):
     """Why one file cannot be used. The file is named and skipped."""
 
 
+class UnavailableImage(UnreadableImage):
+    """The file's content is not at fault: it could not be had, or is no longer what it was."""
+
+
+def digest_of(content: bytes) -> bytes:
+    return hashlib.sha256(content).digest()[:DIGEST_BYTES]
+
+
 def looks_like_image(path: Path) -> bool:
     """Whether a file starts like an image, whatever its suffix."""
     try:
-        with Image.open(path, formats=_FORMATS):
+        with path.open("rb") as file, _opened(file):
             return True
     except Exception:
         return False
 
 
-def decode(path: Path, side: int) -> Image.Image:
+def decode(path: Path, side: int, digest: bytes | None = None) -> Image.Image:
+    """Decode a file, as `decode_bytes` does. The very bytes that are decoded must have the `digest`, if given."""
+    try:
+        content = path.read_bytes()
+    except OSError as error:
+        raise UnavailableImage(f"cannot be opened ({error.strerror})") from None
+    if digest is not None and digest_of(content) != digest:
+        raise UnavailableImage("changed while it was in use")
+    return decode_bytes(content, side)
+
+
+def decode_bytes(content: bytes, side: int) -> Image.Image:
     """Decode an image that will be scaled to about `side` pixels.
 
     A large JPEG is decoded at a fraction of its size, but never below twice `side`, which leaves the
     anti-aliasing to the proper filter. The fraction divides both sides, or the picture would shift.
     """
     too_large = UnreadableImage(f"more than {MAX_PIXELS:,} pixels; scale it down")
+    if not content:
+        raise UnreadableImage("empty file")
     try:
-        if path.stat().st_size == 0:
-            raise UnreadableImage("empty file")
-        with Image.open(path, formats=_FORMATS) as image:
-            if image.width * image.height > MAX_PIXELS:
-                raise too_large
-            even = math.gcd(8, *image.size)
-            image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
-            image.load()
-            ImageOps.exif_transpose(image, in_place=True)
-            return _to_rgb(image)
-    except (UnreadableImage, MemoryError):
+        image: Any = _opened(io.BytesIO(content))
+        if image.width * image.height > MAX_PIXELS:
+            raise too_large
+        even = math.gcd(8, *image.size)
+        image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
+        deep_colour = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
+        image.load()
+        image = upright_rgb(image)
+        if deep_colour:  # Pillow keeps only the high byte, which is nearly empty for a 12-bit sensor.
+            top = int(np.max(image.getextrema()))
+            gain = next((256 // levels for levels in (4, 16, 64) if top < levels), 1)
+            image = image.point(lambda value: min(255, value * gain))
+        return image
+    except UnreadableImage:
         raise
+    except MemoryError:
+        raise UnreadableImage("too large for the memory that is free; scale it down") from None
     except Image.DecompressionBombError:
         raise too_large from None
     except Image.UnidentifiedImageError:
-        raise UnreadableImage("not in a format that can be read; convert it to JPEG or PNG") from None
+        unknown = "not in a format that can be read; convert it to JPEG or PNG"
+        raise UnreadableImage(LFS_REASON if content.startswith(LFS_POINTER) else unknown) from None
     except Exception as error:  # Pillow's decoders raise many types on broken files.
-        raise UnreadableImage(f"cut off or damaged ({getattr(error, 'strerror', None) or error})") from None
+        raise UnreadableImage(f"cut off or damaged ({error})") from None
 
 
-def _to_rgb(image: Image.Image) -> Image.Image:
+def upright_rgb(image: Image.Image) -> Image.Image:
+    """May change `image`, and return it."""
+    ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
-        # Pillow's own conversion clips at 255, which turns 16-bit pictures white.
-        values = np.nan_to_num(np.asarray(image, dtype=np.float32))
-        full = (
-            65535
-            if image.mode.startswith("I;16")
-            else next((top for top in (1, 255, 65535) if values.max() <= top), values.max())
-        )
-        image = Image.fromarray((values * (255 / full)).clip(0, 255).round().astype(np.uint8))
+        image = _to_bytes(np.array(image, dtype=np.float32))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return image if image.mode == "RGB" else image.convert("RGB")
+
+
+def _opened(file: BinaryIO) -> ImageFile.ImageFile:
+    if file.read(8).endswith(b"ftyp"):
+        _register_heif()
+    file.seek(0)
+    Image.init()
+    return Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN])
+
+
+@cache
+def _register_heif() -> None:
+    import pillow_heif
+
+    pillow_heif.register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+
+
+def _to_bytes(values: np.ndarray) -> Image.Image:
+    """Files do not say how many of their bits are used. Values that fill no usual scale are stretched."""
+    sample = values.ravel()[:: max(1, values.size // 100_000)]
+    sample = sample[np.isfinite(sample)]
+    low, high = np.percentile(sample, [0.1, 99.9]).tolist() if len(sample) else (0, 0)  # Less hot pixels.
+    fitting = [full for full in _FULL_SCALES if low >= 0 and full / 4 <= high <= full]
+    if fitting or high == low:
+        low, high = 0, fitting[0] if fitting else max(high, 1)
+    values -= low
+    values *= 255 / (high - low)
+    return Image.fromarray(
+        np.nan_to_num(values, copy=False).clip(0, 255, out=values).round(out=values).astype(np.uint8)
+    )

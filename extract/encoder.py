@@ -76,7 +76,7 @@ class Encoder:
         decoded: list[np.ndarray | UnreadableImage] = []
         for request in group:
             try:
-                image = decode(request.path, self.preprocessing.resize)
+                image = decode(request.path, self.preprocessing.resize, request.digest)
                 decoded.append(np.stack([self.preprocessing.view(image, v, request.digest) for v in request.views]))
             except UnreadableImage as problem:
                 decoded.append(problem)

@@ -8,22 +8,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from . import replacement
 from .backbones import Backbone
-from .decoding import UnreadableImage, decode
+from .decoding import UnreadableImage
 from .encoder import Encoder, Request
-from .errors import InputError, some
+from .errors import InputError
 from .listing import Listing
 from .locking import locked
 from .provenance import Provenance
-from .store import BLOCK_ROWS, PENDING, UNREADABLE, DamagedStore, Store, is_store
+from .store import BLOCK_ROWS, FINISHED, PENDING, DamagedStore, Store, is_store, read_manifest
 from .survey import Donors, Survey, known_digests, survey
 
 MAX_VIEWS = 64
+_ELSEWHERE = "Choose another --out, or add --overwrite."
 
 
 @dataclass(frozen=True)
@@ -47,14 +49,16 @@ def update_store(
     shard: tuple[int, int] = (0, 1),
     donors: Sequence[Path] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
+    overwrite: bool = False,
 ) -> tuple[Store, int]:
     """Fill shard I of N of the store. Returns it, and how many images went through the backbone.
 
     A lone process holds the lock throughout. Shards hold it only to lay the store out, write a block, and finish.
+    A store of other images or other features is only replaced with `overwrite`.
     """
     if not 1 <= views <= MAX_VIEWS:
         raise InputError(f"--views must be between 1 and {MAX_VIEWS}, not {views}.")
-    job = _Job(path.resolve(), listing.root, extractor, views, donors)
+    job = _Job(path.resolve(), listing, extractor, views, donors, overwrite)
     with locked(job.path) if shard[1] == 1 else nullcontext():
         with locked(job.path):
             known = known_digests(job.open_earlier())
@@ -65,7 +69,7 @@ def update_store(
             with locked(job.path):
                 found, store = job.prepare(found, shard)
         del known
-        computed = job.fill(store, shard, progress)
+        computed, _ = job.fill(store, shard, progress)
         with locked(job.path):
             return job.conclude(found), computed
 
@@ -73,31 +77,54 @@ def update_store(
 @dataclass(frozen=True)
 class _Job:
     path: Path
-    root: Path
+    listing: Listing
     extractor: Extractor
     views: int
     donors: Sequence[Path]
+    overwrite: bool
 
     def open_earlier(self) -> Store | None:
-        replacement.recover(self.path)
+        """The store that is there, if it is whole enough to go on from."""
+        replacement.recover(self.path, self.overwrite)
         if not is_store(self.path):
             return None
         try:
             earlier = Store(self.path, writable=True)
             earlier.stamps(), earlier.index
         except DamagedStore:
+            if not (self.overwrite or self._made_from_here(read_manifest(self.path))):
+                raise InputError(f"{self.path} is damaged, and was made from other images. {_ELSEWHERE}") from None
             return None
         wanted, held = self.extractor.provenance, earlier.provenance
-        if not wanted.same_features(held):
-            made = f"{held.backbone} features ({held.precision}; {held.preprocessing})" if held else "imported features"
-            raise InputError(
-                f"{self.path} holds {made}, not those of {wanted.backbone} ({wanted.precision}; "
-                f"{wanted.preprocessing}). Repeat its options, choose another --out, or remove it."
-            )
-        return earlier
+        if wanted.same_features(held):
+            return earlier
+        if self.overwrite:
+            return None
+        made = f"{held.backbone} features ({held.precision}; {held.preprocessing})" if held else "imported features"
+        raise InputError(
+            f"{self.path} holds {made}, not those of {wanted.backbone} ({wanted.precision}; {wanted.preprocessing}). "
+            "Repeat its options, choose another --out, or add --overwrite."
+        )
+
+    def _origin(self) -> dict[str, Any]:
+        return {"root": str(self.listing.root), "list": self.listing.file and str(self.listing.file)}
+
+    def _made_from_here(self, manifest: dict[str, Any]) -> bool:
+        return all(manifest.get(key) == value for key, value in self._origin().items())
+
+    def _require_own(self, earlier: Store, found: Survey) -> None:
+        """A store belongs to the folder or list that it was made from, and wherever most of its images have gone."""
+        if self.overwrite or self._made_from_here(earlier.manifest):
+            return
+        held, given = set(map(bytes, earlier.index.digests)), set(map(bytes, found.index.digests))
+        origin = earlier.manifest.get("list") or earlier.manifest["root"]
+        sizes = sorted([len(held), len(given)])
+        if 2 * len(held & given) <= (sizes[1] if Path(origin).exists() else sizes[0]):
+            raise InputError(f"{self.path} holds the features of other images, those of {origin}. {_ELSEWHERE}")
 
     def prepare(self, found: Survey, shard: tuple[int, int]) -> tuple[Survey, Store]:
-        earlier = self.open_earlier()
+        if earlier := self.open_earlier():
+            self._require_own(earlier, found.require_most())
         found = found.without_unreadable(earlier)
         store = self.lay_out(found, earlier)
         if store is earlier and (store.finished or shard[1] == 1):
@@ -106,17 +133,11 @@ class _Job:
         return found, store
 
     def lay_out(self, found: Survey, earlier: Store | None) -> Store:
-        if not found.index.paths:
-            reasons = [f"{entry['path']} ({entry['reason']})" for entry in found.skipped]
-            raise InputError(f"None of the images in {self.root} can be read: {some(reasons, 3)}.")
-        manifest: dict = {
-            "recipe": self.extractor.provenance.to_json(),
-            "root": str(self.root),
-            "skipped": found.skipped,
-        }
+        manifest = {"recipe": self.extractor.provenance.to_json(), **self._origin()}
+        manifest |= {"numbers": self.listing.numbers, "skipped": found.skipped}
         if earlier and (earlier.manifest["index"], earlier.views) == (found.index.checksum, self.views):
             store = earlier
-            if json.loads(json.dumps(manifest)) != {key: store.manifest[key] for key in manifest}:
+            if json.loads(json.dumps(manifest)) != {key: store.manifest.get(key) for key in manifest}:
                 store.update_manifest(**manifest)
         else:
             dimension = (
@@ -128,12 +149,18 @@ class _Job:
             store.write_stamps(found.stamps)
         return store
 
-    def fill(self, store: Store, shard: tuple[int, int], progress: Callable[[int, int], None]) -> int:
+    def fill(
+        self, store: Store, shard: tuple[int, int], progress: Callable[[int, int], None]
+    ) -> tuple[int, dict[str, UnreadableImage]]:
+        """How many images were extracted, and what was wrong with each of the others."""
+        problems: dict[str, UnreadableImage] = {}
         if store.finished:
-            return 0
+            return 0, problems
         index, states = store.index, store.states()
         mine = range(shard[0] % shard[1], store.block_count, shard[1])
-        blocks = [block for block in mine if (states[store.span(block)] == PENDING).any()]
+        blocks = [block for block in mine if (states[store.span(block)] != FINISHED).any()]
+        if not blocks:
+            return 0, problems
         others = [path for path in self.donors if path.resolve() != self.path]
         donors = Donors([*replacement.predecessors(self.path), *others], self.extractor.provenance, index.digests)
         total, done, computed = sum(len(states[store.span(block)]) for block in blocks), 0, 0
@@ -151,6 +178,8 @@ class _Job:
             for block in blocks:
                 span = store.span(block)
                 features = np.full((span.stop - span.start, store.views, store.dimension), np.nan, np.float32)
+                if (kept := states[span] == FINISHED).any():
+                    features[kept] = store.features(span, store.views)[kept]
                 donors.fill(features, index.digests[span])
                 missing = np.asarray(np.isnan(features).any(axis=2))
                 rows = np.flatnonzero(missing.any(axis=1)).tolist()
@@ -160,7 +189,10 @@ class _Job:
                 else:
                     write(block, features)
                 for row in rows:
-                    file, digest = self.root / index.paths[span.start + row], bytes(index.digests[span.start + row])
+                    file, digest = (
+                        self.listing.root / index.paths[span.start + row],
+                        bytes(index.digests[span.start + row]),
+                    )
                     yield Request(file, digest, np.flatnonzero(missing[row]).tolist())
 
         with closing(self._encode(requests())) as results:
@@ -174,38 +206,29 @@ class _Job:
                         )
                     features[row, np.isnan(features[row]).any(axis=1)] = result
                     computed += 1
+                else:
+                    problems[index.paths[store.span(block).start + row]] = result
                 if not rows:
                     write(*waiting.popleft()[:2])
                 done += 1
                 progress(done, total)
-        return computed
+        return computed, problems
 
     def _encode(self, requests: Iterator[Request]) -> Generator[np.ndarray | UnreadableImage, None, None]:
         if (first := next(requests, None)) is not None:
             yield from self.extractor.encoder.encode(chain([first], requests))
 
     def conclude(self, found: Survey) -> Store:
-        """Once every block is written, drop the rows of unreadable images and mark the store finished."""
+        """Once every block is written, try the failed images again, drop those that still fail, and finish."""
         store = Store(self.path, writable=True)
         if not store.finished:
-            states = store.states()
-            if (states == PENDING).any():
+            if (store.states() == PENDING).any():
                 return store
-            unreadable = np.flatnonzero(states == UNREADABLE)
-            if len(unreadable):
-                index = store.index
-                found = found.without(
-                    {bytes(index.digests[row]).hex(): self._why(index.paths[row]) for row in unreadable}
-                )
-                store = self.lay_out(found, store)
-                self.fill(store, (0, 1), lambda done, total: None)
+            _, problems = self.fill(store, (0, 1), lambda done, total: None)
+            if problems:
+                found = found.without(problems)
+                self.lay_out(found, store)
+                self.fill(Store(self.path, writable=True), (0, 1), lambda done, total: None)
                 return self.conclude(found)
         replacement.finish(store)
         return store
-
-    def _why(self, path: str) -> str:
-        try:
-            decode(self.root / path, self.extractor.provenance.preprocessing.resize)
-        except UnreadableImage as problem:
-            return str(problem)
-        return "could not be read during extraction; save it again"

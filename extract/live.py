@@ -40,13 +40,13 @@ class Canvases:
                 pixels = np.memmap(file, np.uint8, "r+", shape=shape)
         self.pixels = torch.from_numpy(pixels)
         self.row = {digest: row for row, digest in enumerate(files)}
-        self.unreadable: dict[str, str] = {}
+        self.unreadable: dict[bytes, UnreadableImage] = {}
 
         def fill(digest: bytes) -> None:
             try:
-                pixels[self.row[digest]] = preprocessing.canvas(decode(files[digest], preprocessing.resize))
+                pixels[self.row[digest]] = preprocessing.canvas(decode(files[digest], preprocessing.resize, digest))
             except UnreadableImage as problem:
-                self.unreadable[digest.hex()] = str(problem)
+                self.unreadable[digest] = problem
 
         pool = ThreadPoolExecutor(torch.get_num_threads())
         try:

@@ -9,15 +9,23 @@ from collections.abc import Callable
 from pathlib import Path
 
 from .errors import InputError
-from .store import Store, is_store
+from .store import NoManifest, Store, is_store, read_manifest
 
 
-def recover(path: Path) -> None:
-    """Complete or undo a swap that was interrupted, and refuse a path that holds anything but a store."""
+def recover(path: Path, overwrite: bool = False) -> None:
+    """Complete or undo a swap that was interrupted, and refuse a path that holds anything but a store.
+
+    With `overwrite`, what is left of a store that has lost its manifest is removed.
+    """
     staged = _staged(path)
     if not path.exists() and (staged / "previous").exists():
         staged.rename(path)
     shutil.rmtree(staged, ignore_errors=True)
+    if overwrite and path.is_dir() and {"features", "digests"} <= {entry.name for entry in path.iterdir()}:
+        try:
+            read_manifest(path)
+        except NoManifest:
+            shutil.rmtree(path)
     if path.exists() and not is_store(path) and (path.is_file() or any(path.iterdir())):
         raise InputError(f"{path} exists and is not a store. Choose another --out, or remove it.")
 

@@ -21,6 +21,10 @@ PENDING, FINISHED, UNREADABLE = 0, 1, 2
 _INDEX_CHUNK = 65536
 
 
+class NoManifest(InputError):
+    pass
+
+
 class DamagedStore(InputError):
     def __init__(self, path: Path, what: str) -> None:
         super().__init__(f"{path} is damaged: {what}. Run the command that made it again, which repairs it.")
@@ -52,7 +56,7 @@ class Store:
 
     def __init__(self, path: Path, writable: bool = False) -> None:
         self.path = path
-        self.manifest = _read_manifest(path)
+        self.manifest = read_manifest(path)
         self.provenance = Provenance.from_json(self.manifest["recipe"])
         try:
             self._group = zarr.open_group(path, mode="r+" if writable else "r")
@@ -158,7 +162,7 @@ class Store:
         return damaged
 
     def was_replaced(self) -> bool:
-        now = _read_manifest(self.path)
+        now = read_manifest(self.path)
         return (now["index"], now["recipe"]) != (self.manifest["index"], self.manifest["recipe"])
 
     def stamps(self) -> np.ndarray:
@@ -178,7 +182,7 @@ class Store:
         self._state[self.span(block)] = np.full_like(np.arange(self.rows)[self.span(block)], PENDING, np.uint8)
 
     def update_manifest(self, **changes: Any) -> None:
-        self.manifest = _read_manifest(self.path) | json.loads(json.dumps(changes))
+        self.manifest = read_manifest(self.path) | json.loads(json.dumps(changes))
         self._group.attrs["unida"] = self.manifest
 
     def _read(self, name: str) -> np.ndarray:
@@ -188,13 +192,16 @@ class Store:
             raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
 
 
-def _read_manifest(path: Path) -> dict[str, Any]:
+def read_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((path / "zarr.json").read_bytes())["attributes"]["unida"]
-        version = manifest["format_version"]
+        version = int(manifest["format_version"])
+        if version <= FORMAT_VERSION and not {"finished", "index", "recipe", "root", "skipped"} <= manifest.keys():
+            raise KeyError
     except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
-        raise InputError(
-            f"{path} is not a unida store, or its manifest is damaged. Make a new one with `unida extract`."
+        raise NoManifest(
+            f"{path} is not a unida store, or its manifest is damaged. Choose another, or make it again with "
+            "`unida extract --overwrite`."
         ) from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has store format {version}, from a newer unida. Upgrade unida to open it.")

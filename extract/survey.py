@@ -4,15 +4,16 @@ import hashlib
 import os
 import stat
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from .decoding import MAX_BYTES
-from .errors import InputError
+from .decoding import MAX_BYTES, UnavailableImage, UnreadableImage, decode, digest_of
+from .errors import InputError, some
+from .file_kinds import RAW_REASON, RAW_SUFFIXES
 from .listing import Listing
 from .provenance import Provenance
 from .store import Index, Store
@@ -20,31 +21,60 @@ from .store import Index, Store
 Known = dict[tuple[str, int], bytes]  # A file's path and stamp, to its digest.
 
 
+_MOST_UNAVAILABLE = 0.05  # A few files may be edited or deleted during a run. More than this is a disk that went away.
+
+
 @dataclass(frozen=True)
 class Survey:
-    """The files that can be opened, and for each of the others its `path`, `reason` and `digest`."""
+    """The files under `root` that can be used, and for each of the others its `path`, `reason` and `digest`."""
 
+    root: Path
     index: Index
     stamps: np.ndarray
     skipped: list[dict[str, str]]
 
-    def without(self, reasons: dict[str, str]) -> "Survey":
-        """Move the files with these hexadecimal digests to the skipped ones."""
-        if not reasons:
-            return self
+    def without(self, problems: Mapping[str, UnreadableImage]) -> "Survey":
+        """Move the files with these paths to the skipped ones, unless too few would be left."""
         index, kept, skipped = self.index, [], list(self.skipped)
-        for row, digest in enumerate(bytes(digest).hex() for digest in index.digests):
-            if digest in reasons:
-                skipped.append({"path": index.paths[row], "reason": reasons[digest], "digest": digest})
+        lost = [f"{path} ({problem})" for path, problem in problems.items() if isinstance(problem, UnavailableImage)]
+        if len(lost) > _MOST_UNAVAILABLE * len(index.paths):
+            raise InputError(
+                f"{len(lost)} of the {len(index.paths)} images in {self.root} went away or changed while they were "
+                f"being read: {some(lost, 3)}. Check the disk, and run the command again; finished work is kept."
+            )
+        if not problems:
+            return self.require_most()
+        for row, path in enumerate(index.paths):
+            if path in problems:
+                skipped.append({"path": path, "reason": str(problems[path]), "digest": bytes(index.digests[row]).hex()})
             else:
                 kept.append(row)
         index = Index([index.paths[row] for row in kept], [index.labels[row] for row in kept], index.digests[kept])
-        return Survey(index, self.stamps[kept], sorted(skipped, key=lambda entry: entry["path"]))
+        return Survey(self.root, index, self.stamps[kept], sorted(skipped, key=lambda e: e["path"])).require_most()
 
     def without_unreadable(self, earlier: Store | None) -> "Survey":
-        """Skip the files that `earlier` could not decode."""
-        before = earlier.manifest["skipped"] if earlier is not None else []
-        return self.without({entry["digest"]: entry["reason"] for entry in before if entry["digest"]})
+        """Skip the files that `earlier` could not decode, if they still cannot be. No verdict is taken on trust."""
+        before = {entry["digest"] for entry in earlier.manifest["skipped"]} - {""} if earlier else set()
+        problems = {}
+        for path, digest in zip(self.index.paths, map(bytes, self.index.digests), strict=True) if before else ():
+            if digest.hex() in before:
+                assert earlier and earlier.provenance
+                try:
+                    decode(self.root / path, earlier.provenance.preprocessing.resize, digest)
+                except UnreadableImage as problem:
+                    problems[path] = problem
+        return self.without(problems)
+
+    def require_most(self) -> "Survey":
+        usable = len(self.index.paths)
+        if usable < len(self.skipped):
+            reasons = some([f"{entry['path']} ({entry['reason']})" for entry in self.skipped], 3)
+            few = f"Only {usable} of the {usable + len(self.skipped)}" if usable else "None of the"
+            raise InputError(
+                f"{few} images in {self.root} can be read. The others are {reasons}. "
+                "Check the disk and the path, or repair or remove those files."
+            )
+        return self
 
 
 def known_digests(earlier: Store | None) -> Known:
@@ -58,6 +88,8 @@ def survey(listing: Listing, known: Known) -> Survey:
     """Digest every file, except those that are `known` with the same size and times."""
 
     def identify(path: str) -> tuple[int, bytes] | str:
+        if path.lower().endswith(RAW_SUFFIXES):
+            return RAW_REASON
         try:
             path.encode()
             status = os.stat(listing.root / path)
@@ -65,7 +97,7 @@ def survey(listing: Listing, known: Known) -> Survey:
                 return f"not an ordinary file of at most {MAX_BYTES >> 20} MB"
             times = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
             stamp = int.from_bytes(hashlib.sha256(times).digest()[:7])
-            return stamp, known.get((path, stamp)) or hashlib.sha256((listing.root / path).read_bytes()).digest()[:16]
+            return stamp, known.get((path, stamp)) or digest_of((listing.root / path).read_bytes())
         except UnicodeEncodeError:
             return "its name is not valid Unicode; rename it"
         except OSError as error:
@@ -84,7 +116,7 @@ def survey(listing: Listing, known: Known) -> Survey:
             stamps.append(result[0])
             digests.append(result[1])
     index = Index(paths, labels, np.frombuffer(b"".join(digests), np.uint8).reshape(-1, 16))
-    return Survey(index, np.array(stamps, np.int64), sorted(skipped, key=lambda entry: entry["path"]))
+    return Survey(listing.root, index, np.array(stamps, np.int64), sorted(skipped, key=lambda entry: entry["path"]))
 
 
 class Donors:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from .model import Model, Predictions, fit_model
 from .training import Monitor
 
 _DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
-_TARGET = (0, 1, 2, 3, 6, 7, 8)
+_TARGET = (0, 1, 2, 3, 10, 11, 12)
 _STEPS, _FEW_STEPS = 150, 6
 
 
@@ -25,17 +26,17 @@ class Trial:
 
     def __init__(self, method: type[Head], settings: dict[str, Any]) -> None:
         self.method, self.settings = method, settings
-        random = torch.Generator().manual_seed(0)
-        centres = torch.randn(max(_TARGET) + 2, _DIMENSION, generator=random)
+        centres = np.random.default_rng(0).normal(size=(64, _DIMENSION))
 
-        def domain(classes: Tensor, shift: float) -> ArrayFeatures:
-            rows = 1 + centres[classes] + shift * centres[-1]
-            rows += 0.4 * torch.randn(rows.shape, generator=random)
-            return ArrayFeatures(rows[:, None] + 0.1 * torch.randn(len(rows), _VIEWS, _DIMENSION, generator=random))
+        def domain(classes: Tensor, seed: int, shift: float) -> ArrayFeatures:
+            random, shape = np.random.default_rng(seed), (len(classes), _DIMENSION)
+            rows = 1 + centres[classes.numpy()] + shift * centres[-1] + random.normal(0, 0.4, shape)
+            views = rows[:, None] + random.normal(0, 0.1, (len(rows), _VIEWS, _DIMENSION))
+            return ArrayFeatures(torch.from_numpy(views).float())
 
         labels, self.classes = (torch.tensor(list(c)).repeat_interleave(_IMAGES) for c in (range(_CLASSES), _TARGET))
-        self.target, table = domain(self.classes, 0.4), (centres[:_CLASSES, :12] > 0).float()
-        self.task = Task(domain(labels, 0), labels, _CLASSES, self.target, table)
+        self.target, table = domain(self.classes, 2, 0.4), torch.from_numpy(centres[:_CLASSES, :12] > 0).float()
+        self.task = Task(domain(labels, 1, 0), labels, _CLASSES, self.target, table)
 
     def head(self, steps: int = _STEPS, **values: Any) -> Head:
         """A method that trains is given few steps, unless the settings say how many."""

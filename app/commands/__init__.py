@@ -34,6 +34,8 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except (InputError, MethodError) as error:
             raise click.ClickException(str(error)) from None
+        except MemoryError:
+            raise click.ClickException("Out of memory. Free some, or ask for more; finished work is kept.") from None
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -16,6 +16,7 @@ from . import options
 @options.backbone
 @click.option("--views", type=int, default=1, show_default=True, help="The plain view and N - 1 augmented ones.")
 @click.option("--shard", metavar="I/N", help="Do only part I of N, so that N processes fill one store.")
+@click.option("--overwrite", is_flag=True, help="Replace a store of other images or features in STORE.")
 @options.reading
 @options.executor
 def extract(domain: str, out: str, **given: Any) -> None:
@@ -26,14 +27,16 @@ def extract(domain: str, out: str, **given: Any) -> None:
 @click.command("import")
 @click.argument("file")
 @options.out("STORE", "The store to make.")
-@click.option("--features-key", metavar="K", help="The array of features. Default: features.")
-@click.option("--labels-key", metavar="K", help="The array of class names or numbers. Default: labels, if there.")
-@click.option("--paths-key", metavar="K", help="The array of image paths. Default: paths, if there.")
-def import_(file: str, out: str, features_key: str | None, labels_key: str | None, paths_key: str | None) -> None:
-    """Make a store of features in a .npz, .npy, .safetensors or .mat FILE."""
+@click.option("--labels", metavar="FILE", help="A second file, with one label for each row.")
+@click.option("--features-key", metavar="K", help="The array of features. Default: features, or a table's columns.")
+@click.option("--labels-key", metavar="K", help="The labels' array or column; -1 is the last column. Default: labels.")
+@click.option("--paths-key", metavar="K", help="The array or column of image paths. Default: paths, if there.")
+@click.option("--overwrite", is_flag=True, help="Replace a store of other features in STORE.")
+def import_(file: str, out: str, labels: str | None, **given: Any) -> None:
+    """Make a store of the features in a NumPy, PyTorch, safetensors, MATLAB, HDF5, Parquet or CSV FILE."""
     from ..extract.importing import import_file
 
-    import_file(Path(file), Path(out), features_key, labels_key, paths_key)
+    import_file(Path(file), Path(out), labels_file=Path(labels) if labels else None, **given)
     click.echo(unida.load(out).summary())
 
 

@@ -1,4 +1,4 @@
-"""Reading a table of class by attribute: CSV, TSV, or the text files of Animals with Attributes."""
+"""Reading a table of class by attribute: CSV, TSV, AwA's text files, or the zero-shot benchmarks' .mat."""
 
 import re
 from collections.abc import Sequence
@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..extract.array_files import open_arrays
 from ..extract.errors import InputError, some
-from ..extract.tables import MEGABYTE, read_text, split_rows
+from ..extract.tables import MEGABYTE, read_text, separator_of, split_rows
 from .names import Names
 
 MAX_TABLE_BYTES = 64 * MEGABYTE
@@ -53,7 +54,14 @@ class AttributeTable:
         # Where only "yes" is ever marked, an empty cell means no.
         means = np.nansum(seen, axis=0) / given.sum(0).clip(1) if seen[given].min() < top else 0
         filled = np.where(np.isnan(self.values), means, self.values)
-        return (filled / (1 if top <= 1 else top)).clip(0, 1).astype(np.float32)
+        tops = np.where(given, seen, 0).max(0)
+        return (filled / np.maximum(1, top if _one_unit(seen, tops) else tops)).clip(0, 1).astype(np.float32)
+
+
+def _one_unit(values: np.ndarray, tops: np.ndarray) -> bool:
+    """Whether the columns share a scale, as AwA's 0 to 100: none is yes or no, and few are far below the largest."""
+    yes_or_no = (tops == 1) & (np.isnan(values) | (values == 0) | (values == 1)).all(0)
+    return not yes_or_no.any() and (tops[tops > 0] < tops.max() / 10).mean() < 0.25 and tops.max() <= 100
 
 
 def read_attributes(given: str | Path) -> AttributeTable:
@@ -62,6 +70,8 @@ def read_attributes(given: str | Path) -> AttributeTable:
         raise InputError(f"{path} does not exist. Give a table of class by attribute, or AwA's folder.")
     if path.is_dir() or path.name.lower() in _AWA_MATRICES:
         attributes, rows = _from_awa(path)
+    elif path.suffix.lower() == ".mat":
+        attributes, rows = _from_matlab(path)
     else:
         attributes, rows = _from_table(path)
     found: dict[str, list[float]] = {}
@@ -90,12 +100,8 @@ def _value(cell: str) -> float | None:
 
 
 def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
-    lines = read_text(path, MAX_TABLE_BYTES).split("\n")
-    text = "\n".join("" if line.startswith("# ") else line for line in lines)
-    sample = [re.sub(r'"[^"]*"', "", line) for line in text.split("\n")[:200] if line.strip()]
-    # The separator is on the most lines. On a tie the comma loses, because it may be a decimal mark.
-    separator = max("\t;|,", key=lambda mark: sum(mark in line for line in sample))
-    rows = split_rows(text, separator, path)
+    text = re.sub(r"(?m)^# .*", "", read_text(path, MAX_TABLE_BYTES))
+    rows = list(split_rows(text, separator_of(text), path))
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1]):
         rows.pop(0)
     if len(rows) < 2 or all(len(cells) < 2 for _, cells in rows):
@@ -158,3 +164,20 @@ def _from_awa(path: Path) -> tuple[list[str], list[list[str]]]:
             "and predicates.txt. Restore the files."
         )
     return attributes, [[name, *row] for name, row in zip(classes, matrix, strict=True)]
+
+
+def _from_matlab(path: Path) -> tuple[list[str], list[list[str]]]:
+    """att_splits.mat of Xian et al. (2017). It names no attribute, so their names are those in predicates.txt."""
+    arrays = open_arrays(path)
+    matrix = next((name for name in ("original_att", "att") if name in arrays.names), None)
+    if matrix is None or "allclasses_names" not in arrays.names:
+        raise InputError(f"{path} must hold att and allclasses_names, as att_splits.mat does. Or save it as CSV.")
+    classes, values = [str(name).strip() for name in arrays.load("allclasses_names").ravel()], arrays.load(matrix)
+    if values.ndim != 2 or len(classes) not in values.shape:
+        raise InputError(f"{path} names {len(classes)} classes, but {matrix} has shape {values.shape}. Restore it.")
+    values = values.T if values.shape[1] == len(classes) else values
+    beside = path.with_name("predicates.txt")
+    names = re.findall(r"(?m)^\s*(?:\d+\s+)?(\S.*)", read_text(beside, MAX_TABLE_BYTES)) if beside.is_file() else []
+    if len(names) != values.shape[1]:
+        names = [f"attribute {number + 1}" for number in range(values.shape[1])]
+    return names, [[name, *map(str, row)] for name, row in zip(classes, values.tolist(), strict=True)]

@@ -74,7 +74,7 @@ def open_domains(
             assert extractor is not None
             donors = [given.path for given in stores]
             store = extract_into(
-                cache_path(listed, extractor.provenance, views), listed, extractor, views, donors=donors
+                cache_path(listed, extractor.provenance, views), listed, extractor, views, donors=donors, overwrite=True
             )
         opened.append(OpenDomain.of_store(listed.path, store))
         report_skipped(listed.path, store.manifest["skipped"], options.strict)
@@ -88,9 +88,10 @@ def extract_into(
     views: int,
     shard: tuple[int, int] = (0, 1),
     donors: Sequence[Path] = (),
+    overwrite: bool = False,
 ) -> Store:
     donors = [*donors, *cached_stores(extractor.provenance)]
     with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}", "images") as progress:
-        store, computed = update_store(out, listed.images(), extractor, views, shard, donors, progress)
+        store, computed = update_store(out, listed.images(), extractor, views, shard, donors, progress, overwrite)
     log.info("%s: %d images, %d extracted now.", listed.path, store.rows, computed)
     return store

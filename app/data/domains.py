@@ -6,8 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..extract.array_files import FEATURE_SUFFIXES
 from ..extract.errors import InputError, some
-from ..extract.importing import FEATURE_SUFFIXES
+from ..extract.file_kinds import ARCHIVE_SUFFIXES
 from ..extract.list_files import list_file
 from ..extract.listing import IMAGE_SUFFIXES, Listing, list_folder
 from ..extract.store import Index, Store, is_store
@@ -34,7 +35,8 @@ class ListedDomain:
         root, index = self.store.manifest["root"], self.store.index
         if root is None or not Path(root).is_dir():
             raise InputError(f"The images behind {self.path} are not at hand. Give a folder or a list of images.")
-        return Listing(Path(root), index.paths, index.labels)
+        file, numbers = self.store.manifest.get("list"), self.store.manifest.get("numbers", {})
+        return Listing(Path(root), index.paths, index.labels, Path(file) if file else None, "", numbers)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,15 +48,24 @@ class OpenDomain:
     index: Index
     skipped: list[dict[str, str]]
     store: Store | None
+    numbers: dict[str, str]  # For each class, the number that a list gave it.
     loaded: dict[int, np.ndarray] = field(default_factory=dict)  # A small store's features, by number of views.
 
     @classmethod
     def of_store(cls, path: Path, store: Store) -> "OpenDomain":
         root = store.require_finished().manifest["root"]
-        return cls(path, Path(root) if root else None, store.index, store.manifest["skipped"], store)
+        skipped, numbers = store.manifest["skipped"], store.manifest.get("numbers", {})
+        return cls(path, Path(root) if root else None, store.index, skipped, store, numbers)
+
+    @property
+    def folder(self) -> Path | None:
+        """The folder in which any new image would become part of the domain."""
+        from_list = self.path.is_file() or (self.store and self.store.manifest.get("list"))
+        return None if from_list else self.root
 
 
-def find_domain(given: str | Path, root: str | Path | None = None) -> ListedDomain:
+def find_domain(given: str | Path, root: str | Path | None = None, labelled: bool = True) -> ListedDomain:
+    """Unless it is to be used as `labelled`, a list's labels may contradict each other."""
     path = Path(given).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a folder of images, a list file or a store.")
@@ -64,9 +75,11 @@ def find_domain(given: str | Path, root: str | Path | None = None) -> ListedDoma
         return ListedDomain(path, None, list_folder(path))
     if path.suffix.lower() in FEATURE_SUFFIXES:
         raise InputError(f"{path} holds features. Make a store of it with `unida import`, and give that.")
+    if path.suffix.lower() in ARCHIVE_SUFFIXES:
+        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        return ListedDomain(path, None, Listing(path.parent.resolve(), [path.name], [""]))
-    return ListedDomain(path, None, list_file(path, Path(root).expanduser() if root else None))
+        return ListedDomain(path, None, Listing(path.parent.resolve(), [path.name], [""], path.resolve()))
+    return ListedDomain(path, None, list_file(path, Path(root).expanduser() if root else None, labelled))
 
 
 def report_skipped(domain: Path, skipped: list[dict[str, str]], strict: bool) -> None:

@@ -7,11 +7,13 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ..extract.errors import some
 from ..heads.features import Features, Task
 from ..heads.metrics import UNKNOWN
 from .attribute_tables import AttributeTable
 from .domains import ListedDomain, OpenDomain
-from .names import Names
+from .names import Names, near_twins
+from .overlap import refuse_same_files, shared_images_warning
 from .selection import SelectedImages, select_source, select_target, source_labels, target_labels
 from .splits import Split
 
@@ -36,10 +38,42 @@ class DomainPair:
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """Each target image's source class, matched by name, or -1. For scoring only."""
-        names, number = Names(self.classes, "the source"), {name: place for place, name in enumerate(self.classes)}
-        matched = {label: number.get(names.find(label) or "", UNKNOWN) for label in set(self.target.labels)}
-        return np.array([matched[label] for label in self.target.labels])
+        """Each target image's source class, or -1. For scoring only."""
+        number = {name: place for place, name in enumerate(self.classes)}
+        return np.array([number.get(self._matches[0].get(label, ""), UNKNOWN) for label in self.target.labels])
+
+    @cached_property
+    def _matches(self) -> tuple[dict[str, str], bool]:
+        """The source class of each target label that has one, and whether they were matched by number.
+
+        That is for two numbered lists whose numbers match most classes, and contradict no name that does match.
+        """
+        names, labels = Names(self.classes, "the source"), set(self.target.labels) - {""}
+        by_name = {label: name for label in labels if (name := names.find(label))}
+        numbered = {number: name for name, number in self.source.domains[0].numbers.items() if name in self.classes}
+        theirs = self.target.domains[0].numbers
+        by_number = {label: numbered[theirs[label]] for label in labels if theirs.get(label) in numbered}
+        real_names = {label: name for label, name in by_name.items() if theirs.get(label) != label}
+        if len(by_number) > 2 * len(by_name) and real_names.items() <= by_number.items():
+            return by_number, True
+        return by_name, False
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """What is odd about the two domains, whatever the method."""
+        found = shared_images_warning(self.source, self.target)
+        matches, by_number = self._matches
+        if 0 < self.labelled.sum() < len(self.target):
+            found.append(
+                f"The scores rest on {self.labelled.sum()} labelled images of the target's {len(self.target)}."
+            )
+        if by_number:
+            found.append("The two lists' classes have different names, so they are matched by number for the scores.")
+        classes = set(self.classes)
+        twins = near_twins(classes | set(self.target.labels) - matches.keys())
+        if pairs := [f"'{first}' and '{second}'" for first, second in twins if {first, second} & classes]:
+            found.append(f"These count as different classes: {some(pairs)}. If they are one, give them one name.")
+        return found
 
     def task(self, features_of: Callable[[SelectedImages], Features]) -> Task:
         source, number = features_of(self.source), {name: place for place, name in enumerate(self.classes)}
@@ -60,6 +94,7 @@ class PairingRules:
     def check(self, domains: Sequence[ListedDomain]) -> None:
         """Refuse now what `pair` would refuse after the slow extraction."""
         *sources, target = domains
+        refuse_same_files(sources[0], target)
         kept = source_labels([(domain.path, domain.labels) for domain in sources], self.split)
         target_labels(target.path, target.labels, self.split, self.unlabelled)
         if self.table:

@@ -11,11 +11,13 @@ from pathlib import Path
 import numpy as np
 
 from ..extract.errors import InputError, some
+from ..extract.spelling import name_key
 from .domains import OpenDomain
-from .names import UNKNOWN_NAME, Names, name_key
+from .names import UNKNOWN_NAME, Names
 from .splits import Split
 
 log = logging.getLogger("unida")
+_MOST_MISSING = 0.05  # Of a preset's classes. Published lists have gaps: DomainNet has no painting of a t-shirt.
 GROUP_FOLDER = "unknown-{}"
 
 
@@ -50,6 +52,12 @@ class SelectedImages:
     def paths(self) -> list[str]:
         return [self.domains[part].index.paths[row] for part, row in zip(self.parts, self.rows, strict=True)]
 
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """(images, 16) bytes."""
+        starts = np.cumsum([0, *(len(domain.index.paths) for domain in self.domains)])
+        return np.concatenate([domain.index.digests for domain in self.domains])[starts[self.parts] + self.rows]
+
     @property
     def listed_order(self) -> np.ndarray:
         """The images in the order in which their domain lists them."""
@@ -66,7 +74,7 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
     (path, labels), *added = domains
     if not any(labels):
         raise InputError(f"{path} has no classes. Put the source's images in one folder per class, or list labels.")
-    kept = [[label or None for label in _keep(labels, split.source, path, split.name, "--source-classes")]]
+    kept = [[label or None for label in _keep(labels, split.source, path, split, "--source-classes")]]
     classes = {label for label in kept[0] if label}
     for path, labels in added:
         if not any(labels):  # A renamed group: the folder itself is the class.
@@ -95,7 +103,7 @@ def target_labels(path: Path, labels: Sequence[str], split: Split, unlabelled: b
         if split.target is not None and split.name is None:
             raise InputError(f"--target-classes needs labels, and {path} is used without any. Leave one option out.")
         return [""] * len(labels)
-    return _keep(labels, split.target, path, split.name, "--target-classes")
+    return _keep(labels, split.target, path, split, "--target-classes")
 
 
 def select_source(domains: Sequence[OpenDomain], split: Split) -> SelectedImages:
@@ -103,6 +111,7 @@ def select_source(domains: Sequence[OpenDomain], split: Split) -> SelectedImages
     labels = source_labels([(domain.path, domain.index.labels) for domain in domains], split)
     if loose := [path for path, label in zip(first.index.paths, first.index.labels, strict=True) if not label]:
         log.warning("%s: left out images that have no class: %s.", first.path, some(loose))
+    _warn_of_missing(first, split.source, split)
     return SelectedImages.of(domains, labels, by_label=True)
 
 
@@ -111,20 +120,38 @@ def select_target(domain: OpenDomain, split: Split | None = None, unlabelled: bo
     labels = target_labels(domain.path, domain.index.labels, split, unlabelled)
     if split.target is not None and not any(labels):
         log.warning("%s is used without labels, so %s selects source classes only.", domain.path, split.name)
+    else:
+        _warn_of_missing(domain, split.target, split)
     return SelectedImages.of([domain], [labels], by_label=False)
 
 
 def _keep(
-    labels: Sequence[str], wanted: Sequence[str] | None, path: Path, preset: str | None, option: str
+    labels: Sequence[str], wanted: Sequence[str] | None, path: Path, split: Split, option: str
 ) -> list[str | None]:
     if wanted is None:
         return list(labels)
+    kept, missing = _matched(labels, wanted, path, split)
+    if len(missing) > (_MOST_MISSING * len(wanted) if split.name else 0):
+        raise InputError(
+            f"{path} has no class {some(missing)}, which {split.name or option} asks for."
+            f"{Names(labels, '').hint(missing[0])} Check the domain and {'--split' if split.name else option}."
+        )
+    return [kept.get(label) for label in labels]
+
+
+def _matched(
+    labels: Sequence[str], wanted: Sequence[str], path: Path, split: Split
+) -> tuple[dict[str, str], list[str]]:
+    """What each label that is wanted is called from now on, and the wanted classes that are not there."""
     names = Names(labels, str(path))
     found = {name: names.find(name) for name in wanted}
-    if missing := [name for name, match in found.items() if match is None]:
-        raise InputError(
-            f"{path} has no class {some(missing)}, which {preset or option} asks for.{names.hint(missing[0])} "
-            f"Check the domain and {'--split' if preset else option}."
-        )
-    kept = set(found.values())
-    return [label if label in kept else None for label in labels]
+    kept = {label: label for label in found.values() if label}
+    for alias, name in split.aliases:
+        if name in found and not found[name] and (label := names.find(alias)):
+            kept[label], found[name] = name, label
+    return kept, [name for name, label in found.items() if label is None]
+
+
+def _warn_of_missing(domain: OpenDomain, wanted: Sequence[str] | None, split: Split) -> None:
+    if wanted and (missing := _matched(domain.index.labels, wanted, domain.path, split)[1]):
+        log.warning("%s has no %s, which %s includes. The run goes on without.", domain.path, some(missing), split.name)

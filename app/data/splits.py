@@ -8,16 +8,17 @@ from functools import cache
 from importlib import resources
 
 from ..extract.errors import InputError
-from .names import name_key
+from ..extract.spelling import name_key
 
 
 @dataclass(frozen=True)
 class Split:
-    """The class names that each domain keeps. None keeps all."""
+    """The class names that each domain keeps. None keeps all. `aliases` pairs other names with these."""
 
     name: str | None = None
     source: tuple[str, ...] | None = None
     target: tuple[str, ...] | None = None
+    aliases: tuple[tuple[str, str], ...] = ()
 
 
 @cache
@@ -25,10 +26,11 @@ def presets() -> dict[str, Split]:
     found = {}
     for benchmark, entry in tomllib.loads(resources.files(__package__).joinpath("splits.toml").read_text()).items():
         classes = tuple(entry.pop("classes").split())
+        aliases = tuple(entry.pop("aliases", {}).items())
         for scenario, (shared, source_only, target_only) in entry.items():
             target = None if target_only == "all" else classes[:shared] + classes[len(classes) - target_only :]
             name = f"{benchmark}-{scenario}"
-            found[name] = Split(name, classes[: shared + source_only], target)
+            found[name] = Split(name, classes[: shared + source_only], target, aliases)
     return found
 
 

@@ -1,7 +1,7 @@
 """Small pictures for a page. They are kept in a file, so that it can be redrawn when the images are gone."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -16,21 +16,23 @@ _SIDE = 80
 _MOST_BYTES = 3600  # With MOST_THUMBNAILS, this keeps them under 5 MB as text.
 
 
-def thumbnails(file: Path, root: str | None, paths: Sequence[str]) -> dict[str, str]:
-    """A data URI for each image that can be had. Those made before are kept in `file`."""
+def thumbnails(file: Path, root: str | None, paths: Mapping[str, bytes | None]) -> dict[str, str]:
+    """A data URI for each image that can be had with its digest. Those made before are kept in `file`."""
     kept = read_json(file) if file.exists() else {}
     missing = [path for path in paths if path not in kept] if root else []
     with ThreadPoolExecutor(4) as pool:
-        made = dict(zip(missing, pool.map(lambda path: _thumbnail(Path(root or "", path)), missing), strict=True))
+        made = dict(
+            zip(missing, pool.map(lambda path: _thumbnail(Path(root or "", path), paths[path]), missing), strict=True)
+        )
     if any(made.values()):
         kept |= {path: picture for path, picture in made.items() if picture}
         write_json(file, kept)
     return kept
 
 
-def _thumbnail(file: Path) -> str | None:
+def _thumbnail(file: Path, digest: bytes | None) -> str | None:
     try:
-        image = ImageOps.fit(decode(file, _SIDE), (_SIDE, _SIDE))
+        image = ImageOps.fit(decode(file, _SIDE, digest), (_SIDE, _SIDE))
     except UnreadableImage:
         return None
     image.info.clear()

@@ -11,13 +11,16 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from ..data.selection import GROUP_FOLDER
+from ..extract.decoding import digest_of
 from ..extract.errors import InputError, some
 
 log = logging.getLogger("unida")
 
 
-def export(predictions: Sequence[Mapping[str, Any]], root: Path, out: Path, copy: bool) -> dict[str, int]:
-    """The folder appears whole or not at all. The originals are only read."""
+def export(
+    predictions: Sequence[Mapping[str, Any]], digests: Mapping[str, bytes | None], root: Path, out: Path, copy: bool
+) -> dict[str, int]:
+    """The folder appears whole or not at all. The originals are only read, and must still have their digests."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose another --out, or remove it.")
     parents = {(root / row["path"]).parent for row in predictions}
@@ -29,6 +32,15 @@ def export(predictions: Sequence[Mapping[str, Any]], root: Path, out: Path, copy
         raise InputError(f"The target's images are no longer under {root}. Give their folder with --root.")
     if gone := sorted({row["path"] for row in predictions} - {row["path"] for row in present}):
         log.warning("No longer under %s, and left out: %s.", root, some(gone))
+    changed = {path for path in (row["path"] for row in present) if not _has_digest(root / path, digests[path])}
+    if 2 * len(changed) > len(present) or 2 * len(present) < len(predictions):
+        raise InputError(
+            f"Only {len(present) - len(changed)} of the run's {len(predictions)} images are still under {root} as they "
+            "were. Give their folder with --root, or adapt again."
+        )
+    if changed:
+        log.warning("Changed since the run, and left out: %s.", some(sorted(changed)))
+        present = [row for row in present if row["path"] not in changed]
     members = defaultdict(list)
     for row in present:
         members[row["group"] or 0, row["prediction"]].append(row["path"])
@@ -45,6 +57,10 @@ def export(predictions: Sequence[Mapping[str, Any]], root: Path, out: Path, copy
                     (staged / folder / name).symlink_to(root / path)
         staged.replace(out.resolve())
     return dict(sorted(zip(folders, map(len, members.values()), strict=True)))
+
+
+def _has_digest(file: Path, digest: bytes | None) -> bool:
+    return digest is None or digest_of(file.read_bytes()) == digest
 
 
 def _distinct(names: list[str]) -> list[str]:

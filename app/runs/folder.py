@@ -1,6 +1,8 @@
 """Claiming a run folder, and filling it."""
 
+import logging
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -14,11 +16,13 @@ from ..extract.tables import write_csv
 from ..heads.features import Task
 from ..heads.model import Model, Predictions
 from ..storage import files, run_format
+from . import integrity
 from .evaluation import evaluate
 from .experiment import Experiment
 from .group_notes import describe_groups
 from .predictions import COLUMNS, prediction_rows, write_attributes
 
+log = logging.getLogger("unida")
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 
 
@@ -31,12 +35,13 @@ class RunFolder:
 
     def resumed(self, experiment: Experiment) -> Experiment:
         """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
-        if self.overwrite or not (run_format.is_run(self.path) and (self.path / run_format.CHECKPOINT).exists()):
-            return experiment
-        return experiment.as_before(run_format.read_record(self.path, finished=False)["settings"])
+        if (record := self._record()) and (self.path / run_format.CHECKPOINT).exists():
+            before = experiment.as_before(record["settings"])
+            return experiment if before.difference(record) else before
+        return experiment
 
     def check(self, experiment: Experiment, identity: str | None = None) -> bool:
-        """Refuse a folder that holds other work. Given the identity, says whether this very run is finished there."""
+        """Refuse a folder that holds other work. Given the identity, says whether this very run is whole there."""
         if not run_format.is_run(self.path):
             inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
             if self.path.is_file() or inside - {run_format.TENSORBOARD}:
@@ -50,16 +55,46 @@ class RunFolder:
             how = "its images or features differ"
         if how:
             raise InputError(f"{self.path} already holds another run: {how}. Choose another --out, or add --overwrite.")
-        return record["finished"] and identity is not None
+        if not record["finished"] or identity is None:
+            return False
+        damage = integrity.damage(self.path, record)
+        # A file that has changed may hold the user's corrections, and a tuned backbone took hours.
+        if "changed" in damage.values() or (damage and experiment.end_to_end):
+            raise InputError(
+                f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
+                "--out, or add --overwrite."
+            )
+        if damage:
+            log.warning("In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage))
+        return not damage
+
+    def spare(self, inputs: Iterable[str | Path | None], labels: bool, attributes: bool) -> None:
+        """Refuse a run that would write over one of its `inputs`, or over a file of the user's."""
+        if not (record := self._record()):
+            return
+        given = [path for path in (Path(name).expanduser() for name in inputs if name) if path.exists()]
+        users = integrity.users_files(self.path, record)
+        unused = {run_format.LABELS: not labels, run_format.METRICS: not labels, run_format.ATTRIBUTES: not attributes}
+        for name in run_format.RESULTS:
+            file = self.path / name
+            if (not unused[name]) if name in users else (file.exists() and any(map(file.samefile, given))):
+                whose = "an input of this run" if any(map(file.samefile, given)) else "not as a run wrote it"
+                raise InputError(f"{file} is {whose}, and would be lost. Move it elsewhere, or choose another --out.")
 
     def start(self, record: dict[str, Any]) -> None:
         """Mark the folder as unfinished, and clear the results of any run before."""
         self.path.mkdir(parents=True, exist_ok=True)
-        if self.overwrite:
-            (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)
+        if before := self._record():
+            users, checkpoint = integrity.users_files(self.path, before), self.path / run_format.CHECKPOINT
+            files.write_json(self.path / run_format.RECORD, before | {"finished": False})
+            for name in set(run_format.RESULTS) - set(users):
+                (self.path / name).unlink(missing_ok=True)
+            if self.overwrite and (before["identity"] != record["identity"] or not integrity.opens(checkpoint)):
+                checkpoint.unlink(missing_ok=True)
         files.write_json(self.path / run_format.RECORD, record | {"finished": False})
-        for name in run_format.RESULTS:
-            (self.path / name).unlink(missing_ok=True)
+
+    def _record(self) -> dict[str, Any] | None:
+        return run_format.read_record(self.path, finished=False) if run_format.is_run(self.path) else None
 
     def finish(
         self,
@@ -71,9 +106,14 @@ class RunFolder:
     ) -> None:
         target, classes, findings = pair.target, pair.classes, model.head.findings
         write_csv(self.path / run_format.PREDICTIONS, COLUMNS, prediction_rows(target, classes, predictions))
+        integrity.write_images(self.path, target)
+        written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL, run_format.MAP]
+        written += [run_format.BACKBONE] if record["end_to_end"] else []
         if pair.table:
+            written.append(run_format.ATTRIBUTES)
             write_attributes(self.path / run_format.ATTRIBUTES, target, pair.table.attributes, predictions)
         if (scores := evaluate(pair, predictions)) is not None:
+            written += [run_format.LABELS, run_format.METRICS]
             names, rows = [*classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
             labels = ((target.paths[row], target.labels[row], names[pair.truth[row]]) for row in rows)
             write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), labels)
@@ -88,8 +128,9 @@ class RunFolder:
             "unknown_share": round(findings.unknown_share or 0.0, 4),
             "absent_classes": [classes[number] for number in findings.absent_classes or []],
             "groups": describe_groups(pair, predictions),
-            "warnings": findings.warnings,
+            "warnings": [*pair.warnings, *findings.warnings],
             "history": findings.history,
+            "files": integrity.checksums(self.path, written),
         }
         files.write_json(self.path / run_format.RECORD, record | found)
         (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)

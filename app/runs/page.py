@@ -9,13 +9,15 @@ import numpy as np
 
 from ..data.names import UNKNOWN_NAME
 from ..extract.errors import counted
-from ..extract.tables import read_csv
+from ..extract.tables import read_table
 from ..heads.metrics import UNKNOWN
 from ..report import charts
 from ..report.pages import embedded, figure_style, write_page
 from ..report.thumbnails import MOST_THUMBNAILS, thumbnails
 from ..storage import files, run_format
+from . import integrity
 from .group_notes import group_line
+from .predictions import MAX_TABLE_BYTES
 from .summary import findings, method_line, named_scores
 
 _MOST_CLASSES, _MOST_GROUPS, _MOST_LINES = 400, 100, 500
@@ -28,7 +30,10 @@ def write_run_report(
 ) -> Path:
     classes, groups = _strips(record, predictions)
     shown = [row["path"] for strip in (*classes, *groups) for row in strip["rows"]]
-    labels = {row["path"]: row for row in read_csv(run / run_format.LABELS)} if metrics is not None else {}
+    labels = {}
+    if metrics is not None:
+        file = integrity.require_whole(run, record, run_format.LABELS)
+        labels = {row["path"]: row for _, row in read_table(file, MAX_TABLE_BYTES, ["path"], as_typed=False)}
     labelled = [{**row, **labels[row["path"]]} for row in predictions if row["path"] in labels]
     with figure_style():
         figures = _figures(run, record, predictions)
@@ -42,7 +47,9 @@ def write_run_report(
         findings=findings(record),
         classes=classes,
         groups=groups,
-        pictures=thumbnails(run / run_format.THUMBNAILS, record["target"]["root"], shown),
+        pictures=thumbnails(
+            run / run_format.THUMBNAILS, record["target"]["root"], integrity.digests_of(run, record, shown)
+        ),
         figures=figures,
         scores=named_scores(metrics),
         scored_figures=scored_figures,
@@ -72,7 +79,10 @@ def _strips(record: Mapping[str, Any], predictions: Sequence[Prediction]) -> tup
 def _figures(run: Path, record: Mapping[str, Any], predictions: Sequence[Prediction]) -> list[tuple[str, str]]:
     scores = np.array([row["unknown_score"] for row in predictions])
     rejected = np.array([row["group"] is not None for row in predictions])
-    points = {name: values.numpy() for name, values in files.read_tensors(run / run_format.MAP).items()}
+    points = {
+        name: values.numpy()
+        for name, values in files.read_tensors(integrity.require_whole(run, record, run_format.MAP)).items()
+    }
     figures = {
         "Unknown scores. Two modes with the threshold between them are a good sign.": charts.score_histogram(
             scores, rejected, record["cut"]

@@ -1,14 +1,20 @@
 """A model's predictions as the rows of predictions.csv and attributes.csv."""
 
-from collections.abc import Iterator, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from ..data.names import UNKNOWN_NAME
 from ..data.selection import SelectedImages
-from ..extract.tables import read_csv, write_csv
+from ..extract.errors import InputError, some
+from ..extract.tables import MEGABYTE, read_table, write_csv
 from ..heads.model import Predictions
+from ..storage import run_format
+from . import integrity
 
+log = logging.getLogger("unida")
+MAX_TABLE_BYTES = 8192 * MEGABYTE
 COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
 
 
@@ -37,9 +43,27 @@ def write_attributes(path: Path, images: SelectedImages, names: Sequence[str], p
     write_csv(path, ["path", *names], rows)
 
 
-def read_predictions(path: Path) -> list[dict[str, Any]]:
-    rows: list[dict[str, Any]] = list(read_csv(path))
-    for row in rows:
-        row["group"] = int(row["group"]) if row["group"] else None
-        row["unknown_score"], row["confidence"] = float(row["unknown_score"]), float(row["confidence"])
+def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The table may have been sorted, corrected or saved again from a spreadsheet. It must still have every image."""
+    path, fix = run / run_format.PREDICTIONS, "Restore it, or adapt again with --overwrite."
+    if not path.is_file():
+        integrity.require_whole(run, record, path.name)
+    rows = []
+    for line, cells in read_table(path, MAX_TABLE_BYTES, COLUMNS, as_typed=False):
+        try:
+            row: dict[str, Any] = {name: cells[name] for name in COLUMNS}
+            row["group"] = int(row["group"] or 1) if row["prediction"] == UNKNOWN_NAME else None
+            row |= {name: float(row[name].replace(",", ".")) for name in ("unknown_score", "confidence")}
+        except (KeyError, ValueError):
+            raise InputError(f"{path}, line {line} is cut short or damaged. {fix}") from None
+        rows.append(row)
+    if len(rows) != record["target"]["images"]:
+        raise InputError(f"{path} has {len(rows)} rows, but the run had {record['target']['images']} images. {fix}")
+    if integrity.damage(run, record, path.name):
+        images, names = integrity.read_images(run, record), {*record["classes"], UNKNOWN_NAME}
+        if images and sorted(integrity.path_key(row["path"]) for row in rows) != sorted(images[0].tolist()):
+            raise InputError(f"{path} lists other images than the run had. {fix}")
+        if odd := sorted({row[key] for row in rows for key in ("prediction", "closest")} - names):
+            raise InputError(f"{path} has {some(odd)}, and the source has no such class. {fix}")
+        log.warning("%s has changed since the run wrote it, and is read as it is now.", path)
     return rows

@@ -57,6 +57,7 @@ def _describe(images: SelectedImages) -> dict[str, Any]:
     return {
         "domains": [str(domain.path) for domain in images.domains],
         "root": str(first.root) if first.root else None,
+        "folders": [str(domain.folder) for domain in images.domains if domain.folder],
         "images": len(images),
         "views": _views(images),
         "skipped": [{"path": entry["path"], "reason": entry["reason"]} for entry in skipped],

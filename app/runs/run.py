@@ -19,6 +19,7 @@ from ..heads.head import Head
 from ..heads.model import Model
 from ..heads.versions import version_of
 from ..storage import files, run_format
+from . import integrity
 from .export import export
 from .finding_methods import stored_method
 from .predictions import COLUMNS, prediction_rows, read_predictions, write_attributes
@@ -38,13 +39,15 @@ class Run:
         self.absent_classes: list[str] = self._record["absent_classes"]
         self.groups: list[dict[str, Any]] = self._record["groups"]
         self.warnings: list[str] = self._record["warnings"]
-        scored = (path / run_format.METRICS).exists()
+        scored = (path / run_format.METRICS).exists() and not integrity.users_files(
+            path, self._record, [run_format.METRICS]
+        )
         self.metrics: dict[str, float | None] | None = files.read_json(path / run_format.METRICS) if scored else None
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv."""
-        return read_predictions(self.path / run_format.PREDICTIONS)
+        return read_predictions(self.path, self._record)
 
     def summary(self) -> str:
         return run_summary(self.path, self._record, self.metrics)
@@ -65,9 +68,14 @@ class Run:
         if attributes_out is not None and not self._record["attributes"]:
             raise InputError(f"{self.path} predicts no attributes. Adapt with --attributes first.")
         table, attribute_table = (self._output(file) if file else None for file in (out, attributes_out))
+        named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
+        if len(set(named)) < len(named):
+            raise InputError("The new images' list, --out and --attributes-out must be different files. Rename one.")
         options = ImageOptions(weights=weights, root=root, strict=strict, device=device)
         model = self._model(options, method)
-        (opened,) = open_domains([find_domain(domain, root)], options, 1, (str(self.path), self._provenance()))
+        (opened,) = open_domains(
+            [find_domain(domain, root, labelled=False)], options, 1, (str(self.path), self._provenance())
+        )
         images = select_target(opened)
         features = cached_features(images, 1, options.torch_device)
         if features.dimension != model.dimension:
@@ -88,7 +96,8 @@ class Run:
         images = root or self._record["target"]["root"]
         if images is None:
             raise InputError(f"{self.path} was made from imported features. Give the images' folder with --root.")
-        return export(self.predictions, Path(images).expanduser().resolve(), Path(out).expanduser(), copy)
+        digests = integrity.digests_of(self.path, self._record, [row["path"] for row in self.predictions])
+        return export(self.predictions, digests, Path(images).expanduser().resolve(), self._outside(out), copy)
 
     def report(self) -> Path:
         """Write report.html. As `unida report`."""
@@ -113,7 +122,7 @@ class Run:
         extractor = options.extractor(provenance)
         require_compatible(str(self.path), provenance, "the backbone on this machine", extractor.provenance)
         paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
-        return draw_saliency(self._model(options, method), self.classes, extractor, paths, Path(out).expanduser())
+        return draw_saliency(self._model(options, method), self.classes, extractor, paths, self._outside(out))
 
     def _model(self, options: ImageOptions, given: str | type[Head] | None) -> Model:
         name = self._record["method"]
@@ -121,14 +130,30 @@ class Run:
         if "+" in (version := version_of(method)) and version != self._record["method_version"]:
             log.warning("The code of %s has changed since %s was made, so its predictions may too.", name, self.path)
         head = method(method.Settings.build(name, method.Settings.past() | self.settings), options.torch_device)
-        return Model.from_state(head, files.read_tensors(self.path / run_format.MODEL))
+        return Model.from_state(
+            head, files.read_tensors(integrity.require_whole(self.path, self._record, run_format.MODEL))
+        )
 
     def _provenance(self) -> Provenance | None:
         provenance = Provenance.from_json(self._record["features"])
         if provenance and self._record["end_to_end"]:
+            integrity.require_whole(self.path, self._record, run_format.BACKBONE)
             tuned = tuned_backbone(self.path)
             return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
         return provenance
+
+    def _outside(self, given: str | Path) -> Path:
+        """A place for images where they do not become part of a domain."""
+        path = Path(given).expanduser()
+        for role in ("source", "target"):
+            domain = self._record[role]
+            from_list = domain["root"] is None or Path(domain["domains"][0]).is_file()
+            for folder in domain.get("folders", [] if from_list else [domain["root"]]):
+                if path.resolve().is_relative_to(Path(folder).resolve()):
+                    raise InputError(
+                        f"{path} lies among the {role}'s images, and would become part of them. Choose another --out."
+                    )
+        return path
 
     def _output(self, given: str | Path) -> Path:
         """Only an earlier table of predictions may be written over, and never a run's own."""

@@ -6,6 +6,7 @@ from typing import Any
 
 from ..extract.errors import counted, some
 from ..storage.run_format import PREDICTIONS, REPORT
+from . import integrity
 from .group_notes import group_line
 
 SCORE_NAMES = {
@@ -42,6 +43,7 @@ def findings(record: Mapping[str, Any]) -> list[str]:
     grouped = f", in {counted(groups, 'group')}" if groups else ""
     absent, skipped = record["absent_classes"], len(record["source"]["skipped"]) + len(record["target"]["skipped"])
     return [
+        f"The source's classes: {some(record['classes'], 40)}.",
         f"Of {total} target images, {total - unknown} belong to the source's {len(record['classes'])} classes "
         f"and {unknown} are unknown{grouped}.",
         f"The estimated share of unknowns is {record['unknown_share']:.0%}.",
@@ -59,6 +61,10 @@ def run_summary(path: Path, record: Mapping[str, Any], metrics: Mapping[str, flo
     if record["attributes"]:
         lines += [f"  {group_line(note)}" for note in record["groups"][:_GROUPS_SHOWN]]
     lines += [f"Warning: {warning}" for warning in record["warnings"]]
+    if damage := integrity.damage(path, record):
+        lines.append(
+            f"Warning: this run is damaged: {integrity.damage_in_words(damage)}. Restore that, or adapt again."
+        )
     if metrics is not None:
         lines.append("Against the target's labels, in percent:")
         lines += [f"  {name:<32}{value:5.1f}" for name, value in named_scores(metrics)]

@@ -51,3 +51,8 @@ def read_tensors(path: Path, device: str = "cpu") -> dict[str, Tensor]:
         return load_file(path, device)
     except (SafetensorError, FileNotFoundError):
         raise InputError(f"{path} is missing or damaged. Restore it, or adapt again with --overwrite.") from None
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

@@ -12,6 +12,7 @@ MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MAP = "map.safetensors"
+IMAGES = "images.safetensors"
 PREDICTIONS = "predictions.csv"
 ATTRIBUTES = "attributes.csv"
 LABELS = "labels.csv"
@@ -19,8 +20,8 @@ METRICS = "metrics.json"
 THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
-RESULTS = (MODEL, BACKBONE, MAP, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
-_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1"}  # What an older record would have said.
+RESULTS = (MODEL, BACKBONE, MAP, IMAGES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
+_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "files": None}  # What an older record would have said.
 
 
 def is_run(path: Path) -> bool:

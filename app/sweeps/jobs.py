@@ -1,5 +1,6 @@
 """A plan's runs, bound to its data: their identities, which share a stack, and running one stack."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
@@ -26,6 +27,7 @@ from .folder import RUNS
 from .plan import Cell, Entry, Plan
 from .published import published_row
 
+log = logging.getLogger("unida")
 _STACKED_ROWS = 1_000_000  # Target images over all runs of a stack, which bounds its banks' memory.
 
 
@@ -92,6 +94,8 @@ class Workload:
                 live: self._rules(cell).pair([domains[cell.source], domains[cell.target]])
                 for live, domains in opened.items()
             }
+            for warning in next(iter(pairs.values())).warnings:
+                log.warning("%s → %s: %s", cell.source, cell.target, warning)
             for entry in plan.entries:
                 experiment, pair = entry.experiment, pairs[entry.experiment.end_to_end]
                 store = pair.source.domains[0].store

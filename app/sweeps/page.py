@@ -18,8 +18,8 @@ _MOST_MAPS, _MOST_LINES = 40, 500
 def write_sweep_report(folder: Path, runs: Sequence[Row], failures: Sequence[str]) -> Path:
     gridded = [run for run in runs if sum(value is not None for value in run["point"].values()) == 2]
     maps = list(grouped(gridded, lambda run: (run["variant"], run["split"])).items())[:_MOST_MAPS]
-    for stale in folder.glob("heatmap-*.png"):
-        stale.unlink()
+    for stale in range(1, _MOST_MAPS + 1):
+        (folder / f"heatmap-{stale}.png").unlink(missing_ok=True)
     figures = []
     with figure_style():
         for number, ((variant, split), mine) in enumerate(maps, 1):

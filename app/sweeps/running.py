@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -69,8 +70,10 @@ def _extract_on_slurm(workload: Workload, jobs: int, slurm: Mapping[str, str] | 
         provenance = replace(workload.plan.options, device="cpu").extractor().provenance
         for listed in workload.listed.values():
             store = cache_path(listed, provenance, workload.views)
-            if not (is_store(store) and Store(store).finished):
-                extract_on_slurm(listed.path, store, workload.plan.options, workload.views, jobs, slurm)
+            with suppress(InputError):  # What cannot be opened is made again.
+                if Store(store).finished:
+                    continue
+            extract_on_slurm(listed.path, store, workload.plan.options, workload.views, jobs, slurm, overwrite=True)
 
 
 class _StackProgress(Monitor):

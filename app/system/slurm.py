@@ -1,6 +1,7 @@
 """Sending restartable work to Slurm, through submitit."""
 
 import logging
+import re
 import shlex
 import shutil
 from collections.abc import Callable, Mapping, Sequence
@@ -19,6 +20,10 @@ def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) ->
         raise InputError(f"There is no executor '{executor}'. Use local or slurm.")
     if executor == "local" and slurm:
         raise InputError("--slurm options need --executor slurm. Add that, or leave them out.")
+    for name, value in (slurm or {}).items():
+        if not re.fullmatch(r"[\w-]+", name):
+            raise InputError(f"{name!r} is not an sbatch option's name. Write one such as gres=gpu:1.")
+        _require_one_line(str(value))
     if executor == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise InputError(
             "Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use --executor local."
@@ -26,6 +31,12 @@ def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) ->
     if not 1 <= jobs <= _MAX_JOBS:
         raise InputError(f"--jobs must be between 1 and {_MAX_JOBS}, not {jobs}.")
     return executor
+
+
+def _require_one_line(text: str) -> None:
+    """Whatever followed a line break in an #SBATCH line would run as a command."""
+    if not text.isprintable():
+        raise InputError(f"{text!r} has a line break or another control character, which Slurm cannot take. Remove it.")
 
 
 class _Requeued:
@@ -56,6 +67,8 @@ def run_jobs(
     """
     import submitit
 
+    for path in (logs.resolve(), logs.absolute(), Path.cwd(), *search_path):
+        _require_one_line(str(path))
     options = _DEFAULTS | {name.lstrip("-").replace("_", "-"): str(value) for name, value in (slurm or {}).items()}
     executor = submitit.SlurmExecutor(logs, max_num_timeout=20)
     setup = [f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(folder)}' for folder in search_path]

@@ -15,6 +15,7 @@ from ..data.domains import ListedDomain, OpenDomain, report_skipped
 from ..data.image_options import ImageOptions
 from ..data.pairing import DomainPair, PairingRules
 from ..data.selection import SelectedImages
+from ..extract.decoding import UnreadableImage
 from ..extract.errors import InputError
 from ..extract.extraction import Extractor
 from ..extract.live import Canvases, LiveBackbone
@@ -50,11 +51,7 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ListedDomain], op
 def live_domain(listed: ListedDomain) -> OpenDomain:
     listing = listed.images()
     surveyed = survey(listing, known_digests(listed.store)).without_unreadable(listed.store)
-    if not surveyed.index.paths:
-        raise InputError(
-            f"None of the images of {listed.path} can be opened. Check that they are under {listing.root}."
-        )
-    return OpenDomain(listed.path, listing.root, surveyed.index, surveyed.skipped, None)
+    return OpenDomain(listed.path, listing.root, surveyed.index, surveyed.skipped, None, listing.numbers)
 
 
 def fine_tune(
@@ -137,8 +134,9 @@ def _files(images: SelectedImages) -> list[tuple[bytes, Path]]:
     ]
 
 
-def _without(domain: OpenDomain, unreadable: dict[str, str]) -> OpenDomain:
-    left = Survey(domain.index, np.zeros(len(domain.index.paths)), domain.skipped).without(unreadable)
-    if not left.index.paths:
-        raise InputError(f"None of the images of {domain.path} can be read. Convert them to JPEG or PNG.")
+def _without(domain: OpenDomain, unreadable: dict[bytes, UnreadableImage]) -> OpenDomain:
+    index = domain.index
+    files = zip(index.paths, map(bytes, index.digests), strict=True)
+    whole = Survey(domain.root or domain.path, index, np.zeros(len(index.paths)), domain.skipped)
+    left = whole.without({path: unreadable[digest] for path, digest in files if digest in unreadable})
     return replace(domain, index=left.index, skipped=left.skipped)

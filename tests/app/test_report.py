@@ -72,6 +72,6 @@ def test_a_large_target_with_many_classes_stays_under_ten_megabytes(tmp_path):
         write_features(tmp_path / name, rows, [f"class {number:060}" for number in classes], None, tmp_path / "made")
     page = (adapt("a", "b", "run").path / "report.html").read_text()
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
-    heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", str(tmp_path), ["noise.png"])["noise.png"])
+    heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", str(tmp_path), {"noise.png": None})["noise.png"])
     assert 500 < page.count("<span>") <= thumbnails.MOST_THUMBNAILS
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000

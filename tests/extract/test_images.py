@@ -4,9 +4,10 @@ import struct
 import zlib
 
 import numpy as np
+import pillow_heif
 import pytest
 from PIL import Image
-from samples import picture
+from samples import picture, refusal, unida
 from torchvision import transforms
 
 from unida import InputError
@@ -28,6 +29,9 @@ def solid(mode, colour):
         (solid("CMYK", (0, 255, 255, 0)), "JPEG", (255, 0, 0)),
         (solid("I;16", 257 * 100), "PNG", (100, 100, 100)),
         (solid("I;16", 257 * 100), "TIFF", (100, 100, 100)),
+        (solid("I;16", 1606), "TIFF", (100, 100, 100)),
+        (solid("I;16", 401), "PNG", (100, 100, 100)),
+        (solid("RGB", (10, 120, 200)), "HEIF", (10, 120, 200)),
         (solid("F", 0.4), "TIFF", (102, 102, 102)),
         (solid("RGBA", (0, 0, 0, 0)), "PNG", (255, 255, 255)),
         (solid("LA", (0, 51)), "PNG", (204, 204, 204)),
@@ -36,7 +40,10 @@ def solid(mode, colour):
     ],
 )
 def test_every_kind_of_image_gives_its_colour_whatever_its_suffix(tmp_path, image, kind, wanted):
-    image.save(tmp_path / "image.jpg", kind)
+    if kind == "HEIF":
+        pillow_heif.from_pillow(image).save(tmp_path / "image.jpg")
+    else:
+        image.save(tmp_path / "image.jpg", kind)
     assert decode(tmp_path / "image.jpg", 32).getpixel((5, 5)) == pytest.approx(wanted, abs=3)
 
 
@@ -70,12 +77,13 @@ def claiming(side):
     [
         (b"", "empty"),
         (b"<html>", "format"),
+        (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         (encoded("JPEG")[:1200], "cut off"),
         (encoded("PNG")[:1200], "cut off"),
         (claiming(12_500), "pixels"),
         (claiming(100_000), "pixels"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_file_that_cannot_be_used_says_why(tmp_path, content, reason):
     (tmp_path / "a.jpg").write_bytes(content)
@@ -127,3 +135,29 @@ def test_a_flat_folder_has_no_classes_and_an_empty_one_is_refused(tmp_path):
         list_folder(tmp_path)
     lay_out(tmp_path, "a.png", "b.png")
     assert list_folder(tmp_path).labels == ["", ""]
+
+
+@pytest.mark.parametrize(("low", "high"), [(0, 0.004), (0, 3), (-2, 2), (0, 1e6)])
+def test_a_float_image_of_any_range_shows_its_picture(tmp_path, low, high):
+    Image.fromarray(np.tile(np.linspace(low, high, 101, dtype=np.float32), (9, 1))).save(tmp_path / "a.tif")
+    assert np.asarray(decode(tmp_path / "a.tif", 32))[0, ::50, 0].tolist() == pytest.approx([0, 127, 255], abs=2)
+
+
+def test_twelve_bit_colour_is_not_black(tmp_path):
+    def chunk(kind, content):
+        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+    header, row = struct.pack(">II5B", 1, 1, 16, 2, 0, 0, 0), zlib.compress(b"\0" + struct.pack(">3H", 3840, 2048, 0))
+    (tmp_path / "a.png").write_bytes(
+        encoded("PNG")[:8] + chunk(b"IHDR", header) + chunk(b"IDAT", row) + chunk(b"IEND", b"")
+    )
+    assert decode(tmp_path / "a.png", 32).getpixel((0, 0)) == (240, 128, 0)
+
+
+def test_archives_and_raw_files_are_named_for_what_they_are(tmp_path, backbone):
+    lay_out(tmp_path / "set", "more.zip")
+    for domain in ("set", "set/more.zip"):
+        assert "Unpack" in refusal("extract", domain, "--out", "s.zarr")
+    lay_out(tmp_path / "set", "a.png", "a.NEF")
+    errors = unida("extract", "set", "--out", "s.zarr", "--backbone", backbone).stderr
+    assert "a.NEF (a raw camera file" in errors and "archives are not opened" in errors

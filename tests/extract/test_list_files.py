@@ -3,7 +3,7 @@ import pytest
 from unida import InputError
 from unida.extract import list_files
 from unida.extract.list_files import list_file
-from unida.extract.tables import guard, read_csv, write_csv
+from unida.extract.tables import guard, read_table, write_csv
 
 PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]
@@ -32,6 +32,10 @@ def read(tmp_path):
         "My images\n./big cat/a 1.jpg big cat\n./café/b.JPG café\n",
         "path,label\nbig cat/a 1.jpg,big cat\ncafé/b.JPG,café\n",
         'Exported list;\n\nClass;File Name\n"big cat";"big cat/a 1.jpg"\n;\ncafé;café/b.JPG\n',
+        ",img_filename,label,split\n0,big cat/a 1.jpg,big cat,train\n1,café/b.JPG,café,val\n",
+        "image,file,label\n7,big cat/a 1.jpg,big cat\n8,café/b.JPG,café\n",
+        "path,label\n\\\\nas\\share\\big cat\\a 1.jpg,big cat\n\\\\nas\\share\\café\\b.JPG,café\n",
+        "My images,\nbig_cat/a 1.jpg,big cat\ncafé/b.JPG,café\n",
         "id\tPATH\tLabel\n1\tbig cat/a 1.jpg\t0.0\n2\tcafé/b.JPG\t1.0\n",
     ],
 )
@@ -57,6 +61,13 @@ def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
         ("café/b.JPG 0\ncafé/b.JPG 1", "both '0' and '1'"),
         ("café/b.JPG 0\noops", "line 2"),
         ("path,label\ncafé/b.JPG,a,b", "more cells"),
+        ('path,label\ncafé/b.JPG,"a\nx/c.jpg,b\nx/d.jpg,"b"', "line 2: a quote"),
+        ('path,label\ncafé/b.JPG,"a', "line 2: a quote"),
+        ('path\n"café/b.JPG\nx/c.jpg"', "line 2: a quote"),
+        ("café/b.JPG,red,train", "more than one value"),
+        ("café/b.JPG 3 1", "more than one value"),
+        ("photo,mask,label\ncafé/b.JPG,x/b.png,a", "columns photo, mask, label"),
+        ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("PK\x03\x04\0\0\0", "not a text file"),
     ],
 )
@@ -77,4 +88,10 @@ def test_formulas_stay_text_and_are_read_back(tmp_path):
     write_csv(tmp_path / "a.csv", ["name", "number"], [[name, -1.5] for name in names])
     assert [guard(name) for name in names[:5]] == [f"'{name}" for name in names[:5]]
     assert (tmp_path / "a.csv").read_text().splitlines()[1] == "'=SUM(A1),-1.5"
-    assert [row["name"] for row in read_csv(tmp_path / "a.csv")] == names
+    assert [row["name"] for _, row in read_table(tmp_path / "a.csv", 1000, ["name"], as_typed=False)] == names
+
+
+def test_one_class_typed_in_two_ways_and_rows_without_one(read, caplog):
+    rows = ["café/b.JPG,Red", "café/c.jpg,red", "café/d.jpg,red", "café/e.jpg,NA", "café/f.jpg,A", "café/g.jpg,a"]
+    assert read("\n".join(["path,label", *rows]))[1] == ["red", "red", "red", "", "A", "a"]
+    assert "unlabelled: 5 (NA)" in caplog.text
