@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from .data.attribute_tables import read_attributes
+from .data.checked import CheckedFiles
 from .data.domains import find_domain
 from .data.image_options import ImageOptions
 from .data.pairing import PairingRules
@@ -38,6 +39,8 @@ def adapt(
     source_classes: str | Sequence[str] | None = None,
     target_classes: str | Sequence[str] | None = None,
     add_source: str | Path | Sequence[str | Path] = (),
+    checked: str | Path | Sequence[str | Path] = (),
+    min_precision: float | None = None,
     attributes: str | Path | None = None,
     unlabelled: bool = False,
     end_to_end: bool = False,
@@ -74,13 +77,14 @@ def adapt(
     folder, chosen = RunFolder(Path(out).expanduser(), overwrite), choose_split(split, source_classes, target_classes)
     experiment = folder.resumed(experiment)
     folder.check(experiment)
-    added = [add_source] if isinstance(add_source, str | Path) else add_source
+    added, tables = ([given] if isinstance(given, str | Path) else given or [] for given in (add_source, checked))
     listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
-    rules = PairingRules(chosen, unlabelled, None if attributes is None else read_attributes(attributes))
+    table = None if attributes is None else read_attributes(attributes)
+    rules = PairingRules(chosen, unlabelled, table, CheckedFiles.read(tables, min_precision))
     rules.check(listed)
     scored = not unlabelled and any(listed[-1].labels)
-    folder.spare([source, *added, target, attributes, weights], scored, attributes is not None)
+    folder.spare([source, *added, target, *tables, attributes, weights], scored, attributes is not None)
     if tensorboard:
         summary_writer()
     _require_writable(folder.path)

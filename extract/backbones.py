@@ -35,6 +35,10 @@ class Backbone:
     def digest(self) -> str:
         return file_digest(self.weights)
 
+    def file(self, name: str) -> Path:
+        """Another file of the model, from its folder or from the hub."""
+        return _in_folder(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
+
     def build(self) -> nn.Module:
         """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension)."""
         with torch.random.fork_rng(devices=[]):
@@ -66,7 +70,7 @@ def _in_folder(folder: Path, *names: str) -> Path:
     raise InputError(f"{folder} has no {names[0]}. Copy it there from where the model came from.")
 
 
-def _read_config(path: Path) -> dict[str, Any]:
+def read_config(path: Path) -> dict[str, Any]:
     try:
         return dict(json.loads(path.read_bytes()))
     except (ValueError, TypeError):
@@ -74,7 +78,7 @@ def _read_config(path: Path) -> dict[str, Any]:
 
 
 def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) -> Backbone:
-    config = _read_config(fetch("config.json"))
+    config = read_config(fetch("config.json"))
     if "pretrained_cfg" in config:
         architecture = {"library": "timm", "model": config["architecture"], "arguments": config.get("model_args", {})}
         preprocessing = _timm_preprocessing(config["pretrained_cfg"])
@@ -82,7 +86,7 @@ def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) ->
         raise InputError(f"The config.json of {name} is neither timm's nor transformers'. Give one of their models.")
     else:
         architecture = {"library": "transformers", "config": config}
-        preprocessing = _transformers_preprocessing(_read_config(fetch("preprocessor_config.json")))
+        preprocessing = _transformers_preprocessing(read_config(fetch("preprocessor_config.json")))
     return Backbone(name, architecture, weights or fetch(*WEIGHTS_FILES), preprocessing)
 
 
@@ -189,7 +193,8 @@ class _Pooled(nn.Module):
         return output.last_hidden_state[:, 0] if self.class_token else output.pooler_output.flatten(1)
 
 
-def _build_transformers(backbone: Backbone) -> nn.Module:
+def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
+    """The whole model, and whether it lacks a trained pooling layer. A tuned one is the vision tower alone."""
     try:
         import transformers
     except ImportError:
@@ -199,6 +204,8 @@ def _build_transformers(backbone: Backbone) -> nn.Module:
     transformers.logging.disable_progress_bar()
     saved = dict(backbone.architecture["config"])
     config = transformers.AutoConfig.for_model(saved.pop("model_type"), **saved)
+    if backbone.architecture.get("tuned"):
+        config = getattr(config, "vision_config", config)
     kind: Any = transformers.MODEL_MAPPING[type(config)]
     state = read_weights(backbone.weights)
     start = re.compile(r"(.*?)(?<![^.])(vision_model|embeddings|embedder)\.")  # Where the model itself begins.
@@ -211,9 +218,12 @@ def _build_transformers(backbone: Backbone) -> nn.Module:
     missing = [name for name in loading["missing_keys"] if "pooler" not in name]
     if missing:
         raise InputError(f"{backbone.weights} does not fit {backbone.name}: it lacks {missing[0]}. Check --weights.")
-    # A classifier's checkpoint has no trained pooling layer; its class token is the feature.
-    class_token = bool(loading["missing_keys"])
-    if class_token:
+    return model, bool(loading["missing_keys"])
+
+
+def _build_transformers(backbone: Backbone) -> nn.Module:
+    model, class_token = transformers_model(backbone)
+    if class_token:  # A classifier's checkpoint has no trained pooling layer; its class token is the feature.
         model.pooler = None
     return _Pooled(getattr(model, "vision_model", model), class_token)
 

@@ -34,9 +34,16 @@ class Request:
 class Encoder:
     """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode."""
 
-    def __init__(self, network: nn.Module, preprocessing: Preprocessing, precision: str, device: torch.device) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        preprocessing: Preprocessing,
+        precision: str,
+        device: torch.device,
+        batch: int | None = None,
+    ) -> None:
         self.preprocessing, self.device = preprocessing, device
-        self.batch = _CPU_BATCH if device.type == "cpu" else _GPU_BATCH
+        self.batch = batch or (_CPU_BATCH if device.type == "cpu" else _GPU_BATCH)
         self.normalise = Normalise(preprocessing).to(device)
         blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
         example = self.normalise(self._upload(blank))
@@ -46,7 +53,7 @@ class Encoder:
         else:
             self.run = _accelerate(network.to(device), example, precision)
         try:
-            self.dimension = self._forward(blank[:1]).shape[1]
+            self.dimension = self.forward(blank[:1]).shape[1]
         except ValueError as error:
             raise InputError(f"The backbone does not take images of {preprocessing.size} pixels: {error}") from None
 
@@ -85,10 +92,11 @@ class Encoder:
     def _run(self, decoded: list[np.ndarray | UnreadableImage]) -> list[np.ndarray | UnreadableImage]:
         views = [view for item in decoded if isinstance(item, np.ndarray) for view in item]
         batches = (np.stack(views[start : start + self.batch]) for start in range(0, len(views), self.batch))
-        rows = (row for pixels in batches for row in self._forward(pixels))
+        rows = (row for pixels in batches for row in self.forward(pixels))
         return [np.stack(list(islice(rows, len(item)))) if isinstance(item, np.ndarray) else item for item in decoded]
 
-    def _forward(self, pixels: np.ndarray) -> np.ndarray:
+    def forward(self, pixels: np.ndarray) -> np.ndarray:
+        """The features of at most one batch of (size, size, 3) views."""
         count = len(pixels)
         if count < self.batch:  # One batch shape means one set of kernels, and so the same rounding for every image.
             pixels = np.pad(pixels, [(0, self.batch - count), (0, 0), (0, 0), (0, 0)])

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize
 
 from .features import Task
 from .head import Head, Scores
-from .space import balanced_weights, class_means, ridge
+from .linear import balanced_weights, class_means, ridge
 
 _PENALTY = 0.3
 
@@ -42,8 +42,11 @@ class Describer:
     def describe(self, scores: Scores, unknown: Tensor, group: Tensor, pull: float, contrast: float) -> Tensor:
         """(images, attributes) in 0 to 1: each guess pulled towards its class or group, and stretched if unknown."""
         guesses, usual = self._guess(scores), self.table.mean(0)
-        company = self.table[scores.closest]
-        company[unknown] = self.groups[group[unknown]] if len(self.groups) else guesses[unknown]
+        seen = ~unknown & (scores.closest < len(self.table))  # The table lacks classes that checked labels brought.
+        company = guesses.clone()
+        company[seen] = self.table[scores.closest[seen]]
+        if len(self.groups):
+            company[group >= 0] = self.groups[group[group >= 0]]
         described = torch.lerp(guesses, company, pull)
         if contrast:
             # What all groups share is the domain's doing. With few groups that cannot be told from their classes'.

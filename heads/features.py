@@ -10,6 +10,7 @@ from torch import Tensor, nn
 # (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, dimension).
 Batches = Callable[[Tensor, Tensor], Tensor]
 Mapping = Callable[[Tensor], Tensor]
+UNCHECKED = -2
 
 
 class Features(ABC):
@@ -81,8 +82,19 @@ class ArrayFeatures(Features):
 
 
 @dataclass(frozen=True)
+class Checked:
+    """The target labels that the user handed over. -1 is unknown, and new classes count on from the source's."""
+
+    labels: Tensor  # One for each target image, and UNCHECKED for most.
+    rows: Tensor  # The images to learn from: one of each set of copies.
+    audited: Tensor  # For each of `rows`, whether it was drawn at random.
+    classes: int  # The source's and the new ones together.
+    precision: float | None = None  # How often a sure prediction must be right.
+
+
+@dataclass(frozen=True)
 class Task:
-    """All that a method may see. There is no field for the target's labels.
+    """All that a method may see. The target's labels are not here, but for those that the user has `checked`.
 
     `labels` is (source rows,), sorted, with every class from 0 to `classes` - 1. `attributes` is
     (classes, attributes) in 0 to 1, for the source's classes only.
@@ -93,3 +105,4 @@ class Task:
     classes: int
     target: Features
     attributes: Tensor | None = None
+    checked: Checked | None = None

@@ -2,31 +2,58 @@
 
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
-from ..retrieval.kmeans import kmeans, refine
+from ..retrieval.kmeans import assign, kmeans, refine
 from ..retrieval.search import Search
-from .space import class_means
+from .linear import class_means
+from .settings import Settings
 
+NO_GROUP = -1
 _SAMPLE = 3000
 _ALIKE = 0.5  # Two sets of images are one group while their mean cosine is above this.
-_STRAY = 0.3  # A set below this share of the typical image's set is strays, not a group.
+_SMALL = 0.3  # A set below this share of the typical image's set is too small to start a group.
+_LEAST_GROUP = 3
 
 
-def find_groups(embeddings: Tensor, count: int, search: Search, seed: int) -> Tensor:
-    """The (groups, dimension) centres of unit-length rows, largest group first. A `count` of 0 is estimated.
+def find_groups(embeddings: Tensor, settings: Settings, search: Search) -> Tensor:
+    """The (groups, dimension) centres of unit-length rows, largest group first.
 
-    Average linkage on a sample gives the number and the starting centres. K-means on every row does the rest.
+    Average linkage on a sample gives the number and the starting centres. K-means on the rows does the rest.
     """
+    strays = _allows_strays(settings)
     if len(embeddings) < 2:
-        return embeddings.clone()
-    if count:
-        centres, group = kmeans(embeddings, count, search, seed)
-    else:
-        centres, group = refine(embeddings, _linked_centres(embeddings[:: -(-len(embeddings) // _SAMPLE)]), search)
-    return centres[torch.bincount(group).argsort(descending=True, stable=True)]
+        return embeddings[:0] if strays else embeddings.clone()
+    if settings.groups:
+        centres, group = kmeans(embeddings, settings.groups, search, settings.seed)
+        return centres[torch.bincount(group).argsort(descending=True, stable=True)]
+    sample = embeddings[:: -(-len(embeddings) // _SAMPLE)]
+    centres = _linked_centres(sample, 0 if strays else _SMALL)
+    if strays and not len(centres):
+        return centres
+    centres = centres if len(centres) else sample.mean(0, keepdim=True)
+    centres = refine(embeddings[group_of(embeddings, centres, settings) != NO_GROUP], centres, search)[0]
+    sizes = torch.bincount(group_of(embeddings, centres, settings) + 1, minlength=len(centres) + 1)[1:]
+    order = sizes.argsort(descending=True, stable=True)
+    return centres[order[sizes[order] >= _LEAST_GROUP] if strays else order]
 
 
-def _linked_centres(sample: Tensor) -> Tensor:
+def group_of(embeddings: Tensor, centres: Tensor, settings: Settings) -> Tensor:
+    """Each row's nearest centre, or NO_GROUP for a stray. Without strays and without centres, all are one group."""
+    strays = _allows_strays(settings)
+    if not len(centres):
+        return embeddings.new_full((len(embeddings),), NO_GROUP if strays else 0, dtype=torch.long)
+    group = assign(embeddings, centres)[1]
+    if strays:
+        group[(embeddings * normalize(centres, dim=1)[group]).sum(1) < settings.group_reach] = NO_GROUP
+    return group
+
+
+def _allows_strays(settings: Settings) -> bool:
+    return settings.group_reach > 0 and not settings.groups
+
+
+def _linked_centres(sample: Tensor, small: float) -> Tensor:
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
@@ -34,5 +61,6 @@ def _linked_centres(sample: Tensor) -> Tensor:
     found = fcluster(linkage(distances, "average"), 1 - _ALIKE, "distance")
     group = torch.from_numpy(found).long().to(sample.device) - 1
     sizes = torch.bincount(group)
-    kept = sizes >= max(3, _STRAY * float(sizes[group].float().mean()))
-    return class_means(sample, group, len(sizes))[kept] if kept.any() else sample.mean(0, keepdim=True)
+    return class_means(sample, group, len(sizes))[
+        sizes >= max(_LEAST_GROUP, small * float(sizes[group].float().mean()))
+    ]

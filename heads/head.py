@@ -28,6 +28,7 @@ class Scores:
     confidence: Tensor  # The closed-set probability of `closest`.
     embedding: Tensor  # (images, dimension), unit length. Groups and maps are drawn from it.
     attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
+    runner_up: Tensor | None = None  # The second-best source class.
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self._present().items()})
@@ -47,14 +48,23 @@ class Scores:
         return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
 
 
+def runner_up(logits: Tensor, closest: Tensor) -> Tensor:
+    """The best class other than `closest`, even where two tie."""
+    return logits.scatter(1, closest[:, None], -torch.inf).argmax(1)
+
+
 @dataclass
 class Findings:
     """What fitting found out, beyond the predictions. Estimates that a head leaves out are counted from them."""
 
     unknown_share: float | None = None
+    unknown_range: tuple[float, float] | None = None  # Where the true share is likely to lie.
     absent_classes: list[int] | None = None
     warnings: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)  # `step`, and the mean of each loss.
+    audit: tuple[int, int] | None = (
+        None  # Of the images checked at random: how many were right, and how many there are.
+    )
 
 
 class Head(ABC, Generic[S]):

@@ -1,32 +1,35 @@
-"""A fitted head with what every method gets on top: the threshold, groups of unknowns and attributes."""
+"""A fitted head with what every method gets on top: the threshold, checked labels, groups and attributes."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 
-from ..retrieval.kmeans import assign
+from . import correction
+from .audit import least_certainty
+from .correction import Corrector, certainty
 from .describer import Describer
 from .errors import MethodError
-from .features import Features, Task
-from .grouping import find_groups
+from .features import UNCHECKED, Checked, Features, Task
+from .findings import complete_findings
+from .grouping import NO_GROUP, find_groups, group_of
 from .head import Head, Scores
 from .metrics import UNKNOWN
 from .training import Monitor, under
 
-_ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes had equally many.
-
 
 @dataclass(frozen=True)
 class Predictions:
-    """`prediction` is a source class or -1 for unknown. `group` counts from 0, largest first, and is -1 if known."""
+    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray."""
 
     scores: Scores
     prediction: Tensor
     group: Tensor
     attributes: Tensor | None
+    checked: Tensor | None = None  # Which predictions are the user's own labels.
+    sure: Tensor | None = None  # Which meet the precision that was asked for.
 
 
 @dataclass
@@ -35,29 +38,40 @@ class Model:
     dimension: int  # Of the features that it takes.
     threshold: float
     centres: Tensor
-    describer: Describer | None
+    describer: Describer | None = None
+    corrector: Corrector | None = None
+    sure_from: float | None = None  # The least certainty of a sure prediction.
 
-    def predict(self, features: Features) -> Predictions:
-        return self.decide(self.head.score_all(features))
+    def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:
+        return self.decide(self.head.score_all(features), labels)
 
-    def decide(self, scores: Scores) -> Predictions:
-        unknown = scores.unknown_score > self.threshold
-        group = torch.full_like(scores.closest, -1)
-        if unknown.any():  # A run that met no unknowns has no centres, and puts new ones in one group.
-            group[unknown] = assign(scores.embedding[unknown], self.centres)[1] if len(self.centres) else 0
-        prediction = torch.where(unknown, UNKNOWN, scores.closest)
-        attributes, settings = None, self.head.settings
+    def decide(self, scores: Scores, labels: Tensor | None = None) -> Predictions:
+        """From the head's own scores. An image whose entry in `labels` is not UNCHECKED keeps that label."""
+        scores = self.corrector.correct(scores) if self.corrector else scores
+        prediction, checked = _prediction(scores, self.threshold), None
+        if labels is not None:
+            checked = labels != UNCHECKED
+            prediction, scores = torch.where(checked, labels, prediction), _led_by(scores, labels)
+        unknown, settings = prediction == UNKNOWN, self.head.settings
+        group = torch.full_like(prediction, NO_GROUP)
+        if unknown.any():
+            group[unknown] = group_of(scores.embedding[unknown], self.centres, settings)
+        attributes = None
         if self.describer is not None:
             style = settings.attribute_pull, settings.attribute_contrast
             attributes = self.describer.describe(scores, unknown, group, *style)
-        return Predictions(scores, prediction, group, attributes)
+        sure = None if self.sure_from is None else certainty(scores, self.threshold) >= self.sure_from
+        return Predictions(scores, prediction, group, attributes, checked, sure)
 
     def state(self) -> dict[str, Tensor]:
         state = {"cut": torch.tensor(self.threshold, dtype=torch.float64), "width": torch.tensor(self.dimension)}
         state["centres"] = self.centres
+        if self.sure_from is not None:
+            state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
         for prefix, part in (
             ("head", self.head.state()),
             ("describer", vars(self.describer) if self.describer else {}),
+            ("corrector", vars(self.corrector) if self.corrector else {}),
         ):
             state |= {f"{prefix}.{name}": value for name, value in part.items()}
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
@@ -66,9 +80,16 @@ class Model:
     def from_state(cls, head: Head, state: dict[str, Tensor]) -> "Model":
         state = {name: value.to(head.device) for name, value in state.items()}
         head.load_state(under("head", state))
-        describer = under("describer", state)
-        dimension, threshold = int(state["width"]), float(state["cut"])
-        return cls(head, dimension, threshold, state["centres"], Describer(**describer) if describer else None)
+        describer, corrector = under("describer", state), under("corrector", state)
+        return cls(
+            head,
+            int(state["width"]),
+            float(state["cut"]),
+            state["centres"],
+            Describer(**describer) if describer else None,
+            Corrector(**corrector) if corrector else None,
+            float(state["sure_from"]) if "sure_from" in state else None,
+        )
 
 
 def require_attributes(method: type[Head], given: bool) -> None:
@@ -81,10 +102,11 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     if task.classes < 2:
         raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
     require_attributes(type(heads[0]), task.attributes is not None)
-    first = heads[0]
-    results = first.fit_stack(heads, task, monitor) if first.stacks else [head.fit(task, monitor) for head in heads]
+    # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
+    first, blind = heads[0], replace(task, checked=None)
+    results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
     pairs = zip(heads, results, strict=True)
-    return [scores if isinstance(scores, Exception) else _complete(head, task, scores) for head, scores in pairs]
+    return [scores if isinstance(scores, Exception) else complete(head, task, scores) for head, scores in pairs]
 
 
 def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predictions]:
@@ -94,27 +116,55 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
     return result
 
 
-def _complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions]:
-    threshold = _threshold(head, scores.unknown_score)
-    unknowns = scores.embedding[scores.unknown_score > threshold]
-    centres = find_groups(unknowns, head.settings.groups, head.search, head.settings.seed)
-    model = Model(head, task.source.dimension, threshold, centres, None)
+def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions]:
+    """The model around a fitted head, whose `scores` are the target's."""
+    threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
+    model = Model(head, task.source.dimension, threshold, scores.embedding[:0])
+    labels = task.checked.labels if task.checked else None
+    if task.checked:
+        _learn(model, task.checked, scores)
+    unknowns = scores.embedding[model.decide(scores, labels).prediction == UNKNOWN]
+    model.centres = find_groups(unknowns, head.settings, head.search)
     if task.attributes is not None:
-        model.describer = Describer.fit(head, task, scores, model.decide(scores).group, len(centres))
-    predictions, findings = model.decide(scores), head.findings
-    known = predictions.prediction[predictions.prediction != UNKNOWN]
-    if findings.unknown_share is None:
-        findings.unknown_share = float((scores.unknown_score > head.threshold).float().mean())
-    if findings.absent_classes is None:
-        counts = torch.bincount(known, minlength=task.classes)
-        findings.absent_classes = (counts <= _ABSENT_BELOW * len(known) / task.classes).nonzero()[:, 0].tolist()
+        model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
+    predictions = model.decide(scores, labels)
+    own_threshold = correction.THRESHOLD if task.checked else head.threshold
+    complete_findings(head.findings, task, predictions.prediction, predictions.scores.unknown_score > own_threshold)
     return model, predictions
 
 
-def _threshold(head: Head, unknown_score: Tensor) -> float:
-    if head.settings.reject == "auto":
-        return float(head.threshold)
-    share = 0.0 if head.settings.reject == "never" else float(head.settings.reject)
+def _learn(model: Model, checked: Checked, scores: Scores) -> None:
+    model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
+    corrected = model.corrector.correct(scores).unknown_score
+    model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected)
+    right = (_prediction(left_out, model.threshold) == checked.labels[checked.rows])[checked.audited].cpu().numpy()
+    model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
+    if checked.precision is not None:
+        certainties = certainty(left_out, model.threshold)[checked.audited].cpu().numpy()
+        model.sure_from = least_certainty(certainties, right, checked.precision)
+
+
+def _prediction(scores: Scores, threshold: float) -> Tensor:
+    return torch.where(scores.unknown_score > threshold, UNKNOWN, scores.closest)
+
+
+def _led_by(scores: Scores, labels: Tensor) -> Scores:
+    """With each checked image's class as its closest."""
+    assert scores.runner_up is not None
+    overruled = (labels >= 0) & (labels != scores.closest)
+    return replace(
+        scores,
+        closest=torch.where(overruled, labels, scores.closest),
+        runner_up=torch.where(overruled, scores.closest, scores.runner_up),
+        unknown_score=torch.where(labels == UNCHECKED, scores.unknown_score, (labels == UNKNOWN).float()),
+        confidence=torch.where(labels >= 0, 1.0, scores.confidence),
+    )
+
+
+def _threshold(reject: str, estimate: float, unknown_score: Tensor) -> float:
+    if reject == "auto":
+        return estimate
+    share = 0.0 if reject == "never" else float(reject)
     kept = len(unknown_score) - round(share * len(unknown_score))
     if not share or not kept:
         return math.inf if kept else -math.inf

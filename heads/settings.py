@@ -10,6 +10,7 @@ from typing import Any, ClassVar, Self
 
 from .errors import MethodError
 
+GROUP_REACH = "An unknown with a lower cosine to its group's centre is a stray; 0 puts every unknown in a group."
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -42,6 +43,7 @@ class Settings:
     seed: int = setting(0, "Seeds every random draw.", most=2**32 - 1, stacks=True)
     reject: str = setting("auto", "Which images are unknown: auto, never, or a share such as 0.3.", stacks=True)
     groups: int = setting(0, "The number of groups among the unknowns; 0 estimates it.", most=10_000, stacks=True)
+    group_reach: float = setting(0.0, GROUP_REACH, most=1, stacks=True)
     attribute_pull: float = setting(0.8, "How far attributes move to the class's or group's.", most=1, stacks=True)
     attribute_contrast: float = setting(1.5, "How bold the unknowns' attributes are; 0 leaves them.", stacks=True)
     search: str = setting("auto", "Neighbour graphs: auto is exact up to a size.", ["auto", "exact", "approximate"])

@@ -4,27 +4,31 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, pad
 
-from .search import Search
-
 ONE_WAY = 0.25  # The weight of a link that only one of its ends would choose. Such links often cross classes.
 _ROUNDS = 10
 
 
 class Graph:
-    """The symmetrised graph of unit-length rows' `k` nearest neighbours, weighted by cosine; each row sums to one."""
+    """The symmetrised graph of the nearest neighbours that `Search.graph` found. Each row's weights sum to one.
 
-    def __init__(self, rows: Tensor, k: int, search: Search) -> None:
-        cosines, found = search.graph(rows, k)
-        numbers = torch.arange(len(rows), device=rows.device)
+    `affinities` weigh the (rows, k) links, and `own` is the weight of a link from each row to itself.
+    """
+
+    def __init__(self, affinities: Tensor, found: Tensor, own: float = 0) -> None:
+        numbers = torch.arange(len(found), device=found.device)
         parts = zip(found.split(16384), numbers.split(16384), strict=True)
-        mutual = torch.cat([(found[part] == own[:, None, None]).any(2) for part, own in parts])
+        mutual = torch.cat([(found[part] == rows[:, None, None]).any(2) for part, rows in parts])
         # Every link is listed in both directions, so a mutual one is listed twice in each.
-        weights = (cosines.clamp_min(1e-6) * torch.where(mutual, 0.5, ONE_WAY)).flatten().repeat(2)
+        weights = (affinities.clamp_min(1e-6) * torch.where(mutual, 0.5, ONE_WAY)).flatten().repeat(2)
         choosers, chosen = numbers.repeat_interleave(found.shape[1]), found.flatten()
-        ends, order = torch.cat([choosers, chosen]).sort(stable=True)
-        self._members, weights = torch.cat([chosen, choosers])[order], weights[order]
-        self._starts = pad(torch.bincount(ends, minlength=len(rows)).cumsum(0), (1, 0))
-        self._weights = weights / self._sum(rows.new_ones(len(rows), 1), weights)[ends, 0]
+        loops = numbers if own else numbers[:0]
+        ends, order = torch.cat([choosers, chosen, loops]).sort(stable=True)
+        self._members, weights = (
+            torch.cat([chosen, choosers, loops])[order],
+            pad(weights, (0, len(loops)), value=own)[order],
+        )
+        self._starts = pad(torch.bincount(ends, minlength=len(found)).cumsum(0), (1, 0))
+        self._weights = weights / self._sum(weights.new_ones(len(found), 1), weights)[ends, 0]
 
     def _sum(self, values: Tensor, weights: Tensor) -> Tensor:
         return embedding_bag(

@@ -10,18 +10,17 @@ from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
 
 from unida.data.pairing import DomainPair
 from unida.data.selection import SelectedImages
-from unida.data.splits import find_split
 from unida.runs.evaluation import evaluate
 
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 
 
-def method_row(images: ImageSet, name: str, method: str) -> None:
+def method_row(images: ImageSet, method: str) -> None:
     started, runs = time.perf_counter(), {}
-    for setting in BLIND:
-        runs[setting] = [images.scores(pair, method, {}) for pair in images.pairs_of(find_split(f"{name}-{setting}"))]
+    for scenario in BLIND:
+        runs[scenario] = [images.scores(pair, method, {}) for pair in images.pairs(scenario)]
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
-    figures = [mean_of(runs[setting], metric) for setting, metric in BLIND.items()]
+    figures = [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
 
 
@@ -50,9 +49,8 @@ def main() -> None:
         print(f"\n{images.title}")
         print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
         for method in arguments.methods:
-            method_row(images, name, method)
-        pairs_of = images.pairs_of(find_split(f"{name}-opda"))
-        halves = [scores for pair in pairs_of for scores in held_out_scores(images, pair)]
+            method_row(images, method)
+        halves = [scores for pair in images.pairs("opda") for scores in held_out_scores(images, pair)]
         print_row("auto, on a held-out half", mean_of(halves, "h_score"))
 
 

@@ -86,7 +86,7 @@ def write_attributes(path, classes):
 
 def write_store(path, classes, seed, shift=0.0, count=25, rename=lambda labels: labels):
     rows, labels = clusters(list(classes), count, seed, shift)
-    write_features(path, rows, rename([f"c{label}" for label in labels]), None, Path("made.npz"))
+    write_features(path, rows, rename([f"c{label}" for label in labels]), None, Path("made.npz"), overwrite=True)
     return path
 
 

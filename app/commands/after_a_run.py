@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from ..extract.errors import counted
 from . import options
 
 if TYPE_CHECKING:
@@ -29,6 +30,29 @@ def predict(run: str, domain: str, out: str, **given: Any) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
     rows = _open(run).predict(domain, out, **given)
     click.echo(f"{len(rows)} images, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
+
+
+@click.command()
+@click.argument("run")
+@options.out("FILE.csv", "The table to fill in. A page for doing that, FILE.html, is written beside it.")
+@click.option("--count", type=int, metavar="N", help="The N images most worth checking. Default: 40.")
+@click.option("--random", type=int, metavar="N", help="Instead, N images at random, to measure the accuracy.")
+@click.option("--group", type=int, metavar="N", help="Instead, every image of this group, already given --label.")
+@click.option("--label", metavar="NAME", help="The class of the --group, which may be a new one.")
+@click.option("--seed", type=int, default=0, show_default=True, help="Seeds --random.")
+@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.method
+def review(run: str, out: str, **given: Any) -> None:
+    """List target images of a RUN to check, for `unida adapt --checked`."""
+    from ..runs.review import page_of
+
+    rows, page = _open(run).review(out, **given), page_of(Path(out).expanduser())
+    click.echo(f"{counted(len(rows), 'image')}: {out}")
+    if given["group"] is None:
+        click.echo(f"Open {page} in a browser, or fill in the column `label`.")
+    elif page.exists():
+        click.echo(f"{page} lets you go through them.")
+    click.echo("Then repeat your `unida adapt` with another --out, and give it this and any earlier file as --checked.")
 
 
 @click.command()
@@ -62,4 +86,4 @@ def explain(run: str, images: tuple[str, ...], out: str, **given: Any) -> None:
     click.echo(_open(run).explain(images, out, **given))
 
 
-COMMANDS = (predict, export, report, explain)
+COMMANDS = (predict, review, export, report, explain)

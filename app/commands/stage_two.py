@@ -24,6 +24,10 @@ from . import options
 @click.option("--target-classes", metavar="A,C", help="Keep only these classes of a labelled target.")
 @click.option("--unlabelled", is_flag=True, help="The target's subfolders are not classes.")
 @click.option("--add-source", multiple=True, metavar="DIR", help="More labelled images, such as a renamed group.")
+@click.option("--checked", multiple=True, metavar="FILE.csv", help="Target images that you labelled; see `review`.")
+@click.option(
+    "--min-precision", type=float, metavar="SHARE", help="Mark predictions as sure so that this share of them is right."
+)
 @click.option("--attributes", metavar="FILE", help="A table of class by attribute, or AwA's folder.")
 @click.option(
     "--set", "settings", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="See `unida settings`."

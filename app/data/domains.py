@@ -28,6 +28,15 @@ class ListedDomain:
     def labels(self) -> list[str]:
         return self.store.index.labels if self.store else self.images().labels
 
+    @property
+    def paths(self) -> list[str]:
+        return self.store.index.paths if self.store else self.images().paths
+
+    @property
+    def root(self) -> Path | None:
+        root = self.store.manifest["root"] if self.store else self.images().root
+        return Path(root) if root else None
+
     def images(self) -> Listing:
         if self.store is None:
             assert self.listing is not None

@@ -9,6 +9,7 @@ from ..extract.errors import InputError, some
 from ..extract.spelling import name_key
 
 UNKNOWN_NAME = "unknown"
+STRAYS = 0  # The group of an unknown image that belongs to none.
 _WORDNET_ID = re.compile(r"(?<=.)[-_ ](n\d{8})$|^(n\d{8})[-_ ](?=.)")
 _COPY = re.compile(r"([\s_-]+copy( \d+)?|\s*\(\d+\))$", re.IGNORECASE)
 _SHORTEST_WITH_TYPO = 6  # Shorter names differ by a letter on purpose, as bear and beard do.
@@ -36,6 +37,15 @@ class Names:
         """A sentence with the nearest name, if one is near."""
         near = difflib.get_close_matches(_key(name), self._by_key, 1)
         return f" The nearest name there is '{self._by_key[near[0]][0]}'." if near else ""
+
+
+def group_folder(group: int, name: str | None = None) -> str:
+    return f"{UNKNOWN_NAME}-{group or 'strays'}" + (f" ({name})" if name else "")
+
+
+def is_group_name(name: str) -> bool:
+    """Whether this is a group's folder as it was exported, before a user has named it."""
+    return bool(re.fullmatch(rf"{UNKNOWN_NAME}-(\d+( \(.*\))?|strays)", name))
 
 
 def near_twins(names: Iterable[str]) -> list[tuple[str, str]]:

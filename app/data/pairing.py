@@ -8,9 +8,10 @@ import numpy as np
 import torch
 
 from ..extract.errors import some
-from ..heads.features import Features, Task
+from ..heads.features import UNCHECKED, Features, Task
 from ..heads.metrics import UNKNOWN
 from .attribute_tables import AttributeTable
+from .checked import CheckedFiles, CheckedImages
 from .domains import ListedDomain, OpenDomain
 from .names import Names, near_twins
 from .overlap import refuse_same_files, shared_images_warning
@@ -23,10 +24,20 @@ class DomainPair:
     source: SelectedImages
     target: SelectedImages
     table: AttributeTable | None
+    checked_files: CheckedFiles | None = None
 
     @cached_property
     def classes(self) -> list[str]:
         return sorted(set(self.source.labels))
+
+    @cached_property
+    def checked(self) -> CheckedImages | None:
+        target, given = self.target, self.checked_files
+        return given.match(target.paths, target.domains[0].root, self.classes, target.digests) if given else None
+
+    @property
+    def new_classes(self) -> list[str]:
+        return self.checked.new_classes if self.checked else []
 
     @cached_property
     def source_attributes(self) -> np.ndarray | None:
@@ -34,7 +45,9 @@ class DomainPair:
 
     @cached_property
     def labelled(self) -> np.ndarray:
-        return np.array([bool(label) for label in self.target.labels])
+        """The images that are scored: those with a label that the user did not hand over."""
+        labelled = np.array([bool(label) for label in self.target.labels])
+        return labelled & (self.checked.labels == UNCHECKED) if self.checked else labelled
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -63,7 +76,11 @@ class DomainPair:
         """What is odd about the two domains, whatever the method."""
         found = shared_images_warning(self.source, self.target)
         matches, by_number = self._matches
-        if 0 < self.labelled.sum() < len(self.target):
+        if self.checked:
+            found += self.checked.warnings
+        elif self.checked_files:
+            found.append("No row of the checked files has a label, so they changed nothing.")
+        if self.labelled.any() and not all(self.target.labels):
             found.append(
                 f"The scores rest on {self.labelled.sum()} labelled images of the target's {len(self.target)}."
             )
@@ -80,7 +97,8 @@ class DomainPair:
         labels = torch.tensor([number[label] for label in self.source.labels], device=source.device)
         table = self.source_attributes
         attributes = None if table is None else torch.from_numpy(table).to(source.device)
-        return Task(source, labels, len(self.classes), features_of(self.target), attributes)
+        checked = self.checked.for_head(len(self.classes), source.device) if self.checked else None
+        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked)
 
 
 @dataclass(frozen=True)
@@ -90,6 +108,7 @@ class PairingRules:
     split: Split = field(default_factory=Split)
     unlabelled: bool = False
     table: AttributeTable | None = None
+    checked: CheckedFiles | None = None
 
     def check(self, domains: Sequence[ListedDomain]) -> None:
         """Refuse now what `pair` would refuse after the slow extraction."""
@@ -97,11 +116,17 @@ class PairingRules:
         refuse_same_files(sources[0], target)
         kept = source_labels([(domain.path, domain.labels) for domain in sources], self.split)
         target_labels(target.path, target.labels, self.split, self.unlabelled)
+        classes = sorted({label for labels in kept for label in labels if label})
         if self.table:
-            self.table.scaled(sorted({label for labels in kept for label in labels if label}))
+            self.table.scaled(classes)
+        if self.checked:
+            self.checked.match(target.paths, target.root, classes)
 
     def pair(self, domains: Sequence[OpenDomain]) -> DomainPair:
         *sources, target = domains
         return DomainPair(
-            select_source(sources, self.split), select_target(target, self.split, self.unlabelled), self.table
+            select_source(sources, self.split),
+            select_target(target, self.split, self.unlabelled),
+            self.table,
+            self.checked,
         )

@@ -2,7 +2,6 @@
 
 import hashlib
 import logging
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,12 +12,11 @@ import numpy as np
 from ..extract.errors import InputError, some
 from ..extract.spelling import name_key
 from .domains import OpenDomain
-from .names import UNKNOWN_NAME, Names
+from .names import UNKNOWN_NAME, Names, is_group_name
 from .splits import Split
 
 log = logging.getLogger("unida")
 _MOST_MISSING = 0.05  # Of a preset's classes. Published lists have gaps: DomainNet has no painting of a t-shirt.
-GROUP_FOLDER = "unknown-{}"
 
 
 @dataclass(frozen=True)
@@ -80,7 +78,7 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
         if not any(labels):  # A renamed group: the folder itself is the class.
             labels = [path.resolve().name if path.is_dir() else path.stem] * len(labels)
         known = Names(classes, "the source")
-        unnamed = {label for label in set(labels) if re.fullmatch(GROUP_FOLDER.format(r"\d+"), label)}
+        unnamed = {label for label in set(labels) if is_group_name(label)}
         spelt = {label: known.find(label) or label for label in set(labels) - unnamed - {""}}
         if not spelt:
             raise InputError(f"{path} holds only groups that have no name yet. Rename a folder after its class.")

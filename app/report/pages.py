@@ -1,6 +1,5 @@
 """Filling the templates, and embedding pictures in them."""
 
-import base64
 import io
 import warnings
 from collections.abc import Iterator
@@ -13,6 +12,7 @@ import matplotlib
 from matplotlib.figure import Figure
 
 from ..storage.files import write_whole
+from .thumbnails import data_uri
 
 # Names are never read as mathematics, the browser draws the text, and equal figures give equal bytes.
 _STYLE: dict[Any, Any] = {
@@ -31,10 +31,6 @@ def figure_style() -> Iterator[None]:
         yield
 
 
-def data_uri(kind: str, content: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
-
-
 def rendered(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
     figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
@@ -50,9 +46,14 @@ def short(name: str, most: int = 24) -> str:
     return printable if len(printable) <= most else printable[: most - 1] + "…"
 
 
+def ending(path: str, most: int) -> str:
+    """As `short`, but keeps the end, where a file's name is."""
+    return short(path[::-1], most)[::-1]
+
+
 def write_page(path: Path, template: Path, **values: Any) -> Path:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters["short"] = short
+    pages.filters |= {"short": short, "ending": ending}
     write_whole(path, pages.get_template(template.name).render(**values).encode(errors="replace"))
     return path

@@ -1,7 +1,8 @@
-"""Small pictures for a page. They are kept in a file, so that it can be redrawn when the images are gone."""
+"""Pictures for a page. Thumbnails are kept in a file, so that the page can be redrawn when the images are gone."""
 
+import base64
 import io
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,36 +10,44 @@ from PIL import ImageOps
 
 from ..extract.decoding import UnreadableImage, decode
 from ..storage.files import read_json, write_json
-from .pages import data_uri
 
-MOST_THUMBNAILS = 1000
+MOST_THUMBNAILS = 2000
 _SIDE = 80
-_MOST_BYTES = 3600  # With MOST_THUMBNAILS, this keeps them under 5 MB as text.
+_MOST_BYTES = 2200  # Of a thumbnail. With MOST_THUMBNAILS, this keeps them under 6 MB as text.
+Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
 
 
-def thumbnails(file: Path, root: str | None, paths: Mapping[str, bytes | None]) -> dict[str, str]:
-    """A data URI for each image that can be had with its digest. Those made before are kept in `file`."""
+def thumbnails(file: Path, wanted: Mapping[str, Picture]) -> dict[str, str]:
+    """A square data URI for each picture that can be had, by its name. Those made before are kept in `file`."""
     kept = read_json(file) if file.exists() else {}
-    missing = [path for path in paths if path not in kept] if root else []
+    missing = [name for name in wanted if name not in kept]
+    made = zip(missing, pictures([wanted[name] for name in missing], _SIDE, square=True), strict=True)
+    if new := {name: picture for name, picture in made if picture}:
+        write_json(file, kept | new)
+    return kept | new
+
+
+def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list[str | None]:
+    """A data URI of at most `side` pixels for each picture, or None where it cannot be had."""
     with ThreadPoolExecutor(4) as pool:
-        made = dict(
-            zip(missing, pool.map(lambda path: _thumbnail(Path(root or "", path), paths[path]), missing), strict=True)
-        )
-    if any(made.values()):
-        kept |= {path: picture for path, picture in made.items() if picture}
-        write_json(file, kept)
-    return kept
+        return list(pool.map(lambda picture: _encoded(picture[0], picture[1], side, square), wanted))
 
 
-def _thumbnail(file: Path, digest: bytes | None) -> str | None:
+def _encoded(file: Path, digest: bytes | None, side: int, square: bool) -> str | None:
     try:
-        image = ImageOps.fit(decode(file, _SIDE, digest), (_SIDE, _SIDE))
+        image = decode(file, side // 2, digest)
     except UnreadableImage:
         return None
+    image = ImageOps.fit(image, (side, side)) if square else image
+    image.thumbnail((side, side))
     image.info.clear()
-    for quality in (75, 40, 10):
+    for quality in (75, 50, 25, 10, 3):
         buffer = io.BytesIO()
         image.save(buffer, "JPEG", quality=quality, optimize=True)
-        if buffer.tell() <= _MOST_BYTES:
+        if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:
             break
     return data_uri("jpeg", buffer.getvalue())
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

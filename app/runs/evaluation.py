@@ -13,7 +13,7 @@ log = logging.getLogger("unida")
 
 
 def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | None] | None:
-    """The scores over the labelled images, or None if there are none."""
+    """The scores over the labelled images that were not checked, or None if there are none."""
     scored = pair.labelled
     if not scored.any():
         return None
@@ -27,6 +27,10 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
             predictions.scores.unknown_score,
         )
     )
+    # A class that checked labels brought is no source class, so it counts as a group of unknowns.
+    new = predicted >= len(pair.classes)
+    group, unknown_score = np.where(new, -predicted, group), np.where(new, 1, unknown_score)
+    predicted = np.where(new, metrics.UNKNOWN, predicted)
     scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
     rejected = predicted == metrics.UNKNOWN
     rightly = rejected & (truth == metrics.UNKNOWN)

@@ -10,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from ..data.selection import GROUP_FOLDER
+from ..data.names import group_folder
 from ..extract.decoding import digest_of
 from ..extract.errors import InputError, some
 
@@ -43,8 +43,8 @@ def export(
         present = [row for row in present if row["path"] not in changed]
     members = defaultdict(list)
     for row in present:
-        members[row["group"] or 0, row["prediction"]].append(row["path"])
-    folders = _distinct([GROUP_FOLDER.format(group) if group else name for group, name in members])
+        members[row["group"], row["group_name"], row["prediction"]].append(row["path"])
+    folders = _distinct([name if group is None else group_folder(group, words) for group, words, name in members])
     out.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".export-", dir=out.resolve().parent) as scratch:
         staged = Path(scratch, "folders")

@@ -7,23 +7,24 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from ..data.names import UNKNOWN_NAME
 from ..data.pairing import DomainPair
 from ..extract.errors import InputError
 from ..extract.tables import write_csv
-from ..heads.features import Task
+from ..heads.audit import share_interval
+from ..heads.head import Findings
+from ..heads.metrics import UNKNOWN
 from ..heads.model import Model, Predictions
 from ..storage import files, run_format
 from . import integrity
+from .drift import score_quantiles
 from .evaluation import evaluate
 from .experiment import Experiment
 from .group_notes import describe_groups
 from .predictions import COLUMNS, prediction_rows, write_attributes
+from .samples import Samples
 
 log = logging.getLogger("unida")
-_MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 
 
 @dataclass(frozen=True)
@@ -52,7 +53,7 @@ class RunFolder:
             return False
         how = experiment.difference(record)
         if how is None and identity not in (None, record["identity"]):
-            how = "its images or features differ"
+            how = "its images, features or checked labels differ"
         if how:
             raise InputError(f"{self.path} already holds another run: {how}. Choose another --out, or add --overwrite.")
         if not record["finished"] or identity is None:
@@ -97,52 +98,57 @@ class RunFolder:
         return run_format.read_record(self.path, finished=False) if run_format.is_run(self.path) else None
 
     def finish(
-        self,
-        record: dict[str, Any],
-        pair: DomainPair,
-        model: Model,
-        predictions: Predictions,
-        points: dict[str, torch.Tensor],
+        self, record: dict[str, Any], pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
     ) -> None:
-        target, classes, findings = pair.target, pair.classes, model.head.findings
-        write_csv(self.path / run_format.PREDICTIONS, COLUMNS, prediction_rows(target, classes, predictions))
-        integrity.write_images(self.path, target)
-        written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL, run_format.MAP]
+        target, record = pair.target, record | _found(pair, model, predictions)
+        rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
+        write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
+        integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)
+        files.write_tensors(self.path / run_format.MODEL, model.state())
+        written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL]
         written += [run_format.BACKBONE] if record["end_to_end"] else []
         if pair.table:
             written.append(run_format.ATTRIBUTES)
             write_attributes(self.path / run_format.ATTRIBUTES, target, pair.table.attributes, predictions)
         if (scores := evaluate(pair, predictions)) is not None:
             written += [run_format.LABELS, run_format.METRICS]
-            names, rows = [*classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
-            labels = ((target.paths[row], target.labels[row], names[pair.truth[row]]) for row in rows)
+            names, scored = [*pair.classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
+            labels = ((target.paths[row], target.labels[row], names[pair.truth[row]]) for row in scored)
             write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), labels)
             files.write_json(self.path / run_format.METRICS, scores)
-        files.write_tensors(self.path / run_format.MODEL, model.state())
-        files.write_tensors(self.path / run_format.MAP, points)
-        found = {
-            "finished": True,
-            "search": sorted(model.head.search.used),
-            "cut": model.threshold if math.isfinite(model.threshold) else None,
-            "unknown_images": int((predictions.group >= 0).sum()),
-            "unknown_share": round(findings.unknown_share or 0.0, 4),
-            "absent_classes": [classes[number] for number in findings.absent_classes or []],
-            "groups": describe_groups(pair, predictions),
-            "warnings": [*pair.warnings, *findings.warnings],
-            "history": findings.history,
-            "files": integrity.checksums(self.path, written),
-        }
-        files.write_json(self.path / run_format.RECORD, record | found)
+        written += samples.write(self.path)
+        files.write_json(self.path / run_format.RECORD, record | {"files": integrity.checksums(self.path, written)})
         (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)
 
 
-def map_points(task: Task, model: Model, predictions: Predictions) -> dict[str, torch.Tensor]:
-    source, target = task.source.spread(_MAP_POINTS), task.target.spread(_MAP_POINTS)
-    with torch.no_grad():
-        embedding = model.head.embed_source(task.source.take(source))
+def _found(pair: DomainPair, model: Model, predictions: Predictions) -> dict[str, Any]:
+    findings, unknown_scores = model.head.findings, predictions.scores.unknown_score.cpu().numpy()
     return {
-        "source": embedding.half(),
-        "source_class": task.labels[source],
-        "target": predictions.scores.embedding[target].half(),
-        "target_class": predictions.prediction[target],
+        "finished": True,
+        "search": sorted(model.head.search.used),
+        "cut": model.threshold if math.isfinite(model.threshold) else None,
+        "unknown_images": int((predictions.prediction == UNKNOWN).sum()),
+        "unknown_share": round(findings.unknown_share or 0.0, 4),
+        "unknown_range": [round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
+        "unknown_score_quantiles": score_quantiles(unknown_scores),
+        "absent_classes": [pair.classes[number] for number in findings.absent_classes or []],
+        "groups": describe_groups(pair, predictions),
+        "checked": _checked(pair, findings, predictions),
+        "warnings": [*pair.warnings, *findings.warnings],
+        "history": findings.history,
+    }
+
+
+def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> dict[str, Any] | None:
+    if pair.checked is None or predictions.checked is None:
+        return None
+    right, audited = findings.audit or (0, 0)
+    return {
+        "images": int(predictions.checked.sum()),
+        "in_new_classes": int((predictions.prediction >= len(pair.classes)).sum()),
+        "audited": audited,
+        "right": right,
+        "interval": list(share_interval(right, audited)) if audited else None,
+        "precision": pair.checked.precision,
+        "sure": None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
     }

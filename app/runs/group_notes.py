@@ -6,6 +6,7 @@ import numpy as np
 
 from ..data.pairing import DomainPair
 from ..extract.errors import counted
+from ..heads.hard_images import hard_images_of
 from ..heads.model import Predictions
 
 _HAS, _LACKS, _NAMES = 5, 3, 3
@@ -14,9 +15,10 @@ _HAS, _LACKS, _NAMES = 5, 3, 3
 def describe_groups(pair: DomainPair, predictions: Predictions) -> list[dict[str, Any]]:
     """For each group: its number, its size, attributes that it has and lacks, and the spare rows that fit it best."""
     group = predictions.group.cpu().numpy()
-    notes = []
+    notes, hard = [], hard_images_of(predictions)
     for number in np.unique(group[group >= 0]).tolist():
         note = {"group": number + 1, "images": int((group == number).sum()), "has": [], "lacks": [], "names": []}
+        note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]] if number in hard else None
         if predictions.attributes is not None:
             note |= _in_words(pair, predictions.attributes[predictions.group == number].mean(0).cpu().numpy())
         notes.append(note)
@@ -38,8 +40,17 @@ def _in_words(pair: DomainPair, attributes: np.ndarray) -> dict[str, list[str]]:
     }
 
 
+def is_described(note: dict[str, Any]) -> bool:
+    return any(note.get(key) for key in ("has", "lacks", "words", "hard_images_of"))
+
+
 def group_line(note: dict[str, Any]) -> str:
-    parts = [", ".join(note["has"]), ", ".join(f"not {name}" for name in note["lacks"])]
+    parts = [
+        " or ".join(f"'{word}'" for word in note.get("words", [])),
+        f"likely hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
+        ", ".join(note["has"]),
+        ", ".join(f"not {name}" for name in note["lacks"]),
+    ]
     words = "; ".join(part for part in parts if part)
     line = f"group {note['group']}, {counted(note['images'], 'image')}" + (f": {words}" if words else "")
     return line + (f" (most like {', '.join(note['names'])})" if note["names"] else "")

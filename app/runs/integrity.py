@@ -13,10 +13,10 @@ from safetensors import SafetensorError, safe_open
 from ..data.selection import SelectedImages
 from ..extract.errors import InputError
 from ..extract.tables import unguard
+from ..heads.features import UNCHECKED
 from ..storage import files, run_format
 
 Record = Mapping[str, Any]
-_USERS_TOO = (run_format.LABELS, run_format.ATTRIBUTES, run_format.METRICS)
 
 
 def checksums(run: Path, names: Iterable[str]) -> dict[str, str]:
@@ -70,7 +70,7 @@ def opens(tensors: Path) -> bool:
         return False
 
 
-def users_files(run: Path, record: Record, names: Sequence[str] = _USERS_TOO) -> list[str]:
+def users_files(run: Path, record: Record) -> list[str]:
     """Files with a name that a run uses, but that are not, or no longer, what a run wrote."""
     headers = {
         run_format.LABELS: ["path", "label", "answer"],
@@ -86,17 +86,28 @@ def users_files(run: Path, record: Record, names: Sequence[str] = _USERS_TOO) ->
                 return list(map(unguard, next(csv.reader(file.read(1 << 16).splitlines()), []))) == headers[name]
             return '"h_score"' in file.read(100)
 
-    return [name for name in names if (run / name).is_file() and not ours(name)]
+    return [name for name in (*headers, run_format.METRICS) if (run / name).is_file() and not ours(name)]
 
 
 def path_key(path: str) -> int:
     return int.from_bytes(hashlib.sha256(path.encode()).digest()[:7])
 
 
-def write_images(run: Path, target: SelectedImages) -> None:
-    """Which files the predictions are of, so that a lost row or a replaced image can be told."""
+def write_images(run: Path, target: SelectedImages, checked: np.ndarray | None) -> None:
+    """Which files the predictions are of, so that a lost row, a replaced image or a checked one can be told."""
     paths = torch.tensor([path_key(path) for path in target.paths])
-    files.write_tensors(run / run_format.IMAGES, {"paths": paths, "digests": torch.from_numpy(target.digests)})
+    images = {"paths": paths, "digests": torch.from_numpy(target.digests)}
+    labels = {} if checked is None else {"checked": torch.from_numpy(checked)}
+    files.write_tensors(run / run_format.IMAGES, images | labels)
+
+
+def checked_labels(run: Path, record: Record) -> dict[bytes, int]:
+    """The label of each checked image, by its digest."""
+    if not record["checked"]:
+        return {}
+    images = files.read_tensors(require_whole(run, record, run_format.IMAGES))
+    kept = images["checked"] != UNCHECKED
+    return dict(zip(map(bytes, images["digests"][kept].numpy()), images["checked"][kept].tolist(), strict=True))
 
 
 def read_images(run: Path, record: Record) -> tuple[np.ndarray, np.ndarray] | None:

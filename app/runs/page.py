@@ -1,6 +1,6 @@
 """A run's report: what goes on the page."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,28 +8,30 @@ from typing import Any
 import numpy as np
 
 from ..data.names import UNKNOWN_NAME
-from ..extract.errors import counted
 from ..extract.tables import read_table
 from ..heads.metrics import UNKNOWN
 from ..report import charts
 from ..report.pages import embedded, figure_style, write_page
-from ..report.thumbnails import MOST_THUMBNAILS, thumbnails
+from ..report.thumbnails import thumbnails
 from ..storage import files, run_format
 from . import integrity
-from .group_notes import group_line
+from .galleries import Galleries, Prediction
 from .predictions import MAX_TABLE_BYTES
+from .samples import source_examples
 from .summary import findings, method_line, named_scores
 
-_MOST_CLASSES, _MOST_GROUPS, _MOST_LINES = 400, 100, 500
-_IN_A_STRIP = 12
-Prediction = Mapping[str, Any]
+_MOST_LINES = 500
 
 
 def write_run_report(
     run: Path, record: Mapping[str, Any], predictions: Sequence[Prediction], metrics: Mapping[str, float | None] | None
 ) -> Path:
-    classes, groups = _strips(record, predictions)
-    shown = [row["path"] for strip in (*classes, *groups) for row in strip["rows"]]
+    galleries, root, stored = Galleries.of(record, predictions), record["target"]["root"], source_examples(run, record)
+    digests = integrity.digests_of(run, record, galleries.pictured()) if root else {}
+    wanted = {path: (Path(root, path), digest) for path, digest in digests.items()}
+    examples = {name: [f"\0{name}\0{place}" for place in range(count)] for name, count in galleries.examples.items()}
+    for name, keys in examples.items():
+        wanted |= dict(zip(keys, stored.get(name, []), strict=False))
     labels = {}
     if metrics is not None:
         file = integrity.require_whole(run, record, run_format.LABELS)
@@ -45,35 +47,16 @@ def write_run_report(
         record=record,
         method=method_line(record),
         findings=findings(record),
-        classes=classes,
-        groups=groups,
-        pictures=thumbnails(
-            run / run_format.THUMBNAILS, record["target"]["root"], integrity.digests_of(run, record, shown)
-        ),
+        galleries=galleries,
+        examples=examples,
+        pictures=thumbnails(run / run_format.THUMBNAILS, wanted),
         figures=figures,
         scores=named_scores(metrics),
         scored_figures=scored_figures,
-        accuracies=_accuracies(labelled),
+        accuracies=_accuracies(labelled, record["new_classes"]),
         skipped=skipped,
         most=_MOST_LINES,
     )
-
-
-def _strips(record: Mapping[str, Any], predictions: Sequence[Prediction]) -> tuple[list[dict], list[dict]]:
-    """For the largest classes and groups, evenly spaced images from the surest to the least sure."""
-    members = defaultdict(list)
-    for row in sorted(predictions, key=lambda row: row["unknown_score"]):
-        members[row["group"] or row["prediction"]].append(row)
-    names = sorted((name for name in record["classes"] if name in members), key=lambda name: -len(members[name]))
-    names, notes = names[:_MOST_CLASSES], record["groups"][:_MOST_GROUPS]
-    length = min(_IN_A_STRIP, MOST_THUMBNAILS // (len(names) + len(notes)))
-
-    def strip(title: str, rows: list[Prediction]) -> dict[str, Any]:
-        places = np.linspace(0, len(rows) - 1, min(length, len(rows))).round().astype(int)
-        return {"title": title, "rows": [rows[place] for place in places]}
-
-    classes = [strip(f"{name}, {counted(len(members[name]), 'image')}", members[name]) for name in names]
-    return classes, [strip(group_line(note), members[note["group"]][::-1]) for note in notes]
 
 
 def _figures(run: Path, record: Mapping[str, Any], predictions: Sequence[Prediction]) -> list[tuple[str, str]]:
@@ -96,8 +79,8 @@ def _figures(run: Path, record: Mapping[str, Any], predictions: Sequence[Predict
 
 def _scored_figures(classes: Sequence[str], rows: Sequence[Prediction]) -> list[tuple[str, str]]:
     number = {name: place for place, name in enumerate(classes)} | {UNKNOWN_NAME: UNKNOWN}
-    truth, predicted, closest = (
-        np.array([number[row[key]] for row in rows]) for key in ("answer", "prediction", "closest")
+    truth, predicted, closest = (  # A class that checked labels brought is no source class.
+        np.array([number.get(row[key], UNKNOWN) for row in rows]) for key in ("answer", "prediction", "closest")
     )
     scores, confidence = (np.array([row[key] for row in rows]) for key in ("unknown_score", "confidence"))
     figures = {"The confusion matrix.": charts.confusion_matrix(truth, predicted, classes)}
@@ -107,8 +90,11 @@ def _scored_figures(classes: Sequence[str], rows: Sequence[Prediction]) -> list[
     return [(caption, embedded(figure)) for caption, figure in figures.items()]
 
 
-def _accuracies(rows: Sequence[Prediction]) -> list[tuple[str, bool, int, float]]:
+def _accuracies(rows: Sequence[Prediction], new_classes: Sequence[str]) -> list[tuple[str, bool, int, float]]:
     """Each target class: its name, whether the source has it, its size and its accuracy."""
+    as_scored = dict.fromkeys(new_classes, UNKNOWN_NAME)
     sizes = Counter((row["answer"] == UNKNOWN_NAME, row["label"]) for row in rows)
-    right = Counter(row["label"] for row in rows if row["prediction"] == row["answer"])
+    right = Counter(
+        row["label"] for row in rows if as_scored.get(row["prediction"], row["prediction"]) == row["answer"]
+    )
     return [(label, not unknown, size, 100 * right[label] / size) for (unknown, label), size in sorted(sizes.items())]

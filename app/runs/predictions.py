@@ -1,39 +1,56 @@
 """A model's predictions as the rows of predictions.csv and attributes.csv."""
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.names import UNKNOWN_NAME
+from ..data.names import STRAYS, UNKNOWN_NAME
 from ..data.selection import SelectedImages
 from ..extract.errors import InputError, some
 from ..extract.tables import MEGABYTE, read_table, write_csv
+from ..heads.metrics import UNKNOWN
 from ..heads.model import Predictions
 from ..storage import run_format
 from . import integrity
 
 log = logging.getLogger("unida")
 MAX_TABLE_BYTES = 8192 * MEGABYTE
-COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
+FIRST_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
+COLUMNS = (*FIRST_COLUMNS, "status", "runner_up", "group_name")
+CHECKED, SURE, UNSURE = "checked", "sure", "unsure"
 
 
 def prediction_rows(
-    images: SelectedImages, classes: Sequence[str], predictions: Predictions
+    paths: Sequence[str | None], order: Iterable[int], record: Mapping[str, Any], predictions: Predictions
 ) -> Iterator[tuple[Any, ...]]:
-    """In the domain's own order. Groups count from 1, and a known image has none."""
-    scores, names = predictions.scores, [*classes, UNKNOWN_NAME]
+    """Groups count from 1. A stray has group 0, and a known image none."""
+    scores, names = predictions.scores, [*class_names(record), UNKNOWN_NAME]
     columns = (predictions.prediction, scores.closest, scores.unknown_score, predictions.group, scores.confidence)
     predicted, closest, unknown_score, group, confidence = (column.tolist() for column in columns)
-    for row in images.listed_order.tolist():
+    checked, sure, runner_up = (
+        None if column is None else column.tolist()
+        for column in (predictions.checked, predictions.sure, scores.runner_up)
+    )
+    words = {note["group"]: note["words"][0] for note in record["groups"] if note.get("words")}
+    for row in order:
+        status = None if sure is None else SURE if sure[row] else UNSURE
         yield (
-            images.paths[row],
+            paths[row],
             names[predicted[row]],
             names[closest[row]],
             float(f"{unknown_score[row]:.6g}"),
-            group[row] + 1 or None,
+            group[row] + 1 if predicted[row] == UNKNOWN else None,
             round(confidence[row], 4),
+            CHECKED if checked and checked[row] else status,
+            names[runner_up[row]] if runner_up else None,
+            words.get(group[row] + 1),
         )
+
+
+def class_names(record: Mapping[str, Any]) -> list[str]:
+    """The source's classes, and then those that checked labels brought."""
+    return [*record["classes"], *record["new_classes"]]
 
 
 def write_attributes(path: Path, images: SelectedImages, names: Sequence[str], predictions: Predictions) -> None:
@@ -49,10 +66,11 @@ def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any
     if not path.is_file():
         integrity.require_whole(run, record, path.name)
     rows = []
-    for line, cells in read_table(path, MAX_TABLE_BYTES, COLUMNS, as_typed=False):
+    for line, cells in read_table(path, MAX_TABLE_BYTES, FIRST_COLUMNS, as_typed=False):
         try:
-            row: dict[str, Any] = {name: cells[name] for name in COLUMNS}
-            row["group"] = int(row["group"] or 1) if row["prediction"] == UNKNOWN_NAME else None
+            row: dict[str, Any] = {name: cells[name] for name in FIRST_COLUMNS}
+            row |= {name: cells.get(name) or None for name in COLUMNS[len(FIRST_COLUMNS) :]}
+            row["group"] = int(row["group"] or STRAYS) if row["prediction"] == UNKNOWN_NAME else None
             row |= {name: float(row[name].replace(",", ".")) for name in ("unknown_score", "confidence")}
         except (KeyError, ValueError):
             raise InputError(f"{path}, line {line} is cut short or damaged. {fix}") from None
@@ -60,7 +78,7 @@ def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any
     if len(rows) != record["target"]["images"]:
         raise InputError(f"{path} has {len(rows)} rows, but the run had {record['target']['images']} images. {fix}")
     if integrity.damage(run, record, path.name):
-        images, names = integrity.read_images(run, record), {*record["classes"], UNKNOWN_NAME}
+        images, names = integrity.read_images(run, record), {*class_names(record), UNKNOWN_NAME}
         if images and sorted(integrity.path_key(row["path"]) for row in rows) != sorted(images[0].tolist()):
             raise InputError(f"{path} lists other images than the run had. {fix}")
         if odd := sorted({row[key] for row in rows for key in ("prediction", "closest")} - names):

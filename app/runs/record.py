@@ -16,13 +16,14 @@ from .experiment import Experiment
 
 def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenance | None) -> str:
     """Equal for two runs exactly when they have the same settings, features, images and labels."""
-    table = pair.table
+    table, checked = pair.table, pair.checked
     return files.fingerprint(
         [
             experiment.identity(),
             provenance and [provenance.weights, str(provenance.preprocessing), provenance.precision],
             [[images.checksum, _views(images)] for images in (pair.source, pair.target)],
             table and [table.classes, table.attributes, table.values.tolist()],
+            *([checked.checksum, checked.precision] if checked else []),
         ]
     )
 
@@ -42,6 +43,7 @@ def opening_record(
         **experiment.to_json(),
         "split": split,
         "classes": pair.classes,
+        "new_classes": pair.new_classes,
         "attributes": pair.table.attributes if pair.table else None,
         "source": _describe(pair.source),
         "target": _describe(pair.target),

@@ -1,28 +1,37 @@
 """A finished run as users see it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+import torch
+
 from ..data.cache import open_domains
 from ..data.cached_features import cached_features
 from ..data.domains import find_domain
 from ..data.image_options import ImageOptions, tuned_backbone
-from ..data.selection import select_target
+from ..data.selection import SelectedImages
+from ..extract.encoder import Encoder
 from ..extract.errors import InputError
+from ..extract.extraction import Extractor
 from ..extract.provenance import Provenance, require_compatible
 from ..extract.tables import write_csv
+from ..heads.features import UNCHECKED
 from ..heads.head import Head
-from ..heads.model import Model
+from ..heads.model import Model, Predictions
 from ..heads.versions import version_of
 from ..storage import files, run_format
 from . import integrity
+from .drift import drift_warning, score_quantiles
 from .export import export
 from .finding_methods import stored_method
-from .predictions import COLUMNS, prediction_rows, read_predictions, write_attributes
+from .predictions import COLUMNS, FIRST_COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
+from .predictor import Predictor
+from .samples import review_sample
 from .summary import run_summary
 
 log = logging.getLogger("unida")
@@ -34,15 +43,17 @@ class Run:
     def __init__(self, path: Path) -> None:
         self.path, self._record = path, run_format.read_record(path)
         self.classes: list[str] = self._record["classes"]
+        self.new_classes: list[str] = self._record["new_classes"]
         self.settings: dict[str, Any] = self._record["settings"]
         self.unknown_share: float = self._record["unknown_share"]
+        self.unknown_range: list[float] | None = self._record["unknown_range"]
         self.absent_classes: list[str] = self._record["absent_classes"]
         self.groups: list[dict[str, Any]] = self._record["groups"]
         self.warnings: list[str] = self._record["warnings"]
-        scored = (path / run_format.METRICS).exists() and not integrity.users_files(
-            path, self._record, [run_format.METRICS]
-        )
-        self.metrics: dict[str, float | None] | None = files.read_json(path / run_format.METRICS) if scored else None
+        scores = path / run_format.METRICS
+        listed = self._record["files"] is None or scores.name in self._record["files"]
+        scored = listed and scores.exists() and not integrity.damage(path, self._record, scores.name)
+        self.metrics: dict[str, float | None] | None = files.read_json(scores) if scored else None
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
@@ -73,23 +84,56 @@ class Run:
             raise InputError("The new images' list, --out and --attributes-out must be different files. Rename one.")
         options = ImageOptions(weights=weights, root=root, strict=strict, device=device)
         model = self._model(options, method)
-        (opened,) = open_domains(
-            [find_domain(domain, root, labelled=False)], options, 1, (str(self.path), self._provenance())
-        )
-        images = select_target(opened)
-        features = cached_features(images, 1, options.torch_device)
-        if features.dimension != model.dimension:
-            raise InputError(
-                f"{domain} holds features of dimension {features.dimension}, but {self.path} was trained on dimension "
-                f"{model.dimension}. Make both with the same network."
-            )
-        predictions = model.predict(features)
-        rows = list(prediction_rows(images, self.classes, predictions))
+        images, predictions = self._predictions(model, domain, options)
+        rows = list(prediction_rows(images.paths, images.listed_order.tolist(), self._record, predictions))
+        quantiles = self._record["unknown_score_quantiles"]
+        if quantiles is None and not integrity.damage(self.path, self._record, run_format.PREDICTIONS):
+            quantiles = score_quantiles(np.array([row["unknown_score"] for row in self.predictions]))
+        if quantiles and (warning := drift_warning(quantiles, predictions.scores.unknown_score.cpu().numpy())):
+            log.warning("%s", warning)
         if table:
             write_csv(table, COLUMNS, rows)
         if attribute_table:
             write_attributes(attribute_table, images, self._record["attributes"], predictions)
         return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+
+    def predictor(
+        self, *, method: str | type[Head] | None = None, weights: str | Path | None = None, device: str | None = None
+    ) -> Predictor:
+        """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
+        options = ImageOptions(weights=weights, device=device)
+        extractor = self._extractor(options)
+        made = extractor.provenance
+        encoder = Encoder(extractor.backbone.build(), made.preprocessing, made.precision, extractor.device, batch=1)
+        checked = integrity.checked_labels(self.path, self._record)
+        return Predictor(self._record, self._model(options, method), encoder, checked)
+
+    def review(
+        self,
+        out: str | Path,
+        *,
+        count: int | None = None,
+        random: int | None = None,
+        group: int | None = None,
+        label: str | None = None,
+        seed: int = 0,
+        root: str | Path | None = None,
+        method: str | type[Head] | None = None,
+    ) -> list[dict[str, Any]]:
+        """Write a table of images to check, and beside it a page for checking them. As `unida review`."""
+        from .review import Review
+
+        def sample() -> dict[str, torch.Tensor]:
+            if run_format.SAMPLE in integrity.written(self._record):
+                return files.read_tensors(integrity.require_whole(self.path, self._record, run_format.SAMPLE))
+            options = ImageOptions(root=root or self._record["target"]["root"])
+            model, target = self._model(options, method), self._record["target"]["domains"][0]
+            paths = {row["path"] for row in self.predictions}
+            images, predictions = self._predictions(model, target, options, paths)
+            return review_sample(images.paths, model, predictions)
+
+        review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root)
+        return review.write(sample, count, random, group, label, seed)
 
     def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
         """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
@@ -116,13 +160,40 @@ class Run:
         """Draw Grad-CAM maps of a few images into a PNG file. As `unida explain`."""
         from .saliency import draw_saliency
 
-        options, provenance = ImageOptions(device=device), self._provenance()
-        if provenance is None:
+        options = ImageOptions(device=device)
+        extractor = self._extractor(options)
+        paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
+        return draw_saliency(
+            self._model(options, method), class_names(self._record), extractor, paths, self._outside(out)
+        )
+
+    def _predictions(
+        self, model: Model, domain: str | Path, options: ImageOptions, only: Collection[str] | None = None
+    ) -> tuple[SelectedImages, Predictions]:
+        listed = find_domain(domain, options.root, labelled=False)
+        (opened,) = open_domains([listed], options, 1, (str(self.path), self._provenance()))
+        kept = ["" if only is None or path in only else None for path in opened.index.paths]
+        if "" not in kept:
+            raise InputError(f"{domain} no longer holds the images of {self.path}. Adapt again.")
+        images = SelectedImages.of([opened], [kept], by_label=False)
+        features = cached_features(images, 1, options.torch_device)
+        if features.dimension != model.dimension:
+            raise InputError(
+                f"{domain} holds features of dimension {features.dimension}, but {self.path} was trained on dimension "
+                f"{model.dimension}. Make both with the same network."
+            )
+        labels = None
+        if checked := integrity.checked_labels(self.path, self._record):
+            found = [checked.get(bytes(digest), UNCHECKED) for digest in images.digests]
+            labels = torch.tensor(found, device=features.device)
+        return images, model.predict(features, labels)
+
+    def _extractor(self, options: ImageOptions) -> Extractor:
+        if (provenance := self._provenance()) is None:
             raise InputError(f"{self.path} was made from imported features, so it has no backbone. Adapt on images.")
         extractor = options.extractor(provenance)
         require_compatible(str(self.path), provenance, "the backbone on this machine", extractor.provenance)
-        paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
-        return draw_saliency(self._model(options, method), self.classes, extractor, paths, self._outside(out))
+        return extractor
 
     def _model(self, options: ImageOptions, given: str | type[Head] | None) -> Model:
         name = self._record["method"]
@@ -161,7 +232,7 @@ class Run:
         if path.exists():
             with path.open("rb") as file:
                 start = file.read(1 << 16).split(b"\n")[0].strip()
-            headers = [",".join(COLUMNS), ",".join(["path", *(self._record["attributes"] or [])])]
+            headers = map(",".join, (COLUMNS, FIRST_COLUMNS, ["path", *(self._record["attributes"] or [])]))
             if (run_format.is_run(path.parent) and path.name in run_format.RESULTS) or start not in [
                 b"",
                 *map(str.encode, headers),

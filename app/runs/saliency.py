@@ -12,6 +12,7 @@ from ..extract.errors import InputError
 from ..extract.extraction import Extractor
 from ..extract.gradcam import grad_cam
 from ..extract.preprocessing import Normalise
+from ..heads.metrics import UNKNOWN
 from ..heads.model import Model
 from ..report.pages import figure_style, rendered, short
 from ..storage.files import write_whole
@@ -37,9 +38,9 @@ def draw_saliency(
         image = normalise(torch.from_numpy(pixels)[None].to(device))
         heats = grad_cam(network, image, model.head.decisions)
         with torch.no_grad():
-            scores = model.head.score(network(image))
-        closest = short(classes[int(scores.closest)], 16)
-        title = f"unknown\n(closest: {closest})" if float(scores.unknown_score) > model.threshold else closest
+            predictions = model.decide(model.head.score(network(image)))
+        closest = short(classes[int(predictions.scores.closest)], 16)
+        title = f"unknown\n(closest: {closest})" if int(predictions.prediction) == UNKNOWN else closest
         columns.append((pixels, title, heats))
     with figure_style():
         rows = 1 + len(columns[0][2])

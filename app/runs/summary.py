@@ -1,13 +1,15 @@
 """What a run found, in plain words, for the terminal and the report."""
 
+import math
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from ..extract.errors import counted, some
+from ..heads.audit import INTERVAL, RISK
 from ..storage.run_format import PREDICTIONS, REPORT
 from . import integrity
-from .group_notes import group_line
+from .group_notes import group_line, is_described
 
 SCORE_NAMES = {
     "h_score": "H-score",
@@ -39,17 +41,60 @@ def method_line(record: Mapping[str, Any]) -> str:
 
 
 def findings(record: Mapping[str, Any]) -> list[str]:
-    total, unknown, groups = record["target"]["images"], record["unknown_images"], len(record["groups"])
-    grouped = f", in {counted(groups, 'group')}" if groups else ""
+    total, unknown, checked = record["target"]["images"], record["unknown_images"], record["checked"]
+    new = checked["in_new_classes"] if checked else 0
+    in_new = f", {new} to the new {some(record['new_classes'], 10)}," if new else ""
     absent, skipped = record["absent_classes"], len(record["source"]["skipped"]) + len(record["target"]["skipped"])
     return [
         f"The source's classes: {some(record['classes'], 40)}.",
-        f"Of {total} target images, {total - unknown} belong to the source's {len(record['classes'])} classes "
-        f"and {unknown} are unknown{grouped}.",
-        f"The estimated share of unknowns is {record['unknown_share']:.0%}.",
+        f"Of {total} target images, {total - unknown - new} belong to the source's {len(record['classes'])} classes"
+        f"{in_new} and {unknown} are unknown{_grouped(record)}.",
+        _share(record),
         f"Source classes that seem absent from the target: {some(absent, 25) or 'none'}.",
+        *(_trust(checked, total) if checked else []),
         *([f"{counted(skipped, 'file')} could not be used."] if skipped else []),
     ]
+
+
+def _grouped(record: Mapping[str, Any]) -> str:
+    groups = counted(len(record["groups"]), "group")
+    grouped = sum(note["images"] for note in record["groups"])
+    if strays := record["unknown_images"] - grouped:
+        return f": {grouped} in {groups}, and {counted(strays, 'stray')}" if grouped else ", and form no group"
+    return f", in {groups}" if grouped else ""
+
+
+def _share(record: Mapping[str, Any]) -> str:
+    estimate = f"The estimated share of unknowns is {record['unknown_share']:.0%}"
+    if record["unknown_range"] is None:
+        return f"{estimate}, which counts only those that this method can see."
+    return f"{estimate}, and the true share is likely to be {_span(*record['unknown_range'])}."
+
+
+def _span(low: float, high: float) -> str:
+    return f"{math.floor(100 * low)}% to {math.ceil(100 * high)}%"
+
+
+def _trust(checked: Mapping[str, Any], total: int) -> list[str]:
+    others, audited, precision = total - checked["images"], checked["audited"], checked["precision"]
+    lines = [f"Checked labels were used for {counted(checked['images'], 'image')}, which no score counts."]
+    if audited:
+        lines.append(
+            f"By an audit of {counted(audited, 'random image')}, each predicted without its own label, "
+            f"{checked['right'] / audited:.0%} of the other predictions are right "
+            f"({INTERVAL:.0%} interval: {_span(*checked['interval'])})."
+        )
+    if checked["sure"]:
+        lines.append(
+            f"{checked['sure']} of the other {others} predictions are sure: with {1 - RISK:.0%} confidence, at least "
+            f"{100 * precision:g}% of those are right."
+        )
+    elif precision and others:
+        lines.append(
+            f"No prediction is sure: even the clearest audited ones were wrong too often to show {100 * precision:g}%. "
+            "Check more images, or lower --min-precision."
+        )
+    return lines
 
 
 def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, float]]:
@@ -58,8 +103,7 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
 
 def run_summary(path: Path, record: Mapping[str, Any], metrics: Mapping[str, float | None] | None) -> str:
     lines = [method_line(record), *findings(record)]
-    if record["attributes"]:
-        lines += [f"  {group_line(note)}" for note in record["groups"][:_GROUPS_SHOWN]]
+    lines[3:3] = [f"  {group_line(note)}" for note in record["groups"] if is_described(note)][:_GROUPS_SHOWN]
     lines += [f"Warning: {warning}" for warning in record["warnings"]]
     if damage := integrity.damage(path, record):
         lines.append(

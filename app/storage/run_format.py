@@ -6,13 +6,15 @@ from typing import Any
 from ..extract.errors import InputError
 from .files import read_json
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 RECORD = "run.json"
 MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MAP = "map.safetensors"
 IMAGES = "images.safetensors"
+SAMPLE = "sample.safetensors"
+EXAMPLES = "examples.json"
 PREDICTIONS = "predictions.csv"
 ATTRIBUTES = "attributes.csv"
 LABELS = "labels.csv"
@@ -20,8 +22,10 @@ METRICS = "metrics.json"
 THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
-RESULTS = (MODEL, BACKBONE, MAP, IMAGES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
-_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "files": None}  # What an older record would have said.
+RESULTS = (MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
+# What an older record would have said.
+_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "new_classes": []}
+_SINCE_FORMAT_1 |= dict.fromkeys(["files", "unknown_range", "unknown_score_quantiles", "checked"])
 
 
 def is_run(path: Path) -> bool:

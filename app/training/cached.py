@@ -11,8 +11,9 @@ from ..data.pairing import PairingRules
 from ..extract.locking import locked
 from ..heads.model import fit_model
 from ..runs.experiment import Experiment
-from ..runs.folder import RunFolder, map_points
+from ..runs.folder import RunFolder
 from ..runs.record import opening_record
+from ..runs.samples import Samples
 from .monitors import training_monitor
 
 log = logging.getLogger("unida")
@@ -40,4 +41,4 @@ def fit_cached(
         with training_monitor(folder.path, tensorboard) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
         folder.start(record)
-        folder.finish(record, pair, model, predictions, map_points(task, model, predictions))
+        folder.finish(record, pair, model, predictions, Samples.take(pair, task, model, predictions))

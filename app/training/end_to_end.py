@@ -24,8 +24,9 @@ from ..extract.survey import Survey, known_digests, survey
 from ..heads.features import Task
 from ..heads.model import fit_model
 from ..runs.experiment import Experiment
-from ..runs.folder import RunFolder, map_points
+from ..runs.folder import RunFolder
 from ..runs.record import opening_record
+from ..runs.samples import Samples
 from ..storage.files import write_tensors
 from ..storage.run_format import BACKBONE
 from ..system.progress import progress_bar
@@ -100,10 +101,10 @@ def fine_tune(
             tuned_kernels,
         ):
             model, predictions = fit_model(experiment.head(processes.device), task, monitor)
-        points = map_points(task, model, predictions)
+        samples = Samples.take(pair, task, model, predictions)
         if processes.leads:
             write_tensors(folder.path / BACKBONE, backbone.network.state_dict())
-            folder.finish(record, pair, model, predictions, points)
+            folder.finish(record, pair, model, predictions, samples)
         processes.wait()
 
 

@@ -5,8 +5,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..features import Task
+from ..linear import balanced_weights, class_means
 from ..principal import principal_directions, shrinking
-from ..space import balanced_weights, class_means
 from .settings import GradientSettings
 
 _SAMPLE, _VIEWS = 2048, 4  # Rows of each domain behind the directions, and views of each row.

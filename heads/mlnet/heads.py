@@ -12,7 +12,7 @@ from torch.nn.functional import normalize
 from ..features import Task
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
-from ..head import Head, Scores
+from ..head import Head, Scores, runner_up
 from ..training import Monitor, train, under
 from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
 from .network import Network
@@ -80,10 +80,12 @@ class Family(Head[Any]):
 
     def score(self, features: Tensor) -> Scores:
         adapted = self.network.adapt(self.projection(features)[None])
-        closed = self.network.logits(adapted)[0].softmax(1)
+        logits = self.network.logits(adapted)[0]
+        closed = logits.softmax(1)
         confidence, closest = closed.max(1)
         embedding = normalize(adapted[0] - self.centre, dim=1)  # What all images share would make them one group.
-        return Scores(closest, self._unknown_score(adapted, closed, closest), confidence, embedding)
+        unknown_score = self._unknown_score(adapted, closed, closest)
+        return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest))
 
     def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])

@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..auto.head import Auto, AutoSettings
+from ..auto.first.rule import FirstRule
+from ..auto.settings import FIRST_VERSION, AutoSettings
 from ..features import Task
-from ..head import Head, Scores
+from ..head import Head, Scores, runner_up
 from ..training import Monitor, train, under
 from . import propagation
 from .learner import RecoveryLearner
@@ -22,7 +23,7 @@ _PAPER_EPOCHS = 100
 
 
 class Recovery(Head[RecoverySettings]):
-    """`guide` is the default head, in whose space the networks work unless they take raw features.
+    """`guide` is the default head's first rule, in whose space the networks work unless they take raw features.
 
     `anchors` holds target images' `embeddings`, their propagated `attributes`, and the affinity's `bandwidth`.
     """
@@ -46,7 +47,7 @@ class Recovery(Head[RecoverySettings]):
         self.findings.history = history
         del learner
         if self.guide and task.target.backbone:  # Training has moved the target's features.
-            self.guide.space = self.guide.space.renewed(task.target, self.guide.settings, self.search)
+            self.guide.renew(task.target)
         with torch.no_grad():
             anchors = self.network.embed(self._place(task.target.take(task.target.spread(_ANCHORS))))
             guesses = self.network.attributes(anchors)
@@ -57,14 +58,15 @@ class Recovery(Head[RecoverySettings]):
         }
         return self.score_all(task.target)
 
-    def _default_head(self) -> Auto:
-        head = Auto(AutoSettings(search=self.settings.search, search_backend=self.settings.search_backend), self.device)
+    def _default_head(self) -> FirstRule:
+        search = {"search": self.settings.search, "search_backend": self.settings.search_backend}
+        head = FirstRule(AutoSettings.build("auto", FIRST_VERSION | search), self.device)
         head.search = self.search
         return head
 
     def _pseudo_labels(self, task: Task) -> Tensor:
         settings, guide = self.settings, self._default_head()
-        self.guide: Auto | None = None if settings.raw_features else guide
+        self.guide: FirstRule | None = None if settings.raw_features else guide
         if settings.start == "auto" or self.guide:
             first = guide.fit(task, Monitor())
             self.findings.warnings = guide.findings.warnings
@@ -114,7 +116,9 @@ class Recovery(Head[RecoverySettings]):
         seen, unseen = self._logits(embeddings, attributes)
         confidence, closest = seen.softmax(1).max(1)
         # C and D train GZ to treat all unknowns alike, so groups are found in its input.
-        return Scores(closest, unseen.sigmoid(), confidence, normalize(inputs, dim=1), attributes)
+        return Scores(
+            closest, unseen.sigmoid(), confidence, normalize(inputs, dim=1), attributes, runner_up(seen, closest)
+        )
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         seen, unseen = self._logits(*self._recover(self._project(features)))

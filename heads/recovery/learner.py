@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..features import Mapping, Task
 from ..gradient.sampling import Sampler
-from ..space import class_means
+from ..linear import class_means
 from ..training import Learner, backbone_groups
 from . import losses
 from .networks import Networks

@@ -1,5 +1,7 @@
 """Step 1: pseudo-labels from prototypes of the seen classes and K-means centres for the unseen ones (eq. 1 to 3)."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -7,7 +9,7 @@ from torch.nn.functional import normalize
 from ...retrieval.kmeans import assign, kmeans
 from ...retrieval.search import Search
 from ..grouping import find_groups
-from ..space import class_means
+from ..linear import class_means
 from .settings import RecoverySettings
 
 
@@ -32,7 +34,7 @@ def refine_labels(
         if count and len(low):
             centres = kmeans(low, count, search, settings.seed)[0]
         else:  # The number of unseen classes is estimated once, and then kept.
-            centres = find_groups(low, 0, search, settings.seed)
+            centres = find_groups(low, replace(settings, group_reach=0.0), search)
             count = len(centres)
         labels = assign(target, normalize(torch.cat([prototypes, centres]), dim=1))[1]
         high = labels < classes

@@ -1,3 +1,5 @@
+import json
+
 """A damaged or stale run never passes as whole, and nothing of the user's is replaced unasked."""
 
 import shutil
@@ -65,7 +67,9 @@ def test_a_replaced_image_is_not_exported_under_the_old_prediction(command, fold
     picture(COLOURS["blue"]).save(folders[1] / "red/003.png")
     assert "left out: red/003.png" in unida("export", "run", "--out", "sorted").stderr
     assert len(contents(Path("sorted"))) == 31
-    assert load("run").report().read_text().count("data:image/jpeg") == 31
+    load("run").report()
+    pictured = json.loads(Path("run/thumbnails.json").read_text())
+    assert "red/002.png" in pictured and "red/003.png" not in pictured
 
 
 def test_overwrite_keeps_the_users_files(command, folders):

@@ -13,6 +13,7 @@ from samples import refusal, unida
 
 from unida import load
 from unida.extract import store
+from unida.heads.auto.head import Auto
 from unida.storage import run_format
 from unida.sweeps import folder
 
@@ -51,7 +52,7 @@ def test_a_run_still_gives_its_predictions(sample, name):
     run = load(name)
     assert len(run.predictions) == 9 and "H-score" in run.summary()
     for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
-        assert new == pytest.approx(old, abs=2e-3)
+        assert new == pytest.approx(old | {"runner_up": old["runner_up"] or new["runner_up"]}, abs=2e-3)
     old, new = (
         np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
     )
@@ -60,6 +61,12 @@ def test_a_run_still_gives_its_predictions(sample, name):
 
 def test_a_run_still_gives_a_report(sample):
     assert "green" in load("mlnet").report().read_text()
+
+
+def test_a_run_can_still_be_reviewed_and_served(sample):
+    run = load("mlnet")
+    assert len({row["path"] for row in run.review("check.csv", count=4)}) == 4
+    assert run.predictor()("target/red/000.png")["prediction"] == run.predictions[3]["prediction"]
 
 
 def test_a_checkpoint_resumes(sample):
@@ -76,8 +83,11 @@ def test_a_checkpoint_resumes(sample):
 def test_a_sweep_keeps_its_runs(sample):
     results = load("sweep").results
     assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
-    assert "0 to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
-    assert load("sweep").results == results
+    # A run is only repeated by a later version of its method, and its scores are kept even then.
+    kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record["method_version"] == str(Auto.version)
+    assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
+    assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
+    assert not same or load("sweep").results == results
 
 
 @pytest.mark.parametrize("file", ["source.zarr/zarr.json", "auto/run.json", "sweep/sweep.json"])

@@ -8,14 +8,14 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from unida.heads.auto.first.rejection import least_known_score, two_modes
 from unida.heads.auto.head import Auto
 from unida.heads.auto.refinement import refine_in_target
-from unida.heads.auto.rejection import least_known_score, two_modes
 from unida.heads.features import ArrayFeatures
+from unida.heads.linear import ridge
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model import fit_model
 from unida.heads.principal import principal_directions
-from unida.heads.space import ridge
 from unida.heads.training import Monitor
 
 

@@ -10,7 +10,7 @@ from unida.heads.methods import METHODS
 from unida.heads.versions import FIRST_SETTINGS
 
 # What runs from before each setting existed had in effect. Add to this, and never change it.
-PAST = {"source-only": {"project_with_target": True}}
+PAST = {"source-only": {"project_with_target": True}, "auto": {"rule": "first", "group_reach": 0.0}}
 
 
 @pytest.mark.parametrize("method", FIRST_SETTINGS)

@@ -51,4 +51,4 @@ def test_smoothing_equals_the_dense_iteration():
     wanted = rows
     for _ in range(10):
         wanted = 0.8 * (links / links.sum(1, keepdim=True)) @ wanted + 0.2 * rows
-    assert torch.allclose(Graph(rows, 4, Search()).smooth(rows, 0.8), wanted, atol=1e-5)
+    assert torch.allclose(Graph(*Search().graph(rows, 4)).smooth(rows, 0.8), wanted, atol=1e-5)

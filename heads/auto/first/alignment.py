@@ -4,29 +4,21 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..space import balanced_weights, class_means, ridge
+from ...linear import best_two, class_directions, class_means
 
 _SURE = 0.995  # An image matches its class if its score beats this quantile of the second-best scores.
 _DOUBT = 0.5  # Classes' worth of evidence for no offset, so that one chance match cannot move the source onto itself.
-
-
-def best_two(rows: Tensor, weights: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """Each row's best score, its second best, and its best class."""
-    tops = [(part @ weights).topk(2) for part in rows.split(16384)]
-    values = torch.cat([top.values for top in tops])
-    return values[:, 0], values[:, 1], torch.cat([top.indices[:, 0] for top in tops])
 
 
 def fit_classifier(
     source: Tensor, labels: Tensor, target: Tensor, smoothed: Tensor, penalty: float, rounds: int
 ) -> tuple[Tensor, Tensor]:
     """Unit-length class weights (dimension, classes), and the offset (dimension,) that was added to the source."""
-    classes, balance = int(labels.max()) + 1, balanced_weights(labels)
+    classes = int(labels.max()) + 1
     means, offset = class_means(source, labels, classes), torch.zeros_like(source[0])
 
     def classifier() -> Tensor:
-        moved = normalize(source + offset, dim=1)
-        return normalize(ridge(moved, balance, class_means(moved, labels, classes).T, penalty), dim=0)
+        return class_directions(normalize(source + offset, dim=1), labels, penalty)
 
     for _ in range(rounds):
         best, second, closest = best_two(smoothed, classifier())

@@ -1,22 +1,22 @@
-"""Where to cut between known and unknown, from the target's scores alone."""
+"""The threshold between known and unknown, from the target's scores alone."""
 
 import math
 
 import torch
 from torch import Tensor
 
-_CLEAR = 0.95  # This quantile of the best scores is what a clear member of a class reaches.
-_RUNNER_UP = 0.7
+from ..refinement import clear_level
+
+_RUNNER_UP = 0.7  # The quantile of the runner-up scores that counts as a wrong class's level. Higher ones are noisy.
 _LEAST_RUNNER_UP = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
-_RISE = 1.7
+_RISE = 1.7  # The threshold reaches its full height once about a third of the images seem unknown.
 _LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
-_PRESENT = 0.5
-_FLAT, _BIMODAL = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more only of two humps'.
-_MODE_ROUNDS = 10
-
-
-def clear_level(best: Tensor) -> float:
-    return max(1e-6, float(best.quantile(_CLEAR)))
+_PRESENT = 0.5  # Of the clear level. Few images of other classes score above this.
+_FLAT, _BIMODAL = (
+    0.75,
+    0.8,
+)  # Two means explain 3/4 of a flat distribution's variance, and more only of a bimodal one's.
+_MODE_ROUNDS = 10  # Two means on a line settle within these.
 
 
 def runner_up_share(best: Tensor, second: Tensor) -> float:
@@ -43,7 +43,7 @@ def two_modes(best: Tensor, start: float) -> tuple[float, float]:
 def least_known_score(best: Tensor, second: Tensor, strictness: float, humps: bool) -> float:
     """The threshold rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
 
-    With `humps`, scores that fall in two humps move that level, so that a strictness of a half cuts between them.
+    With `humps`, bimodal scores move that level, so that a strictness of a half falls between the modes.
     """
     rise = min(1.0, _RISE * math.sqrt(runner_up_share(best, second)))
     level = clear_level(best)

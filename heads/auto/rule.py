@@ -1,0 +1,68 @@
+"""The default rule: several kinds of evidence about each image, weighed by one model."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..features import Task
+from ..head import Head, Scores, runner_up
+from ..training import Monitor, under
+from . import doubts
+from .centring import own_centres
+from .evidence import Classes
+from .settings import AutoSettings
+from .space import Space
+from .surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
+from .weighing import Weighing
+
+_BLOCK = 2048
+_STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times the odds.
+
+
+class EvidenceRule(Head[AutoSettings]):
+    def fit(self, task: Task, monitor: Monitor) -> Scores:
+        anchor_of, self.weighing = self.survey(task), Weighing.fitted(self.device)
+        anchors, strictness = self.surroundings.anchors, self.settings.strictness
+        rows = torch.arange(len(anchor_of), device=self.device).split(_BLOCK)
+        scores = Scores.gather(((part, self._scores(anchors[anchor_of[part]])) for part in rows), len(anchor_of))
+        self.threshold = (1 - strictness) ** _STEEPNESS / ((1 - strictness) ** _STEEPNESS + strictness**_STEEPNESS)
+        rejected = float((scores.unknown_score > self.threshold).float().mean())
+        self.findings.unknown_range = doubts.unknown_range(scores.unknown_score)
+        self.findings.warnings = doubts.warnings_for(False, rejected, len(anchors.own))
+        return scores
+
+    def survey(self, task: Task) -> Tensor:
+        """Fit all that the evidence needs, and return each target image's anchor."""
+        settings, search = self.settings, self.search
+        self.space, source, anchors, anchor_of = Space.fit(task, settings, search, own_centres, LEAST_NEIGHBOURS)
+        self.surroundings = Surroundings.fit(anchors, settings, search)
+        self.classes = Classes.fit(source, task.labels, self.surroundings.anchors, settings)
+        return anchor_of
+
+    def place(self, features: Tensor) -> Placed:
+        return self.surroundings.place(self.space.project(features), self.settings, self.search)
+
+    def score(self, features: Tensor) -> Scores:
+        return self._scores(self.place(features))
+
+    def embed_source(self, features: Tensor) -> Tensor:
+        return self.space.project(features, of_source=True)
+
+    def _scores(self, images: Placed) -> Scores:
+        fits, evidence = self.classes.evidence(images)
+        closest, confidence = fits.argmax(1), (fits / doubts.TEMPERATURE).softmax(1).amax(1)
+        embedding = normalize(normalize(images.near, dim=1) + normalize(images.wide, dim=1), dim=1)
+        unknown_score = (-self.weighing(evidence)).sigmoid()
+        return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(fits, closest))
+
+    def state(self) -> dict[str, Tensor]:
+        """With the weighing, so that a stored run keeps its predictions when a release fits that again."""
+        around = self.surroundings
+        parts = {"space": self.space, "anchors": around.anchors, "classes": self.classes, "weighing": self.weighing}
+        state = {f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in vars(part).items()}
+        return state | {"reach": around.reach, "own_weight": around.own_weight}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.space, self.classes = Space(**under("space", state)), Classes(**under("classes", state))
+        self.surroundings = Surroundings(Placed(**under("anchors", state)), state["reach"], state["own_weight"])
+        self.weighing = Weighing(**under("weighing", state))

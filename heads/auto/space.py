@@ -1,0 +1,83 @@
+"""A space of few dimensions in which both domains' classes are compact."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ...retrieval.diffusion import Graph
+from ...retrieval.search import Search
+from ..features import Task
+from ..linear import balanced_weights, class_means
+from ..principal import principal_directions, shrinking
+from .settings import AutoSettings
+
+_SAMPLE = 4096  # Rows of each domain behind the principal directions. More change no score.
+IMAGES_PER_NEIGHBOUR = 24  # A small target gets fewer neighbours, or they would be of other classes.
+# From samples of the source, its labels and the target, all at unit length, to the two domains' centres.
+Centring = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+
+
+@dataclass(frozen=True)
+class Space:
+    source_centre: Tensor
+    centre: Tensor
+    directions: Tensor
+    compaction: Tensor
+
+    @classmethod
+    def fit(
+        cls, task: Task, settings: AutoSettings, search: Search, centring: Centring, least_neighbours: int
+    ) -> tuple["Space", Tensor, Tensor, Tensor]:
+        """The space, the source in it, the anchors, which are the target's distinct images, and each image's anchor."""
+        source_centre, centre, directions = _principal_space(task, settings, centring)
+        source = task.source.reduce(lambda block: _project(block, source_centre, directions))[:, 0]
+        anchors, anchor_of = distinct(task.target.reduce(lambda block: _project(block, centre, directions))[:, 0])
+        k = neighbours(settings, len(anchors), least_neighbours)
+        compaction = torch.eye(source.shape[1], device=source.device)
+        if settings.compaction:
+            # A target image's offset from its neighbourhood stands in for its offset from its class's mean.
+            sample = anchors[:: -(-len(anchors) // (2 * _SAMPLE))]
+            spread = sample - Graph(*search.graph(sample, k)).smooth(sample, settings.smoothing)
+            within = source - class_means(source, task.labels, task.classes)[task.labels]
+            scatter = within.T @ (within * balanced_weights(task.labels)[:, None]) / task.classes
+            compaction = shrinking(scatter + spread.T @ spread / len(spread), settings.compaction)
+        source, anchors = normalize(source @ compaction, dim=1), normalize(anchors @ compaction, dim=1)
+        return cls(source_centre, centre, directions, compaction), source, anchors, anchor_of
+
+    def project(self, features: Tensor, of_source: bool = False) -> Tensor:
+        centre = self.source_centre if of_source else self.centre
+        return normalize(_project(features, centre, self.directions) @ self.compaction, dim=-1)
+
+
+def neighbours(settings: AutoSettings, anchors: int, least: int = 0) -> int:
+    return min(settings.neighbours, anchors - 1, max(least, anchors // IMAGES_PER_NEIGHBOUR))
+
+
+def _project(features: Tensor, centre: Tensor, directions: Tensor) -> Tensor:
+    return normalize((normalize(features, dim=-1) - centre) @ directions, dim=-1)
+
+
+def _principal_space(task: Task, settings: AutoSettings, centring: Centring) -> tuple[Tensor, Tensor, Tensor]:
+    """The domains' centres, and their partly whitened principal directions. Both domains weigh the same."""
+    rows = task.source.spread(_SAMPLE)
+    weights = normalize(balanced_weights(task.labels[rows]), p=1, dim=0)
+    source = normalize(task.source.take(rows), dim=1)
+    target = normalize(task.target.take(task.target.spread(_SAMPLE)), dim=1)
+    source_centre, centre = centring(source, task.labels[rows], target)
+    source = normalize(source - source_centre, dim=1) * weights[:, None].sqrt()
+    target = normalize(target - centre, dim=1) / len(target) ** 0.5
+    directions, values = principal_directions(torch.cat([source, target]), max(settings.width, task.classes))
+    return source_centre, centre, directions / values.clamp_min(1e-12) ** settings.whitening
+
+
+def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The distinct rows in their order, and each row's place among them. Copies would fill a neighbourhood."""
+    probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
+    keys, kind = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)
+    numbers = torch.arange(len(rows), device=rows.device)
+    first = numbers.new_full((len(keys),), len(rows)).scatter_reduce_(0, kind, numbers, "amin")
+    kept, place = first[kind].unique(return_inverse=True)
+    return rows[kept], place

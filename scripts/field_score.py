@@ -1,0 +1,125 @@
+"""Each method's score under the ten field conditions, and whether what the default head says of itself is true."""
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from field_tasks import FieldTask, Labelled, score
+from image_sets import DOMAINS, ImageSet, fit, parser, print_row
+
+from unida.data.conditions import CONDITIONS
+from unida.heads.features import ArrayFeatures
+from unida.heads.hard_images import hard_images_of
+from unida.heads.head import Findings
+from unida.heads.metrics import UNKNOWN
+from unida.heads.model import Model, Predictions
+
+POOR, GOOD = 60, 85
+
+
+@dataclass(frozen=True)
+class Outcome:
+    score: float
+    findings: Findings
+    share: float  # The true share of unknowns.
+    most_in_absent: int
+    groups: list[tuple[bool, bool | None]]  # Whether each is mostly of a known class, and its mark, if any, is right.
+    grouped: list[int]  # The grouped unknowns, and those of them that are of their group's commonest class.
+
+
+def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
+    truth, predicted, group = task.truth(), predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy()
+    findings, marked, groups, alike = model.head.findings, hard_images_of(predictions), [], 0
+    for number in np.unique(group[group >= 0]).tolist():
+        classes, counts = np.unique(truth[group == number], return_counts=True)
+        commonest = int(classes[counts.argmax()]) if 2 * counts.max() > counts.sum() else UNKNOWN
+        groups.append((commonest != UNKNOWN, marked[number] == commonest if number in marked else None))
+        alike += int(np.unique(task.target.labels[group == number], return_counts=True)[1].max())
+    in_absent = max((int((predicted == number).sum()) for number in findings.absent_classes or []), default=0)
+    share = float((truth == UNKNOWN).mean())
+    return Outcome(score(truth, predicted), findings, share, in_absent, groups, [int((group >= 0).sum()), alike])
+
+
+def outcomes(tasks: Sequence[FieldTask], method: str, condition: str, draws: int) -> list[Outcome]:
+    drawn = (task.under(condition, draw) for task in tasks for draw in range(1 if condition == "balanced" else draws))
+    return [outcome(task, *fit(task.task, method, {})) for task in drawn]
+
+
+def share_of(flags: Sequence[object]) -> str:
+    return f"{sum(map(bool, flags))} of {len(flags)}"
+
+
+def print_claims(runs: Sequence[Outcome]) -> None:
+    ranges = [(run.findings.unknown_range or (0, 1), run.share) for run in runs]
+    groups = [group for run in runs for group in run.groups]
+    grouped, alike = np.sum([run.grouped for run in runs], axis=0)
+    print(f"  the range holds the true share: {share_of([low <= true <= high for (low, high), true in ranges])}")
+    print(f"  its median width: {statistics.median(high - low for (low, high), _ in ranges):.0%}")
+    print(f"  the most images in a class called absent: {max(run.most_in_absent for run in runs)}")
+    print(f"  groups of a known class that are marked with it: {share_of([right for known, right in groups if known])}")
+    print(f"  other groups that are marked: {share_of([right is not None for known, right in groups if not known])}")
+    print(f"  grouped images that are of their group's commonest class: {alike / max(1, grouped):.0%}")
+    print(f"  warnings under {POOR}: {share_of([run.findings.warnings for run in runs if run.score < POOR])}")
+    good = [run for run in runs if run.score > GOOD and run.share < 1]
+    print(f"  warnings over {GOOD}, with some class shared: {share_of([run.findings.warnings for run in good])}")
+    print(f"  warnings with no class shared: {share_of([run.findings.warnings for run in runs if run.share == 1])}")
+
+
+def with_named_groups(task: FieldTask, predictions: Predictions) -> FieldTask:
+    """The two largest groups become source classes, as with export and --add-source."""
+    rows = np.flatnonzero(np.isin(predictions.group.cpu().numpy(), [0, 1]))
+    named = Labelled(
+        task.target.features[rows], np.char.add("group ", predictions.group[rows].cpu().numpy().astype(str))
+    )
+    return FieldTask(task.source + named, task.target)
+
+
+def print_unrelated(tasks: Sequence[FieldTask], others: Sequence[Labelled]) -> None:
+    def rejected(model: Model) -> float:
+        found = (model.predict(ArrayFeatures(other.features[:300])).prediction for other in others)
+        return statistics.fmean(100 * float((prediction == UNKNOWN).float().mean()) for prediction in found)
+
+    shares = []
+    for task in tasks:
+        model, predictions = fit(task.task, "auto", {})
+        shares.append((rejected(model), rejected(fit(with_named_groups(task, predictions).task, "auto", {})[0])))
+    for title, column in zip(("", ", after two groups are added to the source"), np.transpose(shares), strict=True):
+        print(f"  other sets' images that predict rejects{title}: {column.mean():.1f}%, at least {column.min():.1f}%")
+
+
+def field_row(tasks: Sequence[FieldTask], method: str, draws: int) -> list[Outcome]:
+    runs = [outcomes(tasks, method, condition, draws) for condition in CONDITIONS]
+    means = [statistics.fmean(run.score for run in condition) for condition in runs]
+    print_row(method, *means, statistics.fmean(means), width=8)
+    return [run for condition in runs for run in condition]
+
+
+def report(arguments: argparse.Namespace, name: str) -> list[Outcome]:
+    images, own = ImageSet(arguments, name), []
+    tasks = [FieldTask.of(pair, images.task(pair)) for pair in images.pairs("opda")]
+    print(f"\n{images.title}")
+    print_row("", *(condition.replace("-", " ")[:7] for condition in CONDITIONS), "field", width=8)
+    for method in arguments.methods:
+        runs = field_row(tasks, method, arguments.draws)
+        own = runs if method == "auto" else own
+    others = [domain for other in arguments.sets if other != name for domain in ImageSet(arguments, other).labelled()]
+    if own and others:
+        print_unrelated(tasks, others)
+    return own
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--sets", nargs="+", choices=DOMAINS, default=list(DOMAINS))
+    options.add_argument("--methods", nargs="+", default=["auto", "mlnet", "ovanet", "source-only"])
+    options.add_argument("--draws", type=int, default=3)
+    arguments = options.parse_args()
+    if runs := [run for name in arguments.sets for run in report(arguments, name)]:
+        print(f"\nOver auto's {len(runs)} runs:")
+        print_claims(runs)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,97 @@
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from samples import make_task
+from scipy.stats import binomtest
+from sklearn.kernel_ridge import KernelRidge
+from torch.nn.functional import normalize, one_hot
+
+from unida.heads.audit import least_certainty, rows_needed, share_interval
+from unida.heads.choosing import most_useful
+from unida.heads.correction import PENALTY, Corrector, kernel
+from unida.heads.features import UNCHECKED, Checked
+from unida.heads.head import Scores
+from unida.heads.methods import METHODS
+from unida.heads.model import fit_model
+from unida.heads.training import Monitor
+
+
+def checked(count, rows, labels, classes):
+    every = torch.full((count,), UNCHECKED)
+    every[rows] = torch.as_tensor(labels)
+    return Checked(every, torch.as_tensor(rows), torch.zeros(len(rows), dtype=torch.bool), classes)
+
+
+@pytest.fixture
+def scores():
+    random = torch.Generator().manual_seed(0)
+    embedding = normalize(torch.randn(30, 4, generator=random), dim=1)
+    return Scores(torch.arange(30) % 3, torch.rand(30, generator=random), torch.ones(30), embedding)
+
+
+def test_the_corrector_is_kernel_ridge_regression(scores):
+    rows, labels = list(range(12)), torch.arange(12) % 4 - 1
+    corrector, _ = Corrector.fit(scores, 0.5, checked(30, rows, labels, 3))
+    wrong = one_hot(labels % 4) - corrector._probabilities(scores[:12])
+    theirs = KernelRidge(alpha=PENALTY, kernel="precomputed").fit(kernel(*[scores.embedding[:12]] * 2), wrong)
+    np.testing.assert_allclose(corrector.weights, theirs.dual_coef_, atol=1e-3)
+
+
+def test_leaving_one_out_equals_fitting_again_without_it(scores):
+    labels = torch.arange(12) % 4 - 1
+    _, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3))
+    for row in range(12):
+        rest = [other for other in range(12) if other != row]
+        again = Corrector.fit(scores, 0.5, checked(30, rest, labels[rest], 3))[0].correct(scores)
+        assert float(left_out.unknown_score[row]) == pytest.approx(float(again.unknown_score[row]), abs=1e-3)
+        assert left_out.closest[row] == again.closest[row]
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels(name):
+    task, _, classes = make_task()
+    meant = {0: 1, 1: 0, 2: -1, 3: 3, 10: 6, 11: -1, 12: 2}
+    rows = [row for row in range(175) if row % 25 < 3]
+    wanted = np.array([meant[label] for label in classes])
+    method = METHODS[name]
+    head = method(method.Settings(**({} if name == "auto" else {"steps": 60})), torch.device("cpu"))
+    model, found = fit_model(head, replace(task, checked=checked(175, rows, wanted[rows], 7)), Monitor())
+    assert (found.prediction.numpy() == wanted).mean() > 0.95 and found.checked.nonzero()[:, 0].tolist() == rows
+    assert (model.predict(task.target).prediction.numpy() == wanted).mean() > 0.95
+
+
+def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
+    rows, doubts, done = scores.embedding, scores.unknown_score, torch.arange(30) < 3
+    whole, weights = kernel(rows, rows), (0.3 + doubts) * ~done
+
+    def variance(known):
+        solved = torch.linalg.solve(whole[known][:, known] + PENALTY * torch.eye(len(known)), whole[known])
+        return float((whole - whole[known].T @ solved).diagonal() @ weights)
+
+    known = [0, 1, 2]
+    for _ in range(6):
+        known.append(min(set(range(30)) - set(known), key=lambda row: variance([*known, row])))
+    assert most_useful(rows, doubts, done, 6) == known[3:]
+    assert sorted(most_useful(rows, doubts, done, 99)) == list(range(3, 30))
+
+
+@pytest.mark.parametrize("count", [0, 7, 20])
+def test_the_interval_is_scipys_exact_one(count):
+    assert share_interval(count, 20) == pytest.approx(tuple(binomtest(count, 20).proportion_ci()), abs=1e-6)
+
+
+def test_the_rows_needed_by_hand():
+    assert 0.95**45 < 0.1 < 0.95**44 and rows_needed(0.95) == 45
+    assert rows_needed(0.95, 1) == 77 and rows_needed(0.9) == 22
+
+
+def test_sure_predictions_meet_the_precision_in_nine_audits_of_ten():
+    # An image of certainty c is right with probability 0.8 + 0.2 c, so those above c are right 0.9 + 0.1 c of the time.
+    random, least = np.random.default_rng(0), []
+    for _ in range(400):
+        certainty = random.random(200)
+        least.append(least_certainty(certainty, random.random(200) < 0.8 + 0.2 * certainty, 0.95))
+    assert np.mean(np.array(least) >= 0.5) >= 0.9 and np.mean(np.array(least) < math.inf) > 0.3
