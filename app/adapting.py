@@ -8,20 +8,24 @@ from typing import Any
 
 from .data.attribute_tables import read_attributes
 from .data.checked import CheckedFiles
-from .data.domains import find_domain
-from .data.image_options import ImageOptions
+from .data.domains import ListedDomain, find_domain
+from .data.image_options import ImageOptions, chosen_precision
 from .data.pairing import PairingRules
 from .data.splits import choose_split
+from .data.wording import require_text
 from .extract.errors import InputError
+from .extract.text import reads_text
+from .extract.vocabulary import read_names
 from .heads.head import Head
-from .heads.model import require_attributes
+from .heads.model import require_attributes, require_words
+from .heads.training import TrainingSettings
 from .runs.experiment import Experiment
 from .runs.folder import RunFolder
 from .runs.run import Run
 from .storage.run_format import REPORT
 from .training.cached import fit_cached
 from .training.end_to_end import fine_tune
-from .training.monitors import summary_writer
+from .training.monitors import Watching, summary_writer
 from .training.processes import Processes
 
 
@@ -42,9 +46,11 @@ def adapt(
     checked: str | Path | Sequence[str | Path] = (),
     min_precision: float | None = None,
     attributes: str | Path | None = None,
+    vocabulary: str | Path | None = None,
     unlabelled: bool = False,
     end_to_end: bool = False,
     tensorboard: bool = False,
+    oracle_every: int | None = None,
     report: bool = True,
     overwrite: bool = False,
     backbone: str | Path | None = None,
@@ -52,6 +58,7 @@ def adapt(
     preprocessing: str | None = None,
     image_size: int | None = None,
     precision: str | None = None,
+    fast: bool = False,
     views: int | None = None,
     root: str | Path | None = None,
     strict: bool = False,
@@ -65,7 +72,7 @@ def adapt(
         weights=weights,
         preprocessing=preprocessing,
         image_size=image_size,
-        precision=precision,
+        precision=chosen_precision(precision, fast),
         root=root,
         strict=strict,
         device=device,
@@ -75,30 +82,46 @@ def adapt(
 
     # Everything that can be refused is refused here, before the slow part.
     folder, chosen = RunFolder(Path(out).expanduser(), overwrite), choose_split(split, source_classes, target_classes)
-    experiment = folder.resumed(experiment)
+    experiment = folder.resumed(experiment.for_split(chosen))
     folder.check(experiment)
     added, tables = ([given] if isinstance(given, str | Path) else given or [] for given in (add_source, checked))
     listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
     table = None if attributes is None else read_attributes(attributes)
-    rules = PairingRules(chosen, unlabelled, table, CheckedFiles.read(tables, min_precision))
+    names = None if vocabulary is None else read_names(Path(vocabulary).expanduser())
+    reader = _reader(experiment, listed, options)
+    require_text(reader, names, table)
+    require_words(experiment.method, reader is not None and reads_text(reader))
+    rules = PairingRules(chosen, unlabelled, table, CheckedFiles.read(tables, min_precision), names)
     rules.check(listed)
     scored = not unlabelled and any(listed[-1].labels)
-    folder.spare([source, *added, target, *tables, attributes, weights], scored, attributes is not None)
+    folder.spare([source, *added, target, *tables, attributes, vocabulary, weights], scored, attributes is not None)
     if tensorboard:
         summary_writer()
+    if oracle_every is not None and not (
+        oracle_every > 0 and scored and isinstance(experiment.settings, TrainingSettings)
+    ):
+        raise InputError("--oracle-every needs a number above 0, a labelled target, and a method that takes steps.")
+    watching = Watching(tensorboard, oracle_every)
     _require_writable(folder.path)
 
     if end_to_end:
         with Processes.joined(options) as processes:
-            fine_tune(experiment, listed, rules, options, folder, processes, tensorboard)
+            fine_tune(experiment, listed, rules, options, folder, processes, watching)
             report = report and processes.leads
     else:
-        fit_cached(experiment, listed, rules, options, views, folder, tensorboard)
+        fit_cached(experiment, listed, rules, options, views, folder, watching)
     run = Run(folder.path)
     if report and not (folder.path / REPORT).exists():
         run.report()
     return run
+
+
+def _reader(experiment: Experiment, listed: Sequence[ListedDomain], options: ImageOptions) -> str | None:
+    """The backbone that would read this run's text, if it can."""
+    made = next((domain.store.provenance for domain in listed if domain.store), None)
+    name = options.backbone or (made.backbone if made else None)
+    return str(name) if name and experiment.settings.text and not experiment.end_to_end else None
 
 
 def _require_writable(folder: Path) -> None:

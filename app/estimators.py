@@ -17,7 +17,7 @@ from .heads.methods import METHODS
 from .heads.metrics import UNKNOWN
 from .heads.model import Predictions, fit_model
 from .heads.training import Monitor
-from .system.devices import choose_device
+from .system.devices import choose_device, for_heads
 
 
 class Estimator(BaseEstimator):
@@ -51,7 +51,7 @@ class Estimator(BaseEstimator):
         `attributes` is (classes, attributes) in 0 to 1, with its rows in the order of the sorted labels.
         """
         values = self.get_params()
-        device, method = choose_device(values.pop("device")), METHODS[self.method]
+        device, method = for_heads(choose_device(values.pop("device"))), METHODS[self.method]
         head = method(method.Settings.build(method.name, values), device)
         source, given = _features(X, "X"), _array(y)
         target = _features(X_target, "X_target", source.shape[2])
@@ -91,7 +91,7 @@ class Estimator(BaseEstimator):
         return self._predictions(X).scores.unknown_score.cpu().numpy()
 
     def predict_groups(self, X: Any) -> np.ndarray:
-        """The group of each unknown row, counting from 1, and 0 for a known row."""
+        """The group of each unknown row, counting from 1, and 0 for a known row or a stray."""
         return self._predictions(X).group.cpu().numpy() + 1
 
     def predict_attributes(self, X: Any) -> np.ndarray:

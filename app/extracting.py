@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .data.domains import find_domain, report_skipped
 from .data.feature_store import FeatureStore
-from .data.image_options import ImageOptions
+from .data.image_options import ImageOptions, chosen_precision
 from .data.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
 from .extract.store import Store
@@ -24,6 +24,7 @@ def extract_features(
     preprocessing: str | None = None,
     image_size: int | None = None,
     precision: str | None = None,
+    fast: bool = False,
     views: int = 1,
     shard: str | None = None,
     root: str | Path | None = None,
@@ -40,14 +41,14 @@ def extract_features(
         weights=weights,
         preprocessing=preprocessing,
         image_size=image_size,
-        precision=precision,
+        precision=chosen_precision(precision, fast),
         root=root,
         strict=strict,
         device=device,
     )
     out = Path(out).expanduser()
     if check_executor(executor, jobs, slurm) == "local":
-        extract_shard(Path(domain), out, options, views, _parse_shard(shard), overwrite)
+        extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite)
     elif shard is not None:
         raise InputError("--executor slurm makes its own shards. Leave out --shard, and set their number with --jobs.")
     else:

@@ -144,8 +144,8 @@ def _transformers_preprocessing(config: dict[str, Any]) -> Preprocessing:
     given = config.get("size", 224)
     size = resize = side(given)
     squash = isinstance(given, int) or "height" in given
-    if config.get("crop_pct"):
-        resize, squash = int(size / config["crop_pct"]), False
+    if config.get("crop_pct"):  # ConvNeXt's processor, which from 384 pixels on warps the whole image.
+        resize, squash = (int(size / config["crop_pct"]), False) if size < 384 else (size, True)
     elif config.get("do_center_crop"):
         size, squash = side(config["crop_size"]), squash and not isinstance(given, int)
     mean, std = config.get("image_mean", IMAGENET_MEAN), config.get("image_std", IMAGENET_STD)
@@ -190,7 +190,8 @@ class _Pooled(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         output = self.model(pixel_values=images)
-        return output.last_hidden_state[:, 0] if self.class_token else output.pooler_output.flatten(1)
+        pooled = None if self.class_token else getattr(output, "pooler_output", None)
+        return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
 
 def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
@@ -206,6 +207,8 @@ def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
     config = transformers.AutoConfig.for_model(saved.pop("model_type"), **saved)
     if backbone.architecture.get("tuned"):
         config = getattr(config, "vision_config", config)
+    if hasattr(config, "mask_ratio"):  # A masked autoencoder would hide most of each image.
+        config.mask_ratio = 0.0
     kind: Any = transformers.MODEL_MAPPING[type(config)]
     state = read_weights(backbone.weights)
     start = re.compile(r"(.*?)(?<![^.])(vision_model|embeddings|embedder)\.")  # Where the model itself begins.

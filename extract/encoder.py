@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, fx, nn
 
-from . import fusion, quantisation
+from . import fusion, quantisation, transformer_int8
 from .decoding import UnreadableImage, decode
 from .errors import InputError
 from .preprocessing import Normalise, Preprocessing
@@ -20,6 +21,25 @@ DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = (*DTYPES, "int8")
 _CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
 _GPU_BATCH = 128
+_GPU_BYTES_A_PIXEL = 600  # ResNet-50 and ViT-B need under half of this for each pixel of a batch in fp32.
+
+
+def batch_for(device: torch.device, size: int, on_cpu: int = _CPU_BATCH) -> int:
+    """A batch for inference that fits in the device's memory."""
+    if device.type != "cuda":
+        return on_cpu if device.type == "cpu" else _GPU_BATCH // 4
+    fitting = torch.cuda.mem_get_info(device)[0] // (_GPU_BYTES_A_PIXEL * size**2)
+    return min(_GPU_BATCH, 1 << (max(1, fitting).bit_length() - 1))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """From Ampere on, cuDNN rounds fp32 convolutions to ten bits unless it is told not to."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
 
 
 @dataclass(frozen=True)
@@ -27,7 +47,7 @@ class Request:
     """Some views of one image."""
 
     path: Path
-    digest: bytes
+    digest: bytes | None
     views: Sequence[int]
 
 
@@ -43,7 +63,7 @@ class Encoder:
         batch: int | None = None,
     ) -> None:
         self.preprocessing, self.device = preprocessing, device
-        self.batch = batch or (_CPU_BATCH if device.type == "cpu" else _GPU_BATCH)
+        self.batch = batch or batch_for(device, preprocessing.size)
         self.normalise = Normalise(preprocessing).to(device)
         blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
         example = self.normalise(self._upload(blank))
@@ -54,8 +74,12 @@ class Encoder:
             self.run = _accelerate(network.to(device), example, precision)
         try:
             self.dimension = self.forward(blank[:1]).shape[1]
-        except ValueError as error:
-            raise InputError(f"The backbone does not take images of {preprocessing.size} pixels: {error}") from None
+        except torch.OutOfMemoryError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The backbone does not take images of {preprocessing.size} pixels. Leave out --image-size. ({error})"
+            ) from None
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
         """For each request in turn, its (views, dimension) features or the reason why there are none."""
@@ -84,7 +108,9 @@ class Encoder:
         for request in group:
             try:
                 image = decode(request.path, self.preprocessing.resize, request.digest)
-                decoded.append(np.stack([self.preprocessing.view(image, v, request.digest) for v in request.views]))
+                decoded.append(
+                    np.stack([self.preprocessing.view(image, v, request.digest or b"") for v in request.views])
+                )
             except UnreadableImage as problem:
                 decoded.append(problem)
         return decoded
@@ -100,18 +126,22 @@ class Encoder:
         count = len(pixels)
         if count < self.batch:  # One batch shape means one set of kernels, and so the same rounding for every image.
             pixels = np.pad(pixels, [(0, self.batch - count), (0, 0), (0, 0), (0, 0)])
-        with torch.inference_mode():
+        with torch.inference_mode(), without_tf32() if self.device.type == "cuda" else nullcontext():
             return self.run(self.normalise(self._upload(pixels)))[:count].float().cpu().numpy().copy()
 
     def _upload(self, pixels: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(pixels)
-        return tensor if self.device.type == "cpu" else tensor.pin_memory().to(self.device, non_blocking=True)
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True)
+            if self.device.type == "cuda"
+            else tensor.to(self.device)
+        )
 
 
 def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
     device, dtype = example.device.type, DTYPES[precision]
     network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if isinstance(network, fx.GraphModule) and device == "cpu" and _onednn_runs(dtype):
+    if isinstance(network, fx.GraphModule) and device == "cpu" and fusion.packing_works(dtype):
         fused = fusion.for_cpu(network, example, dtype)
         return lambda images: fused(images.to(dtype))
 
@@ -123,15 +153,15 @@ def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable
 
 
 def _in_int8(network: nn.Module, example: Tensor, calibration: Tensor) -> Callable[[Tensor], Tensor]:
-    if example.is_cuda or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        raise InputError("--precision int8 runs only on x86 CPUs. Leave it out, or on such a machine add --device cpu.")
+    if example.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        raise InputError("--fast, or int8, runs only on x86 CPUs. Leave it out, or on such a machine add --device cpu.")
     network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if not isinstance(network, fx.GraphModule):
-        raise InputError("--precision int8 needs a convolutional backbone such as a ResNet. Leave it out.")
-    return quantisation.quantise(network, example, calibration)
-
-
-def _onednn_runs(dtype: torch.dtype) -> bool:
-    return torch.backends.mkldnn.is_available() and (
-        dtype == torch.float32 or (dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported())
-    )
+    try:
+        if isinstance(network, fx.GraphModule):
+            return quantisation.quantise(network, example, calibration)
+        fast = transformer_int8.quantise(network, calibration[::2])
+    except AttributeError as error:
+        raise InputError(f"This torch lacks an operator that int8 needs ({error}). Leave out --fast.") from None
+    if fast is None:
+        raise InputError("--fast, or int8, needs a ResNet or a transformer. Leave it out.")
+    return fast

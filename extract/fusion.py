@@ -1,5 +1,6 @@
 """Rewrite a frozen convolutional network for speed: folded batch norm, and on the CPU fused, prepacked layers."""
 
+import functools
 import operator
 from collections.abc import Callable
 
@@ -44,6 +45,22 @@ class PackedConv(nn.Module):
         if self.overwrites:
             return torch.ops.mkldnn._convolution_pointwise_.binary(residual, images, *layer, *then)
         return torch.ops.mkldnn._convolution_pointwise.binary(images, residual, *layer, *then)
+
+
+@functools.cache
+def packing_works(dtype: torch.dtype) -> bool:
+    """`PackedConv` calls private operators, which a release may drop or change, and not every processor has bf16."""
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        conv, images = nn.Conv2d(8, 8, 1), torch.rand(1, 8, 4, 4).contiguous(memory_format=torch.channels_last)
+        wanted, images = conv(images), images.to(dtype)
+        try:
+            packed = PackedConv(conv, False, list(images.shape), dtype)
+            found = [packed(images), packed(images, 0 * images)]
+            packed.overwrites = True
+            found.append(packed(images, 0 * images))
+        except (AttributeError, RuntimeError, TypeError):
+            return False
+    return all(torch.allclose(output.float(), wanted, atol=0.05) for output in found)
 
 
 def for_cpu(network: fx.GraphModule, example: Tensor, dtype: torch.dtype) -> nn.Module:

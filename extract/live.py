@@ -1,69 +1,14 @@
-"""Live features: decoded images kept as bytes, and a backbone that augments them on the device and can be trained."""
+"""A backbone that augments decoded images on the device, and can be trained."""
 
-import tempfile
-from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-
-import numpy as np
 import torch
 from torch import Tensor, nn
 
-from .decoding import UnreadableImage, decode
 from .encoder import DTYPES
 from .errors import InputError
 from .preprocessing import Normalise, Preprocessing
+from .transformer_int8 import blocks_of
 
-IN_MEMORY_BYTES = 2 << 30  # More decoded pixels than this go to a temporary file.
 ALL_STAGES = 5
-
-
-class Canvases:
-    """Each distinct image decoded once. `pixels[row[digest]]` is its (side, side, 3) bytes."""
-
-    def __init__(
-        self,
-        files: Mapping[bytes, Path],
-        preprocessing: Preprocessing,
-        scratch: Path,
-        progress: Callable[[int, int], None] = lambda done, total: None,
-    ) -> None:
-        side = preprocessing.size + 2 * preprocessing.margin
-        shape = (len(files), side, side, 3)
-        if np.prod(shape) <= IN_MEMORY_BYTES:
-            pixels = np.zeros(shape, np.uint8)
-        else:
-            scratch.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryFile(dir=scratch) as file:
-                for _ in files:  # Written out, so that a full disk is an error now and not a crash later.
-                    file.write(bytes(3 * side * side))
-                pixels = np.memmap(file, np.uint8, "r+", shape=shape)
-        self.pixels = torch.from_numpy(pixels)
-        self.row = {digest: row for row, digest in enumerate(files)}
-        self.unreadable: dict[bytes, UnreadableImage] = {}
-
-        def fill(digest: bytes) -> None:
-            try:
-                pixels[self.row[digest]] = preprocessing.canvas(decode(files[digest], preprocessing.resize, digest))
-            except UnreadableImage as problem:
-                self.unreadable[digest] = problem
-
-        pool = ThreadPoolExecutor(torch.get_num_threads())
-        try:
-            for done, _ in enumerate(pool.map(fill, files), 1):
-                progress(done, len(files))
-        finally:
-            pool.shutdown(cancel_futures=True)
-
-    def move_to(self, device: torch.device) -> None:
-        """Keep the pixels on the GPU if they fill less than half of its free memory."""
-        if device.type == "cuda" and 2 * self.pixels.nbytes < torch.cuda.mem_get_info(device)[0]:
-            self.pixels = self.pixels.to(device)
-
-    def take(self, rows: Tensor) -> Tensor:
-        if self.pixels.device == rows.device:
-            return self.pixels[rows]
-        return self.pixels[rows.cpu()].pin_memory().to(rows.device, non_blocking=True)
 
 
 def crop_and_flip(canvases: Tensor, draws: Tensor | None, size: int) -> Tensor:
@@ -115,8 +60,7 @@ def _first_stages(network: nn.Module, count: int) -> list[nn.Module]:
         return modules if count else []
     if hasattr(network, "layer4"):
         return modules[: modules.index(network.get_submodule(f"layer{count}"))]
-    stacks = [module for module in modules[1:] if isinstance(module, nn.Sequential | nn.ModuleList) and len(module) > 3]
-    if not stacks:
+    blocks = blocks_of(network)
+    if blocks is None or len(blocks) < 4:
         raise InputError(f"This backbone has no stages that can be told apart. Set frozen_stages to 0 or {ALL_STAGES}.")
-    blocks = max(stacks, key=lambda stack: sum(parameter.numel() for parameter in stack.parameters()))
     return modules[: modules.index(blocks[(count - 1) * len(blocks) // 4])]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import FileLock, SoftFileLock, Timeout
 
 log = logging.getLogger("unida")
 
@@ -21,6 +21,8 @@ def locked(path: Path, announce: bool = True) -> Iterator[None]:
     except Timeout:
         if announce:
             log.info("Waiting for another command that is writing %s.", path)
+        if isinstance(lock, SoftFileLock):
+            log.warning("This disk has no locks. If no other command is running, delete %s.", lock.lock_file)
         lock.acquire()
     try:
         yield

@@ -57,5 +57,5 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
     elif (provenance.precision == "int8") != (other.precision == "int8"):
         raise InputError(
             f"{name} holds {provenance.precision} features, but {other_name} holds {other.precision} ones. "
-            "Extract both with --precision int8, or neither."
+            "Extract both with --fast, which is --precision int8, or neither."
         )

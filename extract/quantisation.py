@@ -13,7 +13,7 @@ from torch import Tensor, fx, nn
 
 from . import fusion
 
-_WEIGHT_LEVELS = 63  # Without VNNI, two products of full bytes overflow the 16-bit sum that they share.
+WEIGHT_LEVELS = 63  # Without VNNI, two products of full bytes overflow the 16-bit sum that they share.
 _HEADROOM = 1.3  # Photographs reach further than the drawn images do.
 _BALANCE = 0.5  # The power of each channel's range that moves from the activations into the weights.
 _FLOOR = 1.0  # Of the mean range. A channel that the drawn images leave quiet may still fire.
@@ -78,7 +78,7 @@ class Int8Conv(nn.Module):
         inputs = taken.channels.view(conv.groups, -1).repeat_interleave(conv.out_channels // conv.groups, 0)
         outputs = given.channels if given else torch.ones(conv.out_channels)
         weight = conv.weight * inputs[..., None, None] / outputs[:, None, None, None]
-        steps = weight.abs().amax((1, 2, 3)).clamp_min(1e-12) / _WEIGHT_LEVELS
+        steps = weight.abs().amax((1, 2, 3)).clamp_min(1e-12) / WEIGHT_LEVELS
         levels = _rounded(weight / steps[:, None, None, None])
         # What rounding adds to a typical output is taken out of the bias.
         typical = (mean / taken.channels).view(conv.groups, -1).repeat_interleave(len(steps) // conv.groups, 0)

@@ -111,6 +111,15 @@ class Store:
     def span(self, block: int) -> slice:
         return slice(block * self.block_rows, min(self.rows, (block + 1) * self.block_rows))
 
+    def share(self, shard: tuple[int, int]) -> range:
+        """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
+        number, count = shard[0] % shard[1], shard[1]
+        return range(self.block_count * number // count, self.block_count * (number + 1) // count)
+
+    def files(self, rows: slice) -> tuple[list[str], np.ndarray]:
+        """The paths and digests of some rows."""
+        return self._read("paths", rows).tolist(), self._read("digests", rows)
+
     def require_finished(self) -> "Store":
         if not self.finished:
             done = int((self.states() != PENDING).sum())
@@ -141,14 +150,18 @@ class Store:
             return np.full((rows.stop - rows.start, views, self.dimension), np.nan, np.float32)
 
     def states(self) -> np.ndarray:
+        return np.concatenate([self.states_of(block) for block in range(self.block_count)])
+
+    def states_of(self, block: int) -> np.ndarray:
         """PENDING, FINISHED or UNREADABLE for each row. A damaged record counts as pending."""
-        states = np.full(self.rows, PENDING, np.uint8)
-        for block in range(self.block_count):
-            try:
-                states[self.span(block)] = self._state[self.span(block)]
-            except (ValueError, RuntimeError):
-                continue
-        return states
+        rows = self.span(block)
+        try:
+            return self._state[rows]
+        except (ValueError, RuntimeError):
+            return np.full(rows.stop - rows.start, PENDING, np.uint8)
+
+    def has_pending(self) -> bool:
+        return any((self.states_of(block) == PENDING).any() for block in range(self.block_count))
 
     def damaged_blocks(self) -> list[int]:
         """The blocks that should be whole and are not. Reads every feature."""
@@ -185,9 +198,9 @@ class Store:
         self.manifest = read_manifest(self.path) | json.loads(json.dumps(changes))
         self._group.attrs["unida"] = self.manifest
 
-    def _read(self, name: str) -> np.ndarray:
+    def _read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         try:
-            return np.asarray(self._group[name][:])
+            return np.asarray(self._group[name][rows])
         except (KeyError, ValueError, RuntimeError, TypeError):
             raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
 

@@ -7,7 +7,7 @@ from .correction import PENALTY, kernel
 from .head import Scores
 
 MOST_CANDIDATES = 4096
-_LEAST_DOUBT = 0.3  # A head can be sure and wrong about a whole cluster, so no image is beyond doubt.
+_LEAST_DOUBT = 1  # A head can be sure and wrong about a whole cluster, so no image is beyond doubt.
 
 
 def doubt(scores: Scores, threshold: float) -> Tensor:

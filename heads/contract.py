@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from .features import ArrayFeatures, Task
 from .head import Head
 from .metrics import UNKNOWN
 from .model import Model, Predictions, fit_model
 from .training import Monitor
+from .words import Words
 
 _DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
 _TARGET = (0, 1, 2, 3, 10, 11, 12)
@@ -36,7 +38,11 @@ class Trial:
 
         labels, self.classes = (torch.tensor(list(c)).repeat_interleave(_IMAGES) for c in (range(_CLASSES), _TARGET))
         self.target, table = domain(self.classes, 2, 0.4), torch.from_numpy(centres[:_CLASSES, :12] > 0).float()
-        self.task = Task(domain(labels, 1, 0), labels, _CLASSES, self.target, table)
+        names = normalize(torch.from_numpy(centres - centres.mean(1, keepdims=True)).float(), dim=1)
+        words = Words(names[:_CLASSES], names[_CLASSES:-1], names[-1:], None, torch.empty(0, 0))
+        self.task = Task(
+            domain(labels, 1, 0), labels, _CLASSES, self.target, table, None, words if method.needs_words else None
+        )
 
     def head(self, steps: int = _STEPS, **values: Any) -> Head:
         """A method that trains is given few steps, unless the settings say how many."""

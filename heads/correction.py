@@ -15,8 +15,8 @@ from .head import Scores
 from .metrics import UNKNOWN
 
 _REACH = 0.3  # The cosine distance over which a checked image's influence falls by a factor of e.
-PENALTY = 0.3  # A lone checked image moves its own probabilities 1 / (1 + this) of the way.
-_SOFTNESS = 0.5  # Of the unknown scores' spread: how far from the threshold the head counts as fairly sure.
+PENALTY = 0.1  # A lone checked image moves its own probabilities 1 / (1 + this) of the way.
+_SOFTNESS = 2  # Of the unknown scores' spread: how far from the threshold the head counts as fairly sure.
 _MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
 _BLOCK = 4096
 THRESHOLD = 0.5  # On the corrected unknown score.

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from .words import Words
+
 # (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, dimension).
 Batches = Callable[[Tensor, Tensor], Tensor]
 Mapping = Callable[[Tensor], Tensor]
@@ -81,6 +83,20 @@ class ArrayFeatures(Features):
         return self.array[rows, :views]
 
 
+class SomeFeatures(Features):
+    """Some distinct rows of cached features."""
+
+    def __init__(self, whole: Features, rows: Tensor) -> None:
+        self.whole, self.rows, self.views, self.dimension = whole, len(rows), whole.views, whole.dimension
+        self.device, self._place = whole.device, torch.full((whole.rows,), -1, device=whole.device)
+        self._place[rows] = torch.arange(len(rows), device=whole.device)
+
+    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows, block in self.whole.blocks(views):
+            kept = self._place[rows] >= 0
+            yield self._place[rows][kept], block[kept]
+
+
 @dataclass(frozen=True)
 class Checked:
     """The target labels that the user handed over. -1 is unknown, and new classes count on from the source's."""
@@ -106,3 +122,4 @@ class Task:
     target: Features
     attributes: Tensor | None = None
     checked: Checked | None = None
+    words: Words | None = None  # Where the backbone reads text.

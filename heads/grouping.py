@@ -11,7 +11,7 @@ from .settings import Settings
 
 NO_GROUP = -1
 _SAMPLE = 3000
-_ALIKE = 0.5  # Two sets of images are one group while their mean cosine is above this.
+_ALIKE = 0.5  # Two sets of images are one group while their mean cosine is above this, or above `group_reach`.
 _SMALL = 0.3  # A set below this share of the typical image's set is too small to start a group.
 _LEAST_GROUP = 3
 
@@ -28,7 +28,7 @@ def find_groups(embeddings: Tensor, settings: Settings, search: Search) -> Tenso
         centres, group = kmeans(embeddings, settings.groups, search, settings.seed)
         return centres[torch.bincount(group).argsort(descending=True, stable=True)]
     sample = embeddings[:: -(-len(embeddings) // _SAMPLE)]
-    centres = _linked_centres(sample, 0 if strays else _SMALL)
+    centres = _linked_centres(sample, *((settings.group_reach, _SMALL / 2) if strays else (_ALIKE, _SMALL)))
     if strays and not len(centres):
         return centres
     centres = centres if len(centres) else sample.mean(0, keepdim=True)
@@ -53,12 +53,12 @@ def _allows_strays(settings: Settings) -> bool:
     return settings.group_reach > 0 and not settings.groups
 
 
-def _linked_centres(sample: Tensor, small: float) -> Tensor:
+def _linked_centres(sample: Tensor, alike: float, small: float) -> Tensor:
     from scipy.cluster.hierarchy import fcluster, linkage
     from scipy.spatial.distance import squareform
 
     distances = squareform((1 - sample @ sample.T).clamp_min(0).cpu().numpy(), checks=False)
-    found = fcluster(linkage(distances, "average"), 1 - _ALIKE, "distance")
+    found = fcluster(linkage(distances, "average"), 1 - alike, "distance")
     group = torch.from_numpy(found).long().to(sample.device) - 1
     sizes = torch.bincount(group)
     return class_means(sample, group, len(sizes))[

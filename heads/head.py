@@ -1,7 +1,7 @@
 """What a method must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
@@ -11,6 +11,7 @@ from torch import Tensor
 from ..retrieval.search import Search
 from .errors import MethodError
 from .features import Features, Task
+from .metrics import UNKNOWN
 from .settings import Settings
 from .source_code import source_digest
 from .training import Monitor
@@ -29,6 +30,7 @@ class Scores:
     embedding: Tensor  # (images, dimension), unit length. Groups and maps are drawn from it.
     attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
     runner_up: Tensor | None = None  # The second-best source class.
+    unseen: Tensor | None = None  # Where a second network, and not the prediction, picks the candidates for recovery.
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self._present().items()})
@@ -75,6 +77,8 @@ class Head(ABC, Generic[S]):
     Settings: ClassVar[type[Any]] = Settings
     views_wanted: ClassVar[int] = 1
     needs_attributes: ClassVar[bool] = False
+    reads_words: ClassVar[bool] = False  # Whether it uses `Task.words`, where the backbone reads text.
+    needs_words: ClassVar[bool] = False
     paper_protocol: ClassVar[str | None] = None  # Whose weights and preprocessing `--recipe paper` brings with it.
     stacks: ClassVar[bool] = False  # Whether `fit_stack` is quicker than one `fit` after another.
     _source_digest: ClassVar[str]
@@ -133,15 +137,26 @@ class Head(ABC, Generic[S]):
         raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")
 
     def score_all(self, features: Features) -> Scores:
-        parts = (
-            (rows, self.score_block(block))
-            for numbers, blocks in features.blocks()
-            for rows, block in zip(numbers.split(_SCORED_TOGETHER), blocks[:, 0].split(_SCORED_TOGETHER), strict=True)
-        )
+        parts = ((rows, self.score_block(block)) for rows, block in small_blocks(features))
         return Scores.gather(parts, features.rows)
 
+    def predict_all(self, features: Features) -> Tensor:
+        """Each image's class, or -1, by the head's own threshold."""
+        scores = self.score_all(features)
+        return scores.closest.masked_fill(scores.unknown_score > self.threshold, UNKNOWN)
+
     def score_block(self, block: Tensor) -> Scores:
-        # One shape means one set of kernels, so not even an image's rounding depends on its company.
-        filler = block[:1].expand(_SCORED_TOGETHER - len(block), -1)
-        with torch.no_grad():
-            return self.score(torch.cat([block, filler]))[: len(block)]
+        return in_one_shape(self.score, block)
+
+
+def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
+    """Row numbers and their plain views, a few at a time."""
+    for numbers, block in features.blocks():
+        yield from zip(numbers.split(_SCORED_TOGETHER), block[:, 0].split(_SCORED_TOGETHER), strict=True)
+
+
+def in_one_shape(row_wise: Callable[..., Any], *blocks: Tensor) -> Any:
+    """Fill small blocks up. One shape means one set of kernels, so not even rounding depends on an image's company."""
+    filled = (torch.cat([block, block[:1].expand(_SCORED_TOGETHER - len(block), -1)]) for block in blocks)
+    with torch.no_grad():
+        return row_wise(*filled)[: len(blocks[0])]

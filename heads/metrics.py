@@ -16,6 +16,14 @@ def harmonic_mean(first: float, second: float) -> float:
     return 2 * first * second / (first + second) if first + second else 0.0
 
 
+def overall_score(truth: np.ndarray, predicted: np.ndarray) -> float:
+    """H, or the one of its two accuracies that the target can give."""
+    per_class = class_accuracies(truth, predicted)
+    parts = [per_class.pop(UNKNOWN)] if UNKNOWN in per_class else []
+    parts += [float(np.mean(list(per_class.values())))] if per_class else []
+    return harmonic_mean(*parts) if len(parts) == 2 else parts[0]
+
+
 def open_set_scores(
     truth: np.ndarray, predicted: np.ndarray, closest: np.ndarray, unknown_score: np.ndarray
 ) -> dict[str, float | None]:
@@ -38,6 +46,15 @@ def open_set_scores(
         scores["auroc"] = _area(*ccr_curve(truth, truth, unknown_score))
         scores["ucr"] = _area(*ccr_curve(truth, closest, unknown_score))
     return scores
+
+
+def os_scores(truth: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> dict[str, float | None]:
+    """`classes` numbers all the target's classes. OS◇ is a mean over the unseen ones, and counts once in OS."""
+    known = truth != UNKNOWN
+    seen = list(class_accuracies(truth[known], predicted[known]).values())
+    rejected = np.where(predicted == UNKNOWN, classes, UNKNOWN)
+    unseen = _mean(list(class_accuracies(classes[~known], rejected[~known]).values()))
+    return {"os_star": _mean(seen), "os_diamond": unseen, "os": _mean(seen if unseen is None else [*seen, unseen])}
 
 
 def ccr_curve(truth: np.ndarray, closest: np.ndarray, unknown_score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

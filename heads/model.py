@@ -17,6 +17,7 @@ from .findings import complete_findings
 from .grouping import NO_GROUP, find_groups, group_of
 from .head import Head, Scores
 from .metrics import UNKNOWN
+from .naming import split_by_names
 from .training import Monitor, under
 
 
@@ -73,7 +74,7 @@ class Model:
             ("describer", vars(self.describer) if self.describer else {}),
             ("corrector", vars(self.corrector) if self.corrector else {}),
         ):
-            state |= {f"{prefix}.{name}": value for name, value in part.items()}
+            state |= {f"{prefix}.{name}": value for name, value in part.items() if value is not None}
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
     @classmethod
@@ -97,11 +98,20 @@ def require_attributes(method: type[Head], given: bool) -> None:
         raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give --attributes.")
 
 
+def require_words(method: type[Head], given: bool) -> None:
+    if method.needs_words and not given:
+        raise MethodError(
+            f"{method.name} reads the classes' names, so it needs a SigLIP or CLIP backbone and the setting text. "
+            "Add --backbone google/siglip-base-patch16-224."
+        )
+
+
 def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tuple[Model, Predictions] | Exception]:
     """Fit one head, or a stack of one method's heads. A run that fails alone gives its error."""
     if task.classes < 2:
         raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
     require_attributes(type(heads[0]), task.attributes is not None)
+    require_words(type(heads[0]), task.words is not None)
     # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
     first, blind = heads[0], replace(task, checked=None)
     results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
@@ -125,6 +135,9 @@ def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions
         _learn(model, task.checked, scores)
     unknowns = scores.embedding[model.decide(scores, labels).prediction == UNKNOWN]
     model.centres = find_groups(unknowns, head.settings, head.search)
+    if task.words and head.reads_words and head.settings.text and not head.settings.groups:
+        group = model.decide(scores, labels).group
+        model.centres = split_by_names(task.words, task.target, scores.embedding, group, model.centres, head.search)
     if task.attributes is not None:
         model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
     predictions = model.decide(scores, labels)

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from .errors import MethodError
 
-GROUP_REACH = "An unknown with a lower cosine to its group's centre is a stray; 0 puts every unknown in a group."
+GROUP_REACH = "The least cosine within a group. An unknown that is farther from all is a stray; 0 allows no strays."
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 
@@ -46,6 +46,7 @@ class Settings:
     group_reach: float = setting(0.0, GROUP_REACH, most=1, stacks=True)
     attribute_pull: float = setting(0.8, "How far attributes move to the class's or group's.", most=1, stacks=True)
     attribute_contrast: float = setting(1.5, "How bold the unknowns' attributes are; 0 leaves them.", stacks=True)
+    text: bool = setting(True, "With a backbone that reads text: use the classes' names, and name the groups.")
     search: str = setting("auto", "Neighbour graphs: auto is exact up to a size.", ["auto", "exact", "approximate"])
     search_backend: str = setting("auto", "What runs searches and K-means.", ["auto", "faiss", "torch"])
 

@@ -47,6 +47,13 @@ class Monitor:
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         """Called after every step; now and then with the first run's mean losses since the last such call."""
 
+    def look(self, step: int, predict: Callable[[], Tensor]) -> None:
+        """Called after every step of a lone run. `predict` gives the target's classes, or -1, as things stand."""
+
+    def fitted(self, now: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Hand over what was fitted before training. On resuming, the checkpoint's comes back instead."""
+        return now
+
     def agree_on_gradients(self, network: nn.Module) -> None:
         """Called after the backward pass. Several processes keep their copies of the heads equal here."""
 
@@ -95,7 +102,11 @@ def backbone_groups(backbone: nn.Module | None, settings: TrainingSettings, deca
 
 
 def train(
-    learner: Learner, backbone: nn.Module | None, settings: TrainingSettings, monitor: Monitor
+    learner: Learner,
+    backbone: nn.Module | None,
+    settings: TrainingSettings,
+    monitor: Monitor,
+    predict: Callable[[], Tensor] | None = None,
 ) -> list[list[dict[str, float]] | MethodError]:
     """Run the steps. For each run of the stack, return its history, or the error if its loss stopped being finite."""
     optimiser, record = learner.optimiser, _Record()
@@ -125,6 +136,8 @@ def train(
         means = record.close() if saving or done % report_every == 0 or done == settings.steps else None
         if means is not None and len(record.failed) == terms.shape[1]:
             raise _diverged(min(record.failed.values()), monitor)
+        if predict and not record.failed:
+            monitor.look(done, predict)
         if saving:
             checkpoint = {
                 f"{name}.{key}": value for name, (state, _) in parts.items() for key, value in state().items()

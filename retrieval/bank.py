@@ -5,6 +5,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .neighbourhoods import Neighbourhoods
+from .packed_sets import PackedSets
 from .search import Search
 
 
@@ -13,7 +14,7 @@ class MemoryBank:
 
     def __init__(self, features: Tensor) -> None:
         self.rows = functional.normalize(features.detach(), dim=-1)
-        self.snapshots: dict[int, Neighbourhoods] = {}
+        self.snapshots: dict[int, Neighbourhoods | PackedSets] = {}
 
     def write(self, images: Tensor, features: Tensor) -> None:
         """Overwrite the rows of (runs, batch) images, with no momentum."""
@@ -24,16 +25,29 @@ class MemoryBank:
         """(batch, images) cosines of one run's live features with its bank. An image's own row counts as -1."""
         return (functional.normalize(features, dim=-1) @ self.rows[run].T).scatter_(1, images[:, None], -1.0)
 
-    def take_snapshot(self, run: int, search: Search, epsilon: float, cap: int, fixed: int) -> None:
-        self.snapshots[run] = Neighbourhoods.find(self.rows[run], search, epsilon, cap, fixed)
+    def nearest(self, run: int, images: Tensor, cosines: Tensor, k: int, search: Search) -> Tensor:
+        """The k nearest other rows of images that were just written. Without a GPU, their `cosines` are quicker."""
+        k, rows = min(k, cosines.shape[1] - 1), self.rows[run]
+        if not search.faiss_on_gpu:
+            return cosines.topk(k).indices
+        values, found = search.nearest(rows[images], rows, k + 1)
+        return found.gather(1, values.masked_fill(found == images[:, None], -torch.inf).topk(k).indices)
+
+    def take_snapshot(self, run: int, search: Search, epsilon: float, cap: int, fixed: int, sample: bool) -> None:
+        """A `cap` of 0 keeps every neighbour."""
+        self.snapshots.pop(run, None)
+        if cap or fixed:
+            self.snapshots[run] = Neighbourhoods.find(self.rows[run], search, epsilon, cap, fixed, sample)
+        else:
+            search.used.add("torch")
+            self.snapshots[run] = PackedSets.find(self.rows[run], epsilon)
 
     def state(self) -> dict[str, Tensor]:
-        state = {"rows": self.rows}
-        for run, snapshot in self.snapshots.items():
-            state |= {f"members.{run}": snapshot.members, f"starts.{run}": snapshot.starts}
-        return state
+        parts = {f"{name}.{run}": part for run, sets in self.snapshots.items() for name, part in sets.state().items()}
+        return {"rows": self.rows} | parts
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.rows = state["rows"]
-        runs = [run for run in range(len(self.rows)) if f"starts.{run}" in state]
-        self.snapshots = {run: Neighbourhoods(state[f"members.{run}"], state[f"starts.{run}"]) for run in runs}
+        self.rows, self.snapshots = state["rows"], {}
+        for run in range(len(self.rows)):
+            if saved := {name.split(".")[0]: part for name, part in state.items() if name.endswith(f".{run}")}:
+                self.snapshots[run] = (PackedSets if "bits" in saved else Neighbourhoods)(**saved)

@@ -57,17 +57,20 @@ def _spread_out(points: Tensor, k: int, generator: torch.Generator) -> Tensor:
 
 
 def _lloyd_by_faiss(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:
-    search.used.add("faiss-gpu" if search.faiss_on_gpu else "faiss-cpu")
-    clustering = search.faiss.Kmeans(
-        points.shape[1],
-        len(centres),
-        niter=iterations,
-        gpu=1 if search.faiss_on_gpu else False,
-        min_points_per_centroid=1,
-        max_points_per_centroid=len(points) // len(centres) + 1,  # FAISS would silently sample 256 a centre.
-    )
-    clustering.train(points.cpu().numpy(), init_centroids=centres.cpu().numpy())
-    return torch.from_numpy(clustering.centroids).to(points.device)
+    faiss, (count, dimension) = search.faiss, centres.shape
+    clustering = faiss.Clustering(dimension, count)
+    clustering.niter, clustering.min_points_per_centroid = iterations, 1
+    clustering.max_points_per_centroid = len(points) // count + 1  # FAISS would silently sample 256 a centre.
+    faiss.copy_array_to_vector(centres.cpu().numpy().ravel(), clustering.centroids)
+    if search.faiss_on_gpu:  # faiss.Kmeans would take every card, and over a gigabyte of each.
+        with search.on_card() as (resources, card):
+            config = faiss.GpuIndexFlatConfig()
+            config.device = card
+            clustering.train(points.cpu().numpy(), faiss.GpuIndexFlatL2(resources, dimension, config))
+    else:
+        search.used.add("faiss-cpu")
+        clustering.train(points.cpu().numpy(), faiss.IndexFlatL2(dimension))
+    return torch.from_numpy(faiss.vector_to_array(clustering.centroids)).view(count, dimension).to(points.device)
 
 
 def _lloyd_by_torch(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:

@@ -2,17 +2,21 @@
 
 import importlib
 import importlib.util
-import math
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from .cells import Cells
+
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
+INDEXED_ABOVE = 50_000  # Rows. With fewer, building an index costs more than it saves most users.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
 _BLOCK_VALUES = 1 << 22
-_PROBES = 16
 
 
 class Search:
@@ -21,21 +25,25 @@ class Search:
     `backend` is auto, faiss or torch; `mode` is auto, exact or approximate.
     """
 
+    _cells: Cells | None = None
+
     def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
         self.backend, self.mode, self.device = backend, mode, torch.device(device)
         self.used: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The module and the GPU's resources cannot be copied, and are found again when they are needed."""
-        return {name: value for name, value in vars(self).items() if name not in ("faiss", "_gpu_resources")}
+        """The module, the GPU's resources and the index are not copied, and are made again when they are needed."""
+        return {name: value for name, value in vars(self).items() if name not in ("faiss", "_gpu_resources", "_cells")}
 
     @cached_property
     def faiss(self) -> Any:
-        """The FAISS module, or None if torch is to do the work. Imported late: on macOS its OpenMP clashes."""
-        if self.backend == "torch" or (self.backend == "auto" and importlib.util.find_spec("faiss") is None):
+        """The FAISS module, or None if torch is to do the work. Off Linux, their two OpenMP runtimes crash."""
+        usable = sys.platform == "linux" and importlib.util.find_spec("faiss") is not None
+        if self.backend == "torch" or (self.backend == "auto" and not usable):
             return None
         faiss = importlib.import_module("faiss")
         faiss.omp_set_num_threads(torch.get_num_threads())
+        faiss.cvar.distance_compute_blas_threshold = 0  # One code path, and the quicker one, for few queries.
         if self.device.type == "cuda" and self.backend == "auto" and faiss.get_num_gpus() == 0:
             return None  # torch on the GPU is far quicker than FAISS on the CPU.
         return faiss
@@ -43,6 +51,14 @@ class Search:
     @property
     def faiss_on_gpu(self) -> bool:
         return self.faiss is not None and self.device.type == "cuda" and self.faiss.get_num_gpus() > 0
+
+    @contextmanager
+    def on_card(self) -> Iterator[tuple[Any, int]]:
+        """FAISS's resources and the card's number. FAISS takes the stream of torch's current card, so that is set."""
+        card = torch.cuda.current_device() if self.device.index is None else self.device.index
+        self.used.add("faiss-gpu")
+        with torch.cuda.device(card):
+            yield self._gpu_resources, card
 
     @cached_property
     def _gpu_resources(self) -> Any:
@@ -60,11 +76,9 @@ class Search:
             return _nearest_by_torch(queries, rows, k)
         metric = self.faiss.METRIC_INNER_PRODUCT
         if self.faiss_on_gpu:
-            self.used.add("faiss-gpu")
-            resources = self._gpu_resources
-            return self.faiss.knn_gpu(resources, queries, rows, k, metric=metric, device=self.device.index or 0)
+            with self.on_card() as (resources, card):
+                return self.faiss.knn_gpu(resources, queries, rows, k, metric=metric, device=card)
         self.used.add("faiss-cpu")
-        self.faiss.cvar.distance_compute_blas_threshold = 0  # One code path, and the quicker one, for few queries.
         values, found = self.faiss.knn(queries.cpu().numpy(), rows.cpu().numpy(), k, metric=metric)
         return torch.from_numpy(values).to(rows.device), torch.from_numpy(found).to(rows.device)
 
@@ -73,35 +87,26 @@ class Search:
         k = min(k, len(rows) - 1)
         large = self.mode == "auto" and len(rows) > APPROXIMATE_ABOVE and self.device.type == "cpu"
         if (large or self.mode == "approximate") and self.faiss is not None:
-            values, found = self._approximate(rows, k + 1)
+            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss), k + 1)
         else:
             values, found = self.nearest(rows, rows, k + 1)
         own = found == torch.arange(len(rows), device=rows.device)[:, None]
         own[:, -1] |= ~own.any(1)  # Among many equal rows, a row need not find itself.
         return values[~own].view(len(rows), k), found[~own].view(len(rows), k)
 
-    def _approximate(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """Split the rows into cells, and search only the cells nearest to each."""
+    def among(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """As `nearest`, for rows that are searched again and again. Approximate for very many on a CPU."""
+        if self.mode == "exact" or len(rows) <= INDEXED_ABOVE or self.device.type != "cpu" or self.faiss is None:
+            return self.nearest(queries, rows, k)
+        if self._cells is None or self._cells.rows is not rows:
+            self._cells = Cells(rows, k, self.faiss)
+        return self._approximate(queries, self._cells, k)
+
+    def _approximate(self, queries: Tensor, cells: Cells, k: int) -> tuple[Tensor, Tensor]:
         self.used.add("faiss-ivf")
-        faiss, data = self.faiss, rows.detach().float().cpu().contiguous().numpy()
-        cells = max(1, min(round(2 * math.sqrt(len(data))), len(data) // max(16, k // 4)))
-        centres = faiss.IndexFlatIP(data.shape[1])
-        index = faiss.IndexIVFFlat(centres, data.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
-        index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
-        index.train(data)
-        index.add(data)
-        index.nprobe = _PROBES
-        # Near-duplicates all fall in one cell. A bound on the rows compared keeps the cost linear.
-        index.max_codes = 4 * _PROBES * len(data) // cells + k
-        values = torch.empty(len(data), k)
-        found = torch.empty(len(data), k, dtype=torch.long)
-        # Queries from one cell read the same cells, which then stay in the processor's cache.
-        for part in torch.from_numpy(centres.search(data, 1)[1][:, 0]).argsort(stable=True).split(16384):
-            values[part], found[part] = map(torch.from_numpy, index.search(data[part.numpy()], k))
-        values, found = values.to(rows.device), found.to(rows.device)
-        short = found[:, -1] < 0
-        if short.any():
-            values[short], found[short] = self.nearest(rows[short], rows, k)
+        values, found = cells.nearest(queries, k)
+        if (short := found[:, -1] < 0).any():
+            values[short], found[short] = self.nearest(queries[short], cells.rows, k)
         return values, found
 
 

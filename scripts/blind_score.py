@@ -9,7 +9,6 @@ import numpy as np
 from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
 
 from unida.data.pairing import DomainPair
-from unida.data.selection import SelectedImages
 from unida.runs.evaluation import evaluate
 
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
@@ -28,10 +27,7 @@ def held_out_scores(images: ImageSet, pair: DomainPair) -> list[dict]:
     """Adapt on every second target image and score the predictions for the others, both ways round."""
 
     def half(first: int) -> DomainPair:
-        whole, kept = pair.target, np.s_[first::2]
-        return replace(
-            pair, target=SelectedImages(whole.domains, whole.parts[kept], whole.rows[kept], whole.labels[kept])
-        )
+        return replace(pair, target=pair.target.only(np.arange(first, len(pair.target), 2)))
 
     return [
         evaluate(other, fit(images.task(own), "auto", {})[0].predict(images.task(other).target))

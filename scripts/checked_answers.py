@@ -6,14 +6,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from field_tasks import FieldTask, score
+from field_tasks import FieldTask
 from image_sets import DOMAINS, ImageSet, fit, parser, print_row
 
 from unida.heads.audit import share_interval
 from unida.heads.choosing import doubt, most_useful
 from unida.heads.features import UNCHECKED, Checked
 from unida.heads.head import Scores
-from unida.heads.metrics import UNKNOWN
+from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions, complete
 
 COUNTS = (0, 10, 20, 40, 80, 160)
@@ -56,7 +56,7 @@ class Fitted:
         return np.random.default_rng(seed).permutation(len(self.scores.closest)).tolist()
 
     def on_others(self, rows: Sequence[int], predicted: torch.Tensor) -> float:
-        return score(np.delete(self.task.truth(), rows), np.delete(predicted.cpu().numpy(), rows))
+        return overall_score(np.delete(self.task.truth(), rows), np.delete(predicted.cpu().numpy(), rows))
 
     def as_checked(self, rows: Sequence[int]) -> float:
         return self.on_others(rows, self.learn(rows)[1].prediction)

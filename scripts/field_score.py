@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from field_tasks import FieldTask, Labelled, score
+from field_tasks import FieldTask, Labelled
 from image_sets import DOMAINS, ImageSet, fit, parser, print_row
 
 from unida.data.conditions import CONDITIONS
 from unida.heads.features import ArrayFeatures
 from unida.heads.hard_images import hard_images_of
 from unida.heads.head import Findings
-from unida.heads.metrics import UNKNOWN
+from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions
 
 POOR, GOOD = 60, 85
@@ -31,7 +31,7 @@ class Outcome:
 
 def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
     truth, predicted, group = task.truth(), predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy()
-    findings, marked, groups, alike = model.head.findings, hard_images_of(predictions), [], 0
+    findings, marked, groups, alike = model.head.findings, hard_images_of(predictions, model.threshold), [], 0
     for number in np.unique(group[group >= 0]).tolist():
         classes, counts = np.unique(truth[group == number], return_counts=True)
         commonest = int(classes[counts.argmax()]) if 2 * counts.max() > counts.sum() else UNKNOWN
@@ -39,7 +39,9 @@ def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
         alike += int(np.unique(task.target.labels[group == number], return_counts=True)[1].max())
     in_absent = max((int((predicted == number).sum()) for number in findings.absent_classes or []), default=0)
     share = float((truth == UNKNOWN).mean())
-    return Outcome(score(truth, predicted), findings, share, in_absent, groups, [int((group >= 0).sum()), alike])
+    return Outcome(
+        overall_score(truth, predicted), findings, share, in_absent, groups, [int((group >= 0).sum()), alike]
+    )
 
 
 def outcomes(tasks: Sequence[FieldTask], method: str, condition: str, draws: int) -> list[Outcome]:

@@ -1,7 +1,7 @@
 """Tasks under the field conditions, cut from features in memory."""
 
 import functools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -10,7 +10,8 @@ from torch import Tensor
 from unida.data.conditions import under_condition
 from unida.data.pairing import DomainPair
 from unida.heads.features import ArrayFeatures, Task
-from unida.heads.metrics import UNKNOWN, class_accuracies, harmonic_mean
+from unida.heads.metrics import UNKNOWN
+from unida.heads.words import Words
 
 
 @dataclass(frozen=True)
@@ -38,32 +39,28 @@ class Labelled:
 class FieldTask:
     source: Labelled
     target: Labelled
+    words: Words | None = None  # For the source's classes, in order.
 
     @classmethod
     def of(cls, pair: DomainPair, task: Task) -> "FieldTask":
         def whole(features: ArrayFeatures, labels: list[str]) -> Labelled:
             return Labelled(features.take_views(torch.arange(features.rows), features.views), np.array(labels))
 
-        return cls(whole(task.source, pair.source.labels), whole(task.target, pair.target.labels))
+        return cls(whole(task.source, pair.source.labels), whole(task.target, pair.target.labels), task.words)
 
     def under(self, condition: str, draw: int) -> "FieldTask":
         kept, labels, rows = under_condition(condition, self.source.labels, self.target.labels, draw)
-        return FieldTask(Labelled(self.source.features[kept], labels), self.target[rows])
+        left = np.isin(self.source.classes, labels)
+        words = self.words and replace(self.words, classes=self.words.classes[left])
+        return FieldTask(Labelled(self.source.features[kept], labels), self.target[rows], words)
 
     @functools.cached_property
     def task(self) -> Task:
         source = self.source[np.argsort(self.source.labels, kind="stable")]
         labels = torch.from_numpy(np.unique(source.labels, return_inverse=True)[1]).to(source.features.device)
-        return Task(ArrayFeatures(source.features), labels, len(source.classes), ArrayFeatures(self.target.features))
+        target = ArrayFeatures(self.target.features)
+        return Task(ArrayFeatures(source.features), labels, len(source.classes), target, words=self.words)
 
     def truth(self, images: Labelled | None = None) -> np.ndarray:
         number = {name: place for place, name in enumerate(self.source.classes)}
         return np.array([number.get(label, UNKNOWN) for label in (images or self.target).labels])
-
-
-def score(truth: np.ndarray, predicted: np.ndarray) -> float:
-    """H, or the one of its two accuracies that the target can give."""
-    per_class = class_accuracies(truth, predicted)
-    parts = [per_class.pop(UNKNOWN)] if UNKNOWN in per_class else []
-    parts += [float(np.mean(list(per_class.values())))] if per_class else []
-    return harmonic_mean(*parts) if len(parts) == 2 else parts[0]

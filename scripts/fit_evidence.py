@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import practice_tasks
 import torch
-from field_tasks import FieldTask, Labelled, score
+from field_tasks import FieldTask, Labelled
 from image_sets import DOMAINS, ImageSet, parser, print_row
 from practice_tasks import SCENARIOS, Classes, Practice, practice
 from torch import Tensor
@@ -22,7 +22,7 @@ from unida.heads.auto.evidence import OF_THE_IMAGE, OF_THE_TASK
 from unida.heads.auto.rule import EvidenceRule
 from unida.heads.auto.settings import AutoSettings
 from unida.heads.auto.weighing import Weighing
-from unida.heads.metrics import UNKNOWN
+from unida.heads.metrics import UNKNOWN, overall_score
 
 STARTS, UNITS, DECAY, LIKELIHOOD = 3, 6, 1.5e-4, 0.1
 KEPT = 24  # Of a task's known images, and of its unknown ones.
@@ -45,7 +45,7 @@ class Surveyed:
     truth: np.ndarray
 
     def score(self, weighing: Weighing) -> float:
-        return score(self.truth, np.where(weighing(self.evidence).numpy() >= 0, self.closest, UNKNOWN))
+        return overall_score(self.truth, np.where(weighing(self.evidence).numpy() >= 0, self.closest, UNKNOWN))
 
 
 def surveyed(name: str, kind: str, given: Practice) -> Surveyed:

@@ -19,6 +19,7 @@ from unida.data.image_options import ImageOptions
 from unida.data.pairing import DomainPair, PairingRules
 from unida.data.selection import select_target
 from unida.data.splits import Split, find_split
+from unida.data.wording import with_words
 from unida.heads.features import Task
 from unida.heads.model import Model, Predictions, fit_model
 from unida.heads.training import Monitor
@@ -50,7 +51,8 @@ class ImageSet:
 
     def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
         """Every ordered pair of the domains."""
-        return [PairingRules(split, table=table).pair(pair) for pair in itertools.permutations(self.domains, 2)]
+        pairs = (PairingRules(split, table=table).pair(pair) for pair in itertools.permutations(self.domains, 2))
+        return [with_words(pair, self.options.torch_device) for pair in pairs]
 
     def pairs(self, scenario: str) -> list[DomainPair]:
         """By the set's preset. The aerial pair has none: the classes in both of its folders are the shared ones."""

@@ -13,6 +13,7 @@ from PIL import Image
 from unida.commands import main
 from unida.extract.importing import write_features
 from unida.heads.features import ArrayFeatures, Task
+from unida.heads.words import Words
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {
@@ -39,6 +40,32 @@ def write_backbone(folder, seed=0, **arguments):
     config = {"architecture": "test_resnet", "model_args": arguments, "pretrained_cfg": inputs}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
+
+
+def write_text_model(folder, kind):
+    """A very small random SigLIP or CLIP, with a tokeniser of letters."""
+    import transformers
+    from tokenizers import Tokenizer, models, processors
+
+    tokens = {token: number for number, token in enumerate(["?", *"abcdefghijklmnopqrstuvwxyz0123456789 .", "</s>"])}
+    tower = {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
+    text = {
+        "vocab_size": len(tokens),
+        "max_position_embeddings": 40,
+        "eos_token_id": len(tokens) - 1,
+        "bos_token_id": 0,
+    }
+    parts = {"text_config": tower | text, "vision_config": tower | {"image_size": 32, "patch_size": 8}}
+    torch.manual_seed(0)
+    config = (
+        transformers.CLIPConfig(projection_dim=8, **parts) if kind == "clip" else transformers.SiglipConfig(**parts)
+    )
+    transformers.AutoModel.from_config(config).save_pretrained(folder)
+    (folder / "preprocessor_config.json").write_text(json.dumps({"size": {"height": 32, "width": 32}}))
+    tokeniser = Tokenizer(models.BPE(tokens, [], unk_token="?"))
+    tokeniser.post_processor = processors.TemplateProcessing("$A </s>", special_tokens=[("</s>", len(tokens) - 1)])
+    tokeniser.save(str(folder / "tokenizer.json"))
+    return folder.resolve()
 
 
 def picture(colour, seed=0, size=(40, 36)):
@@ -71,6 +98,12 @@ def make_task(source=range(6), target=(0, 1, 2, 3, 10, 11, 12), count=25, views=
     features = [ArrayFeatures(torch.from_numpy(array)) for array in (rows, unlabelled)]
     task = Task(features[0], torch.from_numpy(labels), len(source), features[1], table)
     return task, np.where(classes < len(source), classes, -1), classes
+
+
+def on_device(task, device):
+    source, target = (ArrayFeatures(domain.array.to(device)) for domain in (task.source, task.target))
+    words = task.words and Words(*(part if part is None else part.to(device) for part in vars(task.words).values()))
+    return Task(source, task.labels.to(device), task.classes, target, task.attributes.to(device), None, words)
 
 
 def attribute_values():

@@ -7,7 +7,7 @@ from typing import Any
 import click
 
 from ..extract.errors import InputError
-from ..heads.errors import MethodError
+from ..heads.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..version import __version__
 from . import after_a_run, stage_one, stage_two
 
@@ -36,6 +36,10 @@ class _Commands(click.Group):
             raise click.ClickException(str(error)) from None
         except MemoryError:
             raise click.ClickException("Out of memory. Free some, or ask for more; finished work is kept.") from None
+        except RuntimeError as error:
+            if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported until a command needs it.
+                raise
+            raise click.ClickException(OUT_OF_GPU_MEMORY) from None
         except BrokenPipeError:
             raise
         except OSError as error:

@@ -57,6 +57,24 @@ def review(run: str, out: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("run")
+@options.vocabulary
+@click.option("--backbone", metavar="ID", help="A SigLIP or CLIP model. Default: google/siglip-base-patch16-224.")
+@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.device
+def name(run: str, **given: Any) -> None:
+    """Name the groups of unknowns of a RUN that was made with any backbone."""
+    from ..runs.group_notes import group_line
+
+    opened = _open(run)
+    opened.name(**given)
+    for note in opened.groups:
+        click.echo(group_line(note) + ("" if note["words"] else " (no name)"))
+    if not opened.groups:
+        click.echo(f"{run} has no groups of unknowns.")
+
+
+@click.command()
+@click.argument("run")
 @options.out("DIR", "A new or empty folder.")
 @click.option("--copy", is_flag=True, help="Copy the images instead of linking to them.")
 @click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
@@ -76,6 +94,16 @@ def report(path: str) -> None:
 
 
 @click.command()
+@click.argument("runs", nargs=-1, required=True, metavar="RUN...")
+@options.out("DIR", "The folder for the PDF and PNG files.")
+def figures(runs: tuple[str, ...], out: str) -> None:
+    """Save a RUN's charts for print, or lay the curves of several over each other."""
+    first, *others = map(_open, runs)
+    for file in first.figures(out, *others):
+        click.echo(file)
+
+
+@click.command()
 @click.argument("run")
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @options.out("FILE.png", "The picture to write.")
@@ -86,4 +114,4 @@ def explain(run: str, images: tuple[str, ...], out: str, **given: Any) -> None:
     click.echo(_open(run).explain(images, out, **given))
 
 
-COMMANDS = (predict, review, export, report, explain)
+COMMANDS = (predict, review, name, export, report, figures, explain)

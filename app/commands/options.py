@@ -28,9 +28,12 @@ def out(metavar: str, help: str) -> Decorator:
     return click.option("--out", required=True, metavar=metavar, help=help)
 
 
-device = click.option("--device", metavar="NAME", help="cpu, cuda or cuda:N. Default: the GPU when there is one.")
+device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the GPU when there is one.")
 method = click.option("--method", metavar="MODULE:CLASS", help="The run's method, if it is your own and not installed.")
 weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")
+vocabulary = click.option(
+    "--vocabulary", metavar="FILE", help="Names for the groups, one a line. Default: 3,200 nouns."
+)
 reading = _together(
     click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),
     click.option("--strict", is_flag=True, help="Stop if an image cannot be read, instead of skipping it."),
@@ -46,14 +49,17 @@ backbone = _together(
     weights,
     click.option(
         "--preprocessing",
-        type=click.Choice(["backbone", "paper"], case_sensitive=False),
-        help="The backbone's own (the default), or the paper's 256×256 with a crop of 224.",
+        type=click.Choice(["backbone", "paper", "whole"], case_sensitive=False),
+        help="The backbone's own (the default), MLNet's 256×256 with a crop of 224, or the whole image at 224×224.",
     ),
     click.option("--image-size", type=int, metavar="PIXELS", help="A smaller input is faster and less accurate."),
     click.option(
         "--precision",
         type=click.Choice(["fp32", "bf16", "fp16", "int8"], case_sensitive=False),
         help="Default: the fastest floating-point type that the device has.",
+    ),
+    click.option(
+        "--fast", is_flag=True, help="On a CPU, extract faster and a little less accurately: --precision int8."
     ),
 )
 executor = _together(

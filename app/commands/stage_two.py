@@ -16,7 +16,10 @@ from . import options
 @click.argument("target")
 @options.out("RUN", "The run folder to write.")
 @click.option(
-    "--method", metavar="NAME", help="auto (the default), mlnet, ovanet, source-only, recovery or MODULE:CLASS."
+    "--method",
+    metavar="NAME",
+    help="auto (the default), mlnet, ovanet, source-only, recovery, dance, uniot, glc, zero-shot, distill, or "
+    "MODULE:CLASS.",
 )
 @click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
 @click.option("--split", metavar="PRESET", help="A benchmark's classes, such as office31-opda.")
@@ -28,13 +31,15 @@ from . import options
 @click.option(
     "--min-precision", type=float, metavar="SHARE", help="Mark predictions as sure so that this share of them is right."
 )
-@click.option("--attributes", metavar="FILE", help="A table of class by attribute, or AwA's folder.")
+@click.option("--attributes", metavar="FILE", help="A table of class by attribute, AwA's folder, or a list of words.")
+@options.vocabulary
 @click.option(
     "--set", "settings", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="See `unida settings`."
 )
 @click.option("--seed", type=int, help="Seeds every random draw. Default: 0.")
 @options.mode
 @click.option("--tensorboard", is_flag=True, help="Log the losses to RUN/tensorboard.")
+@click.option("--oracle-every", type=int, metavar="STEPS", help="Also score training against the target's labels.")
 @options.report
 @click.option("--overwrite", is_flag=True, help="Replace another run in RUN.")
 @options.backbone

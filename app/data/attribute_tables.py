@@ -11,6 +11,7 @@ import numpy as np
 from ..extract.array_files import open_arrays
 from ..extract.errors import InputError, some
 from ..extract.tables import MEGABYTE, read_text, separator_of, split_rows
+from ..extract.vocabulary import read_names
 from .names import Names
 
 MAX_TABLE_BYTES = 64 * MEGABYTE
@@ -22,12 +23,16 @@ _AWA_MATRICES = ("predicate-matrix-binary.txt", "predicate-matrix-continuous.txt
 
 @dataclass(frozen=True)
 class AttributeTable:
-    """`values` is (classes, attributes), with NaN where a value is missing."""
+    """`values` is (classes, attributes), with NaN where a value is missing.
+
+    A bare list of attributes has no classes at first, and the values that it then gets were not `given`.
+    """
 
     path: Path
     classes: list[str]
     attributes: list[str]
     values: np.ndarray
+    given: bool = True
 
     @cached_property
     def _names(self) -> Names:
@@ -74,6 +79,8 @@ def read_attributes(given: str | Path) -> AttributeTable:
         attributes, rows = _from_matlab(path)
     else:
         attributes, rows = _from_table(path)
+        if not rows:
+            return AttributeTable(path, [], attributes, np.empty((0, len(attributes))), given=False)
     found: dict[str, list[float]] = {}
     for name, *cells in rows:
         values = [_value(cell) for cell in cells]
@@ -102,12 +109,12 @@ def _value(cell: str) -> float | None:
 def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
     text = re.sub(r"(?m)^# .*", "", read_text(path, MAX_TABLE_BYTES))
     rows = list(split_rows(text, separator_of(text), path))
+    if all(sum(map(bool, cells)) == 1 for _, cells in rows):
+        return read_names(path), []
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1]):
         rows.pop(0)
-    if len(rows) < 2 or all(len(cells) < 2 for _, cells in rows):
-        raise InputError(
-            f"{path} is not a table. Put attribute names in the first row, and start each row with a class."
-        )
+    if len(rows) == 1:
+        return list(dict.fromkeys(filter(None, rows[0][1]))), []
     (_, header), *body = rows
     body = [(line, cells) for line, cells in body if cells != header] or body
     if header[0] and all(len(cells) == len(header) + 1 and cells[-1] for _, cells in body):

@@ -9,7 +9,8 @@ from pathlib import Path
 import platformdirs
 
 from ..extract.errors import InputError
-from ..extract.extraction import Extractor, update_store
+from ..extract.extraction import update_store
+from ..extract.filling import Extractor
 from ..extract.provenance import Provenance, require_compatible
 from ..extract.store import Store
 from ..storage.files import fingerprint
@@ -86,12 +87,11 @@ def extract_into(
     listed: ListedDomain,
     extractor: Extractor,
     views: int,
-    shard: tuple[int, int] = (0, 1),
     donors: Sequence[Path] = (),
     overwrite: bool = False,
 ) -> Store:
     donors = [*donors, *cached_stores(extractor.provenance)]
     with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}", "images") as progress:
-        store, computed = update_store(out, listed.images(), extractor, views, shard, donors, progress, overwrite)
+        store, computed = update_store(out, listed.images(), extractor, views, donors, progress, overwrite)
     log.info("%s: %d images, %d extracted now.", listed.path, store.rows, computed)
     return store

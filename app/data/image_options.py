@@ -8,11 +8,11 @@ import torch
 from ..extract.backbones import DEFAULT_BACKBONE, Backbone, find_backbone
 from ..extract.encoder import PRECISIONS
 from ..extract.errors import InputError
-from ..extract.extraction import Extractor
+from ..extract.filling import Extractor
 from ..extract.preprocessing import Preprocessing
 from ..extract.provenance import Provenance
 from ..storage.run_format import BACKBONE, is_run, read_record
-from ..system.devices import choose_device, fastest_precision
+from ..system.devices import choose_device, fastest_precision, for_heads
 
 _IMAGE_SIZES = range(32, 1025)
 
@@ -31,8 +31,8 @@ class ImageOptions:
     device: str | None = None
 
     def __post_init__(self) -> None:
-        if self.preprocessing not in (None, "backbone", "paper"):
-            raise InputError(f"The preprocessing cannot be '{self.preprocessing}'. Use backbone or paper.")
+        if self.preprocessing not in (None, "backbone", "paper", "whole"):
+            raise InputError(f"The preprocessing cannot be '{self.preprocessing}'. Use backbone, paper or whole.")
         if self.precision not in (None, *PRECISIONS):
             raise InputError(f"The precision cannot be '{self.precision}'. Use one of {', '.join(PRECISIONS)}.")
         if self.image_size is not None and self.image_size not in _IMAGE_SIZES:
@@ -40,7 +40,8 @@ class ImageOptions:
 
     @property
     def torch_device(self) -> torch.device:
-        return choose_device(self.device)
+        """Where the heads run."""
+        return for_heads(choose_device(self.device))
 
     def extractor(self, like: Provenance | None = None) -> Extractor:
         """What the options ask for. Where they are silent, what made the features with the provenance `like`."""
@@ -53,17 +54,25 @@ class ImageOptions:
         preprocessing = backbone.preprocessing
         if self.preprocessing == "paper":
             preprocessing = preprocessing.as_in_paper()
+        elif self.preprocessing == "whole":
+            preprocessing = replace(preprocessing.as_in_paper(), resize=224)
         elif self.preprocessing is None and like and like.weights == backbone.digest:
             preprocessing = like.preprocessing
         if self.image_size not in (None, preprocessing.size):
             preprocessing = preprocessing.at_size(self.image_size or 0)
         # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
         kept = like.precision if like and like.precision in ("fp32", "int8") else None
-        precision = self.precision or kept or fastest_precision(self.torch_device)
+        precision = self.precision or kept or fastest_precision(choose_device(self.device))
         provenance = Provenance(
             backbone.name, backbone.digest, preprocessing, precision, str(weights) if weights else None
         )
-        return Extractor(replace(backbone, preprocessing=preprocessing), provenance, self.torch_device)
+        return Extractor(replace(backbone, preprocessing=preprocessing), provenance, choose_device(self.device))
+
+
+def chosen_precision(precision: str | None, fast: bool) -> str | None:
+    if fast and precision not in (None, "int8"):
+        raise InputError(f"--fast means int8, not {precision}. Leave out one of --fast and --precision.")
+    return "int8" if fast else precision
 
 
 def tuned_backbone(run: Path) -> Backbone:

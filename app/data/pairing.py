@@ -1,17 +1,19 @@
 """The one place where a source and a target are paired, and the task that a method sees of them."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 import torch
 
-from ..extract.errors import some
+from ..extract.errors import InputError, some
 from ..heads.features import UNCHECKED, Features, Task
 from ..heads.metrics import UNKNOWN
+from ..heads.words import Words
 from .attribute_tables import AttributeTable
 from .checked import CheckedFiles, CheckedImages
+from .conditions import under_condition
 from .domains import ListedDomain, OpenDomain
 from .names import Names, near_twins
 from .overlap import refuse_same_files, shared_images_warning
@@ -20,11 +22,19 @@ from .splits import Split
 
 
 @dataclass(frozen=True)
+class Wording:
+    words: Words
+    vocabulary: list[str]
+    checksum: str
+
+
+@dataclass(frozen=True)
 class DomainPair:
     source: SelectedImages
     target: SelectedImages
     table: AttributeTable | None
     checked_files: CheckedFiles | None = None
+    wording: Wording | None = None
 
     @cached_property
     def classes(self) -> list[str]:
@@ -92,13 +102,26 @@ class DomainPair:
             found.append(f"These count as different classes: {some(pairs)}. If they are one, give them one name.")
         return found
 
+    def under(self, condition: str, draw: int) -> "DomainPair":
+        """The target's labels choose its images here, as they do for any split."""
+        if not self.labelled.all() or not 2 <= len(set(self.truth) - {UNKNOWN}) < len(set(self.truth)):
+            raise InputError(
+                f"'{condition}' needs a labelled target with two shared classes and a new one, as in OPDA."
+            )
+        spelt = np.array([self._matches[0].get(label, f"\n{label}") for label in self.target.labels])
+        kept, labels, rows = under_condition(condition, np.array(self.source.labels), spelt, draw)
+        order = np.argsort(labels, kind="stable")
+        source = replace(self.source.only(kept[order]), labels=labels[order].tolist())
+        return replace(self, source=source, target=self.target.only(rows))
+
     def task(self, features_of: Callable[[SelectedImages], Features]) -> Task:
         source, number = features_of(self.source), {name: place for place, name in enumerate(self.classes)}
         labels = torch.tensor([number[label] for label in self.source.labels], device=source.device)
         table = self.source_attributes
         attributes = None if table is None else torch.from_numpy(table).to(source.device)
         checked = self.checked.for_head(len(self.classes), source.device) if self.checked else None
-        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked)
+        words = self.wording.words if self.wording else None
+        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked, words)
 
 
 @dataclass(frozen=True)
@@ -109,6 +132,7 @@ class PairingRules:
     unlabelled: bool = False
     table: AttributeTable | None = None
     checked: CheckedFiles | None = None
+    vocabulary: list[str] | None = None
 
     def check(self, domains: Sequence[ListedDomain]) -> None:
         """Refuse now what `pair` would refuse after the slow extraction."""
@@ -117,16 +141,13 @@ class PairingRules:
         kept = source_labels([(domain.path, domain.labels) for domain in sources], self.split)
         target_labels(target.path, target.labels, self.split, self.unlabelled)
         classes = sorted({label for labels in kept for label in labels if label})
-        if self.table:
+        if self.table and self.table.classes:
             self.table.scaled(classes)
         if self.checked:
             self.checked.match(target.paths, target.root, classes)
 
     def pair(self, domains: Sequence[OpenDomain]) -> DomainPair:
         *sources, target = domains
-        return DomainPair(
-            select_source(sources, self.split),
-            select_target(target, self.split, self.unlabelled),
-            self.table,
-            self.checked,
-        )
+        selected = select_source(sources, self.split), select_target(target, self.split, self.unlabelled)
+        pair = DomainPair(*selected, self.table, self.checked)
+        return pair.under(self.split.condition, self.split.draw) if self.split.condition else pair

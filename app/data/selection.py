@@ -43,6 +43,9 @@ class SelectedImages:
         order, parts = np.lexsort(keys), np.repeat(np.arange(len(kept)), [len(rows) for rows in kept])
         return cls(domains, parts[order], np.concatenate(kept)[order], [names[place] for place in order])
 
+    def only(self, kept: np.ndarray) -> "SelectedImages":
+        return SelectedImages(self.domains, self.parts[kept], self.rows[kept], [self.labels[row] for row in kept])
+
     def __len__(self) -> int:
         return len(self.rows)
 

@@ -1,14 +1,21 @@
 """Filling one store from several processes, here or through Slurm."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..extract.errors import InputError
+from ..extract.extraction import store_for_shards
+from ..extract.filling import fill
+from ..extract.store import is_store
+from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
-from .cache import extract_into
-from .domains import find_domain, report_skipped
+from .cache import cached_stores, extract_into
+from .domains import ListedDomain, find_domain, report_skipped
 from .image_options import ImageOptions
+
+log = logging.getLogger("unida")
 
 
 def extract_on_slurm(
@@ -29,7 +36,20 @@ def extract_on_slurm(
 def extract_shard(
     domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int], overwrite: bool
 ) -> None:
-    listed = find_domain(domain, options.root)
-    donors = [listed.path] if listed.store else []
-    store = extract_into(out, listed, options.extractor(), views, shard, donors, overwrite)
-    report_skipped(listed.path, store.manifest["skipped"], options.strict)
+    def listed() -> ListedDomain:
+        return find_domain(domain, options.root)
+
+    whole = listed() if shard[1] == 1 else None
+    extractor, donors = options.extractor(), [domain] if is_store(domain) else []
+    if whole is None:
+        given = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
+        store = store_for_shards(out, given, lambda: listed().images(), extractor, views, overwrite)
+        with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
+            computed, _ = fill(store, extractor, [*donors, *cached_stores(extractor.provenance)], shard, progress)
+        log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
+        if store.finished or store.has_pending():
+            report_skipped(domain, store.manifest["skipped"], options.strict)
+            return
+    # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
+    store = extract_into(out, whole or listed(), extractor, views, donors, overwrite)
+    report_skipped(domain, store.manifest["skipped"], options.strict)

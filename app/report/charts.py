@@ -33,7 +33,8 @@ def score_histogram(scores: np.ndarray, rejected: np.ndarray, threshold: float |
     return figure
 
 
-def domain_map(points: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figure:
+def map_places(points: Mapping[str, np.ndarray]) -> list[np.ndarray]:
+    """Where t-SNE puts the source's sample and the target's."""
     from sklearn.manifold import TSNE
 
     rows = np.concatenate([points["source"], points["target"]]).astype(np.float32)
@@ -41,7 +42,34 @@ def domain_map(points: Mapping[str, np.ndarray], classes: Sequence[str]) -> Figu
     rows = np.pad(rows, [(0, 0), (0, 2)])
     rows += np.random.default_rng(0).normal(0, 1e-4, rows.shape).astype(np.float32)
     places = TSNE(perplexity=min(30, (len(rows) - 1) / 3), max_iter=400, angle=0.7, random_state=0).fit_transform(rows)
-    source, target = np.split(places, [len(points["source"])])
+    return np.split(places, [len(points["source"])])
+
+
+def true_map(target: np.ndarray, labels: np.ndarray, unknown: np.ndarray) -> Figure:
+    figure, axes = _axes("", "", (5.2, 4.4))
+    names, numbers = np.unique(labels, return_inverse=True)
+    colours = colormaps["tab20" if len(names) <= 20 else "turbo"].resampled(max(20, len(names)))(numbers)
+    axes.scatter(target[~unknown, 0], target[~unknown, 1], s=9, c=colours[~unknown], label="shared classes")
+    axes.scatter(
+        target[unknown, 0],
+        target[unknown, 1],
+        s=14,
+        c=colours[unknown],
+        marker="x",
+        linewidths=0.8,
+        label="new classes",
+    )
+    for name in names if len(names) <= _NAMED else ():
+        middle = tuple(np.median(target[labels == name], axis=0))
+        axes.annotate(short(name), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")
+    axes.set_axis_off()
+    figure.legend(frameon=False, loc="outside lower center", ncols=2)
+    return figure
+
+
+def domain_map(
+    source: np.ndarray, target: np.ndarray, points: Mapping[str, np.ndarray], classes: Sequence[str]
+) -> Figure:
     labels, predictions, colour = points["source_class"], points["target_class"], colormaps["tab20"]
     known = predictions != UNKNOWN
     figure, axes = _axes("", "", (5.2, 4.4))
@@ -86,12 +114,23 @@ def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: Sequence
     return figure
 
 
-def ccr_against_fpr(truth: np.ndarray, closest: np.ndarray, scores: np.ndarray) -> Figure:
-    figure, axes = _axes("FPR: unknown images accepted", "CCR: known images accepted and right")
-    across, up = ccr_curve(truth, closest, scores)
-    shown = np.unique(np.linspace(0, len(up) - 1, _POINTS).astype(int))
-    axes.plot(across[shown], up[shown], color=_KNOWN)
-    axes.set(xlim=(0, 1), ylim=(0, 1.01))
+def ccr_against_fpr(runs: Mapping[str, tuple[np.ndarray, np.ndarray, np.ndarray]]) -> Figure:
+    """For each run's name: the truth, the closest classes and the unknown scores."""
+    curves = {name: np.array(ccr_curve(*columns)) for name, columns in runs.items()}
+    figure = overlaid(curves, "FPR: unknown images accepted", "CCR: known images accepted and right")
+    figure.axes[0].set(xlim=(0, 1), ylim=(0, 1.01))
+    return figure
+
+
+def overlaid(curves: Mapping[str, np.ndarray], across: str, up: str) -> Figure:
+    """Each curve is (2, points). A lone one needs no legend."""
+    figure, axes = _axes(across, up)
+    lines = [
+        axes.plot(*curve[:, np.unique(np.linspace(0, curve.shape[1] - 1, _POINTS).astype(int))])[0]
+        for curve in curves.values()
+    ]
+    if len(curves) > 1:
+        axes.legend(lines, [short(name, 40) for name in curves], frameon=False)
     return figure
 
 

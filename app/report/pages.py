@@ -22,6 +22,8 @@ _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "unida",
 }
 _STYLE |= {"font.size": 9, "axes.spines.top": False, "axes.spines.right": False, "figure.constrained_layout.use": True}
+_STYLE["pdf.fonttype"] = 42  # Publishers refuse the default, Type 3.
+_NO_DATE = {"svg": {"Date": None}, "pdf": {"CreationDate": None}}
 
 
 @contextmanager
@@ -33,8 +35,15 @@ def figure_style() -> Iterator[None]:
 
 def rendered(figure: Figure, kind: str) -> bytes:
     buffer = io.BytesIO()
-    figure.savefig(buffer, format=kind, dpi=130, metadata={"Date": None} if kind == "svg" else None)
+    figure.savefig(buffer, format=kind, dpi=130, metadata=_NO_DATE.get(kind))
     return buffer.getvalue()
+
+
+def save_for_print(figure: Figure, stem: Path) -> list[Path]:
+    files = [stem.with_name(f"{stem.name}.{kind}") for kind in ("pdf", "png")]
+    for file in files:
+        write_whole(file, rendered(figure, file.suffix[1:]))
+    return files
 
 
 def embedded(figure: Figure) -> str:

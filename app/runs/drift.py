@@ -6,7 +6,7 @@ import numpy as np
 
 _QUANTILES = np.linspace(0.01, 0.99, 50)
 # A new image outscores a target image half of the time if both are alike, and somewhat more as it was not adapted to.
-_MUCH_HIGHER = 0.65
+_MUCH_HIGHER = 0.62
 _CHANCE = 0.6  # Over the root of the count, this is two standard errors of a mean rank.
 
 

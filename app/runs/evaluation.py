@@ -37,10 +37,10 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     nmi = metrics.normalised_mutual_information(labels[rightly], group[rightly]) if rightly.any() else None
     scores["group_nmi"] = None if nmi is None else 100 * nmi
     if pair.table and predictions.attributes is not None:
-        per_class = metrics.class_accuracies(truth, predicted)
-        scores |= {"os_star": scores["known_accuracy"], "os_diamond": scores["unknown_accuracy"]}
-        scores["os"] = float(np.mean(list(per_class.values())))
-        scores |= _recovery(pair, labels, truth, rejected, predictions.attributes.cpu().numpy()[scored])
+        scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
+        gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]
+        if pair.table.given:
+            scores |= _recovery(pair, labels, truth, gate, predictions.attributes.cpu().numpy()[scored])
     return {name: None if value is None else round(value, 4) for name, value in scores.items()}
 
 

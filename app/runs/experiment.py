@@ -1,13 +1,15 @@
 """A method with its settings: what `adapt` runs once, and a sweep many times."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from ..data.domains import ListedDomain
 from ..data.image_options import ImageOptions
+from ..data.splits import Split
 from ..extract.backbones import PAPER_BACKBONE
 from ..heads.head import Head
 from ..heads.settings import Settings
@@ -48,16 +50,28 @@ class Experiment:
         """How many of a store's views the method uses. None means all."""
         return None if getattr(self.settings, "augment", False) else 1
 
-    def image_options(self, given: ImageOptions) -> ImageOptions:
-        """End to end, the MLNet paper's protocol also fixes the weights, preprocessing and precision."""
-        if not (self.end_to_end and self.recipe == "paper" and self.method.paper_protocol == "mlnet"):
+    def reads_words(self, describing: bool) -> bool:
+        """Whether text can change its scores. A tuned backbone has left the space that it shared with text."""
+        return (self.method.reads_words or describing) and self.settings.text and not self.end_to_end
+
+    def for_split(self, split: Split) -> "Experiment":
+        """The paper recipe takes a benchmark's own settings from its preset, unless the user gave them."""
+        theirs = dict(split.paper).get(self.method.paper_protocol or "", ()) if self.recipe == "paper" else ()
+        own: dict[str, Any] = {
+            name: value for name, value in theirs if name in vars(self.settings) and name not in self.given
+        }
+        return replace(self, settings=replace(self.settings, **own))
+
+    def image_options(self, given: ImageOptions, domains: Sequence[ListedDomain]) -> ImageOptions:
+        """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
+        protocol = self.method.paper_protocol if self.recipe == "paper" else None
+        backbone = given.backbone or PAPER_BACKBONE
+        if protocol == "recovery" and not self.end_to_end and not any(domain.store for domain in domains):
+            return replace(given, backbone=backbone, preprocessing=given.preprocessing or "whole")
+        if protocol in (None, "recovery") or not self.end_to_end:
             return given
-        return replace(
-            given,
-            backbone=given.backbone or PAPER_BACKBONE,
-            preprocessing=given.preprocessing or "paper",
-            precision=given.precision or "fp32",
-        )
+        preprocessing, precision = given.preprocessing or "paper", given.precision or "fp32"
+        return replace(given, backbone=backbone, preprocessing=preprocessing, precision=precision)
 
     def to_json(self) -> dict[str, Any]:
         method = {"method": self.name, "method_version": version_of(self.method)}

@@ -54,9 +54,16 @@ def export(
                 if copy:
                     shutil.copyfile(root / path, staged / folder / name)
                 else:
-                    (staged / folder / name).symlink_to(root / path)
+                    _link(staged / folder / name, root / path)
         staged.replace(out.resolve())
     return dict(sorted(zip(folders, map(len, members.values()), strict=True)))
+
+
+def _link(link: Path, file: Path) -> None:
+    try:
+        link.symlink_to(file)
+    except OSError as error:  # Windows asks for a privilege, and some disks have no links.
+        raise InputError(f"A link to {file} cannot be made ({error.strerror}). Add --copy.") from None
 
 
 def _has_digest(file: Path, digest: bytes | None) -> bool:

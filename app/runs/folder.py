@@ -101,6 +101,7 @@ class RunFolder:
         self, record: dict[str, Any], pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
     ) -> None:
         target, record = pair.target, record | _found(pair, model, predictions)
+        record["groups"] = describe_groups(pair, predictions, model.threshold, samples.names)
         rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
         write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
         integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)
@@ -132,7 +133,6 @@ def _found(pair: DomainPair, model: Model, predictions: Predictions) -> dict[str
         "unknown_range": [round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
         "unknown_score_quantiles": score_quantiles(unknown_scores),
         "absent_classes": [pair.classes[number] for number in findings.absent_classes or []],
-        "groups": describe_groups(pair, predictions),
         "checked": _checked(pair, findings, predictions),
         "warnings": [*pair.warnings, *findings.warnings],
         "history": findings.history,

@@ -1,5 +1,6 @@
 """Saying what sets each group of unknowns apart."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,13 +13,16 @@ from ..heads.model import Predictions
 _HAS, _LACKS, _NAMES = 5, 3, 3
 
 
-def describe_groups(pair: DomainPair, predictions: Predictions) -> list[dict[str, Any]]:
-    """For each group: its number, its size, attributes that it has and lacks, and the spare rows that fit it best."""
+def describe_groups(
+    pair: DomainPair, predictions: Predictions, threshold: float, named: Mapping[int, list[int]]
+) -> list[dict[str, Any]]:
+    """For each group: its size and names, attributes that it has and lacks, and the spare rows that fit it best."""
     group = predictions.group.cpu().numpy()
-    notes, hard = [], hard_images_of(predictions)
+    notes, hard = [], hard_images_of(predictions, threshold)
     for number in np.unique(group[group >= 0]).tolist():
         note = {"group": number + 1, "images": int((group == number).sum()), "has": [], "lacks": [], "names": []}
         note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]] if number in hard else None
+        note["words"] = [pair.wording.vocabulary[place] for place in named[number]] if pair.wording else []
         if predictions.attributes is not None:
             note |= _in_words(pair, predictions.attributes[predictions.group == number].mean(0).cpu().numpy())
         notes.append(note)
@@ -47,7 +51,7 @@ def is_described(note: dict[str, Any]) -> bool:
 def group_line(note: dict[str, Any]) -> str:
     parts = [
         " or ".join(f"'{word}'" for word in note.get("words", [])),
-        f"likely hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
+        f"may be hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
         ", ".join(note["has"]),
         ", ".join(f"not {name}" for name in note["lacks"]),
     ]

@@ -24,6 +24,7 @@ def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenanc
             [[images.checksum, _views(images)] for images in (pair.source, pair.target)],
             table and [table.classes, table.attributes, table.values.tolist()],
             *([checked.checksum, checked.precision] if checked else []),
+            *([pair.wording.checksum] if pair.wording else []),
         ]
     )
 

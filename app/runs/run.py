@@ -17,9 +17,12 @@ from ..data.image_options import ImageOptions, tuned_backbone
 from ..data.selection import SelectedImages
 from ..extract.encoder import Encoder
 from ..extract.errors import InputError
-from ..extract.extraction import Extractor
+from ..extract.filling import Extractor
+from ..extract.locking import locked
 from ..extract.provenance import Provenance, require_compatible
 from ..extract.tables import write_csv
+from ..extract.text import TEXT_BACKBONE, reads_text
+from ..extract.vocabulary import read_names
 from ..heads.features import UNCHECKED
 from ..heads.head import Head
 from ..heads.model import Model, Predictions
@@ -29,7 +32,9 @@ from . import integrity
 from .drift import drift_warning, score_quantiles
 from .export import export
 from .finding_methods import stored_method
-from .predictions import COLUMNS, FIRST_COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
+from .naming import group_names, store_names
+from .outputs import outside, table_file
+from .predictions import COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
 from .predictor import Predictor
 from .samples import review_sample
 from .summary import run_summary
@@ -78,7 +83,7 @@ class Run:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
         if attributes_out is not None and not self._record["attributes"]:
             raise InputError(f"{self.path} predicts no attributes. Adapt with --attributes first.")
-        table, attribute_table = (self._output(file) if file else None for file in (out, attributes_out))
+        table, attribute_table = (table_file(self._record, file) if file else None for file in (out, attributes_out))
         named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
         if len(set(named)) < len(named):
             raise InputError("The new images' list, --out and --attributes-out must be different files. Rename one.")
@@ -135,19 +140,72 @@ class Run:
         review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root)
         return review.write(sample, count, random, group, label, seed)
 
+    def name(
+        self,
+        *,
+        vocabulary: str | Path | None = None,
+        backbone: str | Path | None = None,
+        root: str | Path | None = None,
+        device: str | None = None,
+    ) -> dict[int, list[str]]:
+        """Name the groups with a backbone that reads text, and keep the names in the run. As `unida name`."""
+        names, reader = (
+            None if vocabulary is None else read_names(Path(vocabulary).expanduser()),
+            backbone or TEXT_BACKBONE,
+        )
+        if not reads_text(str(reader)):
+            raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
+        with locked(self.path):
+            if integrity.damage(self.path, self._record, run_format.PREDICTIONS):
+                raise InputError(
+                    f"{self.path}'s predictions.csv has changed, and is not written over. Restore it first."
+                )
+            extractor = ImageOptions(backbone=reader, device=device).extractor()
+            named = group_names(self.path, self._record, self.predictions, self._images(root), extractor, names)
+            store_names(self.path, self.predictions, named)
+            del self.predictions
+            self._record = run_format.read_record(self.path)
+            self.groups = self._record["groups"]
+            if (self.path / run_format.REPORT).exists():
+                self.report()
+        return named
+
     def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
         """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
-        images = root or self._record["target"]["root"]
-        if images is None:
-            raise InputError(f"{self.path} was made from imported features. Give the images' folder with --root.")
+        images = self._images(root)
         digests = integrity.digests_of(self.path, self._record, [row["path"] for row in self.predictions])
-        return export(self.predictions, digests, Path(images).expanduser().resolve(), self._outside(out), copy)
+        return export(self.predictions, digests, images, outside(self._record, out), copy)
 
     def report(self) -> Path:
         """Write report.html. As `unida report`."""
         from .page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
         return write_run_report(self.path, self._record, self.predictions, self.metrics)
+
+    def figures(self, out: str | Path, *others: "Run") -> list[Path]:
+        """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
+        from ..report.pages import figure_style, save_for_print
+        from .figures import RunFigures, compared
+
+        runs, folder = [self, *others], outside(self._record, out)
+        distinct = len({run.path.resolve().name for run in runs}) == len(runs)
+        drawn = {
+            run.path.resolve().name if distinct else str(run.path): RunFigures(
+                run.path, run._record, run.predictions, run.metrics is not None
+            )
+            for run in runs
+        }
+        own = next(iter(drawn.values()))
+        with figure_style():
+            figures = compared(drawn) if others else own.plain() | own.against_labels()
+            if not figures:
+                raise InputError(
+                    "These runs have no curves to compare. They need labelled unknowns, or training steps."
+                )
+            folder.mkdir(parents=True, exist_ok=True)
+            return [
+                file for name, figure in figures.items() for file in save_for_print(figure, folder / f"unida-{name}")
+            ]
 
     def explain(
         self,
@@ -164,7 +222,7 @@ class Run:
         extractor = self._extractor(options)
         paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
         return draw_saliency(
-            self._model(options, method), class_names(self._record), extractor, paths, self._outside(out)
+            self._model(options, method), class_names(self._record), extractor, paths, outside(self._record, out)
         )
 
     def _predictions(
@@ -187,6 +245,11 @@ class Run:
             found = [checked.get(bytes(digest), UNCHECKED) for digest in images.digests]
             labels = torch.tensor(found, device=features.device)
         return images, model.predict(features, labels)
+
+    def _images(self, root: str | Path | None) -> Path:
+        if (folder := root or self._record["target"]["root"]) is None:
+            raise InputError(f"{self.path} was made from imported features. Give the images' folder with --root.")
+        return Path(folder).expanduser().resolve()
 
     def _extractor(self, options: ImageOptions) -> Extractor:
         if (provenance := self._provenance()) is None:
@@ -212,31 +275,3 @@ class Run:
             tuned = tuned_backbone(self.path)
             return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
         return provenance
-
-    def _outside(self, given: str | Path) -> Path:
-        """A place for images where they do not become part of a domain."""
-        path = Path(given).expanduser()
-        for role in ("source", "target"):
-            domain = self._record[role]
-            from_list = domain["root"] is None or Path(domain["domains"][0]).is_file()
-            for folder in domain.get("folders", [] if from_list else [domain["root"]]):
-                if path.resolve().is_relative_to(Path(folder).resolve()):
-                    raise InputError(
-                        f"{path} lies among the {role}'s images, and would become part of them. Choose another --out."
-                    )
-        return path
-
-    def _output(self, given: str | Path) -> Path:
-        """Only an earlier table of predictions may be written over, and never a run's own."""
-        path = Path(given).expanduser()
-        if path.exists():
-            with path.open("rb") as file:
-                start = file.read(1 << 16).split(b"\n")[0].strip()
-            headers = map(",".join, (COLUMNS, FIRST_COLUMNS, ["path", *(self._record["attributes"] or [])]))
-            if (run_format.is_run(path.parent) and path.name in run_format.RESULTS) or start not in [
-                b"",
-                *map(str.encode, headers),
-            ]:
-                raise InputError(f"{path} holds something else, which would be lost. Choose another file name.")
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path

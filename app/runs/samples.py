@@ -16,6 +16,7 @@ from ..heads.choosing import MOST_CANDIDATES, doubt
 from ..heads.features import Task
 from ..heads.linear import class_means, place_in_class
 from ..heads.model import Model, Predictions
+from ..heads.naming import name_groups
 from ..report.thumbnails import Picture
 from ..storage import files, run_format
 from . import integrity
@@ -31,6 +32,7 @@ class Samples:
     map: dict[str, Tensor]
     review: dict[str, Tensor]
     examples: dict[str, list[list[str]]]  # For each class, some source images' files and digests.
+    names: dict[int, list[int]]  # For each group, its names' places in the vocabulary.
 
     @classmethod
     def take(cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions) -> "Samples":
@@ -45,9 +47,11 @@ class Samples:
             "source_class": task.labels[source],
             "target": predictions.scores.embedding[target].half(),
             "target_class": predictions.prediction[target],
+            "target_paths": torch.tensor([integrity.path_key(pair.target.paths[row]) for row in target.tolist()]),
         }
         examples = _examples(pair, pool, task.labels[pool], embedded[len(source) :])
-        return cls(points, review_sample(pair.target.paths, model, predictions), examples)
+        names = name_groups(task.words, task.target, predictions.group) if task.words else {}
+        return cls(points, review_sample(pair.target.paths, model, predictions), examples, names)
 
     def write(self, run: Path) -> list[str]:
         files.write_tensors(run / run_format.MAP, self.map)

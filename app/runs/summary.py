@@ -114,5 +114,11 @@ def run_summary(path: Path, record: Mapping[str, Any], metrics: Mapping[str, flo
         lines += [f"  {name:<32}{value:5.1f}" for name, value in named_scores(metrics)]
         if metrics["known_accuracy"] is None:
             lines.append("No target class has a source class's name. If its folders are not classes, add --unlabelled.")
+    if record["oracle_curve"]:
+        best = max(record["oracle_curve"], key=lambda point: point["score"])
+        lines.append(
+            f"Oracle: by the target's labels, training was best at step {best['step']}, with {best['score']:.1f}. "
+            "The run is the last step."
+        )
     lines.append(f"Predictions: {path / PREDICTIONS}")
     return "\n".join(lines + ([f"Report: {path / REPORT}"] if (path / REPORT).exists() else []))

@@ -24,7 +24,7 @@ REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 RESULTS = (MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
 # What an older record would have said.
-_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "new_classes": []}
+_SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "new_classes": [], "oracle_curve": []}
 _SINCE_FORMAT_1 |= dict.fromkeys(["files", "unknown_range", "unknown_score_quantiles", "checked"])
 
 

@@ -4,7 +4,9 @@ import numpy as np
 
 from ..heads.auto.head import Auto
 from ..heads.features import Task
+from ..heads.head import Head
 from ..heads.metrics import UNKNOWN, class_accuracies, harmonic_mean
+from ..heads.recovery.head import Recovery
 from ..heads.training import Monitor
 
 _NOTABLE_SHARE = 0.1  # Fewer rejections than this are taken for the default head's own mistakes.
@@ -26,3 +28,8 @@ def agreement(reference: np.ndarray, predicted: np.ndarray) -> float:
     sizes = np.bincount(reference[reference != UNKNOWN])
     known = float(np.mean([value for label, value in per_class.items() if sizes[label] >= _SMALL_CLASS * sizes.max()]))
     return round(harmonic_mean(known, unknown) if (reference == UNKNOWN).mean() >= _NOTABLE_SHARE else known, 4)
+
+
+def is_guided(method: type[Head]) -> bool:
+    """Whether it is the default head or starts from its predictions, so that agreeing with them says nothing."""
+    return issubclass(method, Auto | Recovery)

@@ -77,7 +77,10 @@ class Sweep:
         self.path, self._runs = path, record["runs"]
         self.failures: list[str] = record["failures"]
         self.results: list[dict[str, Any]] = [
-            {key: run[key] for key in ("variant", "split", "source", "target", "seed")} | run["point"] | run["scores"]
+            {key: run[key] for key in ("variant", "split", "source", "target", "seed")}
+            | run["point"]
+            | run["scores"]
+            | {"backbone": run["point"].get("backbone") or run["backbone"]}
             for run in self._runs
         ]
 
@@ -88,7 +91,7 @@ class Sweep:
         return "\n".join([*lines, f"{len(self._runs)} runs: {self.path / RESULTS}"])
 
     def report(self) -> Path:
-        """Write report.html, and a picture for each heat map."""
+        """Write report.html, and each figure as PNG and PDF."""
         from .page import write_sweep_report  # matplotlib takes a second to import.
 
         return write_sweep_report(self.path, self._runs, self.failures)

@@ -1,34 +1,42 @@
 """A plan's runs, bound to its data: their identities, which share a stack, and running one stack."""
 
+import itertools
 import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
+
+import torch
 
 from ..data.attribute_tables import read_attributes
 from ..data.cache import open_domains
 from ..data.cached_features import cached_features
-from ..data.domains import OpenDomain, find_domain
+from ..data.domains import ListedDomain, OpenDomain, find_domain
+from ..data.image_options import ImageOptions
 from ..data.pairing import DomainPair, PairingRules
+from ..data.wording import require_text, with_words
 from ..extract.provenance import Provenance
-from ..heads.model import fit_models
+from ..heads.errors import OUT_OF_GPU_MEMORY, MethodError
+from ..heads.model import fit_models, require_words
 from ..heads.training import Monitor
 from ..runs.evaluation import evaluate
 from ..runs.folder import RunFolder
 from ..runs.record import run_identity
 from ..runs.run import Run
+from ..system.slurm import ends_the_job
 from ..training.end_to_end import fine_tune, live_domain, starting_backbone
 from ..training.processes import Processes
-from .criterion import agreement, reference_predictions
+from .criterion import agreement, is_guided, reference_predictions
 from .folder import RUNS
 from .plan import Cell, Entry, Plan
 from .published import published_row
 
 log = logging.getLogger("unida")
 _STACKED_ROWS = 1_000_000  # Target images over all runs of a stack, which bounds its banks' memory.
+_PAIRS_A_ROW = 4096  # Exact neighbourhoods take a bit for each pair of images, and a bank's row about this many.
 
 
 @dataclass(frozen=True)
@@ -45,7 +53,7 @@ class Job:
         seed = self.entry.experiment.settings.seed
         return f"{self.entry.variant}{point}{split}, {self.cell.source} → {self.cell.target}, seed {seed}"
 
-    def row(self, scores: dict[str, Any]) -> dict[str, Any]:
+    def row(self, scores: dict[str, Any], quoted: bool) -> dict[str, Any]:
         """The job as sweep.json keeps it."""
         cell, experiment = self.cell, self.entry.experiment
         return {
@@ -59,6 +67,9 @@ class Job:
             "backbone": self.provenance.backbone if self.provenance else "imported features",
             "end_to_end": experiment.end_to_end,
             "published": published_row(experiment, cell.split.name or "", self.provenance),
+            "quoted": quoted,
+            "guided": is_guided(experiment.method),
+            "latex_name": self.entry.latex_name,
             "scores": scores,
         }
 
@@ -70,38 +81,58 @@ class Workload:
         self.plan, self.out = plan, out
         self.listed = {name: find_domain(path, plan.options.root) for name, path in plan.domains.items()}
         self.table = read_attributes(plan.attributes) if plan.attributes else None
-        for cell in plan.cells:
-            self._rules(cell).check([self.listed[cell.source], self.listed[cell.target]])
-        wanted = [entry.experiment.method.views_wanted for entry in plan.entries if not entry.experiment.end_to_end]
-        self.views = (plan.views or max(wanted)) if wanted else None  # None if no variant needs a store.
-        self._references: dict[Cell, Any] = {}
+        self.cells = [
+            replace(cell, split=cell.split.between(*(domain.labels for domain in self._domains(cell))))
+            for cell in plan.cells
+        ]
+        for cell in self.cells:
+            self._rules(cell).check(self._domains(cell))
+        self.views: dict[ImageOptions, int] = {}  # For each backbone that some cached run needs.
+        for entry in plan.entries:
+            if not entry.experiment.end_to_end:
+                options, wanted = self._options(entry), plan.views or entry.experiment.method.views_wanted
+                self.views[options] = max(wanted, self.views.get(options, 1))
+        self._references: dict[int, Any] = {}
 
     @cached_property
     def jobs(self) -> list[Job]:
-        plan, listed = self.plan, list(self.listed.values())
-        opened: dict[bool, dict[str, OpenDomain]] = {}
-        if self.views:
-            opened[False] = dict(zip(self.listed, open_domains(listed, plan.options, self.views), strict=True))
-        starts = {}
-        for entry in plan.entries:
-            if entry.experiment.end_to_end and (options := entry.experiment.image_options(plan.options)) not in starts:
-                starts[options] = starting_backbone(entry.experiment, listed, plan.options).provenance
-        if starts:
-            opened[True] = {name: live_domain(domain) for name, domain in self.listed.items()}
-        jobs = []
-        for cell in plan.cells:
-            pairs = {
-                live: self._rules(cell).pair([domains[cell.source], domains[cell.target]])
-                for live, domains in opened.items()
-            }
-            for warning in next(iter(pairs.values())).warnings:
-                log.warning("%s → %s: %s", cell.source, cell.target, warning)
-            for entry in plan.entries:
-                experiment, pair = entry.experiment, pairs[entry.experiment.end_to_end]
-                store = pair.source.domains[0].store
-                provenance = store.provenance if store else starts[experiment.image_options(plan.options)]
-                jobs.append(Job(run_identity(experiment, pair, provenance), cell, entry, pair, provenance))
+        listed = list(self.listed.values())
+
+        @cache
+        def opened(options: ImageOptions | None) -> dict[str, OpenDomain]:
+            domains = open_domains(listed, options, self.views[options]) if options else map(live_domain, listed)
+            return dict(zip(self.listed, domains, strict=True))
+
+        @cache
+        def paired(cell: Cell, options: ImageOptions | None, worded: bool = False) -> DomainPair:
+            if worded:
+                return with_words(paired(cell, options), self.plan.options.torch_device)
+            return self._rules(cell).pair([opened(options)[cell.source], opened(options)[cell.target]])
+
+        starts: dict[ImageOptions, Provenance] = {}
+        jobs, warnings = [], dict[str, None]()
+        for cell, entry in itertools.product(self.cells, self.plan.entries):
+            experiment, options = entry.experiment.for_split(cell.split), self._options(entry)
+            if cell.split.condition:  # Each seed draws the condition anew.
+                cell = replace(cell, split=replace(cell.split, draw=experiment.settings.seed))
+            if experiment.end_to_end and options not in starts:
+                starts[options] = starting_backbone(experiment, listed, options).provenance
+            pair = paired(cell, None if experiment.end_to_end else options, experiment.reads_words(bool(self.table)))
+            require_text(None, None, pair.table)  # Text has filled in a bare list of attributes by now, if it can.
+            require_words(experiment.method, pair.wording is not None)
+            store = pair.source.domains[0].store
+            provenance, entry = store.provenance if store else starts[options], replace(entry, experiment=experiment)
+            jobs.append(Job(run_identity(experiment, pair, provenance), cell, entry, pair, provenance))
+            warnings |= dict.fromkeys(f"{cell.source} → {cell.target}: {warning}" for warning in pair.warnings)
+        for warning in warnings:
+            log.warning("%s", warning)
         return jobs
+
+    def _options(self, entry: Entry) -> ImageOptions:
+        return self.plan.options_of(entry, list(self.listed.values()))
+
+    def _domains(self, cell: Cell) -> list[ListedDomain]:
+        return [self.listed[cell.source], self.listed[cell.target]]
 
     def _rules(self, cell: Cell) -> PairingRules:
         return PairingRules(cell.split, table=self.table)
@@ -111,11 +142,12 @@ class Workload:
         alike = defaultdict(list)
         for job in {job.identity: job for job in self.jobs if job.identity not in done}.values():
             experiment = job.entry.experiment
-            alike[job.cell, experiment.method, experiment.end_to_end, experiment.settings.stack_key()].append(job)
+            alike[id(job.pair), experiment.method, experiment.end_to_end, experiment.settings.stack_key()].append(job)
         stacks = []
         for (_, method, live, _), jobs in alike.items():
-            most = min(self.plan.stack, _STACKED_ROWS // len(jobs[0].pair.target))
-            size = max(1, most) if method.stacks and not live else 1
+            exact = getattr(jobs[0].entry.experiment.settings, "max_neighbours", None) == 0
+            rows = len(jobs[0].pair.target) * (1 + exact * len(jobs[0].pair.target) // _PAIRS_A_ROW)
+            size = max(1, min(self.plan.stack, _STACKED_ROWS // rows)) if method.stacks and not live else 1
             stacks += [jobs[start : start + size] for start in range(0, len(jobs), size)]
         return stacks
 
@@ -126,10 +158,12 @@ class Workload:
             outcomes = (
                 [self._run_live(stack[0])] if stack[0].entry.experiment.end_to_end else self._run_cached(stack, monitor)
             )
-        except OSError:  # A full disk would fail every other run too.
-            raise
         except Exception as error:
-            outcomes = [error] * len(stack)
+            if isinstance(error, OSError) or ends_the_job(error):  # A full disk would fail every other run too.
+                raise
+            outcomes = [MethodError(OUT_OF_GPU_MEMORY) if isinstance(error, torch.OutOfMemoryError) else error] * len(
+                stack
+            )
         return {
             job.identity: {"error": str(outcome) or repr(outcome)}
             if isinstance(outcome, Exception)
@@ -140,8 +174,8 @@ class Workload:
     def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
         first, device = stack[0], self.plan.options.torch_device
         task = first.pair.task(lambda images: cached_features(images, first.entry.experiment.views_read, device))
-        if first.cell not in self._references:
-            self._references[first.cell] = reference_predictions(task)
+        if id(first.pair) not in self._references:
+            self._references[id(first.pair)] = reference_predictions(task)
         outcomes: list[dict[str, Any] | Exception] = []
         for result in fit_models([job.entry.experiment.head(device) for job in stack], task, monitor):
             if isinstance(result, Exception):
@@ -150,13 +184,13 @@ class Workload:
             model, predictions = result
             label_free = {
                 "unknown_share": round(100 * (model.head.findings.unknown_share or 0), 4),
-                "agreement": agreement(self._references[first.cell], predictions.prediction.cpu().numpy()),
+                "agreement": agreement(self._references[id(first.pair)], predictions.prediction.cpu().numpy()),
             }
             outcomes.append((evaluate(first.pair, predictions) or {}) | label_free)
         return outcomes
 
     def _run_live(self, job: Job) -> dict[str, Any]:
-        listed, options = [self.listed[job.cell.source], self.listed[job.cell.target]], self.plan.options
+        listed, options = self._domains(job.cell), self._options(job.entry)
         folder, alone = RunFolder(self.out / RUNS / job.identity), Processes(options.torch_device)
         fine_tune(job.entry.experiment, listed, self._rules(job.cell), options, folder, alone)
         run = Run(folder.path)

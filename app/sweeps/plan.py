@@ -4,33 +4,37 @@ import difflib
 import itertools
 import math
 import tomllib
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
+from ..data.domains import ListedDomain
 from ..data.image_options import ImageOptions
-from ..data.splits import Split, find_split
+from ..data.splits import Split
 from ..extract.errors import InputError
 from ..extract.tables import MEGABYTE, read_text
+from ..extract.text import reads_text
 from ..heads.errors import MethodError
 from ..heads.model import require_attributes
 from ..heads.settings import Settings
 from ..runs.experiment import Experiment
+from .plan_splits import read_splits
 
 MAX_PLAN_BYTES = MEGABYTE
 MAX_RUNS = 100_000
 _KEYS: dict[str, Any] = {
     "domains": [str],
     "tasks": [list],
-    "splits": [str],
+    "splits": None,
+    "quoted": bool,
     "seeds": [int],
     "variants": dict,
     "grid": dict,
 }
 _KEYS |= dict.fromkeys(("backbone", "weights", "preprocessing", "precision", "root", "attributes"), str)
 _KEYS |= dict.fromkeys(("image_size", "views", "stack"), int)
-_MODE = ("method", "recipe", "end_to_end")
+_NOT_SETTINGS = ("method", "recipe", "end_to_end", "backbone", "latex_name")
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,8 @@ class Entry:
     variant: str
     point: dict[str, Any]
     experiment: Experiment
+    backbone: str | Path | None = None  # If it is not the plan's.
+    latex_name: str | None = None
 
 
 @dataclass(frozen=True)
@@ -60,6 +66,17 @@ class Plan:
     attributes: Path | None
     views: int | None
     stack: int
+    quoted: bool = False
+    precisions: tuple[str | None, str | None] = (None, None)  # For cached and end-to-end runs, where all must agree.
+
+    def options_of(self, entry: Entry, domains: Sequence[ListedDomain]) -> ImageOptions:
+        options = replace(self.options, backbone=entry.backbone, weights=None) if entry.backbone else self.options
+        options, live = entry.experiment.image_options(options, domains), entry.experiment.end_to_end
+        inherits = not live and any(domain.store for domain in domains)
+        return options if inherits else replace(options, precision=options.precision or self.precisions[live])
+
+    def on(self, device: str) -> "Plan":
+        return replace(self, options=replace(self.options, device=device))
 
 
 def read_plan(path: Path, data: Path | None, mode: Mapping[str, Any], device: str | None) -> Plan:
@@ -82,12 +99,15 @@ def _checked(given: dict[str, Any]) -> dict[str, Any]:
             raise InputError(
                 f"A plan has no '{key}'. The nearest is '{difflib.get_close_matches(key, _KEYS, 1, 0)[0]}'."
             )
-        kind = _KEYS[key]
+        if (kind := _KEYS[key]) is None:
+            plan[key] = value
+            continue
         many = isinstance(kind, list)
         values = value if many and isinstance(value, list) else [value]
         kind = kind[0] if many else kind
         if not values or any(type(entry) is not kind for entry in values):
             wanted = {str: "text in quotes", int: "a whole number", dict: "a table", list: "a [source, target] pair"}
+            wanted[bool] = "true or false"
             subject = f"Each entry of '{key}'" if many else f"'{key}'"
             raise InputError(f"{subject} must be {wanted[kind]}, and it must not be empty.")
         plan[key] = values if many else value
@@ -102,12 +122,15 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
     def place(key: str) -> Path | None:
         return base / Path(plan[key]).expanduser() if key in plan else None
 
+    def backbone(name: str | Path | None) -> str | Path | None:
+        return local if name and (local := base / Path(name).expanduser()).exists() else name
+
     tasks = plan.get("tasks") or list(
         itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1)
     )
     if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
         raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
-    splits = [find_split(name) for name in plan["splits"]] if "splits" in plan else [Split()]
+    splits = read_splits(plan["splits"]) if "splits" in plan else [Split()]
     variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
     grid = {
         name: values if isinstance(values, list) else [values]
@@ -116,15 +139,22 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
     count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"It makes {count:,} runs, and must make 1 to {MAX_RUNS:,}. Change its grid, or split it up.")
-    entries = [entry for name, values in variants.items() for entry in _entries(name, values, grid, seeds, mode, home)]
+    entries = [
+        replace(entry, backbone=backbone(entry.backbone))
+        for name, values in variants.items()
+        for entry in _entries(name, values, grid, seeds, mode, home)
+    ]
+    if "backbone" in grid:  # A method that reads text runs only with those of the grid's backbones that can.
+        entries = [
+            one for one in entries if not one.experiment.method.needs_words or reads_text(str(one.backbone))
+        ] or entries
     for name in grid:
         if all(entry.point[name] is None for entry in entries):
             entries[0].experiment.method.Settings.build(entries[0].experiment.name, {name: None})
     for entry in entries:
         require_attributes(entry.experiment.method, "attributes" in plan)
-    local = place("backbone")
     options = ImageOptions(
-        backbone=local if local and local.exists() else plan.get("backbone"),
+        backbone=backbone(plan.get("backbone")),
         weights=place("weights"),
         root=place("root"),
         device=device,
@@ -136,7 +166,8 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         raise InputError("'stack' must be 1 or more.")
     cells = list(dict.fromkeys(Cell(split, *task) for split in splits for task in tasks))
     domains = {name: base / Path(name).expanduser() for task in tasks for name in task}
-    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), plan.get("stack", 32))
+    rest = place("attributes"), plan.get("views"), plan.get("stack", 32), plan.get("quoted", False)
+    return Plan(domains, cells, entries, options, *rest)
 
 
 def _entries(
@@ -153,20 +184,22 @@ def _entries(
     entries = {}
     for combination in itertools.product(*grid.values()):
         point = dict(zip(grid, combination, strict=True))
-        method, recipe, end_to_end = ((values | point).get(key) for key in _MODE)
+        method, recipe, end_to_end, backbone, latex_name = ((values | point).get(key) for key in _NOT_SETTINGS)
+        if not isinstance(backbone, str | None) or not isinstance(latex_name, str | None):
+            raise InputError(f"backbone and latex_name must be text in quotes, in the variant '{variant}'.")
         if not isinstance(end_to_end, bool | None):
             raise InputError(f"end_to_end must be true or false, without quotes, in the variant '{variant}'.")
         try:
-            settings = {name: value for name, value in values.items() if name not in _MODE}
+            settings = {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
             own = {
                 field.name
                 for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
             }
             settings |= {name: value for name, value in point.items() if name in own}
-            point = {name: value if name in own or name in _MODE else None for name, value in point.items()}
+            point = {name: value if name in own or name in _NOT_SETTINGS else None for name, value in point.items()}
             for seed in seeds or [settings.get("seed", 0)]:
                 experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end), home)
-                entries[repr(point), seed] = Entry(variant, point, experiment)
+                entries[repr(point), seed] = Entry(variant, point, experiment, backbone, latex_name)
         except MethodError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None
     return list(entries.values())

@@ -5,30 +5,37 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
+from ..data.splits import find_split
 from ..extract.provenance import Provenance
 from ..runs.experiment import Experiment
 
 _V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
-_VISDA = {"cc_weight": 0.32, "steps": 25_000, "epoch_steps": 500}
 _INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")
 
 
 @cache
-def _paper() -> dict[str, Any]:
-    return tomllib.loads(resources.files(__package__).joinpath("published.toml").read_text())
+def _paper(name: str = "published") -> dict[str, Any]:
+    return tomllib.loads(resources.files(__package__).joinpath(f"{name}.toml").read_text())
+
+
+def quoted_names(split: str) -> list[str]:
+    return list(_paper("quoted").get(split, {}))
+
+
+def _figures(split: str) -> dict[str, list[float]]:
+    return _paper()["figures"].get(split, {}) | _paper("quoted").get(split, {})
 
 
 def published_row(experiment: Experiment, split: str, provenance: Provenance | None) -> dict[str, Any] | None:
     """The paper's row with the same loss: its `name`, and what `differs` from its protocol."""
-    ours, method = vars(experiment.settings), experiment.method
+    ours = vars(experiment.settings)
     loss = [name for name in ours if name in ("reject", "temperature", "epsilon") or name.endswith("_weight")]
     loss += [name for name in ("neighbours", "confidence", "mixup", "consistency") if name in ours]
-    for name in _paper()["figures"].get(split, {}):
-        changes = dict(_paper()["variants"][name])
-        if changes.pop("method") != experiment.name:
+    for name in _figures(split):
+        changes = dict(_paper()["variants"].get(name, {}))
+        if changes.pop("method", None) != experiment.name:
             continue
-        base = {key: value for key, value in _VISDA.items() if key in ours and split.startswith("visda")}
-        theirs = vars(method.Settings.build(method.name, base | changes, "paper", end_to_end=True))
+        theirs = vars(Experiment.build(experiment.name, changes, "paper", True).for_split(find_split(split)).settings)
         if all(ours[key] == theirs[key] for key in loss):
             same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
             same_input = (
@@ -44,7 +51,7 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
 
 def published_figure(name: str, split: str, source: str, target: str) -> float | None:
     """One task's figure. Domains are recognised by their initials; a benchmark of one task has its mean."""
-    figures, tasks = _paper()["figures"][split][name], _paper()["tasks"][split.split("-")[0]]
+    figures, tasks = _figures(split)[name], _paper()["tasks"][split.split("-")[0]]
     if not tasks:
         return None if source.lower().startswith(("val", "real")) else figures[-1]
     task = (source[:1] + target[:1]).upper()
@@ -54,4 +61,4 @@ def published_figure(name: str, split: str, source: str, target: str) -> float |
 def published_mean(name: str, split: str, tasks: int) -> float | None:
     """The benchmark's mean, which only stands beside a mean over as many tasks."""
     whole = tasks == max(1, len(_paper()["tasks"][split.split("-")[0]]))
-    return _paper()["figures"][split].get(name, [None])[-1] if whole else None
+    return _figures(split).get(name, [None])[-1] if whole else None

@@ -1,90 +1,36 @@
 """A sweep's runs as the papers' tables: tasks across, and the mean ± standard deviation over seeds."""
 
 import statistics
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
-from pathlib import PurePath
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from ..data.conditions import CONDITIONS
 from ..extract.errors import counted
-from ..runs.summary import SCORE_NAMES
-from .published import published_figure, published_mean
+from .comparisons import choices, differences
+from .published import published_figure, published_mean, quoted_names
+from .rows import Row, Table, cell, domain_name, grouped, headline, line_of, metric_name, own_score, seed_means, task_of
 
-Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
 _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 _ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
 _DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
-
-
-@dataclass
-class Table:
-    title: str
-    header: list[str]
-    rows: list[list[str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-
-def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
-    groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
-    return dict(groups)
-
-
-def headline(runs: Sequence[Row]) -> str:
-    """The score that the papers report for these runs' scenario, or the best that there is without labels."""
-    for metric in ("recovery_h", "h_score", "closed_set_accuracy", "unknown_accuracy"):
-        if any(run["scores"].get(metric) is not None for run in runs):
-            return metric
-    return "unknown_share"
-
-
-def metric_name(metric: str) -> str:
-    return SCORE_NAMES.get(metric, "estimated share of unknowns")
-
-
-def seed_means(runs: Sequence[Row], metric: str, tasks: int) -> dict[int, float]:
-    """Each seed's mean over the tasks, leaving out a seed that lacks one: its mean would not compare."""
-    scored = grouped((run for run in runs if run["scores"].get(metric) is not None), lambda run: run["seed"])
-    whole = {seed: mine for seed, mine in scored.items() if len(mine) == tasks}
-    return {seed: statistics.fmean(run["scores"][metric] for run in mine) for seed, mine in whole.items()}
-
-
-def task_of(run: Row) -> tuple[str, str]:
-    return run["source"], run["target"]
+_QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to end. They were not run here."
 
 
 def build_tables(runs: Sequence[Row]) -> list[Table]:
     splits = grouped(runs, lambda run: run["split"])
     tables = [_by_task(split, mine) for split, mine in splits.items()]
+    tables += [_by_backbone(split, mine) for split, mine in splits.items()]
     for benchmark, mine in grouped(runs, lambda run: run["split"].rpartition("-")[0]).items():
         if len({run["split"] for run in mine if run["split"].rpartition("-")[2] in _BLIND}) > 1:
-            tables.append(_by_scenario(benchmark, mine))
-    choices = _choices(splits)
-    return tables + ([choices] if choices.rows else [])
-
-
-def _line_of(run: Row) -> str:
-    return ", ".join(
-        [run["variant"], *(f"{name}={value}" for name, value in run["point"].items() if value is not None)]
-    )
-
-
-def _cell(values: Iterable[float]) -> str:
-    values = list(values)
-    if len(values) < 2:
-        return f"{values[0]:.1f}" if values else "-"
-    return f"{statistics.fmean(values):.1f} ± {statistics.stdev(values):.1f}"
-
-
-def _domain_name(given: str) -> str:
-    parts = (
-        [part for part in PurePath(given).with_suffix("").parts if part.lower() != "images"]
-        if given.strip("./")
-        else []
-    )
-    return (parts[-1] if parts else given).removeprefix("source_").removeprefix("target_")
+            tables += [_averages(benchmark, mine), _by_scenario(benchmark, mine)]
+    uneven = (run for run in runs if run["split"].rpartition("/")[2] in CONDITIONS)
+    tables += [_by_condition(*group) for group in grouped(uneven, lambda run: run["split"].rpartition("/")[0]).items()]
+    tables += [*(differences(split, mine) for split, mine in splits.items()), choices(splits)]
+    named = [run for run in runs if run.get("latex_name")]
+    latex_names = {line_of(run): (run["latex_name"], line_of(run)[len(run["variant"]) :]) for run in named}
+    for table in tables:
+        table.latex_names = latex_names | {run["variant"]: (run["latex_name"], "") for run in named}
+    return [table for table in tables if table.rows]
 
 
 def _protocol(runs: Sequence[Row]) -> str:
@@ -99,7 +45,7 @@ def _paper_label(published: Mapping[str, Any]) -> str:
 
 def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
     differs = sorted({what for run in runs if run["published"] for what in run["published"]["differs"]})
-    several = labelled and len(set(map(_line_of, runs))) > 1
+    several = labelled and len(set(map(line_of, runs))) > 1
     notes = [_protocol(runs)]
     if differs:
         notes.append(_DIFFERS.format(", ".join(differs)))
@@ -108,25 +54,33 @@ def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
 
 def _by_task(split: str, runs: Sequence[Row]) -> Table:
     metric, tasks = headline(runs), list(dict.fromkeys(map(task_of, runs)))
-    names = {given: _domain_name(given) for task in tasks for given in task}
+    names = {given: domain_name(given) for task in tasks for given in task}
     if len(set(names.values())) < len(names):
         names = {given: given for given in names}
     brief = len({name[:1].upper() for name in names.values()}) == len(names) > 2
-    header = [f"{names[s][0]}2{names[t][0]}".upper() if brief else f"{names[s]} → {names[t]}" for s, t in tasks]
-    table = Table(f"{split or 'All classes'}: {metric_name(metric)}", ["", *header, "Avg"])
-    for line, mine in grouped(runs, _line_of).items():
+    header = [f"{names[s][0]}→{names[t][0]}".upper() if brief else f"{names[s]} → {names[t]}" for s, t in tasks]
+    table = Table(
+        f"{split or 'All classes'}: {metric_name(metric)}", ["", *header, "Avg"], ranked=metric != "unknown_share"
+    )
+
+    def paper_row(name: str) -> list[float | None]:
+        found = [published_figure(name, split, names[s], names[t]) for s, t in tasks]
+        return [*found, published_mean(name, split, len(tasks))] if metric in ("h_score", "closed_set_accuracy") else []
+
+    quoted = {
+        name: row for name in (quoted_names(split) if runs[0].get("quoted") else []) if any(row := paper_row(name))
+    }
+    table.rows += [[f"  {name} (quoted)", *(f"{v:.1f}" if v else "-" for v in row)] for name, row in quoted.items()]
+    for line, mine in grouped(runs, line_of).items():
         by_task = grouped(mine, task_of)
         ours = [seed_means(by_task.get(task, []), metric, 1) for task in tasks] + [seed_means(mine, metric, len(tasks))]
-        table.rows.append([line, *(_cell(seeds.values()) for seeds in ours)])
-        if (published := mine[0]["published"]) and metric in ("h_score", "closed_set_accuracy"):
-            theirs = [published_figure(published["name"], split, names[s], names[t]) for s, t in tasks]
-            theirs.append(published_mean(published["name"], split, len(tasks)))
-            if any(theirs):
-                pairs = zip(ours, theirs, strict=True)
-                gaps = [f"{statistics.fmean(a.values()) - b:+.1f}" if a and b else "-" for a, b in pairs]
-                table.rows.append([_paper_label(published), *(f"{value:.1f}" if value else "-" for value in theirs)])
-                table.rows.append(["  distance", *gaps])
-    table.notes = _notes(runs, labelled=metric != "unknown_share")
+        table.rows.append([line, *(cell(seeds.values()) for seeds in ours)])
+        if (published := mine[0]["published"]) and any(theirs := paper_row(published["name"])):
+            pairs = zip(ours, theirs, strict=True)
+            gaps = [f"{statistics.fmean(a.values()) - b:+.1f}" if a and b else "-" for a, b in pairs]
+            table.rows.append([_paper_label(published), *(f"{value:.1f}" if value else "-" for value in theirs)])
+            table.rows.append(["  distance", *gaps])
+    table.notes = _notes(runs, labelled=metric != "unknown_share") + ([_QUOTED] if quoted else [])
     return table
 
 
@@ -146,14 +100,15 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     table = Table(
         f"{benchmark}: all scenarios",
         ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *(["Blind"] if blind else [])],
+        ranked=True,
     )
-    for line, mine in grouped(runs, _line_of).items():
+    for line, mine in grouped(runs, line_of).items():
         by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
-        row = [_cell(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
+        row = [cell(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
         if blind:
             parts = [seed_means(by_kind.get(kind, []), metric, tasks) for kind, metric in _BLIND.items()]
             seeds = [seed for seed in parts[0] if all(seed in part for part in parts)]
-            row.append(_cell(statistics.fmean(part[seed] for part in parts) for seed in seeds))
+            row.append(cell(statistics.fmean(part[seed] for part in parts) for seed in seeds))
         table.rows.append([line, *row])
         if published := mine[0]["published"]:
             theirs = [
@@ -171,31 +126,49 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     return table
 
 
-def _choices(splits: Mapping[str, Sequence[Row]]) -> Table:
-    """For each split, the best line by the target's labels and by the label-free criterion."""
-    header = ["", "oracle choice", "its score", "label-free choice", "its score", "rank correlation"]
-    note = "Score: H, or known accuracy where there are no unknowns. Label-free: agreement with the default head."
-    table = Table("Choosing among the variants", header, notes=[note, "The rank correlation is Spearman's."])
-    for split, runs in splits.items():
-        tasks = len(set(map(task_of, runs)))
-        metric = "h_score" if any(run["scores"].get("h_score") is not None for run in runs) else "known_accuracy"
-        true, free = {}, {}
-        for line, mine in grouped(runs, _line_of).items():
-            if agreement := seed_means(mine, "agreement", tasks):
-                free[line] = statistics.fmean(agreement.values())
-                if scores := seed_means(mine, metric, tasks):
-                    true[line] = statistics.fmean(scores.values())
-        if len(free) < 2:
-            continue
-        chosen, best = max(free, key=free.__getitem__), max(true, key=true.__getitem__, default="-")
-        shown = [f"{true[line]:.1f}" if line in true else "-" for line in (best, chosen)]
-        correlation = _rank_correlation(list(true.values()), [free[line] for line in true])
-        table.rows.append([split or "All classes", best, shown[0], chosen, shown[1], correlation])
+def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
+    """Laid out as Table 2 of the MLNet paper."""
+    table = Table(f"{benchmark}: averages", ["", "CDA", "PDA", "Avg", "ODA", "OPDA", "Avg"], ranked=True)
+    tasks, first = len(set(map(task_of, runs))), None
+    for line, mine in grouped(runs, line_of).items():
+        by_kind, means = grouped(mine, lambda run: run["split"].rpartition("-")[2]), list[float]()
+        for kinds, metric in ((("cda", "pda"), "closed_set_accuracy"), (("oda", "opda"), "h_score")):
+            both = [seed_means(by_kind.get(kind, []), metric, tasks).values() for kind in kinds]
+            means += [*map(statistics.fmean, both), statistics.fmean(map(statistics.fmean, both))] if all(both) else []
+        if len(means) == 6:
+            table.rows.append([line, *(f"{mean:.1f}" for mean in means)])
+            if first:
+                table.rows.append(
+                    ["  gain on the first", *(f"{a - b:+.1f}" for a, b in zip(means, first, strict=True))]
+                )
+            first = first or means
+    table.notes = ["CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.", _protocol(runs)]
     return table
 
 
-def _rank_correlation(first: list[float], second: list[float]) -> str:
-    from scipy.stats import spearmanr
+def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
+    metric, tasks = headline(runs), len(set(map(task_of, runs)))
+    backbones = list(dict.fromkeys(run["backbone"] for run in runs))
+    table = Table(f"{split or 'All classes'}: {metric_name(metric)} by backbone", ["", *backbones], ranked=True)
+    lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))
+    for line, mine in lines.items() if len(backbones) > 1 else ():
+        own = grouped(mine, lambda run: run["backbone"])
+        table.rows.append([line, *(cell(seed_means(own.get(name, []), metric, tasks).values()) for name in backbones)])
+    table.notes = [f"The mean over {counted(tasks, 'task')}.", *_notes(runs)]
+    return table
 
-    varies = len(first) > 2 and len(set(first)) > 1 and len(set(second)) > 1
-    return f"{spearmanr(first, second).statistic:.2f}" if varies else "-"
+
+def _by_condition(split: str, runs: Sequence[Row]) -> Table:
+    tasks, table = (
+        len(set(map(task_of, runs))),
+        Table(f"{split or 'All classes'}: field score", ["", *CONDITIONS, "field"]),
+    )
+    for line, mine in grouped(runs, line_of).items():
+        scored = ({**run, "scores": {"own": own_score(run)}} for run in mine)
+        own = grouped(scored, lambda run: run["split"].rpartition("/")[2])
+        parts = [seed_means(own.get(name, []), "own", tasks).values() for name in CONDITIONS]
+        if all(parts):
+            means = list(map(statistics.fmean, parts))
+            table.rows.append([line, *(f"{mean:.1f}" for mean in (*means, statistics.fmean(means)))])
+    table.ranked, table.notes = True, ["H, or with nothing known the share that is rejected.", *_notes(runs)]
+    return table

@@ -1,9 +1,10 @@
 """Tables as plain text, Markdown and LaTeX. Whatever a cell holds stays text."""
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
-from .tables import Table
+from .rows import Table
 
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -18,8 +19,13 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "±": r"$\pm$",
     "→": r"$\rightarrow$",
     "†": r"\dag{}",
+    "◇": r"$\diamond$",
+    "×": r"$\times$",
     "\n": " ",
 }
+_GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
+_GREEK += " phi chi psi omega"
+_LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(_GREEK.split())} | {"ο": "o"}
 
 
 def as_text(tables: Sequence[Table]) -> str:
@@ -45,14 +51,38 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    def text(cell: str) -> str:
-        return (r"\quad " if cell.startswith("  ") else "") + cell.strip().translate(str.maketrans(_LATEX))
-
-    blocks = []
+    blocks, labels = [r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."], Counter[str]()
     for table in tables:
-        header, *rows = (" & ".join(map(text, row)) + r" \\" for row in (table.header, *table.rows))
-        opening = [r"\begin{table}", r"\centering", r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}"]
-        caption = r"\caption{" + text(" ".join([f"{table.title}.", *table.notes])) + "}"
-        body = [r"\hline", header, r"\hline", *rows, r"\hline"]
-        blocks.append("\n".join([*opening, *body, r"\end{tabular}", caption, r"\end{table}", ""]))
+        label = re.sub(r"[^a-z0-9]+", "-", table.title.lower()).strip("-")
+        labels[label] += 1
+        label += f"-{labels[label]}" if labels[label] > 1 else ""
+        header, *rows = (" & ".join(row) + r" \\" for row in (map(_latex, table.header), *_latex_rows(table)))
+        caption = r"\caption{" + _latex(" ".join([f"{table.title}.", *table.notes])) + "}"
+        shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
+        opening = [r"\begin{table}", r"\centering", caption, rf"\label{{tab:{label}}}", shrunk]
+        opening.append(r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}")
+        body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        blocks.append("\n".join([*opening, *body, r"\end{tabular}}", r"\end{table}", ""]))
     return "\n".join(blocks)
+
+
+def _latex(cell: str) -> str:
+    return (r"\quad " if cell.startswith("  ") else "") + " ".join(cell.split()).translate(str.maketrans(_LATEX))
+
+
+def _latex_rows(table: Table) -> Iterator[list[str]]:
+    """With each column's best in bold. Only a variant's `latex_name` is not escaped."""
+
+    def mean(cell: str) -> float:
+        return float(found[0]) if (found := re.match(r"[\d.]+", cell)) else -1
+
+    rivals = [row for row in table.rows if table.ranked and not row[0].startswith("  ")]
+    best = [max(0, *map(mean, column)) for column in zip(*(row[1:] for row in rivals), strict=True)]
+    for row in table.rows:
+        own, rest = table.latex_names.get(row[0], ("", row[0]))
+        cells = list(map(_latex, row[1:]))
+        if len(rivals) > 1 and not row[0].startswith("  "):
+            cells = [
+                rf"\textbf{{{text}}}" if mean(text) == top else text for text, top in zip(cells, best, strict=True)
+            ]
+        yield [own + _latex(rest), *cells]

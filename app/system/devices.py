@@ -1,21 +1,67 @@
 """Choosing a device, and the precision that suits it."""
 
+import functools
+import logging
+import re
+
 import torch
 
 from ..extract.errors import InputError
 
+log = logging.getLogger("unida")
+_INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+
 
 def choose_device(name: str | None) -> torch.device:
-    """The named device, or the GPU when there is one."""
+    """The named device, or the GPU when there is one that this torch can use."""
     if name in (None, "auto"):
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+        return torch.device("cuda" if _default_card_works() else "cpu")
     kind, _, index = str(name).partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
-        raise InputError(f"This machine has no device '{name}'. Use cpu, or cuda where torch can see a GPU.")
+    if name == "mps" and torch.backends.mps.is_available():
+        _say_once("--device mps is untried. It runs the backbone, and the heads stay on the CPU.")
+    elif name != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
+        raise InputError(f"This machine has no device '{name}'. Use cpu, or cuda or mps where torch can see a GPU.")
+    elif kind == "cuda" and (problem := _unusable(int(index or 0))):
+        raise InputError(f"{problem} Or use --device cpu.")
     return torch.device(str(name))
+
+
+def for_heads(device: torch.device) -> torch.device:
+    """The heads solve in double precision, which mps lacks."""
+    return torch.device("cpu") if device.type == "mps" else device
+
+
+def every_card(name: str | None) -> list[str]:
+    """The GPUs that a sweep may spread over: all that work, unless one device was named."""
+    cards = range(torch.cuda.device_count()) if name in (None, "auto", "cuda") else ()
+    return [f"cuda:{card}" for card in cards if not _unusable(card)]
 
 
 def fastest_precision(device: torch.device) -> str:
     if device.type == "cuda":
-        return "bf16" if torch.cuda.is_bf16_supported(including_emulation=False) else "fp16"
-    return "bf16" if torch.cpu._is_avx512_bf16_supported() else "fp32"
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+    native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return "bf16" if native else "fp32"
+
+
+def _default_card_works() -> bool:
+    if not torch.cuda.device_count():  # This asks the driver's own library, so it counts cards that torch cannot use.
+        return False
+    if problem := _unusable(0):
+        _say_once(f"{problem} Until then, unida uses the CPU.")
+    return not problem
+
+
+def _unusable(card: int) -> str | None:
+    if not torch.cuda.is_available():
+        return f"The NVIDIA driver is too old for this torch. Update it, or run `{_INSTALL}`."
+    major, minor = torch.cuda.get_device_capability(card)
+    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    if 10 * major + minor < min(built, default=0):
+        return f"This torch has no code for the {torch.cuda.get_device_name(card)}. Run `{_INSTALL}`."
+    return None
+
+
+@functools.cache
+def _say_once(warning: str) -> None:
+    log.warning("%s", warning)

@@ -1,6 +1,7 @@
 """Sending restartable work to Slurm, through submitit."""
 
 import logging
+import operator
 import re
 import shlex
 import shutil
@@ -31,6 +32,26 @@ def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) ->
     if not 1 <= jobs <= _MAX_JOBS:
         raise InputError(f"--jobs must be between 1 and {_MAX_JOBS}, not {jobs}.")
     return executor
+
+
+def asks_for_gpus(slurm: Mapping[str, str] | None) -> bool:
+    return any("gpu" in f"{name}={value}".lower() for name, value in (slurm or {}).items())
+
+
+def ends_the_job(error: Exception) -> bool:
+    """submitit raises this from a signal handler, in the middle of whatever is running."""
+    return type(error).__name__ == "UncompletedJobError"
+
+
+def _minutes(time: str) -> int:
+    """sbatch reads M, M:S, H:M:S, D-H, D-H:M and D-H:M:S."""
+    if time.lower() in ("0", "infinite", "unlimited"):
+        return 0
+    if not (match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", time)):
+        raise InputError(f"Slurm's time cannot be '{time}'. Write minutes, or a time such as 12:00:00 or 2-00.")
+    parts = list(map(int, match[2].split(":")))
+    units = (3600, 60, 1) if match[1] or len(parts) == 3 else (60, 1)
+    return 1440 * int(match[1] or 0) + -(-sum(map(operator.mul, parts, units)) // 60)
 
 
 def _require_one_line(text: str) -> None:
@@ -72,7 +93,9 @@ def run_jobs(
     options = _DEFAULTS | {name.lstrip("-").replace("_", "-"): str(value) for name, value in (slurm or {}).items()}
     executor = submitit.SlurmExecutor(logs, max_num_timeout=20)
     setup = [f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(folder)}' for folder in search_path]
-    executor.update_parameters(job_name="unida", setup=setup, additional_parameters=options)
+    # submitit tells a pre-emption from a timeout by the time that it was given itself.
+    minutes = _minutes(options.pop("time"))
+    executor.update_parameters(job_name="unida", time=minutes, setup=setup, additional_parameters=options)
     try:
         jobs = executor.map_array(_Requeued(function), *zip(*calls, strict=True))
     except submitit.core.utils.FailedJobError as error:

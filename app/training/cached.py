@@ -8,13 +8,14 @@ from ..data.cached_features import cached_features
 from ..data.domains import ListedDomain
 from ..data.image_options import ImageOptions
 from ..data.pairing import PairingRules
+from ..data.wording import with_words
 from ..extract.locking import locked
 from ..heads.model import fit_model
 from ..runs.experiment import Experiment
 from ..runs.folder import RunFolder
 from ..runs.record import opening_record
 from ..runs.samples import Samples
-from .monitors import training_monitor
+from .monitors import Watching, training_monitor
 
 log = logging.getLogger("unida")
 
@@ -26,19 +27,21 @@ def fit_cached(
     options: ImageOptions,
     views: int | None,
     folder: RunFolder,
-    tensorboard: bool,
+    watching: Watching,
 ) -> None:
     """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
+    options = experiment.image_options(options, listed)
     pair = rules.pair(open_domains(listed, options, experiment.method.views_wanted if views is None else views))
     device, store = options.torch_device, pair.source.domains[0].store
     assert store is not None
+    pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
     record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
     with locked(folder.path):
         if folder.check(experiment, record["identity"]):
             log.info("%s already holds this very run.", folder.path)
             return
         task = pair.task(lambda images: cached_features(images, experiment.views_read, device))
-        with training_monitor(folder.path, tensorboard) as monitor:
+        with training_monitor(folder.path, watching, pair) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
         folder.start(record)
-        folder.finish(record, pair, model, predictions, Samples.take(pair, task, model, predictions))
+        folder.finish(record | monitor.noted(), pair, model, predictions, Samples.take(pair, task, model, predictions))

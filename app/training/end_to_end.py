@@ -1,7 +1,7 @@
 """End-to-end mode: the same methods on live features, with gradients into the backbone."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
@@ -14,11 +14,10 @@ from ..data.cache import cache_folder
 from ..data.domains import ListedDomain, OpenDomain, report_skipped
 from ..data.image_options import ImageOptions
 from ..data.pairing import DomainPair, PairingRules
-from ..data.selection import SelectedImages
-from ..extract.decoding import UnreadableImage
+from ..extract.canvases import Canvases
 from ..extract.errors import InputError
-from ..extract.extraction import Extractor
-from ..extract.live import Canvases, LiveBackbone
+from ..extract.filling import Extractor
+from ..extract.live import LiveBackbone
 from ..extract.locking import locked
 from ..extract.survey import Survey, known_digests, survey
 from ..heads.features import Task
@@ -30,8 +29,8 @@ from ..runs.samples import Samples
 from ..storage.files import write_tensors
 from ..storage.run_format import BACKBONE
 from ..system.progress import progress_bar
-from .live_features import LiveFeatures
-from .monitors import training_monitor
+from .live_features import LiveFeatures, Pixels
+from .monitors import UNWATCHED, Watching, training_monitor
 from .processes import Processes
 
 log = logging.getLogger("unida")
@@ -40,7 +39,7 @@ log = logging.getLogger("unida")
 def starting_backbone(experiment: Experiment, listed: Sequence[ListedDomain], options: ImageOptions) -> Extractor:
     """The backbone that the options or the provenance name, or else the one that made the given stores."""
     like = next((domain.store.provenance for domain in listed if domain.store), None)
-    options = experiment.image_options(options)
+    options = experiment.image_options(options, listed)
     if options.precision not in (None, "fp32", "bf16"):
         raise InputError(f"--end-to-end cannot train in {options.precision}. Use --precision bf16 or fp32.")
     extractor = options.extractor(like and replace(like, precision=options.precision or "bf16"))
@@ -62,20 +61,16 @@ def fine_tune(
     options: ImageOptions,
     folder: RunFolder,
     processes: Processes,
-    tensorboard: bool = False,
+    watching: Watching = UNWATCHED,
 ) -> None:
     """Train into `folder`, or go on from its checkpoint. `listed` is the sources, and last the target."""
 
     start, domains = starting_backbone(experiment, listed, options), [live_domain(domain) for domain in listed]
     if start.backbone.weights.resolve().parent == folder.path.resolve():
         raise InputError(f"{folder.path} holds the backbone that this run starts from. Choose another --out.")
+    canvases = dict(_decoded(domain, start) for domain in domains)
+    domains = list(canvases)
     pair = rules.pair(domains)
-    with progress_bar("Decoding", "images") as progress:
-        files = dict([*_files(pair.source), *_files(pair.target)])
-        canvases = Canvases(files, start.provenance.preprocessing, cache_folder(), progress)
-    if canvases.unreadable:
-        domains = [_without(domain, canvases.unreadable) for domain in domains]
-        pair = rules.pair(domains)
     for domain in domains:
         report_skipped(domain.path, domain.skipped, options.strict)
     record = opening_record(experiment, pair, rules.split.name, start.provenance, processes.device)
@@ -96,7 +91,7 @@ def fine_tune(
             True, benchmark=True, allow_tf32=start.provenance.precision != "fp32"
         )
         with (
-            training_monitor(folder.path, tensorboard, processes) as monitor,
+            training_monitor(folder.path, watching, pair, processes) as monitor,
             torch.random.fork_rng(on_gpu),
             tuned_kernels,
         ):
@@ -104,40 +99,35 @@ def fine_tune(
         samples = Samples.take(pair, task, model, predictions)
         if processes.leads:
             write_tensors(folder.path / BACKBONE, backbone.network.state_dict())
-            folder.finish(record, pair, model, predictions, samples)
+            folder.finish(record | monitor.noted(), pair, model, predictions, samples)
         processes.wait()
 
 
 def _live_task(
-    experiment: Experiment, pair: DomainPair, start: Extractor, canvases: Canvases, processes: Processes
+    experiment: Experiment,
+    pair: DomainPair,
+    start: Extractor,
+    canvases: Mapping[OpenDomain, Canvases],
+    processes: Processes,
 ) -> tuple[Task, LiveBackbone]:
     settings: Any = experiment.settings
     provenance, frozen = start.provenance, (settings.frozen_stages, settings.frozen_batch_norm)
     backbone = LiveBackbone(start.backbone.build(), provenance.preprocessing, provenance.precision, *frozen).to(
         processes.device
     )
-    canvases.move_to(processes.device)
-    example = canvases.take(torch.zeros(1, dtype=torch.long, device=processes.device))
+    pixels = {id(images): Pixels(images, canvases, processes.device) for images in (pair.target, pair.source)}
+    example = pixels[id(pair.source)].take(torch.zeros(1, dtype=torch.long))
     parallel = processes.parallel(backbone, example, min(settings.batch_size, len(pair.target)))
-
-    def features(images: SelectedImages) -> LiveFeatures:
-        places = torch.tensor([canvases.row[digest] for digest, _ in _files(images)])
-        return LiveFeatures(canvases, places, backbone, parallel, processes)
-
-    return pair.task(features), backbone
+    return pair.task(lambda images: LiveFeatures(pixels[id(images)], backbone, parallel, processes)), backbone
 
 
-def _files(images: SelectedImages) -> list[tuple[bytes, Path]]:
-    """Each image's digest and file."""
-    rows = [(images.domains[part], row) for part, row in zip(images.parts, images.rows, strict=True)]
-    return [
-        (bytes(domain.index.digests[row]), Path(domain.root or "", domain.index.paths[row])) for domain, row in rows
-    ]
-
-
-def _without(domain: OpenDomain, unreadable: dict[bytes, UnreadableImage]) -> OpenDomain:
+def _decoded(domain: OpenDomain, start: Extractor) -> tuple[OpenDomain, Canvases]:
+    """The domain without the images that turn out to be unreadable, and its pixels."""
     index = domain.index
-    files = zip(index.paths, map(bytes, index.digests), strict=True)
+    files = list(zip(index.paths, map(bytes, index.digests), strict=True))
+    with progress_bar(f"Decoding {domain.path.name}", "images") as progress:
+        places = {digest: Path(domain.root or "", path) for path, digest in files}
+        canvases = Canvases.of(places, start.provenance.preprocessing, cache_folder() / "pixels", progress)
     whole = Survey(domain.root or domain.path, index, np.zeros(len(index.paths)), domain.skipped)
-    left = whole.without({path: unreadable[digest] for path, digest in files if digest in unreadable})
-    return replace(domain, index=left.index, skipped=left.skipped)
+    left = whole.without({path: canvases.unreadable[digest] for path, digest in files if digest in canvases.unreadable})
+    return replace(domain, index=left.index, skipped=left.skipped), canvases

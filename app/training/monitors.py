@@ -3,13 +3,17 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
+from ..data.pairing import DomainPair
 from ..extract.errors import InputError
-from ..heads.training import Monitor
+from ..heads.metrics import overall_score
+from ..heads.training import Monitor, under
 from ..storage.files import read_tensors, write_tensors
 from ..storage.run_format import CHECKPOINT, TENSORBOARD
 from ..system.progress import progress_bar
@@ -26,29 +30,70 @@ def summary_writer() -> Any:
     return SummaryWriter
 
 
+@dataclass(frozen=True)
+class Watching:
+    """`oracle_every` is the steps between scores against the target's labels, which nothing in training may read."""
+
+    tensorboard: bool = False
+    oracle_every: int | None = None
+
+
+UNWATCHED = Watching()
+
+
 @contextmanager
-def training_monitor(run: Path, tensorboard: bool, processes: Processes | None = None) -> Iterator[Monitor]:
+def training_monitor(
+    run: Path, watching: Watching, pair: DomainPair, processes: Processes | None = None
+) -> Iterator["_RunMonitor"]:
     """Checkpoints are kept for end-to-end runs, which are those that have `processes`."""
     leads = processes is None or processes.leads
-    logs = summary_writer()(str(run / TENSORBOARD)) if tensorboard and leads else nullcontext()
+    logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and leads else nullcontext()
     with logs as writer, progress_bar("Training", "steps") as bar:
-        yield _RunMonitor(run / CHECKPOINT, bar if leads else None, writer, processes)
+        yield _RunMonitor(run / CHECKPOINT, bar if leads else None, writer, processes, watching.oracle_every, pair)
 
 
+@dataclass
 class _RunMonitor(Monitor):
-    def __init__(self, file: Path, bar: Callable[..., None] | None, writer: Any, processes: Processes | None) -> None:
-        self.file, self.bar, self.writer, self.processes = file, bar, writer, processes
-        self.keeps_checkpoints = processes is not None
+    file: Path
+    bar: Callable[..., None] | None
+    writer: Any
+    processes: Processes | None
+    oracle_every: int | None
+    pair: DomainPair
+
+    def __post_init__(self) -> None:
+        self.keeps_checkpoints, self._fitted = self.processes is not None, dict[str, Tensor]()
+        self._saved = None
+        if self.processes and self.file.exists():
+            log.info("Resuming from %s.", self.file)
+            self._saved = read_tensors(self.file, str(self.processes.device))
+        self._curve: list[list[float]] = (self._saved or {}).get("oracle", torch.empty(0)).tolist()
+
+    def fitted(self, now: dict[str, Tensor]) -> dict[str, Tensor]:
+        self._fitted = under("fitted", self._saved or {}) or now
+        return self._fitted
 
     def resume(self) -> dict[str, Tensor] | None:
-        if self.processes is None or not self.file.exists():
-            return None
-        log.info("Resuming from %s.", self.file)
-        return read_tensors(self.file, str(self.processes.device))
+        saved, self._saved = self._saved, None
+        return saved
 
     def save(self, checkpoint: dict[str, Tensor]) -> None:
         if self.processes and self.processes.leads:
-            write_tensors(self.file, checkpoint)
+            fitted = {f"fitted.{name}": value for name, value in self._fitted.items()}
+            write_tensors(self.file, checkpoint | fitted | {"oracle": torch.tensor(self._curve, dtype=torch.float64)})
+
+    def look(self, step: int, predict: Callable[[], Tensor]) -> None:
+        if self.oracle_every and step % self.oracle_every == 0:
+            scored = self.pair.labelled
+            self._curve.append(
+                [step, round(overall_score(self.pair.truth[scored], predict().cpu().numpy()[scored]), 4)]
+            )
+            if self.writer:
+                self.writer.add_scalar("oracle/score", self._curve[-1][1], step)
+
+    def noted(self) -> dict[str, Any]:
+        """What the run's record gains."""
+        return {"oracle_curve": [{"step": int(step), "score": score} for step, score in self._curve]}
 
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         if self.bar:

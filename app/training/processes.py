@@ -25,6 +25,8 @@ class Processes:
     @classmethod
     @contextmanager
     def joined(cls, options: ImageOptions) -> Iterator["Processes"]:
+        if options.device == "mps":
+            raise InputError("--end-to-end cannot run on mps, which lacks double precision. Use --device cpu or cuda.")
         device = options.torch_device
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls(device)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from ..features import Task
+from ..features import Features, Task
 from ..head import Head, Scores
 from ..training import Monitor
 from .first.rule import FirstRule
@@ -17,6 +17,7 @@ class Auto(Head[AutoSettings]):
     name = "auto"
     version = 2
     Settings = AutoSettings
+    reads_words = True
 
     def __init__(self, settings: AutoSettings, device: torch.device) -> None:
         super().__init__(settings, device)
@@ -30,6 +31,10 @@ class Auto(Head[AutoSettings]):
 
     def score(self, features: Tensor) -> Scores:
         return self.rule.score(features)
+
+    def score_all(self, features: Features) -> Scores:
+        own = type(self).score is Auto.score  # A subclass's `score` must not be gone round.
+        return self.rule.score_all(features) if own else super().score_all(features)
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.rule.embed_source(features)

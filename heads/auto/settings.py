@@ -10,7 +10,7 @@ FIRST_VERSION = {"rule": "first", "width": 128, "whitening": 0.5, "group_reach":
 
 @dataclass(frozen=True, kw_only=True)
 class AutoSettings(Settings):
-    group_reach: float = setting(0.5, GROUP_REACH, most=1, stacks=True, past=0.0)
+    group_reach: float = setting(0.4, GROUP_REACH, most=1, stacks=True, past=0.0)
     width: int = setting(160, "Principal directions kept, or one per source class if that is more.", least=2, most=4096)
     whitening: float = setting(0.4, "Each direction is divided by its singular value to this power.", most=1)
     compaction: float = setting(3.0, "How strongly directions that vary within classes are shrunk.")

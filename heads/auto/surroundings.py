@@ -47,13 +47,12 @@ class Surroundings:
         wide = Graph(cosines[:, :k], found[:, :k]).smooth(rows, settings.smoothing)
         return cls(Placed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True)), links[:, -1], own_weight)
 
-    def place(self, rows: Tensor, settings: AutoSettings, search: Search) -> Placed:
-        """New images, each where it would be as one more row of the graphs, if the anchors did not move."""
+    def place(self, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings) -> Placed:
+        """New images with their nearest anchors, each where it would be as one more row of the graphs."""
         anchors, share = self.anchors, settings.smoothing
         k = neighbours(settings, len(anchors.own), LEAST_NEIGHBOURS)
         if not k:
             return Placed(rows, rows, rows, torch.zeros_like(rows[:, :1]))
-        cosines, found = search.nearest(rows, anchors.own, settings.neighbours)
         weights = cosines.clamp_min(0.01) ** _SHARPNESS * torch.where(cosines >= self.reach[found], 1, ONE_WAY)
         total = weights.sum(1, keepdim=True) + self.own_weight
         near = torch.lerp(rows, _blend(anchors.near, found, weights / total), share) / (

@@ -1,6 +1,7 @@
 """The base of a method with gradient steps. A subclass runs on cached features and end to end, with checkpoints."""
 
 from abc import abstractmethod
+from functools import partial
 from typing import Any, ClassVar, TypeVar
 
 import torch
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from ..features import Task
 from ..head import Head, Scores
 from ..training import Monitor, train, under
-from .learner import Batch, SGDLearner, stacked_terms
+from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection
 from .settings import GradientSettings
 
@@ -42,18 +43,30 @@ class GradientHead(Head[G]):
     def start_epoch(self, task: Task, step: int) -> None:
         """Called before step 0 and every `epoch_steps` after it."""
 
+    def end_training(self, task: Task) -> None:
+        """Called before the target is scored, with `network` in evaluation mode."""
+
+    def rate(self, step: int) -> float:
+        """The factor on the learning rates."""
+        return inverse_decay(step / self.settings.steps)
+
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        self.projection, self.memory = Projection.fit(task, self.settings), {}
+        self.projection, self.memory = Projection.fit(task, self.settings).kept_by(monitor), {}
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self._start(self.projection.dimension(task.source.dimension), task.classes)
-            (history,) = train(_Learner(self, task), task.source.backbone, self.settings, monitor)
+            predict = partial(self._look, task)
+            (history,) = train(_Learner(self, task), task.source.backbone, self.settings, monitor, predict)
         assert isinstance(history, list)  # A lone run that diverges has raised.
         self.findings.history = history
         self.network.eval()
+        self.end_training(task)
         return self.score_all(task.target)
 
     def score(self, features: Tensor) -> Scores:
         return self.classify(self.projection(features))
+
+    def embed_source(self, features: Tensor) -> Tensor:
+        return self.classify(self.projection.of_source(features)).embedding
 
     def state(self) -> dict[str, Tensor]:
         return self.projection.saved() | self.network.state_dict(prefix="network.") | {"sizes": self._sizes}
@@ -63,6 +76,13 @@ class GradientHead(Head[G]):
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self._start(*state["sizes"].tolist())
         self.network.eval().load_state_dict(under("network", state))
+
+    def _look(self, task: Task) -> Tensor:
+        self.network.eval()
+        self.end_training(task)
+        predicted = self.predict_all(task.target)
+        self.network.train()
+        return predicted
 
     def _start(self, dimension: int, classes: int) -> None:
         torch.manual_seed(self.settings.seed)
@@ -83,6 +103,9 @@ class _Learner(SGDLearner):
         source, target = self.source(draw.source, draw.source_views), self.target(draw.target, draw.target_views)
         batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
         return stacked_terms([self.head.losses(batch)])
+
+    def rate(self, step: int) -> float:
+        return self.head.rate(step)
 
     def state(self) -> dict[str, Tensor]:
         return self.head.memory

@@ -33,7 +33,7 @@ class SGDLearner(Learner):
     def __init__(self, task: Task, shared: GradientSettings, seeds: Sequence[int], projection: Projection) -> None:
         self.task, self.shared, self.projection = task, shared, projection
         self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds)
-        self.source = task.source.batches(projection, shared.augment)
+        self.source = task.source.batches(projection.of_source, shared.augment)
         if self.uses_target:
             self.target = task.target.batches(projection, shared.augment)
 
@@ -46,7 +46,11 @@ class SGDLearner(Learner):
         )
 
     def rate(self, step: int) -> float:
-        return (1 + 10 * step / self.shared.steps) ** -0.75
+        return inverse_decay(step / self.shared.steps)
+
+
+def inverse_decay(progress: float) -> float:
+    return (1 + 10 * progress) ** -0.75
 
 
 def stacked_terms(runs: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -7,6 +7,7 @@ from torch.nn.functional import normalize
 from ..features import Task
 from ..linear import balanced_weights, class_means
 from ..principal import principal_directions, shrinking
+from ..training import Monitor, under
 from .settings import GradientSettings
 
 _SAMPLE, _VIEWS = 2048, 4  # Rows of each domain behind the directions, and views of each row.
@@ -32,8 +33,10 @@ class Projection:
         source = normalize(task.source.take_views(rows, views), dim=-1)
         target = normalize(task.target.take_views(task.target.spread(_SAMPLE), views), dim=-1)
         labels = task.labels[rows]
-        centre = (normalize(balanced_weights(labels), p=1, dim=0) @ source.mean(1) + target.mean((0, 1))) / 2
-        source, target = source - centre, target - centre
+        source_centre, centre = normalize(balanced_weights(labels), p=1, dim=0) @ source.mean(1), target.mean((0, 1))
+        if not settings.own_centres:
+            source_centre = centre = (source_centre + centre) / 2
+        source, target = source - source_centre, target - centre
         plain = torch.cat([domain[:, 0] / len(domain) ** 0.5 for domain in (source, target)])
         directions, values = principal_directions(plain, max(settings.width - 1, task.classes))
         directions = directions * values**_EMPHASIS
@@ -45,17 +48,30 @@ class Projection:
         means = class_means(normalize(source @ shrink, dim=-1).mean(1), labels, task.classes)[labels]
         signal = max(0.1, float(means.square().sum(1).mean())) / task.classes
         lengths = centre.new_tensor([settings.input_scale, settings.input_scale * settings.input_offset])
-        state = {"centre": centre, "directions": directions @ shrink, "lengths": lengths}
+        state = {
+            "centre": centre,
+            "source_centre": source_centre,
+            "directions": directions @ shrink,
+            "lengths": lengths,
+        }
         return cls(state, max(1.0, _USUAL_SIGNAL / signal))
+
+    def kept_by(self, monitor: Monitor) -> "Projection":
+        """This one, or on resuming the one that training began with: another card would fit a slightly other one."""
+        state = monitor.fitted(self.saved() | {"head_rate": torch.tensor(self.head_rate, dtype=torch.float64)})
+        return Projection(under("projection", state), float(state["head_rate"]))
 
     def dimension(self, given: int) -> int:
         return self.state["directions"].shape[1] + 1 if self.state else given
 
-    def __call__(self, features: Tensor) -> Tensor:
+    def of_source(self, features: Tensor) -> Tensor:
+        return self(features, "source_centre" if "source_centre" in self.state else "centre")
+
+    def __call__(self, features: Tensor, centre: str = "centre") -> Tensor:
         if not self.state:
             return features
         scale, offset = self.state["lengths"]
-        reduced = normalize((normalize(features, dim=-1) - self.state["centre"]) @ self.state["directions"], dim=-1)
+        reduced = normalize((normalize(features, dim=-1) - self.state[centre]) @ self.state["directions"], dim=-1)
         return torch.cat([reduced * scale, offset.expand_as(reduced[..., :1])], dim=-1)
 
     def saved(self) -> dict[str, Tensor]:

@@ -10,6 +10,7 @@ from ..training import TrainingSettings
 class GradientSettings(TrainingSettings):
     width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
     compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
+    own_centres: bool = setting(False, "Centre each domain by itself, as separate batch-norm statistics would.")
     input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
     input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
     momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Task
+from ..features import SomeFeatures, Task
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
 from ..head import Head, Scores, runner_up
@@ -42,24 +43,27 @@ class Family(Head[Any]):
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
         first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
         seen = first._seen(task)
-        projection = Projection.fit(seen, runs[0])
+        projection = Projection.fit(seen, runs[0]).kept_by(monitor)
         more = [losses for head in heads for losses in head._more_losses()]
         learner = cls.Learner(seen, runs, projection, first.search, more)
         for run, head in enumerate(heads):
             head.network, head._run = learner.network, run
+            head.projection, head.centre = projection, torch.zeros((), device=first.device)
+        predict = partial(first.predict_all, task.target) if len(heads) == 1 else None
         with torch.random.fork_rng([first.device] if first.device.type == "cuda" else []):
             torch.manual_seed(runs[0].seed)  # For the random draws of a subclass's terms.
-            histories = train(learner, task.source.backbone, runs[0], monitor)
+            histories = train(learner, task.source.backbone, runs[0], monitor, predict)
         sample = [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (seen.source, seen.target)]
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
                 results.append(history)
                 continue
-            head.projection, head.network, head._run = projection, learner.network.only(run), 0
+            head.network, head._run = learner.network.only(run), 0
             with torch.no_grad():
                 head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
+            head.findings.warnings += learner.warnings(run)
             if history[-1]["closed"] > math.log(task.classes) / 2:
                 head.findings.warnings.append(
                     "Training ended before the source's classes were learnt. Raise the setting steps, or use auto."
@@ -141,6 +145,13 @@ class MLNetHead(OVANet):
     Settings = MLNetSettings
     Learner = MLNetLearner
     views_wanted = 4
+
+    def _seen(self, task: Task) -> Task:
+        """Each step compares its batch with the whole bank, and most of a large target would never be drawn."""
+        most, target = self.settings.bank_size, task.target
+        if not 0 < most < target.rows or target.backbone or self._more_losses():  # Those are told the images' rows.
+            return task
+        return replace(task, target=SomeFeatures(target, target.spread(most)))
 
     def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
         """A subclass's own weighted terms, by name. The batch holds the adapter's output, which the heads take."""

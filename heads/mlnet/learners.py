@@ -8,16 +8,19 @@ from torch import Tensor
 
 from ...retrieval.bank import MemoryBank
 from ...retrieval.neighbourhoods import adaptive_members
+from ...retrieval.packed_sets import MOST_ROWS
 from ...retrieval.search import Search
 from ..errors import MethodError
 from ..features import Task
 from ..gradient.learner import Batch, SGDLearner, stacked_terms
 from ..gradient.projection import Projection
 from ..gradient.sampling import Draw
+from ..linear import place_in_class
 from . import losses
 from .network import Network
 
 MoreLosses = Callable[[Batch], Mapping[str, Tensor]]
+_SHOTS = 100
 
 
 class SourceOnlyLearner(SGDLearner):
@@ -34,10 +37,14 @@ class SourceOnlyLearner(SGDLearner):
         self.runs, self.search, self.more = runs, search, more
         dimension = projection.dimension(task.source.dimension)
         self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
+        head_rate = projection.head_rate
+        if shared.has_many(task.classes):
+            rows, head_rate = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0], 1.0
+            self.network.start_at_means(projection.of_source(task.source.take(rows)), task.labels[rows])
         heads, adapter = [self.network.closed, self.network.open], [self.network.into, self.network.back]
         self.optimise(
             [
-                {"params": heads, "lr": shared.learning_rate * projection.head_rate},
+                {"params": heads, "lr": shared.learning_rate * head_rate},
                 {"params": adapter, "lr": shared.learning_rate * shared.adapter_rate},
             ]
         )
@@ -71,6 +78,9 @@ class SourceOnlyLearner(SGDLearner):
     ) -> dict[str, Tensor]:
         return {}
 
+    def warnings(self, run: int) -> list[str]:
+        return []
+
 
 class OVANetLearner(SourceOnlyLearner):
     uses_target = True
@@ -91,6 +101,8 @@ class MLNetLearner(OVANetLearner):
         super().__init__(task, runs, projection, search, more)
         device = task.labels.device
         self.uses_nil = any(run.nil_weight for run in runs)
+        if task.target.rows > MOST_ROWS and any(run.confidence and not run.max_neighbours for run in runs):
+            raise MethodError(f"max_neighbours=0 takes at most {MOST_ROWS:,} target images. Set it to 128.")
         self.bank = MemoryBank(torch.zeros(len(runs), 0, 1, device=device))
         self.source_mixup = torch.tensor([run.mixup == "source" for run in runs], device=device)[:, None]
         self.cc_weights = {
@@ -104,7 +116,8 @@ class MLNetLearner(OVANetLearner):
             self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1))  # The adapter starts as the identity.
         for number, run in enumerate(self.runs):
             if step and run.nil_weight and run.confidence:
-                self.bank.take_snapshot(number, self.search, run.epsilon, run.max_neighbours, run.neighbours)
+                sets = run.epsilon, run.max_neighbours, run.neighbours, run.sample_neighbours
+                self.bank.take_snapshot(number, self.search, *sets)
 
     def adaptation_losses(
         self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
@@ -133,11 +146,11 @@ class MLNetLearner(OVANetLearner):
             return target.new_zeros(())
         cosines = self.bank.cosines(run, images, target)
         if settings.neighbours:
-            nearest = cosines.detach().topk(min(settings.neighbours, cosines.shape[1] - 1)).indices
+            nearest = self.bank.nearest(run, images, cosines.detach(), settings.neighbours, self.search)
             members = torch.zeros_like(cosines).scatter_(1, nearest, 1.0)
         else:
             members = adaptive_members(cosines.detach(), settings.epsilon)
-        confidence = self.bank.snapshots[run].jaccard(images) if settings.confidence else 1.0
+        confidence = self.bank.snapshots[run].jaccard(images, members) if settings.confidence else 1.0
         return losses.neighbourhood_invariance_loss(settings.temperature * cosines, members, confidence)
 
     def _mixup(self, share: Tensor, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
@@ -145,6 +158,14 @@ class MLNetLearner(OVANetLearner):
         counted = ~self.source_mixup | (labels != labels.roll(1, 1))
         blends = torch.lerp(partners, source, share[..., None])  # eq. 10
         return losses.mixup_loss(self.network.margins(blends), labels, counted.float())
+
+    def warnings(self, run: int) -> list[str]:
+        share = self.bank.snapshots[run].sampled_share if run in self.bank.snapshots else 0
+        capped = (
+            f"{share:.1%} of the neighbourhoods had over {self.runs[run].max_neighbours} members, so their Jaccard "
+            "weights were estimated from samples. The setting max_neighbours=0 makes them exact."
+        )
+        return [capped] if share else []
 
     def state(self) -> dict[str, Tensor]:
         return self.bank.state()

@@ -4,6 +4,11 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import normalize, pad
+
+from ..linear import class_means
+
+_START_LOGITS = 2.5  # Their standard deviation.
 
 
 class Network(nn.Module):
@@ -22,6 +27,27 @@ class Network(nn.Module):
         parts = ((2 * torch.stack(drawn) - 1) / dimension**0.5).split(list(sizes.values()), dim=2)
         weights = {name: part.contiguous() for name, part in zip(sizes, parts, strict=True)}
         return cls(weights | {"back": torch.zeros(len(seeds), hidden, dimension)})
+
+    @torch.no_grad()
+    def start_at_means(self, inputs: Tensor, labels: Tensor) -> None:
+        """SGD needs very long to tell hundreds of classes apart. The last of each source input is the constant one.
+
+        Each class's open-set head starts with its boundary midway between a usual image's score for its own class and
+        for the hardest other, which is where the one-vs-all loss would put it.
+        """
+        rows, constant = inputs[:, :-1], inputs[0, -1]
+        means = normalize(class_means(rows, labels, self.closed.shape[2]), dim=1).T
+        scores = rows @ means
+        own, hardest = (
+            scores.gather(1, labels[:, None]).mean(),
+            scores.scatter(1, labels[:, None], -torch.inf).amax(1).mean(),
+        )
+        scale = _START_LOGITS / scores.std()
+        self.closed.copy_(pad(scale * means, (0, 0, 0, 1)))
+        margins = pad(
+            scale * means, (0, 0, 0, 1), value=float(-scale * (own + hardest) / 2 / constant) if constant else 0
+        )
+        self.open.copy_(torch.cat([-margins, margins], 1) / 2)
 
     def only(self, run: int) -> "Network":
         return Network({name: weight[run : run + 1].clone() for name, weight in self.state_dict().items()})

@@ -15,6 +15,7 @@ class FamilySettings(GradientSettings):
     PAPER: ClassVar[Mapping[str, Any] | None] = {
         "width": 0,
         "adapter_width": 0,
+        "many_classes": 0,
         "steps": 10_000,
         "epoch_steps": 200,
         "learning_rate": 0.01,
@@ -27,11 +28,16 @@ class FamilySettings(GradientSettings):
     epoch_steps: int = setting(0, "Steps between renewals of the neighbourhoods; 0 is a tenth of all.", most=10**6)
     adapter_width: int = setting(128, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
     adapter_rate: float = setting(8.0, "The adapter's learning rate, relative to the heads'.")
+    many_classes: int = setting(100, "From this many, the heads start at the classes' means; 0 never.", past=0)
+
+    def has_many(self, classes: int) -> bool:
+        return bool(self.width) and 0 < self.many_classes <= classes
 
     def scheduled(self, classes: int) -> Self:
         """With the steps that were left at 0 worked out."""
         steps = self.steps or max(500, 12 * classes)
-        return replace(self, steps=steps, epoch_steps=self.epoch_steps or -(-steps // 10))
+        own_centres = self.own_centres or self.has_many(classes)
+        return replace(self, steps=steps, epoch_steps=self.epoch_steps or -(-steps // 10), own_centres=own_centres)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +53,17 @@ class OVANetSettings(FamilySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MLNetSettings(OVANetSettings):
+    PAPER: ClassVar[Mapping[str, Any] | None] = {**(FamilySettings.PAPER or {}), "max_neighbours": 0, "bank_size": 0}
+
     nil_weight: float = setting(0.5, "β1: neighbourhood invariance (eq. 9).", stacks=True)
     cmm_weight: float = setting(0.1, "β2: mixup (eq. 11).", stacks=True)
     cc_weight: float = setting(0.16, "η: the consistency constraint (eq. 12).", stacks=True)
     temperature: float = setting(10.0, "τ: the scale of cosines in NIL (eq. 6).", stacks=True)
     epsilon: float = setting(0.875, "ε: a neighbour's cosine, relative to the best (eq. 7).", most=1, stacks=True)
     neighbours: int = setting(0, "A fixed number of nearest neighbours in place of eq. 7.", most=4096, stacks=True)
-    max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights.", least=1, most=4096)
+    max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights; 0 is none.", most=4096)
+    sample_neighbours: bool = setting(True, "Where that cap binds, keep a fair sample and not the nearest.", past=False)
+    bank_size: int = setting(20_000, "On cached features, train on at most so many target images; 0 is all.", past=0)
     confidence: bool = setting(True, "Weigh neighbours by their Jaccard index (eq. 8).", stacks=True)
     mixup: str = setting(
         "cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True

@@ -1,6 +1,7 @@
 """Semantic recovery as a method."""
 
 from dataclasses import replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -31,23 +32,36 @@ class Recovery(Head[RecoverySettings]):
     name = "recovery"
     Settings = RecoverySettings
     needs_attributes = True
+    paper_protocol = "recovery"
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         assert task.attributes is not None
         settings, self.table = self.settings, task.attributes
-        epoch = settings.epoch_steps or -(-task.target.rows // settings.batch_size)
+        images = max(task.target.rows, 0 if settings.balanced else task.source.rows)
+        epoch = settings.epoch_steps or -(-images // settings.batch_size)
         settings = replace(settings, epoch_steps=epoch, steps=settings.steps or _PAPER_EPOCHS * epoch)
         pseudo_labels = self._pseudo_labels(task)
+        if self.guide:
+            self.guide.load_state(monitor.fitted(self.guide.state()))
         dimension = len(self.guide.offset) if self.guide else task.source.dimension
         self.network = Networks(dimension, self.table, settings).to(self.device)
         mappings = self.embed_source, self._project
         learner = RecoveryLearner(task, self.network, mappings, pseudo_labels, settings)
-        (history,) = train(learner, task.source.backbone, settings, monitor)
+        (history,) = train(learner, task.source.backbone, settings, monitor, partial(self._look, task))
         assert isinstance(history, list)  # A lone run that diverges has raised.
         self.findings.history = history
         del learner
         if self.guide and task.target.backbone:  # Training has moved the target's features.
             self.guide.renew(task.target)
+        self._anchor(task)
+        return self.score_all(task.target)
+
+    def _look(self, task: Task) -> Tensor:
+        self._anchor(task)
+        return self.predict_all(task.target)
+
+    def _anchor(self, task: Task) -> None:
+        settings = self.settings
         with torch.no_grad():
             anchors = self.network.embed(self._place(task.target.take(task.target.spread(_ANCHORS))))
             guesses = self.network.attributes(anchors)
@@ -56,7 +70,6 @@ class Recovery(Head[RecoverySettings]):
             "attributes": propagation.propagate(guesses, anchors, settings.propagation, settings.affinity),
             "bandwidth": propagation.bandwidth(anchors, settings.affinity),
         }
-        return self.score_all(task.target)
 
     def _default_head(self) -> FirstRule:
         search = {"search": self.settings.search, "search_backend": self.settings.search_backend}
@@ -77,12 +90,17 @@ class Recovery(Head[RecoverySettings]):
             sums.index_add_(0, task.labels[rows], inputs)
         assert sums is not None
         prototypes = normalize(sums, dim=1)
-        target = first.embedding if self.guide else task.target.reduce(lambda block: normalize(block, dim=-1))[:, 0]
+        target, lengths = first.embedding if self.guide else task.target.reduce(lambda block: block)[:, 0], None
+        if not self.guide:
+            lengths = torch.linalg.vector_norm(target, dim=1, keepdim=True).clamp_min(1e-12)
+            target /= lengths
         if settings.start == "auto":
             closest, high = first.closest, first.unknown_score <= guide.threshold
         else:
             closest, high = by_confidence(prototypes, target)
-        return refine_labels(prototypes, target, closest, high, settings, self.search)
+        return refine_labels(
+            prototypes, target, closest, high, settings, self.search, lengths if settings.raw_kmeans else None
+        )
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.guide.embed_source(features) if self.guide else features
@@ -115,10 +133,14 @@ class Recovery(Head[RecoverySettings]):
         embeddings, attributes = self._recover(inputs)
         seen, unseen = self._logits(embeddings, attributes)
         confidence, closest = seen.softmax(1).max(1)
-        # C and D train GZ to treat all unknowns alike, so groups are found in its input.
-        return Scores(
-            closest, unseen.sigmoid(), confidence, normalize(inputs, dim=1), attributes, runner_up(seen, closest)
+        by_d = (
+            self.network.d(joint(embeddings, attributes)).argmax(1) == 1 if self.settings.recovery_gate == "d" else None
         )
+        attributes = attributes.round() if self.settings.round_attributes else attributes
+        embedding = normalize(
+            inputs, dim=1
+        )  # C and D train GZ to treat all unknowns alike, so groups are in its input.
+        return Scores(closest, unseen.sigmoid(), confidence, embedding, attributes, runner_up(seen, closest), by_d)
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         seen, unseen = self._logits(*self._recover(self._project(features)))

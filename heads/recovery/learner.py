@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from ..features import Mapping, Task
+from ..gradient.learner import inverse_decay
 from ..gradient.sampling import Sampler
 from ..linear import class_means
 from ..training import Learner, backbone_groups
@@ -33,7 +34,7 @@ class RecoveryLearner(Learner):
         self.pseudo_labels = pseudo_labels
         self.source = task.source.batches(mappings[0], settings.augment)
         self.target = task.target.batches(mappings[1], settings.augment)
-        self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed])
+        self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed], settings.balanced)
         rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
         groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]
         groups += backbone_groups(task.source.backbone, settings, settings.weight_decay, power=1)
@@ -67,22 +68,35 @@ class RecoveryLearner(Learner):
         source_given, source_guessed = losses.joint(source, self.table[labels]), losses.joint(source, shown[0])
         given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, shown[1])
 
-        wanted, counted = self.table[torch.cat([labels, seen])], torch.cat([torch.ones_like(high), high])
-        on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels)
-        on_target = losses.target_class_loss(network.c(given), network.c(guessed), pseudo.clamp_max(classes), high)
-        gate = losses.target_class_loss(network.d(given), network.d(guessed), 1 - high.long(), high)
+        wanted, counted = (self.table[labels], self.table[seen]), (torch.ones_like(high), high)
+        if settings.sum_losses:
+            each, attributes = 1.0, torch.stack(list(map(losses.attribute_loss, guesses, wanted, counted))).sum()
+        else:
+            each, attributes = 0.5, losses.attribute_loss(torch.cat(guesses), torch.cat(wanted), torch.cat(counted))
+        on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels, each)
+        on_target = losses.target_class_loss(
+            network.c(given), network.c(guessed), pseudo.clamp_max(classes), high, each
+        )
+        gate = losses.target_class_loss(network.d(given), network.d(guessed), 1 - high.long(), high, each)
         terms = {
-            "attributes": settings.attribute_weight * losses.attribute_loss(torch.cat(guesses), wanted, counted),
+            "attributes": settings.attribute_weight * attributes,
             "classes": settings.class_weight * (on_source + on_target),
             "seen": settings.domain_weight * gate,
             "structure": torch.zeros_like(gate),
         }
         if settings.structure_weight:
-            ramp = 2 / (1 + math.exp(-10 * (step - step % settings.epoch_steps) / settings.steps)) - 1
+            ramp = 2 / (1 + math.exp(-10 * self._progress(step))) - 1
             for embeddings, own in ((source, labels), (target, pseudo)):
                 pull = losses.structure_loss(embeddings, own, self.prototypes, self.present, settings.push)
                 terms["structure"] = terms["structure"] + settings.structure_weight * ramp * pull
         return {name: term[None] for name, term in terms.items()}
+
+    def rate(self, step: int) -> float:
+        return inverse_decay(self._progress(step)) if self.settings.decay else 1.0
+
+    def _progress(self, step: int) -> float:
+        """The share of all epochs that are over."""
+        return (step - step % self.settings.epoch_steps) / self.settings.steps
 
     def state(self) -> dict[str, Tensor]:
         return {"prototypes": self.prototypes, "present": self.present, "pseudo_labels": self.pseudo_labels}

@@ -20,15 +20,18 @@ def attribute_loss(predicted: Tensor, wanted: Tensor, mask: Tensor) -> Tensor:
     return -masked_mean((wanted * predicted.log() + (1 - wanted) * (1 - predicted).log()).mean(1), mask)
 
 
-def source_class_loss(given: Tensor, predicted: Tensor, labels: Tensor) -> Tensor:
-    """Cross-entropy of the logits of both joint features: with true, and with predicted attributes (eq. 10)."""
-    return (cross_entropy(given, labels) + cross_entropy(predicted, labels)) / 2
+def source_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, each: float = 0.5) -> Tensor:
+    """Cross-entropy of the logits of both joint features: with true, and with predicted attributes (eq. 10).
+
+    `each` weighs them: 1 as in the paper, or a half for their mean.
+    """
+    return each * (cross_entropy(given, labels) + cross_entropy(predicted, labels))
 
 
-def target_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, high: Tensor) -> Tensor:
-    """The high set's mean over both joint features, plus the low set's over its one (eq. 11 for C, eq. 13 for D)."""
+def target_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, high: Tensor, each: float = 0.5) -> Tensor:
+    """The high set's mean for both joint features, plus the low set's for its one (eq. 11 for C, eq. 13 for D)."""
     with_given, with_predicted = (cross_entropy(logits, labels, reduction="none") for logits in (given, predicted))
-    return masked_mean((with_given + with_predicted) / 2, high) + masked_mean(with_predicted, 1 - high)
+    return masked_mean(each * (with_given + with_predicted), high) + masked_mean(with_predicted, 1 - high)
 
 
 def structure_loss(embeddings: Tensor, labels: Tensor, prototypes: Tensor, present: Tensor, push: float) -> Tensor:

@@ -21,9 +21,18 @@ def by_confidence(prototypes: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
 
 
 def refine_labels(
-    prototypes: Tensor, target: Tensor, closest: Tensor, high: Tensor, settings: RecoverySettings, search: Search
+    prototypes: Tensor,
+    target: Tensor,
+    closest: Tensor,
+    high: Tensor,
+    settings: RecoverySettings,
+    search: Search,
+    lengths: Tensor | None = None,
 ) -> Tensor:
-    """Pseudo-labels: a seen class, or the number of classes plus a cluster of the low set."""
+    """Pseudo-labels: a seen class, or the number of classes plus a cluster of the low set.
+
+    K-means sees the unit-length `target` at these (rows, 1) `lengths`.
+    """
     classes, count = len(prototypes), settings.groups
     labels = torch.where(high, closest, classes)
     for _ in range(settings.rounds):
@@ -31,11 +40,12 @@ def refine_labels(
         moved = torch.lerp(prototypes, class_means(target[high], labels[high], classes), settings.prototype_step)
         prototypes = torch.where(matched, moved, prototypes)  # eq. 3
         low = target[~high]
-        if count and len(low):
-            centres = kmeans(low, count, search, settings.seed)[0]
-        else:  # The number of unseen classes is estimated once, and then kept.
+        estimating = not (count and len(low))
+        if estimating:  # The number of unseen classes is estimated once, and then kept.
             centres = find_groups(low, replace(settings, group_reach=0.0), search)
             count = len(centres)
+        if count and (lengths is not None or not estimating):
+            centres = kmeans(low if lengths is None else low * lengths[~high], count, search, settings.seed)[0]
         labels = assign(target, normalize(torch.cat([prototypes, centres]), dim=1))[1]
         high = labels < classes
     return labels

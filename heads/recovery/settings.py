@@ -32,6 +32,12 @@ class RecoverySettings(TrainingSettings):
         "steps": 0,
         "epoch_steps": 0,
         "gate": "c",
+        "recovery_gate": "d",
+        "round_attributes": True,
+        "sum_losses": True,
+        "decay": True,
+        "balanced": False,
+        "raw_kmeans": True,
         "attribute_pull": 0.0,
         "attribute_contrast": 0.0,
     }
@@ -65,6 +71,12 @@ class RecoverySettings(TrainingSettings):
     propagation: float = setting(0.5, "α of semantic propagation (eq. 4); 0 switches it off.", most=0.99)
     affinity: str = setting("squared", "exp(-d²/Var d²) as drafted, or exp(-d/std d).", ["squared", "distance"])
     gate: str = setting("both", "Which networks say unknown.", ["both", "c", "d"])
+    recovery_gate: str = setting("prediction", "What picks the candidates for S, U and H.", ["prediction", "d"])
+    round_attributes: bool = setting(False, "Give each attribute as 0 or 1.")
+    sum_losses: bool = setting(False, "Add the losses of the two joint features, and L_A's of the two domains.")
+    decay: bool = setting(False, "Lower the learning rates each epoch, by (1 + 10 progress) to the power of -0.75.")
+    balanced: bool = setting(True, "Draw the source's classes equally. If not, an epoch follows the larger domain.")
+    raw_kmeans: bool = setting(False, "With raw_features: cluster the low set without scaling it to unit length.")
 
     attribute_weight: float = setting(1.0, "L_A: attributes (eq. 5 to 7).")
     class_weight: float = setting(1.0, "L_C: seen classes and unseen (eq. 10 to 12).")

@@ -1,7 +1,6 @@
 """Timing a piece of work, with its peak memory, in a process of its own."""
 
 import multiprocessing
-import resource
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
@@ -40,6 +39,8 @@ def measure(prepare: Prepare, *arguments: Any) -> Measurement:
 
 
 def _measure_here(prepare: Prepare, arguments: tuple[Any, ...]) -> Measurement:
+    import resource  # Windows has none, and gpu_checks.py must start there.
+
     seconds = best_time(prepare(*arguments))
     # For this process itself, getrusage would carry over its parent's peak.
     own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])

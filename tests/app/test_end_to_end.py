@@ -20,7 +20,17 @@ def command(folders, backbone, tmp_path):
 
     def build(out, method="mlnet", live=True, **settings):
         sets = [part for name, value in (SHORT | settings).items() for part in ("--set", f"{name}={value}")]
-        fixed = ["--backbone", backbone, "--precision", "fp32", "--attributes", "table.csv", "--no-report"]
+        fixed = [
+            "--backbone",
+            backbone,
+            "--precision",
+            "fp32",
+            "--device",
+            "cpu",
+            "--attributes",
+            "table.csv",
+            "--no-report",
+        ]
         return ["adapt", *folders, "--out", out, "--method", method, *fixed, *sets, *(["--end-to-end"] if live else [])]
 
     return build
@@ -35,7 +45,7 @@ def history(run):
         return json.load(file)["history"]
 
 
-@pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery"])
+@pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery", "dance", "uniot", "glc"])
 def test_frozen_live_training_equals_cached_training(command, method):
     unida(*command("live", method, frozen_stages=5, augment=False))
     unida(*command("cached", method, live=False, augment=False))
@@ -44,7 +54,7 @@ def test_frozen_live_training_equals_cached_training(command, method):
         assert live == pytest.approx(cached, abs=2e-3)
 
 
-@pytest.mark.parametrize("method", ["mlnet", "recovery"])
+@pytest.mark.parametrize("method", ["mlnet", "recovery", "glc"])
 def test_a_killed_run_resumes_to_the_same_weights(command, method):
     kill = signal_after("unida.training.monitors", "_RunMonitor", "progress", 6)
     assert start(*command("killed", method), before=kill).wait() == -signal.SIGKILL

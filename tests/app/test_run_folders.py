@@ -1,7 +1,6 @@
-import json
-
 """A damaged or stale run never passes as whole, and nothing of the user's is replaced unasked."""
 
+import json
 import shutil
 from pathlib import Path
 

@@ -10,7 +10,8 @@ from samples import ROOT, refusal, signal_after, start, unida, write_store
 from unida import adapt, load, sweep
 from unida.data.splits import presets
 from unida.sweeps.plan import read_plan
-from unida.sweeps.tables import Table, build_tables
+from unida.sweeps.rows import Table
+from unida.sweeps.tables import build_tables
 from unida.sweeps.typesetting import as_latex, as_markdown
 
 QUICK = 'method = "mlnet"\nsteps = 20\nepoch_steps = 10\n'
@@ -73,7 +74,7 @@ def test_a_grid_of_two_settings_gives_a_heat_map(tmp_path, plan):
     )
     done = sweep(plan, "out")
     assert [(row["cc_weight"], row["epsilon"]) for row in done.results] == [(0, 0.5), (0, 0.9), (1, 0.5), (1, 0.9)]
-    assert (tmp_path / "out/heatmap-1.png").exists() and "Heat maps" in (tmp_path / "out/report.html").read_text()
+    assert (tmp_path / "out/heatmap-1.png").exists() and "The grid" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize(

@@ -85,7 +85,6 @@ def test_a_transformers_model_gives_its_own_pooled_output(tmp_path, folders):
     assert torch.allclose(backbone.build()(images), model(images).pooler_output, atol=1e-5)
     unida("extract", folders[0], "--out", "s.zarr", "--backbone", "./dino")
     assert load("s.zarr").features.shape == (32, 1, 16)
-    assert "int8" in refusal("extract", folders[0], "--out", "t.zarr", "--backbone", "./dino", "--precision", "int8")
 
 
 def test_unreachable_weights_say_how_to_supply_them(tmp_path, folders, monkeypatch):

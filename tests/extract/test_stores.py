@@ -5,11 +5,12 @@ import subprocess
 import numpy as np
 import pytest
 import zarr
-from filelock import FileLock
 from samples import COLOURS, contents, picture, refusal, signal_after, start, unida, write_backbone, write_images
 
 from unida import InputError, load
-from unida.extract import extraction
+from unida.data import shards as sharding
+from unida.extract import encoder, extraction
+from unida.extract.decoding import decode
 
 
 @pytest.fixture
@@ -73,17 +74,19 @@ def test_two_processes_fill_one_store(tmp_path, images, backbone, extract, shard
     assert contents(tmp_path / "s.zarr") == contents(tmp_path / "whole.zarr")
 
 
-def test_a_later_shard_looks_over_the_files_without_holding_up_the_others(tmp_path, images, extract, monkeypatch):
-    held, survey = [], extraction.survey
-
-    def watched(*arguments):
-        held.append(FileLock(tmp_path.resolve() / ".s.zarr.lock", is_singleton=True).is_locked)
-        return survey(*arguments)
-
-    monkeypatch.setattr(extraction, "survey", watched)
-    for shard in ("0/2", "1/2"):
-        extract(images, "s.zarr", "--shard", shard)
-    assert held == [True, False] and len(load("s.zarr").paths) == 270
+def test_a_middle_shard_lists_no_folder_and_reads_only_its_own_files(tmp_path, images, extract, monkeypatch):
+    monkeypatch.setattr(extraction, "BLOCK_ROWS", 2)
+    extract(images, "s.zarr", "--shard", "0/3")
+    read = []
+    with monkeypatch.context() as patch:
+        patch.setattr(sharding, "find_domain", None)
+        patch.setattr(encoder, "decode", lambda file, *rest: read.append(file) or decode(file, *rest))
+        extract(images, "s.zarr", "--shard", "1/3")
+    picture(COLOURS["cyan"]).save(read[0].with_name("late.png"))
+    extract(images, "s.zarr", "--shard", "2/3")
+    extract(images, "whole.zarr")
+    assert abs(3 * len(read) - len(load("s.zarr").paths)) <= 6 and load("s.zarr").paths == load("whole.zarr").paths
+    np.testing.assert_allclose(load("s.zarr").features, load("whole.zarr").features, atol=1e-5)
 
 
 def flip_a_byte(file):

@@ -3,20 +3,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from samples import make_task
+from samples import clusters, make_task
 from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from unida.heads.auto.doubts import is_unclear
 from unida.heads.auto.first.rejection import least_known_score, two_modes
 from unida.heads.auto.head import Auto
 from unida.heads.auto.refinement import refine_in_target
 from unida.heads.features import ArrayFeatures
+from unida.heads.findings import complete_findings
+from unida.heads.hard_images import hard_images_of
+from unida.heads.head import Findings
 from unida.heads.linear import ridge
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model import fit_model
 from unida.heads.principal import principal_directions
 from unida.heads.training import Monitor
+from unida.retrieval import search
 
 
 def fit(task, **settings):
@@ -125,3 +130,64 @@ def test_the_threshold_clears_a_high_mode_of_unknowns_and_ignores_flat_scores():
     assert least_known_score(humped, second, 0.5, humps=True) == pytest.approx((0.4 + 0.85) / 2)
     cuts = [least_known_score(flat, second, 0.5, humps) for humps in (False, True)]
     assert cuts == pytest.approx([0.86 / 2] * 2, abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_few_lone_unknowns_are_found_and_left_as_strays(seed):
+    task, truth, _ = make_task(target=[*range(6), *range(10 + 5 * seed, 15 + 5 * seed)], count=30)
+    rows = np.r_[:180, 180:330:30]
+    findings, predicted, group = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
+    assert (predicted == truth[rows]).mean() > 0.99 and (group == -1).all()
+    assert findings.unknown_range[0] <= 5 / 185 <= findings.unknown_range[1] < 0.15
+
+
+def test_one_big_class_leaves_the_small_ones_known_and_present():
+    task, truth, _ = make_task(count=200)
+    rows = np.r_[:200, 200:1400:20]
+    findings, predicted, _ = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
+    assert (predicted == truth[rows]).mean() > 0.97 and findings.absent_classes == [4, 5]
+
+
+def test_no_unknowns_are_never_claimed_with_certainty():
+    findings = fit(make_task(target=range(6))[0])[0]
+    assert findings.unknown_share == 0 and findings.unknown_range[1] > 0.03
+
+
+def test_a_class_with_a_dozen_images_is_never_absent():
+    findings, predicted = Findings(absent_classes=[1, 2]), torch.tensor([0] * 9000 + [1] * 12 + [2])
+    complete_findings(findings, make_task()[0], predicted, predicted < 0)
+    assert findings.absent_classes == [2]
+
+
+def test_hard_images_of_a_class_are_marked_and_a_new_class_is_not():
+    task, truth, classes = make_task(count=40)
+    hard = task.target.array.clone()
+    hard[:20] = hard[:20].lerp(torch.from_numpy(clusters([20], 20, 3, 0.4)[0]), 0.56)
+    head = Auto(Auto.Settings(), torch.device("cpu"))
+    _, found = fit_model(head, replace(task, target=ArrayFeatures(hard)), Monitor())
+    assert (found.group[:20] == found.group[0]).all() and hard_images_of(found, head.threshold) == {
+        int(found.group[0]): 0
+    }
+
+
+def test_unclear_scores_are_warned_of():
+    assert is_unclear(torch.linspace(0.2, 0.8, 50)) and not is_unclear(torch.tensor([0.02, 0.97] * 20 + [0.5] * 10))
+
+
+def test_unrelated_images_are_rejected_however_many_classes_are_added():
+    unrelated = ArrayFeatures(torch.from_numpy(clusters(range(30, 60), 3, 5, -0.5)[0]))
+    for source in (range(6), range(12)):
+        model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), make_task(source)[0], Monitor())
+        assert (model.predict(unrelated).prediction == -1).float().mean() > 0.9
+
+
+def test_new_images_against_an_index_get_the_exact_answers_whatever_their_batch(monkeypatch):
+    monkeypatch.setattr(search, "INDEXED_ABOVE", 500)
+    new = torch.from_numpy(clusters([0, 1, 2, 10, 11, 20], 100, 7, 0.4)[0])
+    model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), make_task(count=200)[0], Monitor())
+    together, alone = (model.predict(ArrayFeatures(rows)) for rows in (new, new[[5, 599]]))
+    assert "faiss-ivf" in model.head.search.used and torch.equal(
+        together.scores.unknown_score[[5, 599]], alone.scores.unknown_score
+    )
+    model.head.search.mode = "exact"
+    assert (model.predict(ArrayFeatures(new)).prediction == together.prediction).float().mean() > 0.995

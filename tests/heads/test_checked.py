@@ -50,7 +50,7 @@ def test_leaving_one_out_equals_fitting_again_without_it(scores):
         assert left_out.closest[row] == again.closest[row]
 
 
-@pytest.mark.parametrize("name", METHODS)
+@pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].needs_words])
 def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels(name):
     task, _, classes = make_task()
     meant = {0: 1, 1: 0, 2: -1, 3: 3, 10: 6, 11: -1, 12: 2}
@@ -65,7 +65,7 @@ def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels
 
 def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
     rows, doubts, done = scores.embedding, scores.unknown_score, torch.arange(30) < 3
-    whole, weights = kernel(rows, rows), (0.3 + doubts) * ~done
+    whole, weights = kernel(rows, rows), (1 + doubts) * ~done
 
     def variance(known):
         solved = torch.linalg.solve(whole[known][:, known] + PENALTY * torch.eye(len(known)), whole[known])

@@ -5,30 +5,29 @@ from functools import cache
 
 import pytest
 import torch
-from samples import make_task
+from samples import make_task, on_device
 from sklearn.metrics import adjusted_rand_score
 
 from unida.heads.contract import CHECKS, Trial
 from unida.heads.errors import MethodError
-from unida.heads.features import ArrayFeatures, Task
 from unida.heads.methods import METHODS
 from unida.heads.model import fit_model
 from unida.heads.training import Monitor
 
 CPU = torch.device("cpu")
-TASK, TRUTH, CLASSES = make_task(views=2)
+_, TRUTH, CLASSES = make_task(views=2)
 every_method = pytest.mark.parametrize("method", METHODS)
 
 
 def head(method, steps=150, device=CPU, **values):
     names = {field.name for field in dataclasses.fields(METHODS[method].Settings)}
-    quick = {"steps": steps, "epoch_steps": steps // 3} if "steps" in names else {}
+    quick = {name: value for name, value in (("steps", steps), ("epoch_steps", steps // 3)) if name in names}
     return METHODS[method](METHODS[method].Settings(**quick, **values), device)
 
 
 @cache
 def fitted(method):
-    return fit_model(head(method), TASK, Monitor())
+    return fit_model(head(method), trial(method).task, Monitor())
 
 
 @cache
@@ -51,7 +50,7 @@ def test_unknowns_have_groups_and_attributes_are_probabilities(method):
 
 @every_method
 def test_three_unknown_classes_make_three_groups(method):
-    group = fit_model(head(method, reject=str(3 / 7)), TASK, Monitor())[1].group
+    group = fit_model(head(method, reject=str(3 / 7)), trial(method).task, Monitor())[1].group
     assert group.max() == 2 and adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
 
 
@@ -67,7 +66,6 @@ def test_a_wrong_setting_is_refused_with_the_nearest_name(method):
 @every_method
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_predictions(method):
-    source, target = (ArrayFeatures(domain.array.cuda()) for domain in (TASK.source, TASK.target))
-    task = Task(source, TASK.labels.cuda(), TASK.classes, target, TASK.attributes.cuda())
+    task = on_device(trial(method).task, "cuda")
     _, predictions = fit_model(head(method, device=torch.device("cuda")), task, Monitor())
     assert (predictions.prediction.cpu() == fitted(method)[1].prediction).float().mean() > 0.97

@@ -8,8 +8,10 @@ from samples import make_task
 from scipy.spatial import distance
 from scipy.special import expit, softmax
 from scipy.stats import entropy
+from torch.nn.functional import normalize
 
 from unida.heads.errors import MethodError
+from unida.heads.features import ArrayFeatures, Task
 from unida.heads.gradient.projection import Projection
 from unida.heads.gradient.sampling import Sampler
 from unida.heads.mlnet import losses
@@ -91,6 +93,38 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
     assert ours == pytest.approx(wanted, rel=1e-4)
 
 
+def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhoods():
+    random, labels = torch.Generator().manual_seed(0), torch.arange(2)
+    rows = 1 + 0.4 * torch.randn(2700, 24, generator=random)
+    task = Task(ArrayFeatures(rows[:2]), labels, 2, ArrayFeatures(rows))
+    learner = MLNetLearner(task, [MLNetSettings.build("mlnet", {}, "paper")], Projection({}), Search())
+    learner.start_epoch(0)
+    learner.start_epoch(200)
+    images, live = torch.arange(8), rows[:8].clone().requires_grad_()
+    ours = learner._invariance(200, images[None], live[None])[0]
+
+    bank = normalize(rows.double(), dim=1)
+    cosines = (bank @ bank.T).fill_diagonal_(-1)
+    sets = (cosines > 0.875 * cosines.amax(1, keepdim=True)).double()
+    shared = sets[:8] @ sets.T
+    weights = sets[:8] * shared / (sets[:8].sum(1, keepdim=True) + sets.sum(1) - shared)
+    logits = 10 * (normalize(live.double(), dim=1) @ bank.T).scatter(1, images[:, None], -1)
+    wanted = -((weights * logits.log_softmax(1)).sum(1) / sets[:8].sum(1)).mean()
+    assert sets[:8].sum(1).median() > 2000 and ours.item() == pytest.approx(wanted.item(), rel=1e-4)
+    torch.testing.assert_close(*(torch.autograd.grad(loss, live)[0] for loss in (ours, wanted)), rtol=1e-2, atol=1e-5)
+
+
+def test_a_run_says_when_the_cap_binds():
+    said = [fitted(replace(QUICK, max_neighbours=cap), make_task()[0]).findings.warnings for cap in (4, 128, 0)]
+    assert ["max_neighbours=0" in "".join(warnings) for warnings in said] == [True, False, False]
+
+
+def test_a_shuffled_source_is_drawn_in_passes():
+    labels = torch.tensor([0] * 190 + [1] * 10)
+    draws = [Sampler(labels, 60, 20, [0], balanced=False)(step).source[0] for step in range(20)]
+    assert torch.bincount(torch.cat(draws)).tolist() == [2] * 200
+
+
 def fitted(settings, task):
     return fit_model(MLNetHead(settings, CPU), task, Monitor())[0].head
 
@@ -163,3 +197,17 @@ def test_many_classes_are_learnt_in_the_default_steps_and_too_few_steps_are_warn
 def test_steps_left_unset_follow_the_classes(given, classes, wanted):
     settings = MLNetSettings(**given).scheduled(classes)
     assert (settings.steps, settings.epoch_steps) == wanted
+
+
+def test_with_many_classes_the_heads_start_out_right():
+    task, truth, _ = make_task(source=range(50), target=[*range(30), *range(50, 60)], count=6)
+    settings = [MLNetSettings(steps=3, many_classes=many) for many in (50, 0)]
+    from_means, from_noise = (fit_model(MLNetHead(one, CPU), task, Monitor())[1].prediction.numpy() for one in settings)
+    assert (from_means == truth).mean() > 0.9 and (from_noise == truth).mean() < 0.5
+
+
+def test_a_large_target_is_trained_on_in_part_and_predicted_whole():
+    task, truth, _ = make_task()
+    head = MLNetHead(MLNetSettings(steps=150, bank_size=70), CPU)
+    assert torch.equal(head._seen(task).target.take(torch.arange(70)), task.target.take(task.target.spread(70)))
+    assert (head.fit(task, Monitor()).closest.numpy() == truth)[truth >= 0].all()

@@ -7,9 +7,11 @@ from samples import make_task
 from scipy.spatial.distance import pdist, squareform
 from torch.nn.functional import normalize
 
+from unida.heads.metrics import os_scores
 from unida.heads.model import fit_model
 from unida.heads.recovery import losses
 from unida.heads.recovery.head import Recovery
+from unida.heads.recovery.learner import RecoveryLearner
 from unida.heads.recovery.networks import Networks
 from unida.heads.recovery.propagation import propagate
 from unida.heads.recovery.pseudo_labels import by_confidence, refine_labels
@@ -93,3 +95,48 @@ def test_each_part_can_be_switched_off_and_matters(name):
 def test_the_paper_recipe_tunes_the_backbone_plainly():
     settings = RecoverySettings.build("recovery", {}, "paper", end_to_end=True)
     assert not settings.relative_steps and not settings.frozen_batch_norm
+
+
+def paper_learner(**changes):
+    task, truth, _ = make_task(count=10)
+    settings = RecoverySettings.build("recovery", {"steps": 40, "epoch_steps": 4, "batch_size": 16} | changes, "paper")
+    pseudo_labels, same = torch.from_numpy(np.where(truth < 0, 6, truth)), lambda rows: rows
+    return RecoveryLearner(task, Networks(48, task.attributes, settings), (same, same), pseudo_labels, settings)
+
+
+def test_the_paper_recipe_adds_the_losses_that_the_defaults_average():
+    summed, averaged = (paper_learner(sum_losses=value, structure_weight=0).losses(0) for value in (True, False))
+    # Untrained networks give every image about the same loss. L_C has four terms for the joint features of labelled
+    # images and one for the low set, and L_D two and one.
+    ratios = [(summed[name] / averaged[name]).item() for name in ("attributes", "classes", "seen")]
+    assert ratios == pytest.approx([2, 5 / 3, 3 / 2], rel=0.03)
+
+
+def test_the_paper_recipes_rate_falls_each_epoch():
+    assert [paper_learner().rate(step) for step in (3, 4, 39)] == pytest.approx([1, 2**-0.75, 10**-0.75])
+    assert paper_learner(decay=False).rate(39) == 1
+
+
+def test_the_paper_recipes_epochs_follow_the_larger_domain_and_d_gates_rounded_attributes():
+    task, _, _ = make_task(target=[0, 10], count=4)
+    small = {"batch_size": 12, "embedding_hidden": 8, "embedding_width": 8, "attribute_hidden": 8}
+    head = Recovery(RecoverySettings.build("recovery", small, "paper"), torch.device("cpu"))
+    _, found = fit_model(head, task, Monitor())
+    assert head.findings.history[-1]["step"] == 100 * 24 // 12 and set(found.attributes.unique().tolist()) == {0, 1}
+    by_d = head.network.d(losses.joint(*head._recover(task.target.array[:, 0])))
+    assert torch.equal(found.scores.unseen, by_d[:, 1] > by_d[:, 0])
+
+
+def test_k_means_on_raw_features_sees_their_lengths():
+    angles = torch.tensor([0.0, 0.1, 0.4, 0.9, 1.0, 1.1])
+    target, lengths = torch.stack([angles.cos(), angles.sin(), 0 * angles], 1), torch.tensor([[9.0], *[[1]] * 5])
+    given = torch.eye(3)[2:], target, torch.zeros(6).long(), angles < 0, RecoverySettings(groups=2, rounds=1), Search()
+    # With its length, the first row is a cluster of its own, and the centre of the rest moves to an angle of 0.7.
+    assert sorted(refine_labels(*given, lengths).unique(return_counts=True)[1].tolist()) == [2, 4]
+    assert refine_labels(*given).unique(return_counts=True)[1].tolist() == [3, 3]
+
+
+def test_os_diamond_is_a_mean_over_the_unseen_classes():
+    truth, predicted = np.array([0, 0, -1, -1, -1, -1]), np.array([0, -1, -1, -1, -1, 0])
+    scores = os_scores(truth, predicted, np.array([0, 0, 1, 1, 1, 2]))
+    assert scores == {"os_star": 50, "os_diamond": 50, "os": 50}

@@ -10,7 +10,11 @@ from unida.heads.methods import METHODS
 from unida.heads.versions import FIRST_SETTINGS
 
 # What runs from before each setting existed had in effect. Add to this, and never change it.
-PAST = {"source-only": {"project_with_target": True}, "auto": {"rule": "first", "group_reach": 0.0}}
+PAST = {
+    "source-only": {"project_with_target": True},
+    "mlnet": {"sample_neighbours": False, "many_classes": 0, "bank_size": 0},
+    "auto": {"rule": "first", "group_reach": 0.0},
+}
 
 
 @pytest.mark.parametrize("method", FIRST_SETTINGS)
@@ -35,10 +39,12 @@ def test_a_new_setting_reruns_only_what_it_changes(stores, monkeypatch, past, to
     class Later(METHODS["auto"].Settings):
         novelty: float = setting(1.0, "New.", past=past)
 
-    seen, score = [], METHODS["auto"].score
+    seen, score = [], METHODS["auto"].score_all
     monkeypatch.setattr(METHODS["auto"], "Settings", Later)
     assert f" {to_do} to do" in unida(*command).stderr
-    monkeypatch.setattr(METHODS["auto"], "score", lambda head, rows: seen.append(head.settings) or score(head, rows))
+    monkeypatch.setattr(
+        METHODS["auto"], "score_all", lambda head, rows: seen.append(head.settings) or score(head, rows)
+    )
     load("run").predict(stores[1])
     assert seen[0].novelty == (past or 1.0)
 

@@ -4,7 +4,8 @@ from torch.nn.functional import normalize
 
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.diffusion import ONE_WAY, Graph
-from unida.retrieval.neighbourhoods import Neighbourhoods
+from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
+from unida.retrieval.packed_sets import PackedSets
 from unida.retrieval.search import Search
 
 
@@ -30,9 +31,31 @@ def test_a_row_with_no_positive_cosine_has_no_neighbours_and_no_weight():
     assert not len(snapshot.members) and snapshot.jaccard(torch.arange(2)).tolist() == [[0, 0], [0, 0]]
 
 
-def test_near_duplicates_keep_only_the_capped_number_of_neighbours():
+@pytest.mark.parametrize("count", [1, 63, 64, 65, 200])
+def test_packed_sets_give_the_same_weights_where_they_are_wanted(count):
+    rows, every = unit_rows(count), torch.arange(count)
+    wanted = (torch.rand(count, count, generator=torch.Generator().manual_seed(0)) < 0.5).float()
+    listed = Neighbourhoods.find(rows, Search(), 0.3, 256).jaccard(every)
+    assert torch.allclose(PackedSets.find(rows, 0.3).jaccard(every, wanted), listed * wanted)
+
+
+@pytest.mark.parametrize("sample", [False, True])
+def test_near_duplicates_keep_only_the_capped_number_of_neighbours(sample):
     rows = normalize(1 + 1e-2 * unit_rows(1500), dim=1)
-    assert len(Neighbourhoods.find(rows, Search(), 0.875, 16).members) == 1500 * 16
+    assert len(Neighbourhoods.find(rows, Search(), 0.875, 16, sample=sample).members) == 1500 * 16
+
+
+def test_a_cap_that_binds_does_not_shrink_the_weights():
+    rows = normalize(1 + 0.3 * torch.randn(3000, 32, generator=torch.Generator().manual_seed(0)), dim=1)
+    members = adaptive_members(cosines_with_others(rows)[:50], 0.96)
+
+    def mean_weight(sets):
+        return float((sets.jaccard(torch.arange(50), members) * members).sum() / members.sum())
+
+    sampled, nearest = (Neighbourhoods.find(rows, Search(), 0.96, 64, sample=sample) for sample in (True, False))
+    exact = mean_weight(PackedSets.find(rows, 0.96))
+    assert members.sum(1).median() > 500 and sampled.sampled_share > 0.9
+    assert mean_weight(sampled) == pytest.approx(exact, rel=0.15) and mean_weight(nearest) < exact / 3
 
 
 def test_the_bank_is_overwritten_and_hides_an_images_own_row():

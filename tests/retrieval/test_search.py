@@ -1,5 +1,6 @@
 import sys
 import types
+from contextlib import contextmanager
 
 import faiss
 import pytest
@@ -7,6 +8,7 @@ import torch
 from torch.nn.functional import normalize
 
 from unida.retrieval import search as searching
+from unida.retrieval.bank import MemoryBank
 from unida.retrieval.kmeans import kmeans
 from unida.retrieval.neighbourhoods import Neighbourhoods
 from unida.retrieval.search import Search
@@ -47,32 +49,51 @@ def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     """A FAISS that claims a GPU, holds callers to the limits of the real one, and records their calls."""
-    calls = []
+    calls, current = [], [0]
 
     def knn_gpu(resources, queries, rows, k, metric, device):
         assert isinstance(queries, torch.Tensor) and queries.is_contiguous() and rows.dtype == torch.float32
         assert k <= min(2048, len(rows)) and metric == faiss.METRIC_INNER_PRODUCT
-        calls.append("knn_gpu")
+        calls.append(f"search on {device} from {current[-1]}")
         return tuple((queries @ rows.T).topk(k))
 
-    def clustering(*arguments, gpu, **options):
-        calls.append(f"Kmeans(gpu={gpu})")
-        return faiss.Kmeans(*arguments, **options)
+    def flat_index(resources, dimension, config):
+        calls.append(f"index on {config.device} from {current[-1]}")
+        return faiss.IndexFlatL2(dimension)
+
+    @contextmanager
+    def on_card(card):
+        current.append(card)
+        yield
+        current.pop()
 
     stand_in = types.ModuleType("faiss")
-    vars(stand_in).update(vars(faiss), knn_gpu=knn_gpu, Kmeans=clustering, knn=None, get_num_gpus=lambda: 1)
+    vars(stand_in).update(vars(faiss), knn_gpu=knn_gpu, Kmeans=None, knn=None, get_num_gpus=lambda: 2)
+    stand_in.GpuIndexFlatL2, stand_in.GpuIndexFlatConfig = flat_index, types.SimpleNamespace
+    monkeypatch.setattr(torch.cuda, "device", on_card)
+    monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
     stand_in.StandardGpuResources = lambda: types.SimpleNamespace(setTempMemory=lambda size: None)
     monkeypatch.setitem(sys.modules, "faiss", stand_in)
     monkeypatch.setitem(sys.modules, "faiss.contrib.torch_utils", types.ModuleType("torch_utils"))
     return calls
 
 
-def test_snapshots_and_kmeans_use_the_gpu_when_there_is_one(gpu):
-    search, rows = Search(device="cuda"), unit_rows(200)
-    snapshot = Neighbourhoods.find(rows, search, 0.875, 128)
+@pytest.mark.parametrize(("device", "card"), [("cuda", 0), ("cuda:1", 1)])
+def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, device, card):
+    search, rows, images = Search(device=device), unit_rows(200), torch.arange(9)
+    snapshot, bank = Neighbourhoods.find(rows, search, 0.875, 128), MemoryBank(rows[None])
+    cosines = bank.cosines(0, images, rows[:9])
+    assert torch.equal(bank.nearest(0, images, cosines, 5, search), cosines.topk(5).indices)
     kmeans(rows, 3, search, restarts=1)
-    assert gpu == ["knn_gpu", "Kmeans(gpu=1)"] and search.used == {"faiss-gpu"}
+    assert gpu == [f"{call} on {card} from {card}" for call in ("search", "search", "index")]
+    assert search.used == {"faiss-gpu"}
     assert torch.equal(snapshot.members, Neighbourhoods.find(rows, Search("torch"), 0.875, 128).members)
+
+
+@pytest.mark.parametrize("platform", ["darwin", "win32"])
+def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
+    monkeypatch.setattr(searching.sys, "platform", platform)
+    assert Search().faiss is None and Search("faiss").faiss is faiss
 
 
 def test_more_neighbours_than_the_gpu_allows_go_to_torch(gpu):

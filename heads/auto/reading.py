@@ -1,0 +1,76 @@
+"""Evidence from text: whether an image is best named by its closest class's names, or by some other word."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..features import Task
+from ..linear import class_means, place_in_class
+from ..words import SAMPLE, SHARED, linear_map, mapped
+from .space import Space
+from .surroundings import Placed
+
+_TEMPERATURE = 0.005
+_SYNONYM = 0.003  # A word stands for a class e times less for each such step below the best for its source images.
+_USUAL_GAP, _SLOPE, _MOST = 0.02, 260, 8  # From the gap between the class's words and the best, to log-odds.
+_NAME_WEIGHT = 6  # Of an image's cosine to a class's name, beside its score for that class.
+_BROAD = 2000  # Names. That a short list has no better word is no evidence for a class.
+_SHOTS = 64
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`names` are the classes' and then the vocabulary's, and `meaning` says how far each stands for each class."""
+
+    to_joint: Tensor
+    usual: Tensor
+    names: Tensor
+    meaning: Tensor  # (classes, names)
+    naming: Tensor  # (classes,): the weight of each class's own name, which is none where it misleads.
+    weight: Tensor  # How far text is trusted, and the most that it may say for a class.
+
+    @classmethod
+    def fit(cls, task: Task, space: Space) -> "Reading | None":
+        """None unless the classes' names label most of the source rightly, which numbers and wrong names do not."""
+        words, rows = task.words, (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0]
+        assert words is not None
+        source, labels = words.joint(task.source.take(rows)), task.labels[rows]
+        right = ((source @ words.classes.T).argmax(1) == labels).float()
+        right = class_means(right[:, None], labels, task.classes)[:, 0]
+        if (trust := 2 * float(right.mean()) - 1) <= 0:
+            return None
+        means, names = class_means(source, labels, task.classes), torch.cat([words.classes, words.vocabulary])
+        scores = (normalize(means, dim=1) - SHARED * means.mean(0)) @ names.T
+        meaning = ((scores - scores.amax(1, keepdim=True)) / _SYNONYM).exp()
+        meaning[:, : task.classes] = torch.diag(torch.where(apt := right >= 0.25, 1, meaning.diagonal()))
+        target = task.target.take(task.target.spread(SAMPLE))
+        joint, most = words.joint(target), _MOST * min(1, len(words.vocabulary) / _BROAD)
+        to_joint = linear_map(space.project(target), joint)
+        # In half precision, since every run stores them.
+        return cls(
+            to_joint,
+            joint.mean(0),
+            names.half(),
+            meaning.half(),
+            _NAME_WEIGHT * trust * apt,
+            joint.new_tensor([trust, most]),
+        )
+
+    def cosines(self, images: Placed) -> Tensor:
+        """(images, names)."""
+        joint = normalize(mapped((images.near + images.wide) / 2, self.to_joint), dim=1)
+        return (joint - SHARED * self.usual) @ self.names.T.float()
+
+    def for_classes(self, cosines: Tensor) -> Tensor:
+        """What text adds to each image's (images, classes) scores."""
+        own = cosines[:, : len(self.naming)]
+        return self.naming * (own - own.amax(1, keepdim=True))
+
+    def for_known(self, cosines: Tensor, closest: Tensor) -> Tensor:
+        """What text adds to the log-odds that each image is of its `closest` class."""
+        shares = (cosines / _TEMPERATURE).softmax(1)
+        gap = _TEMPERATURE * (shares * self.meaning[closest]).sum(1).clamp_min(1e-30).log()
+        trust, most = self.weight
+        return trust * (_SLOPE * (gap + _USUAL_GAP)).minimum(most)

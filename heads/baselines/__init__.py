@@ -1,0 +1,1 @@
+"""The field's usual baselines, each written from its paper. docs/baselines.md lists the departures."""

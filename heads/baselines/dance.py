@@ -1,0 +1,74 @@
+"""DANCE: Saito, Kim, Sclaroff and Saenko, "Universal Domain Adaptation through Self-Supervision", NeurIPS 2020."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import cross_entropy, normalize
+
+from ..features import Task
+from ..gradient.head import GradientHead
+from ..gradient.learner import Batch
+from ..head import Scores
+from ..settings import setting
+from .parts import PLAIN, Adapter, BaselineSettings, Prototypes, by_entropy, entropy
+
+
+@dataclass(frozen=True, kw_only=True)
+class DanceSettings(BaselineSettings):
+    PAPER: ClassVar[Mapping[str, Any] | None] = {**PLAIN, "temperature": 0.05, "target_weight": 0.05}
+
+    steps: int = setting(500, "Training steps. The last step is the result.", least=1, most=10**8)
+    learning_rate: float = setting(0.1, "The heads' learning rate.")
+    temperature: float = setting(0.1, "τ: what cosines are divided by.", least=1e-3)
+    target_weight: float = setting(0.2, "λ: neighbourhood clustering and entropy separation.")
+    margin: float = setting(0.5, "m: an entropy this near the threshold is left alone.")
+
+
+def neighbourhood_clustering_loss(
+    to_classes: Tensor, features: Tensor, bank: Tensor, rows: Tensor, tau: float
+) -> Tensor:
+    """The entropy of an image's similarities to the class prototypes and the other target images.
+
+    `features` are at unit length, and take the place of their own `rows` of the `bank`.
+    """
+    to_bank = (features @ bank.T).index_fill(1, rows, -1.0)
+    to_batch = (features @ features.T).masked_fill(torch.eye(len(rows), device=rows.device).bool(), -1.0)
+    return entropy(torch.cat([to_classes, to_bank, to_batch], 1) / tau).mean()
+
+
+def entropy_separation_loss(logits: Tensor, margin: float) -> Tensor:
+    """Push each entropy away from the threshold, half the greatest possible, unless it is within the margin."""
+    return -(entropy(logits) - math.log(logits.shape[1]) / 2).abs().clamp_min(margin).mean()
+
+
+class Dance(GradientHead[DanceSettings]):
+    name = "dance"
+    Settings = DanceSettings
+    paper_protocol = "dance"
+
+    def build(self, dimension: int, classes: int) -> nn.Module:
+        parts = {"embed": Adapter(dimension, self.settings.adapter_width), "classes": Prototypes(dimension, classes)}
+        return nn.ModuleDict(parts)
+
+    def start_epoch(self, task: Task, step: int) -> None:
+        if step == 0:
+            self.memory["bank"] = normalize(task.target.reduce(self.projection)[:, 0], dim=1)
+
+    def losses(self, batch: Batch) -> dict[str, Tensor]:
+        network, settings, bank = self.network, self.settings, self.memory["bank"]
+        target, tau = normalize(network.embed(batch.target), dim=1), settings.temperature
+        bank[batch.target_rows], cosines = target.detach(), network.classes(target)
+        clustering = neighbourhood_clustering_loss(cosines, target, bank, batch.target_rows, tau)
+        return {
+            "closed": cross_entropy(network.classes(network.embed(batch.source)) / tau, batch.labels),
+            "clustering": settings.target_weight * clustering,
+            "separation": settings.target_weight * entropy_separation_loss(cosines / tau, settings.margin),
+        }
+
+    def classify(self, inputs: Tensor) -> Scores:
+        features = self.network.embed(inputs)
+        return by_entropy(self.network.classes(features) / self.settings.temperature, features)

@@ -1,0 +1,65 @@
+"""What the baselines share: settings, a network with a cosine classifier, and rejection by entropy."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import normalize
+
+from ..gradient.settings import GradientSettings
+from ..head import Scores, runner_up
+from ..settings import setting
+
+# DANCE's protocol, which UniOT and GLC keep: raw features, and the whole backbone trained plainly.
+PLAIN: Mapping[str, Any] = {"width": 0, "adapter_width": 0, "relative_steps": False, "frozen_batch_norm": False}
+PLAIN = {**PLAIN, "steps": 10_000, "epoch_steps": 200, "learning_rate": 0.01, "backbone_learning_rate": 0.001}
+
+
+@dataclass(frozen=True, kw_only=True)
+class BaselineSettings(GradientSettings):
+    PAPER: ClassVar[Mapping[str, Any] | None] = PLAIN
+
+    own_centres: bool = setting(True, "Centre each domain by itself, as separate batch-norm statistics would.")
+    compaction: float = setting(0.5, "How strongly directions that vary within classes or between views are shrunk.")
+    input_offset: float = setting(0.0, "A constant input, relative to a reduced feature's length.")
+    adapter_width: int = setting(256, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
+
+
+class Adapter(nn.Module):
+    """It stands in for the backbone on cached features, and starts as the identity."""
+
+    def __init__(self, dimension: int, hidden: int) -> None:
+        super().__init__()
+        self.into = nn.Parameter(torch.randn(dimension, hidden) * (2 / max(1, hidden)) ** 0.5)
+        self.back = nn.Parameter(torch.zeros(hidden, dimension))
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return inputs + (inputs @ self.into).relu() @ self.back
+
+
+class Prototypes(nn.Module):
+    """Cosines between features and some learnt directions."""
+
+    def __init__(self, dimension: int, count: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(normalize(torch.randn(count, dimension), dim=1))
+
+    def directions(self) -> Tensor:
+        return normalize(self.weight, dim=1)
+
+    def forward(self, features: Tensor) -> Tensor:
+        return normalize(features, dim=1) @ self.directions().T
+
+
+def entropy(logits: Tensor) -> Tensor:
+    return -(logits.softmax(1) * logits.log_softmax(1)).sum(1)
+
+
+def by_entropy(logits: Tensor, features: Tensor) -> Scores:
+    """The unknown score is the entropy, as a share of the greatest possible."""
+    confidence, closest = logits.softmax(1).max(1)
+    unknown_score, embedding = entropy(logits) / math.log(logits.shape[1]), normalize(features, dim=1)
+    return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest))

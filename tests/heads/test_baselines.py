@@ -1,0 +1,105 @@
+import math
+
+import numpy as np
+import pytest
+import torch
+from samples import make_task
+from scipy.special import softmax
+from scipy.stats import entropy
+from torch.nn.functional import normalize
+
+from unida.heads.baselines import dance, glc, transport, uniot
+from unida.heads.methods import METHODS
+from unida.heads.model import fit_model
+from unida.heads.training import Monitor
+from unida.retrieval.search import Search
+
+
+def unit_rows(count, seed=0):
+    return normalize(torch.randn(count, 5, generator=torch.Generator().manual_seed(seed)), dim=1)
+
+
+def test_dances_clustering_is_the_entropy_over_prototypes_and_all_other_images():
+    bank, prototypes, rows = unit_rows(9), unit_rows(3, 1), torch.tensor([2, 7])
+    wanted = [
+        entropy(softmax(np.r_[prototypes @ bank[row], np.delete((bank @ bank[row]).numpy(), row)] / 0.05))
+        for row in (2, 7)
+    ]
+    ours = dance.neighbourhood_clustering_loss(bank[rows] @ prototypes.T, bank[rows], bank, rows, 0.05)
+    assert ours == pytest.approx(np.mean(wanted), abs=1e-5)
+
+
+def test_dances_separation_by_hand():
+    # Entropies of log 4 and log 2, about a threshold of log 2.
+    logits = torch.tensor([[0.0, 0, 0, 0], [0, 0, -99, -99]])
+    assert dance.entropy_separation_loss(logits, 0.5) == pytest.approx(-(math.log(2) + 0.5) / 2)
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("seed", range(3))
+def test_the_unbalanced_plan_equals_pots_with_real_copies(seed):
+    ot = pytest.importorskip("ot")
+    cosines, copies = unit_rows(30, seed) @ unit_rows(4, 9).T, 1 + torch.arange(30) % 3
+    prior, every = torch.tensor([0.1, 0.2, 0.3, 0.4]), cosines.repeat_interleave(copies, 0)
+    given = ot.unif(60), prior.double().numpy(), -every.double().numpy(), 0.01, 0.5
+    theirs = ot.unbalanced.sinkhorn_knopp_unbalanced(*given, reg_type="entropy", numItermax=5000, stopThr=1e-12)
+    ours = transport.Coupling.solve(cosines, copies, prior, 600)
+    np.testing.assert_allclose(ours.rows(every) / 60, theirs / theirs.sum(), atol=1e-5)
+    np.testing.assert_allclose(ours.masses, theirs.sum(0) / theirs.sum(), atol=1e-5)
+
+
+def test_filling_keeps_a_target_without_unknowns_known():
+    prototypes = torch.eye(5)[:3]
+    features = normalize(prototypes.repeat(20, 1) + 0.2 * unit_rows(60), dim=1)
+    known = [
+        (coupling.rows(features @ prototypes.T).amax(1) > 1).float().mean()
+        for coupling in (
+            transport.filled_coupling(features, prototypes, torch.ones(3) / 3, 0.7, 100),
+            transport.Coupling.solve(features @ prototypes.T, torch.ones(60), torch.ones(3) / 3, 100),
+        )
+    ]
+    assert known[0] == 1 and known[1] < 0.7
+
+
+def test_uniots_discovery_by_hand():
+    # Two images and their neighbours lie on two prototypes, so the balanced assignment is one-hot.
+    own = torch.eye(2)
+    assert uniot.discovery_loss(own, own, own[:0], 1.0) == pytest.approx(math.log(1 + 1 / math.e), abs=1e-4)
+    assert uniot.discovery_loss(own, own.flip(0), own[:0], 1.0) == pytest.approx(
+        math.log(1 + 1 / math.e) + 0.5, abs=1e-4
+    )
+
+
+def test_glcs_pseudo_labels_leave_a_new_cluster_uniform():
+    cluster = torch.arange(3).repeat(20)
+    features = normalize(torch.eye(5)[cluster] + 0.1 * unit_rows(60), dim=1)
+    labels = glc.pseudo_labels(features, (9 * features[:, :2]).softmax(1), 3, 0.75, Search())
+    assert labels[:3].tolist() == [[1, 0], [0, 1], [0.5, 0.5]] and torch.equal(labels, labels[:3].repeat(20, 1))
+    assert glc.cluster_count(features, 6, glc.GLCSettings(), Search()) == 3
+
+
+def test_glc_never_moves_its_classifier_on_the_target():
+    task, heads = (
+        make_task()[0],
+        [glc.GLC(glc.GLCSettings(steps=20, epoch_steps=10, target_rate=rate), torch.device("cpu")) for rate in (0, 1)],
+    )
+    still, moved = (fit_model(head, task, Monitor())[0].head.network for head in heads)
+    assert torch.equal(still.classes.weight, moved.classes.weight) and not torch.equal(
+        still.embed[0].back, moved.embed[0].back
+    )
+
+
+@pytest.mark.parametrize(
+    ("name", "wanted"),
+    [
+        ("dance", {"temperature": 0.05, "target_weight": 0.05, "margin": 0.5, "batch_size": 36, "steps": 10_000}),
+        ("uniot", {"temperature": 0.1, "target_weight": 0.1, "clusters": 50, "gamma": 0.7, "queue": 2000}),
+        ("glc", {"global_weight": 0.3, "neighbours": 4, "rho": 0.75, "most_entropy": 0.55, "batch_size": 64}),
+    ],
+)
+def test_the_paper_recipes_have_the_authors_settings_and_run(name, wanted):
+    method = METHODS[name]
+    assert wanted.items() <= vars(method.Settings.build(name, {}, "paper", end_to_end=True)).items()
+    head = method(method.Settings.build(name, {"steps": 110, "epoch_steps": 50}, "paper"), torch.device("cpu"))
+    task, truth, _ = make_task(count=8)
+    assert (fit_model(head, task, Monitor())[1].scores.closest.numpy() == truth)[truth >= 0].mean() > 0.9
