@@ -8,13 +8,23 @@ RISK = 0.1  # The chance that the sure predictions fall short of the precision t
 INTERVAL = 0.95
 
 
-def share_interval(count: int, total: int) -> tuple[float, float]:
-    """Clopper and Pearson's exact interval."""
-    from scipy.special import betaincinv
+def share_interval(count: int, total: int, others: int) -> tuple[float, float]:
+    """From a sample's count to the share among so many `others`, which is itself a draw.
 
-    tail = (1 - INTERVAL) / 2
-    low = betaincinv(count, total - count + 1, tail) if count else 0.0
-    return float(low), float(betaincinv(count + 1, total - count, 1 - tail) if count < total else 1.0)
+    This is the exact prediction interval, and with very many others it is Clopper and Pearson's.
+    """
+    from scipy.stats import betabinom
+
+    tail, others = (1 - INTERVAL) / 2, max(1, others)
+    shares = np.arange(others + 1) / others
+
+    def quantile(level: float, hits: int, misses: int) -> float:
+        return float(
+            shares[min(others, betabinom.pmf(np.arange(others + 1), others, hits, misses).cumsum().searchsorted(level))]
+        )
+
+    low = quantile(tail, count, total - count + 1) if count else 0.0
+    return low, quantile(1 - tail, count + 1, total - count) if count < total else 1.0
 
 
 def rows_needed(precision: float, errors: int = 0) -> int:

@@ -51,6 +51,17 @@ class Trial:
         settings = self.method.Settings.build(self.method.name, quick | self.settings | values)
         return self.method(settings, torch.device("cpu"))
 
+    def task_on(self, device: torch.device | str) -> Task:
+        task = self.task
+        assert task.attributes is not None
+        source, target = (
+            ArrayFeatures(part.reduce(lambda rows: rows, _VIEWS).to(device)) for part in (task.source, task.target)
+        )
+        words = task.words and Words(
+            **{name: part if part is None else part.to(device) for name, part in vars(task.words).items()}
+        )
+        return Task(source, task.labels.to(device), task.classes, target, task.attributes.to(device), None, words)
+
     @cached_property
     def fitted(self) -> tuple[Model, Predictions]:
         return fit_model(self.head(), self.task, Monitor())

@@ -25,7 +25,7 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, reject
     findings.absent_classes = [number for number in findings.absent_classes if small[number] and number not in seen]
     if checked and checked.audited.any():
         drawn = checked.labels[checked.rows[checked.audited]]
-        findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn))
+        findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn), len(prediction) - len(drawn))
     if findings.unknown_range:
         low, high = findings.unknown_range
         findings.unknown_range = min(low, findings.unknown_share), max(high, findings.unknown_share)

@@ -7,14 +7,15 @@ from .metrics import UNKNOWN
 from .model import Predictions
 
 _AROUND = 0.25  # How much lower than its members' mean an image's cosine to a group may be, to count as around it.
-_LINKED = 0.3  # A group's cosine to the images that its class was given.
 _BARELY = 0.4  # Of the unknown scores' spread. A new class lies further beyond the threshold than this.
+# A group may lie twice as far with this cosine to the images that its class was given, and this confidence.
+_LINKED, _CLEAR = 0.3, 0.8
 
 
 def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]:
-    """The class of each group that is mostly closest to it, and lies near its images or is only just unknown."""
+    """The class of each group that is mostly closest to it, and with its surroundings only just unknown."""
     scores, rejected, found = predictions.scores, predictions.prediction == UNKNOWN, dict[int, int]()
-    level = threshold + _BARELY * scores.unknown_score.std(correction=0)
+    spread = scores.unknown_score.std(correction=0)
     for group in predictions.group[predictions.group >= 0].unique().tolist():
         members = predictions.group == group
         centre = normalize(scores.embedding[members].mean(0), dim=0)
@@ -24,6 +25,7 @@ def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]
         agreed = (scores.closest[members] == likeliest).float().mean() > 0.5
         said_unknown = predictions.checked is not None and (predictions.checked & members).any()
         linked = centre @ normalize(scores.embedding[predictions.prediction == likeliest].sum(0), dim=0) > _LINKED
-        if agreed and not said_unknown and (linked or scores.unknown_score[around].mean() < level):
+        beyond = _BARELY * (2 if linked and scores.confidence[members].mean() > _CLEAR else 1) * spread
+        if agreed and not said_unknown and scores.unknown_score[around].mean() < threshold + beyond:
             found[group] = likeliest
     return found

@@ -5,13 +5,13 @@ import os
 import tempfile
 from pathlib import Path
 
-USUAL = ["extraction", "step", "retrieval", "search", "heads", "growth", "sweep"]
+USUAL = ["extraction", "step", "retrieval", "search", "exact", "heads", "growth", "waiting", "sweep"]
 SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345), "half-million": (20_000, 500_000, 12)}
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, *SIZES, "size"]
+    stages = [*USUAL, "backbones", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -27,7 +27,7 @@ def main() -> None:
         options.error(f"there is no stage {min(wrong)}")
 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # scripts/gpu_checks.py measures the GPU.
-    from benchmarks import extraction, heads, measuring, retrieval, scale, sweeps, synthetic
+    from benchmarks import backbones, extraction, heads, measuring, retrieval, scale, sweeps, synthetic, waiting
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch, table = (arguments.scratch or Path(temporary)).resolve(), measuring.Table()
@@ -37,6 +37,14 @@ def main() -> None:
                 case "extraction":
                     images = arguments.images or synthetic.images(scratch / "images", 1000)
                     extraction.extraction_rows(table, images, scratch)
+                    backbones.backbone_rows(table, scratch)
+                case "backbones":
+                    backbones.backbone_rows(table, scratch)
+                case "exact":
+                    retrieval.exact_rows(table, SIZES["visda"][1])
+                case "waiting":
+                    for rows in (waiting.startup_rows, waiting.shard_rows, waiting.serving_rows):
+                        rows(table, scratch)
                 case "step":
                     extraction.step_rows(table)
                 case "retrieval":

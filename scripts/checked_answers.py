@@ -86,7 +86,8 @@ def audit(task: Fitted, chosen: list[int], size: int, precision: float, seed: in
     rows = chosen + [row for row in task.at_random(seed) if row not in chosen][:size]
     model, predictions = task.learn(rows, size, precision)
     right = np.delete(predictions.prediction.cpu().numpy() == task.task.truth(), rows)
-    sure, (low, high) = np.delete(predictions.sure.cpu().numpy(), rows), share_interval(*model.head.findings.audit)
+    sure = np.delete(predictions.sure.cpu().numpy(), rows)
+    low, high = share_interval(*model.head.findings.audit, len(right))
     return low <= right.mean() <= high, right[sure].sum() >= precision * sure.sum(), sure.mean()
 
 

@@ -5,6 +5,9 @@ Without a GPU nothing is checked, and the exit status is 77.
 
 import argparse
 import importlib.util
+import itertools
+import json
+import subprocess
 import sys
 import tempfile
 from dataclasses import replace
@@ -18,6 +21,10 @@ from safetensors.torch import save_file
 
 import unida
 from unida.data.image_options import ImageOptions
+from unida.heads.contract import Trial
+from unida.heads.methods import METHODS
+from unida.heads.model import fit_model
+from unida.heads.training import Monitor
 from unida.retrieval.kmeans import refine
 from unida.retrieval.search import Search
 from unida.storage.run_format import read_record
@@ -59,8 +66,63 @@ def check_search(device: str, backend: str, count: int) -> list[bool]:
     together = refine(moved, moved[:12], there)[1].cpu() == refine(rows, rows[:12], here)[1]
     print(f"       {', '.join(there.used)} finds all neighbours in {best_time(lambda: there.graph(moved, 10)):.4f} s")
     return [
-        check(f"neighbours by {backend}, share equal to torch's on the CPU", float(same.float().mean()), 0.999),
-        check(f"K-means by {backend}, share equal to torch's on the CPU", float(together.float().mean()), 0.99),
+        check(
+            f"neighbours by {backend} on {device}, share equal to torch's on the CPU", float(same.float().mean()), 0.999
+        ),
+        check(
+            f"K-means by {backend} on {device}, share equal to torch's on the CPU", float(together.float().mean()), 0.99
+        ),
+    ]
+
+
+def check_methods(device: str) -> list[bool]:
+    """Every method, and MLNet with each kind of neighbourhood, on the contract's drawn task."""
+    kinds = [{"max_neighbours": 0}, {"max_neighbours": 4}, {"neighbours": 5}]
+    results = []
+    for name, settings in [*((name, {}) for name in METHODS), *(("mlnet", kind) for kind in kinds)]:
+        trial = Trial(METHODS[name], settings)
+        heads = (METHODS[name](trial.head(30).settings, torch.device(place)) for place in ("cpu", device))
+        here, there = (fit_model(head, trial.task_on(head.device), Monitor())[1].prediction.cpu() for head in heads)
+        results.append(
+            check(f"{name} {settings or ''}, share equal to the CPU's", float((here == there).float().mean()), 0.95)
+        )
+    return results
+
+
+def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:
+    """A sweep over both cards, and NCCL, each against one process. `check_training` has made the images."""
+    images, steps = scratch / "classes", {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
+    shared = {"backbone": options.backbone, "precision": "fp32"}
+    alone = unida.adapt(images, images, scratch / "alone", settings=steps, end_to_end=True, report=False, **shared)
+    flags = [f"--set={name}={value}" for name, value in steps.items()] + [f"--{k}={v}" for k, v in shared.items()]
+    launcher = [
+        sys.executable,
+        "-m",
+        "torch.distributed.run",
+        "--standalone",
+        "--local-addr=127.0.0.1",
+        "--nproc-per-node=2",
+    ]
+    subprocess.run(
+        [*launcher, "-m", "unida", "adapt", images, images, "--out", scratch / "two", "--end-to-end", *flags],
+        check=True,
+    )
+    lines = [
+        f"{key} = {json.dumps(value, default=str)}"
+        for key, value in (shared | {"tasks": [[images] * 2], "seeds": [0, 1]}).items()
+    ]
+    (scratch / "plan.toml").write_text(
+        "\n".join([*lines, "[variants.a]", "end_to_end = true", *(f"{k} = {v}" for k, v in steps.items())])
+    )
+    swept = unida.sweep(scratch / "plan.toml", scratch / "sweep", report=False)
+    one, two = (read_record(run)["history"][-1]["closed"] for run in (alone.path, scratch / "two"))
+    return [
+        check("NCCL, 1 - relative error of the last loss", 1 - abs(two / one - 1), 0.99),
+        check(
+            "a sweep's runs that finished, each on its own card",
+            min(len(swept.results), len(list(swept.path.glob("logs/*.log")))),
+            2,
+        ),
     ]
 
 
@@ -110,12 +172,17 @@ def main() -> int:
         scratch = Path(temporary)
         options = ImageOptions(backbone=random_weights(scratch / "random.safetensors"), device=device)
         passed = [check_features(options, scratch)]
-        for backend in ("torch", "faiss"):
+        second = [] if small or torch.cuda.device_count() < 2 else ["cuda:1"]
+        for backend, card in itertools.product(("torch", "faiss"), [device, *second]):
             if importlib.util.find_spec(backend):
-                passed += check_search(device, backend, 2000 if small else 50_000)
+                passed += check_search(card, backend, 2000 if small else 50_000)
             else:
                 print("SKIPPED: FAISS is not installed, so it was not checked against torch.")
-        passed += check_training(options, scratch, 64 if small else 224)
+        passed += check_methods(device) + check_training(options, scratch, 32 if small else 224)
+        if second:
+            passed += check_two_cards(options, scratch)
+        else:
+            print("SKIPPED: there is no second GPU, so NCCL and a sweep over several were not checked.")
         if arguments.images:
             show_speed(options, scratch, arguments.images)
     return 0 if all(passed) else 1

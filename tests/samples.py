@@ -13,7 +13,6 @@ from PIL import Image
 from unida.commands import main
 from unida.extract.importing import write_features
 from unida.heads.features import ArrayFeatures, Task
-from unida.heads.words import Words
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {
@@ -98,12 +97,6 @@ def make_task(source=range(6), target=(0, 1, 2, 3, 10, 11, 12), count=25, views=
     features = [ArrayFeatures(torch.from_numpy(array)) for array in (rows, unlabelled)]
     task = Task(features[0], torch.from_numpy(labels), len(source), features[1], table)
     return task, np.where(classes < len(source), classes, -1), classes
-
-
-def on_device(task, device):
-    source, target = (ArrayFeatures(domain.array.to(device)) for domain in (task.source, task.target))
-    words = task.words and Words(*(part if part is None else part.to(device) for part in vars(task.words).values()))
-    return Task(source, task.labels.to(device), task.classes, target, task.attributes.to(device), None, words)
 
 
 def attribute_values():

@@ -1,6 +1,7 @@
 """The `unida` command. Each subcommand parses, calls the Python API and prints. None imports torch until it runs."""
 
 import errno
+import gc
 import logging
 from typing import Any
 
@@ -60,6 +61,7 @@ def main() -> None:
 
     A DOMAIN is a folder of images, a list file or a feature store. Start with `unida demo`.
     """
+    gc.set_threshold(100_000)  # Importing torch makes millions of objects, and collecting among them is wasted.
 
 
 for _module in (stage_one, stage_two, after_a_run):

@@ -148,7 +148,7 @@ def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> 
         "in_new_classes": int((predictions.prediction >= len(pair.classes)).sum()),
         "audited": audited,
         "right": right,
-        "interval": list(share_interval(right, audited)) if audited else None,
+        "interval": list(share_interval(right, audited, int((~predictions.checked).sum()))) if audited else None,
         "precision": pair.checked.precision,
         "sure": None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
     }

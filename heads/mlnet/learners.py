@@ -150,6 +150,9 @@ class MLNetLearner(OVANetLearner):
             members = torch.zeros_like(cosines).scatter_(1, nearest, 1.0)
         else:
             members = adaptive_members(cosines.detach(), settings.epsilon)
+        if settings.confidence and settings.sample_neighbours and self.bank.snapshots[run].sampled_share:
+            nearest = cosines.detach().topk(settings.max_neighbours, sorted=False).indices
+            members = torch.zeros_like(members).scatter_(1, nearest, members.gather(1, nearest))
         confidence = self.bank.snapshots[run].jaccard(images, members) if settings.confidence else 1.0
         return losses.neighbourhood_invariance_loss(settings.temperature * cosines, members, confidence)
 

@@ -8,6 +8,7 @@ from torch import Tensor
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.kmeans import refine
 from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
+from unida.retrieval.packed_sets import PackedSets
 from unida.retrieval.search import Search
 
 from .measuring import Table, measure
@@ -98,3 +99,16 @@ def search_rows(table: Table, counts: list[int]) -> None:
         table.row(f"10 neighbours, {count} rows, exact", exact, None, count * count * DIMENSION)
         ours = measure(neighbour_search, count, "approximate")
         table.row(f"  approximate, recall {recall(count):.2f}", ours, ("exact", exact))
+
+
+def exact_neighbourhoods(count: int) -> Callable[[], object]:
+    """The paper recipe's snapshot and one step's weights, where each neighbourhood is most of one of twelve classes."""
+    rows, images = unit_rows(count), torch.arange(BATCH)
+    rows = torch.nn.functional.normalize(rows + 3 * torch.eye(DIMENSION)[torch.arange(count) % 12 - 12])
+    members = adaptive_members(MemoryBank(rows[None]).cosines(0, images, rows[:BATCH]), EPSILON)
+    print(f"    the median neighbourhood has {members.sum(1).median():.0f} members", flush=True)
+    return lambda: PackedSets.find(rows, EPSILON).jaccard(images, members)
+
+
+def exact_rows(table: Table, count: int) -> None:
+    table.row(f"exact neighbourhoods, {count} rows", measure(exact_neighbourhoods, count))

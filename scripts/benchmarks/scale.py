@@ -5,14 +5,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import unida
+from unida.data.image_options import ImageOptions
+from unida.extract.store import Store
+from unida.heads.features import ArrayFeatures
 
 from .heads import our_run
 from .measuring import Table, measure
 from .synthetic import store
 
-_MOST_PREDICTED = 55_000
+_COMPARED = 5000
 
 
 def growth_rows(table: Table, scratch: Path) -> None:
@@ -61,6 +65,13 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
         print(f"    H {unida.load(out).metrics['h_score']:.1f}")
         if method == "auto":
             table.row("  its report", measure(reporting, out))
-            count = min(targets, _MOST_PREDICTED)
-            new = store(scratch, "target", count, classes, dimension)
-            table.row(f"  predict, {count} images", measure(predicting, out, new))
+            new = store(scratch, "target", targets + 1, classes, dimension)  # Another count is another draw.
+            table.row(f"  predict, {targets + 1} new images", measure(predicting, out, new))
+            print(f"    {changed_by_the_index(out, new):.2%} of {_COMPARED} predictions differ from an exact search's")
+
+
+def changed_by_the_index(run: Path, new: Path) -> float:
+    model = unida.load(run)._model(ImageOptions(), None)
+    images = ArrayFeatures(torch.from_numpy(Store(new).features(slice(0, _COMPARED), 1)))
+    approximate, model.head.search.mode = model.predict(images).prediction, "exact"
+    return float((model.predict(images).prediction != approximate).float().mean())

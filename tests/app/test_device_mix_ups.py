@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import pytest
 import torch
-from samples import on_device
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
@@ -91,7 +90,7 @@ def devices_pass_through_modules(monkeypatch):
 def faults_of(name, **settings):
     trial = Trial(METHODS[name], {"search_backend": "torch"} | settings)
     with PretendDevice() as mode:
-        task, rows = on_device(trial.task, DEVICE), torch.arange(0, 175, 3, device=DEVICE)
+        task, rows = trial.task_on(DEVICE), torch.arange(0, 175, 3, device=DEVICE)
         labels = torch.full((175,), UNCHECKED, device=DEVICE).index_fill(0, rows, 0)
         task = replace(task, checked=Checked(labels, rows, rows >= 0, 6, 0.9))
         heads = [METHODS[name](trial.head(105 if name == "uniot" else 6).settings, DEVICE) for _ in range(2)]

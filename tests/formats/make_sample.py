@@ -5,7 +5,10 @@ import shutil
 import sys
 from pathlib import Path
 
-from samples import signal_after, start, unida, write_backbone, write_images
+from samples import signal_after, start, unida, write_backbone, write_images, write_text_model
+
+from unida.runs.integrity import checksums
+from unida.storage.files import read_json, write_json
 
 SMALL = {"stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
 SHORT = ["--set=steps=6", "--set=epoch_steps=2", "--set=batch_size=6", "--attributes=table.csv", "--no-report"]
@@ -16,6 +19,7 @@ if __name__ == "__main__":
     folder = Path(sys.argv[1]).resolve()
     write_backbone(folder / "backbone", **SMALL)
     os.chdir(folder)
+    os.environ["UNIDA_CACHE"] = str(folder / ".cache")
     write_images(Path("source"), ["red", "green", "blue"], 3)
     write_images(Path("target"), ["red", "green", "yellow"], 3, seed=1)
     Path("table.csv").write_text("class,r,g,b\nred,1,0,0\ngreen,0,1,0\nblue,0,0,1\nyellow,1,1,0\n")
@@ -26,10 +30,25 @@ if __name__ == "__main__":
     for method in ("auto", "source-only", "ovanet", "mlnet", "recovery"):
         options = narrow.get(method, [*SHORT, "--set=adapter_width=4"])
         unida("adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, "--reject=0.33", *options)
+    Path("checked.csv").write_text("path,label,sample\nyellow/000.png,lemon,\nred/000.png,red,random\n")
+    unida("adapt", "source.zarr", "target.zarr", "--out", "checked", "--checked=checked.csv", *SHORT[3:])
+    for method in ("dance", "uniot", "glc"):
+        unida(
+            "adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, *SHORT, "--set=adapter_width=4"
+        )
+    write_text_model(Path("reader"), "clip")
+    Path("names.txt").write_text("lemon\nlime\n")
+    worded = ["--backbone=./reader", "--precision=fp32", "--vocabulary=names.txt", "--reject=0.33", *SHORT[3:]]
+    for method in ("auto", "distill"):
+        unida("adapt", "source", "target", "--out", f"worded-{method}", "--method", method, *worded)
     unida("sweep", "plan.toml", "--out", "sweep", "--no-report")
     unida(*TUNE, "--out", "tuned")
     start(*TUNE, "--out", "killed", before=signal_after("unida.training.monitors", "_RunMonitor", "progress", 4)).wait()
+    shutil.rmtree(".cache")
     for file in [*folder.rglob("*.json"), *folder.rglob("tables.*")]:  # The sample must work wherever it is copied.
         file.write_text(file.read_text().replace(str(folder), "."))
+    for file in folder.glob("*/run.json"):  # That changed examples.json.
+        if "files" in (record := read_json(file)):
+            write_json(file, record | {"files": checksums(file.parent, record["files"])})
     for litter in [*folder.rglob(".*")]:
         shutil.rmtree(litter) if litter.is_dir() else litter.unlink()

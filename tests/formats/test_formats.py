@@ -18,6 +18,7 @@ from unida.storage import run_format
 from unida.sweeps import folder
 
 SAMPLES = sorted(Path(__file__).parent.glob("v[0-9]*"))
+RUNS = [(one, file.parent.name) for one in SAMPLES for file in sorted(one.glob("*/predictions.csv"))]
 
 
 @pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
@@ -47,9 +48,10 @@ def test_a_store_opens_whole_and_still_matches_new_features(sample):
     assert "0 extracted now" in unida("extract", "source", "--out", "source.zarr", *options).stderr
 
 
-@pytest.mark.parametrize("name", ["auto", "source-only", "ovanet", "mlnet", "recovery", "tuned"])
+@pytest.mark.parametrize(("sample", "name"), RUNS, indirect=["sample"], ids=lambda value: Path(value).name)
 def test_a_run_still_gives_its_predictions(sample, name):
     run = load(name)
+    assert "damaged" not in run.summary()
     assert len(run.predictions) == 9 and "H-score" in run.summary()
     for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
         assert new == pytest.approx(old | {"runner_up": old["runner_up"] or new["runner_up"]}, abs=2e-3)

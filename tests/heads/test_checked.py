@@ -80,7 +80,13 @@ def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
 
 @pytest.mark.parametrize("count", [0, 7, 20])
 def test_the_interval_is_scipys_exact_one(count):
-    assert share_interval(count, 20) == pytest.approx(tuple(binomtest(count, 20).proportion_ci()), abs=1e-6)
+    assert share_interval(count, 20, 100_000) == pytest.approx(tuple(binomtest(count, 20).proportion_ci()), abs=1e-3)
+
+
+def test_the_interval_holds_for_a_few_other_images():
+    counts = np.random.default_rng(0).binomial([150, 100], 0.97, (300, 2))
+    intervals = np.array([share_interval(count, 150, 100) for count in counts[:, 0]])
+    assert ((intervals[:, 0] <= counts[:, 1] / 100) & (counts[:, 1] / 100 <= intervals[:, 1])).mean() > 0.95
 
 
 def test_the_rows_needed_by_hand():

@@ -5,7 +5,7 @@ from functools import cache
 
 import pytest
 import torch
-from samples import make_task, on_device
+from samples import make_task
 from sklearn.metrics import adjusted_rand_score
 
 from unida.heads.contract import CHECKS, Trial
@@ -66,6 +66,6 @@ def test_a_wrong_setting_is_refused_with_the_nearest_name(method):
 @every_method
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_predictions(method):
-    task = on_device(trial(method).task, "cuda")
+    task = trial(method).task_on("cuda")
     _, predictions = fit_model(head(method, device=torch.device("cuda")), task, Monitor())
     assert (predictions.prediction.cpu() == fitted(method)[1].prediction).float().mean() > 0.97

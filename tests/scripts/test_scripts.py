@@ -45,6 +45,16 @@ def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
     assert blind == pytest.approx(sum(settings) / 4, abs=0.1) and blind > 30
 
 
+def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(script, backbone):
+    write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
+    given = ".", "--backbone", backbone, "--sets", "animals", "--draws", 1
+    *conditions, field = figures(script("field_score", *given, "--methods", "auto")[1], "auto")
+    assert len(conditions) == 10 and field == pytest.approx(sum(conditions) / 10, abs=0.1)
+    shown = script("checked_answers", *given, "--counts", 0, 10, "--audits", 2, "--audit-size", 2)[1]
+    before, after = figures(shown, "review, --checked")
+    assert after >= before == pytest.approx(conditions[0])
+
+
 def test_naming_a_group(script, backbone):
     write_set("office31", ["amazon/images", "webcam/images"], presets()["office31-cda"].source)
     assert "of the target's 3 " in script("name_a_group", ".", "--backbone", backbone)[1]
