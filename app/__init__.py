@@ -8,7 +8,7 @@ from .version import __version__ as __version__
 if TYPE_CHECKING:
     from .adapting import adapt
     from .checking import check_method
-    from .estimators import Auto, MLNet, OVANet, Recovery, SourceOnly
+    from .estimators import DANCE, GLC, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
     from .extract.errors import InputError
     from .extracting import extract_features
     from .heads.errors import MethodError
@@ -22,6 +22,8 @@ if TYPE_CHECKING:
     from .sweeps.running import sweep
 
 __all__ = [
+    "DANCE",
+    "GLC",
     "Auto",
     "Batch",
     "GradientHead",
@@ -36,6 +38,7 @@ __all__ = [
     "Settings",
     "SourceOnly",
     "Task",
+    "UniOT",
     "adapt",
     "check_method",
     "extract_features",

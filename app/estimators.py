@@ -137,6 +137,24 @@ class Recovery(Estimator):
     method = "recovery"
 
 
+class DANCE(Estimator):
+    """DANCE (Saito et al., 2020)."""
+
+    method = "dance"
+
+
+class UniOT(Estimator):
+    """UniOT (Chang et al., 2022)."""
+
+    method = "uniot"
+
+
+class GLC(Estimator):
+    """GLC (Qu et al., 2023)."""
+
+    method = "glc"
+
+
 def _array(values: Any) -> np.ndarray:
     if isinstance(values, torch.Tensor):
         return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()

@@ -33,7 +33,7 @@ def stretched_ridge(images: ImageSet, pair: DomainPair) -> dict:
     """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
     task = images.task(pair)
     _, predictions = fit(task, "auto", AS_PREDICTED)
-    usual, unknown = task.attributes.mean(0), predictions.group >= 0
+    usual, unknown = task.attributes.mean(0), predictions.prediction < 0
     predictions.attributes[unknown] = (usual + 8 * (predictions.attributes[unknown] - usual)).clamp(0, 1)
     return evaluate(pair, predictions)
 

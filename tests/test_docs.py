@@ -49,6 +49,8 @@ def test_the_examples_run(workplace, page):
             Path(named[1]).write_text(code)
         elif kind == "python":
             exec(compile(code, page.name, "exec"), names)
+        elif kind == "csv" and code.startswith("path,"):
+            Path("labelled.csv").write_text(code)
         elif kind in FILES:
             Path(FILES[kind]).write_text(code)
         else:

@@ -109,6 +109,10 @@ def _value(cell: str) -> float | None:
 def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
     text = re.sub(r"(?m)^# .*", "", read_text(path, MAX_TABLE_BYTES))
     rows = list(split_rows(text, separator_of(text), path))
+    if not rows:
+        raise InputError(
+            f"{path} is empty, so it is not a table. Give a table of class by attribute, or a list of words."
+        )
     if all(sum(map(bool, cells)) == 1 for _, cells in rows):
         return read_names(path), []
     while len(rows) > 1 and _is_title(rows[0][1], rows[1][1]):

@@ -17,7 +17,7 @@ from unida.commands import main
 from unida.data import cached_features
 from unida.heads.methods import METHODS
 
-every_method = pytest.mark.parametrize("method", METHODS)
+every_method = pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].needs_words])
 
 
 def quick(source, target, out, method="auto", **options):

@@ -30,7 +30,9 @@ def test_fit_predict_and_clone_on_arrays_and_tensors(kind):
 
 
 def test_every_method_has_an_estimator():
-    assert {kind.method for kind in Estimator.__subclasses__()} == set(METHODS)
+    assert {kind.method for kind in Estimator.__subclasses__()} == {
+        name for name in METHODS if not METHODS[name].needs_words
+    }
 
 
 def test_mistakes_are_named():

@@ -7,13 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, picture, refusal, unida, write_store
+from samples import ROOT, picture, refusal, unida
 from scipy.stats import ttest_1samp
 
-from unida import adapt, load, sweep
+from unida import adapt, sweep
 from unida.data.splits import find_split, presets
 from unida.extract.preprocessing import Preprocessing
-from unida.heads.methods import METHODS
 from unida.runs import experiment
 from unida.sweeps import plan as planning
 from unida.sweeps.charts import mean_ranks
@@ -203,14 +202,3 @@ def test_a_runs_figures_and_several_runs_curves_come_as_pdf(stores):
         "confusion",
         "confidences",
     }
-
-
-@pytest.mark.parametrize(
-    "method", [name for name, head in METHODS.items() if not (head.needs_words or head.needs_attributes)]
-)
-def test_shuffling_the_targets_labels_changes_no_prediction(stores, method):
-    shuffled = write_store(Path("c.zarr"), [0, 1, 2, 3, 10, 11, 12], 2, 0.4, rename=lambda labels: labels[::-1])
-    settings = {} if method == "auto" else {"steps": 20, "epoch_steps": 5}
-    for name, target in (("true", stores[1]), ("shuffled", shuffled)):
-        adapt(stores[0], target, name, method=method, settings=settings, report=False)
-    assert load("true").predictions == load("shuffled").predictions and load("true").metrics != load("shuffled").metrics

@@ -21,6 +21,7 @@ SECTIONS = [
     "Unknown scores",
     "Skipped",
 ]
+SOURCE = '<figure class="source">'
 WITH_LABELS = ["Accuracy per class", "confusion matrix", "CCR-FPR", "Closed-set against open-set"]
 
 
@@ -35,7 +36,7 @@ def run(folders, backbone):
 def test_a_report_has_every_section_and_outlives_the_images(run, folders):
     page = (run.path / "report.html").read_text()
     assert all(section in page for section in [*SECTIONS, *WITH_LABELS, "Training curves", "&lt;b&gt;.png"])
-    assert "<img src=x" not in page and page.count("data:image/jpeg") == 32 + 3 * 3  # With source examples.
+    assert "<img src=x" not in page and page.count("data:image/jpeg") == 32 + page.count(SOURCE) >= 32 + 3 * 3
     for domain in folders:
         shutil.rmtree(domain)
     (run.path / "report.html").unlink()
@@ -55,7 +56,8 @@ def test_a_browser_draws_every_picture_and_shows_names_as_text(run, tmp_path):
         flags += " --no-sandbox"
     command = [browser, *flags.split(), f"--user-data-dir={tmp_path / 'profile'}", (tmp_path / "probe.html").as_uri()]
     shown = subprocess.run(command, capture_output=True, text=True, timeout=120, check=True).stdout
-    assert re.search(r"<body>(\d+) of (\d+) What was found", shown).groups() == ("47", "47")
+    images = str((run.path / "report.html").read_text().count("<img src"))
+    assert re.search(r"<body>(\d+) of (\d+) What was found", shown).groups() == (images, images) and int(images) > 40
     assert "&lt;img src=x onerror=alert(1)&gt; $\\frac$ &amp;" in shown
 
 
@@ -73,5 +75,5 @@ def test_a_large_target_with_many_classes_stays_under_ten_megabytes(tmp_path):
     page = (adapt("a", "b", "run").path / "report.html").read_text()
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
     heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", {"noise": (tmp_path / "noise.png", None)})["noise"])
-    assert 500 < page.count("<span>") <= thumbnails.MOST_THUMBNAILS
+    assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000

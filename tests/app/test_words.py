@@ -126,3 +126,14 @@ def test_the_general_vocabulary_is_bounded_and_has_no_kinds_of_people():
 @pytest.mark.parametrize("folder", ["grizzly+bear", "n02132136_Grizzly_bear", "GrizzlyBear", "012.Grizzly_Bear"])
 def test_a_folders_name_in_words(folder):
     assert vocabulary.in_words(folder) == "grizzly bear"
+
+
+@pytest.mark.parametrize("method", ["auto", "zero-shot", "distill"])
+def test_the_targets_folders_change_no_prediction(folders, reader, method):
+    def predictions(out):
+        run = adapt(*folders, out, method=method, backbone=reader, vocabulary="names.txt", report=False)
+        return sorted((row["unknown_score"], row["prediction"], row["group_name"] or "") for row in run.predictions)
+
+    before = predictions("first")
+    (folders[1] / "red").rename(folders[1] / "black")
+    assert predictions("second") == before

@@ -49,7 +49,7 @@ def test_the_fast_paths_give_the_plain_networks_features(block, precision, devic
     network = resnet(block)
     standard = torchvision.transforms.Normalize(SMALL.mean, SMALL.std)
     wanted = network(standard(torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255)).detach().numpy()
-    ours = Encoder(copy.deepcopy(network), SMALL, precision, torch.device(device))._forward(PIXELS)
+    ours = Encoder(copy.deepcopy(network), SMALL, precision, torch.device(device)).forward(PIXELS)
     assert (np.linalg.norm(ours - wanted, axis=1) < error * np.linalg.norm(wanted, axis=1)).all()
 
 

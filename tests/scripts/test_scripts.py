@@ -50,7 +50,7 @@ def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(
     given = ".", "--backbone", backbone, "--sets", "animals", "--draws", 1
     *conditions, field = figures(script("field_score", *given, "--methods", "auto")[1], "auto")
     assert len(conditions) == 10 and field == pytest.approx(sum(conditions) / 10, abs=0.1)
-    shown = script("checked_answers", *given, "--counts", 0, 10, "--audits", 2, "--audit-size", 2)[1]
+    shown = script("checked_answers", *given, "--counts", 0, 10)[1]
     before, after = figures(shown, "review, --checked")
     assert after >= before == pytest.approx(conditions[0])
 
