@@ -11,10 +11,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cells import Cells
+from .cells import FOR_A_GRAPH, FOR_NEW_ROWS, Cells
 
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
-INDEXED_ABOVE = 50_000  # Rows. With fewer, building an index costs more than it saves most users.
+INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
 _BLOCK_VALUES = 1 << 22
 
@@ -87,7 +87,7 @@ class Search:
         k = min(k, len(rows) - 1)
         large = self.mode == "auto" and len(rows) > APPROXIMATE_ABOVE and self.device.type == "cpu"
         if (large or self.mode == "approximate") and self.faiss is not None:
-            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss), k + 1)
+            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss, FOR_A_GRAPH), k + 1)
         else:
             values, found = self.nearest(rows, rows, k + 1)
         own = found == torch.arange(len(rows), device=rows.device)[:, None]
@@ -99,7 +99,7 @@ class Search:
         if self.mode == "exact" or len(rows) <= INDEXED_ABOVE or self.device.type != "cpu" or self.faiss is None:
             return self.nearest(queries, rows, k)
         if self._cells is None or self._cells.rows is not rows:
-            self._cells = Cells(rows, k, self.faiss)
+            self._cells = Cells(rows, k, self.faiss, FOR_NEW_ROWS)
         return self._approximate(queries, self._cells, k)
 
     def _approximate(self, queries: Tensor, cells: Cells, k: int) -> tuple[Tensor, Tensor]:

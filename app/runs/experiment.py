@@ -100,5 +100,10 @@ class Experiment:
         later = {name: value for name, value in self.settings.past().items() if name not in {*known, *self.given}}
         return replace(self, settings=replace(self.settings, **later))
 
+    def with_recorded(self, recorded: Mapping[str, Any]) -> "Experiment":
+        """With the recorded value of each setting that was not given."""
+        kept = {name: value for name, value in recorded.items() if name in vars(self.settings).keys() - self.given}
+        return replace(self, settings=replace(self.settings, **kept))
+
     def _effective(self) -> dict[str, Any]:
         return {name: value for name, value in asdict(self.settings).items() if name != "checkpoint_every"}

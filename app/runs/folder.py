@@ -38,6 +38,8 @@ class RunFolder:
         """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
         if (record := self._record()) and (self.path / run_format.CHECKPOINT).exists():
             before = experiment.as_before(record["settings"])
+            if record["format_version"] == 1 and record["recipe"] == experiment.recipe == "paper":
+                before = before.with_recorded(record["settings"])  # The recipe has been corrected since.
             return experiment if before.difference(record) else before
         return experiment
 

@@ -45,7 +45,11 @@ if __name__ == "__main__":
     unida(*TUNE, "--out", "tuned")
     start(*TUNE, "--out", "killed", before=signal_after("unida.training.monitors", "_RunMonitor", "progress", 4)).wait()
     shutil.rmtree(".cache")
-    for file in [*folder.rglob("*.json"), *folder.rglob("tables.*"), *folder.rglob("results.csv")]:  # The sample must work wherever it is copied.
+    for file in [
+        *folder.rglob("*.json"),
+        *folder.rglob("tables.*"),
+        *folder.rglob("results.csv"),
+    ]:  # The sample must work wherever it is copied.
         file.write_text(file.read_text().replace(str(folder), "."))
     for file in folder.glob("*/run.json"):  # That changed examples.json.
         if "files" in (record := read_json(file)):

@@ -14,6 +14,8 @@ from samples import refusal, unida
 from unida import load
 from unida.extract import store
 from unida.heads.auto.head import Auto
+from unida.runs.experiment import Experiment
+from unida.runs.folder import RunFolder
 from unida.storage import run_format
 from unida.sweeps import folder
 
@@ -80,6 +82,16 @@ def test_a_checkpoint_resumes(sample):
     )
     resumed, unbroken = (load_file(f"{run}/backbone.safetensors") for run in ("killed", "tuned"))
     torch.testing.assert_close(resumed, unbroken, rtol=1e-2, atol=1e-3)
+
+
+def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
+    shutil.copytree(SAMPLES[0] / "killed", "killed")
+    record = json.loads(Path("killed/run.json").read_text())
+    Path("killed/run.json").write_text(json.dumps(record | {"recipe": "paper"}))
+    resumed = RunFolder(Path("killed")).resumed(Experiment.build("mlnet", {}, "paper", True))
+    assert resumed.settings.max_neighbours == 128 and not resumed.difference(
+        run_format.read_record(Path("killed"), False)
+    )
 
 
 def test_a_sweep_keeps_its_runs(sample):
