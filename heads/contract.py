@@ -57,9 +57,10 @@ class Trial:
         source, target = (
             ArrayFeatures(part.reduce(lambda rows: rows, _VIEWS).to(device)) for part in (task.source, task.target)
         )
-        words = task.words and Words(
-            **{name: part if part is None else part.to(device) for name, part in vars(task.words).items()}
+        parts = (
+            {name: part.to(device) for name, part in vars(task.words).items() if part is not None} if task.words else {}
         )
+        words = task.words and dataclasses.replace(task.words, **parts)
         return Task(source, task.labels.to(device), task.classes, target, task.attributes.to(device), None, words)
 
     @cached_property

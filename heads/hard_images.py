@@ -8,8 +8,7 @@ from .model import Predictions
 
 _AROUND = 0.25  # How much lower than its members' mean an image's cosine to a group may be, to count as around it.
 _BARELY = 0.4  # Of the unknown scores' spread. A new class lies further beyond the threshold than this.
-# A group may lie twice as far with this cosine to the images that its class was given, and this confidence.
-_LINKED, _CLEAR = 0.3, 0.8
+_CLEAR = 0.8  # A group with this confidence in its class may lie twice as far.
 
 
 def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]:
@@ -24,8 +23,7 @@ def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]
         likeliest = int(torch.bincount(scores.closest[members | (around & ~rejected)]).argmax())
         agreed = (scores.closest[members] == likeliest).float().mean() > 0.5
         said_unknown = predictions.checked is not None and (predictions.checked & members).any()
-        linked = centre @ normalize(scores.embedding[predictions.prediction == likeliest].sum(0), dim=0) > _LINKED
-        beyond = _BARELY * (2 if linked and scores.confidence[members].mean() > _CLEAR else 1) * spread
+        beyond = _BARELY * (2 if scores.confidence[members].mean() > _CLEAR else 1) * spread
         if agreed and not said_unknown and scores.unknown_score[around].mean() < threshold + beyond:
             found[group] = likeliest
     return found

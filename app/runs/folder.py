@@ -104,6 +104,8 @@ class RunFolder:
     ) -> None:
         target, record = pair.target, record | _found(pair, model, predictions)
         record["groups"] = describe_groups(pair, predictions, model.threshold, samples.names)
+        doubted = {note["hard_images_of"] for note in record["groups"]}
+        record["absent_classes"] = [name for name in record["absent_classes"] if name not in doubted]
         rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
         write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
         integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)

@@ -14,4 +14,4 @@ def test_the_demo_beats_source_only(tmp_path):
     run, images = load("runs/demo"), tmp_path / "cache/demo"
     plain = adapt(images / "icons", images / "drawings", "plain", method="source-only", report=False)
     assert run.metrics["h_score"] >= max(80, plain.metrics["h_score"] + 5)
-    assert {"house", "moon"} <= set(run.absent_classes) and (run.path / "report.html").exists()
+    assert run.absent_classes == ["house", "moon"] and not run.warnings and (run.path / "report.html").exists()
