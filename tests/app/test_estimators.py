@@ -18,12 +18,15 @@ from unida.heads.methods import METHODS
 
 @pytest.mark.parametrize("kind", Estimator.__subclasses__())
 def test_fit_predict_and_clone_on_arrays_and_tensors(kind):
+    # DANCE and UniOT draw a new class into a source class that the target lacks, so their source has none such.
+    kept = Y < (3 if kind in (unida.DANCE, unida.UniOT) else 4)
+    x, y = X[kept], Y[kept]
     model = kind(reject=0.25, **({} if kind is unida.Auto else {"steps": 60}))
-    twin, table = clone(model), attribute_values()[:4]
+    twin, table = clone(model), attribute_values()[: y.max() + 1]
     assert twin.get_params() == model.get_params() and twin.get_params()["reject"] == 0.25
-    predicted = model.fit(X[:, 0], Y + 5, TARGET[:, 0], table).predict(TARGET[:, 0])
+    predicted = model.fit(x[:, 0], y + 5, TARGET[:, 0], table).predict(TARGET[:, 0])
     assert (predicted == np.where(CLASSES < 4, CLASSES + 5, -1)).mean() > 0.9
-    tensors = [torch.from_numpy(array[::-1].copy()) for array in (X, Y + 5, TARGET)]
+    tensors = [torch.from_numpy(array[::-1].copy()) for array in (x, y + 5, TARGET)]
     assert (twin.fit(*tensors, table).predict(TARGET) == predicted).all()
     assert model.predict_attributes(TARGET).shape == (80, 12)
     assert ((model.predict_groups(TARGET) > 0) == (predicted == -1)).all()
