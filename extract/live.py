@@ -5,8 +5,8 @@ from torch import Tensor, nn
 
 from .encoder import DTYPES
 from .errors import InputError
+from .plain_blocks import blocks_of
 from .preprocessing import Normalise, Preprocessing
-from .transformer_int8 import blocks_of
 
 ALL_STAGES = 5
 

@@ -7,21 +7,11 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
 
+from .plain_blocks import blocks_of, rebuild
 from .quantisation import WEIGHT_LEVELS
 
 _BALANCE = 0.5  # The power of each channel's range that moves into the weights, as in SmoothQuant (Xiao et al., 2023).
-_MERGES = {0.42: 0.25, 0.67: 0.3}  # After this share of the blocks, this share of the tokens is merged away.
-# Blocks that know nothing of a token's place, so that any number of tokens can pass.
-_PLAIN_BLOCKS = ("Dinov2Layer", "SiglipEncoderLayer", "CLIPEncoderLayer", "ViTLayer", "vision_transformer.Block")
-_KEPT_TOKENS = 8  # The class token and any registers come first, and are never merged.
-
-
-def blocks_of(network: nn.Module) -> nn.Sequential | nn.ModuleList | None:
-    """The stack that holds most of the network's weights."""
-    stacks = [part for part in list(network.modules())[1:] if isinstance(part, nn.Sequential | nn.ModuleList)]
-    return max(stacks, key=lambda stack: sum(weight.numel() for weight in stack.parameters()), default=None)
 
 
 class Int8Linear(nn.Module):
@@ -51,33 +41,18 @@ class Int8Linear(nn.Module):
         return torch.addcmul(self.bias, output, step, out=output).view(*tokens.shape[:-1], -1)
 
 
-def merge_tokens(tokens: Tensor, share: float) -> Tensor:
-    """Average the most alike of (batch, tokens, dimension), by bipartite matching (Bolya et al., 2023)."""
-    first, odd, even = tokens[:, :_KEPT_TOKENS], tokens[:, _KEPT_TOKENS::2], tokens[:, _KEPT_TOKENS + 1 :: 2]
-    count, centre = min(int(share * tokens.shape[1]), even.shape[1]), tokens.mean(1, keepdim=True)
-    if not count:
-        return tokens
-    alike, partner = (normalize(odd - centre, dim=2) @ normalize(even - centre, dim=2).mT).max(2)
-    merged, kept = alike.argsort(dim=1, descending=True)[..., None].tensor_split([count], dim=1)
-    into = partner[..., None].take_along_dim(merged, 1).expand(-1, -1, tokens.shape[2])
-    even = even.scatter_reduce(1, into, odd.take_along_dim(merged, 1), "mean")
-    return torch.cat([first, odd.take_along_dim(kept, 1), even], 1)
-
-
 @torch.no_grad()
 def quantise(network: nn.Module, calibration: Tensor) -> nn.Module | None:
     """The network, changed in place, or None if its weights are not mostly those of linear layers."""
     blocks = blocks_of(network) or nn.Sequential()
-    layers = {layer: name for name, layer in blocks.named_modules() if type(layer) is nn.Linear}
-    if 2 * sum(layer.weight.numel() for layer in layers) < sum(weight.numel() for weight in network.parameters()):
+    if 2 * sum(layer.weight.numel() for layer in _linear(blocks)) < sum(map(torch.numel, network.parameters())):
         return None
-    if f"{type(blocks[0]).__module__}.{type(blocks[0]).__name__}".endswith(_PLAIN_BLOCKS):
-        for depth, share in _MERGES.items():
-            blocks[int(depth * len(blocks)) - 1].register_forward_hook(_merging(share))
-    made: dict[nn.Module, nn.Module] = {}
+    rebuild(network, blocks, calibration[:1])
+    layers, made = _linear(blocks), dict[nn.Module, nn.Module]()
 
     def observe(layer: Any, inputs: tuple[Tensor, ...]) -> None:
-        made[layer] = Int8Linear(layer, inputs[0].flatten(0, -2))
+        if len(typical := inputs[0].flatten(0, -2)) > len(calibration):  # The class token alone costs next to nothing.
+            made[layer] = Int8Linear(layer, typical)
 
     hooks = [layer.register_forward_pre_hook(observe) for layer in layers]
     network(calibration)
@@ -87,10 +62,5 @@ def quantise(network: nn.Module, calibration: Tensor) -> nn.Module | None:
     return network
 
 
-def _merging(share: float) -> Any:
-    def hook(block: nn.Module, inputs: Any, output: Any) -> Any:
-        return (
-            merge_tokens(output, share) if isinstance(output, Tensor) else (merge_tokens(output[0], share), *output[1:])
-        )
-
-    return hook
+def _linear(blocks: nn.Module) -> dict[nn.Linear, str]:
+    return {layer: name for name, layer in blocks.named_modules() if type(layer) is nn.Linear}

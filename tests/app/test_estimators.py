@@ -19,7 +19,7 @@ from unida.heads.methods import METHODS
 @pytest.mark.parametrize("kind", Estimator.__subclasses__())
 def test_fit_predict_and_clone_on_arrays_and_tensors(kind):
     # DANCE and UniOT draw a new class into a source class that the target lacks, so their source has none such.
-    kept = Y < (3 if kind in (unida.DANCE, unida.UniOT) else 4)
+    kept = (3 if kind in (unida.DANCE, unida.UniOT) else 4) > Y
     x, y = X[kept], Y[kept]
     model = kind(reject=0.25, **({} if kind is unida.Auto else {"steps": 60}))
     twin, table = clone(model), attribute_values()[: y.max() + 1]

@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
 from samples import refusal, unida, write_text_model
 from torch import nn
@@ -10,7 +11,9 @@ from torch import nn
 from unida import adapt, load
 from unida.extract import fusion
 from unida.extract.backbones import find_backbone
-from unida.extract.transformer_int8 import Int8Linear, merge_tokens
+from unida.extract.plain_blocks import blocks_of, rebuild
+from unida.extract.token_merging import merge_tokens
+from unida.extract.transformer_int8 import Int8Linear
 
 transformers = pytest.importorskip("transformers")
 needs_x86 = pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")
@@ -59,13 +62,56 @@ def test_an_int8_layer_stays_close_despite_an_outlying_channel():
         assert error.norm() < 0.04 * layer(tokens[1:]).norm()
 
 
-def test_merging_joins_the_tokens_that_are_alike():
-    tokens = torch.eye(12)[None].clone()
-    tokens[0, 10] = 0.5 * tokens[0, 9]
-    assert torch.equal(
-        merge_tokens(tokens, 0.1)[0],
-        torch.eye(12)[[*range(10), 11]] - 0.25 * (torch.arange(11) == 9)[:, None] * torch.eye(12)[9],
-    )
+def test_merging_averages_the_tokens_that_are_alike_by_their_sizes():
+    tokens, sizes = torch.eye(12)[None].clone(), torch.ones(1, 12)
+    tokens[0, 10], sizes[0, 9] = 0.6 * tokens[0, 9], 3
+    merged, grown = merge_tokens(tokens, sizes, tokens, sizes, 0.1)
+    wanted = torch.eye(12)[[*range(10), 11]]
+    wanted[9, 9] = (3 * 1 + 0.6) / 4
+    assert torch.allclose(merged[0], wanted) and grown[0].tolist() == [*[1] * 9, 4, 1]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_merging_keeps_each_images_sum_and_its_first_tokens(seed):
+    torch.manual_seed(seed)
+    tokens, sizes = torch.randn(3, 40 + seed, 6), torch.randint(1, 5, (3, 40 + seed)).float()
+    merged, grown = merge_tokens(tokens, sizes, tokens, sizes, 0.3)
+    assert merged.shape[1] == 28 + seed and torch.equal(merged[:, :8], tokens[:, :8])
+    assert torch.allclose(grown[:, None] @ merged, sizes[:, None] @ tokens, atol=1e-4)
+
+
+def small_transformer(kind):
+    torch.manual_seed(0)
+    if kind.islower():
+        sized = {"img_size": 64, "patch_size": 8, "embed_dim": 32, "depth": 3, "num_heads": 2, "num_classes": 0}
+        return timm.create_model(kind, **sized).eval()
+    sized = {"hidden_size": 32, "num_hidden_layers": 3, "num_attention_heads": 2, "image_size": 64, "patch_size": 8}
+    config = getattr(transformers, f"{kind}Config")(**sized, intermediate_size=64)
+    return saved(getattr(transformers, f"{kind}Model")(config), kind, {"size": 64}).build()
+
+
+@pytest.mark.parametrize(
+    ("kind", "class_token"),
+    [("Dinov2", True), ("CLIPVision", True), ("ViT", True), ("SiglipVision", False), ("vit_tiny_patch16_224", True)],
+)
+def test_rebuilt_blocks_give_the_librarys_features_and_merge_equal_tokens_for_free(kind, class_token):
+    network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
+    blocks, tokens = blocks_of(network), torch.randn(2, 12, 32).repeat_interleave(torch.tensor([1] * 8 + [16] * 4), 1)
+    with torch.no_grad():
+        wanted = network(images)
+        assert rebuild(network, blocks, torch.randn(1, 3, 64, 64))
+        (stack,), close = blocks, network(images)
+        merged, stack.share = stack(tokens), 0
+        assert stack.class_token == class_token and torch.allclose(network(images), wanted, atol=1e-4)
+        assert 0 < (close - wanted).norm() < 0.3 * wanted.norm()
+        assert torch.allclose(merged[0][..., 0, :], stack(tokens)[0][..., 0, :], atol=1e-4)
+
+
+def test_blocks_that_do_more_than_the_plain_ones_are_left_as_they_are():
+    network, images = small_transformer("beit_base_patch16_224"), torch.randn(2, 3, 64, 64)
+    with torch.no_grad():
+        wanted = network(images)
+        assert not rebuild(network, blocks_of(network), images[:1]) and torch.equal(network(images), wanted)
 
 
 @needs_x86
