@@ -4,17 +4,9 @@ import torch
 from torch import Tensor
 
 from .correction import PENALTY, kernel
-from .head import Scores
 
 MOST_CANDIDATES = 4096
 _LEAST_DOUBT = 1  # A head can be sure and wrong about a whole cluster, so no image is beyond doubt.
-
-
-def doubt(scores: Scores, threshold: float) -> Tensor:
-    """From 0 to 1: how near each image is to another prediction."""
-    spread = scores.unknown_score.std(correction=0).clamp_min(1e-6)
-    known = ((threshold - scores.unknown_score) / (0.5 * spread)).sigmoid()
-    return (2 * (1 - torch.maximum(1 - known, known * scores.confidence))).clamp_max(1)
 
 
 def most_useful(embeddings: Tensor, doubts: Tensor, checked: Tensor, count: int) -> list[int]:

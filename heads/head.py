@@ -31,6 +31,7 @@ class Scores:
     attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
     runner_up: Tensor | None = None  # The second-best source class.
     unseen: Tensor | None = None  # Where a second network, and not the prediction, picks the candidates for recovery.
+    unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self._present().items()})

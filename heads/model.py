@@ -150,10 +150,10 @@ def _learn(model: Model, checked: Checked, scores: Scores) -> None:
     model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
     corrected = model.corrector.correct(scores).unknown_score
     model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected)
-    right = (_prediction(left_out, model.threshold) == checked.labels[checked.rows])[checked.audited].cpu().numpy()
+    right = (_prediction(left_out, model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
     model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
     if checked.precision is not None:
-        certainties = certainty(left_out, model.threshold)[checked.audited].cpu().numpy()
+        certainties = certainty(left_out, model.threshold).cpu().numpy()
         model.sure_from = least_certainty(certainties, right, checked.precision)
 
 

@@ -10,7 +10,8 @@ from field_tasks import FieldTask
 from image_sets import DOMAINS, ImageSet, fit, parser, print_row
 
 from unida.heads.audit import share_interval
-from unida.heads.choosing import doubt, most_useful
+from unida.heads.choosing import most_useful
+from unida.heads.correction import doubt
 from unida.heads.features import UNCHECKED, Checked
 from unida.heads.head import Scores
 from unida.heads.metrics import UNKNOWN, overall_score

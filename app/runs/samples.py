@@ -12,7 +12,8 @@ from torch.nn.functional import normalize
 from ..data.domains import find_domain
 from ..data.pairing import DomainPair
 from ..extract.errors import InputError
-from ..heads.choosing import MOST_CANDIDATES, doubt
+from ..heads.choosing import MOST_CANDIDATES
+from ..heads.correction import doubt
 from ..heads.features import Task
 from ..heads.linear import class_means, place_in_class
 from ..heads.model import Model, Predictions

@@ -91,7 +91,8 @@ class EvidenceRule(Head[AutoSettings]):
             odds = odds + self.reading.for_known(cosines, fits.argmax(1))
         closest, confidence = fits.argmax(1), (fits / doubts.TEMPERATURE).softmax(1).amax(1)
         embedding = normalize(normalize(images.near, dim=1) + normalize(images.wide, dim=1), dim=1)
-        return Scores(closest, (-odds).sigmoid(), confidence, embedding, runner_up=runner_up(fits, closest))
+        second, unsmoothed = runner_up(fits, closest), images.own.half()  # Half precision, to save memory.
+        return Scores(closest, (-odds).sigmoid(), confidence, embedding, runner_up=second, unsmoothed=unsmoothed)
 
     def state(self) -> dict[str, Tensor]:
         """With the weighing, so that a stored run keeps its predictions when a release fits that again."""

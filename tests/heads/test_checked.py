@@ -19,10 +19,10 @@ from unida.heads.model import fit_model
 from unida.heads.training import Monitor
 
 
-def checked(count, rows, labels, classes):
+def checked(count, rows, labels, classes, audited=()):
     every = torch.full((count,), UNCHECKED)
     every[rows] = torch.as_tensor(labels)
-    return Checked(every, torch.as_tensor(rows), torch.zeros(len(rows), dtype=torch.bool), classes)
+    return Checked(every, torch.as_tensor(rows), torch.tensor([row in audited for row in rows]), classes)
 
 
 @pytest.fixture
@@ -36,18 +36,21 @@ def test_the_corrector_is_kernel_ridge_regression(scores):
     rows, labels = list(range(12)), torch.arange(12) % 4 - 1
     corrector, _ = Corrector.fit(scores, 0.5, checked(30, rows, labels, 3))
     wrong = one_hot(labels % 4) - corrector._probabilities(scores[:12])
-    theirs = KernelRidge(alpha=PENALTY, kernel="precomputed").fit(kernel(*[scores.embedding[:12]] * 2), wrong)
-    np.testing.assert_allclose(corrector.weights, theirs.dual_coef_, atol=1e-3)
+    sway = corrector._sway(scores[:12])
+    theirs = KernelRidge(alpha=PENALTY, kernel="precomputed")
+    theirs.fit(sway * kernel(*[scores.embedding[:12]] * 2) * sway.T, wrong)
+    np.testing.assert_allclose(corrector.weights / sway, theirs.dual_coef_, atol=1e-3)
 
 
-def test_leaving_one_out_equals_fitting_again_without_it(scores):
+@pytest.mark.parametrize("audited", [range(12), range(5, 12)])
+def test_leaving_an_audited_image_out_equals_fitting_again_without_it(scores, audited):
     labels = torch.arange(12) % 4 - 1
-    _, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3))
-    for row in range(12):
+    _, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3, audited))
+    for place, row in enumerate(audited):
         rest = [other for other in range(12) if other != row]
-        again = Corrector.fit(scores, 0.5, checked(30, rest, labels[rest], 3))[0].correct(scores)
-        assert float(left_out.unknown_score[row]) == pytest.approx(float(again.unknown_score[row]), abs=1e-3)
-        assert left_out.closest[row] == again.closest[row]
+        again = Corrector.fit(scores, 0.5, checked(30, rest, labels[rest], 3, audited))[0].correct(scores)
+        assert float(left_out.unknown_score[place]) == pytest.approx(float(again.unknown_score[row]), abs=1e-3)
+        assert left_out.closest[place] == again.closest[row]
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].needs_words])
