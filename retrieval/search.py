@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cells import FOR_A_GRAPH, FOR_NEW_ROWS, Cells
+from .cell_scan import CellScan
+from .cells import Cells
 
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
@@ -25,7 +26,7 @@ class Search:
     `backend` is auto, faiss or torch; `mode` is auto, exact or approximate.
     """
 
-    _cells: Cells | None = None
+    _cells: CellScan | None = None
 
     def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
         self.backend, self.mode, self.device = backend, mode, torch.device(device)
@@ -87,7 +88,8 @@ class Search:
         k = min(k, len(rows) - 1)
         large = self.mode == "auto" and len(rows) > APPROXIMATE_ABOVE and self.device.type == "cpu"
         if (large or self.mode == "approximate") and self.faiss is not None:
-            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss, FOR_A_GRAPH), k + 1)
+            self.used.add("faiss-ivf")
+            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss), k + 1)
         else:
             values, found = self.nearest(rows, rows, k + 1)
         own = found == torch.arange(len(rows), device=rows.device)[:, None]
@@ -96,14 +98,15 @@ class Search:
 
     def among(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `nearest`, for rows that are searched again and again. Approximate for very many on a CPU."""
-        if self.mode == "exact" or len(rows) <= INDEXED_ABOVE or self.device.type != "cpu" or self.faiss is None:
+        few = len(rows) <= INDEXED_ABOVE or not k
+        if self.mode == "exact" or few or self.device.type != "cpu" or self.faiss is None:
             return self.nearest(queries, rows, k)
         if self._cells is None or self._cells.rows is not rows:
-            self._cells = Cells(rows, k, self.faiss, FOR_NEW_ROWS)
+            self._cells = CellScan(rows, self.faiss)
+        self.used.add("cell-scan")
         return self._approximate(queries, self._cells, k)
 
-    def _approximate(self, queries: Tensor, cells: Cells, k: int) -> tuple[Tensor, Tensor]:
-        self.used.add("faiss-ivf")
+    def _approximate(self, queries: Tensor, cells: Cells | CellScan, k: int) -> tuple[Tensor, Tensor]:
         values, found = cells.nearest(queries, k)
         if (short := found[:, -1] < 0).any():
             values[short], found[short] = self.nearest(queries[short], cells.rows, k)

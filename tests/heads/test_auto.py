@@ -186,7 +186,7 @@ def test_new_images_against_an_index_get_the_exact_answers_whatever_their_batch(
     new = torch.from_numpy(clusters([0, 1, 2, 10, 11, 20], 100, 7, 0.4)[0])
     model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), make_task(count=200)[0], Monitor())
     together, alone = (model.predict(ArrayFeatures(rows)) for rows in (new, new[[5, 599]]))
-    assert "faiss-ivf" in model.head.search.used and torch.equal(
+    assert "cell-scan" in model.head.search.used and torch.equal(
         together.scores.unknown_score[[5, 599]], alone.scores.unknown_score
     )
     model.head.search.mode = "exact"
