@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_DENSITY, _PROBES = 3, 96  # Cells over the root of the rows, and how many of them a query searches.
+_DENSITY, _PROBES = 3, 64  # Cells over the root of the rows, and how many of them a query searches.
 _FIRST = 4  # These are searched before the others, few of which then hold anything nearer.
 _LARGEST = 16  # Of a mean cell. Near-duplicates all fall in one, so a bound on its rows keeps the cost linear.
 _QUERIES, _BLOCK = 1 << 16, 2048
