@@ -70,7 +70,8 @@ def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any
         try:
             row: dict[str, Any] = {name: cells[name] for name in FIRST_COLUMNS}
             row |= {name: cells.get(name) or None for name in COLUMNS[len(FIRST_COLUMNS) :]}
-            row["group"] = int(row["group"] or STRAYS) if row["prediction"] == UNKNOWN_NAME else None
+            group = str(row["group"]).removesuffix(".0")  # pandas writes a column with gaps as floats.
+            row["group"] = int(group or STRAYS) if row["prediction"] == UNKNOWN_NAME else None
             row |= {name: float(row[name].replace(",", ".")) for name in ("unknown_score", "confidence")}
         except (KeyError, ValueError):
             raise InputError(f"{path}, line {line} is cut short or damaged. {fix}") from None

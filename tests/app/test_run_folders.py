@@ -1,6 +1,7 @@
 """A damaged or stale run never passes as whole, and nothing of the user's is replaced unasked."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -53,6 +54,13 @@ def test_a_table_saved_with_semicolons_gives_the_same_rows(command):
     table, wanted = Path("run/predictions.csv"), load("run").predictions
     table.write_text(table.read_text().replace(",", ";").replace(";0.", ";0,"), "utf-8-sig")
     assert load("run").predictions == wanted
+
+
+def test_a_table_whose_groups_became_floats_gives_the_same_rows(command):
+    table, wanted = Path("run/predictions.csv"), load("run").predictions
+    text, changed = re.subn(r",(\d+),", r",\1.0,", table.read_text())
+    table.write_text(text)
+    assert changed and load("run").predictions == wanted
 
 
 def test_a_first_format_run_is_checked_too():
