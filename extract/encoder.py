@@ -144,6 +144,10 @@ def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable
     if isinstance(network, fx.GraphModule) and device == "cpu" and fusion.packing_works(dtype):
         fused = fusion.for_cpu(network, example, dtype)
         return lambda images: fused(images.to(dtype))
+    # In inference mode, autocast would round these weights again for every batch, and attention's for every token.
+    for layer in network.modules():
+        if type(layer) in (nn.Linear, nn.MultiheadAttention):
+            layer.to(dtype)
 
     def mixed(images: Tensor) -> Tensor:
         with torch.autocast(device, dtype, enabled=dtype != torch.float32):

@@ -9,7 +9,7 @@ from samples import refusal, unida, write_text_model
 from torch import nn
 
 from unida import adapt, load
-from unida.extract import fusion
+from unida.extract import encoder, fusion
 from unida.extract.backbones import find_backbone
 from unida.extract.plain_blocks import blocks_of, rebuild
 from unida.extract.token_merging import merge_tokens
@@ -137,3 +137,12 @@ def test_a_torch_without_the_private_operators_is_only_slower(folders, backbone,
     monkeypatch.setattr(torch.ops, "mkldnn", object())
     unida("extract", folders[0], "--out", "without.zarr", *options)
     np.testing.assert_allclose(load("without.zarr").features, load("with.zarr").features, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["Dinov2", "SiglipVision", "vit_tiny_patch16_224"])
+def test_bf16_weights_give_what_autocast_alone_does(kind):
+    network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
+    with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
+        wanted = network(images).float()
+    found = encoder._accelerate(network, images, "bf16")(images).float()
+    assert (found - wanted).norm() < 0.02 * wanted.norm()
