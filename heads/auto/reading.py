@@ -14,9 +14,10 @@ from .surroundings import Placed
 
 _TEMPERATURE = 0.005
 _SYNONYM = 0.003  # A word stands for a class e times less for each such step below the best for its source images.
-_USUAL_GAP, _SLOPE, _MOST = 0.02, 260, 8  # From the gap between the class's words and the best, to log-odds.
+_USUAL_GAP, _SLOPE = 0.02, 260  # From the gap between the class's words and the best, to log-odds.
 _NAME_WEIGHT = 6  # Of an image's cosine to a class's name, beside its score for that class.
-_BROAD = 2000  # Names. That a short list has no better word is no evidence for a class.
+_CLEARLY_NEW = -10  # Log-odds.
+_BLIND, _TELLING = (-3.0, 1.0), (-8.0, 8.0)  # The bounds on those log-odds, with the worst vocabulary and the best.
 _SHOTS = 64
 
 
@@ -29,7 +30,7 @@ class Reading:
     names: Tensor
     meaning: Tensor  # (classes, names)
     naming: Tensor  # (classes,): the weight of each class's own name, which is none where it misleads.
-    weight: Tensor  # How far text is trusted, and the most that it may say for a class.
+    weight: Tensor  # How far text is trusted, and the least and the most that it may say for a class.
 
     @classmethod
     def fit(cls, task: Task, space: Space) -> "Reading | None":
@@ -46,7 +47,10 @@ class Reading:
         meaning = ((scores - scores.amax(1, keepdim=True)) / _SYNONYM).exp()
         meaning[:, : task.classes] = torch.diag(torch.where(apt := right >= 0.25, 1, meaning.diagonal()))
         target = task.target.take(task.target.spread(SAMPLE))
-        joint, most = words.joint(target), _MOST * min(1, len(words.vocabulary) / _BROAD)
+        joint, bounds = (
+            words.joint(target),
+            torch.tensor(_BLIND).lerp(torch.tensor(_TELLING), _telling(scores, meaning)),
+        )
         to_joint = linear_map(space.project(target), joint)
         # In half precision, since every run stores them.
         return cls(
@@ -55,7 +59,7 @@ class Reading:
             names.half(),
             meaning.half(),
             _NAME_WEIGHT * trust * apt,
-            joint.new_tensor([trust, most]),
+            joint.new_tensor([trust, *bounds.tolist()]),
         )
 
     def cosines(self, images: Placed) -> Tensor:
@@ -70,7 +74,21 @@ class Reading:
 
     def for_known(self, cosines: Tensor, closest: Tensor) -> Tensor:
         """What text adds to the log-odds that each image is of its `closest` class."""
-        shares = (cosines / _TEMPERATURE).softmax(1)
-        gap = _TEMPERATURE * (shares * self.meaning[closest]).sum(1).clamp_min(1e-30).log()
-        trust, most = self.weight
-        return trust * (_SLOPE * (gap + _USUAL_GAP)).minimum(most)
+        trust, least, most = self.weight
+        return trust * _odds(((cosines / _TEMPERATURE).softmax(1) * self.meaning[closest]).sum(1)).clamp(least, most)
+
+
+def _odds(share: Tensor) -> Tensor:
+    """From the share of an image's naming that stands for a class."""
+    return _SLOPE * (_TEMPERATURE * share.clamp_min(1e-30).log() + _USUAL_GAP)
+
+
+def _telling(scores: Tensor, meaning: Tensor) -> float:
+    """From 0 to 1: how well the vocabulary would show each of the source's classes to be new, if the source lacked it.
+
+    Where it has no words for such things, that an image has no better word than its class's says nothing.
+    """
+    own = torch.eye(*scores.shape, dtype=torch.bool, device=scores.device)
+    shares = (scores / _TEMPERATURE).masked_fill(own, -torch.inf).softmax(1) @ meaning.T
+    clearly = (_odds(shares.fill_diagonal_(0).amax(1)) / _CLEARLY_NEW).clamp(0, 1).mean()
+    return float((2 * clearly - 0.5).clamp(0, 1) ** 2)  # Aerial scenes stay under a quarter, and objects near three.
