@@ -17,7 +17,7 @@ _SYNONYM = 0.003  # A word stands for a class e times less for each such step be
 _USUAL_GAP, _SLOPE = 0.02, 260  # From the gap between the class's words and the best, to log-odds.
 _NAME_WEIGHT = 6  # Of an image's cosine to a class's name, beside its score for that class.
 _CLEARLY_NEW = -10  # Log-odds.
-_BLIND, _TELLING = (-3.0, 1.0), (-8.0, 8.0)  # The bounds on those log-odds, with the worst vocabulary and the best.
+_BLIND, _TELLING = (-3.0, 0.0), (-8.0, 8.0)  # The bounds on those log-odds, with the worst vocabulary and the best.
 _SHOTS = 64
 
 
