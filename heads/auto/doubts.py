@@ -2,6 +2,8 @@
 
 from torch import Tensor
 
+from ..findings import REVIEW, STRONGER
+
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
 _SURELY_UNKNOWN, _SURELY_KNOWN = 0.95, 0.1  # Unknown scores.
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
@@ -26,8 +28,8 @@ def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
     if unclear:
         warnings.append(
             "Few target images match any source class clearly, so do not trust these predictions. Either the domains "
-            "share no class, or they are too far apart for this backbone. Check 40 images with `unida review`, try "
-            "--backbone google/siglip-base-patch16-224, or train with --end-to-end."
+            "share no class, or they are too far apart for this backbone. "
+            f"{REVIEW}{STRONGER} or train with --end-to-end."
         )
     elif rejected > _MOSTLY_UNKNOWN:
         warnings.append(
