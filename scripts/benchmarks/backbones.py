@@ -1,4 +1,4 @@
-"""Each backbone's rate: in fp32, with --fast, and under OpenVINO where that is installed."""
+"""Each backbone's rate: in fp32, in bf16 where it is native, with --fast, and under OpenVINO where that is installed."""
 
 import importlib.util
 from collections.abc import Callable
@@ -12,6 +12,7 @@ from unida.extract import winograd
 from unida.extract.backbones import DEFAULT_BACKBONE
 from unida.extract.encoder import Request
 from unida.extract.text import TEXT_BACKBONE
+from unida.system.devices import fastest_precision
 
 from . import synthetic
 from .measuring import Table, measure
@@ -55,6 +56,8 @@ def backbone_rows(table: Table, scratch: Path) -> None:
         peer = ("OpenVINO", measure(openvino, backbone, count)) if importlib.util.find_spec("openvino") else None
         plain = measure(ours, backbone, "fp32", files)
         table.row(title, plain, peer)
+        if fastest_precision(torch.device("cpu")) == "bf16":
+            table.row("  in bf16", measure(ours, backbone, "bf16", files), ("fp32", plain))
         table.row("  with --fast", measure(ours, backbone, "int8", files), ("fp32", plain))
         if backbone == DEFAULT_BACKBONE and torch.backends.cpu.get_cpu_capability() == "AVX2":
             table.row("  Winograd's part", plain, ("without it", measure(ours, backbone, "fp32", files, False)))
