@@ -1,4 +1,4 @@
-"""Each backbone's rate: in fp32, in bf16 where it is native, with --fast, and under OpenVINO where that is installed."""
+"""Each backbone's rate: in fp32, in native bf16, with --fast, and under OpenVINO where that is installed."""
 
 import importlib.util
 from collections.abc import Callable
