@@ -33,11 +33,11 @@ class CellScan:
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `Search.nearest`, with -1 where the cells hold too few rows."""
         values, found = queries.new_full((len(queries), k), -torch.inf), torch.full((len(queries), k), -1)
-        for parts in zip(*(table.split(_QUERIES) for table in (queries, values, found)), strict=True):
-            for probed in self._near(parts[0], _PROBES).tensor_split([_FIRST], dim=1):
+        for part, best, places in zip(*(table.split(_QUERIES) for table in (queries, values, found)), strict=True):
+            for probed in self._near(part, _PROBES).tensor_split([_FIRST], dim=1):
                 for members, asking in zip(self._members, _by_cell(probed, len(self._members)), strict=True):
                     for some in asking.split(_BLOCK) if len(members) and len(asking) else ():
-                        self._improve(*parts, some, members)
+                        self._improve(part, best, places, some, members)
         return values, found
 
     def _improve(self, queries: Tensor, values: Tensor, found: Tensor, asking: Tensor, members: Tensor) -> None:
