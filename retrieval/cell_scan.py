@@ -20,7 +20,7 @@ class CellScan:
 
     def __init__(self, rows: Tensor, faiss: Any) -> None:
         self.rows, count = rows, max(1, min(round(_DENSITY * math.sqrt(len(rows))), len(rows) // 16))
-        sizes = {"min_points_per_centroid": 1, "max_points_per_centroid": 64}
+        sizes = {"min_points_per_centroid": 1, "max_points_per_centroid": 40}
         clustering = faiss.Kmeans(rows.shape[1], count, niter=10, spherical=True, **sizes)
         clustering.train(rows.contiguous().numpy())
         self._centres = torch.from_numpy(clustering.centroids)

@@ -80,8 +80,9 @@ class Classes:
         near, wide = normalize(images.near, dim=1), normalize(images.wide, dim=1)
         fits = (near + wide) @ self.refined / 2
         closest, plain = fits.argmax(1), wide @ self.plain
-        weights, exemplars = self.refined.T[closest], self.exemplars[closest]
-        cosines = (exemplars @ near[..., None])[..., 0].masked_fill(~exemplars.any(2), -torch.inf)
+        weights, exemplars = self.refined.T[closest], self.exemplars.index_select(0, closest)
+        cosines, own_cosines = (torch.stack([near, images.own], 1) @ exemplars.mT).unbind(1)
+        cosines = cosines.masked_fill(~self.exemplars.any(2)[closest], -torch.inf)
         nearest = cosines.topk(min(_NEAREST, cosines.shape[1])).values
         values = {
             "near_score": (near * weights).sum(1),
@@ -95,7 +96,7 @@ class Classes:
             "agreement": (images.own * wide).sum(1),
             "near_cohesion": torch.linalg.vector_norm(images.near, dim=1),
             "refined_lead": fits.topk(2).values.diff()[:, 0].abs(),
-            "own_source_cosine": (exemplars @ images.own[..., None])[..., 0].amax(1),
+            "own_source_cosine": own_cosines.amax(1),
         }
         own = torch.stack([values[name] for name in OF_THE_IMAGE], 1)
         return fits, torch.cat([own, self.task.expand(len(own), -1)], 1)

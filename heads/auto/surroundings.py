@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize, pad
+from torch.nn.functional import embedding_bag, normalize, pad
 
 from ...retrieval.diffusion import ONE_WAY, Graph
 from ...retrieval.search import Search
@@ -67,4 +67,4 @@ class Surroundings:
 
 
 def _blend(values: Tensor, found: Tensor, weights: Tensor) -> Tensor:
-    return (values[found] * weights[..., None]).sum(1)
+    return embedding_bag(found, values, mode="sum", per_sample_weights=weights)
