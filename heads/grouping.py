@@ -7,6 +7,7 @@ from torch.nn.functional import normalize
 from ..retrieval.kmeans import assign, kmeans, refine
 from ..retrieval.search import Search
 from .linear import class_means
+from .linkage import linked_sets
 from .settings import Settings
 
 NO_GROUP = -1
@@ -54,12 +55,7 @@ def _allows_strays(settings: Settings) -> bool:
 
 
 def _linked_centres(sample: Tensor, alike: float, small: float) -> Tensor:
-    from scipy.cluster.hierarchy import fcluster, linkage
-    from scipy.spatial.distance import squareform
-
-    distances = squareform((1 - sample @ sample.T).clamp_min(0).cpu().numpy(), checks=False)
-    found = fcluster(linkage(distances, "average"), 1 - alike, "distance")
-    group = torch.from_numpy(found).long().to(sample.device) - 1
+    group = torch.from_numpy(linked_sets((sample @ sample.T).cpu().numpy(), alike)).to(sample.device)
     sizes = torch.bincount(group)
     return class_means(sample, group, len(sizes))[
         sizes >= max(_LEAST_GROUP, small * float(sizes[group].float().mean()))
