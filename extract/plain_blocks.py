@@ -39,7 +39,7 @@ class Block(nn.Module):
         self.down = _joined([down], layers[layers.index(down) + 1 :])
 
     def forward(
-        self, tokens: Tensor, sizes: Tensor, share: float = 0, class_token: bool = False, last: bool = False
+        self, tokens: Tensor, sizes: Tensor, share: float, class_token: bool, last: bool
     ) -> tuple[Tensor, Tensor]:
         """A token is attended to as much as the `sizes` patches that it stands for would be."""
         queries, keys, values = (

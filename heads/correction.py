@@ -43,13 +43,13 @@ class Corrector:
     @classmethod
     def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
         """The corrector, and the scores that each audited image would have had if it alone had been left out."""
-        spread = float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
-        scale, centres = torch.tensor([threshold, spread], dtype=torch.float64), scores.embedding[:0]
-        start, chosen = cls(centres, centres.new_zeros(0, checked.classes + 1), scale), checked.rows[~checked.audited]
-        nearby, left_out = start._regressed(scores[checked.rows], checked.labels[checked.rows])
-        # The votes cannot leave an image out again, so they learn from no audited one.
-        teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
-        corrector, own = replace(nearby, votes=teacher._votes_from(scores)), scores[checked.rows]
+        scale, centres = torch.tensor([threshold, _spread(scores)], dtype=torch.float64), scores.embedding[:0]
+        start, own = cls(centres, centres.new_zeros(0, checked.classes + 1), scale), scores[checked.rows]
+        nearby, left_out = start._regressed(own, checked.labels[checked.rows])
+        teacher, chosen = nearby, checked.rows[~checked.audited]
+        if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
+            teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
+        corrector = replace(nearby, votes=teacher._votes_from(scores))
         return corrector, _as_scores(corrector._with_votes(left_out, own), own)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
@@ -114,9 +114,13 @@ def _voters(scores: Scores) -> Tensor:
     )
 
 
+def _spread(scores: Scores) -> float:
+    return float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
+
+
 def doubt(scores: Scores, threshold: float, spread: float | None = None) -> Tensor:
     """From 0 to 1: how near each image is to another prediction. `spread` is that of the target's unknown scores."""
-    spread = spread or float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
+    spread = spread or _spread(scores)
     known = ((threshold - scores.unknown_score) / (0.5 * spread)).sigmoid()
     return (2 * (1 - torch.maximum(1 - known, known * scores.confidence))).clamp_max(1)
 

@@ -1,6 +1,6 @@
 """Approximate search for many queries at once: each cell meets all the queries that are near it in one product.
 
-FAISS's inverted file compares one query with one row at a time, which for the same cells is several times slower.
+FAISS's inverted file compares one query with one row at a time, and so cannot use a matrix product.
 """
 
 import math

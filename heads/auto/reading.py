@@ -47,10 +47,8 @@ class Reading:
         meaning = ((scores - scores.amax(1, keepdim=True)) / _SYNONYM).exp()
         meaning[:, : task.classes] = torch.diag(torch.where(apt := right >= 0.25, 1, meaning.diagonal()))
         target = task.target.take(task.target.spread(SAMPLE))
-        joint, bounds = (
-            words.joint(target),
-            torch.tensor(_BLIND).lerp(torch.tensor(_TELLING), _telling(scores, meaning)),
-        )
+        joint = words.joint(target)
+        bounds = torch.tensor(_BLIND).lerp(torch.tensor(_TELLING), _telling(scores, meaning))
         to_joint = linear_map(space.project(target), joint)
         # In half precision, since every run stores them.
         return cls(
