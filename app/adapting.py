@@ -39,6 +39,7 @@ def adapt(
     recipe: str | None = None,
     seed: int | None = None,
     reject: str | float | None = None,
+    expect_unknown: str | float | Sequence[float] | None = None,
     split: str | None = None,
     source_classes: str | Sequence[str] | None = None,
     target_classes: str | Sequence[str] | None = None,
@@ -65,7 +66,8 @@ def adapt(
     device: str | None = None,
 ) -> Run:
     """Give each target image a source class or "unknown", and write the run folder `out`. As `unida adapt`."""
-    named = {name: value for name, value in (("seed", seed), ("reject", reject)) if value is not None}
+    shortcuts = {"seed": seed, "reject": reject, "expect_unknown": expect_unknown}
+    named = {name: value for name, value in shortcuts.items() if value is not None}
     experiment = Experiment.build(method, {**(settings or {}), **named}, recipe, end_to_end)
     options = ImageOptions(
         backbone=backbone,

@@ -12,13 +12,13 @@ import torch
 from torch import Tensor, nn
 
 from .errors import InputError
+from .middle import RESNETS, WithMiddle
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, load_into, read_weights, under_prefix, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 PAPER_BACKBONE = "torchvision/resnet50"
 _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
-_RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
@@ -39,10 +39,15 @@ class Backbone:
         """Another file of the model, from its folder or from the hub."""
         return _in_folder(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
 
-    def build(self) -> nn.Module:
-        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension)."""
+    @property
+    def has_middle(self) -> bool:
+        return self.architecture.get("model") in RESNETS
+
+    def build(self, middle: bool = False) -> nn.Module:
+        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension), and any `middle` features."""
         with torch.random.fork_rng(devices=[]):
-            return _BUILDERS[self.architecture["library"]](self).eval()
+            network = _BUILDERS[self.architecture["library"]](self)
+        return (WithMiddle(network) if middle and self.has_middle else network).eval()
 
 
 def find_backbone(name: str, weights: Path | None = None) -> Backbone:
@@ -123,7 +128,7 @@ def _from_torchvision(name: str, weights: Path | None) -> Backbone:
 
 def _from_file(path: Path) -> Backbone:
     state = read_weights(path)
-    for model in _RESNETS:
+    for model in RESNETS:
         with torch.device("meta"):
             if not fitted_to(_headless(model), state)[1]:
                 return replace(_from_torchvision(f"torchvision/{model}", path), name=str(path))

@@ -15,6 +15,7 @@ from torch import Tensor, fx, nn
 from . import fusion, quantisation, transformer_int8
 from .decoding import UnreadableImage, decode
 from .errors import InputError
+from .middle import WithMiddle
 from .preprocessing import Normalise, Preprocessing
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
@@ -64,6 +65,7 @@ class Encoder:
     ) -> None:
         self.preprocessing, self.device = preprocessing, device
         self.batch = batch or batch_for(device, preprocessing.size)
+        self.middle = network.middle if isinstance(network, WithMiddle) else 0
         self.normalise = Normalise(preprocessing).to(device)
         blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
         example = self.normalise(self._upload(blank))
@@ -73,7 +75,7 @@ class Encoder:
         else:
             self.run = _accelerate(network.to(device), example, precision)
         try:
-            self.dimension = self.forward(blank[:1]).shape[1]
+            self.dimension = self.forward(blank[:1]).shape[1] - self.middle
         except torch.OutOfMemoryError:
             raise
         except (ValueError, RuntimeError) as error:
@@ -82,7 +84,7 @@ class Encoder:
             ) from None
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
-        """For each request in turn, its (views, dimension) features or the reason why there are none."""
+        """For each request in turn, its (views, dimension + middle) features or the reason why there are none."""
         cores = torch.get_num_threads()
         waiting = iter(requests)
         pending: deque[Future] = deque()

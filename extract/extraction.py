@@ -29,12 +29,14 @@ def update_store(
     donors: Sequence[Path] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
     overwrite: bool = False,
+    upgrade: bool = False,
 ) -> tuple[Store, int]:
     """Returns the finished store, and how many images went through the backbone.
 
-    A store of other images or other features is only replaced with `overwrite`.
+    A store of other images or other features is only replaced with `overwrite`. One from before middle features were
+    kept goes on without them, unless `upgrade` asks for every image to be extracted again.
     """
-    job = _Job(path.resolve(), listing, extractor, views, donors, overwrite)
+    job = _Job(path.resolve(), listing, extractor, views, donors, overwrite, upgrade)
     with locked(job.path):
         found, store = job.prepare()
         computed, _ = fill(store, extractor, donors, progress=progress)
@@ -56,7 +58,7 @@ def store_for_shards(
             own = (store.manifest.get("given"), store.views) == (given, views)
             if own and not store.finished and extractor.provenance.same_features(store.provenance):
                 return store
-        store = _Job(path, listing(), extractor, views, (), overwrite).prepare()[1]
+        store = _Job(path, listing(), extractor, views, (), overwrite, upgrade=overwrite).prepare()[1]
         if not store.finished:
             store.update_manifest(given=given)
         return store
@@ -70,6 +72,7 @@ class _Job:
     views: int
     donors: Sequence[Path]
     overwrite: bool
+    upgrade: bool
 
     def __post_init__(self) -> None:
         if not 1 <= self.views <= MAX_VIEWS:
@@ -129,19 +132,29 @@ class _Job:
     def lay_out(self, found: Survey, earlier: Store | None) -> Store:
         manifest = {"recipe": self.extractor.provenance.to_json(), **self._origin()}
         manifest |= {"numbers": self.listing.numbers, "skipped": found.skipped}
-        if earlier and (earlier.manifest["index"], earlier.views) == (found.index.checksum, self.views):
+        dimension, middle = self._widths(earlier)
+        layout = found.index.checksum, self.views, middle
+        if earlier and (earlier.manifest["index"], earlier.views, earlier.middle) == layout:
             store = earlier
             if json.loads(json.dumps(manifest)) != {key: store.manifest.get(key) for key in manifest}:
                 store.update_manifest(**manifest)
         else:
-            dimension = (
-                earlier.dimension if earlier else Donors(self.donors, self.extractor.provenance, np.empty(0)).dimension
-            )
-            shape = (self.views, dimension or self.extractor.encoder.dimension, BLOCK_ROWS)
+            shape = (self.views, dimension, BLOCK_ROWS, middle)
             store = replacement.swap_in(self.path, lambda new: Store.create(new, found.index, *shape, **manifest))
         if not np.array_equal(store.stamps(), found.stamps):
             store.write_stamps(found.stamps)
         return store
+
+    def _widths(self, earlier: Store | None) -> tuple[int, int]:
+        """How many final and middle features an image has. The network is only built if no store can tell."""
+        if earlier:
+            known: tuple[int, int] | None = earlier.dimension, earlier.middle
+        else:
+            known = Donors(self.donors, self.extractor.provenance, np.empty(0)).widths
+        wants_middle = self.extractor.backbone.has_middle and (self.upgrade or not earlier)
+        if known and (known[1] or not wants_middle):
+            return known
+        return self.extractor.encoder.dimension, self.extractor.encoder.middle
 
     def conclude(self, found: Survey) -> Store:
         """Try the failed images again, drop those that still fail, and finish."""

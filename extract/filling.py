@@ -32,7 +32,8 @@ class Extractor:
 
     @cached_property
     def encoder(self) -> Encoder:
-        return Encoder(self.backbone.build(), self.provenance.preprocessing, self.provenance.precision, self.device)
+        network = self.backbone.build(middle=True)
+        return Encoder(network, self.provenance.preprocessing, self.provenance.precision, self.device)
 
 
 def fill(
@@ -66,9 +67,9 @@ def fill(
         nonlocal total
         for block in blocks:
             kept, start = finished[block], store.span(block).start - first
-            features = np.full((len(kept), store.views, store.dimension), np.nan, np.float32)
+            features = np.full((len(kept), store.views, store.width(middle=True)), np.nan, np.float32)
             if kept.any():
-                features[kept] = store.features(store.span(block), store.views)[kept]
+                features[kept] = store.features(store.span(block), store.views, middle=True)[kept]
             offered.fill(features, digests[start : start + len(kept)])
             missing = np.asarray(np.isnan(features).any(axis=2))
             rows = np.flatnonzero(missing.any(axis=1)).tolist()
@@ -89,7 +90,7 @@ def fill(
             if isinstance(result, np.ndarray):
                 if not np.isfinite(result).all():
                     raise InputError("The backbone's output is not finite. Check its weights; try --precision fp32.")
-                features[row, np.isnan(features[row]).any(axis=1)] = result
+                features[row, np.isnan(features[row]).any(axis=1)] = result[:, : features.shape[2]]
                 computed += 1
             else:
                 problems[paths[store.span(block).start - first + row]] = result

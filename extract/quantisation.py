@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw, ImageFilter
 from torch import Tensor, fx, nn
 
 from . import fusion
+from .middle import GRID
 
 WEIGHT_LEVELS = 63  # Without VNNI, two products of full bytes overflow the 16-bit sum that they share.
 _HEADROOM = 1.3  # Photographs reach further than the drawn images do.
@@ -118,6 +119,21 @@ class _BytePool(nn.Module):
         return rows[:, :, :-2:2].maximum(rows[:, :, 1:-1:2]).maximum(rows[:, :, 2::2]).permute(0, 3, 1, 2)
 
 
+class _ByteCells(nn.Module):
+    """The pooling of the middle features. It reads the same bytes as the next stage, which so is unchanged."""
+
+    def __init__(self, code: _Code) -> None:
+        super().__init__()
+        self.code = code
+
+    @staticmethod
+    def suits(layer: nn.Module | None) -> bool:
+        return isinstance(layer, nn.AdaptiveAvgPool2d) and layer.output_size == GRID
+
+    def forward(self, codes: Tensor) -> Tensor:
+        return nn.functional.adaptive_avg_pool2d(self.code.decode(codes), GRID)
+
+
 def _rounded(levels: Tensor) -> Tensor:
     """Carry each tap's rounding error to the next. Neighbouring pixels are alike, so the errors then cancel."""
     sums = levels.flatten(2).cumsum(2).round()
@@ -148,7 +164,8 @@ def quantise(network: fx.GraphModule, example: Tensor, calibration: Tensor) -> f
 
     def takes_bytes(node: fx.Node) -> bool:
         layer = layers.get(node)
-        return isinstance(layer, _Observed) or (_BytePool.suits(layer) and all(map(takes_bytes, node.users)))
+        passes_on = _BytePool.suits(layer) and all(map(takes_bytes, node.users))
+        return isinstance(layer, _Observed) or _ByteCells.suits(layer) or passes_on
 
     # The maps along a chain of residual sums or poolings must scale their channels alike.
     chains: dict[fx.Node, list[fx.Node]] = {}
@@ -174,4 +191,6 @@ def quantise(network: fx.GraphModule, example: Tensor, calibration: Tensor) -> f
             network.add_module(str(node.target), quantised)
         elif node in codes:
             network.add_submodule(str(node.target), _BytePool())
+        elif _ByteCells.suits(layer) and node.args[0] in codes:
+            network.add_submodule(str(node.target), _ByteCells(codes[node.args[0]]))
     return network

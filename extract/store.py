@@ -15,7 +15,7 @@ from zarr.codecs import Crc32cCodec
 from .errors import InputError
 from .provenance import Provenance
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BLOCK_ROWS = 128
 PENDING, FINISHED, UNREADABLE = 0, 1, 2
 _INDEX_CHUNK = 65536
@@ -48,10 +48,14 @@ def is_store(path: Path) -> bool:
 
 
 class Store:
-    """An open store, which may be unfinished. `blocks` only reads a finished, undamaged one."""
+    """An open store, which may be unfinished. `blocks` only reads a finished, undamaged one.
+
+    An image has `dimension` final features and `middle` middle ones. Read or written together, they are in that order.
+    """
 
     _group: Any
     _features: Any
+    _middle: Any
     _state: Any
 
     def __init__(self, path: Path, writable: bool = False) -> None:
@@ -61,13 +65,17 @@ class Store:
         try:
             self._group = zarr.open_group(path, mode="r+" if writable else "r")
             self._features, self._state = self._group["features"], self._group["state"]
+            self._middle = self._group["middle"] if self.manifest.get("middle") else None
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None
         self.rows, self.views, self.dimension = self._features.shape
+        self.middle: int = self.manifest.get("middle", 0)
         self.block_rows: int = self._features.chunks[0]
 
     @classmethod
-    def create(cls, path: Path, index: Index, views: int, dimension: int, block_rows: int, **manifest: Any) -> "Store":
+    def create(
+        cls, path: Path, index: Index, views: int, dimension: int, block_rows: int, middle: int = 0, **manifest: Any
+    ) -> "Store":
         """Lay out an empty store. `manifest` gives `root`, the provenance as `recipe`, and `skipped`."""
         group: Any = zarr.create_group(path, zarr_format=3)
         rows, classes = len(index.paths), sorted(set(index.labels) - {""})
@@ -78,6 +86,8 @@ class Store:
 
         # zarr reads a missing chunk as the fill value, so that value must be one that no feature has.
         array("features", (rows, views, dimension), (block_rows, 1, dimension), "float32", fill_value=np.nan)
+        if middle:
+            array("middle", (rows, views, middle), (block_rows, 1, middle), "float32", fill_value=np.nan)
         array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
         chunk = (min(rows, _INDEX_CHUNK),)
         array("paths", (rows,), chunk, str)[:] = np.array(index.paths, dtype="T")
@@ -85,7 +95,8 @@ class Store:
         array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, dtype="T")
         array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = index.digests
         array("stamps", (rows,), chunk, "int64")
-        group.attrs["unida"] = {"format_version": FORMAT_VERSION, "finished": False, "index": index.checksum} | manifest
+        layout = {"format_version": FORMAT_VERSION, "finished": False, "index": index.checksum, "middle": middle}
+        group.attrs["unida"] = layout | manifest
         return cls(path, writable=True)
 
     @cached_property
@@ -129,25 +140,29 @@ class Store:
             )
         return self
 
-    def blocks(self, views: int) -> Iterator[tuple[slice, np.ndarray]]:
+    def blocks(self, views: int, middle: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """All features in order, some 16 MB at a time: rows, and their (rows, views, dimension) array."""
         self.require_finished()
-        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.dimension))
+        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.width(middle)))
         for start in range(0, self.rows, step):
             rows = slice(start, min(self.rows, start + step))
-            features = self.features(rows, views)
+            features = self.features(rows, views, middle)
             if not np.isfinite(features).all():
                 raise DamagedStore(self.path, "some of its features are missing or fail their checksum")
             yield rows, features
         if self.was_replaced():
             raise InputError(f"Another command changed {self.path} while it was being read. Run this one again.")
 
-    def features(self, rows: slice, views: int) -> np.ndarray:
+    def width(self, middle: bool) -> int:
+        return self.dimension + middle * self.middle
+
+    def features(self, rows: slice, views: int, middle: bool = False) -> np.ndarray:
         """The first views of some rows, with NaN for whatever is missing or fails its checksum."""
         try:
-            return self._features[rows, :views]
+            final = self._features[rows, :views]
+            return np.concatenate([final, self._middle[rows, :views]], 2) if middle and self.middle else final
         except (ValueError, RuntimeError):
-            return np.full((rows.stop - rows.start, views, self.dimension), np.nan, np.float32)
+            return np.full((rows.stop - rows.start, views, self.width(middle)), np.nan, np.float32)
 
     def states(self) -> np.ndarray:
         return np.concatenate([self.states_of(block) for block in range(self.block_count)])
@@ -168,7 +183,7 @@ class Store:
         states, damaged = self.states(), []
         for block in range(self.block_count):
             rows = self.span(block)
-            whole = np.isfinite(self.features(rows, self.views)).all(axis=(1, 2))
+            whole = np.isfinite(self.features(rows, self.views, middle=True)).all(axis=(1, 2))
             lost_record = self.finished and (states[rows] != FINISHED).any()
             if lost_record or not whole[states[rows] == FINISHED].all():
                 damaged.append(block)
@@ -176,7 +191,7 @@ class Store:
 
     def was_replaced(self) -> bool:
         now = read_manifest(self.path)
-        return (now["index"], now["recipe"]) != (self.manifest["index"], self.manifest["recipe"])
+        return any(now.get(key) != self.manifest.get(key) for key in ("index", "recipe", "middle"))
 
     def stamps(self) -> np.ndarray:
         """A hash of each file's size and times when it was digested, which saves digesting it again."""
@@ -187,7 +202,9 @@ class Store:
 
     def write_block(self, block: int, features: np.ndarray) -> None:
         """Write a block, and only then record it. Rows of NaN stand for unreadable images."""
-        self._features[self.span(block)] = features
+        self._features[self.span(block)] = features[..., : self.dimension]
+        if self.middle:
+            self._middle[self.span(block)] = features[..., self.dimension :]
         self._state[self.span(block)] = np.where(np.isfinite(features).all(axis=(1, 2)), FINISHED, UNREADABLE)
 
     def reopen_block(self, block: int) -> None:

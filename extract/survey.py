@@ -123,7 +123,7 @@ class Donors:
     """Other stores with the same provenance. An image's features are copied from them, never computed twice."""
 
     def __init__(self, paths: Iterable[Path], provenance: Provenance, wanted: np.ndarray) -> None:
-        self.dimension: int | None = None
+        self.widths: tuple[int, int] | None = None  # The final and the middle features', where a donor has them.
         self._places: dict[bytes, list[tuple[Store, int]]] = defaultdict(list)
         digests = set(map(bytes, wanted))
         for path in paths:
@@ -131,7 +131,7 @@ class Donors:
                 store = Store(path)
                 if not provenance.same_features(store.provenance):
                     continue
-                self.dimension = store.dimension
+                self.widths = max(self.widths or (0, 0), (store.dimension, store.middle))
                 for digest, row in {bytes(digest): row for row, digest in enumerate(store.index.digests)}.items():
                     if digest in digests:
                         self._places[digest].append((store, row))
@@ -149,9 +149,9 @@ class Donors:
             rows, offsets = map(list, zip(*pairs, strict=True))
             views = min(store.views, features.shape[1])
             have = features[rows, :views]
-            if np.isnan(have).any():
+            if np.isnan(have).any() and store.width(middle=True) >= have.shape[2]:
                 try:
-                    offered = store.features(store.span(block), views)[offsets]
+                    offered = store.features(store.span(block), views, have.shape[2] > store.dimension)[offsets]
                     if not store.was_replaced():
                         features[rows, :views] = np.where(np.isnan(have), offered, have)
                 except (InputError, OSError):

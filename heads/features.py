@@ -25,6 +25,7 @@ class Features(ABC):
     views: int
     dimension: int
     device: torch.device
+    middle: int = 0  # How many of the last columns are middle features. Only a head that `reads_middle` gets any.
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
 
     @abstractmethod
@@ -70,8 +71,8 @@ class Features(ABC):
 class ArrayFeatures(Features):
     """Features in memory: (rows, dimension) or (rows, views, dimension)."""
 
-    def __init__(self, array: Tensor) -> None:
-        self.array = array[:, None] if array.ndim == 2 else array
+    def __init__(self, array: Tensor, middle: int = 0) -> None:
+        self.array, self.middle = array[:, None] if array.ndim == 2 else array, middle
         self.rows, self.views, self.dimension = self.array.shape
         self.device = array.device
 
@@ -89,12 +90,24 @@ class SomeFeatures(Features):
     def __init__(self, whole: Features, rows: Tensor) -> None:
         self.whole, self.rows, self.views, self.dimension = whole, len(rows), whole.views, whole.dimension
         self.device, self._place = whole.device, torch.full((whole.rows,), -1, device=whole.device)
+        self.middle = whole.middle
         self._place[rows] = torch.arange(len(rows), device=whole.device)
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         for rows, block in self.whole.blocks(views):
             kept = self._place[rows] >= 0
             yield self._place[rows][kept], block[kept]
+
+
+class MappedFeatures(Features):
+    """Cached features through a row-wise `mapping` that keeps their dimension."""
+
+    def __init__(self, whole: Features, mapping: Mapping) -> None:
+        self.whole, self.mapping, self.device = whole, mapping, whole.device
+        self.rows, self.views, self.dimension = whole.rows, whole.views, whole.dimension
+
+    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        return ((rows, self.mapping(block)) for rows, block in self.whole.blocks(views))
 
 
 @dataclass(frozen=True)

@@ -99,6 +99,11 @@ class Head(ABC, Generic[S]):
         self.threshold = 0.5
         self.findings = Findings()
 
+    @classmethod
+    def reads_middle(cls, settings: Any) -> bool:
+        """Whether its features are to end with the backbone's middle ones, where there are any."""
+        return False
+
     @property
     def cut(self) -> float:
         """Another name for `threshold`."""

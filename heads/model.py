@@ -36,7 +36,7 @@ class Predictions:
 @dataclass
 class Model:
     head: Head
-    dimension: int  # Of the features that it takes.
+    dimension: int  # Of the final features that it takes.
     threshold: float
     centres: Tensor
     describer: Describer | None = None
@@ -129,7 +129,7 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
 def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions]:
     """The model around a fitted head, whose `scores` are the target's."""
     threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
-    model = Model(head, task.source.dimension, threshold, scores.embedding[:0])
+    model = Model(head, task.source.dimension - task.source.middle, threshold, scores.embedding[:0])
     labels = task.checked.labels if task.checked else None
     if task.checked:
         _learn(model, task.checked, scores)

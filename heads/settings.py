@@ -61,6 +61,8 @@ class Settings:
         names = [field.name for field in dataclasses.fields(cls)]
         values = {cls.spelt(name): value for name, value in values.items()}
         for name in values.keys() - set(names):
+            if name == "expect_unknown":
+                raise MethodError(f"{method} takes no expected share of unknowns. Fix the share with --reject.")
             nearest = difflib.get_close_matches(name, names, 1, 0)[0]
             raise MethodError(
                 f"{method} has no setting '{name}'. The nearest is '{nearest}'; `unida settings {method}` lists all."

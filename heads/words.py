@@ -21,8 +21,10 @@ class Words:
     anything: Tensor
     attributes: Tensor | None
     projection: Tensor  # From features to the joint space. It is empty where they are there already.
+    columns: tuple[int, int] | None = None  # Of joined features, those from the backbone that reads text.
 
     def joint(self, features: Tensor) -> Tensor:
+        features = features[..., slice(*self.columns)] if self.columns else features
         return normalize(features @ self.projection if self.projection.numel() else features, dim=-1)
 
 

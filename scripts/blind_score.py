@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
+from image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
 from unida.data.pairing import DomainPair
 from unida.runs.evaluation import evaluate
@@ -14,10 +14,16 @@ from unida.runs.evaluation import evaluate
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 
 
+def runs_of(images: ImageSet, method: str) -> dict[str, list[dict]]:
+    return {scenario: [images.scores(pair, method, {}) for pair in images.pairs(scenario)] for scenario in BLIND}
+
+
+def blind_score(images: ImageSet) -> float:
+    return statistics.fmean(mean_of(runs, BLIND[scenario]) for scenario, runs in runs_of(images, "auto").items())
+
+
 def method_row(images: ImageSet, method: str) -> None:
-    started, runs = time.perf_counter(), {}
-    for scenario in BLIND:
-        runs[scenario] = [images.scores(pair, method, {}) for pair in images.pairs(scenario)]
+    started, runs = time.perf_counter(), runs_of(images, method)
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
     figures = [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
@@ -30,7 +36,7 @@ def held_out_scores(images: ImageSet, pair: DomainPair) -> list[dict]:
         return replace(pair, target=pair.target.only(np.arange(first, len(pair.target), 2)))
 
     return [
-        evaluate(other, fit(images.task(own), "auto", {})[0].predict(images.task(other).target))
+        evaluate(other, images.fit(own)[0].predict(images.field_task(other).target.array()))
         for own, other in itertools.permutations([half(0), half(1)])
     ]
 

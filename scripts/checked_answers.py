@@ -1,5 +1,6 @@
 """What a few checked labels gain, and whether audits keep their promises. The target's labels play the user."""
 
+import functools
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,12 +8,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from field_tasks import FieldTask
-from image_sets import DOMAINS, ImageSet, fit, parser, print_row
+from image_sets import DOMAINS, ImageSet, parser, print_row
 
 from unida.heads.audit import share_interval
 from unida.heads.choosing import most_useful
 from unida.heads.correction import doubt
-from unida.heads.features import UNCHECKED, Checked
+from unida.heads.features import UNCHECKED, Checked, Task
 from unida.heads.head import Scores
 from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions, complete
@@ -25,18 +26,23 @@ ROUND = 40
 class Fitted:
     """A task and its head, which checked labels do not change, so it is fitted once."""
 
+    images: ImageSet
     task: FieldTask
     model: Model
     scores: Scores
 
     @classmethod
-    def of(cls, task: FieldTask) -> "Fitted":
-        model, predictions = fit(task.task, "auto", {})
-        return cls(task, model, predictions.scores)
+    def of(cls, images: ImageSet, task: FieldTask) -> "Fitted":
+        model, predictions = images.fit(task)
+        return cls(images, task, model, predictions.scores)
+
+    @functools.cached_property
+    def seen(self) -> Task:
+        return self.task.task_for(middle=True)
 
     def learn(self, rows: Sequence[int], audited: int = 0, precision: float | None = None) -> tuple[Model, Predictions]:
         """As `unida adapt --checked`. The last `audited` of the rows were drawn at random."""
-        task, device, checked = self.task.task, self.scores.closest.device, None
+        task, device, checked = self.seen, self.scores.closest.device, None
         if len(rows):
             picked, truth = torch.tensor(rows, device=device), torch.from_numpy(self.task.truth()).to(device)
             labels = torch.full_like(truth, UNCHECKED).index_copy(0, picked, truth[picked])
@@ -66,7 +72,7 @@ class Fitted:
         """As --add-source, which cannot take the images that are unknown."""
         known = self.task.target[np.array([row for row in rows if self.task.truth()[row] != UNKNOWN], dtype=int)]
         larger = FieldTask(self.task.source + known, self.task.target)
-        return self.on_others(rows, fit(larger.task, "auto", {})[1].prediction)
+        return self.on_others(rows, self.images.fit(larger)[1].prediction)
 
 
 def print_curves(tasks: Sequence[Fitted], counts: Sequence[int], draws: int) -> None:
@@ -114,7 +120,7 @@ def main() -> None:
     arguments = options.parse_args()
     for name in arguments.sets:
         images = ImageSet(arguments, name)
-        tasks = [Fitted.of(FieldTask.of(pair, images.task(pair))) for pair in images.pairs("opda")]
+        tasks = [Fitted.of(images, images.field_task(pair)) for pair in images.pairs("opda")]
         print(f"\n{images.title}")
         print_curves(tasks, arguments.counts, arguments.draws)
         print_audits(tasks, arguments.audits, arguments.audit_size, arguments.min_precision)

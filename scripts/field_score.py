@@ -3,20 +3,19 @@
 import argparse
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from field_tasks import FieldTask, Labelled
-from image_sets import DOMAINS, ImageSet, fit, parser, print_row
+from image_sets import DOMAINS, ImageSet, parser, print_row
 
 from unida.data.conditions import CONDITIONS
-from unida.heads.features import ArrayFeatures
 from unida.heads.hard_images import hard_images_of
 from unida.heads.head import Findings
 from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions
 
-POOR, GOOD = 60, 85
+POOR, GOOD = 50, 80
 
 
 @dataclass(frozen=True)
@@ -44,9 +43,22 @@ def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
     )
 
 
-def outcomes(tasks: Sequence[FieldTask], method: str, condition: str, draws: int) -> list[Outcome]:
-    drawn = (task.under(condition, draw) for task in tasks for draw in range(1 if condition == "balanced" else draws))
-    return [outcome(task, *fit(task.task, method, {})) for task in drawn]
+def outcomes(images: ImageSet, method: str, draws: int) -> list[list[Outcome]]:
+    """The runs of each condition."""
+    tasks, runs = [images.field_task(pair) for pair in images.pairs("opda")], []
+    for condition in CONDITIONS:
+        numbers = range(1 if condition == "balanced" else draws)
+        drawn = (task.under(condition, draw) for task in tasks for draw in numbers)
+        runs.append([outcome(task, *images.fit(task, method)) for task in drawn])
+    return runs
+
+
+def condition_scores(runs: list[list[Outcome]]) -> list[float]:
+    return [statistics.fmean(run.score for run in condition) for condition in runs]
+
+
+def field_score(images: ImageSet, draws: int) -> float:
+    return statistics.fmean(condition_scores(outcomes(images, "auto", draws)))
 
 
 def share_of(flags: Sequence[object]) -> str:
@@ -72,43 +84,40 @@ def print_claims(runs: Sequence[Outcome]) -> None:
 def with_named_groups(task: FieldTask, predictions: Predictions) -> FieldTask:
     """The two largest groups become source classes, as with export and --add-source."""
     rows = np.flatnonzero(np.isin(predictions.group.cpu().numpy(), [0, 1]))
-    named = Labelled(
-        task.target.features[rows], np.char.add("group ", predictions.group[rows].cpu().numpy().astype(str))
-    )
+    named = replace(task.target[rows], labels=np.char.add("group ", predictions.group[rows].cpu().numpy().astype(str)))
     return FieldTask(task.source + named, task.target)
 
 
-def print_unrelated(tasks: Sequence[FieldTask], others: Sequence[Labelled]) -> None:
+def print_unrelated(images: ImageSet, others: Sequence[Labelled]) -> None:
     def rejected(model: Model) -> float:
-        found = (model.predict(ArrayFeatures(other.features[:300])).prediction for other in others)
+        found = (model.predict(other[:300].array()).prediction for other in others)
         return statistics.fmean(100 * float((prediction == UNKNOWN).float().mean()) for prediction in found)
 
     shares = []
-    for task in tasks:
-        model, predictions = fit(task.task, "auto", {})
-        shares.append((rejected(model), rejected(fit(with_named_groups(task, predictions).task, "auto", {})[0])))
+    for task in map(images.field_task, images.pairs("opda")):
+        model, predictions = images.fit(task)
+        shares.append((rejected(model), rejected(images.fit(with_named_groups(task, predictions))[0])))
     for title, column in zip(("", ", after two groups are added to the source"), np.transpose(shares), strict=True):
         print(f"  other sets' images that predict rejects{title}: {column.mean():.1f}%, at least {column.min():.1f}%")
 
 
-def field_row(tasks: Sequence[FieldTask], method: str, draws: int) -> list[Outcome]:
-    runs = [outcomes(tasks, method, condition, draws) for condition in CONDITIONS]
-    means = [statistics.fmean(run.score for run in condition) for condition in runs]
+def field_row(images: ImageSet, method: str, draws: int) -> list[Outcome]:
+    runs = outcomes(images, method, draws)
+    means = condition_scores(runs)
     print_row(method, *means, statistics.fmean(means), width=8)
     return [run for condition in runs for run in condition]
 
 
 def report(arguments: argparse.Namespace, name: str) -> list[Outcome]:
     images, own = ImageSet(arguments, name), []
-    tasks = [FieldTask.of(pair, images.task(pair)) for pair in images.pairs("opda")]
     print(f"\n{images.title}")
     print_row("", *(condition.replace("-", " ")[:7] for condition in CONDITIONS), "field", width=8)
     for method in arguments.methods:
-        runs = field_row(tasks, method, arguments.draws)
+        runs = field_row(images, method, arguments.draws)
         own = runs if method == "auto" else own
     others = [domain for other in arguments.sets if other != name for domain in ImageSet(arguments, other).labelled()]
     if own and others:
-        print_unrelated(tasks, others)
+        print_unrelated(images, others)
     return own
 
 

@@ -1,6 +1,5 @@
 """Tasks under the field conditions, cut from features in memory."""
 
-import functools
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,23 +8,38 @@ from torch import Tensor
 
 from unida.data.conditions import under_condition
 from unida.data.pairing import DomainPair
-from unida.heads.features import ArrayFeatures, Task
+from unida.heads.features import ArrayFeatures, Features, Task
 from unida.heads.metrics import UNKNOWN
 from unida.heads.words import Words
 
 
 @dataclass(frozen=True)
 class Labelled:
-    """A domain's (images, views, dimension) features and class names."""
+    """A domain's (images, views, dimension) features, of which the last `middle` are middle ones, and its classes."""
 
     features: Tensor
     labels: np.ndarray
+    middle: int = 0
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
-        return Labelled(self.features[rows], self.labels[rows])
+        return replace(self, features=self.features[rows], labels=self.labels[rows])
 
     def __add__(self, other: "Labelled") -> "Labelled":
-        return Labelled(torch.cat([self.features, other.features]), np.concatenate([self.labels, other.labels]))
+        labels = np.concatenate([self.labels, other.labels])
+        return replace(self, features=torch.cat([self.features, other.features]), labels=labels)
+
+    @classmethod
+    def whole(cls, features: Features, labels: list[str]) -> "Labelled":
+        return cls(features.take_views(torch.arange(features.rows), features.views), np.array(labels), features.middle)
+
+    def array(self, middle: bool = True) -> ArrayFeatures:
+        if middle:
+            return ArrayFeatures(self.features, self.middle)
+        return ArrayFeatures(self.features[..., : self.features.shape[2] - self.middle])
+
+    def at_most(self, count: int) -> "Labelled":
+        """The first images of each class."""
+        return self[np.sort(np.concatenate([np.flatnonzero(self.labels == name)[:count] for name in self.classes]))]
 
     def of(self, classes: list[str]) -> "Labelled":
         return self[np.flatnonzero(np.isin(self.labels, classes))]
@@ -43,23 +57,22 @@ class FieldTask:
 
     @classmethod
     def of(cls, pair: DomainPair, task: Task) -> "FieldTask":
-        def whole(features: ArrayFeatures, labels: list[str]) -> Labelled:
-            return Labelled(features.take_views(torch.arange(features.rows), features.views), np.array(labels))
-
-        return cls(whole(task.source, pair.source.labels), whole(task.target, pair.target.labels), task.words)
+        source, target = (
+            Labelled.whole(task.source, pair.source.labels),
+            Labelled.whole(task.target, pair.target.labels),
+        )
+        return cls(source, target, task.words)
 
     def under(self, condition: str, draw: int) -> "FieldTask":
         kept, labels, rows = under_condition(condition, self.source.labels, self.target.labels, draw)
         left = np.isin(self.source.classes, labels)
         words = self.words and replace(self.words, classes=self.words.classes[left])
-        return FieldTask(Labelled(self.source.features[kept], labels), self.target[rows], words)
+        return FieldTask(replace(self.source[kept], labels=labels), self.target[rows], words)
 
-    @functools.cached_property
-    def task(self) -> Task:
+    def task_for(self, middle: bool) -> Task:
         source = self.source[np.argsort(self.source.labels, kind="stable")]
         labels = torch.from_numpy(np.unique(source.labels, return_inverse=True)[1]).to(source.features.device)
-        target = ArrayFeatures(self.target.features)
-        return Task(ArrayFeatures(source.features), labels, len(source.classes), target, words=self.words)
+        return Task(source.array(middle), labels, len(source.classes), self.target.array(middle), words=self.words)
 
     def truth(self, images: Labelled | None = None) -> np.ndarray:
         number = {name: place for place, name in enumerate(self.source.classes)}

@@ -2,14 +2,13 @@
 
 import argparse
 import itertools
+import json
 import statistics
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from field_tasks import Labelled
+from field_tasks import FieldTask, Labelled
 
 from unida.data.attribute_tables import AttributeTable
 from unida.data.cache import open_domains
@@ -20,7 +19,7 @@ from unida.data.pairing import DomainPair, PairingRules
 from unida.data.selection import select_target
 from unida.data.splits import Split, find_split
 from unida.data.wording import with_words
-from unida.heads.features import Task
+from unida.heads.auto.gates import Gates
 from unida.heads.model import Model, Predictions, fit_model
 from unida.heads.training import Monitor
 from unida.runs.evaluation import evaluate
@@ -31,23 +30,37 @@ DOMAINS = {
     "animals": ("thumb", "photo"),
     "aerial": ("rsscn7", "merced"),
 }
+SCENARIOS = ("opda", "oda", "pda", "cda")
+LEFT_OUT = Path(__file__).with_name("left_out.json")
 
 
-def parser(description: str | None) -> argparse.ArgumentParser:
+def parser(
+    description: str | None, data: str = "the folder that holds office31/, animals/, aerial/ and fields/"
+) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help="the folder that holds office31/, animals/ and aerial/")
+    arguments.add_argument("data", type=Path, help=data)
     arguments.add_argument("--backbone", help="as for unida extract")
     arguments.add_argument("--precision", help="as for unida extract")
+    arguments.add_argument(
+        "--shipped", action="store_true", help="score auto as shipped, and not with each set left out"
+    )
     return arguments
 
 
 class ImageSet:
-    def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1) -> None:
+    """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
+
+    `left_out` is the default head's settings and gates from the fit without this set, if it is in the shipped fit.
+    """
+
+    def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1, folder: Path | None = None) -> None:
         self.name, self.options = name, ImageOptions(backbone=arguments.backbone, precision=arguments.precision)
-        found = [find_domain(arguments.data / name / domain) for domain in DOMAINS[name]]
-        self.domains = open_domains(found, self.options, views)
+        paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
+        self.domains = open_domains(list(map(find_domain, paths)), self.options, views, middle=True)
+        self.has_preset = folder is None and name != "aerial"
+        self.left_out = None if arguments.shipped else json.loads(LEFT_OUT.read_text()).get(name)
         provenance = self.domains[0].store.provenance
-        self.title = f"{name}, {provenance.backbone} in {provenance.precision}"
+        self.title = f"{name}, {provenance.backbone} in {provenance.precision}{', left out' if self.left_out else ''}"
 
     def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
         """Every ordered pair of the domains."""
@@ -55,32 +68,53 @@ class ImageSet:
         return [with_words(pair, self.options.torch_device) for pair in pairs]
 
     def pairs(self, scenario: str) -> list[DomainPair]:
-        """By the set's preset. The aerial pair has none: the classes in both of its folders are the shared ones."""
-        if self.name != "aerial":
+        """By the set's preset. Without one, the classes that all its domains have are the shared ones."""
+        if self.has_preset:
             return self.pairs_of(find_split(f"{self.name}-{scenario}"))
         shared = tuple(sorted(set.intersection(*({*domain.index.labels} for domain in self.domains))))
         return self.pairs_of(
             Split(None, *(None if scenario in own else shared for own in (("opda", "pda"), ("opda", "oda"))))
         )
 
+    def distinct_pairs(self) -> list[DomainPair]:
+        """Those of all four scenarios. Where a domain has no class of its own, some would be the same task."""
+        pairs = (pair for scenario in SCENARIOS for pair in self.pairs(scenario))
+        return list({(pair.source.checksum, pair.target.checksum): pair for pair in pairs}.values())
+
     def labelled(self) -> list[Labelled]:
         """Each whole domain, in the order of its images' digests."""
-        selected = [select_target(domain) for domain in self.domains]
-        features = [cached_features(images, 1, self.options.torch_device) for images in selected]
-        return [
-            Labelled(part.take_views(torch.arange(part.rows), 1), np.array(images.labels))
-            for part, images in zip(features, selected, strict=True)
-        ]
+        selected, device = map(select_target, self.domains), self.options.torch_device
+        return [Labelled.whole(cached_features(images, 1, device, middle=True), images.labels) for images in selected]
 
-    def task(self, pair: DomainPair) -> Task:
-        return pair.task(lambda images: cached_features(images, None, self.options.torch_device))
+    def field_task(self, pair: DomainPair) -> FieldTask:
+        return FieldTask.of(pair, pair.cached_task(None, self.options.torch_device, middle=True))
+
+    def fit(
+        self, given: DomainPair | FieldTask, method: str = "auto", recipe: str | None = None, **settings: Any
+    ) -> tuple[Model, Predictions]:
+        fitted = self.left_out if method == "auto" and "rule" not in settings else None
+        experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
+        head, middle = experiment.head(self.options.torch_device), experiment.reads_middle
+        if fitted:
+            head.rule.gates = Gates.from_json(fitted["gates"], head.device)
+        task = given.task_for(middle) if isinstance(given, FieldTask) else given.cached_task(None, head.device, middle)
+        return fit_model(head, task, Monitor())
 
     def scores(self, pair: DomainPair, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> dict:
-        return evaluate(pair, fit(self.task(pair), method, settings, recipe)[1])
+        return evaluate(pair, self.fit(pair, method, recipe, **settings)[1])
 
 
-def fit(task: Task, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> tuple[Model, Predictions]:
-    return fit_model(Experiment.build(method, settings, recipe, False).head(task.source.device), task, Monitor())
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[ImageSet]:
+    return [ImageSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
+
+
+def every_field(arguments: argparse.Namespace) -> list[ImageSet]:
+    present = [ImageSet(arguments, name) for name in DOMAINS if (arguments.data / name).is_dir()]
+    return [*pairs_in(arguments, arguments.data / "fields"), *present]
 
 
 def mean_of(runs: Iterable[Mapping[str, Any]], metric: str) -> float:

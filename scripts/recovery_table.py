@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from image_sets import ImageSet, fit, mean_of, parser, print_row
+from image_sets import ImageSet, mean_of, parser, print_row
 
 from unida.data.attribute_tables import read_attributes
 from unida.data.pairing import DomainPair
@@ -24,16 +24,14 @@ AS_PREDICTED = {"attribute_pull": 0, "attribute_contrast": 0}
 
 def closest_class(images: ImageSet, pair: DomainPair) -> dict:
     """The default head's decisions, with each image given the attributes of its closest seen class."""
-    task = images.task(pair)
-    _, predictions = fit(task, "auto", {})
-    return evaluate(pair, replace(predictions, attributes=task.attributes[predictions.scores.closest]))
+    model, predictions = images.fit(pair)
+    return evaluate(pair, replace(predictions, attributes=model.describer.table[predictions.scores.closest]))
 
 
 def stretched_ridge(images: ImageSet, pair: DomainPair) -> dict:
     """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
-    task = images.task(pair)
-    _, predictions = fit(task, "auto", AS_PREDICTED)
-    usual, unknown = task.attributes.mean(0), predictions.prediction < 0
+    model, predictions = images.fit(pair, **AS_PREDICTED)
+    usual, unknown = model.describer.table.mean(0), predictions.prediction < 0
     predictions.attributes[unknown] = (usual + 8 * (predictions.attributes[unknown] - usual)).clamp(0, 1)
     return evaluate(pair, predictions)
 

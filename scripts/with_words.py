@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from field_tasks import FieldTask
-from image_sets import DOMAINS, ImageSet, fit, mean_of, parser, print_row
+from image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
 from unida.data.attribute_tables import read_attributes
 from unida.data.conditions import CONDITIONS
@@ -27,18 +27,14 @@ from unida.heads.words import Words
 Renaming = Callable[[Words], Words | None]
 
 
-def mean_score(tasks: Sequence[FieldTask], renamed: Renaming) -> float:
+def mean_score(images: ImageSet, tasks: Sequence[FieldTask], renamed: Renaming) -> float:
     tasks = [replace(task, words=task.words and renamed(task.words)) for task in tasks]
-    return statistics.fmean(
-        overall_score(t.truth(), fit(t.task, "auto", {})[1].prediction.cpu().numpy()) for t in tasks
-    )
+    return statistics.fmean(overall_score(t.truth(), images.fit(t)[1].prediction.cpu().numpy()) for t in tasks)
 
 
 def print_decisions(images: ImageSet, draws: int) -> None:
     text = TextCache(images.domains[0].store.provenance, images.options.torch_device)
-    by_scenario = [
-        [FieldTask.of(pair, images.task(pair)) for pair in images.pairs(s)] for s in ("opda", "oda", "pda", "cda")
-    ]
+    by_scenario = [[images.field_task(pair) for pair in images.pairs(s)] for s in ("opda", "oda", "pda", "cda")]
 
     def numbered(words: Words) -> Words:
         return replace(words, classes=embedded(text, list(map(str, range(len(words.classes)))), None).words.classes)
@@ -55,20 +51,21 @@ def print_decisions(images: ImageSet, draws: int) -> None:
         "shuffled": shuffled,
     }
     for name, renamed in ways.items():
-        blind = statistics.fmean(mean_score(tasks, renamed) for tasks in by_scenario)
+        blind = statistics.fmean(mean_score(images, tasks, renamed) for tasks in by_scenario)
         drawn = (
             [task.under(condition, d) for task in by_scenario[0] for d in range(draws)] for condition in CONDITIONS
         )
         print_row(
-            name, blind, statistics.fmean(mean_score(tasks, renamed) for tasks in drawn) if "text" in name else "-"
+            name,
+            blind,
+            statistics.fmean(mean_score(images, tasks, renamed) for tasks in drawn) if "text" in name else "-",
         )
 
 
 def rightly_named(images: ImageSet, pair: DomainPair) -> tuple[int, int, int]:
     """Of the truly unknown images: those whose group's first name is accepted, those that get a name, and all."""
     accepted = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())[images.name]
-    task = images.task(pair)
-    group = fit(task, "auto", {})[1].group
+    task, group = pair.cached_task(1, images.options.torch_device), images.fit(pair)[1].group
     first = {
         number: pair.wording.vocabulary[names[0]]
         for number, names in name_groups(task.words, task.target, group).items()

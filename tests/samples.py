@@ -32,11 +32,11 @@ def write_backbone(folder, seed=0, **arguments):
 
     folder.mkdir(parents=True)
     torch.manual_seed(seed)
-    arguments["zero_init_last"] = False
-    save_file(timm.create_model("test_resnet", **arguments).state_dict(), folder / "model.safetensors")
+    arguments = {"layers": [1, 1, 1, 1], "channels": [32, 48, 48, 96], "zero_init_last": False} | arguments
+    save_file(timm.create_model("resnet18", **arguments).state_dict(), folder / "model.safetensors")
     inputs = {"input_size": [3, 32, 32], "crop_pct": 0.875, "interpolation": "bilinear"}
     inputs |= {"mean": [0.5] * 3, "std": [0.25] * 3}
-    config = {"architecture": "test_resnet", "model_args": arguments, "pretrained_cfg": inputs}
+    config = {"architecture": "resnet18", "model_args": arguments, "pretrained_cfg": inputs}
     (folder / "config.json").write_text(json.dumps(config))
     return folder
 

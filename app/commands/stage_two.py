@@ -22,6 +22,11 @@ from . import options
     "MODULE:CLASS.",
 )
 @click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
+@click.option(
+    "--expect-unknown",
+    metavar="SHARE|LOW-HIGH",
+    help="The share of unknowns that you expect, such as 0.05 or 0.02-0.2.",
+)
 @click.option("--split", metavar="PRESET", help="A benchmark's classes, such as office31-opda.")
 @click.option("--source-classes", metavar="A,B", help="Keep only these classes of the source.")
 @click.option("--target-classes", metavar="A,C", help="Keep only these classes of a labelled target.")

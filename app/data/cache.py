@@ -43,8 +43,12 @@ def open_domains(
     options: ImageOptions,
     views: int,
     like: tuple[str, Provenance | None] | None = None,
+    middle: bool = False,
 ) -> list[OpenDomain]:
-    """Stores of one provenance, extracting what the cache lacks. `like` names one that they must match."""
+    """Stores of one provenance, extracting what the cache lacks. `like` names one that they must match.
+
+    With `middle`, a cached store from before middle features were kept is extracted again, if that would serve.
+    """
     provenances = ([like] if like else []) + [
         (str(listed.path), listed.store.provenance) for listed in domains if listed.store
     ]
@@ -73,10 +77,9 @@ def open_domains(
         store = listed.store
         if store is None:
             assert extractor is not None
-            donors = [given.path for given in stores]
-            store = extract_into(
-                cache_path(listed, extractor.provenance, views), listed, extractor, views, donors=donors, overwrite=True
-            )
+            out, donors = cache_path(listed, extractor.provenance, views), [given.path for given in stores]
+            upgrade = middle and all(given.middle for given in stores)
+            store = extract_into(out, listed, extractor, views, donors, overwrite=True, upgrade=upgrade)
         opened.append(OpenDomain.of_store(listed.path, store))
         report_skipped(listed.path, store.manifest["skipped"], options.strict)
     return opened
@@ -89,9 +92,10 @@ def extract_into(
     views: int,
     donors: Sequence[Path] = (),
     overwrite: bool = False,
+    upgrade: bool = False,
 ) -> Store:
     donors = [*donors, *cached_stores(extractor.provenance)]
     with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}", "images") as progress:
-        store, computed = update_store(out, listed.images(), extractor, views, donors, progress, overwrite)
+        store, computed = update_store(out, listed.images(), extractor, views, donors, progress, overwrite, upgrade)
     log.info("%s: %d images, %d extracted now.", listed.path, store.rows, computed)
     return store

@@ -44,6 +44,7 @@ class FeatureStore:
             "store": f"{self.path} (format {store.manifest['format_version']})",
             "state": state,
             "features": f"{store.rows} images × {store.views} views × {store.dimension}",
+            **({"middle": f"{store.middle} more of each view, from an earlier layer"} if store.middle else {}),
             "classes": f"{len(classes)}: {some(classes, 8)}" if classes else "none",
         }
         if provenance is None:

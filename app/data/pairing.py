@@ -12,6 +12,7 @@ from ..heads.features import UNCHECKED, Features, Task
 from ..heads.metrics import UNKNOWN
 from ..heads.words import Words
 from .attribute_tables import AttributeTable
+from .cached_features import cached_features
 from .checked import CheckedFiles, CheckedImages
 from .conditions import under_condition
 from .domains import ListedDomain, OpenDomain
@@ -48,6 +49,13 @@ class DomainPair:
     @property
     def new_classes(self) -> list[str]:
         return self.checked.new_classes if self.checked else []
+
+    @property
+    def has_middle(self) -> bool:
+        return self.source.middle > 0 and self.target.middle > 0
+
+    def cached_task(self, views: int | None, device: torch.device, middle: bool = False) -> Task:
+        return self.task(lambda images: cached_features(images, views, device, middle and self.has_middle))
 
     @cached_property
     def source_attributes(self) -> np.ndarray | None:

@@ -49,6 +49,11 @@ class SelectedImages:
     def __len__(self) -> int:
         return len(self.rows)
 
+    @property
+    def middle(self) -> int:
+        """How many middle features every one of the images has."""
+        return min(domain.store.middle if domain.store else 0 for domain in self.domains)
+
     @cached_property
     def paths(self) -> list[str]:
         return [self.domains[part].index.paths[row] for part, row in zip(self.parts, self.rows, strict=True)]

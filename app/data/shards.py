@@ -51,5 +51,5 @@ def extract_shard(
             report_skipped(domain, store.manifest["skipped"], options.strict)
             return
     # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
-    store = extract_into(out, whole or listed(), extractor, views, donors, overwrite)
+    store = extract_into(out, whole or listed(), extractor, views, donors, overwrite, upgrade=overwrite)
     report_skipped(domain, store.manifest["skipped"], options.strict)

@@ -13,7 +13,6 @@ from ..heads.linear import class_means
 from ..heads.words import Words
 from ..storage.files import fingerprint
 from .attribute_tables import AttributeTable
-from .cached_features import cached_features
 from .pairing import DomainPair, Wording
 from .text_cache import TextCache
 
@@ -72,7 +71,7 @@ def _filled(pair: DomainPair, words: Words, device: torch.device) -> AttributeTa
     """A bare list of attributes gets its rows from how well their words fit each class of the source."""
     attributes = words.attributes
     assert pair.table is not None and attributes is not None
-    task = replace(pair, table=None).task(lambda images: cached_features(images, 1, device))
+    task = replace(pair, table=None).cached_task(1, device)
     fits = task.source.reduce(lambda block: words.joint(block) @ attributes.T)[:, 0]
     means = class_means(fits, task.labels, task.classes)
     values = (2 * (means - means.mean(0)) / fits.std(0, correction=0).clamp_min(1e-6) - 1).sigmoid()

@@ -50,6 +50,10 @@ class Experiment:
         """How many of a store's views the method uses. None means all."""
         return None if getattr(self.settings, "augment", False) else 1
 
+    @property
+    def reads_middle(self) -> bool:
+        return self.method.reads_middle(self.settings)
+
     def reads_words(self, describing: bool) -> bool:
         """Whether text can change its scores. A tuned backbone has left the space that it shared with text."""
         return (self.method.reads_words or describing) and self.settings.text and not self.end_to_end

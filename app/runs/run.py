@@ -108,10 +108,10 @@ class Run:
         """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
         options = ImageOptions(weights=weights, device=device)
         extractor = self._extractor(options)
-        made = extractor.provenance
-        encoder = Encoder(extractor.backbone.build(), made.preprocessing, made.precision, extractor.device, batch=1)
-        checked = integrity.checked_labels(self.path, self._record)
-        return Predictor(self._record, self._model(options, method), encoder, checked)
+        made, model = extractor.provenance, self._model(options, method)
+        network = extractor.backbone.build(model.head.reads_middle(model.head.settings))
+        encoder = Encoder(network, made.preprocessing, made.precision, extractor.device, batch=1)
+        return Predictor(self._record, model, encoder, integrity.checked_labels(self.path, self._record))
 
     def review(
         self,
@@ -229,15 +229,16 @@ class Run:
         self, model: Model, domain: str | Path, options: ImageOptions, only: Collection[str] | None = None
     ) -> tuple[SelectedImages, Predictions]:
         listed = find_domain(domain, options.root, labelled=False)
-        (opened,) = open_domains([listed], options, 1, (str(self.path), self._provenance()))
+        middle = model.head.reads_middle(model.head.settings)
+        (opened,) = open_domains([listed], options, 1, (str(self.path), self._provenance()), middle)
         kept = ["" if only is None or path in only else None for path in opened.index.paths]
         if "" not in kept:
             raise InputError(f"{domain} no longer holds the images of {self.path}. Adapt again.")
         images = SelectedImages.of([opened], [kept], by_label=False)
-        features = cached_features(images, 1, options.torch_device)
-        if features.dimension != model.dimension:
+        features = cached_features(images, 1, options.torch_device, middle)
+        if (dimension := features.dimension - features.middle) != model.dimension:
             raise InputError(
-                f"{domain} holds features of dimension {features.dimension}, but {self.path} was trained on dimension "
+                f"{domain} holds features of dimension {dimension}, but {self.path} was trained on dimension "
                 f"{model.dimension}. Make both with the same network."
             )
         labels = None

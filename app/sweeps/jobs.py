@@ -13,7 +13,6 @@ import torch
 
 from ..data.attribute_tables import read_attributes
 from ..data.cache import open_domains
-from ..data.cached_features import cached_features
 from ..data.domains import ListedDomain, OpenDomain, find_domain
 from ..data.image_options import ImageOptions
 from ..data.pairing import DomainPair, PairingRules
@@ -100,7 +99,10 @@ class Workload:
 
         @cache
         def opened(options: ImageOptions | None) -> dict[str, OpenDomain]:
-            domains = open_domains(listed, options, self.views[options]) if options else map(live_domain, listed)
+            if options is None:
+                return dict(zip(self.listed, map(live_domain, listed), strict=True))
+            middle = any(entry.experiment.reads_middle for entry in self.plan.entries)
+            domains = open_domains(listed, options, self.views[options], middle=middle)
             return dict(zip(self.listed, domains, strict=True))
 
         @cache
@@ -173,9 +175,10 @@ class Workload:
 
     def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
         first, device = stack[0], self.plan.options.torch_device
-        task = first.pair.task(lambda images: cached_features(images, first.entry.experiment.views_read, device))
         if id(first.pair) not in self._references:
-            self._references[id(first.pair)] = reference_predictions(task)
+            self._references[id(first.pair)] = reference_predictions(first.pair.cached_task(1, device, middle=True))
+        experiment = first.entry.experiment
+        task = first.pair.cached_task(experiment.views_read, device, experiment.reads_middle)
         outcomes: list[dict[str, Any] | Exception] = []
         for result in fit_models([job.entry.experiment.head(device) for job in stack], task, monitor):
             if isinstance(result, Exception):

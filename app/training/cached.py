@@ -4,7 +4,6 @@ import logging
 from collections.abc import Sequence
 
 from ..data.cache import open_domains
-from ..data.cached_features import cached_features
 from ..data.domains import ListedDomain
 from ..data.image_options import ImageOptions
 from ..data.pairing import PairingRules
@@ -31,7 +30,8 @@ def fit_cached(
 ) -> None:
     """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
     options = experiment.image_options(options, listed)
-    pair = rules.pair(open_domains(listed, options, experiment.method.views_wanted if views is None else views))
+    views = experiment.method.views_wanted if views is None else views
+    pair = rules.pair(open_domains(listed, options, views, middle=experiment.reads_middle))
     device, store = options.torch_device, pair.source.domains[0].store
     assert store is not None
     pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
@@ -40,7 +40,7 @@ def fit_cached(
         if folder.check(experiment, record["identity"]):
             log.info("%s already holds this very run.", folder.path)
             return
-        task = pair.task(lambda images: cached_features(images, experiment.views_read, device))
+        task = pair.cached_task(experiment.views_read, device, experiment.reads_middle)
         with training_monitor(folder.path, watching, pair) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
         folder.start(record)

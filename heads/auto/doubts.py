@@ -5,22 +5,24 @@ from torch import Tensor
 from ..findings import REVIEW, STRONGER
 
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
-_SURELY_UNKNOWN, _SURELY_KNOWN = 0.95, 0.1  # Unknown scores.
+SURELY = 0.9, 0.1  # The unknown scores of the surely unknown and the surely known.
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
-_UNCLEAR = 0.42  # Of the mean of 4 u (1 - u), which is 1 where every unknown score u is a half.
 _MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this, and few with some do.
 _FEW_IMAGES = 50
 
 
-def unknown_range(unknown_score: Tensor) -> tuple[float, float]:
+def unknown_range(unknown_score: Tensor, surely_unknown: float, surely_known: float) -> tuple[float, float]:
     """From the images that are surely unknown to all that are not surely known, with room for what cannot be seen."""
-    low, high = (float((unknown_score > level).float().mean()) for level in (_SURELY_UNKNOWN, _SURELY_KNOWN))
+    low, high = (float((unknown_score > level).float().mean()) for level in (surely_unknown, surely_known))
     room = _UNSEEN + 1 / len(unknown_score)
     return max(0.0, low - room), min(1.0, high + room)
 
 
-def is_unclear(unknown_score: Tensor) -> bool:
-    return float((4 * unknown_score * (1 - unknown_score)).mean()) > _UNCLEAR
+def against_expectation(expected: str, rejected: float) -> str:
+    return (
+        f"You expected a share of {expected} to be unknown, but the images are too clear to agree: {rejected:.0%} are. "
+        "Look at the report, and if you are right, fix the share with --reject."
+    )
 
 
 def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:

@@ -7,22 +7,29 @@ from ..features import Features, Task
 from ..head import Head, Scores
 from ..training import Monitor
 from .first.rule import FirstRule
-from .rule import EvidenceRule
+from .rule import RelativeRule
+from .second.rule import EvidenceRule
 from .settings import AutoSettings
+
+_RULES: dict[str, type[Head[AutoSettings]]] = {"relative": RelativeRule, "evidence": EvidenceRule, "first": FirstRule}
 
 
 class Auto(Head[AutoSettings]):
     """It hands all the work to the rule that its settings name."""
 
     name = "auto"
-    version = 2
+    version = 3
     Settings = AutoSettings
     reads_words = True
 
     def __init__(self, settings: AutoSettings, device: torch.device) -> None:
         super().__init__(settings, device)
-        self.rule = (FirstRule if settings.rule == "first" else EvidenceRule)(settings, device)
+        self.rule = _RULES[settings.rule](settings, device)
         self.rule.search, self.rule.findings = self.search, self.findings
+
+    @classmethod
+    def reads_middle(cls, settings: AutoSettings) -> bool:
+        return settings.rule == "relative" and settings.middle > 0
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         scores = self.rule.fit(task, monitor)

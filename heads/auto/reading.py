@@ -6,10 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Task
+from ..features import Mapping, Task
 from ..linear import class_means, place_in_class
 from ..words import SAMPLE, SHARED, linear_map, mapped
-from .space import Space
 from .surroundings import Placed
 
 _TEMPERATURE = 0.005
@@ -33,7 +32,7 @@ class Reading:
     weight: Tensor  # How far text is trusted, and the least and the most that it may say for a class.
 
     @classmethod
-    def fit(cls, task: Task, space: Space) -> "Reading | None":
+    def fit(cls, task: Task, project: Mapping) -> "Reading | None":
         """None unless the classes' names label most of the source rightly, which numbers and wrong names do not."""
         words, rows = task.words, (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0]
         assert words is not None
@@ -49,7 +48,7 @@ class Reading:
         target = task.target.take(task.target.spread(SAMPLE))
         joint = words.joint(target)
         bounds = torch.tensor(_BLIND).lerp(torch.tensor(_TELLING), _telling(scores, meaning))
-        to_joint = linear_map(space.project(target), joint)
+        to_joint = linear_map(project(target), joint)
         # In half precision, since every run stores them.
         return cls(
             to_joint,

@@ -1,109 +1,118 @@
-"""The default rule: several kinds of evidence about each image, weighed by one model."""
+"""The default rule: an image is known if it matches a class nearly as well as the target's good matches do."""
 
-from collections.abc import Iterator
-from itertools import islice
+from dataclasses import replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Features, Task
-from ..head import Head, Scores, in_one_shape, runner_up, small_blocks
+from ..features import MappedFeatures, Task
+from ..head import Scores
+from ..linear import balanced_weights, best_two, class_directions
 from ..training import Monitor, under
 from . import doubts
-from .centring import own_centres
-from .evidence import Classes
-from .reading import Reading
+from .anchored import AnchoredRule
+from .expectation import expected_threshold
+from .gates import Gates
+from .inputs import Inputs
+from .matches import Matches
 from .settings import AutoSettings
-from .space import Space
+from .space import Sample, Space
 from .surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
-from .weighing import Weighing
 
-_BLOCK = 2048
-_SEARCHED_TOGETHER = 512  # Small blocks.
-_STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times the odds.
+_VOTERS = 5  # The nearest neighbours whose class is compared with an image's own.
+_AGREEING = 0.4  # Where neighbours agree less than this, above chance, they are of other classes and smooth less.
+_SPARSE = 0.3  # The quantile of the density below which an image is drawn less to its neighbours.
 
 
-class EvidenceRule(Head[AutoSettings]):
+class RelativeRule(AnchoredRule):
+    """`task_values` are the domains' gap, one over the number of classes, the smoothing, and a usual density."""
+
+    def __init__(self, settings: AutoSettings, device: torch.device) -> None:
+        super().__init__(settings, device)
+        self.gates = Gates.fitted(device)
+
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        anchor_of, self.weighing = self.survey(task), Weighing.fitted(self.device)
-        self.reading = Reading.fit(task, self.space) if task.words and self.settings.text else None
-        anchors, strictness = self.surroundings.anchors, self.settings.strictness
-        rows = torch.arange(len(anchor_of), device=self.device).split(_BLOCK)
-        scores = Scores.gather(((part, self._scores(anchors[anchor_of[part]])) for part in rows), len(anchor_of))
-        self.threshold = (1 - strictness) ** _STEEPNESS / ((1 - strictness) ** _STEEPNESS + strictness**_STEEPNESS)
-        rejected = float((scores.unknown_score > self.threshold).float().mean())
-        self.findings.unknown_range = doubts.unknown_range(scores.unknown_score)
-        self.findings.warnings = doubts.warnings_for(
-            doubts.is_unclear(scores.unknown_score), rejected, len(anchors.own)
+        scores = self.score_target(task, self.survey(task))
+        unknown, expected = scores.unknown_score, self.settings.expect_unknown
+        self.threshold, as_expected = expected_threshold(unknown, self.threshold, expected)
+        rejected, unclear = (
+            float((unknown > self.threshold).float().mean()),
+            self.matches.clear_level < float(self.gates.far),
         )
+        self.findings.unknown_range = doubts.unknown_range(unknown, *doubts.SURELY)
+        self.findings.warnings = doubts.warnings_for(unclear, rejected, len(self.surroundings.anchors.own))
+        if not as_expected:
+            self.findings.warnings.append(doubts.against_expectation(expected, rejected))
         return scores
 
     def survey(self, task: Task) -> Tensor:
         """Fit all that the evidence needs, and return each target image's anchor."""
-        settings, search = self.settings, self.search
-        self.space, source, anchors, anchor_of = Space.fit(task, settings, search, own_centres, LEAST_NEIGHBOURS)
-        self.surroundings = Surroundings.fit(anchors, settings, search)
-        self.classes = Classes.fit(source, task.labels, self.surroundings.anchors, settings)
+        settings, sample = self.settings, Sample.of(task)
+        self.inputs = Inputs.fit(sample, task.source.middle if settings.middle else 0, settings.middle)
+        sample = replace(sample, source=self.inputs(sample.source), target=self.inputs(sample.target))
+        gap, (source, target) = _gap(sample), (MappedFeatures(part, self.inputs) for part in (task.source, task.target))
+        self.space, rows, anchors, anchor_of = Space.fit(
+            replace(task, source=source, target=target), sample, settings, self.search, _centres, LEAST_NEIGHBOURS
+        )
+        plain = class_directions(rows, task.labels, settings.penalty)
+        cosines, found = self.search.graph(anchors, settings.neighbours)
+        agreement = _agreement(best_two(anchors, plain)[2], found[:, :_VOTERS])
+        smoothing = settings.smoothing * min(1, max(0, agreement / _AGREEING))
+        self.surroundings = Surroundings.fit(anchors, cosines, found, settings, smoothing)
+        usual = max(0.01, float(self.surroundings.anchors.density.quantile(_SPARSE)))
+        self.task_values = plain.new_tensor([gap, 1 / task.classes, smoothing, usual])
+        self.matches = Matches.fit(plain, self._judged(self.surroundings.anchors), settings)
         return anchor_of
 
-    def place(self, features: Tensor) -> Placed:
-        rows = self.space.project(features)
-        return self.surroundings.place(rows, *self._nearest(rows), self.settings)
+    @property
+    def smoothing(self) -> float:
+        return float(self.task_values[2])
 
-    def score_all(self, features: Features) -> Scores:
-        """As `score` block by block, but many images are searched at once, which an index does far more quickly."""
+    def project(self, features: Tensor, of_source: bool = False) -> Tensor:
+        return super().project(self.inputs(features), of_source)
 
-        def scored(rows: Tensor, cosines: Tensor, found: Tensor) -> Scores:
-            return self._scores(self.surroundings.place(rows, cosines, found, self.settings))
+    def evidence(self, images: Placed) -> tuple[Tensor, Tensor]:
+        """Each image's (images, classes) scores, and its values of the gates' EVIDENCE."""
+        fits, measured = self.matches.measure(self._judged(images))
+        return fits, torch.cat([measured, self.task_values[:2].expand(len(fits), -1)], 1)
 
-        def parts() -> Iterator[tuple[Tensor, Scores]]:
-            projected = (
-                (numbers, in_one_shape(self.space.project, block)) for numbers, block in small_blocks(features)
-            )
-            while many := list(islice(projected, _SEARCHED_TOGETHER)):
-                nearest = self._nearest(torch.cat([rows for _, rows in many]))
-                own = (part.split([len(rows) for _, rows in many]) for part in nearest)
-                for (numbers, rows), cosines, found in zip(many, *own, strict=True):
-                    yield numbers, in_one_shape(scored, rows, cosines, found)
+    def _judged(self, images: Placed) -> Tensor:
+        """The smoothed images. One that is far from its neighbours keeps to itself, or a rare unknown would be lost."""
+        belonging = (images.density / self.task_values[3]).clamp(0, 1).square()
+        return normalize(images.own.lerp(images.blend, belonging), dim=1)
 
-        return Scores.gather(parts(), features.rows)
-
-    def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        anchors = self.surroundings.anchors.own
-        found = self.search.among(rows, anchors, self.settings.neighbours)[1]
-        # Worked out again row by row, because a search rounds differently with the number of its queries.
-        parts = zip(rows.split(_BLOCK), found.split(_BLOCK), strict=True)
-        return torch.cat([(anchors[own] * part[:, None]).sum(2) for part, own in parts]), found
-
-    def score(self, features: Tensor) -> Scores:
-        return self._scores(self.place(features))
-
-    def embed_source(self, features: Tensor) -> Tensor:
-        return self.space.project(features, of_source=True)
-
-    def _scores(self, images: Placed) -> Scores:
-        fits, evidence = self.classes.evidence(images)
-        odds = self.weighing(evidence)
-        if self.reading:
-            cosines = self.reading.cosines(images)
-            fits = fits + self.reading.for_classes(cosines)
-            odds = odds + self.reading.for_known(cosines, fits.argmax(1))
-        closest, confidence = fits.argmax(1), (fits / doubts.TEMPERATURE).softmax(1).amax(1)
-        embedding = normalize(normalize(images.near, dim=1) + normalize(images.wide, dim=1), dim=1)
-        second, unsmoothed = runner_up(fits, closest), images.own.half()  # Half precision, to save memory.
-        return Scores(closest, (-odds).sigmoid(), confidence, embedding, runner_up=second, unsmoothed=unsmoothed)
+    def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
+        fits, evidence = self.evidence(images)
+        return fits, self.gates(evidence)
 
     def state(self) -> dict[str, Tensor]:
-        """With the weighing, so that a stored run keeps its predictions when a release fits that again."""
-        around = self.surroundings
-        parts = {"space": self.space, "anchors": around.anchors, "classes": self.classes, "weighing": self.weighing}
-        parts |= {"reading": self.reading} if self.reading else {}
-        state = {f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in vars(part).items()}
-        return state | {"reach": around.reach, "own_weight": around.own_weight}
+        """With the gates, so that a stored run keeps its predictions when a release fits them again."""
+        state = self.state_with(inputs=self.inputs, matches=self.matches, gates=self.gates)
+        return state | {"task_values": self.task_values}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.space, self.classes = Space(**under("space", state)), Classes(**under("classes", state))
-        self.surroundings = Surroundings(Placed(**under("anchors", state)), state["reach"], state["own_weight"])
-        self.weighing = Weighing(**under("weighing", state))
-        self.reading = Reading(**saved) if (saved := under("reading", state)) else None
+        super().load_state(state)
+        self.inputs, self.matches = Inputs(**under("inputs", state)), Matches(**under("matches", state))
+        self.gates, self.task_values = Gates(**under("gates", state)), state["task_values"]
+
+
+def _centres(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
+    return normalize(balanced_weights(labels), p=1, dim=0) @ source, target.mean(0)
+
+
+def _gap(sample: Sample) -> float:
+    """The distance between the domains' centres, in units of their spread, and at most 1."""
+    ours, theirs = _centres(sample.source, sample.labels, sample.target)
+    spread = sum(
+        (rows - centre).square().sum(1).mean() for rows, centre in ((sample.source, ours), (sample.target, theirs))
+    )
+    return min(1.0, (float((ours - theirs).square().sum()) / max(float(spread), 1e-12)) ** 0.5)
+
+
+def _agreement(closest: Tensor, neighbours: Tensor) -> float:
+    """Cohen's kappa between each image's closest class and its neighbours'."""
+    chance = float((torch.bincount(closest) / len(closest)).square().sum())
+    if chance > 1 - 1e-6:
+        return 1.0
+    return (float((closest[neighbours] == closest[:, None]).float().mean()) - chance) / (1 - chance)

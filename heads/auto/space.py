@@ -21,6 +21,20 @@ Centring = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True)
+class Sample:
+    """Evenly spaced rows of both domains, and the source's labels."""
+
+    source: Tensor
+    labels: Tensor
+    target: Tensor
+
+    @classmethod
+    def of(cls, task: Task) -> "Sample":
+        rows = task.source.spread(_SAMPLE)
+        return cls(task.source.take(rows), task.labels[rows], task.target.take(task.target.spread(_SAMPLE)))
+
+
+@dataclass(frozen=True)
 class Space:
     source_centre: Tensor
     centre: Tensor
@@ -29,18 +43,26 @@ class Space:
 
     @classmethod
     def fit(
-        cls, task: Task, settings: AutoSettings, search: Search, centring: Centring, least_neighbours: int
+        cls,
+        task: Task,
+        sample: Sample,
+        settings: AutoSettings,
+        search: Search,
+        centring: Centring,
+        least_neighbours: int,
     ) -> tuple["Space", Tensor, Tensor, Tensor]:
         """The space, the source in it, the anchors, which are the target's distinct images, and each image's anchor."""
-        source_centre, centre, directions = _principal_space(task, settings, centring)
+        source_centre, centre, directions = _principal_space(
+            sample, max(settings.width, task.classes), settings, centring
+        )
         source = task.source.reduce(lambda block: _project(block, source_centre, directions))[:, 0]
         anchors, anchor_of = distinct(task.target.reduce(lambda block: _project(block, centre, directions))[:, 0])
         k = neighbours(settings, len(anchors), least_neighbours)
         compaction = torch.eye(source.shape[1], device=source.device)
         if settings.compaction:
             # A target image's offset from its neighbourhood stands in for its offset from its class's mean.
-            sample = anchors[:: -(-len(anchors) // (2 * _SAMPLE))]
-            spread = sample - Graph(*search.graph(sample, k)).smooth(sample, settings.smoothing)
+            some = anchors[:: -(-len(anchors) // (2 * _SAMPLE))]
+            spread = some - Graph(*search.graph(some, k)).smooth(some, settings.smoothing)
             within = source - class_means(source, task.labels, task.classes)[task.labels]
             scatter = within.T @ (within * balanced_weights(task.labels)[:, None]) / task.classes
             compaction = shrinking(scatter + spread.T @ spread / len(spread), settings.compaction)
@@ -60,16 +82,16 @@ def _project(features: Tensor, centre: Tensor, directions: Tensor) -> Tensor:
     return normalize((normalize(features, dim=-1) - centre) @ directions, dim=-1)
 
 
-def _principal_space(task: Task, settings: AutoSettings, centring: Centring) -> tuple[Tensor, Tensor, Tensor]:
+def _principal_space(
+    sample: Sample, width: int, settings: AutoSettings, centring: Centring
+) -> tuple[Tensor, Tensor, Tensor]:
     """The domains' centres, and their partly whitened principal directions. Both domains weigh the same."""
-    rows = task.source.spread(_SAMPLE)
-    weights = normalize(balanced_weights(task.labels[rows]), p=1, dim=0)
-    source = normalize(task.source.take(rows), dim=1)
-    target = normalize(task.target.take(task.target.spread(_SAMPLE)), dim=1)
-    source_centre, centre = centring(source, task.labels[rows], target)
+    weights = normalize(balanced_weights(sample.labels), p=1, dim=0)
+    source, target = normalize(sample.source, dim=1), normalize(sample.target, dim=1)
+    source_centre, centre = centring(source, sample.labels, target)
     source = normalize(source - source_centre, dim=1) * weights[:, None].sqrt()
     target = normalize(target - centre, dim=1) / len(target) ** 0.5
-    directions, values = principal_directions(torch.cat([source, target]), max(settings.width, task.classes))
+    directions, values = principal_directions(torch.cat([source, target]), width)
     return source_centre, centre, directions / values.clamp_min(1e-12) ** settings.whitening
 
 

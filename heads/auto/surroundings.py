@@ -7,7 +7,6 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize, pad
 
 from ...retrieval.diffusion import ONE_WAY, Graph
-from ...retrieval.search import Search
 from .settings import AutoSettings
 from .space import neighbours
 
@@ -25,6 +24,11 @@ class Placed:
     wide: Tensor
     density: Tensor  # (images, 1): the mean cosine to the nearest neighbours.
 
+    @property
+    def blend(self) -> Tensor:
+        """Both smoothings as one row of unit length."""
+        return normalize(normalize(self.near, dim=1) + normalize(self.wide, dim=1), dim=1)
+
     def __getitem__(self, rows: Tensor | slice) -> "Placed":
         return Placed(self.own[rows], self.near[rows], self.wide[rows], self.density[rows])
 
@@ -38,18 +42,18 @@ class Surroundings:
     own_weight: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, settings: AutoSettings, search: Search) -> "Surroundings":
-        cosines, found = search.graph(rows, settings.neighbours)
+    def fit(cls, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings, share: float) -> "Surroundings":
+        """From the rows' neighbour graph. `share` of each smoothed row comes from its neighbours."""
         k, links = neighbours(settings, len(rows), LEAST_NEIGHBOURS), pad(cosines, (0, int(not cosines.shape[1])))
         affinities = links.clamp_min(0.01) ** _SHARPNESS
         own_weight = affinities[:, 0].median()
-        near = Graph(affinities[:, : found.shape[1]], found, float(own_weight)).smooth(rows, settings.smoothing)
-        wide = Graph(cosines[:, :k], found[:, :k]).smooth(rows, settings.smoothing)
+        near = Graph(affinities[:, : found.shape[1]], found, float(own_weight)).smooth(rows, share)
+        wide = Graph(cosines[:, :k], found[:, :k]).smooth(rows, share)
         return cls(Placed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True)), links[:, -1], own_weight)
 
-    def place(self, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings) -> Placed:
+    def place(self, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings, share: float) -> Placed:
         """New images with their nearest anchors, each where it would be as one more row of the graphs."""
-        anchors, share = self.anchors, settings.smoothing
+        anchors = self.anchors
         k = neighbours(settings, len(anchors.own), LEAST_NEIGHBOURS)
         if not k:
             return Placed(rows, rows, rows, torch.zeros_like(rows[:, :1]))

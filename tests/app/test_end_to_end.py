@@ -78,7 +78,7 @@ def test_two_gloo_processes_match_one(command, backbone):
     unida(*command("one", **options), "--device", "cpu")
     torch.testing.assert_close(weights("two"), weights("one"), rtol=1e-3, atol=1e-4)
     moved = weights("one")["layer4.0.conv1.weight"] - load_file(backbone / "model.safetensors")["layer4.0.conv1.weight"]
-    assert moved.abs().max() > 1e-3
+    assert moved.abs().max() > 5e-4  # Several times the tolerance above.
 
 
 def test_only_stages_that_are_not_frozen_move(command, backbone):

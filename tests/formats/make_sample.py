@@ -10,7 +10,7 @@ from samples import signal_after, start, unida, write_backbone, write_images, wr
 from unida.runs.integrity import checksums
 from unida.storage.files import read_json, write_json
 
-SMALL = {"stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
+SMALL = {"stem_type": "deep", "stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
 SHORT = ["--set=steps=6", "--set=epoch_steps=2", "--set=batch_size=6", "--attributes=table.csv", "--no-report"]
 TUNE = ["adapt", "source", "target", "--end-to-end", "--backbone=./backbone", "--precision=fp32", "--device=cpu"]
 TUNE += [*SHORT, "--set=checkpoint_every=3", "--set=adapter_width=4"]

@@ -11,9 +11,10 @@ import zarr
 from safetensors.torch import load_file
 from samples import refusal, unida
 
-from unida import load
+from unida import adapt, load
 from unida.extract import store
 from unida.heads.auto.head import Auto
+from unida.heads.auto.settings import SECOND_VERSION
 from unida.runs.experiment import Experiment
 from unida.runs.folder import RunFolder
 from unida.storage import run_format
@@ -61,6 +62,13 @@ def test_a_run_still_gives_its_predictions(sample, name):
         np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
     )
     np.testing.assert_allclose(new, old, atol=5e-3)
+
+
+def test_the_second_version_of_auto_can_still_be_fitted():
+    shutil.copytree(SAMPLES[1], ".", dirs_exist_ok=True)
+    run = adapt("source.zarr", "target.zarr", "again", settings=SECOND_VERSION, reject=0.33, report=False)
+    for old, new in zip(load("auto").predictions, run.predictions, strict=True):
+        assert new == pytest.approx(old, abs=2e-3)
 
 
 def test_a_run_still_gives_a_report(sample):

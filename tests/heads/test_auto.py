@@ -8,9 +8,9 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from unida.heads.auto.doubts import is_unclear
-from unida.heads.auto.first.rejection import least_known_score, two_modes
+from unida.heads.auto.first.rejection import least_known_score
 from unida.heads.auto.head import Auto
+from unida.heads.auto.modes import two_modes
 from unida.heads.auto.refinement import refine_in_target
 from unida.heads.features import ArrayFeatures
 from unida.heads.findings import complete_findings
@@ -70,9 +70,9 @@ def test_copies_of_an_image_change_nothing_and_share_its_prediction():
     assert (fit(replace(task, target=ArrayFeatures(task.target.array[rows])))[1] == truth[rows]).all()
 
 
-def test_a_target_with_no_known_class_is_mostly_rejected_with_a_warning():
-    findings, predicted, _ = fit(make_task(target=range(10, 16))[0])
-    assert (predicted == -1).mean() > 0.6 and "share no" in findings.warnings[0]
+def test_a_target_with_no_known_class_is_warned_of_and_a_varied_one_is_mostly_rejected():
+    few, varied = (fit(make_task(target=range(20, end))[0]) for end in (23, 40))
+    assert all("share no" in found[0].warnings[0] for found in (few, varied)) and (varied[1] == -1).mean() > 0.6
 
 
 def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
@@ -168,10 +168,6 @@ def test_hard_images_of_a_class_are_marked_and_a_new_class_is_not():
     assert (found.group[:20] == found.group[0]).all() and hard_images_of(found, head.threshold) == {
         int(found.group[0]): 0
     }
-
-
-def test_unclear_scores_are_warned_of():
-    assert is_unclear(torch.linspace(0.2, 0.8, 50)) and not is_unclear(torch.tensor([0.02, 0.97] * 20 + [0.5] * 10))
 
 
 def test_unrelated_images_are_rejected_however_many_classes_are_added():

@@ -13,7 +13,7 @@ from unida.heads.versions import FIRST_SETTINGS
 PAST = {
     "source-only": {"project_with_target": True},
     "mlnet": {"sample_neighbours": False, "many_classes": 0, "bank_size": 0},
-    "auto": {"rule": "first", "group_reach": 0.0},
+    "auto": {"rule": "first", "group_reach": 0.0, "middle": 0.0},
 }
 
 

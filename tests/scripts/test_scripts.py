@@ -1,7 +1,9 @@
 """The scripts run, on inputs far too small for their figures to mean anything."""
 
 import importlib
+import json
 import re
+import shutil
 import sys
 from pathlib import Path
 
@@ -53,6 +55,34 @@ def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(
     shown = script("checked_answers", *given, "--counts", 0, 10)[1]
     before, after = figures(shown, "review, --checked")
     assert after >= before == pytest.approx(conditions[0])
+
+
+def write_pairs(folder):
+    for number in range(2):
+        write_set(f"{folder}/pair{number}", ["left", "right"], [f"c{n}" for n in range(5 + number)])
+        shutil.rmtree(f"{folder}/pair{number}/left/c0")
+
+
+def test_the_transfer_score_takes_any_folder_of_pairs(script, backbone):
+    write_pairs("mine")
+    shown = script("transfer_score", "mine", "--backbone", backbone, "--baselines", "--draws", 1)[1]
+    first, second, mean = (figures(shown.split("Warnings")[0], name) for name in ("pair0", "pair1", "mean"))
+    assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.1)
+    assert mean[0] > 60 and "left out" not in shown
+
+
+def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypatch):
+    def fitted():
+        script("fit_gates", ".", "--backbone", backbone, "--splits", 1, "--out", "all.json", "--left-out", "each.json")
+        return json.loads(Path("all.json").read_text()), json.loads(Path("each.json").read_text())
+
+    monkeypatch.setattr(importlib.import_module("fit_gates"), "CHOICES", {"lift": [0.0, 0.4]})
+    write_pairs("fields")
+    whole, without = fitted()
+    assert whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys() and whole["relative"][0] > 0
+    Path("fields/pair1/right/c1").rename("fields/pair1/right/other")
+    changed, again = fitted()
+    assert again["pair1"] == without["pair1"] and again["pair0"] != without["pair0"] and changed != whole
 
 
 def test_naming_a_group(script, backbone):

@@ -5,6 +5,7 @@ import math
 import torch
 from torch import Tensor
 
+from ..modes import two_modes
 from ..refinement import clear_level
 
 _RUNNER_UP = 0.7  # The quantile of the runner-up scores that counts as a wrong class's level. Higher ones are noisy.
@@ -16,7 +17,6 @@ _FLAT, _BIMODAL = (
     0.75,
     0.8,
 )  # Two means explain 3/4 of a flat distribution's variance, and more only of a bimodal one's.
-_MODE_ROUNDS = 10  # Two means on a line settle within these.
 
 
 def runner_up_share(best: Tensor, second: Tensor) -> float:
@@ -26,18 +26,6 @@ def runner_up_share(best: Tensor, second: Tensor) -> float:
     """
     runner_up = max(float(second.quantile(_RUNNER_UP)), _LEAST_RUNNER_UP * clear_level(best))
     return min(1.0, float((best <= runner_up).float().mean()) / _RUNNER_UP)
-
-
-def two_modes(best: Tensor, start: float) -> tuple[float, float]:
-    """Two-means on the scores: the point midway between the means, and the share of the variance that they explain."""
-    middle, explained = start, 0.0
-    for _ in range(_MODE_ROUNDS):
-        low, high = best[best < middle], best[best >= middle]
-        if len(low) < 3 or not len(high):
-            break
-        middle, gap = float(low.mean() + high.mean()) / 2, float(high.mean() - low.mean())
-        explained = len(low) * len(high) / len(best) ** 2 * gap**2 / float(best.var(correction=0))
-    return middle, explained
 
 
 def least_known_score(best: Tensor, second: Tensor, strictness: float, humps: bool) -> float:

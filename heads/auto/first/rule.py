@@ -12,7 +12,7 @@ from ...training import Monitor
 from ..doubts import TEMPERATURE, warnings_for
 from ..refinement import refine_in_target
 from ..settings import AutoSettings
-from ..space import Space, distinct, neighbours
+from ..space import Sample, Space, distinct, neighbours
 from . import rejection
 from .alignment import fit_classifier
 
@@ -25,7 +25,7 @@ class FirstRule(Head[AutoSettings]):
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         settings = self.settings
-        self.space, source, anchors, anchor_of = Space.fit(task, settings, self.search, _midpoint, 0)
+        self.space, source, anchors, anchor_of = Space.fit(task, Sample.of(task), settings, self.search, _midpoint, 0)
         self._anchor(anchors)
         smoothed = normalize(self.smoothed, dim=1)
         self.weights, self.offset = fit_classifier(

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from ..linear import best_two, class_directions, place_in_class
-from .refinement import best_rows, core_size, refine_in_target
-from .settings import AutoSettings
-from .surroundings import Placed
+from ...linear import best_two, class_directions, place_in_class
+from ..refinement import best_rows, core_size, refine_in_target
+from ..settings import AutoSettings
+from ..surroundings import Placed
 
 OF_THE_IMAGE = (
     "near_score",  # Its score for the class after a little smoothing,

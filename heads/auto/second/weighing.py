@@ -1,4 +1,4 @@
-"""One small network weighs the evidence, whatever the target is like. scripts/fit_evidence.py fitted it."""
+"""One small network weighs the evidence. It was fitted on Office-31, the animals and aerial scenes, and is frozen."""
 
 import json
 from dataclasses import dataclass

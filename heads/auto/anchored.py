@@ -1,0 +1,105 @@
+"""What the rules share that place each image among the target's own: the search, the text and the stored state."""
+
+from abc import abstractmethod
+from collections.abc import Iterator
+from itertools import islice
+
+import torch
+from torch import Tensor
+
+from ..features import Features, Task
+from ..head import Head, Scores, in_one_shape, runner_up, small_blocks
+from ..training import under
+from .doubts import TEMPERATURE
+from .reading import Reading
+from .settings import AutoSettings
+from .space import Space
+from .surroundings import Placed, Surroundings
+
+_BLOCK = 2048
+_SEARCHED_TOGETHER = 512  # Small blocks.
+_STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times the odds.
+
+
+class AnchoredRule(Head[AutoSettings]):
+    space: Space
+    surroundings: Surroundings
+    reading: Reading | None
+
+    @abstractmethod
+    def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
+        """Each image's (images, classes) scores, and the log-odds that it is of its best class and not unknown."""
+
+    def project(self, features: Tensor, of_source: bool = False) -> Tensor:
+        return self.space.project(features, of_source)
+
+    @property
+    def smoothing(self) -> float:
+        return self.settings.smoothing
+
+    def score_target(self, task: Task, anchor_of: Tensor) -> Scores:
+        """The last step of fitting: read the text, set the threshold that `strictness` asks for, and score."""
+        self.reading = Reading.fit(task, self.project) if task.words and self.settings.text else None
+        anchors, strictness = self.surroundings.anchors, self.settings.strictness
+        self.threshold = (1 - strictness) ** _STEEPNESS / ((1 - strictness) ** _STEEPNESS + strictness**_STEEPNESS)
+        rows = torch.arange(len(anchor_of), device=self.device).split(_BLOCK)
+        return Scores.gather(((part, self._scores(anchors[anchor_of[part]])) for part in rows), len(anchor_of))
+
+    def place(self, features: Tensor) -> Placed:
+        rows = self.project(features)
+        return self._placed(rows, *self._nearest(rows))
+
+    def score(self, features: Tensor) -> Scores:
+        return self._scores(self.place(features))
+
+    def score_all(self, features: Features) -> Scores:
+        """As `score` block by block, but many images are searched at once, which an index does far more quickly."""
+
+        def scored(rows: Tensor, cosines: Tensor, found: Tensor) -> Scores:
+            return self._scores(self._placed(rows, cosines, found))
+
+        def parts() -> Iterator[tuple[Tensor, Scores]]:
+            projected = ((numbers, in_one_shape(self.project, block)) for numbers, block in small_blocks(features))
+            while many := list(islice(projected, _SEARCHED_TOGETHER)):
+                nearest = self._nearest(torch.cat([rows for _, rows in many]))
+                own = (part.split([len(rows) for _, rows in many]) for part in nearest)
+                for (numbers, rows), cosines, found in zip(many, *own, strict=True):
+                    yield numbers, in_one_shape(scored, rows, cosines, found)
+
+        return Scores.gather(parts(), features.rows)
+
+    def embed_source(self, features: Tensor) -> Tensor:
+        return self.project(features, of_source=True)
+
+    def _placed(self, rows: Tensor, cosines: Tensor, found: Tensor) -> Placed:
+        return self.surroundings.place(rows, cosines, found, self.settings, self.smoothing)
+
+    def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        anchors = self.surroundings.anchors.own
+        found = self.search.among(rows, anchors, self.settings.neighbours)[1]
+        # Worked out again row by row, because a search rounds differently with the number of its queries.
+        parts = zip(rows.split(_BLOCK), found.split(_BLOCK), strict=True)
+        return torch.cat([(anchors[own] * part[:, None]).sum(2) for part, own in parts]), found
+
+    def _scores(self, images: Placed) -> Scores:
+        fits, odds = self.judge(images)
+        if self.reading:
+            cosines = self.reading.cosines(images)
+            fits = fits + self.reading.for_classes(cosines)
+            odds = odds + self.reading.for_known(cosines, fits.argmax(1))
+        closest, confidence = fits.argmax(1), (fits / TEMPERATURE).softmax(1).amax(1)
+        second, unsmoothed = runner_up(fits, closest), images.own.half()  # Half precision, to save memory.
+        return Scores(closest, (-odds).sigmoid(), confidence, images.blend, runner_up=second, unsmoothed=unsmoothed)
+
+    def state_with(self, **own: object) -> dict[str, Tensor]:
+        """The shared state, and the tensors of a rule's `own` parts."""
+        around = self.surroundings
+        parts = {"space": self.space, "anchors": around.anchors, **own}
+        parts |= {"reading": self.reading} if self.reading else {}
+        state = {f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in vars(part).items()}
+        return state | {"reach": around.reach, "own_weight": around.own_weight}
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.space = Space(**under("space", state))
+        self.surroundings = Surroundings(Placed(**under("anchors", state)), state["reach"], state["own_weight"])
+        self.reading = Reading(**saved) if (saved := under("reading", state)) else None

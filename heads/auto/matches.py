@@ -1,0 +1,69 @@
+"""How well an image matches each class, measured against the target's own best matches."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import embedding_bag, normalize
+
+from ..linear import best_two
+from .modes import two_modes
+from .refinement import best_rows, core_size
+from .settings import AutoSettings
+
+_CLEAR = 0.97  # The quantile of the best scores that a clear known image reaches, even where most are unknown.
+_FLAT, _BIMODAL = 0.7, 0.85  # The shares of the variance that two modes explain in evenly spread and in split scores.
+_USUAL_VALLEY = 0.4
+_LEAST_LEVEL = 0.02  # No score is taken relative to less, which would only magnify noise.
+
+
+@dataclass(frozen=True)
+class Matches:
+    """Weights are (dimension, classes). `plain` come from the source alone, and `adapted` from both domains.
+
+    `cores` holds the mean plain score of each class's best matches. `levels` holds what a clear image scores with
+    either weights, and how far above its usual place the valley between two modes of the relative scores lies.
+    """
+
+    plain: Tensor
+    adapted: Tensor
+    cores: Tensor
+    levels: Tensor
+
+    @classmethod
+    def fit(cls, plain: Tensor, target: Tensor, settings: AutoSettings) -> "Matches":
+        """`target` is the smoothed images at unit length."""
+        clear, adapted = _level(target, plain, _CLEAR), plain
+        size = core_size(len(target), plain.shape[1])
+        cores, members = best_rows(plain, target, size)
+        cores = cores.clamp_min(0)
+        if settings.anchoring:
+            # A class's best matches show where the shift has taken it, as far as they match at all.
+            adapted = plain + cores * normalize(embedding_bag(members, target), dim=1).T
+        # Some classes suffer more from the shift than others. Lifting them all the way would lift absent ones too.
+        reached = best_rows(adapted, target, size)[0] / _level(target, adapted, _CLEAR)
+        adapted = adapted / reached.clamp_min(_LEAST_LEVEL) ** settings.lift
+        adapted = adapted * clear / _level(target, adapted, _CLEAR)
+        valley = _valley(best_two(target, adapted)[0] / clear)
+        return cls(plain, adapted, cores, clear.new_tensor([float(clear), valley]))
+
+    @property
+    def clear_level(self) -> float:
+        return float(self.levels[0])
+
+    def measure(self, images: Tensor) -> tuple[Tensor, Tensor]:
+        """The (images, classes) scores, and (images, 4): the first four of the gates' EVIDENCE."""
+        fits, (clear, valley) = images @ self.adapted, self.levels
+        best, closest = fits.max(1)
+        plain = (images * self.plain.T[closest]).sum(1)
+        return fits, torch.stack([best / clear, valley.expand_as(best), plain, self.cores[closest]], 1)
+
+
+def _valley(relative: Tensor) -> float:
+    """Nought unless the scores clearly have two modes."""
+    middle, explained = two_modes(relative.clamp(0, 1.1), 0.5)
+    return min(1, max(0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (middle - _USUAL_VALLEY)
+
+
+def _level(target: Tensor, weights: Tensor, quantile: float) -> Tensor:
+    return best_two(target, weights)[0].quantile(quantile).clamp_min(_LEAST_LEVEL)

@@ -1,0 +1,124 @@
+"""The default rule on domains that are far apart, on small catalogues, and with what the user expects."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from samples import clusters, refusal, unida
+from sklearn.preprocessing import normalize
+
+from unida import Auto, MethodError, load
+from unida.heads.auto import head
+from unida.heads.auto.expectation import bounds, expected_threshold, spelt
+from unida.heads.auto.gates import Gates
+from unida.heads.features import ArrayFeatures, Task
+from unida.heads.metrics import overall_score
+from unida.heads.model import fit_model
+from unida.heads.training import Monitor
+
+
+def far_apart(seed, kept, target=(0, 1, 2, 3, 4, 5, 10, 11), shots=30, noise=0.6):
+    """Six source classes. In the target each class keeps a cosine of `kept` to where it was."""
+    random = np.random.default_rng(seed)
+    centres, moved = random.normal(size=(2, 16, 200))
+    moved = kept * centres + (1 - kept**2) ** 0.5 * moved + random.normal(size=200)
+    y, classes = np.repeat(range(6), shots), np.repeat(target, 30)
+    X, target = (rows + random.normal(0, noise, rows.shape) for rows in (centres[y], moved[classes]))
+    return X, y, target, np.where(classes < 6, classes, -1)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("target", [range(6), [*range(6), 10, 11]], ids=["closed", "open"])
+def test_classes_that_the_shift_has_moved_far_stay_known(seed, target):
+    X, y, rows, truth = far_apart(seed, 0.5, list(target))
+    assert overall_score(truth, Auto().fit(X, y, rows).predict(rows)) > 85
+
+
+def test_a_warning_comes_with_the_distance_and_names_the_next_step():
+    near, far = (Auto().fit(*far_apart(0, kept)[:3]).warnings_ for kept in (0.9, 0.15))
+    assert not near and "unida review" in far[0]
+
+
+@pytest.mark.parametrize("shots", [1, 2, 5])
+def test_a_catalogue_never_loses_to_its_nearest_picture(shots):
+    gains = []
+    for seed in range(4):
+        X, y, rows, truth = far_apart(seed, 0.7, range(6), shots, noise=1.6)
+        ours, theirs = (normalize(part - part.mean(0)) for part in (normalize(X), normalize(rows)))
+        model = Auto(reject="never").fit(X, y, rows)
+        gains.append((model.predict(rows) == truth).mean() - (y[(theirs @ ours.T).argmax(1)] == truth).mean())
+        assert not len(model.absent_classes_)
+    assert min(gains) >= 0 and max(gains) > 0
+
+
+def test_the_gates_by_hand():
+    gates = Gates(torch.tensor([2.0, 0, -1]), torch.tensor([1.0, 0, 0, 0, np.log(3)]).float(), torch.zeros(()))
+    # The odds against are 1 and a third, so the odds for are three quarters.
+    assert gates(torch.tensor([[0.5, 9, 0, 9, 9, 9]])).exp().item() == pytest.approx(0.75)
+
+
+def test_middle_features_decide_where_the_final_ones_do_not_carry():
+    (X, y, rows, truth), (blind, _, lost, _) = far_apart(0, 0.9, range(6)), far_apart(1, 0.0, range(6))
+    source, target = (torch.from_numpy(np.hstack(parts)).float() for parts in ((blind, X), (lost, rows)))
+
+    def accuracy(middle):
+        task = Task(ArrayFeatures(source, 200), torch.from_numpy(y), 6, ArrayFeatures(target, 200))
+        if not middle:
+            task = replace(task, source=ArrayFeatures(source[:, :200]), target=ArrayFeatures(target[:, :200]))
+        fitted = head.Auto(head.Auto.Settings(), torch.device("cpu"))
+        return (fit_model(fitted, task, Monitor())[1].scores.closest.numpy() == truth).mean()
+
+    assert accuracy(middle=False) < 0.5 and accuracy(middle=True) > 0.95
+
+
+@pytest.mark.parametrize(
+    ("given", "wanted"),
+    [
+        ("0.05", "0.05"),
+        (" 5 %", "0.05"),
+        (".02 - .2", "0.02-0.2"),
+        ("2–20%", "0.02-0.2"),
+        (str((0.02, 0.2)), "0.02-0.2"),
+        (str([0, 1e-3]), "0-0.001"),
+        ("None", "any"),
+    ],
+)
+def test_an_expected_share_as_people_write_it(given, wanted):
+    assert spelt(given) == wanted
+
+
+@pytest.mark.parametrize("given", ["5", "0.2-0.02", "-0.1", "few", "0.1-0.2-0.3", "nan", ""])
+def test_an_impossible_share_is_refused(given):
+    with pytest.raises(MethodError, match="such as 0.05"):
+        spelt(given)
+
+
+def test_the_expected_threshold_by_hand():
+    scores = torch.tensor([0.1, 0.2, 0.3, 0.4, 0.6, 0.7, 0.8, 0.9, 0.98, 0.99])
+    assert bounds("0.5") == pytest.approx((4 / 9, 5 / 9))
+    assert expected_threshold(scores, 0.5, "0.5-0.7") == (0.5, True)
+    assert expected_threshold(scores, 0.5, "0.1-0.3") == (pytest.approx(0.85), True)
+    assert expected_threshold(scores, 0.5, "0.8-1") == (pytest.approx(0.25), True)
+    # The last two images are too clear to be talked out of being unknown.
+    limited, agrees = expected_threshold(scores, 0.5, "0.1")
+    assert 0.9 < limited < 0.98 and not agrees
+
+
+def test_a_right_expectation_helps_on_a_hard_target():
+    X, y, rows, truth = far_apart(0, 0.3, [*range(6), 10], noise=1.5)
+    plain, told = (Auto(expect_unknown=share).fit(X, y, rows).predict(rows) for share in ("any", (0.1, 0.2)))
+    assert not 0.1 <= (plain == -1).mean() <= 0.2 and 0.1 <= (told == -1).mean() <= 0.2
+    assert (told == truth).mean() > (plain == truth).mean()
+
+
+def test_clear_images_overrule_a_wrong_expectation_with_a_warning():
+    (X, y), (rows, _) = clusters(range(6), 25, 1), clusters(range(6), 25, 2, 0.4)
+    model = Auto(expect_unknown=0.6).fit(X, y, rows)
+    assert (model.predict(rows) == -1).mean() < 0.1 and "You expected" in model.warnings_[0]
+
+
+def test_the_flag_is_recorded_and_other_methods_say_what_they_take(stores):
+    unida("adapt", *stores, "--out", "run", "--expect-unknown", "30-50%", "--no-report")
+    assert load("run").settings["expect_unknown"] == "0.3-0.5"
+    assert "--reject" in refusal("adapt", *stores, "--out", "other", "--expect-unknown", 0.1, "--method", "mlnet")
