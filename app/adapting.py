@@ -60,6 +60,7 @@ def adapt(
     image_size: int | None = None,
     precision: str | None = None,
     fast: bool = False,
+    refine: bool = False,
     views: int | None = None,
     root: str | Path | None = None,
     strict: bool = False,
@@ -75,6 +76,7 @@ def adapt(
         preprocessing=preprocessing,
         image_size=image_size,
         precision=chosen_precision(precision, fast),
+        refine=refine,
         root=root,
         strict=strict,
         device=device,
@@ -122,7 +124,7 @@ def adapt(
 def _reader(experiment: Experiment, listed: Sequence[ListedDomain], options: ImageOptions) -> str | None:
     """The backbone that would read this run's text, if it can."""
     made = next((domain.store.provenance for domain in listed if domain.store), None)
-    name = options.backbone or (made.backbone if made else None)
+    name = made.backbone if made and (options.automatic or not options.backbone) else options.backbone
     return str(name) if name and experiment.settings.text and not experiment.end_to_end else None
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .data.domains import find_domain, report_skipped
 from .data.feature_store import FeatureStore
-from .data.image_options import ImageOptions, chosen_precision
+from .data.image_options import ImageOptions, chosen_precision, with_available_backbones
 from .data.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
 from .extract.store import Store
@@ -25,6 +25,7 @@ def extract_features(
     image_size: int | None = None,
     precision: str | None = None,
     fast: bool = False,
+    refine: bool = False,
     views: int = 1,
     shard: str | None = None,
     root: str | Path | None = None,
@@ -42,10 +43,12 @@ def extract_features(
         preprocessing=preprocessing,
         image_size=image_size,
         precision=chosen_precision(precision, fast),
+        refine=refine,
         root=root,
         strict=strict,
         device=device,
     )
+    options = with_available_backbones(options)
     out = Path(out).expanduser()
     if check_executor(executor, jobs, slurm) == "local":
         extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite)

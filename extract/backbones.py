@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,10 @@ from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, load_into,
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 PAPER_BACKBONE = "torchvision/resnet50"
+TEXT_BACKBONE = "google/siglip-base-patch16-224"
+AUTO = "auto"
+# The backbones that `auto` stands for, with the time that each takes on a CPU.
+CANDIDATES = {DEFAULT_BACKBONE: 1.0, "facebook/dinov2-small": 1.7, TEXT_BACKBONE: 4.2}
 _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
@@ -48,6 +53,18 @@ class Backbone:
         with torch.random.fork_rng(devices=[]):
             network = _BUILDERS[self.architecture["library"]](self)
         return (WithMiddle(network) if middle and self.has_middle else network).eval()
+
+
+def backbone_names(given: str) -> list[str]:
+    """The backbones that `A+B` or `auto` stands for. A path that exists may have a plus in it."""
+    if given.strip().lower() == AUTO:
+        return list(CANDIDATES)
+    if "+" not in given or Path(given).expanduser().exists():
+        return [given]
+    names = [name.strip() for name in given.split("+")]
+    if not all(names) or AUTO in map(str.lower, names):
+        raise InputError(f"The backbone cannot be '{given}'. Join names as A+B, or give auto by itself.")
+    return names
 
 
 def find_backbone(name: str, weights: Path | None = None) -> Backbone:
@@ -199,12 +216,15 @@ class _Pooled(nn.Module):
         return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
 
+def require_library(backbone: Backbone) -> None:
+    if backbone.architecture["library"] == "transformers" and not find_spec("transformers"):
+        raise InputError(f"{backbone.name} needs the transformers library. Run: pip install transformers")
+
+
 def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
     """The whole model, and whether it lacks a trained pooling layer. A tuned one is the vision tower alone."""
-    try:
-        import transformers
-    except ImportError:
-        raise InputError(f"{backbone.name} needs the transformers library. Run: pip install transformers") from None
+    require_library(backbone)
+    import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()

@@ -11,11 +11,12 @@ import numpy as np
 
 from . import replacement
 from .errors import InputError
-from .filling import Extractor, fill
+from .extractor import Extractor
+from .filling import fill
 from .listing import Listing
 from .locking import locked
 from .store import BLOCK_ROWS, DamagedStore, Store, is_store, read_manifest
-from .survey import Donors, Survey, known_digests, survey
+from .survey import Survey, known_digests, survey
 
 MAX_VIEWS = 64
 _ELSEWHERE = "Choose another --out, or add --overwrite."
@@ -95,9 +96,9 @@ class _Job:
             return earlier
         if self.overwrite:
             return None
-        made = f"{held.backbone} features ({held.precision}; {held.preprocessing})" if held else "imported features"
+        made = f"{held.title} features ({held.precision}; {held.preprocessing})" if held else "imported features"
         raise InputError(
-            f"{self.path} holds {made}, not those of {wanted.backbone} ({wanted.precision}; {wanted.preprocessing}). "
+            f"{self.path} holds {made}, not those of {wanted.title} ({wanted.precision}; {wanted.preprocessing}). "
             "Repeat its options, choose another --out, or add --overwrite."
         )
 
@@ -132,7 +133,10 @@ class _Job:
     def lay_out(self, found: Survey, earlier: Store | None) -> Store:
         manifest = {"recipe": self.extractor.provenance.to_json(), **self._origin()}
         manifest |= {"numbers": self.listing.numbers, "skipped": found.skipped}
-        dimension, middle = self._widths(earlier)
+        kept = earlier and (earlier.middle or not (self.upgrade and self.extractor.has_middle))
+        parts = earlier.parts if earlier and kept else self.extractor.widths(self.donors)
+        dimension, middle = map(sum, zip(*parts, strict=True))
+        manifest |= {"parts": parts} if self.extractor.parts else {}
         layout = found.index.checksum, self.views, middle
         if earlier and (earlier.manifest["index"], earlier.views, earlier.middle) == layout:
             store = earlier
@@ -144,17 +148,6 @@ class _Job:
         if not np.array_equal(store.stamps(), found.stamps):
             store.write_stamps(found.stamps)
         return store
-
-    def _widths(self, earlier: Store | None) -> tuple[int, int]:
-        """How many final and middle features an image has. The network is only built if no store can tell."""
-        if earlier:
-            known: tuple[int, int] | None = earlier.dimension, earlier.middle
-        else:
-            known = Donors(self.donors, self.extractor.provenance, np.empty(0)).widths
-        wants_middle = self.extractor.backbone.has_middle and (self.upgrade or not earlier)
-        if known and (known[1] or not wants_middle):
-            return known
-        return self.extractor.encoder.dimension, self.extractor.encoder.middle
 
     def conclude(self, found: Survey) -> Store:
         """Try the failed images again, drop those that still fail, and finish."""

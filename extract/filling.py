@@ -3,37 +3,19 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
-import torch
 
 from . import replacement
-from .backbones import Backbone
 from .decoding import UnreadableImage
-from .encoder import Encoder, Request
+from .encoder import Request
 from .errors import InputError
+from .extractor import Extractor
+from .joining import JoinedDonors
 from .locking import locked
-from .provenance import Provenance
 from .store import FINISHED, Store
-from .survey import Donors
-
-
-@dataclass(frozen=True)
-class Extractor:
-    """A backbone with its provenance. The network is only built if some image needs it."""
-
-    backbone: Backbone
-    provenance: Provenance
-    device: torch.device
-
-    @cached_property
-    def encoder(self) -> Encoder:
-        network = self.backbone.build(middle=True)
-        return Encoder(network, self.provenance.preprocessing, self.provenance.precision, self.device)
 
 
 def fill(
@@ -52,7 +34,7 @@ def fill(
     first, root = store.span(blocks[0]).start, Path(store.manifest["root"])
     paths, digests = store.files(slice(first, store.span(blocks[-1]).stop))
     others = [path for path in donors if path.resolve() != store.path]
-    offered = Donors([*replacement.predecessors(store.path), *others], extractor.provenance, digests)
+    offered = JoinedDonors([*replacement.predecessors(store.path), *others], extractor.provenance, digests)
     total, done, computed = sum(len(finished[block]) for block in blocks), 0, 0
     # The encoder works ahead, across blocks. These are the blocks that still wait for some of its features.
     waiting: deque[tuple[int, np.ndarray, deque[int]]] = deque()
@@ -103,4 +85,4 @@ def fill(
 
 def _encode(extractor: Extractor, requests: Iterator[Request]) -> Generator[np.ndarray | UnreadableImage, None, None]:
     if (first := next(requests, None)) is not None:
-        yield from extractor.encoder.encode(chain([first], requests))
+        yield from extractor.encode(chain([first], requests))

@@ -2,12 +2,12 @@
 
 import math
 import random
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image
+from PIL import Image, ImageOps
 from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -17,7 +17,10 @@ SMALLEST_CROP = 0.4  # The least share of the image's area that an augmented vie
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Scale the shorter side to `resize` (both sides with `squash`), then cut a square of `size`."""
+    """Scale the shorter side to `resize` (both sides with `squash`), then cut a square of `size`.
+
+    A `negative` view is grey, with light and dark swapped.
+    """
 
     size: int = 224
     resize: int = 256
@@ -25,6 +28,10 @@ class Preprocessing:
     interpolation: str = "bilinear"
     mean: tuple[float, ...] = IMAGENET_MEAN
     std: tuple[float, ...] = IMAGENET_STD
+    negative: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if name != "negative" or value}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Preprocessing":
@@ -32,7 +39,7 @@ class Preprocessing:
 
     def __str__(self) -> str:
         scaled = f"resize to {self.resize}×{self.resize}" if self.squash else f"shorter side {self.resize}"
-        return f"{scaled} ({self.interpolation}), crop {self.size}"
+        return f"{scaled} ({self.interpolation}), crop {self.size}{', in negative' if self.negative else ''}"
 
     @property
     def margin(self) -> int:
@@ -79,7 +86,8 @@ class Preprocessing:
     def _cut(self, image: Image.Image, left: float, top: float, width: float, height: float, side: int) -> np.ndarray:
         # Resizing only the box keeps the cost bounded for very long, thin images.
         box = (left, top, min(left + width, image.width), min(top + height, image.height))
-        return np.asarray(image.resize((side, side), Image.Resampling[self.interpolation.upper()], box=box))
+        square = image.resize((side, side), Image.Resampling[self.interpolation.upper()], box=box)
+        return np.asarray(ImageOps.invert(square.convert("L")).convert("RGB") if self.negative else square)
 
 
 class Normalise(torch.nn.Module):

@@ -1,6 +1,9 @@
 """What made a set of features, and whether two sets may be used together."""
 
-from dataclasses import asdict, dataclass
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from .errors import InputError
@@ -9,22 +12,49 @@ from .preprocessing import Preprocessing
 
 @dataclass(frozen=True)
 class Provenance:
-    """`weights` is the file's SHA-256. `weights_file` is kept only for weights that the user supplied."""
+    """`weights` is the file's SHA-256. `weights_file` is kept only for weights that the user supplied.
+
+    Joined features have their `parts`. Their `weights` is then a digest of all that decides the parts' features.
+    """
 
     backbone: str
     weights: str
     preprocessing: Preprocessing
     precision: str
     weights_file: str | None = None
+    parts: tuple["Provenance", ...] = ()
+
+    @classmethod
+    def joining(cls, parts: Sequence["Provenance"]) -> "Provenance":
+        name = "+".join(dict.fromkeys(part.backbone for part in parts))
+        made = json.dumps([[part.weights, part.preprocessing.to_json()] for part in parts])
+        digest = hashlib.sha256(made.encode()).hexdigest()
+        return cls(name, digest, parts[0].preprocessing, parts[0].precision, parts=tuple(parts))
+
+    @property
+    def plain_parts(self) -> list["Provenance"]:
+        """One for each backbone, in the order of their features."""
+        return [part for part in self.parts or [self] if not part.preprocessing.negative]
+
+    @property
+    def refined(self) -> bool:
+        return any(part.preprocessing.negative for part in self.parts)
+
+    @property
+    def title(self) -> str:
+        return f"refined {self.backbone}" if self.refined else self.backbone
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
+        parts = [part.to_json() for part in saved.pop("parts")]
+        return saved | {"parts": parts} if parts else saved
 
     @classmethod
     def from_json(cls, saved: dict[str, Any] | None) -> "Provenance | None":
         if saved is None:
             return None
-        return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"])})
+        parts = tuple(map(cls.from_json, saved.get("parts", ())))
+        return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"]), "parts": parts})
 
     def same_features(self, other: "Provenance | None") -> bool:
         """Whether `other` gives the same numbers, whatever its backbone is called."""
@@ -42,12 +72,12 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
                 "Import both, or extract both."
             )
     elif provenance.weights != other.weights:
-        ours, theirs = provenance.backbone, other.backbone
+        ours, theirs = provenance.title, other.title
         if ours == theirs:
             ours, theirs = f"{ours} (weights {provenance.weights[:8]})", f"{theirs} (weights {other.weights[:8]})"
         raise InputError(
             f"{name} holds {ours} features, but {other_name} holds {theirs} ones. "
-            "Extract both with the same --backbone."
+            f"Extract both with the same --backbone{' and --refine' if provenance.refined != other.refined else ''}."
         )
     elif provenance.preprocessing != other.preprocessing:
         raise InputError(

@@ -70,6 +70,8 @@ class Store:
             raise DamagedStore(path, "an array is missing or unreadable") from None
         self.rows, self.views, self.dimension = self._features.shape
         self.middle: int = self.manifest.get("middle", 0)
+        # How many of the final and of the middle features each backbone gives.
+        self.parts: list[tuple[int, int]] = [*map(tuple, self.manifest.get("parts", [(self.dimension, self.middle)]))]
         self.block_rows: int = self._features.chunks[0]
 
     @classmethod

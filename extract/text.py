@@ -11,16 +11,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .backbones import Backbone, read_config, transformers_model
+from .backbones import TEXT_BACKBONE, Backbone, backbone_names, read_config, transformers_model
 from .errors import InputError
 
-TEXT_BACKBONE = "google/siglip-base-patch16-224"
 _KINDS = ("siglip", "clip")
 _BATCH = {"cpu": 8, "cuda": 256}
 
 
 def reads_text(name: str) -> bool:
     """Told from a folder's config or a hub id, so that a store of any other backbone never needs the network."""
+    if len(names := backbone_names(name)) > 1:
+        return any(map(reads_text, names))
     config = Path(name, "config.json").expanduser()
     if config.is_file():
         return read_config(config).get("model_type") in _KINDS

@@ -9,18 +9,31 @@ from .errors import InputError
 from .spelling import name_key
 from .tables import MEGABYTE, read_text, separator_of, split_rows
 
-DEFAULT_NAMES = 3200  # As many as two cores embed in under five minutes.
+DEFAULT_NAMES = 3500  # As many as two cores embed in five minutes.
 MOST_NAMES = 50_000
 _LONGEST_NAME = 200
 _PEOPLE = range(9_483_738, 11_408_559)  # WordNet 3.0's kinds of people, among which are slurs.
-_INSULTS = {"ass", "bitch", "cock", "homo", "jackass", "tit"}  # To WordNet these are animals.
+_INSULTS = {
+    "ass",
+    "bitch",
+    "cock",
+    "homo",
+    "jackass",
+    "tit",
+    "pussy",
+    "dick",
+    "booby",
+    "coon",
+}  # To WordNet these are animals.
+# Everyday things and places for which ImageNet has no class.
+_LACKING = ("person", "child", "crowd", "face", "hand", "city", "village", "forest", "river", "sea", "sky", "text")
 _HEADERS = {"name", "names", "word", "words", "vocabulary", "label", "labels", "class", "classes", "attributes"}
 
 
-def general_names(pieces: Callable[[str], list[int]]) -> list[str]:
+def general_names(pieces: Callable[[str], list[int]]) -> dict[str, float]:
     """ImageNet-1k's classes, and the commonest one-word nouns of ImageNet-21k, as timm has them from WordNet 3.0.
 
-    A tokeniser's `pieces` tell how common a word is: a common one has few of them, with low numbers.
+    Each has its rarity, which a tokeniser's `pieces` tell: a common word has few of them, with low numbers.
     """
     from timm.data import ImageNetInfo
 
@@ -36,13 +49,13 @@ def general_names(pieces: Callable[[str], list[int]]) -> list[str]:
             synonyms = info.label_name_to_description(synset).lower().split(", ")
             # The first synonym is sometimes a rare word, as "ashcan" is beside "trash can".
             plain = next((name for name in synonyms[:2] if len(pieces(name)) == len(name.split())), synonyms[0])
-            names += [synonyms[0], plain]
+            names += [synonyms[0], plain, *(name for name in synonyms[1:3] if len(name) > 2 and len(fewest(name)) == 1)]
         return names
 
     whole_words = [name for name in names_of("imagenet-22k") if len(fewest(name)) == 1]
     nouns = sorted((name for name in [*whole_words, *names_of("imagenet-12k")] if name.isalpha()), key=rarity)
-    names = [name for name in dict.fromkeys(["person", *names_of("imagenet-1k"), *nouns]) if name not in _INSULTS]
-    return sorted(names[:DEFAULT_NAMES])
+    names = [name for name in dict.fromkeys([*_LACKING, *names_of("imagenet-1k"), *nouns]) if name not in _INSULTS]
+    return {name: round(rarity(name), 2) for name in sorted(names[:DEFAULT_NAMES])}
 
 
 def read_names(path: Path) -> list[str]:

@@ -1,7 +1,7 @@
 """The sources of features that every method is written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -11,6 +11,7 @@ from .words import Words
 
 # (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, dimension).
 Batches = Callable[[Tensor, Tensor], Tensor]
+Parts = Sequence[tuple[int, int]]
 Mapping = Callable[[Tensor], Tensor]
 UNCHECKED = -2
 
@@ -26,6 +27,7 @@ class Features(ABC):
     dimension: int
     device: torch.device
     middle: int = 0  # How many of the last columns are middle features. Only a head that `reads_middle` gets any.
+    parts: Parts = ()  # Of joined features: how many final and middle columns each backbone has.
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
 
     @abstractmethod
@@ -71,8 +73,8 @@ class Features(ABC):
 class ArrayFeatures(Features):
     """Features in memory: (rows, dimension) or (rows, views, dimension)."""
 
-    def __init__(self, array: Tensor, middle: int = 0) -> None:
-        self.array, self.middle = array[:, None] if array.ndim == 2 else array, middle
+    def __init__(self, array: Tensor, middle: int = 0, parts: Parts = ()) -> None:
+        self.array, self.middle, self.parts = array[:, None] if array.ndim == 2 else array, middle, parts
         self.rows, self.views, self.dimension = self.array.shape
         self.device = array.device
 
@@ -90,7 +92,7 @@ class SomeFeatures(Features):
     def __init__(self, whole: Features, rows: Tensor) -> None:
         self.whole, self.rows, self.views, self.dimension = whole, len(rows), whole.views, whole.dimension
         self.device, self._place = whole.device, torch.full((whole.rows,), -1, device=whole.device)
-        self.middle = whole.middle
+        self.middle, self.parts = whole.middle, whole.parts
         self._place[rows] = torch.arange(len(rows), device=whole.device)
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:

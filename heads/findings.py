@@ -9,7 +9,7 @@ from .head import Findings
 from .metrics import UNKNOWN
 
 # Advice in a warning, which a run that has already taken it does not repeat.
-REVIEW, STRONGER = "Check 40 images with `unida review`,", " try --backbone google/siglip-base-patch16-224,"
+REVIEW, STRONGER = "Check 40 images with `unida review`,", " try --backbone auto --refine,"
 _AUDIT = "Measure them with `unida review --random 150`, check more images,"
 _ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes had equally many.
 _MOST_IN_ABSENT = 10  # However large the target, a class that is given more images than this is not called absent.
@@ -31,7 +31,7 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, reject
         findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn), len(prediction) - len(drawn))
     if checked:
         findings.warnings = [text.replace(REVIEW, _AUDIT) for text in findings.warnings]
-    if task.words:
+    if len(task.source.parts) > 1:
         findings.warnings = [text.replace(STRONGER, "") for text in findings.warnings]
     if findings.unknown_range:
         low, high = findings.unknown_range

@@ -1,6 +1,7 @@
 """Names for groups of images, from a vocabulary."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -18,10 +19,21 @@ _NEARLY = 0.02  # A name fits an image, or follows the first name, if its score 
 _AGREEING = 0.5  # The share of a group's images that its first name must fit.
 _ABOVE_VAGUE = 0.01  # By this much, a first name must beat the captions that fit anything.
 _SYNONYMS = 0.6  # The cosine of two names, less what all captions share, from which they count as one.
+_EVERYDAY = 0.001  # The score that a name gives up for each unit of rarity, so that "house" beats "poorhouse".
 
 
-def name_groups(words: Words, target: Features, group: Tensor) -> dict[int, list[int]]:
-    """For each group, its names' places in the vocabulary."""
+@dataclass(frozen=True)
+class Named:
+    """A group's best name and its runners-up, by their places in the vocabulary.
+
+    It is a `guess` if it does not fit most of the images, or fits them hardly better than a caption that fits anything.
+    """
+
+    places: list[int]
+    guess: bool
+
+
+def name_groups(words: Words, target: Features, group: Tensor) -> dict[int, Named]:
     numbers = group[group >= 0].unique().tolist()
     members = [(group == number).nonzero()[:_EACH, 0] for number in numbers]
     return dict(zip(numbers, best_names(words, *_in_joint_space(words, target, members)), strict=True))
@@ -46,11 +58,11 @@ def split_by_names(
 
 
 def _differ(words: Words, halves: Sequence[Tensor], usual: Tensor) -> bool:
-    """Whether each half has a name, which suits the other half clearly less than that one's own does."""
+    """Whether each half has a sure name, which suits the other half clearly less than that one's own does."""
     named = best_names(words, halves, usual)
-    if not all(named) or min(map(len, halves)) < _LEAST_HALF:
+    if any(half.guess for half in named) or min(map(len, halves)) < _LEAST_HALF:
         return False
-    apart = words.vocabulary[named[0][0]] - words.vocabulary[named[1][0]]
+    apart = words.vocabulary[named[0].places[0]] - words.vocabulary[named[1].places[0]]
     first, second = ((half.mean(0) - SHARED * usual) @ apart for half in halves)
     return bool(first > _NEARLY and -second > _NEARLY)
 
@@ -63,19 +75,21 @@ def _in_joint_space(words: Words, target: Features, members: Sequence[Tensor]) -
     return groups, usual.mean(0)
 
 
-def best_names(words: Words, groups: Sequence[Tensor], usual: Tensor) -> list[list[int]]:
+def best_names(words: Words, groups: Sequence[Tensor], usual: Tensor) -> list[Named]:
     """Each group is some of its images in the joint space, and `usual` the target's mean there."""
     distinct = normalize(words.vocabulary - words.anything.mean(0), dim=1)
     named = []
     for images in groups:
         scores = (images - SHARED * usual) @ words.vocabulary.T
-        means, candidates = scores.mean(0).topk(min(_CANDIDATES, scores.shape[1]))
-        agreeing = (scores[:, candidates[0]] >= scores.amax(1) - _NEARLY).float().mean()
+        means = scores.mean(0)
+        liked = means if words.rarity is None else means - _EVERYDAY * words.rarity
+        first, *others = liked.topk(min(_CANDIDATES, len(liked))).indices.tolist()
+        agreeing = (scores[:, first] >= scores.amax(1) - _NEARLY).float().mean()
         vague = (words.anything @ (images.mean(0) - SHARED * usual)).max()
-        kept: list[int] = []
-        if agreeing >= _AGREEING and means[0] > vague + _ABOVE_VAGUE:
-            for name in candidates[means >= means[0] - _NEARLY].tolist():
-                if len(kept) < MOST_NAMES and all(distinct[name] @ distinct[other] < _SYNONYMS for other in kept):
-                    kept.append(name)
-        named.append(kept)
+        guess, kept = not (agreeing >= _AGREEING and means[first] > vague + _ABOVE_VAGUE), [first]
+        for name in others:
+            wanted = len(kept) < MOST_NAMES and (guess or means[name] >= means[first] - _NEARLY)
+            if wanted and all(distinct[name] @ distinct[other] < _SYNONYMS for other in kept):
+                kept.append(name)
+        named.append(Named(kept, guess))
     return named

@@ -22,10 +22,19 @@ class Words:
     attributes: Tensor | None
     projection: Tensor  # From features to the joint space. It is empty where they are there already.
     columns: tuple[int, int] | None = None  # Of joined features, those from the backbone that reads text.
+    rarity: Tensor | None = None  # Of each name in the vocabulary: about minus the log of how often it is used.
 
     def joint(self, features: Tensor) -> Tensor:
         features = features[..., slice(*self.columns)] if self.columns else features
         return normalize(features @ self.projection if self.projection.numel() else features, dim=-1)
+
+    def projection_from(self, dimension: int) -> Tensor:
+        """`projection` for whole rows of features, of which it may read only some columns."""
+        if self.columns in (None, (0, dimension)):
+            return self.projection
+        start, stop = self.columns or (0, dimension)
+        own = self.projection if self.projection.numel() else torch.eye(stop - start, device=self.classes.device)
+        return pad(own, (0, 0, start, dimension - stop))
 
 
 def linear_map(inputs: Tensor, outputs: Tensor) -> Tensor:

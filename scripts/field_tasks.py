@@ -8,7 +8,7 @@ from torch import Tensor
 
 from unida.data.conditions import under_condition
 from unida.data.pairing import DomainPair
-from unida.heads.features import ArrayFeatures, Features, Task
+from unida.heads.features import ArrayFeatures, Features, Parts, Task
 from unida.heads.metrics import UNKNOWN
 from unida.heads.words import Words
 
@@ -20,6 +20,7 @@ class Labelled:
     features: Tensor
     labels: np.ndarray
     middle: int = 0
+    parts: Parts = ()
 
     def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
         return replace(self, features=self.features[rows], labels=self.labels[rows])
@@ -30,12 +31,14 @@ class Labelled:
 
     @classmethod
     def whole(cls, features: Features, labels: list[str]) -> "Labelled":
-        return cls(features.take_views(torch.arange(features.rows), features.views), np.array(labels), features.middle)
+        rows = features.take_views(torch.arange(features.rows), features.views)
+        return cls(rows, np.array(labels), features.middle, features.parts)
 
     def array(self, middle: bool = True) -> ArrayFeatures:
         if middle:
-            return ArrayFeatures(self.features, self.middle)
-        return ArrayFeatures(self.features[..., : self.features.shape[2] - self.middle])
+            return ArrayFeatures(self.features, self.middle, self.parts)
+        parts = [(final, 0) for final, _ in self.parts]
+        return ArrayFeatures(self.features[..., : self.features.shape[2] - self.middle], parts=parts)
 
     def at_most(self, count: int) -> "Labelled":
         """The first images of each class."""

@@ -4,7 +4,7 @@ import argparse
 import itertools
 import json
 import statistics
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,7 +31,7 @@ DOMAINS = {
     "aerial": ("rsscn7", "merced"),
 }
 SCENARIOS = ("opda", "oda", "pda", "cda")
-LEFT_OUT = Path(__file__).with_name("left_out.json")
+LEFT_OUT, LEFT_OUT_TEXT = (Path(__file__).with_name(name) for name in ("left_out.json", "left_out_text.json"))
 
 
 def parser(
@@ -41,6 +41,7 @@ def parser(
     arguments.add_argument("data", type=Path, help=data)
     arguments.add_argument("--backbone", help="as for unida extract")
     arguments.add_argument("--precision", help="as for unida extract")
+    arguments.add_argument("--refine", action="store_true", help="as for unida extract")
     arguments.add_argument(
         "--shipped", action="store_true", help="score auto as shipped, and not with each set left out"
     )
@@ -54,13 +55,14 @@ class ImageSet:
     """
 
     def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1, folder: Path | None = None) -> None:
-        self.name, self.options = name, ImageOptions(backbone=arguments.backbone, precision=arguments.precision)
+        self.name = name
+        self.options = ImageOptions(backbone=arguments.backbone, precision=arguments.precision, refine=arguments.refine)
         paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
         self.domains = open_domains(list(map(find_domain, paths)), self.options, views, middle=True)
         self.has_preset = folder is None and name != "aerial"
         self.left_out = None if arguments.shipped else json.loads(LEFT_OUT.read_text()).get(name)
         provenance = self.domains[0].store.provenance
-        self.title = f"{name}, {provenance.backbone} in {provenance.precision}{', left out' if self.left_out else ''}"
+        self.title = f"{name}, {provenance.title} in {provenance.precision}{', left out' if self.left_out else ''}"
 
     def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
         """Every ordered pair of the domains."""
@@ -89,14 +91,20 @@ class ImageSet:
     def field_task(self, pair: DomainPair) -> FieldTask:
         return FieldTask.of(pair, pair.cached_task(None, self.options.torch_device, middle=True))
 
+    def head(self, method: str = "auto", recipe: str | None = None, **settings: Any) -> Any:
+        fitted = self.left_out if method == "auto" and "rule" not in settings else None
+        experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
+        head: Any = experiment.head(self.options.torch_device)
+        if fitted:
+            head.rule.gates = Gates.from_json(fitted["gates"], head.device)
+            head.rule.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.rule.slopes)
+        return head
+
     def fit(
         self, given: DomainPair | FieldTask, method: str = "auto", recipe: str | None = None, **settings: Any
     ) -> tuple[Model, Predictions]:
-        fitted = self.left_out if method == "auto" and "rule" not in settings else None
-        experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
-        head, middle = experiment.head(self.options.torch_device), experiment.reads_middle
-        if fitted:
-            head.rule.gates = Gates.from_json(fitted["gates"], head.device)
+        head = self.head(method, recipe, **settings)
+        middle = head.reads_middle(head.settings)
         task = given.task_for(middle) if isinstance(given, FieldTask) else given.cached_task(None, head.device, middle)
         return fit_model(head, task, Monitor())
 
@@ -112,8 +120,9 @@ def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[ImageSet]:
     return [ImageSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
 
 
-def every_field(arguments: argparse.Namespace) -> list[ImageSet]:
-    present = [ImageSet(arguments, name) for name in DOMAINS if (arguments.data / name).is_dir()]
+def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[ImageSet]:
+    names = [name for name in DOMAINS if (arguments.data / name).is_dir() and name not in without]
+    present = [ImageSet(arguments, name) for name in names]
     return [*pairs_in(arguments, arguments.data / "fields"), *present]
 
 

@@ -6,7 +6,7 @@ shared ones. A field that the default head was fitted on is scored by the fit th
 
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -101,7 +101,8 @@ def main() -> None:
     options.add_argument(
         "--sets", type=Path, metavar="DATA", help="also score the office31/, animals/ and aerial/ there"
     )
-    options.add_argument("--draws", type=int, default=3, help="of the catalogues and the field conditions")
+    options.add_argument("--draws", type=int, default=3, help="of the catalogues and the field conditions; 0 for none")
+    options.add_argument("--no-text", action="store_true", help="leave out the classes' names")
     arguments = options.parse_args()
     if not (fields := pairs_in(arguments, arguments.data)):
         options.error(f"{arguments.data} holds no pair. Lay it out as PAIR/DOMAIN/CLASS/IMAGE.")
@@ -109,6 +110,7 @@ def main() -> None:
     for images in fields:
         print(images.title, flush=True)
         tasks = [images.field_task(pair) for pair in images.distinct_pairs()]
+        tasks = [replace(task, words=None) for task in tasks] if arguments.no_text else tasks
         own, *others = (
             [Outcome.of(images, task, method) for task in tasks] for method in ("auto", *arguments.baselines)
         )
@@ -119,7 +121,8 @@ def main() -> None:
     poor, good = [run.warned for run in runs if run.score < POOR], [run.warned for run in runs if run.score > GOOD]
     print(f"Warnings: on {sum(poor)} of {len(poor)} runs under {POOR}, and {sum(good)} of {len(good)} over {GOOD}.")
     titles = (title for shots in SHOTS for title in (f"auto, {shots}", f"nearest, {shots}"))
-    print_table({images.name: catalogue_row(images, arguments.draws) for images in fields}, "images a class", *titles)
+    if arguments.draws:
+        print_table({one.name: catalogue_row(one, arguments.draws) for one in fields}, "images a class", *titles)
     if arguments.sets:
         arguments.data = arguments.sets
         sets = (ImageSet(arguments, name) for name in DOMAINS)

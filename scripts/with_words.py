@@ -24,6 +24,7 @@ from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.naming import name_groups
 from unida.heads.words import Words
 
+ACCEPTED = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())
 Renaming = Callable[[Words], Words | None]
 
 
@@ -64,12 +65,11 @@ def print_decisions(images: ImageSet, draws: int) -> None:
 
 def rightly_named(images: ImageSet, pair: DomainPair) -> tuple[int, int, int]:
     """Of the truly unknown images: those whose group's first name is accepted, those that get a name, and all."""
-    accepted = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())[images.name]
+    accepted = ACCEPTED[images.name]
     task, group = pair.cached_task(1, images.options.torch_device), images.fit(pair)[1].group
     first = {
-        number: pair.wording.vocabulary[names[0]]
-        for number, names in name_groups(task.words, task.target, group).items()
-        if names
+        number: pair.wording.vocabulary[named.places[0]]
+        for number, named in name_groups(task.words, task.target, group).items()
     }
     given = [(first.get(int(group[row])), pair.target.labels[row]) for row in np.flatnonzero(pair.truth == UNKNOWN)]
     right = [name_key(name) in map(name_key, [label, *accepted.get(label, [])]) for name, label in given if name]
@@ -77,12 +77,9 @@ def rightly_named(images: ImageSet, pair: DomainPair) -> tuple[int, int, int]:
 
 
 def print_names(images: ImageSet) -> None:
-    splits = ["office31-opda"] if images.name == "office31" else ["animals-opda", "animals-recovery"]
+    right, named, total = np.sum([rightly_named(images, pair) for pair in images.pairs("opda")], axis=0)
     print_row("first names, model-labelled", "right", "named")
-    for split in splits:
-        pairs = [pair for pair in images.pairs_of(find_split(split)) if pair.target.domains[0].path.name != "thumb"]
-        right, named, total = np.sum([rightly_named(images, pair) for pair in pairs], axis=0)
-        print_row(split, 100 * right / total, 100 * named / total)
+    print_row("of the unknown images", 100 * right / total, 100 * named / total)
 
 
 def print_recovery(images: ImageSet, data: Path) -> None:
@@ -98,16 +95,16 @@ def print_recovery(images: ImageSet, data: Path) -> None:
 def main() -> None:
     options = parser(__doc__)
     options.set_defaults(backbone=TEXT_BACKBONE)
-    options.add_argument("--sets", nargs="+", choices=DOMAINS, default=list(DOMAINS))
+    options.add_argument("--sets", nargs="+", default=list(DOMAINS), help="or the names of pairs under fields/")
     options.add_argument("--parts", nargs="+", default=["decisions", "names", "recovery"])
     options.add_argument("--draws", type=int, default=3)
     arguments = options.parse_args()
     for name in arguments.sets:
-        images = ImageSet(arguments, name)
+        images = ImageSet(arguments, name, folder=None if name in DOMAINS else arguments.data / "fields" / name)
         print(f"\n{images.title}")
         if "decisions" in arguments.parts:
             print_decisions(images, arguments.draws)
-        if "names" in arguments.parts and name != "aerial":
+        if "names" in arguments.parts and name in ACCEPTED:
             print_names(images)
         if "recovery" in arguments.parts and name == "animals":
             print_recovery(images, arguments.data)

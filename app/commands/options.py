@@ -43,9 +43,10 @@ backbone = _together(
     click.option(
         "--backbone",
         metavar="ID",
-        help="A timm or transformers id, torchvision/resnet50 (V1 weights), a local model, or an end-to-end run. "
-        "Default: timm/resnet50.a1_in1k.",
+        help="auto, which is the most accurate; a timm, transformers or torchvision id; a local model; an end-to-end "
+        "run; or several as A+B. Default: timm/resnet50.a1_in1k.",
     ),
+    click.option("--refine", is_flag=True, help="A second pass that discounts colour and polarity. Twice as slow."),
     weights,
     click.option(
         "--preprocessing",

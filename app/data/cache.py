@@ -10,7 +10,7 @@ import platformdirs
 
 from ..extract.errors import InputError
 from ..extract.extraction import update_store
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.provenance import Provenance, require_compatible
 from ..extract.store import Store
 from ..storage.files import fingerprint
@@ -26,7 +26,7 @@ def cache_folder() -> Path:
 
 
 def cached_stores(provenance: Provenance) -> list[Path]:
-    return sorted(_shelf(provenance).glob("*.zarr"))
+    return [store for one in (provenance, *provenance.parts) for store in sorted(_shelf(one).glob("*.zarr"))]
 
 
 def cache_path(listed: ListedDomain, provenance: Provenance, views: int) -> Path:
@@ -35,7 +35,7 @@ def cache_path(listed: ListedDomain, provenance: Provenance, views: int) -> Path
 
 
 def _shelf(provenance: Provenance) -> Path:
-    return cache_folder() / fingerprint(replace(provenance, backbone="", weights_file=None).to_json())
+    return cache_folder() / fingerprint(replace(provenance, backbone="", weights_file=None, parts=()).to_json())
 
 
 def open_domains(
@@ -56,12 +56,13 @@ def open_domains(
     images = [listed for listed in domains if listed.store is None]
     first = provenances[0][1] if provenances else None
     extractor = None
+    chosen = options.backbone, options.weights, options.preprocessing, options.image_size, options.refine
     if images and provenances and first is None:
         raise InputError(
             f"{provenances[0][0]} comes from imported features, so the images of {images[0].path} cannot be "
             "matched to it. Compute their features in the same way, and `unida import` them."
         )
-    if images or (first and any((options.backbone, options.weights, options.preprocessing, options.image_size))):
+    if images or (first and any(chosen)):
         extractor = options.extractor(first)
         provenances.append((str(images[0].path) if images else "the backbone in the options", extractor.provenance))
     for other in provenances[1:]:
@@ -94,8 +95,28 @@ def extract_into(
     overwrite: bool = False,
     upgrade: bool = False,
 ) -> Store:
+    """Each part of joined features first gets a store of its own in the cache, which any other run can use."""
+    for part in extractor.parts:
+        negative = ", in negative" if part.provenance.preprocessing.negative else ""
+        own = replace(part)  # A copy, so that its network leaves the memory before the next is built.
+        title = f" with {Path(part.backbone.name).name}{negative}"
+        _extract(cache_path(listed, part.provenance, views), listed, own, views, donors, True, True, title)
+    return _extract(out, listed, extractor, views, donors, overwrite, upgrade)
+
+
+def _extract(
+    out: Path,
+    listed: ListedDomain,
+    extractor: Extractor,
+    views: int,
+    donors: Sequence[Path],
+    overwrite: bool,
+    upgrade: bool,
+    title: str = "",
+) -> Store:
     donors = [*donors, *cached_stores(extractor.provenance)]
-    with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}", "images") as progress:
+    with progress_bar(f"Extracting {'/'.join(listed.path.resolve().parts[-2:])}{title}", "images") as progress:
         store, computed = update_store(out, listed.images(), extractor, views, donors, progress, overwrite, upgrade)
-    log.info("%s: %d images, %d extracted now.", listed.path, store.rows, computed)
+    if computed or not extractor.parts:
+        log.info("%s%s: %d images, %d extracted now.", listed.path, title, store.rows, computed)
     return store

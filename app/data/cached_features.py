@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..heads.features import ArrayFeatures, Features
+from ..heads.features import ArrayFeatures, Features, Parts
 from .domains import OpenDomain
 from .selection import SelectedImages
 
@@ -21,13 +21,14 @@ def cached_features(
     views = min(views or stores[0].views, *(store.views for store in stores))
     extra = selection.middle if middle else 0
     width = stores[0].dimension + extra
+    parts = [(final, own if extra else 0) for final, own in stores[0].parts]
     if sum(4 * store.rows * views * store.dimension for store in stores) > HELD_WHOLE_BYTES:
-        return _Streamed(selection, views, width, extra, device)
+        return _Streamed(selection, views, width, extra, parts, device)
     array = np.empty((len(selection), views, width), np.float32)
     for part, domain in enumerate(selection.domains):
         mine = selection.parts == part
         array[mine] = _whole(domain, views)[selection.rows[mine], :, :width]
-    return ArrayFeatures(torch.from_numpy(array).to(device), extra)
+    return ArrayFeatures(torch.from_numpy(array).to(device), extra, parts)
 
 
 def _whole(domain: OpenDomain, views: int) -> np.ndarray:
@@ -40,9 +41,9 @@ def _whole(domain: OpenDomain, views: int) -> np.ndarray:
 
 class _Streamed(Features):
     def __init__(
-        self, selection: SelectedImages, views: int, dimension: int, middle: int, device: torch.device
+        self, selection: SelectedImages, views: int, dimension: int, middle: int, parts: Parts, device: torch.device
     ) -> None:
-        self.selection, self.middle = selection, middle
+        self.selection, self.middle, self.parts = selection, middle, parts
         self.rows, self.views, self.dimension, self.device = len(selection), views, dimension, device
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:

@@ -50,7 +50,7 @@ class FeatureStore:
         if provenance is None:
             lines["origin"] = f"imported from {store.manifest['file']}"
         else:
-            lines |= {"images": store.manifest["root"], "backbone": provenance.backbone}
+            lines |= {"images": store.manifest["root"], "backbone": provenance.title}
             lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
             lines["precision"] = provenance.precision
         skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]

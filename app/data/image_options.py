@@ -1,19 +1,21 @@
 """From a command's options, or the provenance of earlier features, to the backbone that will run."""
 
+import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from ..extract.backbones import DEFAULT_BACKBONE, Backbone, find_backbone
+from ..extract.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone, require_library
 from ..extract.encoder import PRECISIONS
 from ..extract.errors import InputError
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.preprocessing import Preprocessing
 from ..extract.provenance import Provenance
 from ..storage.run_format import BACKBONE, is_run, read_record
 from ..system.devices import choose_device, fastest_precision, for_heads
 
+log = logging.getLogger("unida")
 _IMAGE_SIZES = range(32, 1025)
 
 
@@ -26,6 +28,7 @@ class ImageOptions:
     preprocessing: str | None = None
     image_size: int | None = None
     precision: str | None = None
+    refine: bool = False
     root: str | Path | None = None
     strict: bool = False
     device: str | None = None
@@ -45,8 +48,24 @@ class ImageOptions:
 
     def extractor(self, like: Provenance | None = None) -> Extractor:
         """What the options ask for. Where they are silent, what made the features with the provenance `like`."""
+        if like and (self.backbone is None or self.automatic):
+            named = [(replace(self, backbone=None), part) for part in like.plain_parts]
+        else:
+            names = backbone_names(str(with_available_backbones(self).backbone or DEFAULT_BACKBONE))
+            parts = like.plain_parts if like and len(like.plain_parts) == len(names) else [like] * len(names)
+            named = [(replace(self, backbone=name), part) for name, part in zip(names, parts, strict=True)]
+        if self.weights and len(named) > 1:
+            raise InputError("--weights serves one backbone. To join local models, name their folders, as ./a+./b.")
+        refine = self.refine or bool(like and like.refined)
+        return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
+
+    @property
+    def automatic(self) -> bool:
+        return str(self.backbone).strip().lower() == AUTO
+
+    def _one_extractor(self, like: Provenance | None) -> Extractor:
         inherits = like is not None and self.backbone is None
-        name = like.backbone if like and inherits else str(self.backbone or DEFAULT_BACKBONE)
+        name = like.backbone if like and inherits else str(self.backbone)
         given = self.weights or (like.weights_file if like and inherits else None)
         weights = Path(given).expanduser().resolve() if given else None
         folder = Path(name).expanduser()
@@ -67,6 +86,30 @@ class ImageOptions:
             backbone.name, backbone.digest, preprocessing, precision, str(weights) if weights else None
         )
         return Extractor(replace(backbone, preprocessing=preprocessing), provenance, choose_device(self.device))
+
+
+def available_backbones() -> tuple[list[str], list[str]]:
+    """Of the backbones that `auto` stands for: those that can be had here, and what is missing for each other one."""
+    names, missing = [], []
+    for name in backbone_names(AUTO):
+        try:
+            require_library(find_backbone(name))
+            names.append(name)
+        except InputError as error:
+            missing.append(f"--backbone auto goes without {name}. {error}")
+    if not names:
+        raise InputError(missing[0])
+    return names, missing
+
+
+def with_available_backbones(options: ImageOptions) -> ImageOptions:
+    """With names in place of `auto`, where there is no pair of domains to choose by."""
+    if not options.automatic:
+        return options
+    names, missing = available_backbones()
+    for message in missing:
+        log.warning("%s", message)
+    return replace(options, backbone="+".join(names))
 
 
 def chosen_precision(precision: str | None, fast: bool) -> str | None:

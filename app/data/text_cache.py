@@ -38,7 +38,8 @@ class TextCache:
             raise InputError(f"{made.backbone} has other weights here than those behind the features. Extract again.")
         return TextTower(backbone, self.device)
 
-    def general_names(self) -> list[str]:
+    def general_names(self) -> dict[str, float]:
+        """Each with its rarity."""
         file = self.folder / f"names-{DEFAULT_NAMES}.json"
         with locked(self.folder):
             if not file.exists():

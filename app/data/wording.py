@@ -38,13 +38,15 @@ def require_text(backbone: str | None, vocabulary: Sequence[str] | None, table: 
 def embedded(
     text: TextCache, classes: Sequence[str], vocabulary: Sequence[str] | None, attributes: Sequence[str] = ()
 ) -> Wording:
-    names = list(vocabulary or text.general_names())
+    rarities = dict.fromkeys(vocabulary, 0.0) if vocabulary else text.general_names()
+    names = list(rarities)
     parts = [[NAME.format(in_words(name)) for name in part] for part in (classes, names)]
     parts += [list(ANYTHING), [ATTRIBUTE.format(in_words(name)) for name in attributes]]
     own, general, anything, traits = text.embed([prompt for part in parts for prompt in part]).split(
         list(map(len, parts))
     )
-    words = Words(own, general, anything, traits if attributes else None, text.image_projection())
+    rarity = general.new_tensor(list(rarities.values()))
+    words = Words(own, general, anything, traits if attributes else None, text.image_projection(), rarity=rarity)
     return Wording(words, names, fingerprint(parts))
 
 
@@ -53,15 +55,21 @@ def with_words(pair: DomainPair, device: torch.device, vocabulary: Sequence[str]
     store, table = pair.source.domains[0].store, pair.table
     made = store.provenance if store else None
     require_text(made.backbone if made else None, vocabulary, table)
-    if made is None or not reads_text(made.backbone):
+    readers = [
+        (place, part) for place, part in enumerate(made.plain_parts if made else ()) if reads_text(part.backbone)
+    ]
+    if not (store and readers):
         return pair
+    place, reader = readers[0]
     try:
-        wording = embedded(TextCache(made, device), pair.classes, vocabulary, table.attributes if table else ())
+        wording = embedded(TextCache(reader, device), pair.classes, vocabulary, table.attributes if table else ())
     except InputError as error:  # Stores work without their backbone, and always have.
         if vocabulary or (table and not table.classes):
             raise
         log.warning("This run goes without text. %s", error)
         return pair
+    start = sum(final for final, _ in store.parts[:place])
+    wording = replace(wording, words=replace(wording.words, columns=(start, start + store.parts[place][0])))
     return replace(
         pair, wording=wording, table=_filled(pair, wording.words, device) if table and not table.classes else table
     )

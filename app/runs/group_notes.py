@@ -1,6 +1,6 @@
 """Saying what sets each group of unknowns apart."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ from ..data.pairing import DomainPair
 from ..extract.errors import counted
 from ..heads.hard_images import hard_images_of
 from ..heads.model import Predictions
+from ..heads.naming import Named
 
 _HAS, _LACKS, _NAMES = 5, 3, 3
 
 
 def describe_groups(
-    pair: DomainPair, predictions: Predictions, threshold: float, named: Mapping[int, list[int]]
+    pair: DomainPair, predictions: Predictions, threshold: float, named: Mapping[int, Named]
 ) -> list[dict[str, Any]]:
     """For each group: its size and names, attributes that it has and lacks, and the spare rows that fit it best."""
     group = predictions.group.cpu().numpy()
@@ -22,11 +23,15 @@ def describe_groups(
     for number in np.unique(group[group >= 0]).tolist():
         note = {"group": number + 1, "images": int((group == number).sum()), "has": [], "lacks": [], "names": []}
         note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]] if number in hard else None
-        note["words"] = [pair.wording.vocabulary[place] for place in named[number]] if pair.wording else []
+        note |= name_note(named[number], pair.wording.vocabulary) if pair.wording else {"words": [], "guess": False}
         if predictions.attributes is not None:
             note |= _in_words(pair, predictions.attributes[predictions.group == number].mean(0).cpu().numpy())
         notes.append(note)
     return notes
+
+
+def name_note(named: Named, vocabulary: Sequence[str]) -> dict[str, Any]:
+    return {"words": [vocabulary[place] for place in named.places], "guess": named.guess}
 
 
 def _in_words(pair: DomainPair, attributes: np.ndarray) -> dict[str, list[str]]:
@@ -50,7 +55,7 @@ def is_described(note: dict[str, Any]) -> bool:
 
 def group_line(note: dict[str, Any]) -> str:
     parts = [
-        " or ".join(f"'{word}'" for word in note.get("words", [])),
+        " or ".join(f"'{word}'" for word in note.get("words", [])) + (" (a guess)" if note.get("guess") else ""),
         f"may be hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
         ", ".join(note["has"]),
         ", ".join(f"not {name}" for name in note["lacks"]),

@@ -12,17 +12,18 @@ from ..data.text_cache import TextCache
 from ..data.wording import embedded
 from ..extract.encoder import Request
 from ..extract.errors import InputError
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.tables import write_csv
 from ..heads.naming import best_names
 from ..storage import files, run_format
 from ..system.devices import for_heads
 from ..system.progress import progress_bar
 from . import integrity
+from .group_notes import name_note
 from .predictions import COLUMNS
 
 _IMAGES = 100  # In all, unless there are too many groups for that. Two cores embed four a second.
-_LEAST, _MOST, _MOST_GROUPS = 2, 8, 50
+_LEAST, _MOST, _MOST_GROUPS = 2, 8, 500
 _KNOWN = 12  # Other images, which show what the whole domain looks like.
 Row = Mapping[str, Any]
 
@@ -34,8 +35,8 @@ def group_names(
     root: Path,
     reader: Extractor,
     vocabulary: list[str] | None,
-) -> dict[int, list[str]]:
-    """For the largest groups."""
+) -> dict[int, dict[str, Any]]:
+    """For each of the largest groups, what its note says of its name."""
     members = defaultdict(list)
     for row in sorted(rows, key=lambda row: integrity.path_key(row["path"])):
         members[row["group"]].append(row["path"])
@@ -59,14 +60,14 @@ def group_names(
     if not (seen := [group for group in groups if group in images]):
         raise InputError(f"The images under {root} are not those of the run. Give their folder with --root.")
     named = best_names(wording.words, [images[group] for group in seen], torch.cat([*images.values()]).mean(0))
-    return {group: [wording.vocabulary[place] for place in places] for group, places in zip(seen, named, strict=True)}
+    return {group: name_note(found, wording.vocabulary) for group, found in zip(seen, named, strict=True)}
 
 
-def store_names(run: Path, rows: Sequence[Row], names: Mapping[int, list[str]]) -> None:
+def store_names(run: Path, rows: Sequence[Row], names: Mapping[int, dict[str, Any]]) -> None:
     """Into predictions.csv and run.json. Nothing else in them changes."""
     record = files.read_json(run / run_format.RECORD)
-    record["groups"] = [note | {"words": names.get(note["group"], [])} for note in record["groups"]]
-    named = ({**row, "group_name": next(iter(names.get(row["group"], [])), None)} for row in rows)
+    record["groups"] = [note | names.get(note["group"], {"words": [], "guess": False}) for note in record["groups"]]
+    named = ({**row, "group_name": names[row["group"]]["words"][0] if row["group"] in names else None} for row in rows)
     write_csv(run / run_format.PREDICTIONS, COLUMNS, ([row[column] for column in COLUMNS] for row in named))
     if record.get("files"):
         record["files"] |= integrity.checksums(run, [run_format.PREDICTIONS])

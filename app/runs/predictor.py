@@ -1,5 +1,6 @@
 """Predicting for one image at a time, as a server does."""
 
+import copy
 import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -12,6 +13,8 @@ from PIL import Image
 from ..extract.decoding import MAX_BYTES, MAX_PIXELS, UnreadableImage, decode_bytes, digest_of, upright_rgb
 from ..extract.encoder import Encoder
 from ..extract.errors import InputError
+from ..extract.extractor import Extractor
+from ..extract.joining import join
 from ..heads.features import UNCHECKED
 from ..heads.model import Model
 from .predictions import COLUMNS, prediction_rows
@@ -23,8 +26,19 @@ Row = dict[str, Any]
 class Predictor:
     """Call it with an image, or a list of them. It prints and writes nothing, and threads may share it."""
 
-    def __init__(self, record: Mapping[str, Any], model: Model, encoder: Encoder, checked: Mapping[bytes, int]) -> None:
-        self._record, self._model, self._encoder, self._checked = record, model, encoder, checked
+    def __init__(
+        self, record: Mapping[str, Any], model: Model, extractor: Extractor, checked: Mapping[bytes, int]
+    ) -> None:
+        self._record, self._model, self._provenance, self._checked = record, model, extractor.provenance, checked
+        middle, self._encoders = model.head.reads_middle(model.head.settings), list[Encoder]()
+        for part in extractor.parts or [extractor]:
+            made = part.provenance
+            if made.preprocessing.negative:  # It follows the part that has its network.
+                self._encoders.append(copy.copy(self._encoders[-1]))
+                self._encoders[-1].preprocessing = made.preprocessing
+            else:
+                network = part.backbone.build(middle)
+                self._encoders.append(Encoder(network, made.preprocessing, made.precision, part.device, batch=1))
         self._lock = threading.Lock()  # The network already uses every core, and a head need not be safe in threads.
         self(Image.new("RGB", (8, 8)))  # So that the first real call is as quick as the rest.
 
@@ -38,15 +52,20 @@ class Predictor:
         return self._row(images)
 
     def _row(self, given: OneImage) -> Row:
-        path, preprocessing = str(given) if isinstance(given, str | Path) else None, self._encoder.preprocessing
+        path, steps = str(given) if isinstance(given, str | Path) else None, [e.preprocessing for e in self._encoders]
         try:
-            image, digest = _opened(given, preprocessing.resize)
+            # A large JPEG is decoded at a size that depends on the backbone, as it is for a store.
+            opened = {side: _opened(given, side) for side in {one.resize for one in steps}}
         except UnreadableImage as problem:
             raise InputError(f"{path or 'The image'} cannot be used: {problem}.") from None
-        pixels = np.array(preprocessing.view(image, 0, b"")[None])
+        views, digest = (
+            [np.array(one.view(opened[one.resize][0], 0, b"")[None]) for one in steps],
+            opened[steps[0].resize][1],
+        )
         with self._lock, torch.no_grad():
             device = self._model.head.device
-            features = torch.from_numpy(self._encoder.forward(pixels)).to(device)
+            parts = [encoder.forward(pixels) for encoder, pixels in zip(self._encoders, views, strict=True)]
+            features = torch.from_numpy(join(self._provenance, parts, [e.dimension for e in self._encoders])).to(device)
             label = torch.tensor([self._checked.get(digest, UNCHECKED)], device=device) if self._checked else None
             predictions = self._model.decide(self._model.head.score(features), label)
         (row,) = prediction_rows([path], [0], self._record, predictions)

@@ -15,9 +15,8 @@ from ..data.cached_features import cached_features
 from ..data.domains import find_domain
 from ..data.image_options import ImageOptions, tuned_backbone
 from ..data.selection import SelectedImages
-from ..extract.encoder import Encoder
 from ..extract.errors import InputError
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.locking import locked
 from ..extract.provenance import Provenance, require_compatible
 from ..extract.tables import write_csv
@@ -107,11 +106,8 @@ class Run:
     ) -> Predictor:
         """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
         options = ImageOptions(weights=weights, device=device)
-        extractor = self._extractor(options)
-        made, model = extractor.provenance, self._model(options, method)
-        network = extractor.backbone.build(model.head.reads_middle(model.head.settings))
-        encoder = Encoder(network, made.preprocessing, made.precision, extractor.device, batch=1)
-        return Predictor(self._record, model, encoder, integrity.checked_labels(self.path, self._record))
+        extractor, model = self._extractor(options), self._model(options, method)
+        return Predictor(self._record, model, extractor, integrity.checked_labels(self.path, self._record))
 
     def review(
         self,
@@ -153,6 +149,7 @@ class Run:
             None if vocabulary is None else read_names(Path(vocabulary).expanduser()),
             backbone or TEXT_BACKBONE,
         )
+        reader = TEXT_BACKBONE if ImageOptions(backbone=reader).automatic else reader
         if not reads_text(str(reader)):
             raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
         with locked(self.path):
@@ -160,7 +157,7 @@ class Run:
                 raise InputError(
                     f"{self.path}'s predictions.csv has changed, and is not written over. Restore it first."
                 )
-            extractor = ImageOptions(backbone=reader, device=device).extractor()
+            extractor = ImageOptions(backbone=reader, device=device).extractor().single("Naming")
             named = group_names(self.path, self._record, self.predictions, self._images(root), extractor, names)
             store_names(self.path, self.predictions, named)
             del self.predictions
@@ -168,7 +165,7 @@ class Run:
             self.groups = self._record["groups"]
             if (self.path / run_format.REPORT).exists():
                 self.report()
-        return named
+        return {group: note["words"] for group, note in named.items()}
 
     def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
         """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
@@ -219,7 +216,7 @@ class Run:
         from .saliency import draw_saliency
 
         options = ImageOptions(device=device)
-        extractor = self._extractor(options)
+        extractor = self._extractor(options).single("A saliency map")
         paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
         return draw_saliency(
             self._model(options, method), class_names(self._record), extractor, paths, outside(self._record, out)

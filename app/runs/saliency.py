@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from ..extract.decoding import UnreadableImage, decode
 from ..extract.errors import InputError
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.gradcam import grad_cam
 from ..extract.preprocessing import Normalise
 from ..heads.metrics import UNKNOWN

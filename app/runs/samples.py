@@ -17,7 +17,7 @@ from ..heads.correction import doubt
 from ..heads.features import Task
 from ..heads.linear import class_means, place_in_class
 from ..heads.model import Model, Predictions
-from ..heads.naming import name_groups
+from ..heads.naming import Named, name_groups
 from ..report.thumbnails import Picture
 from ..storage import files, run_format
 from . import integrity
@@ -33,7 +33,7 @@ class Samples:
     map: dict[str, Tensor]
     review: dict[str, Tensor]
     examples: dict[str, list[list[str]]]  # For each class, some source images' files and digests.
-    names: dict[int, list[int]]  # For each group, its names' places in the vocabulary.
+    names: dict[int, Named]
 
     @classmethod
     def take(cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions) -> "Samples":

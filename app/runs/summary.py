@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..extract.errors import counted, some
+from ..extract.provenance import Provenance
 from ..heads.audit import INTERVAL, RISK
 from ..storage.run_format import PREDICTIONS, REPORT
 from . import integrity
@@ -32,8 +33,9 @@ _GROUPS_SHOWN = 20
 
 
 def method_line(record: Mapping[str, Any]) -> str:
-    features = record["features"]["backbone"] if record["features"] else "imported features"
-    mode = "end to end from" if record["end_to_end"] else "on frozen" if record["features"] else "on"
+    made = Provenance.from_json(record["features"])
+    features = made.title if made else "imported features"
+    mode = "end to end from" if record["end_to_end"] else "on frozen" if made and not made.refined else "on"
     recipe = " (paper recipe)" if record["recipe"] == "paper" else ""
     split = f", split {record['split']}" if record["split"] else ""
     ran = f"Device: {record['device']}. Search: {', '.join(record['search']) or 'none'}."
@@ -52,6 +54,7 @@ def findings(record: Mapping[str, Any]) -> list[str]:
         _share(record),
         f"Source classes that seem absent from the target: {some(absent, 25) or 'none'}.",
         *(_trust(checked, total) if checked else []),
+        *([record["backbone_choice"]] if record["backbone_choice"] else []),
         *([f"{counted(skipped, 'file')} could not be used."] if skipped else []),
     ]
 

@@ -6,7 +6,7 @@ from typing import Any
 from ..extract.errors import InputError
 from .files import read_json
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RECORD = "run.json"
 MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"
@@ -25,7 +25,7 @@ TENSORBOARD = "tensorboard"
 RESULTS = (MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
 # What an older record would have said.
 _SINCE_FORMAT_1: dict[str, Any] = {"method_version": "1", "new_classes": [], "oracle_curve": []}
-_SINCE_FORMAT_1 |= dict.fromkeys(["files", "unknown_range", "unknown_score_quantiles", "checked"])
+_SINCE_FORMAT_1 |= dict.fromkeys(["files", "unknown_range", "unknown_score_quantiles", "checked", "backbone_choice"])
 
 
 def is_run(path: Path) -> bool:

@@ -63,7 +63,7 @@ class Job:
             "target": cell.target,
             "seed": experiment.settings.seed,
             "point": self.entry.point,
-            "backbone": self.provenance.backbone if self.provenance else "imported features",
+            "backbone": self.provenance.title if self.provenance else "imported features",
             "end_to_end": experiment.end_to_end,
             "published": published_row(experiment, cell.split.name or "", self.provenance),
             "quoted": quoted,

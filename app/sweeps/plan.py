@@ -28,6 +28,7 @@ _KEYS: dict[str, Any] = {
     "tasks": [list],
     "splits": None,
     "quoted": bool,
+    "refine": bool,
     "seeds": [int],
     "variants": dict,
     "grid": dict,
@@ -123,7 +124,13 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         return base / Path(plan[key]).expanduser() if key in plan else None
 
     def backbone(name: str | Path | None) -> str | Path | None:
-        return local if name and (local := base / Path(name).expanduser()).exists() else name
+        if name and (local := base / Path(name).expanduser()).exists():
+            return local
+        return (
+            "+".join(str(backbone(one.strip())) for one in name.split("+"))
+            if isinstance(name, str) and "+" in name
+            else name
+        )
 
     tasks = plan.get("tasks") or list(
         itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1)
@@ -155,6 +162,7 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         require_attributes(entry.experiment.method, "attributes" in plan)
     options = ImageOptions(
         backbone=backbone(plan.get("backbone")),
+        refine=plan.get("refine", False),
         weights=place("weights"),
         root=place("root"),
         device=device,

@@ -14,6 +14,7 @@ from ..runs.experiment import Experiment
 from ..runs.folder import RunFolder
 from ..runs.record import opening_record
 from ..runs.samples import Samples
+from .backbone_choice import choose_backbones
 from .monitors import Watching, training_monitor
 
 log = logging.getLogger("unida")
@@ -29,13 +30,15 @@ def fit_cached(
     watching: Watching,
 ) -> None:
     """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
-    options = experiment.image_options(options, listed)
+    choice = choose_backbones(experiment, listed, rules, options)
+    options = experiment.image_options(choice.options, listed)
     views = experiment.method.views_wanted if views is None else views
     pair = rules.pair(open_domains(listed, options, views, middle=experiment.reads_middle))
     device, store = options.torch_device, pair.source.domains[0].store
     assert store is not None
     pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
     record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
+    record["backbone_choice"] = choice.reason
     with locked(folder.path):
         if folder.check(experiment, record["identity"]):
             log.info("%s already holds this very run.", folder.path)
@@ -43,5 +46,6 @@ def fit_cached(
         task = pair.cached_task(experiment.views_read, device, experiment.reads_middle)
         with training_monitor(folder.path, watching, pair) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
+        model.head.findings.warnings += choice.missing
         folder.start(record)
         folder.finish(record | monitor.noted(), pair, model, predictions, Samples.take(pair, task, model, predictions))

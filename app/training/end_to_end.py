@@ -16,7 +16,7 @@ from ..data.image_options import ImageOptions
 from ..data.pairing import DomainPair, PairingRules
 from ..extract.canvases import Canvases
 from ..extract.errors import InputError
-from ..extract.filling import Extractor
+from ..extract.extractor import Extractor
 from ..extract.live import LiveBackbone
 from ..extract.locking import locked
 from ..extract.survey import Survey, known_digests, survey
@@ -40,9 +40,11 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ListedDomain], op
     """The backbone that the options or the provenance name, or else the one that made the given stores."""
     like = next((domain.store.provenance for domain in listed if domain.store), None)
     options = experiment.image_options(options, listed)
+    if options.automatic:
+        raise InputError("Fine-tuning takes one backbone, and not auto. Name it with --backbone.")
     if options.precision not in (None, "fp32", "bf16"):
         raise InputError(f"--end-to-end cannot train in {options.precision}. Use --precision bf16 or fp32.")
-    extractor = options.extractor(like and replace(like, precision=options.precision or "bf16"))
+    extractor = options.extractor(like and replace(like, precision=options.precision or "bf16")).single("Fine-tuning")
     if extractor.provenance.precision == "fp16":  # Gradients underflow in it.
         return replace(extractor, provenance=replace(extractor.provenance, precision="fp32"))
     return extractor

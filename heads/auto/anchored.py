@@ -1,4 +1,4 @@
-"""What the rules share that place each image among the target's own: the search, the text and the stored state."""
+"""What the rules share that place each image among the target's own: the search and the stored state."""
 
 from abc import abstractmethod
 from collections.abc import Iterator
@@ -7,11 +7,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from ..features import Features, Task
+from ..features import Features
 from ..head import Head, Scores, in_one_shape, runner_up, small_blocks
 from ..training import under
 from .doubts import TEMPERATURE
-from .reading import Reading
 from .settings import AutoSettings
 from .space import Space
 from .surroundings import Placed, Surroundings
@@ -24,7 +23,6 @@ _STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times
 class AnchoredRule(Head[AutoSettings]):
     space: Space
     surroundings: Surroundings
-    reading: Reading | None
 
     @abstractmethod
     def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
@@ -37,9 +35,8 @@ class AnchoredRule(Head[AutoSettings]):
     def smoothing(self) -> float:
         return self.settings.smoothing
 
-    def score_target(self, task: Task, anchor_of: Tensor) -> Scores:
-        """The last step of fitting: read the text, set the threshold that `strictness` asks for, and score."""
-        self.reading = Reading.fit(task, self.project) if task.words and self.settings.text else None
+    def score_target(self, anchor_of: Tensor) -> Scores:
+        """The last step of fitting: set the threshold that `strictness` asks for, and score."""
         anchors, strictness = self.surroundings.anchors, self.settings.strictness
         self.threshold = (1 - strictness) ** _STEEPNESS / ((1 - strictness) ** _STEEPNESS + strictness**_STEEPNESS)
         rows = torch.arange(len(anchor_of), device=self.device).split(_BLOCK)
@@ -83,10 +80,6 @@ class AnchoredRule(Head[AutoSettings]):
 
     def _scores(self, images: Placed) -> Scores:
         fits, odds = self.judge(images)
-        if self.reading:
-            cosines = self.reading.cosines(images)
-            fits = fits + self.reading.for_classes(cosines)
-            odds = odds + self.reading.for_known(cosines, fits.argmax(1))
         closest, confidence = fits.argmax(1), (fits / TEMPERATURE).softmax(1).amax(1)
         second, unsmoothed = runner_up(fits, closest), images.own.half()  # Half precision, to save memory.
         return Scores(closest, (-odds).sigmoid(), confidence, images.blend, runner_up=second, unsmoothed=unsmoothed)
@@ -94,12 +87,10 @@ class AnchoredRule(Head[AutoSettings]):
     def state_with(self, **own: object) -> dict[str, Tensor]:
         """The shared state, and the tensors of a rule's `own` parts."""
         around = self.surroundings
-        parts = {"space": self.space, "anchors": around.anchors, **own}
-        parts |= {"reading": self.reading} if self.reading else {}
+        parts = {"space": self.space, "anchors": around.anchors} | {name: part for name, part in own.items() if part}
         state = {f"{prefix}.{name}": value for prefix, part in parts.items() for name, value in vars(part).items()}
         return state | {"reach": around.reach, "own_weight": around.own_weight}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.space = Space(**under("space", state))
         self.surroundings = Surroundings(Placed(**under("anchors", state)), state["reach"], state["own_weight"])
-        self.reading = Reading(**saved) if (saved := under("reading", state)) else None

@@ -1,53 +1,52 @@
-"""From a backbone's features to the rows that the default rule compares."""
+"""From one or more backbones' features to the rows that the default rule compares."""
 
 from dataclasses import dataclass
+from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..features import Parts
 from .space import Sample
 
 
 @dataclass(frozen=True)
 class Inputs:
-    """`sizes` holds the number of final features, whether to take roots, and the weight of the middle features.
+    """A piece is one backbone's final or middle features. Its row of `pieces` is its first column, the column after
+    its last, whether to take roots, and its weight.
 
-    `usual_middle` is the target's mean, and is empty without middle features. It stands in where a new image has none.
+    `usual` is the target's mean row. It stands in where a new image has no middle features.
     """
 
-    sizes: Tensor
-    usual_middle: Tensor
+    pieces: Tensor
+    usual: Tensor
 
     @classmethod
-    def fit(cls, sample: Sample, middle: int, weight: float) -> "Inputs":
-        """The middle features are scaled to vary `weight` times as much as the final ones."""
-        domains, dimension = (sample.source, sample.target), sample.source.shape[1] - middle
-        # After a ReLU, a few large features would outweigh all the others.
-        rooted = all(bool(rows.min() >= 0) for rows in domains)
-        if not middle:
-            return cls(sample.source.new_tensor([dimension, rooted, 0]), sample.source.new_empty(0))
-        final, earlier = (
-            [_unit(rows[:, columns], rooted) for rows in domains]
-            for columns in (slice(dimension), slice(dimension, None))
-        )
-        weight *= (_variance(final) / _variance(earlier)) ** 0.5
-        return cls(sample.source.new_tensor([dimension, rooted, weight]), weight * earlier[1].mean(0))
+    def fit(cls, sample: Sample, parts: Parts, middle: float) -> "Inputs":
+        """Every backbone varies as much as another. Its middle features vary `middle` times as much as its final."""
+        shares = [(final, 1 / (1 + middle**2) ** 0.5 if own else 1) for final, own in parts]
+        shares += [(own, middle / (1 + middle**2) ** 0.5) for _, own in parts if own]
+        spans = pairwise(accumulate((width for width, _ in shares), initial=0))
+        pieces, usual = [], []
+        for (start, stop), (_, share) in zip(spans, shares, strict=True):
+            domains = sample.source[:, start:stop], sample.target[:, start:stop]
+            # After a ReLU, a few large features would outweigh all the others.
+            rooted = all(bool(rows.min() >= 0) for rows in domains)
+            means = [_unit(rows, rooted).mean(0) for rows in domains]
+            weight = share / max(1e-6, sum(1 - float(mean.square().sum()) for mean in means)) ** 0.5
+            pieces.append([start, stop, rooted, weight])
+            usual.append(weight * means[1])
+        return cls(sample.source.new_tensor(pieces), torch.cat(usual))
 
     def __call__(self, features: Tensor) -> Tensor:
-        dimension, rooted, weight = self.sizes.tolist()
-        final, middle = _unit(features[..., : int(dimension)], rooted), features[..., int(dimension) :]
-        if not len(self.usual_middle):
-            return final
-        if not middle.shape[-1]:
-            return torch.cat([final, self.usual_middle.expand(*final.shape[:-1], -1)], -1)
-        return torch.cat([final, _unit(middle, rooted).mul_(weight)], -1)
+        rows = self.usual.expand(*features.shape[:-1], -1).clone()
+        for start, stop, rooted, weight in self.pieces.tolist():
+            if stop <= features.shape[-1]:
+                columns = slice(int(start), int(stop))
+                torch.mul(_unit(features[..., columns], rooted), weight, out=rows[..., columns])
+        return rows
 
 
 def _unit(rows: Tensor, rooted: bool) -> Tensor:
     return normalize(rows.clamp_min(0).sqrt_() if rooted else rows, dim=-1)
-
-
-def _variance(domains: list[Tensor]) -> float:
-    """Of unit-length rows, summed over the domains."""
-    return max(1e-6, sum(1 - float(rows.mean(0).square().sum()) for rows in domains))

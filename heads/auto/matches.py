@@ -51,12 +51,12 @@ class Matches:
     def clear_level(self) -> float:
         return float(self.levels[0])
 
-    def measure(self, images: Tensor) -> tuple[Tensor, Tensor]:
-        """The (images, classes) scores, and (images, 4): the first four of the gates' EVIDENCE."""
+    def measure(self, images: Tensor, by_name: Tensor | float = 0) -> tuple[Tensor, Tensor]:
+        """The (images, classes) scores with what names add, and (images, 4): the first of the gates' EVIDENCE."""
         fits, (clear, valley) = images @ self.adapted, self.levels
-        best, closest = fits.max(1)
-        plain = (images * self.plain.T[closest]).sum(1)
-        return fits, torch.stack([best / clear, valley.expand_as(best), plain, self.cores[closest]], 1)
+        closest = (fits + by_name).argmax(1)
+        best, plain = fits.gather(1, closest[:, None])[:, 0], (images * self.plain.T[closest]).sum(1)
+        return fits + by_name, torch.stack([best / clear, valley.expand_as(best), plain, self.cores[closest]], 1)
 
 
 def _valley(relative: Tensor) -> float:

@@ -10,12 +10,14 @@ from ..features import MappedFeatures, Task
 from ..head import Scores
 from ..linear import balanced_weights, best_two, class_directions
 from ..training import Monitor, under
+from ..words import SAMPLE
 from . import doubts
 from .anchored import AnchoredRule
 from .expectation import expected_threshold
 from .gates import Gates
 from .inputs import Inputs
 from .matches import Matches
+from .reading import Reading, fitted_slopes
 from .settings import AutoSettings
 from .space import Sample, Space
 from .surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
@@ -28,12 +30,14 @@ _SPARSE = 0.3  # The quantile of the density below which an image is drawn less 
 class RelativeRule(AnchoredRule):
     """`task_values` are the domains' gap, one over the number of classes, the smoothing, and a usual density."""
 
+    reading: Reading | None
+
     def __init__(self, settings: AutoSettings, device: torch.device) -> None:
         super().__init__(settings, device)
-        self.gates = Gates.fitted(device)
+        self.gates, self.slopes = Gates.fitted(device), fitted_slopes()
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        scores = self.score_target(task, self.survey(task))
+        scores = self.score_target(self.survey(task))
         unknown, expected = scores.unknown_score, self.settings.expect_unknown
         self.threshold, as_expected = expected_threshold(unknown, self.threshold, expected)
         rejected, unclear = (
@@ -49,7 +53,8 @@ class RelativeRule(AnchoredRule):
     def survey(self, task: Task) -> Tensor:
         """Fit all that the evidence needs, and return each target image's anchor."""
         settings, sample = self.settings, Sample.of(task)
-        self.inputs = Inputs.fit(sample, task.source.middle if settings.middle else 0, settings.middle)
+        parts = task.source.parts or [(task.source.dimension - task.source.middle, task.source.middle)]
+        self.inputs = Inputs.fit(sample, parts, settings.middle)
         sample = replace(sample, source=self.inputs(sample.source), target=self.inputs(sample.target))
         gap, (source, target) = _gap(sample), (MappedFeatures(part, self.inputs) for part in (task.source, task.target))
         self.space, rows, anchors, anchor_of = Space.fit(
@@ -63,6 +68,11 @@ class RelativeRule(AnchoredRule):
         usual = max(0.01, float(self.surroundings.anchors.density.quantile(_SPARSE)))
         self.task_values = plain.new_tensor([gap, 1 / task.classes, smoothing, usual])
         self.matches = Matches.fit(plain, self._judged(self.surroundings.anchors), settings)
+        self.reading = None
+        if task.words and settings.text:
+            some = task.target.spread(SAMPLE)
+            placed = self._judged(self.surroundings.anchors[anchor_of[some]])
+            self.reading = Reading.fit(task, some, placed, self.slopes)
         return anchor_of
 
     @property
@@ -72,10 +82,16 @@ class RelativeRule(AnchoredRule):
     def project(self, features: Tensor, of_source: bool = False) -> Tensor:
         return super().project(self.inputs(features), of_source)
 
-    def evidence(self, images: Placed) -> tuple[Tensor, Tensor]:
-        """Each image's (images, classes) scores, and its values of the gates' EVIDENCE."""
-        fits, measured = self.matches.measure(self._judged(images))
-        return fits, torch.cat([measured, self.task_values[:2].expand(len(fits), -1)], 1)
+    def evidence(self, images: Placed) -> tuple[Tensor, Tensor, Tensor]:
+        """Each image's (images, classes) scores, its values of the gates' EVIDENCE, and text's evidence."""
+        rows = self._judged(images)
+        if self.reading:
+            cosines = self.reading.cosines(rows)
+            fits, measured = self.matches.measure(rows, self.reading.for_classes(cosines))
+            read = self.reading.evidence(cosines, fits.argmax(1))
+        else:
+            (fits, measured), read = self.matches.measure(rows), rows.new_zeros(len(rows), 2)
+        return fits, torch.cat([measured, self.task_values[:2].expand(len(fits), -1)], 1), read
 
     def _judged(self, images: Placed) -> Tensor:
         """The smoothed images. One that is far from its neighbours keeps to itself, or a rare unknown would be lost."""
@@ -83,18 +99,19 @@ class RelativeRule(AnchoredRule):
         return normalize(images.own.lerp(images.blend, belonging), dim=1)
 
     def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
-        fits, evidence = self.evidence(images)
-        return fits, self.gates(evidence)
+        fits, evidence, read = self.evidence(images)
+        return fits, self.gates(evidence) + ((read * self.reading.slopes).sum(1) if self.reading else 0)
 
     def state(self) -> dict[str, Tensor]:
         """With the gates, so that a stored run keeps its predictions when a release fits them again."""
-        state = self.state_with(inputs=self.inputs, matches=self.matches, gates=self.gates)
+        state = self.state_with(inputs=self.inputs, matches=self.matches, gates=self.gates, reading=self.reading)
         return state | {"task_values": self.task_values}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         super().load_state(state)
         self.inputs, self.matches = Inputs(**under("inputs", state)), Matches(**under("matches", state))
         self.gates, self.task_values = Gates(**under("gates", state)), state["task_values"]
+        self.reading = Reading(**saved) if (saved := under("reading", state)) else None
 
 
 def _centres(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:

@@ -66,7 +66,7 @@ class ZeroShot(Head[Any]):
         assert words is not None
         cosines = words.joint(task.source.take(rows)) @ words.classes.T
         temperature = self.settings.temperature or calibrated_temperature(cosines, task.labels[rows])
-        self.projection, self.weights = words.projection, words.classes.T / temperature
+        self.projection, self.weights = words.projection_from(task.source.dimension), words.classes.T / temperature
         self.centre = words.joint(task.target.take(task.target.spread(SAMPLE))).mean(0)
         self._refine(task, monitor)
         return self.score_all(task.target)

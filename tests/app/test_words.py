@@ -8,17 +8,12 @@ from unida import InputError, adapt, load, sweep
 from unida.data import text_cache
 from unida.data.image_options import ImageOptions
 from unida.extract import text, vocabulary
-from unida.heads import naming
 
 transformers = pytest.importorskip("transformers")
 
 
 @pytest.fixture
-def reader(monkeypatch):
-    """A random model's names mean nothing, so every group is allowed one."""
-    monkeypatch.setattr(naming, "_NEARLY", 0.0)
-    monkeypatch.setattr(naming, "_AGREEING", 0.0)
-    monkeypatch.setattr(naming, "_ABOVE_VAGUE", -9.0)
+def reader():
     Path("names.txt").write_text("=lemon\n=lemon tart/<b>\n")
     return write_text_model(Path("tiny-clip"), "clip")
 
@@ -95,7 +90,7 @@ def test_stores_work_without_their_backbone(folders, reader, monkeypatch):
 
 
 def test_a_grid_of_backbones_skips_methods_that_cannot_use_one(folders, backbone, reader, monkeypatch):
-    monkeypatch.setattr(text_cache, "general_names", lambda pieces: ["lemon", "lime"])
+    monkeypatch.setattr(text_cache, "general_names", lambda pieces: {"lemon": 9, "lime": 9})
     Path("plan.toml").write_text(
         f'tasks = [["source", "target"]]\n[variants.a]\n[variants.z]\nmethod = "zero-shot"\n'
         f'[grid]\nbackbone = ["{backbone}", "tiny-clip"]'

@@ -41,6 +41,7 @@ if __name__ == "__main__":
     worded = ["--backbone=./reader", "--precision=fp32", "--vocabulary=names.txt", "--reject=0.33", *SHORT[3:]]
     for method in ("auto", "distill"):
         unida("adapt", "source", "target", "--out", f"worded-{method}", "--method", method, *worded)
+    unida("adapt", "source", "target", "--out", "joined", *worded, "--backbone=./backbone+./reader", "--refine")
     unida("sweep", "plan.toml", "--out", "sweep", "--no-report")
     unida(*TUNE, "--out", "tuned")
     start(*TUNE, "--out", "killed", before=signal_after("unida.training.monitors", "_RunMonitor", "progress", 4)).wait()

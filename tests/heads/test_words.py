@@ -29,15 +29,39 @@ def test_groups_get_their_own_names():
     task, _, classes = make_task()
     group = fit(replace(task, words=WORDS))[1].group
     named = name_groups(WORDS, task.target, group)
-    assert [named[int(group[classes == label][0])] for label in (10, 11, 12)] == [[4], [5], [6]]
+    assert [named[int(group[classes == label][0])].places for label in (10, 11, 12)] == [[4], [5], [6]]
 
 
-def test_synonyms_count_as_one_and_a_mixed_or_foreign_group_has_no_name():
+def test_synonyms_count_as_one_and_a_mixed_or_foreign_group_gets_a_guess():
     axes = torch.eye(8)
     vocabulary = normalize(torch.stack([axes[0], axes[0] + 0.1 * axes[7], axes[1], axes[2], axes[3]]), dim=1)
     words = Words(axes[:0], vocabulary, 0.01 * axes[6:7], None, torch.empty(0, 0))
     groups = [normalize(axes[:1] + 0.99 * axes[1:2]), axes[1:4], axes[5:6]]
-    assert best_names(words, groups, 0 * axes[0]) == [[0, 2], [], []]
+    clear, mixed, foreign = best_names(words, groups, 0 * axes[0])
+    assert (clear.places, clear.guess) == ([0, 2], False)
+    assert (sorted(mixed.places), mixed.guess, foreign.guess) == ([2, 3, 4], True, True) and foreign.places
+
+
+def test_of_two_names_that_fit_alike_the_everyday_one_leads():
+    axes = torch.eye(4)
+    words = Words(axes[:0], normalize(axes[:1] + torch.tensor([[0.0], [0.1]]) * axes[1]), axes[3:], None, axes[:0])
+    firsts = [
+        best_names(replace(words, rarity=rarity), [axes[:1]], 0 * axes[0])[0].places[0]
+        for rarity in (None, torch.tensor([16.0, 7.0]))
+    ]
+    assert firsts == [0, 1]
+
+
+def test_text_reads_its_own_columns_of_joined_features():
+    task = make_task()[0]
+    wide = [
+        ArrayFeatures(torch.cat([-part.array, part.array], 2), parts=[(48, 0)] * 2)
+        for part in (task.source, task.target)
+    ]
+    words = replace(WORDS, columns=(48, 96))
+    model, predictions = fit(replace(task, source=wide[0], target=wide[1], words=words))
+    assert model.head.rule.reading.trust[0] > 0.5
+    assert sorted(named.places[0] for named in name_groups(words, wide[1], predictions.group).values()) == [4, 5, 6]
 
 
 def test_text_unmasks_a_look_alike_that_the_images_alone_accept():

@@ -11,6 +11,7 @@ from ..space import Sample, Space
 from ..surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
 from .centring import own_centres
 from .evidence import Classes
+from .reading import Reading
 from .weighing import Weighing
 
 _UNCLEAR = 0.42  # Of the mean of 4 u (1 - u), which is 1 where every unknown score u is a half.
@@ -28,7 +29,8 @@ class EvidenceRule(AnchoredRule):
         )
         self.classes = Classes.fit(source, task.labels, self.surroundings.anchors, settings)
         self.weighing = Weighing.fitted(self.device)
-        scores = self.score_target(task, anchor_of)
+        self.reading = Reading.fit(task, self.project) if task.words and settings.text else None
+        scores = self.score_target(anchor_of)
         unknown = scores.unknown_score
         unclear = float((4 * unknown * (1 - unknown)).mean()) > _UNCLEAR
         rejected = float((unknown > self.threshold).float().mean())
@@ -38,11 +40,16 @@ class EvidenceRule(AnchoredRule):
 
     def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
         fits, evidence = self.classes.evidence(images)
-        return fits, self.weighing(evidence)
+        if not self.reading:
+            return fits, self.weighing(evidence)
+        cosines = self.reading.cosines((images.near + images.wide) / 2)
+        fits = fits + self.reading.for_classes(cosines)
+        return fits, self.weighing(evidence) + self.reading.for_known(cosines, fits.argmax(1))
 
     def state(self) -> dict[str, Tensor]:
-        return self.state_with(classes=self.classes, weighing=self.weighing)
+        return self.state_with(classes=self.classes, weighing=self.weighing, reading=self.reading)
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         super().load_state(state)
         self.classes, self.weighing = Classes(**under("classes", state)), Weighing(**under("weighing", state))
+        self.reading = Reading(**saved) if (saved := under("reading", state)) else None

@@ -1,0 +1,53 @@
+"""Fit the two slopes by which the default head weighs text: on all the fields, and again without each in turn."""
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import torch
+from fitting import Odds, Surveyed, evidence_of, maximise, mean_score, save
+from image_sets import ImageSet, every_field, parser, print_row
+from torch import Tensor
+
+DECAY = 3e-4
+
+
+def surveyed(images: ImageSet) -> Iterator[Surveyed]:
+    """The evidence is the gates' log-odds, and then what text says for and against."""
+    for task in map(images.field_task, images.distinct_pairs()):
+        rule = images.head().rule
+        anchor_of = rule.survey(task.task_for(middle=True))
+        fits, evidence, read = rule.evidence(rule.surroundings.anchors[anchor_of])
+        evidence = torch.cat([rule.gates(evidence)[:, None], read], 1).cpu()
+        yield Surveyed(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth(), 0)
+
+
+def with_slopes(slopes: Tensor) -> Odds:
+    return lambda evidence: evidence[:, 0] + evidence[:, 1:] @ slopes
+
+
+def fit_slopes(tasks: Sequence[Surveyed]) -> Tensor:
+    scaled, size = torch.zeros(2, requires_grad=True), evidence_of(tasks)[:, 1:].square().mean(0).sqrt().clamp_min(1e-4)
+    maximise(tasks, lambda evidence: with_slopes(scaled / size)(evidence), [scaled], lambda: DECAY * scaled @ scaled)
+    return (scaled / size).detach().round()
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.set_defaults(backbone="auto")
+    options.add_argument("--out", type=Path, help="for the fit on all the fields, such as heads/auto/reading.json")
+    options.add_argument("--left-out", type=Path, help="for the fits without each, such as scripts/left_out_text.json")
+    options.add_argument("--without", nargs="*", default=[], help="sets that take no part")
+    arguments = options.parse_args()
+    tasks = [task for images in every_field(arguments, arguments.without) for task in surveyed(images)]
+    whole, fields = fit_slopes(tasks), dict.fromkeys(task.field for task in tasks)
+    without = {name: fit_slopes([task for task in tasks if task.field != name]) for name in fields}
+    print_row("mean score of the tasks", "no slopes", "in the fit", "left out")
+    for name, slopes in without.items():
+        own = [task for task in tasks if task.field == name]
+        print_row(name, *(mean_score(own, with_slopes(one)) for one in (torch.zeros(2), whole, slopes)))
+    save(arguments.out, {"slopes": whole.tolist()})
+    save(arguments.left_out, {name: slopes.tolist() for name, slopes in without.items()})
+
+
+if __name__ == "__main__":
+    main()
