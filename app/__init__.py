@@ -15,8 +15,9 @@ if TYPE_CHECKING:
     from .heads.features import Task
     from .heads.gradient.head import GradientHead
     from .heads.gradient.learner import Batch
-    from .heads.head import Head, Scores
+    from .heads.head import Head
     from .heads.mlnet.heads import MLNetHead
+    from .heads.scores import Scores
     from .heads.settings import Settings, setting
     from .loading import load
     from .sweeps.running import sweep
@@ -59,7 +60,7 @@ _HOMES = {
     "GradientHead": "heads.gradient.head",
     "Head": "heads.head",
     "MLNetHead": "heads.mlnet.heads",
-    "Scores": "heads.head",
+    "Scores": "heads.scores",
     "Settings": "heads.settings",
     "setting": "heads.settings",
     "Task": "heads.features",

@@ -82,7 +82,9 @@ def adapt(
         device=device,
     )
     if not end_to_end and int(os.environ.get("WORLD_SIZE", 1)) > 1:
-        raise InputError("Several processes only share an --end-to-end run. Add that, or start unida without torchrun.")
+        raise InputError(
+            "Several processes only share an `end_to_end=True` run. Add that, or start unida without torchrun."
+        )
 
     # Everything that can be refused is refused here, before the slow part.
     folder, chosen = RunFolder(Path(out).expanduser(), overwrite), choose_split(split, source_classes, target_classes)
@@ -105,7 +107,7 @@ def adapt(
     if oracle_every is not None and not (
         oracle_every > 0 and scored and isinstance(experiment.settings, TrainingSettings)
     ):
-        raise InputError("--oracle-every needs a number above 0, a labelled target, and a method that takes steps.")
+        raise InputError("`oracle_every=` needs a number above 0, a labelled target, and a method that takes steps.")
     watching = Watching(tensorboard, oracle_every)
     _require_writable(folder.path)
 

@@ -17,6 +17,7 @@ from .heads.methods import METHODS
 from .heads.metrics import UNKNOWN
 from .heads.model import Predictions, fit_model
 from .heads.training import Monitor
+from .runs.advice import FOR_AN_ESTIMATOR, worded
 from .system.devices import choose_device, for_heads
 
 
@@ -77,7 +78,10 @@ class Estimator(BaseEstimator):
         self._model, _ = fit_model(head, task, Monitor())
         self._names = np.append(classes.astype(np.int64) if classes.dtype.kind == "u" else classes, unknown)
         self.classes_, self.n_features_in_ = classes, source.shape[2]
-        self.unknown_share_, self.warnings_ = head.findings.unknown_share, head.findings.warnings
+        self.unknown_share_, self.warnings_ = (
+            head.findings.unknown_share,
+            worded(head.findings.warnings, FOR_AN_ESTIMATOR),
+        )
         self.absent_classes_ = classes[head.findings.absent_classes]
         return self
 

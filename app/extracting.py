@@ -53,7 +53,9 @@ def extract_features(
     if check_executor(executor, jobs, slurm) == "local":
         extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite)
     elif shard is not None:
-        raise InputError("--executor slurm makes its own shards. Leave out --shard, and set their number with --jobs.")
+        raise InputError(
+            "`executor='slurm'` makes its own shards. Leave out `shard=`, and set their number with `jobs=`."
+        )
     else:
         extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm, overwrite)
         report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
@@ -63,5 +65,7 @@ def extract_features(
 def _parse_shard(shard: str | None) -> tuple[int, int]:
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard or "0/1")
     if not match or not int(match[1]) <= int(match[2]) or not 1 <= int(match[2]) <= _MAX_SHARDS:
-        raise InputError(f"--shard cannot be '{shard}'. Write I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N.")
+        raise InputError(
+            f"`shard=` cannot be '{shard}'. Write I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N."
+        )
     return int(match[1]), int(match[2])

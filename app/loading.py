@@ -19,4 +19,4 @@ def load(path: str | Path) -> Run | FeatureStore | Sweep:
         return Sweep(path)
     if is_run(path):
         return Run(path)
-    raise InputError(f"{path} is not a store, a run or a sweep. Give the --out of an earlier command.")
+    raise InputError(f"{path} is not a store, a run or a sweep. Give the `out=` of an earlier command.")

@@ -61,17 +61,17 @@ class Arrays:
 
     def features(self, key: str | None, taken: Collection[str | None]) -> tuple[str, np.ndarray]:
         """The features' name, and their array."""
-        name = self.find(key, _FEATURE_KEYS, "--features-key")
+        name = self.find(key, _FEATURE_KEYS, "`features_key=`")
         columns = [other for other in self.names if other not in taken]
         if name is not None or not self.is_table or len(columns) < 2:
-            name = self.only("features", "--features-key", taken) if name is None else name
+            name = self.only("features", "`features_key=`", taken) if name is None else name
             return name, self.load(name)
         values = [self.load(column) for column in columns]
         for column, cells in zip(columns, values, strict=True):
             if cells.dtype.kind not in "fiub" or cells.ndim != 1:
                 raise InputError(
                     f"The column {column} of {self.file} does not hold one number in each row. Name it with "
-                    "--labels-key, --paths-key or --features-key, or remove it."
+                    "`labels_key=`, `paths_key=` or `features_key=`, or remove it."
                 )
         return "", np.stack(values, axis=1, dtype=np.float32)
 

@@ -80,7 +80,7 @@ class Encoder:
             raise
         except (ValueError, RuntimeError) as error:
             raise InputError(
-                f"The backbone does not take images of {preprocessing.size} pixels. Leave out --image-size. ({error})"
+                f"The backbone does not take images of {preprocessing.size} pixels. Leave out `image_size=`. ({error})"
             ) from None
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
@@ -160,14 +160,16 @@ def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable
 
 def _in_int8(network: nn.Module, example: Tensor, calibration: Tensor) -> Callable[[Tensor], Tensor]:
     if example.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        raise InputError("--fast, or int8, runs only on x86 CPUs. Leave it out, or on such a machine add --device cpu.")
+        raise InputError(
+            "`fast=True`, or int8, runs only on x86 CPUs. Leave it out, or on such a machine add `device='cpu'`."
+        )
     network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     try:
         if isinstance(network, fx.GraphModule):
             return quantisation.quantise(network, example, calibration)
         fast = transformer_int8.quantise(network, calibration[::2])
     except AttributeError as error:
-        raise InputError(f"This torch lacks an operator that int8 needs ({error}). Leave out --fast.") from None
+        raise InputError(f"This torch lacks an operator that int8 needs ({error}). Leave out `fast=True`.") from None
     if fast is None:
-        raise InputError("--fast, or int8, needs a ResNet or a transformer. Leave it out.")
+        raise InputError("`fast=True`, or int8, needs a ResNet or a transformer. Leave it out.")
     return fast

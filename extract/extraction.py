@@ -19,7 +19,7 @@ from .store import BLOCK_ROWS, DamagedStore, Store, is_store, read_manifest
 from .survey import Survey, known_digests, survey
 
 MAX_VIEWS = 64
-_ELSEWHERE = "Choose another --out, or add --overwrite."
+_ELSEWHERE = "Choose another `out=`, or add `overwrite=True`."
 
 
 def update_store(
@@ -77,7 +77,7 @@ class _Job:
 
     def __post_init__(self) -> None:
         if not 1 <= self.views <= MAX_VIEWS:
-            raise InputError(f"--views must be between 1 and {MAX_VIEWS}, not {self.views}.")
+            raise InputError(f"`views=` must be between 1 and {MAX_VIEWS}, not {self.views}.")
 
     def open_earlier(self) -> Store | None:
         """The store that is there, if it is whole enough to go on from."""
@@ -99,7 +99,7 @@ class _Job:
         made = f"{held.title} features ({held.precision}; {held.preprocessing})" if held else "imported features"
         raise InputError(
             f"{self.path} holds {made}, not those of {wanted.title} ({wanted.precision}; {wanted.preprocessing}). "
-            "Repeat its options, choose another --out, or add --overwrite."
+            "Repeat its options, choose another `out=`, or add `overwrite=True`."
         )
 
     def _origin(self) -> dict[str, Any]:

@@ -71,7 +71,7 @@ def fill(
             row = rows.popleft()
             if isinstance(result, np.ndarray):
                 if not np.isfinite(result).all():
-                    raise InputError("The backbone's output is not finite. Check its weights; try --precision fp32.")
+                    raise InputError("The backbone's output is not finite. Check its weights; try `precision='fp32'`.")
                 features[row, np.isnan(features[row]).any(axis=1)] = result[:, : features.shape[2]]
                 computed += 1
             else:

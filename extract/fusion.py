@@ -113,7 +113,7 @@ def replace_convolutions(network: fx.GraphModule, example: Tensor, replacement: 
         )
         with graph.inserting_after(chain[-1]):
             fused = graph.call_module(f"fused_{node.name}", (node.args[0], residual))
-        fused.meta = node.meta
+        fused.meta = node.meta | {"fused": True}
         chain[-1].replace_all_uses_with(fused)
         for old in reversed(chain):
             graph.erase_node(old)
@@ -131,4 +131,4 @@ def may_overwrite(node: fx.Node) -> bool:
     images, residual = node.args
     if not isinstance(residual, fx.Node) or residual is images:
         return False
-    return all(other.name.startswith("fused_") and other <= node for other in (residual, *residual.users))
+    return all(other.meta.get("fused", False) and other <= node for other in (residual, *residual.users))

@@ -29,10 +29,10 @@ def import_file(
     """A key left as None means one of the usual names. Labels and paths may then be absent."""
     arrays = open_arrays(file)
     label_arrays = open_arrays(labels_file) if labels_file else arrays
-    labelled = label_arrays.find(labels_key, LABEL_KEYS, "--labels-key")
+    labelled = label_arrays.find(labels_key, LABEL_KEYS, "`labels_key=`")
     if labels_file and labelled is None:
-        labelled = label_arrays.only("labels", "--labels-key")
-    named = arrays.find(paths_key, PATH_KEYS, "--paths-key")
+        labelled = label_arrays.only("labels", "`labels_key=`")
+    named = arrays.find(paths_key, PATH_KEYS, "`paths_key=`")
     taken = {named, None if labels_file else labelled}
     key, features = arrays.features(features_key, taken)
     features = _checked_features(features, file)
@@ -42,7 +42,7 @@ def import_file(
         features = features.transpose(2, 1, 0)
     if labels is None and (spare := arrays.like_labels(taken | {key}, len(features))):
         log.warning(
-            "%s is imported without classes. If they are in %s, add --labels-key.", file, " or ".join(spare[:3])
+            "%s is imported without classes. If they are in %s, add `labels_key=`.", file, " or ".join(spare[:3])
         )
     rows = len(features)
     labels_, paths_ = _names(labels, rows, "labels", labels_file or file), _names(paths, rows, "paths", file)
@@ -94,7 +94,7 @@ def write_features(
         if is_store(out):
             held = read_manifest(out)
             if not (overwrite or held.get("origin") == source or held["index"] == index.checksum):
-                raise InputError(f"{out} already holds other features. Choose another --out, or add --overwrite.")
+                raise InputError(f"{out} already holds other features. Choose another `out=`, or add `overwrite=True`.")
         store = replacement.swap_in(out, create)
         replacement.finish(store)
     return store

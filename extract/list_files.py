@@ -112,14 +112,14 @@ def _under_root(paths: list[str], root: Path, origin: Path) -> tuple[list[str], 
     found = [sum(os.path.isfile(root / placed(path, drop)) for path in sample) for drop in range(len(shared) + 1)]
     if not any(found):
         raise InputError(
-            f"{origin} lists images such as {paths[0]}, which are not under {root}. With --root, give the folder that "
+            f"{origin} lists images such as {paths[0]}, which are not under {root}. With `root=`, give the folder that "
             "holds all the domains' folders."
         )
     drop = found.index(max(found))
     if drop and shared[drop - 1] and not same_folder(shared[drop - 1], root.name):
         beside = os.listdir(root.parent) if os.access(root.parent, os.R_OK) else []
         if meant := [name for name in beside if same_folder(shared[drop - 1], name)]:
-            log.warning("%s names the folder %s, but is read from %s. Check --root.", origin, meant[0], root)
+            log.warning("%s names the folder %s, but is read from %s. Check `root=`.", origin, meant[0], root)
     return [placed(path, drop) for path in paths], "/".join(shared[:drop])
 
 

@@ -39,7 +39,8 @@ def class_names(entries: Sequence[Entry], origin: Path, labelled: bool) -> tuple
             clashes.append(f"{entry.path} as both '{before.label}' and '{entry.label}'")
     if clashes and labelled:
         raise InputError(
-            f"{origin} lists {some(clashes, 50)}. Keep one line for each image, or use this target with --unlabelled."
+            f"{origin} lists {some(clashes, 50)}. Keep one line for each image, "
+            "or use this target with `unlabelled=True`."
         )
     numbered = [entry for entry in first.values() if entry.label]
     labels = {path: entry.label for path, entry in first.items()}

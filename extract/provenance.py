@@ -77,15 +77,15 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
             ours, theirs = f"{ours} (weights {provenance.weights[:8]})", f"{theirs} (weights {other.weights[:8]})"
         raise InputError(
             f"{name} holds {ours} features, but {other_name} holds {theirs} ones. "
-            f"Extract both with the same --backbone{' and --refine' if provenance.refined != other.refined else ''}."
+            f"Extract both with the same `backbone=`{' and `refine=`' if provenance.refined != other.refined else ''}."
         )
     elif provenance.preprocessing != other.preprocessing:
         raise InputError(
             f"{name} was preprocessed with '{provenance.preprocessing}', but {other_name} with "
-            f"'{other.preprocessing}'. Extract both with the same --preprocessing and --image-size."
+            f"'{other.preprocessing}'. Extract both with the same `preprocessing=` and `image_size=`."
         )
     elif (provenance.precision == "int8") != (other.precision == "int8"):
         raise InputError(
             f"{name} holds {provenance.precision} features, but {other_name} holds {other.precision} ones. "
-            "Extract both with --fast, which is --precision int8, or neither."
+            "Extract both with `fast=True`, which is `precision='int8'`, or neither."
         )

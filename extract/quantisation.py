@@ -111,7 +111,9 @@ class _BytePool(nn.Module):
 
     @staticmethod
     def suits(layer: nn.Module | None) -> bool:
-        return repr(layer) == repr(nn.MaxPool2d(3, 2, 1))
+        if type(layer) is not nn.MaxPool2d:
+            return False
+        return (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.ceil_mode) == (3, 2, 1, 1, False)
 
     def forward(self, codes: Tensor) -> Tensor:
         padded = nn.functional.pad(codes.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))

@@ -27,7 +27,7 @@ def recover(path: Path, overwrite: bool = False) -> None:
         except NoManifest:
             shutil.rmtree(path)
     if path.exists() and not is_store(path) and (path.is_file() or any(path.iterdir())):
-        raise InputError(f"{path} exists and is not a store. Choose another --out, or remove it.")
+        raise InputError(f"{path} exists and is not a store. Choose another `out=`, or remove it.")
 
 
 def swap_in(path: Path, create: Callable[[Path], object]) -> Store:

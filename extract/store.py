@@ -233,7 +233,7 @@ def read_manifest(path: Path) -> dict[str, Any]:
     except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
         raise NoManifest(
             f"{path} is not a unida store, or its manifest is damaged. Choose another, or make it again with "
-            "`unida extract --overwrite`."
+            "`unida extract` and `overwrite=True`."
         ) from None
     if version > FORMAT_VERSION:
         raise InputError(f"{path} has store format {version}, from a newer unida. Upgrade unida to open it.")

@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .backbones import TEXT_BACKBONE, Backbone, backbone_names, read_config, transformers_model
+from .backbones import TEXT_BACKBONE, Backbone, backbone_names, read_config
+from .building import transformers_model
 from .errors import InputError
 
 _KINDS = ("siglip", "clip")

@@ -51,7 +51,7 @@ def hub_file(repository: str, *names: str) -> Path:
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
         raise InputError(
             f"Could not fetch {names[0]} of '{repository}' from the Hugging Face hub ({type(error).__name__}). Check "
-            "the name and the network, or download the model elsewhere and give its folder as --backbone."
+            "the name and the network, or download the model elsewhere and give its folder as `backbone=`."
         ) from None
 
 
@@ -65,7 +65,7 @@ def url_file(url: str, backbone: str) -> Path:
         except (OSError, RuntimeError) as error:
             raise InputError(
                 f"Could not fetch the weights of {backbone} ({error}). Download {url} elsewhere, then "
-                f"give that file with --weights or put it in {path.parent}."
+                f"give that file with `weights=` or put it in {path.parent}."
             ) from None
     return path
 
@@ -132,6 +132,6 @@ def fitted_to(network: nn.Module, state: dict[str, Tensor]) -> tuple[dict[str, T
 def load_into(network: nn.Module, state: dict[str, Tensor], path: Path, backbone: str) -> nn.Module:
     state, wrong = fitted_to(network, state)
     if wrong:
-        raise InputError(f"{path} does not fit {backbone}: see {some(wrong, 3)}. Name its network with --backbone.")
+        raise InputError(f"{path} does not fit {backbone}: see {some(wrong, 3)}. Name its network with `backbone=`.")
     network.load_state_dict(state, strict=False)
     return network

@@ -16,15 +16,9 @@ def share_interval(count: int, total: int, others: int) -> tuple[float, float]:
     from scipy.stats import betabinom
 
     tail, others = (1 - INTERVAL) / 2, max(1, others)
-    shares = np.arange(others + 1) / others
-
-    def quantile(level: float, hits: int, misses: int) -> float:
-        return float(
-            shares[min(others, betabinom.pmf(np.arange(others + 1), others, hits, misses).cumsum().searchsorted(level))]
-        )
-
-    low = quantile(tail, count, total - count + 1) if count else 0.0
-    return low, quantile(1 - tail, count + 1, total - count) if count < total else 1.0
+    low = betabinom.ppf(tail, others, count, total - count + 1) if count else 0
+    high = betabinom.ppf(1 - tail, others, count + 1, total - count) if count < total else others
+    return float(low / others), float(high / others)
 
 
 def rows_needed(precision: float, errors: int = 0) -> int:

@@ -12,9 +12,9 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from .features import Checked
-from .head import Scores
-from .linear import ridge
+from .linear import ridge, thinned
 from .metrics import UNKNOWN
+from .scores import Scores
 
 _REACH = 0.3  # The cosine distance over which a checked image's influence falls by a factor of e.
 PENALTY = 0.1  # A lone checked image moves its own probabilities 1 / (1 + this) of the way.
@@ -60,7 +60,7 @@ class Corrector:
 
     def _regressed(self, own: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
         """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
-        centres, before = own.embedding[:: -(-len(labels) // _MOST_CENTRES)], self._probabilities(own)
+        centres, before = thinned(own.embedding, _MOST_CENTRES), self._probabilities(own)
         wrong = one_hot(labels % before.shape[1], before.shape[1]) - before
         # Ridge regression on Nyström features, which is exact while every checked image is a centre.
         values, turns = torch.linalg.eigh(kernel(centres, centres).double())

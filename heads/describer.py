@@ -7,8 +7,9 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from .features import Task
-from .head import Head, Scores
+from .head import Head
 from .linear import balanced_weights, class_means, ridge
+from .scores import Scores
 from .words import SAMPLE, linear_map, mapped
 
 _PENALTY = 0.3

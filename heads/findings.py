@@ -1,38 +1,38 @@
-"""Completing what a head found, so that it agrees with the predictions."""
+"""What fitting found out, beyond the predictions."""
 
-import torch
-from torch import Tensor
-
-from .audit import share_interval
-from .features import Task
-from .head import Findings
-from .metrics import UNKNOWN
-
-# Advice in a warning, which a run that has already taken it does not repeat.
-REVIEW, STRONGER = "Check 40 images with `unida review`,", " try --backbone auto --refine,"
-_AUDIT = "Measure them with `unida review --random 150`, check more images,"
-_ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes had equally many.
-_MOST_IN_ABSENT = 10  # However large the target, a class that is given more images than this is not called absent.
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from typing import Self
 
 
-def complete_findings(findings: Findings, task: Task, prediction: Tensor, rejected: Tensor) -> None:
-    """`rejected` is what the model's own threshold rejects, whatever share the user asked for."""
-    checked, known = task.checked, prediction[prediction != UNKNOWN]
-    counts = torch.bincount(known, minlength=task.classes)[: task.classes]
-    if findings.unknown_share is None or checked:
-        findings.unknown_share = float(rejected.float().mean())
-    if findings.absent_classes is None or checked:
-        findings.absent_classes = (counts <= _ABSENT_BELOW * len(known) / task.classes).nonzero()[:, 0].tolist()
-    seen = set(checked.labels[checked.rows].tolist()) if checked else set()
-    small = (counts <= _MOST_IN_ABSENT).tolist()
-    findings.absent_classes = [number for number in findings.absent_classes if small[number] and number not in seen]
-    if checked and checked.audited.any():
-        drawn = checked.labels[checked.rows[checked.audited]]
-        findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn), len(prediction) - len(drawn))
-    if checked:
-        findings.warnings = [text.replace(REVIEW, _AUDIT) for text in findings.warnings]
-    if len(task.source.parts) > 1:
-        findings.warnings = [text.replace(STRONGER, "") for text in findings.warnings]
-    if findings.unknown_range:
-        low, high = findings.unknown_range
-        findings.unknown_range = min(low, findings.unknown_share), max(high, findings.unknown_share)
+class Step(Enum):
+    """What a user can do about a warning. The layer that knows the user words it, or leaves it out."""
+
+    REVIEW = auto()
+    STRONGER_FEATURES = auto()
+    LOOK = auto()
+    MORE_IMAGES = auto()
+    FIX_THE_SHARE = auto()
+
+
+class Caution(str):
+    """A warning with its next steps. It is the text of what was found, as a method of one's own gives its warnings."""
+
+    steps: tuple[Step, ...]
+
+    def __new__(cls, text: str, *steps: Step) -> Self:
+        caution = super().__new__(cls, text)
+        caution.steps = steps
+        return caution
+
+
+@dataclass
+class Findings:
+    """Estimates that a head leaves out are counted from its predictions."""
+
+    unknown_share: float | None = None
+    unknown_range: tuple[float, float] | None = None  # Where the true share is likely to lie.
+    absent_classes: list[int] | None = None
+    warnings: list[str] = field(default_factory=list)
+    history: list[dict[str, float]] = field(default_factory=list)  # `step`, and the mean of each loss.
+    audit: tuple[int, int] | None = None  # Of the images checked at random: how many were right, and their number.

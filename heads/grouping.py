@@ -6,8 +6,7 @@ from torch.nn.functional import normalize
 
 from ..retrieval.kmeans import assign, kmeans, refine
 from ..retrieval.search import Search
-from .linear import class_means
-from .linkage import linked_sets
+from .linear import class_means, thinned
 from .settings import Settings
 
 NO_GROUP = -1
@@ -28,7 +27,7 @@ def find_groups(embeddings: Tensor, settings: Settings, search: Search) -> Tenso
     if settings.groups:
         centres, group = kmeans(embeddings, settings.groups, search, settings.seed)
         return centres[torch.bincount(group).argsort(descending=True, stable=True)]
-    sample = embeddings[:: -(-len(embeddings) // _SAMPLE)]
+    sample = thinned(embeddings, _SAMPLE)
     centres = _linked_centres(sample, *((settings.group_reach, _SMALL / 2) if strays else (_ALIKE, _SMALL)))
     if strays and not len(centres):
         return centres
@@ -55,7 +54,13 @@ def _allows_strays(settings: Settings) -> bool:
 
 
 def _linked_centres(sample: Tensor, alike: float, small: float) -> Tensor:
-    group = torch.from_numpy(linked_sets((sample @ sample.T).cpu().numpy(), alike)).to(sample.device)
+    from scipy.cluster.hierarchy import fcluster, linkage
+    from scipy.spatial.distance import squareform
+
+    distances = squareform((1 - sample @ sample.T).clamp_min(0).cpu().numpy(), checks=False)
+    group = (
+        torch.from_numpy(fcluster(linkage(distances, "average"), 1 - alike, "distance") - 1).long().to(sample.device)
+    )
     sizes = torch.bincount(group)
     return class_means(sample, group, len(sizes))[
         sizes >= max(_LEAST_GROUP, small * float(sizes[group].float().mean()))

@@ -1,73 +1,24 @@
 """What a method must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from ..retrieval.search import Search
+from .batching import in_one_shape, small_blocks
 from .errors import MethodError
 from .features import Features, Task
+from .findings import Findings
 from .metrics import UNKNOWN
+from .scores import Scores
 from .settings import Settings
 from .source_code import source_digest
 from .training import Monitor
 
 S = TypeVar("S", bound=Settings)
-_SCORED_TOGETHER = 256
-
-
-@dataclass(frozen=True)
-class Scores:
-    """A head's view of some images, one row each."""
-
-    closest: Tensor  # The best source class.
-    unknown_score: Tensor  # Above the head's `threshold`, the image is unknown.
-    confidence: Tensor  # The closed-set probability of `closest`.
-    embedding: Tensor  # (images, dimension), unit length. Groups and maps are drawn from it.
-    attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
-    runner_up: Tensor | None = None  # The second-best source class.
-    unseen: Tensor | None = None  # Where a second network, and not the prediction, picks the candidates for recovery.
-    unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
-
-    def __getitem__(self, rows: Tensor | slice) -> "Scores":
-        return Scores(**{name: values[rows] for name, values in self._present().items()})
-
-    @staticmethod
-    def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
-        """Join parts, each given with its row numbers."""
-        whole: dict[str, Tensor] = {}
-        for rows, part in parts:
-            for name, values in part._present().items():
-                if name not in whole:
-                    whole[name] = values.new_empty(count, *values.shape[1:])
-                whole[name][rows] = values
-        return Scores(**whole)
-
-    def _present(self) -> dict[str, Tensor]:
-        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
-
-
-def runner_up(logits: Tensor, closest: Tensor) -> Tensor:
-    """The best class other than `closest`, even where two tie."""
-    return logits.scatter(1, closest[:, None], -torch.inf).argmax(1)
-
-
-@dataclass
-class Findings:
-    """What fitting found out, beyond the predictions. Estimates that a head leaves out are counted from them."""
-
-    unknown_share: float | None = None
-    unknown_range: tuple[float, float] | None = None  # Where the true share is likely to lie.
-    absent_classes: list[int] | None = None
-    warnings: list[str] = field(default_factory=list)
-    history: list[dict[str, float]] = field(default_factory=list)  # `step`, and the mean of each loss.
-    audit: tuple[int, int] | None = (
-        None  # Of the images checked at random: how many were right, and how many there are.
-    )
 
 
 class Head(ABC, Generic[S]):
@@ -153,16 +104,3 @@ class Head(ABC, Generic[S]):
 
     def score_block(self, block: Tensor) -> Scores:
         return in_one_shape(self.score, block)
-
-
-def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
-    """Row numbers and their plain views, a few at a time."""
-    for numbers, block in features.blocks():
-        yield from zip(numbers.split(_SCORED_TOGETHER), block[:, 0].split(_SCORED_TOGETHER), strict=True)
-
-
-def in_one_shape(row_wise: Callable[..., Any], *blocks: Tensor) -> Any:
-    """Fill small blocks up. One shape means one set of kernels, so not even rounding depends on an image's company."""
-    filled = (torch.cat([block, block[:1].expand(_SCORED_TOGETHER - len(block), -1)]) for block in blocks)
-    with torch.no_grad():
-        return row_wise(*filled)[: len(blocks[0])]

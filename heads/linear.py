@@ -11,6 +11,11 @@ def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
     return sums / torch.bincount(labels, minlength=classes).clamp_min(1)[:, None]
 
 
+def thinned(rows: Tensor, most: int) -> Tensor:
+    """At most so many rows, at a regular stride. Rows are in hash order, so this is a fair sample."""
+    return rows[:: max(1, -(-len(rows) // most))]
+
+
 def balanced_weights(labels: Tensor) -> Tensor:
     """Each class's rows weigh 1 together."""
     return 1 / torch.bincount(labels)[labels]

@@ -65,13 +65,6 @@ def ccr_curve(truth: np.ndarray, closest: np.ndarray, unknown_score: np.ndarray)
     return np.pad(accepted, (1, 0)), np.pad(right, (1, 0))
 
 
-def normalised_mutual_information(first: np.ndarray, second: np.ndarray) -> float:
-    """From 0 to 1, over the arithmetic mean of the two entropies."""
-    first, second = (np.unique(values, return_inverse=True)[1] for values in (first, second))
-    apart, joint = _entropy(first) + _entropy(second), _entropy(first * (second.max() + 1) + second)
-    return max(0.0, 2 * (apart - joint) / apart) if apart else 1.0
-
-
 def recovery_scores(
     truth: np.ndarray, rejected: np.ndarray, attributes: np.ndarray, table: np.ndarray, seen: np.ndarray
 ) -> dict[str, float | None]:
@@ -97,8 +90,3 @@ def _mean(values: list[float] | np.ndarray) -> float | None:
 
 def _area(across: np.ndarray, up: np.ndarray) -> float:
     return 100 * float(np.trapezoid(up, across))
-
-
-def _entropy(values: np.ndarray) -> float:
-    shares = np.unique(values, return_counts=True)[1] / len(values)
-    return float(-(shares * np.log(shares)).sum())

@@ -9,15 +9,16 @@ from torch import Tensor
 
 from . import correction
 from .audit import least_certainty
+from .completing import complete_findings
 from .correction import Corrector, certainty
 from .describer import Describer
 from .errors import MethodError
 from .features import UNCHECKED, Checked, Features, Task
-from .findings import complete_findings
 from .grouping import NO_GROUP, find_groups, group_of
-from .head import Head, Scores
+from .head import Head
 from .metrics import UNKNOWN
 from .naming import split_by_names
+from .scores import Scores
 from .training import Monitor, under
 
 
@@ -95,14 +96,14 @@ class Model:
 
 def require_attributes(method: type[Head], given: bool) -> None:
     if method.needs_attributes and not given:
-        raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give --attributes.")
+        raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give `attributes=`.")
 
 
 def require_words(method: type[Head], given: bool) -> None:
     if method.needs_words and not given:
         raise MethodError(
             f"{method.name} reads the classes' names, so it needs a SigLIP or CLIP backbone and the setting text. "
-            "Add --backbone google/siglip-base-patch16-224."
+            "Add `backbone='google/siglip-base-patch16-224'`."
         )
 
 

@@ -62,7 +62,7 @@ class Settings:
         values = {cls.spelt(name): value for name, value in values.items()}
         for name in values.keys() - set(names):
             if name == "expect_unknown":
-                raise MethodError(f"{method} takes no expected share of unknowns. Fix the share with --reject.")
+                raise MethodError(f"{method} takes no expected share of unknowns. Fix the share with `reject=`.")
             nearest = difflib.get_close_matches(name, names, 1, 0)[0]
             raise MethodError(
                 f"{method} has no setting '{name}'. The nearest is '{nearest}'; `unida settings {method}` lists all."
@@ -70,9 +70,11 @@ class Settings:
         if recipe not in (None, "default", "paper"):
             raise MethodError(f"There is no recipe '{recipe}'. Use paper, or leave it out.")
         if recipe == "paper" and cls.PAPER is None:
-            raise MethodError(f"{method} has no paper, so no --recipe paper. Leave that out, or use --method mlnet.")
+            raise MethodError(
+                f"{method} has no paper, so no `recipe='paper'`. Leave that out, or use `method='mlnet'`."
+            )
         if end_to_end and cls.END_TO_END is None:
-            raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use --method mlnet.")
+            raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use `method='mlnet'`.")
         changes = dict(cls.END_TO_END or {}) if end_to_end else {}
         if recipe == "paper":
             changes |= {**(cls.PAPER or {}), **(cls.PAPER_END_TO_END if end_to_end else {})}

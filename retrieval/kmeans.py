@@ -1,7 +1,5 @@
 """K-means on every point: FAISS, on the GPU when there is one, or the same iterations in torch."""
 
-import math
-
 import torch
 from torch import Tensor
 
@@ -42,18 +40,12 @@ def assign(points: Tensor, centres: Tensor) -> tuple[Tensor, Tensor]:
 
 def _spread_out(points: Tensor, k: int, generator: torch.Generator) -> Tensor:
     """Greedy k-means++ starting centres. FAISS's random ones often put two in one cluster."""
+    from sklearn.cluster import kmeans_plusplus
+
     pool = points[torch.randperm(len(points), generator=generator)[: max(_SEEDING_POINTS, 8 * k)].to(points.device)]
-    pool = pool.cpu()
-    norms = pool.square().sum(1)
-    chosen, distances = [0], (pool - pool[0]).square().sum(1)
-    while len(chosen) < k and distances.max() > 1e-6 * norms.mean():
-        candidates = torch.multinomial(distances, 2 + int(math.log(k)), replacement=True, generator=generator)
-        after = torch.addmm(norms + norms[candidates, None], pool[candidates], pool.T, alpha=-2)
-        after = torch.minimum(after.clamp_min(0), distances)
-        best = after.sum(1).argmin()
-        chosen.append(int(candidates[best]))
-        distances = after[best]
-    return pool[chosen].to(points.device)
+    seed = int(torch.randint(2**31, (), generator=generator))
+    centres = torch.from_numpy(kmeans_plusplus(pool.cpu().numpy(), k, random_state=seed)[0])
+    return centres.unique(dim=0).to(points.device)  # It repeats a point where too few are distinct.
 
 
 def _lloyd_by_faiss(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:

@@ -14,9 +14,9 @@ from unida.heads.audit import share_interval
 from unida.heads.choosing import most_useful
 from unida.heads.correction import doubt
 from unida.heads.features import UNCHECKED, Checked, Task
-from unida.heads.head import Scores
 from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions, complete
+from unida.heads.scores import Scores
 
 COUNTS = (0, 10, 20, 40, 80, 160)
 ROUND = 40

@@ -10,8 +10,8 @@ from field_tasks import FieldTask, Labelled
 from image_sets import DOMAINS, ImageSet, parser, print_row
 
 from unida.data.conditions import CONDITIONS
+from unida.heads.findings import Findings
 from unida.heads.hard_images import hard_images_of
-from unida.heads.head import Findings
 from unida.heads.metrics import UNKNOWN, overall_score
 from unida.heads.model import Model, Predictions
 

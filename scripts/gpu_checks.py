@@ -27,7 +27,7 @@ from unida.heads.model import fit_model
 from unida.heads.training import Monitor
 from unida.retrieval.kmeans import refine
 from unida.retrieval.search import Search
-from unida.storage.run_format import read_record
+from unida.storage.run_record import read_record
 
 SKIPPED = 77
 
@@ -115,7 +115,7 @@ def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:
         "\n".join([*lines, "[variants.a]", "end_to_end = true", *(f"{k} = {v}" for k, v in steps.items())])
     )
     swept = unida.sweep(scratch / "plan.toml", scratch / "sweep", report=False)
-    one, two = (read_record(run)["history"][-1]["closed"] for run in (alone.path, scratch / "two"))
+    one, two = (read_record(run).history[-1]["closed"] for run in (alone.path, scratch / "two"))
     return [
         check("NCCL, 1 - relative error of the last loss", 1 - abs(two / one - 1), 0.99),
         check(
@@ -136,7 +136,7 @@ def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool
         given = {"backbone": options.backbone, "image_size": size, "device": device, "precision": precision}
         given |= {"settings": settings, "end_to_end": True, "report": False, "overwrite": True}
         unida.adapt(scratch / "classes", scratch / "classes", scratch / "run", **given)
-        return torch.tensor([list(step.values())[1:] for step in read_record(scratch / "run")["history"]])
+        return torch.tensor([list(step.values())[1:] for step in read_record(scratch / "run").history])
 
     wanted, results = losses("cpu", "fp32"), []
     for precision, least in (("fp32", 0.99), (None, 0.9)):

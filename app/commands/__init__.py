@@ -9,6 +9,7 @@ import click
 
 from ..extract.errors import InputError
 from ..heads.errors import OUT_OF_GPU_MEMORY, MethodError
+from ..system.flags import as_flags
 from ..version import __version__
 from . import after_a_run, stage_one, stage_two
 
@@ -23,7 +24,7 @@ _FIXES = {
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), err=True)
+        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + as_flags(record.getMessage()), err=True)
 
 
 class _Commands(click.Group):
@@ -34,13 +35,13 @@ class _Commands(click.Group):
         try:
             return super().invoke(ctx)
         except (InputError, MethodError) as error:
-            raise click.ClickException(str(error)) from None
+            raise click.ClickException(as_flags(str(error))) from None
         except MemoryError:
             raise click.ClickException("Out of memory. Free some, or ask for more; finished work is kept.") from None
         except RuntimeError as error:
             if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported until a command needs it.
                 raise
-            raise click.ClickException(OUT_OF_GPU_MEMORY) from None
+            raise click.ClickException(as_flags(OUT_OF_GPU_MEMORY)) from None
         except BrokenPipeError:
             raise
         except OSError as error:

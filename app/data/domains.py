@@ -95,5 +95,7 @@ def report_skipped(domain: Path, skipped: list[dict[str, str]], strict: bool) ->
     if skipped:
         files = some([f"{entry['path']} ({entry['reason']})" for entry in skipped], 20)
         if strict:
-            raise InputError(f"{domain} has files that cannot be used: {files}. Fix or remove them, or drop --strict.")
+            raise InputError(
+                f"{domain} has files that cannot be used: {files}. Fix or remove them, or drop `strict=True`."
+            )
         log.warning("%s: skipped %s.", domain, files)

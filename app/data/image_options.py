@@ -6,13 +6,14 @@ from pathlib import Path
 
 import torch
 
-from ..extract.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone, require_library
+from ..extract.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone
+from ..extract.building import require_library
 from ..extract.encoder import PRECISIONS
 from ..extract.errors import InputError
 from ..extract.extractor import Extractor
-from ..extract.preprocessing import Preprocessing
 from ..extract.provenance import Provenance
-from ..storage.run_format import BACKBONE, is_run, read_record
+from ..storage.run_format import BACKBONE, is_run
+from ..storage.run_record import read_record
 from ..system.devices import choose_device, fastest_precision, for_heads
 
 log = logging.getLogger("unida")
@@ -55,7 +56,7 @@ class ImageOptions:
             parts = like.plain_parts if like and len(like.plain_parts) == len(names) else [like] * len(names)
             named = [(replace(self, backbone=name), part) for name, part in zip(names, parts, strict=True)]
         if self.weights and len(named) > 1:
-            raise InputError("--weights serves one backbone. To join local models, name their folders, as ./a+./b.")
+            raise InputError("`weights=` serves one backbone. To join local models, name their folders, as ./a+./b.")
         refine = self.refine or bool(like and like.refined)
         return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
 
@@ -96,7 +97,7 @@ def available_backbones() -> tuple[list[str], list[str]]:
             require_library(find_backbone(name))
             names.append(name)
         except InputError as error:
-            missing.append(f"--backbone auto goes without {name}. {error}")
+            missing.append(f"`backbone='auto'` goes without {name}. {error}")
     if not names:
         raise InputError(missing[0])
     return names, missing
@@ -114,16 +115,17 @@ def with_available_backbones(options: ImageOptions) -> ImageOptions:
 
 def chosen_precision(precision: str | None, fast: bool) -> str | None:
     if fast and precision not in (None, "int8"):
-        raise InputError(f"--fast means int8, not {precision}. Leave out one of --fast and --precision.")
+        raise InputError(f"`fast=True` means int8, not {precision}. Leave out one of `fast=True` and `precision=`.")
     return "int8" if fast else precision
 
 
 def tuned_backbone(run: Path) -> Backbone:
     record = read_record(run)
-    if not record["end_to_end"]:
-        raise InputError(f"{run} was trained on cached features, so it has no backbone of its own. Use --end-to-end.")
+    if not (record.architecture and record.features):
+        raise InputError(
+            f"{run} was trained on cached features, so it has no backbone of its own. Use `end_to_end=True`."
+        )
     if not (run / BACKBONE).is_file():
-        raise InputError(f"{run} has lost its {BACKBONE}. Restore that file, or train it again with --overwrite.")
-    architecture = record["architecture"] | {"tuned": True}
-    preprocessing = Preprocessing.from_json(record["features"]["preprocessing"])
-    return Backbone(str(run.resolve()), architecture, run / BACKBONE, preprocessing)
+        raise InputError(f"{run} has lost its {BACKBONE}. Restore that file, or train it again with `overwrite=True`.")
+    architecture = record.architecture | {"tuned": True}
+    return Backbone(str(run.resolve()), architecture, run / BACKBONE, record.features.preprocessing)

@@ -32,7 +32,7 @@ def refuse_same_files(source: ListedDomain, target: ListedDomain) -> None:
     if len(same) > _MANY * min(len(ours), len(theirs)):
         raise InputError(
             f"{source.path} and {target.path} lead to the same files: {ours[same[0]]} and {theirs[same[0]]} are both "
-            f"{same[0]}. With --root, give the folder that holds both domains' folders."
+            f"{same[0]}. With `root=`, give the folder that holds both domains' folders."
         )
 
 

@@ -80,7 +80,7 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
     (path, labels), *added = domains
     if not any(labels):
         raise InputError(f"{path} has no classes. Put the source's images in one folder per class, or list labels.")
-    kept = [[label or None for label in _keep(labels, split.source, path, split, "--source-classes")]]
+    kept = [[label or None for label in _keep(labels, split.source, path, split, "`source_classes=`")]]
     classes = {label for label in kept[0] if label}
     for path, labels in added:
         if not any(labels):  # A renamed group: the folder itself is the class.
@@ -96,7 +96,7 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
         if name_key(name) == UNKNOWN_NAME:
             raise InputError(
                 f"The source has a class called '{name}', which is the prediction for images of no source class. "
-                "Rename it, or leave it out with --source-classes."
+                "Rename it, or leave it out with `source_classes=`."
             )
     if len(classes) < 2:
         raise InputError(f"The source has only the class '{min(classes)}'. Add a folder for at least one more.")
@@ -107,9 +107,9 @@ def target_labels(path: Path, labels: Sequence[str], split: Split, unlabelled: b
     """Each target image's label for scoring, "" if it has none, or None if it is left out."""
     if unlabelled or not any(labels):
         if split.target is not None and split.name is None:
-            raise InputError(f"--target-classes needs labels, and {path} is used without any. Leave one option out.")
+            raise InputError(f"`target_classes=` needs labels, and {path} is used without any. Leave one option out.")
         return [""] * len(labels)
-    return _keep(labels, split.target, path, split, "--target-classes")
+    return _keep(labels, split.target, path, split, "`target_classes=`")
 
 
 def select_source(domains: Sequence[OpenDomain], split: Split) -> SelectedImages:
@@ -140,7 +140,7 @@ def _keep(
     if len(missing) > (_MOST_MISSING * len(wanted) if split.name else 0):
         raise InputError(
             f"{path} has no class {some(missing)}, which {split.name or option} asks for."
-            f"{Names(labels, '').hint(missing[0])} Check the domain and {'--split' if split.name else option}."
+            f"{Names(labels, '').hint(missing[0])} Check the domain and {'`split=`' if split.name else option}."
         )
     return [kept.get(label) for label in labels]
 

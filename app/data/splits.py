@@ -92,11 +92,13 @@ def choose_split(preset: str | None, source: str | Sequence[str] | None, target:
             filter(None, (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)))
         )
         if not listed:
-            raise InputError("A list of classes is empty. Name some, as in --source-classes cat,dog.")
+            raise InputError("A list of classes is empty. Name some, as in `source_classes='cat,dog'`.")
         return listed
 
     if preset is None:
         return Split(None, names(source), names(target))
     if source is not None or target is not None:
-        raise InputError("--split already names the classes. Leave it out, or --source-classes and --target-classes.")
+        raise InputError(
+            "`split=` already names the classes. Leave it out, or `source_classes=` and `target_classes=`."
+        )
     return find_split(preset)

@@ -25,9 +25,9 @@ def require_text(backbone: str | None, vocabulary: Sequence[str] | None, table: 
     """Refuse what only text can serve, unless `backbone` reads it. None stands for a run without text."""
     if backbone and reads_text(backbone):
         return
-    fix = f"needs a run on frozen features of a backbone that reads text, such as --backbone {TEXT_BACKBONE}"
+    fix = f"needs a run on frozen features of a backbone that reads text, such as `backbone='{TEXT_BACKBONE}'`"
     if vocabulary:
-        raise InputError(f"--vocabulary {fix}. Or give it to `unida name`, after any run.")
+        raise InputError(f"`vocabulary=` {fix}. Or give it to `unida name`, after any run.")
     if table and not table.classes:
         raise InputError(
             f"{table.path} is not a table, and a bare list of attributes {fix}. For a table, put attribute names in "

@@ -17,6 +17,8 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     scored = pair.labelled
     if not scored.any():
         return None
+    from sklearn.metrics import normalized_mutual_info_score  # Slow to import, and only a labelled target needs it.
+
     truth, labels = pair.truth[scored], np.array(pair.target.labels)[scored]
     predicted, group, closest, unknown_score = (
         values.cpu().numpy()[scored]
@@ -34,8 +36,7 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
     rejected = predicted == metrics.UNKNOWN
     rightly = rejected & (truth == metrics.UNKNOWN)
-    nmi = metrics.normalised_mutual_information(labels[rightly], group[rightly]) if rightly.any() else None
-    scores["group_nmi"] = None if nmi is None else 100 * nmi
+    scores["group_nmi"] = 100 * normalized_mutual_info_score(labels[rightly], group[rightly]) if rightly.any() else None
     if pair.table and predictions.attributes is not None:
         scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
         gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]

@@ -14,6 +14,7 @@ from ..extract.backbones import PAPER_BACKBONE
 from ..heads.head import Head
 from ..heads.settings import Settings
 from ..heads.versions import FIRST_SETTINGS, version_of
+from ..storage.run_record import RunRecord
 from .finding_methods import find_method
 
 
@@ -77,10 +78,6 @@ class Experiment:
         preprocessing, precision = given.preprocessing or "paper", given.precision or "fp32"
         return replace(given, backbone=backbone, preprocessing=preprocessing, precision=precision)
 
-    def to_json(self) -> dict[str, Any]:
-        method = {"method": self.name, "method_version": version_of(self.method)}
-        return method | {"recipe": self.recipe, "end_to_end": self.end_to_end, "settings": asdict(self.settings)}
-
     def identity(self) -> dict[str, Any]:
         """Whatever can change the result. What is still as in the first release is left out, as it was then."""
         always, past = FIRST_SETTINGS.get(self.name, ()), self.settings.past()
@@ -89,13 +86,13 @@ class Experiment:
         version = version_of(self.method)
         return identity if version == "1" else identity | {"method version": version}
 
-    def difference(self, record: Mapping[str, Any]) -> str | None:
+    def difference(self, record: RunRecord) -> str | None:
         """The first way in which the run with this record is another experiment, in words."""
-        if record["method"] != self.name:
-            return f"its method is {record['method']}"
-        if record["method_version"] != version_of(self.method):
-            return f"it was made by version {record['method_version']} of {self.name}, whose code has changed since"
-        held = self.settings.past() | record["settings"] | {"end_to_end": record["end_to_end"]}
+        if record.method != self.name:
+            return f"its method is {record.method}"
+        if record.method_version != version_of(self.method):
+            return f"it was made by version {record.method_version} of {self.name}, whose code has changed since"
+        held = self.settings.past() | record.settings | {"end_to_end": record.end_to_end}
         ours = {"end_to_end": self.end_to_end} | self._effective()
         return next((f"its {name} is {held[name]}" for name, value in ours.items() if held[name] != value), None)
 

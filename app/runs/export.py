@@ -22,21 +22,21 @@ def export(
 ) -> dict[str, int]:
     """The folder appears whole or not at all. The originals are only read, and must still have their digests."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
-        raise InputError(f"{out} is not empty. Choose another --out, or remove it.")
+        raise InputError(f"{out} is not empty. Choose another `out=`, or remove it.")
     parents = {(root / row["path"]).parent for row in predictions}
     common = Path(os.path.commonpath(parents)).resolve()
     if out.resolve().is_relative_to(common):
-        raise InputError(f"{out} lies among the target's images, and would become part of them. Choose another --out.")
+        raise InputError(f"{out} lies among the target's images, and would become part of them. Choose another `out=`.")
     present = [row for row in predictions if (root / row["path"]).is_file()]
     if not present:
-        raise InputError(f"The target's images are no longer under {root}. Give their folder with --root.")
+        raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     if gone := sorted({row["path"] for row in predictions} - {row["path"] for row in present}):
         log.warning("No longer under %s, and left out: %s.", root, some(gone))
     changed = {path for path in (row["path"] for row in present) if not _has_digest(root / path, digests[path])}
     if 2 * len(changed) > len(present) or 2 * len(present) < len(predictions):
         raise InputError(
             f"Only {len(present) - len(changed)} of the run's {len(predictions)} images are still under {root} as they "
-            "were. Give their folder with --root, or adapt again."
+            "were. Give their folder with `root=`, or adapt again."
         )
     if changed:
         log.warning("Changed since the run, and left out: %s.", some(sorted(changed)))
@@ -63,7 +63,7 @@ def _link(link: Path, file: Path) -> None:
     try:
         link.symlink_to(file)
     except OSError as error:  # Windows asks for a privilege, and some disks have no links.
-        raise InputError(f"A link to {file} cannot be made ({error.strerror}). Add --copy.") from None
+        raise InputError(f"A link to {file} cannot be made ({error.strerror}). Add `copy=True`.") from None
 
 
 def _has_digest(file: Path, digest: bytes | None) -> bool:

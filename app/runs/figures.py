@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -14,6 +13,7 @@ from ..extract.tables import read_table
 from ..heads.metrics import UNKNOWN
 from ..report import charts
 from ..storage import files, run_format
+from ..storage.run_record import RunRecord
 from . import integrity
 from .galleries import Prediction
 from .predictions import MAX_TABLE_BYTES
@@ -33,7 +33,7 @@ CAPTIONS = {
 @dataclass(frozen=True)
 class RunFigures:
     run: Path
-    record: Mapping[str, Any]
+    record: RunRecord
     predictions: Sequence[Prediction]
     scored: bool
 
@@ -49,15 +49,15 @@ class RunFigures:
     def plain(self) -> dict[str, Figure]:
         scores = np.array([row["unknown_score"] for row in self.predictions])
         rejected = np.array([row["group"] is not None for row in self.predictions])
-        figures = {"scores": charts.score_histogram(scores, rejected, self.record["cut"])}
-        figures["map"] = charts.domain_map(self._places[0], self._places[1], self._points, self.record["classes"])
-        return figures | ({"losses": charts.training_curves(self.record["history"])} if self.record["history"] else {})
+        figures = {"scores": charts.score_histogram(scores, rejected, self.record.cut)}
+        figures["map"] = charts.domain_map(self._places[0], self._places[1], self._points, self.record.classes)
+        return figures | ({"losses": charts.training_curves(self.record.history)} if self.record.history else {})
 
     def against_labels(self) -> dict[str, Figure]:
         if not self.labelled:
             return {}
         truth, predicted = self._numbers("answer"), self._numbers("prediction")
-        figures = {"confusion": charts.confusion_matrix(truth, predicted, self.record["classes"])}
+        figures = {"confusion": charts.confusion_matrix(truth, predicted, self.record.classes)}
         figures |= compared({"": self})
         figures["confidences"] = charts.confidences(truth, self._column("confidence"), self._column("unknown_score"))
         by_key = {integrity.path_key(row["path"]): row for row in self.labelled}
@@ -86,7 +86,7 @@ class RunFigures:
 
     def _numbers(self, name: str) -> np.ndarray:
         """A class that checked labels brought is no source class."""
-        number = {label: place for place, label in enumerate(self.record["classes"])}
+        number = {label: place for place, label in enumerate(self.record.classes)}
         return np.array([number.get(row[name], UNKNOWN) for row in self.labelled])
 
 
@@ -94,17 +94,17 @@ def compared(runs: Mapping[str, RunFigures]) -> dict[str, Figure]:
     figures = {}
     if columns := {name: found for name, run in runs.items() if (found := run.open_set_columns())}:
         figures["ccr-fpr"] = charts.ccr_against_fpr(columns)
-    if curves := _curves(runs, "oracle_curve"):
+    if curves := _curves({name: run.record.oracle_curve for name, run in runs.items()}):
         figures["oracle"] = charts.overlaid(curves, "step", "score against the target's labels (oracle)")
-    if len(runs) > 1 and (curves := _curves(runs, "history")):
+    if len(runs) > 1 and (curves := _curves({name: run.record.history for name, run in runs.items()})):
         figures["losses"] = charts.overlaid(curves, "step", "total loss")
     return figures
 
 
-def _curves(runs: Mapping[str, RunFigures], key: str) -> dict[str, np.ndarray]:
-    """For each run that has such a list: its steps, and the sum of its other values."""
+def _curves(runs: Mapping[str, list[dict[str, float]]]) -> dict[str, np.ndarray]:
+    """For each run that has any points: its steps, and the sum of its other values."""
     return {
-        name: np.array([(point["step"], sum(point.values()) - point["step"]) for point in run.record[key]]).T
-        for name, run in runs.items()
-        if run.record[key]
+        name: np.array([(point["step"], sum(point.values()) - point["step"]) for point in points]).T
+        for name, points in runs.items()
+        if points
     }

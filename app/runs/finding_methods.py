@@ -53,7 +53,7 @@ def stored_method(name: str, given: str | type[Head] | None, run: Path) -> type[
         both_outside = name not in METHODS and found not in METHODS
         renamed = ":" in name and name.rpartition(":")[2] != head.__qualname__
         if found != name and (renamed or not both_outside):
-            raise MethodError(f"{run} was made by {name}, not by {found}. Give that as --method.")
+            raise MethodError(f"{run} was made by {name}, not by {found}. Give that as `method=`.")
         return head
     if name in METHODS:
         return METHODS[name]
@@ -62,7 +62,7 @@ def stored_method(name: str, given: str | type[Head] | None, run: Path) -> type[
         return _imported(installed.get(name, name))
     raise MethodError(
         f"{run} was made by the method {name}, which is not installed, and a stored run never makes unida import code. "
-        f"If you trust that code, add --method {name if ':' in name else 'package.module:Class'}."
+        f"If you trust that code, add `method='{name if ':' in name else 'package.module:Class'}'`."
     )
 
 

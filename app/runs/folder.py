@@ -3,20 +3,21 @@
 import logging
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 from ..data.names import UNKNOWN_NAME
 from ..data.pairing import DomainPair
 from ..extract.errors import InputError
 from ..extract.tables import write_csv
 from ..heads.audit import share_interval
-from ..heads.head import Findings
+from ..heads.findings import Findings
 from ..heads.metrics import UNKNOWN
 from ..heads.model import Model, Predictions
 from ..storage import files, run_format
+from ..storage.run_record import CheckedRecord, RunRecord, read_record
 from . import integrity
+from .advice import steps_for_a_run, worded
 from .drift import score_quantiles
 from .evaluation import evaluate
 from .experiment import Experiment
@@ -37,9 +38,9 @@ class RunFolder:
     def resumed(self, experiment: Experiment) -> Experiment:
         """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
         if (record := self._record()) and (self.path / run_format.CHECKPOINT).exists():
-            before = experiment.as_before(record["settings"])
-            if record["format_version"] == 1 and record["recipe"] == experiment.recipe == "paper":
-                before = before.with_recorded(record["settings"])  # The recipe has been corrected since.
+            before = experiment.as_before(record.settings)
+            if record.format_version == 1 and record.recipe == experiment.recipe == "paper":
+                before = before.with_recorded(record.settings)  # The recipe has been corrected since.
             return experiment if before.difference(record) else before
         return experiment
 
@@ -48,24 +49,26 @@ class RunFolder:
         if not run_format.is_run(self.path):
             inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
             if self.path.is_file() or inside - {run_format.TENSORBOARD}:
-                raise InputError(f"{self.path} exists and is not a run folder. Choose another --out.")
+                raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
             return False
-        record = run_format.read_record(self.path, finished=False)
-        if self.overwrite or not (record["finished"] or (self.path / run_format.CHECKPOINT).exists()):
+        record = read_record(self.path, finished=False)
+        if self.overwrite or not (record.finished or (self.path / run_format.CHECKPOINT).exists()):
             return False
         how = experiment.difference(record)
-        if how is None and identity not in (None, record["identity"]):
+        if how is None and identity not in (None, record.identity):
             how = "its images, features or checked labels differ"
         if how:
-            raise InputError(f"{self.path} already holds another run: {how}. Choose another --out, or add --overwrite.")
-        if not record["finished"] or identity is None:
+            raise InputError(
+                f"{self.path} already holds another run: {how}. Choose another `out=`, or add `overwrite=True`."
+            )
+        if not record.finished or identity is None:
             return False
         damage = integrity.damage(self.path, record)
         # A file that has changed may hold the user's corrections, and a tuned backbone took hours.
         if "changed" in damage.values() or (damage and experiment.end_to_end):
             raise InputError(
                 f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
-                "--out, or add --overwrite."
+                "`out=`, or add `overwrite=True`."
             )
         if damage:
             log.warning("In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage))
@@ -82,36 +85,33 @@ class RunFolder:
             file = self.path / name
             if (not unused[name]) if name in users else (file.exists() and any(map(file.samefile, given))):
                 whose = "an input of this run" if any(map(file.samefile, given)) else "not as a run wrote it"
-                raise InputError(f"{file} is {whose}, and would be lost. Move it elsewhere, or choose another --out.")
+                raise InputError(f"{file} is {whose}, and would be lost. Move it elsewhere, or choose another `out=`.")
 
-    def start(self, record: dict[str, Any]) -> None:
+    def start(self, record: RunRecord) -> None:
         """Mark the folder as unfinished, and clear the results of any run before."""
         self.path.mkdir(parents=True, exist_ok=True)
         if before := self._record():
             users, checkpoint = integrity.users_files(self.path, before), self.path / run_format.CHECKPOINT
-            files.write_json(self.path / run_format.RECORD, before | {"finished": False})
+            replace(before, finished=False).write(self.path)
             for name in set(run_format.RESULTS) - set(users):
                 (self.path / name).unlink(missing_ok=True)
-            if self.overwrite and (before["identity"] != record["identity"] or not integrity.opens(checkpoint)):
+            if self.overwrite and (before.identity != record.identity or not integrity.opens(checkpoint)):
                 checkpoint.unlink(missing_ok=True)
-        files.write_json(self.path / run_format.RECORD, record | {"finished": False})
+        record.write(self.path)
 
-    def _record(self) -> dict[str, Any] | None:
-        return run_format.read_record(self.path, finished=False) if run_format.is_run(self.path) else None
+    def _record(self) -> RunRecord | None:
+        return read_record(self.path, finished=False) if run_format.is_run(self.path) else None
 
     def finish(
-        self, record: dict[str, Any], pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
+        self, record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
     ) -> None:
-        target, record = pair.target, record | _found(pair, model, predictions)
-        record["groups"] = describe_groups(pair, predictions, model.threshold, samples.names)
-        doubted = {note["hard_images_of"] for note in record["groups"]}
-        record["absent_classes"] = [name for name in record["absent_classes"] if name not in doubted]
+        target, record = pair.target, _with_findings(record, pair, model, predictions, samples)
         rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
         write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
         integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)
         files.write_tensors(self.path / run_format.MODEL, model.state())
         written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL]
-        written += [run_format.BACKBONE] if record["end_to_end"] else []
+        written += [run_format.BACKBONE] if record.end_to_end else []
         if pair.table:
             written.append(run_format.ATTRIBUTES)
             write_attributes(self.path / run_format.ATTRIBUTES, target, pair.table.attributes, predictions)
@@ -122,37 +122,43 @@ class RunFolder:
             write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), labels)
             files.write_json(self.path / run_format.METRICS, scores)
         written += samples.write(self.path)
-        files.write_json(self.path / run_format.RECORD, record | {"files": integrity.checksums(self.path, written)})
+        replace(record, files=integrity.checksums(self.path, written)).write(self.path)
         (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)
 
 
-def _found(pair: DomainPair, model: Model, predictions: Predictions) -> dict[str, Any]:
-    findings, unknown_scores = model.head.findings, predictions.scores.unknown_score.cpu().numpy()
-    return {
-        "finished": True,
-        "search": sorted(model.head.search.used),
-        "cut": model.threshold if math.isfinite(model.threshold) else None,
-        "unknown_images": int((predictions.prediction == UNKNOWN).sum()),
-        "unknown_share": round(findings.unknown_share or 0.0, 4),
-        "unknown_range": [round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
-        "unknown_score_quantiles": score_quantiles(unknown_scores),
-        "absent_classes": [pair.classes[number] for number in findings.absent_classes or []],
-        "checked": _checked(pair, findings, predictions),
-        "warnings": [*pair.warnings, *findings.warnings],
-        "history": findings.history,
-    }
+def _with_findings(
+    record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
+) -> RunRecord:
+    findings, groups = model.head.findings, describe_groups(pair, predictions, model.threshold, samples.names)
+    absent = [pair.classes[number] for number in findings.absent_classes or []]
+    doubted = {note["hard_images_of"] for note in groups}
+    return replace(
+        record,
+        finished=True,
+        search=sorted(model.head.search.used),
+        cut=model.threshold if math.isfinite(model.threshold) else None,
+        unknown_images=int((predictions.prediction == UNKNOWN).sum()),
+        unknown_share=round(findings.unknown_share or 0.0, 4),
+        unknown_range=[round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
+        unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
+        absent_classes=[name for name in absent if name not in doubted],
+        groups=groups,
+        checked=_checked(pair, findings, predictions),
+        warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
+        history=findings.history,
+    )
 
 
-def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> dict[str, Any] | None:
+def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> CheckedRecord | None:
     if pair.checked is None or predictions.checked is None:
         return None
     right, audited = findings.audit or (0, 0)
-    return {
-        "images": int(predictions.checked.sum()),
-        "in_new_classes": int((predictions.prediction >= len(pair.classes)).sum()),
-        "audited": audited,
-        "right": right,
-        "interval": list(share_interval(right, audited, int((~predictions.checked).sum()))) if audited else None,
-        "precision": pair.checked.precision,
-        "sure": None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
-    }
+    return CheckedRecord(
+        images=int(predictions.checked.sum()),
+        in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
+        audited=audited,
+        right=right,
+        interval=list(share_interval(right, audited, int((~predictions.checked).sum()))) if audited else None,
+        precision=pair.checked.precision,
+        sure=None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
+    )

@@ -10,6 +10,7 @@ import numpy as np
 from ..data.names import STRAYS, UNKNOWN_NAME
 from ..extract.errors import counted
 from ..report.thumbnails import MOST_THUMBNAILS
+from ..storage.run_record import RunRecord
 from .group_notes import group_line
 from .predictions import CHECKED, class_names
 
@@ -45,7 +46,7 @@ class Galleries:
     examples: dict[str, int]  # How many source examples each class shows.
 
     @classmethod
-    def of(cls, record: Mapping[str, Any], predictions: Sequence[Prediction]) -> "Galleries":
+    def of(cls, record: RunRecord, predictions: Sequence[Prediction]) -> "Galleries":
         members = defaultdict(list)
         for row in sorted(predictions, key=lambda row: row["unknown_score"]):
             members[row["prediction"] if row["group"] is None else row["group"]].append(row)
@@ -56,7 +57,7 @@ class Galleries:
         ]
         groups = [
             Gallery(group_line(note), members[note["group"]][::-1], [*filter(None, [note.get("hard_images_of")])])
-            for note in record["groups"][:_MOST_GROUPS]
+            for note in record.groups[:_MOST_GROUPS]
         ]
         if strays := members[STRAYS]:
             groups.append(Gallery(f"in no group, {counted(len(strays), 'image')}", strays[::-1], []))

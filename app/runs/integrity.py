@@ -4,7 +4,6 @@ import csv
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -15,24 +14,23 @@ from ..extract.errors import InputError
 from ..extract.tables import unguard
 from ..heads.features import UNCHECKED
 from ..storage import files, run_format
-
-Record = Mapping[str, Any]
+from ..storage.run_record import RunRecord
 
 
 def checksums(run: Path, names: Iterable[str]) -> dict[str, str]:
     return {name: files.checksum(run / name) for name in names}
 
 
-def written(record: Record) -> dict[str, str | None]:
+def written(record: RunRecord) -> dict[str, str | None]:
     """The files of a finished run, with their checksums. Format 1 has none."""
-    if record["files"] is not None:
-        return {name: record["files"][name] for name in run_format.RESULTS if name in record["files"]}
+    if record.files is not None:
+        return {name: record.files[name] for name in run_format.RESULTS if name in record.files}
     names = [run_format.MODEL, run_format.MAP, run_format.PREDICTIONS]
-    names += [run_format.BACKBONE] if record["end_to_end"] else []
-    return dict.fromkeys([*names, run_format.ATTRIBUTES] if record["attributes"] else names)
+    names += [run_format.BACKBONE] if record.end_to_end else []
+    return dict.fromkeys([*names, run_format.ATTRIBUTES] if record.attributes else names)
 
 
-def damage(run: Path, record: Record, only: str | None = None) -> dict[str, str]:
+def damage(run: Path, record: RunRecord, only: str | None = None) -> dict[str, str]:
     """For each file that is not as it was written: `missing` or `changed`."""
     found = {}
     for name, wanted in written(record).items():
@@ -49,16 +47,18 @@ def damage_in_words(found: Mapping[str, str]) -> str:
     return ", ".join(f"{name} {'is missing' if how == 'missing' else 'has changed'}" for name, how in found.items())
 
 
-def require_whole(run: Path, record: Record, name: str) -> Path:
+def require_whole(run: Path, record: RunRecord, name: str) -> Path:
     if found := damage(run, record, name):
-        raise InputError(f"{run} is damaged: {damage_in_words(found)}. Restore it, or adapt again with --overwrite.")
+        raise InputError(
+            f"{run} is damaged: {damage_in_words(found)}. Restore it, or adapt again with `overwrite=True`."
+        )
     return run / name
 
 
-def _looks_whole(file: Path, record: Record) -> bool:
+def _looks_whole(file: Path, record: RunRecord) -> bool:
     if file.suffix == ".csv":
         content = file.read_bytes()
-        return content.endswith(b"\n") and content.count(b"\n") > record["target"]["images"]
+        return content.endswith(b"\n") and content.count(b"\n") > record.target.images
     return opens(file)
 
 
@@ -70,17 +70,17 @@ def opens(tensors: Path) -> bool:
         return False
 
 
-def users_files(run: Path, record: Record) -> list[str]:
+def users_files(run: Path, record: RunRecord) -> list[str]:
     """Files with a name that a run uses, but that are not, or no longer, what a run wrote."""
     headers = {
         run_format.LABELS: ["path", "label", "answer"],
-        run_format.ATTRIBUTES: ["path", *(record["attributes"] or [])],
+        run_format.ATTRIBUTES: ["path", *(record.attributes or [])],
     }
 
     def ours(name: str) -> bool:
-        if record["finished"] and record["files"] is not None:
+        if record.finished and record.files is not None:
             # A table that has changed may hold the user's corrections.
-            return name in record["files"] and not (name in headers and damage(run, record, name))
+            return name in record.files and not (name in headers and damage(run, record, name))
         with (run / name).open(newline="", encoding="utf-8", errors="replace") as file:
             if name in headers:
                 return list(map(unguard, next(csv.reader(file.read(1 << 16).splitlines()), []))) == headers[name]
@@ -101,16 +101,16 @@ def write_images(run: Path, target: SelectedImages, checked: np.ndarray | None) 
     files.write_tensors(run / run_format.IMAGES, images | labels)
 
 
-def checked_labels(run: Path, record: Record) -> dict[bytes, int]:
+def checked_labels(run: Path, record: RunRecord) -> dict[bytes, int]:
     """The label of each checked image, by its digest."""
-    if not record["checked"]:
+    if not record.checked:
         return {}
     images = files.read_tensors(require_whole(run, record, run_format.IMAGES))
     kept = images["checked"] != UNCHECKED
     return dict(zip(map(bytes, images["digests"][kept].numpy()), images["checked"][kept].tolist(), strict=True))
 
 
-def read_images(run: Path, record: Record) -> tuple[np.ndarray, np.ndarray] | None:
+def read_images(run: Path, record: RunRecord) -> tuple[np.ndarray, np.ndarray] | None:
     """Each target image's `path_key` and digest, or None for format 1."""
     if run_format.IMAGES not in written(record):
         return None
@@ -118,9 +118,9 @@ def read_images(run: Path, record: Record) -> tuple[np.ndarray, np.ndarray] | No
     return images["paths"].numpy(), images["digests"].numpy()
 
 
-def digests_of(run: Path, record: Record, paths: Sequence[str]) -> dict[str, bytes | None]:
+def digests_of(run: Path, record: RunRecord, paths: Sequence[str]) -> dict[str, bytes | None]:
     """What each target image's digest was, or None where that is not known."""
-    images = read_images(run, record) if record["features"] else None  # Imported features have digests of their own.
+    images = read_images(run, record) if record.features else None  # Imported features have digests of their own.
     if images is None:
         return dict.fromkeys(paths)
     row = {key: place for place, key in enumerate(images[0].tolist())}

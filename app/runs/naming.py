@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from ..extract.errors import InputError
 from ..extract.extractor import Extractor
 from ..extract.tables import write_csv
 from ..heads.naming import best_names
-from ..storage import files, run_format
+from ..storage import run_format
+from ..storage.run_record import GroupName, RunRecord
 from ..system.devices import for_heads
 from ..system.progress import progress_bar
 from . import integrity
@@ -30,12 +32,12 @@ Row = Mapping[str, Any]
 
 def group_names(
     run: Path,
-    record: Mapping[str, Any],
+    record: RunRecord,
     rows: Sequence[Row],
     root: Path,
     reader: Extractor,
     vocabulary: list[str] | None,
-) -> dict[int, dict[str, Any]]:
+) -> dict[int, GroupName]:
     """For each of the largest groups, what its note says of its name."""
     members = defaultdict(list)
     for row in sorted(rows, key=lambda row: integrity.path_key(row["path"])):
@@ -47,7 +49,7 @@ def group_names(
     wanted = [(group, path) for group in groups for path in members[group][:each]]
     wanted += [(None, path) for path in members[None][:_KNOWN]]
     if not any((root / path).is_file() for _, path in wanted):
-        raise InputError(f"The target's images are no longer under {root}. Give their folder with --root.")
+        raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     wording = embedded(TextCache(reader.provenance, for_heads(reader.device)), [], vocabulary)
     digests, found = integrity.digests_of(run, record, [path for _, path in wanted]), defaultdict(list)
     with progress_bar("Looking at the groups", "images") as progress:
@@ -58,17 +60,20 @@ def group_names(
             progress(done, len(wanted))
     images = {group: torch.cat(parts) for group, parts in found.items()}
     if not (seen := [group for group in groups if group in images]):
-        raise InputError(f"The images under {root} are not those of the run. Give their folder with --root.")
+        raise InputError(f"The images under {root} are not those of the run. Give their folder with `root=`.")
     named = best_names(wording.words, [images[group] for group in seen], torch.cat([*images.values()]).mean(0))
     return {group: name_note(found, wording.vocabulary) for group, found in zip(seen, named, strict=True)}
 
 
-def store_names(run: Path, rows: Sequence[Row], names: Mapping[int, dict[str, Any]]) -> None:
+def store_names(run: Path, record: RunRecord, rows: Sequence[Row], names: Mapping[int, GroupName]) -> RunRecord:
     """Into predictions.csv and run.json. Nothing else in them changes."""
-    record = files.read_json(run / run_format.RECORD)
-    record["groups"] = [note | names.get(note["group"], {"words": [], "guess": False}) for note in record["groups"]]
-    named = ({**row, "group_name": names[row["group"]]["words"][0] if row["group"] in names else None} for row in rows)
+    nameless, groups = GroupName(words=[], guess=False), [note.copy() for note in record.groups]
+    for note in groups:
+        name = names.get(note["group"], nameless)
+        note["words"], note["guess"] = name["words"], name["guess"]
+    named = ({**row, "group_name": next(iter(names.get(row["group"], nameless)["words"]), None)} for row in rows)
     write_csv(run / run_format.PREDICTIONS, COLUMNS, ([row[column] for column in COLUMNS] for row in named))
-    if record.get("files"):
-        record["files"] |= integrity.checksums(run, [run_format.PREDICTIONS])
-    files.write_json(run / run_format.RECORD, record)
+    checksums = record.files | integrity.checksums(run, [run_format.PREDICTIONS]) if record.files else None
+    record = replace(record, groups=groups, files=checksums)
+    record.write(run)
+    return record

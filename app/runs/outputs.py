@@ -1,35 +1,33 @@
 """Where the commands that use a finished run may write."""
 
-from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ..extract.errors import InputError
 from ..storage import run_format
+from ..storage.run_record import RunRecord
 from .predictions import COLUMNS, FIRST_COLUMNS
 
 
-def outside(record: Mapping[str, Any], given: str | Path) -> Path:
+def outside(record: RunRecord, given: str | Path) -> Path:
     """A place for images where they do not become part of a domain."""
     path = Path(given).expanduser()
-    for role in ("source", "target"):
-        domain = record[role]
-        from_list = domain["root"] is None or Path(domain["domains"][0]).is_file()
-        for folder in domain.get("folders", [] if from_list else [domain["root"]]):
+    for role, domain in (("source", record.source), ("target", record.target)):
+        root = [domain.root] if domain.root and not Path(domain.domains[0]).is_file() else []
+        for folder in root if domain.folders is None else domain.folders:
             if path.resolve().is_relative_to(Path(folder).resolve()):
                 raise InputError(
-                    f"{path} lies among the {role}'s images, and would become part of them. Choose another --out."
+                    f"{path} lies among the {role}'s images, and would become part of them. Choose another `out=`."
                 )
     return path
 
 
-def table_file(record: Mapping[str, Any], given: str | Path) -> Path:
+def table_file(record: RunRecord, given: str | Path) -> Path:
     """Only an earlier table of predictions may be written over, and never a run's own."""
     path = Path(given).expanduser()
     if path.exists():
         with path.open("rb") as file:
             start = file.read(1 << 16).split(b"\n")[0].strip()
-        headers = map(",".join, (COLUMNS, FIRST_COLUMNS, ["path", *(record["attributes"] or [])]))
+        headers = map(",".join, (COLUMNS, FIRST_COLUMNS, ["path", *(record.attributes or [])]))
         if (run_format.is_run(path.parent) and path.name in run_format.RESULTS) or start not in [
             b"",
             *map(str.encode, headers),

@@ -3,12 +3,12 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
 
 from ..data.names import UNKNOWN_NAME
 from ..report.pages import embedded, figure_style, write_page
 from ..report.thumbnails import thumbnails
 from ..storage import run_format
+from ..storage.run_record import RunRecord
 from . import integrity
 from .figures import CAPTIONS, RunFigures
 from .galleries import Galleries, Prediction
@@ -19,11 +19,11 @@ _MOST_LINES = 500
 
 
 def write_run_report(
-    run: Path, record: Mapping[str, Any], predictions: Sequence[Prediction], metrics: Mapping[str, float | None] | None
+    run: Path, record: RunRecord, predictions: Sequence[Prediction], metrics: Mapping[str, float | None] | None
 ) -> Path:
-    galleries, root, stored = Galleries.of(record, predictions), record["target"]["root"], source_examples(run, record)
+    galleries, root, stored = Galleries.of(record, predictions), record.target.root, source_examples(run, record)
     digests = integrity.digests_of(run, record, galleries.pictured()) if root else {}
-    wanted = {path: (Path(root, path), digest) for path, digest in digests.items()}
+    wanted = {path: (Path(root or "", path), digest) for path, digest in digests.items()}
     examples = {name: [f"\0{name}\0{place}" for place in range(count)] for name, count in galleries.examples.items()}
     for name, keys in examples.items():
         wanted |= dict(zip(keys, stored.get(name, []), strict=False))
@@ -33,7 +33,8 @@ def write_run_report(
             [(CAPTIONS[name], embedded(figure)) for name, figure in part.items()]
             for part in (drawn.plain(), drawn.against_labels())
         )
-    skipped = [entry | {"domain": domain} for domain in ("source", "target") for entry in record[domain]["skipped"]]
+    domains = {"source": record.source, "target": record.target}
+    skipped = [entry | {"domain": role} for role, domain in domains.items() for entry in domain.skipped]
     return write_page(
         run / run_format.REPORT,
         Path(__file__).with_suffix(".html"),
@@ -46,7 +47,7 @@ def write_run_report(
         figures=figures,
         scores=named_scores(metrics),
         scored_figures=scored_figures,
-        accuracies=_accuracies(drawn.labelled, record["new_classes"]),
+        accuracies=_accuracies(drawn.labelled, record.new_classes),
         skipped=skipped,
         most=_MOST_LINES,
     )

@@ -1,7 +1,7 @@
 """A model's predictions as the rows of predictions.csv and attributes.csv."""
 
 import logging
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from ..extract.tables import MEGABYTE, read_table, write_csv
 from ..heads.metrics import UNKNOWN
 from ..heads.model import Predictions
 from ..storage import run_format
+from ..storage.run_record import RunRecord
 from . import integrity
 
 log = logging.getLogger("unida")
@@ -22,7 +23,7 @@ CHECKED, SURE, UNSURE = "checked", "sure", "unsure"
 
 
 def prediction_rows(
-    paths: Sequence[str | None], order: Iterable[int], record: Mapping[str, Any], predictions: Predictions
+    paths: Sequence[str | None], order: Iterable[int], record: RunRecord, predictions: Predictions
 ) -> Iterator[tuple[Any, ...]]:
     """Groups count from 1. A stray has group 0, and a known image none."""
     scores, names = predictions.scores, [*class_names(record), UNKNOWN_NAME]
@@ -32,7 +33,7 @@ def prediction_rows(
         None if column is None else column.tolist()
         for column in (predictions.checked, predictions.sure, scores.runner_up)
     )
-    words = {note["group"]: note["words"][0] for note in record["groups"] if note.get("words")}
+    words = {note["group"]: note["words"][0] for note in record.groups if note.get("words")}
     for row in order:
         status = None if sure is None else SURE if sure[row] else UNSURE
         yield (
@@ -48,9 +49,9 @@ def prediction_rows(
         )
 
 
-def class_names(record: Mapping[str, Any]) -> list[str]:
+def class_names(record: RunRecord) -> list[str]:
     """The source's classes, and then those that checked labels brought."""
-    return [*record["classes"], *record["new_classes"]]
+    return [*record.classes, *record.new_classes]
 
 
 def write_attributes(path: Path, images: SelectedImages, names: Sequence[str], predictions: Predictions) -> None:
@@ -60,9 +61,9 @@ def write_attributes(path: Path, images: SelectedImages, names: Sequence[str], p
     write_csv(path, ["path", *names], rows)
 
 
-def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any]]:
+def read_predictions(run: Path, record: RunRecord) -> list[dict[str, Any]]:
     """The table may have been sorted, corrected or saved again from a spreadsheet. It must still have every image."""
-    path, fix = run / run_format.PREDICTIONS, "Restore it, or adapt again with --overwrite."
+    path, fix = run / run_format.PREDICTIONS, "Restore it, or adapt again with `overwrite=True`."
     if not path.is_file():
         integrity.require_whole(run, record, path.name)
     rows = []
@@ -76,8 +77,8 @@ def read_predictions(run: Path, record: Mapping[str, Any]) -> list[dict[str, Any
         except (KeyError, ValueError):
             raise InputError(f"{path}, line {line} is cut short or damaged. {fix}") from None
         rows.append(row)
-    if len(rows) != record["target"]["images"]:
-        raise InputError(f"{path} has {len(rows)} rows, but the run had {record['target']['images']} images. {fix}")
+    if len(rows) != record.target.images:
+        raise InputError(f"{path} has {len(rows)} rows, but the run had {record.target.images} images. {fix}")
     if integrity.damage(run, record, path.name):
         images, names = integrity.read_images(run, record), {*class_names(record), UNKNOWN_NAME}
         if images and sorted(integrity.path_key(row["path"]) for row in rows) != sorted(images[0].tolist()):

@@ -17,6 +17,7 @@ from ..extract.extractor import Extractor
 from ..extract.joining import join
 from ..heads.features import UNCHECKED
 from ..heads.model import Model
+from ..storage.run_record import RunRecord
 from .predictions import COLUMNS, prediction_rows
 
 OneImage = Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | memoryview | str | Path
@@ -26,9 +27,7 @@ Row = dict[str, Any]
 class Predictor:
     """Call it with an image, or a list of them. It prints and writes nothing, and threads may share it."""
 
-    def __init__(
-        self, record: Mapping[str, Any], model: Model, extractor: Extractor, checked: Mapping[bytes, int]
-    ) -> None:
+    def __init__(self, record: RunRecord, model: Model, extractor: Extractor, checked: Mapping[bytes, int]) -> None:
         self._record, self._model, self._provenance, self._checked = record, model, extractor.provenance, checked
         middle, self._encoders = model.head.reads_middle(model.head.settings), list[Encoder]()
         for part in extractor.parts or [extractor]:

@@ -1,15 +1,17 @@
 """What identifies a run, and what run.json says of it before it trains."""
 
 import platform
+from dataclasses import asdict
 from importlib import metadata
-from typing import Any
 
 import torch
 
 from ..data.pairing import DomainPair
 from ..data.selection import SelectedImages
 from ..extract.provenance import Provenance
-from ..storage import files, run_format
+from ..heads.versions import version_of
+from ..storage import files
+from ..storage.run_record import DomainRecord, RunRecord
 from ..version import __version__
 from .experiment import Experiment
 
@@ -36,33 +38,36 @@ def _views(images: SelectedImages) -> int | None:
 
 def opening_record(
     experiment: Experiment, pair: DomainPair, split: str | None, provenance: Provenance | None, device: torch.device
-) -> dict[str, Any]:
-    """What is known of a run before it trains. It holds no times, so that equal runs give equal files."""
+) -> RunRecord:
+    """What is known of a run before it trains."""
     libraries = {name: metadata.version(name) for name in ("torch", "numpy")}
-    return {
-        "format_version": run_format.FORMAT_VERSION,
-        "identity": run_identity(experiment, pair, provenance),
-        **experiment.to_json(),
-        "split": split,
-        "classes": pair.classes,
-        "new_classes": pair.new_classes,
-        "attributes": pair.table.attributes if pair.table else None,
-        "source": _describe(pair.source),
-        "target": _describe(pair.target),
-        "features": provenance.to_json() if provenance else None,
-        "device": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
-        "versions": {"unida": __version__, "python": platform.python_version(), **libraries},
-    }
+    return RunRecord(
+        identity=run_identity(experiment, pair, provenance),
+        method=experiment.name,
+        method_version=version_of(experiment.method),
+        recipe=experiment.recipe,
+        end_to_end=experiment.end_to_end,
+        settings=asdict(experiment.settings),
+        split=split,
+        classes=pair.classes,
+        new_classes=pair.new_classes,
+        attributes=pair.table.attributes if pair.table else None,
+        source=_describe(pair.source),
+        target=_describe(pair.target),
+        features=provenance,
+        device=torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
+        versions={"unida": __version__, "python": platform.python_version(), **libraries},
+    )
 
 
-def _describe(images: SelectedImages) -> dict[str, Any]:
+def _describe(images: SelectedImages) -> DomainRecord:
     first = images.domains[0]
     skipped = [entry for domain in images.domains for entry in domain.skipped]
-    return {
-        "domains": [str(domain.path) for domain in images.domains],
-        "root": str(first.root) if first.root else None,
-        "folders": [str(domain.folder) for domain in images.domains if domain.folder],
-        "images": len(images),
-        "views": _views(images),
-        "skipped": [{"path": entry["path"], "reason": entry["reason"]} for entry in skipped],
-    }
+    return DomainRecord(
+        domains=[str(domain.path) for domain in images.domains],
+        root=str(first.root) if first.root else None,
+        folders=[str(domain.folder) for domain in images.domains if domain.folder],
+        images=len(images),
+        views=_views(images),
+        skipped=[{"path": entry["path"], "reason": entry["reason"]} for entry in skipped],
+    )

@@ -1,7 +1,7 @@
 """A table of target images for a person to check, and the page on which to check them."""
 
 import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,7 @@ from ..heads.choosing import most_useful
 from ..report.pages import write_page
 from ..report.thumbnails import pictures
 from ..storage import files, run_format
+from ..storage.run_record import RunRecord
 from . import integrity
 from .predictions import CHECKED, MAX_TABLE_BYTES, class_names
 from .samples import source_examples
@@ -34,7 +35,7 @@ Row = dict[str, Any]
 @dataclass(frozen=True)
 class Review:
     run: Path
-    record: Mapping[str, Any]
+    record: RunRecord
     predictions: Sequence[Row]
     out: Path
     root: str | Path | None
@@ -49,9 +50,9 @@ class Review:
         seed: int,
     ) -> list[Row]:
         if sum(option is not None for option in (count, random, group)) > 1:
-            raise InputError("Give one of --count, --random and --group. Several files can be given to --checked.")
+            raise InputError("Give one of `count=`, `random=` and `group=`. Several files can be given to `checked=`.")
         if (group is None) != (not label):
-            raise InputError("--group and --label go together, as in --group 3 --label zebra.")
+            raise InputError("`group=` and `label=` go together, as in `group=3` `label='zebra'`.")
         wanted = next(number for number in (count, random, _DEFAULT_COUNT) if number is not None)
         if not 1 <= wanted <= MOST_ROWS or seed < 0:
             raise InputError(f"A review has from 1 to {MOST_ROWS} images, and a seed of 0 or more. Change the number.")
@@ -82,27 +83,27 @@ class Review:
     def _require_free(self) -> None:
         """Only a review that nobody has filled in may be written over."""
         if self.out.suffix.lower() != ".csv":
-            raise InputError(f"--out must end in .csv, and {self.out} does not. The page is written beside it.")
+            raise InputError(f"`out=` must end in .csv, and {self.out} does not. The page is written beside it.")
         page = page_of(self.out)
         if run_format.is_run(self.out.parent) and {self.out.name, page.name} & set(run_format.RESULTS):
-            raise InputError(f"{self.out} or {page.name} is a name that the run uses. Choose another --out.")
+            raise InputError(f"{self.out} or {page.name} is a name that the run uses. Choose another `out=`.")
         if page.exists() and _MARK not in page.read_bytes()[:2000]:
-            raise InputError(f"{page} holds something else, which would be lost. Choose another --out.")
+            raise InputError(f"{page} holds something else, which would be lost. Choose another `out=`.")
         try:
             rows = read_table(self.out, MAX_TABLE_BYTES, COLUMNS) if self.out.exists() else []
             taken = any(cells.get("label") or cells.keys() - set(COLUMNS) for _, cells in rows)
         except InputError:
             taken = True
         if taken:
-            raise InputError(f"{self.out} holds labels or something else, which would be lost. Choose another --out.")
+            raise InputError(f"{self.out} holds labels or something else, which would be lost. Choose another `out=`.")
 
     def _write_page(self, rows: Sequence[Row]) -> None:
-        root, paths = self.root or self.record["target"]["root"], [row["path"] for row in rows]
+        root, paths = self.root or self.record.target.root, [row["path"] for row in rows]
         digests = integrity.digests_of(self.run, self.record, paths)
         large = pictures([(Path(root, path).expanduser(), digests[path]) for path in paths], _LARGE) if root else []
         if missing := len(rows) - sum(map(bool, large)):
             log.warning(
-                "%d of the images are not at hand, so the page names them. Give their folder with --root.", missing
+                "%d of the images are not at hand, so the page names them. Give their folder with `root=`.", missing
             )
         classes, examples = class_names(self.record), source_examples(self.run, self.record)
         likely = [row[key] for key in ("closest", "runner_up") for row in rows]
@@ -110,7 +111,7 @@ class Review:
         small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))
         cells = [[guard(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows]
         review = {
-            "key": files.fingerprint([self.record["identity"], cells]),
+            "key": files.fingerprint([self.record.identity, cells]),
             "file": self.out.name,
             "unknown": UNKNOWN_NAME,
             "classes": classes,

@@ -27,6 +27,7 @@ from ..heads.head import Head
 from ..heads.model import Model, Predictions
 from ..heads.versions import version_of
 from ..storage import files, run_format
+from ..storage.run_record import GroupNote, read_record
 from . import integrity
 from .drift import drift_warning, score_quantiles
 from .export import export
@@ -45,17 +46,17 @@ class Run:
     """`classes` are the source's class names. `metrics` is None unless the target had labels."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._record = path, run_format.read_record(path)
-        self.classes: list[str] = self._record["classes"]
-        self.new_classes: list[str] = self._record["new_classes"]
-        self.settings: dict[str, Any] = self._record["settings"]
-        self.unknown_share: float = self._record["unknown_share"]
-        self.unknown_range: list[float] | None = self._record["unknown_range"]
-        self.absent_classes: list[str] = self._record["absent_classes"]
-        self.groups: list[dict[str, Any]] = self._record["groups"]
-        self.warnings: list[str] = self._record["warnings"]
+        self.path, self._record = path, read_record(path)
+        self.classes: list[str] = self._record.classes
+        self.new_classes: list[str] = self._record.new_classes
+        self.settings: dict[str, Any] = self._record.settings
+        self.unknown_share: float = self._record.unknown_share
+        self.unknown_range: list[float] | None = self._record.unknown_range
+        self.absent_classes: list[str] = self._record.absent_classes
+        self.groups: list[GroupNote] = self._record.groups
+        self.warnings: list[str] = self._record.warnings
         scores = path / run_format.METRICS
-        listed = self._record["files"] is None or scores.name in self._record["files"]
+        listed = self._record.files is None or scores.name in self._record.files
         scored = listed and scores.exists() and not integrity.damage(path, self._record, scores.name)
         self.metrics: dict[str, float | None] | None = files.read_json(scores) if scored else None
 
@@ -80,17 +81,17 @@ class Run:
         device: str | None = None,
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
-        if attributes_out is not None and not self._record["attributes"]:
-            raise InputError(f"{self.path} predicts no attributes. Adapt with --attributes first.")
+        if attributes_out is not None and not self._record.attributes:
+            raise InputError(f"{self.path} predicts no attributes. Adapt with `attributes=` first.")
         table, attribute_table = (table_file(self._record, file) if file else None for file in (out, attributes_out))
         named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
         if len(set(named)) < len(named):
-            raise InputError("The new images' list, --out and --attributes-out must be different files. Rename one.")
+            raise InputError("The new images' list, `out=` and `attributes_out=` must be different files. Rename one.")
         options = ImageOptions(weights=weights, root=root, strict=strict, device=device)
         model = self._model(options, method)
         images, predictions = self._predictions(model, domain, options)
         rows = list(prediction_rows(images.paths, images.listed_order.tolist(), self._record, predictions))
-        quantiles = self._record["unknown_score_quantiles"]
+        quantiles = self._record.unknown_score_quantiles
         if quantiles is None and not integrity.damage(self.path, self._record, run_format.PREDICTIONS):
             quantiles = score_quantiles(np.array([row["unknown_score"] for row in self.predictions]))
         if quantiles and (warning := drift_warning(quantiles, predictions.scores.unknown_score.cpu().numpy())):
@@ -98,7 +99,7 @@ class Run:
         if table:
             write_csv(table, COLUMNS, rows)
         if attribute_table:
-            write_attributes(attribute_table, images, self._record["attributes"], predictions)
+            write_attributes(attribute_table, images, self._record.attributes, predictions)
         return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
 
     def predictor(
@@ -127,8 +128,8 @@ class Run:
         def sample() -> dict[str, torch.Tensor]:
             if run_format.SAMPLE in integrity.written(self._record):
                 return files.read_tensors(integrity.require_whole(self.path, self._record, run_format.SAMPLE))
-            options = ImageOptions(root=root or self._record["target"]["root"])
-            model, target = self._model(options, method), self._record["target"]["domains"][0]
+            options = ImageOptions(root=root or self._record.target.root)
+            model, target = self._model(options, method), self._record.target.domains[0]
             paths = {row["path"] for row in self.predictions}
             images, predictions = self._predictions(model, target, options, paths)
             return review_sample(images.paths, model, predictions)
@@ -159,10 +160,9 @@ class Run:
                 )
             extractor = ImageOptions(backbone=reader, device=device).extractor().single("Naming")
             named = group_names(self.path, self._record, self.predictions, self._images(root), extractor, names)
-            store_names(self.path, self.predictions, named)
+            self._record = store_names(self.path, read_record(self.path), self.predictions, named)
             del self.predictions
-            self._record = run_format.read_record(self.path)
-            self.groups = self._record["groups"]
+            self.groups = self._record.groups
             if (self.path / run_format.REPORT).exists():
                 self.report()
         return {group: note["words"] for group, note in named.items()}
@@ -245,8 +245,8 @@ class Run:
         return images, model.predict(features, labels)
 
     def _images(self, root: str | Path | None) -> Path:
-        if (folder := root or self._record["target"]["root"]) is None:
-            raise InputError(f"{self.path} was made from imported features. Give the images' folder with --root.")
+        if (folder := root or self._record.target.root) is None:
+            raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
         return Path(folder).expanduser().resolve()
 
     def _extractor(self, options: ImageOptions) -> Extractor:
@@ -257,9 +257,9 @@ class Run:
         return extractor
 
     def _model(self, options: ImageOptions, given: str | type[Head] | None) -> Model:
-        name = self._record["method"]
+        name = self._record.method
         method = stored_method(name, given, self.path)
-        if "+" in (version := version_of(method)) and version != self._record["method_version"]:
+        if "+" in (version := version_of(method)) and version != self._record.method_version:
             log.warning("The code of %s has changed since %s was made, so its predictions may too.", name, self.path)
         head = method(method.Settings.build(name, method.Settings.past() | self.settings), options.torch_device)
         return Model.from_state(
@@ -267,8 +267,8 @@ class Run:
         )
 
     def _provenance(self) -> Provenance | None:
-        provenance = Provenance.from_json(self._record["features"])
-        if provenance and self._record["end_to_end"]:
+        provenance = self._record.features
+        if provenance and self._record.end_to_end:
             integrity.require_whole(self.path, self._record, run_format.BACKBONE)
             tuned = tuned_backbone(self.path)
             return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)

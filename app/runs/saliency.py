@@ -26,7 +26,7 @@ def draw_saliency(
     if not 1 <= len(images) <= MAX_IMAGES:
         raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(images)}. Give fewer at a time.")
     if out.suffix.lower() != ".png" or out.exists():
-        raise InputError(f"{out} must be a new file whose name ends in .png. Choose another --out.")
+        raise InputError(f"{out} must be a new file whose name ends in .png. Choose another `out=`.")
     preprocessing, device = extractor.provenance.preprocessing, extractor.device
     network, normalise = extractor.backbone.build().to(device), Normalise(preprocessing).to(device)
     columns = []

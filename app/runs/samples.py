@@ -1,9 +1,7 @@
 """The few images that a run keeps in view: for its map, for choosing what to review, and as examples of each class."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -15,11 +13,12 @@ from ..extract.errors import InputError
 from ..heads.choosing import MOST_CANDIDATES
 from ..heads.correction import doubt
 from ..heads.features import Task
-from ..heads.linear import class_means, place_in_class
+from ..heads.linear import class_means, place_in_class, thinned
 from ..heads.model import Model, Predictions
 from ..heads.naming import Named, name_groups
 from ..report.thumbnails import Picture
 from ..storage import files, run_format
+from ..storage.run_record import RunRecord
 from . import integrity
 
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
@@ -66,7 +65,7 @@ def review_sample(paths: list[str], model: Model, predictions: Predictions) -> d
     numbers = torch.arange(len(paths), device=predictions.group.device)
     checked = numbers < 0 if predictions.checked is None else predictions.checked
     parts = ((numbers[~checked], MOST_CANDIDATES), (numbers[checked], _MOST_CHECKED))
-    rows = torch.cat([part[:: max(1, -(-len(part) // most))] for part, most in parts])
+    rows = torch.cat([thinned(part, most) for part, most in parts])
     return {
         "paths": torch.tensor([integrity.path_key(paths[row]) for row in rows.tolist()]),
         "embedding": predictions.scores.embedding[rows].half(),
@@ -85,14 +84,14 @@ def _examples(pair: DomainPair, rows: Tensor, labels: Tensor, embeddings: Tensor
     return examples
 
 
-def source_examples(run: Path, record: Mapping[str, Any]) -> dict[str, list[Picture]]:
+def source_examples(run: Path, record: RunRecord) -> dict[str, list[Picture]]:
     """A few source images of each class. A run of format 1 has none, and gets the first that its source lists."""
     if run_format.EXAMPLES in integrity.written(record):
         stored = files.read_json(integrity.require_whole(run, record, run_format.EXAMPLES))
         return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
-    examples: dict[str, list[Picture]] = {name: [] for name in record["classes"]}
+    examples: dict[str, list[Picture]] = {name: [] for name in record.classes}
     try:
-        listing = find_domain(record["source"]["domains"][0], record["source"]["root"]).images()
+        listing = find_domain(record.source.domains[0], record.source.root).images()
     except InputError:
         return examples
     for path, label in zip(listing.paths, listing.labels, strict=True):

@@ -3,12 +3,11 @@
 import math
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 from ..extract.errors import counted, some
-from ..extract.provenance import Provenance
 from ..heads.audit import INTERVAL, RISK
 from ..storage.run_format import PREDICTIONS, REPORT
+from ..storage.run_record import CheckedRecord, RunRecord
 from . import integrity
 from .group_notes import group_line, is_described
 
@@ -32,64 +31,64 @@ SCORE_NAMES = {
 _GROUPS_SHOWN = 20
 
 
-def method_line(record: Mapping[str, Any]) -> str:
-    made = Provenance.from_json(record["features"])
+def method_line(record: RunRecord) -> str:
+    made = record.features
     features = made.title if made else "imported features"
-    mode = "end to end from" if record["end_to_end"] else "on frozen" if made and not made.refined else "on"
-    recipe = " (paper recipe)" if record["recipe"] == "paper" else ""
-    split = f", split {record['split']}" if record["split"] else ""
-    ran = f"Device: {record['device']}. Search: {', '.join(record['search']) or 'none'}."
-    return f"{record['method']}{recipe} {mode} {features}{split}, seed {record['settings']['seed']}. {ran}"
+    mode = "end to end from" if record.end_to_end else "on frozen" if made and not made.refined else "on"
+    recipe = " (paper recipe)" if record.recipe == "paper" else ""
+    split = f", split {record.split}" if record.split else ""
+    ran = f"Device: {record.device}. Search: {', '.join(record.search) or 'none'}."
+    return f"{record.method}{recipe} {mode} {features}{split}, seed {record.settings['seed']}. {ran}"
 
 
-def findings(record: Mapping[str, Any]) -> list[str]:
-    total, unknown, checked = record["target"]["images"], record["unknown_images"], record["checked"]
-    new = checked["in_new_classes"] if checked else 0
-    in_new = f", {new} to the new {some(record['new_classes'], 10)}," if new else ""
-    absent, skipped = record["absent_classes"], len(record["source"]["skipped"]) + len(record["target"]["skipped"])
+def findings(record: RunRecord) -> list[str]:
+    total, unknown, checked = record.target.images, record.unknown_images, record.checked
+    new = checked.in_new_classes if checked else 0
+    in_new = f", {new} to the new {some(record.new_classes, 10)}," if new else ""
+    absent, skipped = record.absent_classes, len(record.source.skipped) + len(record.target.skipped)
     return [
-        f"The source's classes: {some(record['classes'], 40)}.",
-        f"Of {total} target images, {total - unknown - new} belong to the source's {len(record['classes'])} classes"
+        f"The source's classes: {some(record.classes, 40)}.",
+        f"Of {total} target images, {total - unknown - new} belong to the source's {len(record.classes)} classes"
         f"{in_new} and {unknown} are unknown{_grouped(record)}.",
         _share(record),
         f"Source classes that seem absent from the target: {some(absent, 25) or 'none'}.",
         *(_trust(checked, total) if checked else []),
-        *([record["backbone_choice"]] if record["backbone_choice"] else []),
+        *([record.backbone_choice] if record.backbone_choice else []),
         *([f"{counted(skipped, 'file')} could not be used."] if skipped else []),
     ]
 
 
-def _grouped(record: Mapping[str, Any]) -> str:
-    groups = counted(len(record["groups"]), "group")
-    grouped = sum(note["images"] for note in record["groups"])
-    if strays := record["unknown_images"] - grouped:
+def _grouped(record: RunRecord) -> str:
+    groups = counted(len(record.groups), "group")
+    grouped = sum(note["images"] for note in record.groups)
+    if strays := record.unknown_images - grouped:
         return f": {grouped} in {groups}, and {counted(strays, 'stray')}" if grouped else ", and form no group"
     return f", in {groups}" if grouped else ""
 
 
-def _share(record: Mapping[str, Any]) -> str:
-    estimate = f"The estimated share of unknowns is {record['unknown_share']:.0%}"
-    if record["unknown_range"] is None:
+def _share(record: RunRecord) -> str:
+    estimate = f"The estimated share of unknowns is {record.unknown_share:.0%}"
+    if record.unknown_range is None:
         return f"{estimate}, which counts only those that this method can see."
-    return f"{estimate}, and the true share is likely to be {_span(*record['unknown_range'])}."
+    return f"{estimate}, and the true share is likely to be {_span(*record.unknown_range)}."
 
 
 def _span(low: float, high: float) -> str:
     return f"{math.floor(100 * low)}% to {math.ceil(100 * high)}%"
 
 
-def _trust(checked: Mapping[str, Any], total: int) -> list[str]:
-    others, audited, precision = total - checked["images"], checked["audited"], checked["precision"]
-    lines = [f"Checked labels were used for {counted(checked['images'], 'image')}, which no score counts."]
-    if audited:
+def _trust(checked: CheckedRecord, total: int) -> list[str]:
+    others, audited, precision = total - checked.images, checked.audited, checked.precision
+    lines = [f"Checked labels were used for {counted(checked.images, 'image')}, which no score counts."]
+    if checked.interval:
         lines.append(
             f"By an audit of {counted(audited, 'random image')}, each predicted without its own label, "
-            f"{checked['right'] / audited:.0%} of the other predictions are right "
-            f"({INTERVAL:.0%} interval: {_span(*checked['interval'])})."
+            f"{checked.right / audited:.0%} of the other predictions are right "
+            f"({INTERVAL:.0%} interval: {_span(*checked.interval)})."
         )
-    if checked["sure"]:
+    if checked.sure and precision:
         lines.append(
-            f"{checked['sure']} of the other {others} predictions are sure: with {1 - RISK:.0%} confidence, at least "
+            f"{checked.sure} of the other {others} predictions are sure: with {1 - RISK:.0%} confidence, at least "
             f"{100 * precision:g}% of those are right."
         )
     elif precision and others:
@@ -104,10 +103,10 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
     return [(name, value) for key, name in SCORE_NAMES.items() if (value := (metrics or {}).get(key)) is not None]
 
 
-def run_summary(path: Path, record: Mapping[str, Any], metrics: Mapping[str, float | None] | None) -> str:
+def run_summary(path: Path, record: RunRecord, metrics: Mapping[str, float | None] | None) -> str:
     lines = [method_line(record), *findings(record)]
-    lines[3:3] = [f"  {group_line(note)}" for note in record["groups"] if is_described(note)][:_GROUPS_SHOWN]
-    lines += [f"Warning: {warning}" for warning in record["warnings"]]
+    lines[3:3] = [f"  {group_line(note)}" for note in record.groups if is_described(note)][:_GROUPS_SHOWN]
+    lines += [f"Warning: {warning}" for warning in record.warnings]
     if damage := integrity.damage(path, record):
         lines.append(
             f"Warning: this run is damaged: {integrity.damage_in_words(damage)}. Restore that, or adapt again."
@@ -117,8 +116,8 @@ def run_summary(path: Path, record: Mapping[str, Any], metrics: Mapping[str, flo
         lines += [f"  {name:<32}{value:5.1f}" for name, value in named_scores(metrics)]
         if metrics["known_accuracy"] is None:
             lines.append("No target class has a source class's name. If its folders are not classes, add --unlabelled.")
-    if record["oracle_curve"]:
-        best = max(record["oracle_curve"], key=lambda point: point["score"])
+    if record.oracle_curve:
+        best = max(record.oracle_curve, key=lambda point: point["score"])
         lines.append(
             f"Oracle: by the target's labels, training was best at step {best['step']}, with {best['score']:.1f}. "
             "The run is the last step."

@@ -50,7 +50,7 @@ def read_tensors(path: Path, device: str = "cpu") -> dict[str, Tensor]:
     try:
         return load_file(path, device)
     except (SafetensorError, FileNotFoundError):
-        raise InputError(f"{path} is missing or damaged. Restore it, or adapt again with --overwrite.") from None
+        raise InputError(f"{path} is missing or damaged. Restore it, or adapt again with `overwrite=True`.") from None
 
 
 def checksum(path: Path) -> str:

@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from .rows import Row, Table, grouped, headline, line_of, metric_name, seed_means, task_of
+from .cells import Line, Number, Table
+from .rows import Row, grouped, headline, line_of, metric_name, seed_means, task_of
 
 
 def paired_interval(differences: np.ndarray) -> float | None:
@@ -44,7 +45,7 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
                 gaps = np.array([[own[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
                 mean, half = gaps.mean(), paired_interval(gaps)
                 span = "-" if half is None else f"{mean - half:+.1f} to {mean + half:+.1f}"
-                table.rows.append([line, first, f"{mean:+.1f}", span, str(gaps.size)])
+                table.rows.append(Line(line, [first, Number(mean, signed=True), span, str(gaps.size)]))
     return table
 
 
@@ -69,9 +70,9 @@ def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
         if len(free) < 2:
             continue
         chosen, best = max(free, key=free.__getitem__), max(true, key=true.__getitem__, default="-")
-        shown = [f"{true[line]:.1f}" if line in true else "-" for line in (best, chosen)]
+        shown = [Number(true.get(line)) for line in (best, chosen)]
         correlation = _rank_correlation(list(true.values()), [free[line] for line in true])
-        table.rows.append([split or "All classes", best, shown[0], chosen, shown[1], correlation])
+        table.rows.append(Line(split or "All classes", [best, shown[0], chosen, shown[1], correlation]))
     return table
 
 

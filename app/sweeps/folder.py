@@ -25,7 +25,7 @@ def claim(path: Path) -> None:
     if is_sweep(path):
         _read(path)
     elif path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
-        raise InputError(f"{path} exists and is not a sweep's folder. Choose another --out.")
+        raise InputError(f"{path} exists and is not a sweep's folder. Choose another `out=`.")
     else:
         path.mkdir(parents=True, exist_ok=True)
         write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": [], "failures": []})

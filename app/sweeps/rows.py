@@ -3,25 +3,12 @@
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import PurePath
 from typing import Any
 
 from ..runs.summary import SCORE_NAMES
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
-
-
-@dataclass
-class Table:
-    """A row that starts with spaces is an aside. Of the others, the best in each column is `ranked`, if any is."""
-
-    title: str
-    header: list[str]
-    rows: list[list[str]] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    ranked: bool = False
-    latex_names: dict[str, tuple[str, str]] = field(default_factory=dict)  # For a line: LaTeX, and the text after it.
 
 
 def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
@@ -58,13 +45,6 @@ def line_of(run: Row) -> str:
     return ", ".join(
         [run["variant"], *(f"{name}={value}" for name, value in run["point"].items() if value is not None)]
     )
-
-
-def cell(values: Iterable[float]) -> str:
-    values = list(values)
-    if len(values) < 2:
-        return f"{values[0]:.1f}" if values else "-"
-    return f"{statistics.fmean(values):.1f} ± {statistics.stdev(values):.1f}"
 
 
 def domain_name(given: str) -> str:

@@ -6,9 +6,10 @@ from typing import Any
 
 from ..data.conditions import CONDITIONS
 from ..extract.errors import counted
+from .cells import Line, Number, Table
 from .comparisons import choices, differences
 from .published import published_figure, published_mean, quoted_names
-from .rows import Row, Table, cell, domain_name, grouped, headline, line_of, metric_name, own_score, seed_means, task_of
+from .rows import Row, domain_name, grouped, headline, line_of, metric_name, own_score, seed_means, task_of
 
 _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 _ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
@@ -40,7 +41,7 @@ def _protocol(runs: Sequence[Row]) -> str:
 
 
 def _paper_label(published: Mapping[str, Any]) -> str:
-    return f"  published {published['name']}" + (" †" if published["differs"] else "")
+    return f"published {published['name']}" + (" †" if published["differs"] else "")
 
 
 def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
@@ -70,16 +71,16 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
     quoted = {
         name: row for name in (quoted_names(split) if runs[0].get("quoted") else []) if any(row := paper_row(name))
     }
-    table.rows += [[f"  {name} (quoted)", *(f"{v:.1f}" if v else "-" for v in row)] for name, row in quoted.items()]
+    table.rows += [Line(f"{name} (quoted)", [*map(Number, row)], aside=True) for name, row in quoted.items()]
     for line, mine in grouped(runs, line_of).items():
         by_task = grouped(mine, task_of)
         ours = [seed_means(by_task.get(task, []), metric, 1) for task in tasks] + [seed_means(mine, metric, len(tasks))]
-        table.rows.append([line, *(cell(seeds.values()) for seeds in ours)])
+        table.rows.append(Line(line, [Number.mean_of(seeds.values()) for seeds in ours]))
         if (published := mine[0]["published"]) and any(theirs := paper_row(published["name"])):
             pairs = zip(ours, theirs, strict=True)
-            gaps = [f"{statistics.fmean(a.values()) - b:+.1f}" if a and b else "-" for a, b in pairs]
-            table.rows.append([_paper_label(published), *(f"{value:.1f}" if value else "-" for value in theirs)])
-            table.rows.append(["  distance", *gaps])
+            gaps = [Number(statistics.fmean(a.values()) - b if a and b else None, signed=True) for a, b in pairs]
+            table.rows.append(Line(_paper_label(published), [*map(Number, theirs)], aside=True))
+            table.rows.append(Line("distance", gaps, aside=True))
     table.notes = _notes(runs, labelled=metric != "unknown_share") + ([_QUOTED] if quoted else [])
     return table
 
@@ -104,21 +105,19 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     )
     for line, mine in grouped(runs, line_of).items():
         by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
-        row = [cell(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
+        row = [Number.mean_of(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
         if blind:
             parts = [seed_means(by_kind.get(kind, []), metric, tasks) for kind, metric in _BLIND.items()]
             seeds = [seed for seed in parts[0] if all(seed in part for part in parts)]
-            row.append(cell(statistics.fmean(part[seed] for part in parts) for seed in seeds))
-        table.rows.append([line, *row])
+            row.append(Number.mean_of(statistics.fmean(part[seed] for part in parts) for seed in seeds))
+        table.rows.append(Line(line, row))
         if published := mine[0]["published"]:
             theirs = [
                 published_mean(published["name"], f"{benchmark}-{kind}", tasks) if suffix in ("", " H") else None
                 for kind, suffix, _ in columns
             ]
             if any(theirs):
-                table.rows.append(
-                    [_paper_label(published), *(f"{v:.1f}" if v else "-" for v in theirs), *(["-"] if blind else [])]
-                )
+                table.rows.append(Line(_paper_label(published), [*map(Number, theirs + [None] * blind)], aside=True))
     legend = "CDA and PDA: closed-set accuracy. K, U, H: known accuracy, unknown accuracy, H-score."
     if blind:
         legend += " Blind: rejection stays on in all four scenarios."
@@ -136,10 +135,14 @@ def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
             both = [seed_means(by_kind.get(kind, []), metric, tasks).values() for kind in kinds]
             means += [*map(statistics.fmean, both), statistics.fmean(map(statistics.fmean, both))] if all(both) else []
         if len(means) == 6:
-            table.rows.append([line, *(f"{mean:.1f}" for mean in means)])
+            table.rows.append(Line(line, [*map(Number, means)]))
             if first:
                 table.rows.append(
-                    ["  gain on the first", *(f"{a - b:+.1f}" for a, b in zip(means, first, strict=True))]
+                    Line(
+                        "gain on the first",
+                        [Number(a - b, signed=True) for a, b in zip(means, first, strict=True)],
+                        aside=True,
+                    )
                 )
             first = first or means
     table.notes = ["CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.", _protocol(runs)]
@@ -153,7 +156,9 @@ def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
     lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))
     for line, mine in lines.items() if len(backbones) > 1 else ():
         own = grouped(mine, lambda run: run["backbone"])
-        table.rows.append([line, *(cell(seed_means(own.get(name, []), metric, tasks).values()) for name in backbones)])
+        table.rows.append(
+            Line(line, [Number.mean_of(seed_means(own.get(name, []), metric, tasks).values()) for name in backbones])
+        )
     table.notes = [f"The mean over {counted(tasks, 'task')}.", *_notes(runs)]
     return table
 
@@ -169,6 +174,6 @@ def _by_condition(split: str, runs: Sequence[Row]) -> Table:
         parts = [seed_means(own.get(name, []), "own", tasks).values() for name in CONDITIONS]
         if all(parts):
             means = list(map(statistics.fmean, parts))
-            table.rows.append([line, *(f"{mean:.1f}" for mean in (*means, statistics.fmean(means)))])
+            table.rows.append(Line(line, [*map(Number, (*means, statistics.fmean(means)))]))
     table.ranked, table.notes = True, ["H, or with nothing known the share that is rejected.", *_notes(runs)]
     return table

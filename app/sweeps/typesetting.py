@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
-from .rows import Table
+from .cells import Table
 
 _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
@@ -31,7 +31,7 @@ _LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(_G
 def as_text(tables: Sequence[Table]) -> str:
     blocks = []
     for table in tables:
-        rows = [table.header, *table.rows]
+        rows = [table.header, *(line.texts for line in table.rows)]
         first, *widths = (max(map(len, column)) for column in zip(*rows, strict=True))
         lines = ["  ".join([row[0].ljust(first), *map(str.rjust, row[1:], widths)]) for row in rows]
         blocks.append("\n".join([table.title, lines[0], "-" * len(lines[0]), *lines[1:], *table.notes, ""]))
@@ -44,7 +44,9 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
     blocks = []
     for table in tables:
-        header, *rows = ("| " + " | ".join(map(text, row)) + " |" for row in (table.header, *table.rows))
+        header, *rows = (
+            "| " + " | ".join(map(text, row)) + " |" for row in (table.header, *(line.texts for line in table.rows))
+        )
         rule = "|---|" + "--:|" * (len(table.header) - 1)
         blocks.append("\n".join([f"### {text(table.title)}", "", header, rule, *rows, "", *map(text, table.notes), ""]))
     return "\n".join(blocks)
@@ -66,23 +68,14 @@ def as_latex(tables: Sequence[Table]) -> str:
     return "\n".join(blocks)
 
 
-def _latex(cell: str) -> str:
-    return (r"\quad " if cell.startswith("  ") else "") + " ".join(cell.split()).translate(str.maketrans(_LATEX))
+def _latex(text: str) -> str:
+    return " ".join(text.split()).translate(str.maketrans(_LATEX))
 
 
 def _latex_rows(table: Table) -> Iterator[list[str]]:
     """With each column's best in bold. Only a variant's `latex_name` is not escaped."""
-
-    def mean(cell: str) -> float:
-        return float(found[0]) if (found := re.match(r"[\d.]+", cell)) else -1
-
-    rivals = [row for row in table.rows if table.ranked and not row[0].startswith("  ")]
-    best = [max(0, *map(mean, column)) for column in zip(*(row[1:] for row in rivals), strict=True)]
-    for row in table.rows:
-        own, rest = table.latex_names.get(row[0], ("", row[0]))
-        cells = list(map(_latex, row[1:]))
-        if len(rivals) > 1 and not row[0].startswith("  "):
-            cells = [
-                rf"\textbf{{{text}}}" if mean(text) == top else text for text, top in zip(cells, best, strict=True)
-            ]
-        yield [own + _latex(rest), *cells]
+    best = table.best()
+    for place, line in enumerate(table.rows):
+        own, rest = (r"\quad ", line.name) if line.aside else table.latex_names.get(line.name, ("", line.name))
+        cells = enumerate(_latex(str(cell)) for cell in line.cells)
+        yield [own + _latex(rest), *(rf"\textbf{{{text}}}" if (place, at) in best else text for at, text in cells)]

@@ -18,11 +18,11 @@ def choose_device(name: str | None) -> torch.device:
         return torch.device("cuda" if _default_card_works() else "cpu")
     kind, _, index = str(name).partition(":")
     if name == "mps" and torch.backends.mps.is_available():
-        _say_once("--device mps is untried. It runs the backbone, and the heads stay on the CPU.")
+        _say_once("`device='mps'` is untried. It runs the backbone, and the heads stay on the CPU.")
     elif name != "cpu" and not (kind == "cuda" and (index or "0") in map(str, range(torch.cuda.device_count()))):
         raise InputError(f"This machine has no device '{name}'. Use cpu, or cuda or mps where torch can see a GPU.")
     elif kind == "cuda" and (problem := _unusable(int(index or 0))):
-        raise InputError(f"{problem} Or use --device cpu.")
+        raise InputError(f"{problem} Or use `device='cpu'`.")
     return torch.device(str(name))
 
 

@@ -20,17 +20,17 @@ def check_executor(executor: str, jobs: int, slurm: Mapping[str, str] | None) ->
     if executor not in ("local", "slurm"):
         raise InputError(f"There is no executor '{executor}'. Use local or slurm.")
     if executor == "local" and slurm:
-        raise InputError("--slurm options need --executor slurm. Add that, or leave them out.")
+        raise InputError("`slurm=` options need `executor='slurm'`. Add that, or leave them out.")
     for name, value in (slurm or {}).items():
         if not re.fullmatch(r"[\w-]+", name):
             raise InputError(f"{name!r} is not an sbatch option's name. Write one such as gres=gpu:1.")
         _require_one_line(str(value))
     if executor == "slurm" and not (shutil.which("sbatch") and shutil.which("srun")):
         raise InputError(
-            "Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use --executor local."
+            "Slurm's sbatch and srun are not on the PATH. Run this on a login node, or use `executor='local'`."
         )
     if not 1 <= jobs <= _MAX_JOBS:
-        raise InputError(f"--jobs must be between 1 and {_MAX_JOBS}, not {jobs}.")
+        raise InputError(f"`jobs=` must be between 1 and {_MAX_JOBS}, not {jobs}.")
     return executor
 
 
@@ -99,7 +99,7 @@ def run_jobs(
     try:
         jobs = executor.map_array(_Requeued(function), *zip(*calls, strict=True))
     except submitit.core.utils.FailedJobError as error:
-        raise InputError(f"Slurm refused the jobs: {str(error).strip()}. Check the --slurm options.") from None
+        raise InputError(f"Slurm refused the jobs: {str(error).strip()}. Check the `slurm=` options.") from None
     log.info("Waiting for %d Slurm jobs. Their logs are in %s.", len(jobs), logs)
     try:
         failures = [(job, job.exception()) for job in jobs]

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Sequence
+from dataclasses import replace
 
 from ..data.cache import open_domains
 from ..data.domains import ListedDomain
@@ -14,6 +15,7 @@ from ..runs.experiment import Experiment
 from ..runs.folder import RunFolder
 from ..runs.record import opening_record
 from ..runs.samples import Samples
+from ..system.flags import as_flags
 from .backbone_choice import choose_backbones
 from .monitors import Watching, training_monitor
 
@@ -38,14 +40,14 @@ def fit_cached(
     assert store is not None
     pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
     record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
-    record["backbone_choice"] = choice.reason
+    record = replace(record, backbone_choice=choice.reason)
     with locked(folder.path):
-        if folder.check(experiment, record["identity"]):
+        if folder.check(experiment, record.identity):
             log.info("%s already holds this very run.", folder.path)
             return
         task = pair.cached_task(experiment.views_read, device, experiment.reads_middle)
         with training_monitor(folder.path, watching, pair) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
-        model.head.findings.warnings += choice.missing
+        model.head.findings.warnings += map(as_flags, choice.missing)
         folder.start(record)
-        folder.finish(record | monitor.noted(), pair, model, predictions, Samples.take(pair, task, model, predictions))
+        folder.finish(monitor.noted_in(record), pair, model, predictions, Samples.take(pair, task, model, predictions))

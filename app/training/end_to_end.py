@@ -41,9 +41,9 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ListedDomain], op
     like = next((domain.store.provenance for domain in listed if domain.store), None)
     options = experiment.image_options(options, listed)
     if options.automatic:
-        raise InputError("Fine-tuning takes one backbone, and not auto. Name it with --backbone.")
+        raise InputError("Fine-tuning takes one backbone, and not auto. Name it with `backbone=`.")
     if options.precision not in (None, "fp32", "bf16"):
-        raise InputError(f"--end-to-end cannot train in {options.precision}. Use --precision bf16 or fp32.")
+        raise InputError(f"`end_to_end=True` cannot train in {options.precision}. Use `precision='bf16'` or fp32.")
     extractor = options.extractor(like and replace(like, precision=options.precision or "bf16")).single("Fine-tuning")
     if extractor.provenance.precision == "fp16":  # Gradients underflow in it.
         return replace(extractor, provenance=replace(extractor.provenance, precision="fp32"))
@@ -69,18 +69,18 @@ def fine_tune(
 
     start, domains = starting_backbone(experiment, listed, options), [live_domain(domain) for domain in listed]
     if start.backbone.weights.resolve().parent == folder.path.resolve():
-        raise InputError(f"{folder.path} holds the backbone that this run starts from. Choose another --out.")
+        raise InputError(f"{folder.path} holds the backbone that this run starts from. Choose another `out=`.")
     canvases = dict(_decoded(domain, start) for domain in domains)
     domains = list(canvases)
     pair = rules.pair(domains)
     for domain in domains:
         report_skipped(domain.path, domain.skipped, options.strict)
     record = opening_record(experiment, pair, rules.split.name, start.provenance, processes.device)
-    record |= {"architecture": start.backbone.architecture, "processes": processes.count}
+    record = replace(record, architecture=start.backbone.architecture, processes=processes.count)
 
     with locked(folder.path) if processes.leads else nullcontext():
         processes.wait()
-        if folder.check(experiment, record["identity"]):
+        if folder.check(experiment, record.identity):
             log.info("%s already holds this very run.", folder.path)
             return
         task, backbone = _live_task(experiment, pair, start, canvases, processes)
@@ -101,7 +101,7 @@ def fine_tune(
         samples = Samples.take(pair, task, model, predictions)
         if processes.leads:
             write_tensors(folder.path / BACKBONE, backbone.network.state_dict())
-            folder.finish(record | monitor.noted(), pair, model, predictions, samples)
+            folder.finish(monitor.noted_in(record), pair, model, predictions, samples)
         processes.wait()
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +16,7 @@ from ..heads.metrics import overall_score
 from ..heads.training import Monitor, under
 from ..storage.files import read_tensors, write_tensors
 from ..storage.run_format import CHECKPOINT, TENSORBOARD
+from ..storage.run_record import RunRecord
 from ..system.progress import progress_bar
 from .processes import Processes
 
@@ -26,7 +27,7 @@ def summary_writer() -> Any:
     try:
         from torch.utils.tensorboard import SummaryWriter
     except ImportError:
-        raise InputError("--tensorboard needs the tensorboard package. Run: pip install tensorboard") from None
+        raise InputError("`tensorboard=True` needs the tensorboard package. Run: pip install tensorboard") from None
     return SummaryWriter
 
 
@@ -91,9 +92,8 @@ class _RunMonitor(Monitor):
             if self.writer:
                 self.writer.add_scalar("oracle/score", self._curve[-1][1], step)
 
-    def noted(self) -> dict[str, Any]:
-        """What the run's record gains."""
-        return {"oracle_curve": [{"step": int(step), "score": score} for step, score in self._curve]}
+    def noted_in(self, record: RunRecord) -> RunRecord:
+        return replace(record, oracle_curve=[{"step": int(step), "score": score} for step, score in self._curve])
 
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         if self.bar:

@@ -26,7 +26,9 @@ class Processes:
     @contextmanager
     def joined(cls, options: ImageOptions) -> Iterator["Processes"]:
         if options.device == "mps":
-            raise InputError("--end-to-end cannot run on mps, which lacks double precision. Use --device cpu or cuda.")
+            raise InputError(
+                "`end_to_end=True` cannot run on mps, which lacks double precision. Use `device='cpu'` or cuda."
+            )
         device = options.torch_device
         if int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls(device)

@@ -7,8 +7,10 @@ from itertools import islice
 import torch
 from torch import Tensor
 
+from ..batching import in_one_shape, small_blocks
 from ..features import Features
-from ..head import Head, Scores, in_one_shape, runner_up, small_blocks
+from ..head import Head
+from ..scores import Scores, runner_up
 from ..training import under
 from .doubts import TEMPERATURE
 from .settings import AutoSettings

@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..findings import REVIEW, STRONGER
+from ..findings import Caution, Step
 
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
 SURELY = 0.9, 0.1  # The unknown scores of the surely unknown and the surely known.
@@ -18,29 +18,28 @@ def unknown_range(unknown_score: Tensor, surely_unknown: float, surely_known: fl
     return max(0.0, low - room), min(1.0, high + room)
 
 
-def against_expectation(expected: str, rejected: float) -> str:
-    return (
-        f"You expected a share of {expected} to be unknown, but the images are too clear to agree: {rejected:.0%} are. "
-        "Look at the report, and if you are right, fix the share with --reject."
+def against_expectation(expected: str, rejected: float) -> Caution:
+    found = (
+        f"You expected a share of {expected} to be unknown, but the images are too clear to agree: {rejected:.0%} are."
     )
+    return Caution(found, Step.LOOK, Step.FIX_THE_SHARE)
 
 
 def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
-    warnings = []
+    warnings: list[str] = []
     if unclear:
-        warnings.append(
+        found = (
             "Few target images match any source class clearly, so do not trust these predictions. Either the domains "
-            "share no class, or they are too far apart for this backbone. "
-            f"{REVIEW}{STRONGER} or train with --end-to-end."
+            "share no class, or they are too far apart for these features."
         )
+        warnings.append(Caution(found, Step.STRONGER_FEATURES, Step.REVIEW))
     elif rejected > _MOSTLY_UNKNOWN:
-        warnings.append(
-            "Most target images match no source class. If the domains share none, the rest are only look-alikes: "
-            "check them in the report."
-        )
+        found = "Most target images match no source class. If the domains share none, the rest are only look-alikes."
+        warnings.append(Caution(found, Step.LOOK))
     if images < _FEW_IMAGES:
-        warnings.append(
+        found = (
             f"The target has only {images} distinct {'images' if images > 1 else 'image'}, too few to place the "
-            "threshold between known and unknown well. Add more, or set --reject."
+            "threshold between known and unknown well."
         )
+        warnings.append(Caution(found, Step.MORE_IMAGES, Step.FIX_THE_SHARE))
     return warnings

@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from ..features import Features, Task
-from ..head import Head, Scores
+from ..head import Head
+from ..scores import Scores
 from ..training import Monitor
 from .first.rule import FirstRule
 from .rule import RelativeRule

@@ -7,8 +7,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..features import MappedFeatures, Task
-from ..head import Scores
 from ..linear import balanced_weights, best_two, class_directions
+from ..scores import Scores
 from ..training import Monitor, under
 from ..words import SAMPLE
 from . import doubts

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from ...retrieval.diffusion import Graph
 from ...retrieval.search import Search
 from ..features import Task
-from ..linear import balanced_weights, class_means
+from ..linear import balanced_weights, class_means, thinned
 from ..principal import principal_directions, shrinking
 from .settings import AutoSettings
 
@@ -61,7 +61,7 @@ class Space:
         compaction = torch.eye(source.shape[1], device=source.device)
         if settings.compaction:
             # A target image's offset from its neighbourhood stands in for its offset from its class's mean.
-            some = anchors[:: -(-len(anchors) // (2 * _SAMPLE))]
+            some = thinned(anchors, 2 * _SAMPLE)
             spread = some - Graph(*search.graph(some, k)).smooth(some, settings.smoothing)
             within = source - class_means(source, task.labels, task.classes)[task.labels]
             scatter = within.T @ (within * balanced_weights(task.labels)[:, None]) / task.classes

@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy, normalize
 from ..features import Task
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch
-from ..head import Scores
+from ..scores import Scores
 from ..settings import setting
 from .parts import PLAIN, Adapter, BaselineSettings, Prototypes, by_entropy, entropy
 

@@ -16,7 +16,8 @@ from ...retrieval.search import Search
 from ..features import Task
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch, inverse_decay
-from ..head import Scores
+from ..linear import thinned
+from ..scores import Scores
 from ..settings import setting
 from .parts import PLAIN, Adapter, BaselineSettings, by_entropy
 
@@ -54,7 +55,7 @@ def cluster_count(features: Tensor, classes: int, settings: GLCSettings, search:
     from sklearn.manifold import TSNE
     from sklearn.metrics import silhouette_score
 
-    sample = features[:: -(-len(features) // _SILHOUETTE_SAMPLE)].cpu()
+    sample = thinned(features, _SILHOUETTE_SAMPLE).cpu()
     if settings.tsne and len(sample) > 30:
         sample = torch.from_numpy(TSNE(random_state=settings.seed).fit_transform(sample.numpy()))
 
@@ -80,7 +81,7 @@ def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: f
         rest = (
             torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False).nonzero()[:, 0]
         )
-        others = features[rest[:: -(-len(rest) // _KMEANS_SAMPLE)]]
+        others = features[thinned(rest, _KMEANS_SAMPLE)]
         centres = refine(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
         rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
     return torch.where((cosine >= rivals)[:, None], one_hot(nearest, classes), 1 / classes)

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from ..gradient.settings import GradientSettings
-from ..head import Scores, runner_up
+from ..scores import Scores, runner_up
 from ..settings import setting
 
 # DANCE's protocol, which UniOT and GLC keep: raw features, and the whole backbone trained plainly.

@@ -10,7 +10,8 @@ from torch.nn.functional import cross_entropy, normalize
 
 from ..features import Task
 from ..gradient.sampling import Sampler
-from ..head import Head, Scores
+from ..head import Head
+from ..scores import Scores
 from ..settings import Settings, setting
 from ..training import Monitor
 from ..words import SAMPLE

@@ -11,7 +11,7 @@ from torch.nn.functional import cross_entropy, normalize
 from ..features import Task
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch
-from ..head import Scores, runner_up
+from ..scores import Scores, runner_up
 from ..settings import setting
 from .parts import PLAIN, Adapter, BaselineSettings, Prototypes
 from .transport import Coupling, balanced_assignment, filled_coupling

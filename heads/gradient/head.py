@@ -8,7 +8,8 @@ import torch
 from torch import Tensor, nn
 
 from ..features import Task
-from ..head import Head, Scores
+from ..head import Head
+from ..scores import Scores
 from ..training import Monitor, train, under
 from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection

@@ -13,7 +13,8 @@ from torch.nn.functional import normalize
 from ..features import SomeFeatures, Task
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
-from ..head import Head, Scores, runner_up
+from ..head import Head
+from ..scores import Scores, runner_up
 from ..training import Monitor, train, under
 from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
 from .network import Network

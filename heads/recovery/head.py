@@ -10,7 +10,8 @@ from torch.nn.functional import normalize
 from ..auto.first.rule import FirstRule
 from ..auto.settings import FIRST_VERSION, AutoSettings
 from ..features import Task
-from ..head import Head, Scores, runner_up
+from ..head import Head
+from ..scores import Scores, runner_up
 from ..training import Monitor, train, under
 from . import propagation
 from .learner import RecoveryLearner

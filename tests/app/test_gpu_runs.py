@@ -162,7 +162,7 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
     assert torch.equal(
         next(value for name, value in load_file("run/model.safetensors").items() if name.endswith(fitted)), kept
     )
-    assert [point["step"] for point in run._record["oracle_curve"]] == [1, 2, 3, 4] and "Oracle:" in run.summary()
+    assert [point["step"] for point in run._record.oracle_curve] == [1, 2, 3, 4] and "Oracle:" in run.summary()
 
 
 def test_the_oracle_curve_changes_nothing_and_ends_at_the_runs_score(stores):
@@ -171,7 +171,7 @@ def test_the_oracle_curve_changes_nothing_and_ends_at_the_runs_score(stores):
     unida(*command, "--out", "watched", "--oracle-every", 20)
     run = load("watched")
     assert run.predictions == load("plain").predictions
-    assert run._record["oracle_curve"][-1] == {"step": 60, "score": run.metrics["h_score"]}
+    assert run._record.oracle_curve[-1] == {"step": 60, "score": run.metrics["h_score"]}
     assert "labelled target" in refusal(*command, "--out", "other", "--oracle-every", 20, "--unlabelled")
 
 

@@ -11,7 +11,7 @@ from samples import contents, refusal, signal_after, start, unida, write_backbon
 from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
-from unida.extract import backbones
+from unida.extract import backbones, building
 from unida.training import backbone_choice
 
 
@@ -118,7 +118,7 @@ def test_a_small_target_gets_every_backbone_that_can_be_had(folders, candidates,
 def test_a_missing_library_is_named(folders, candidates, monkeypatch):
     pytest.importorskip("transformers")
     candidates[str(write_text_model(Path("reader"), "clip"))] = 4.0
-    monkeypatch.setattr(backbones, "find_spec", lambda name: None)
+    monkeypatch.setattr(building, "find_spec", lambda name: None)
     assert "pip install transformers" in adapt(*folders, "run", backbone="auto", report=False).warnings[-1]
 
 

@@ -96,11 +96,8 @@ def test_recoverys_paper_recipe_takes_whole_images_through_the_papers_weights(fo
     run = adapt(
         *folders, "run", method="recovery", recipe="paper", attributes="table.csv", settings={"steps": 1}, report=False
     )
-    made = run._record["features"]
-    assert (
-        made["backbone"] == str(backbone)
-        and {"size": 224, "resize": 224, "squash": True}.items() <= made["preprocessing"].items()
-    )
+    made, steps = run._record.features, run._record.features.preprocessing
+    assert (made.backbone, steps.size, steps.resize, steps.squash) == (str(backbone), 224, 224, True)
 
 
 @pytest.mark.parametrize(

@@ -9,8 +9,8 @@ from samples import ROOT, refusal, signal_after, start, unida, write_store
 
 from unida import adapt, load, sweep
 from unida.data.splits import presets
+from unida.sweeps.cells import Line, Number, Table
 from unida.sweeps.plan import read_plan
-from unida.sweeps.rows import Table
 from unida.sweeps.tables import build_tables
 from unida.sweeps.typesetting import as_latex, as_markdown
 
@@ -113,16 +113,16 @@ def test_tables_by_hand():
     opda, *_, together = build_tables(
         [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
     )
-    assert [row[:2] for row in opda.rows] == [
+    assert [row.texts[:2] for row in opda.rows] == [
         ["v", "91.0 ± 1.4"],
         ["  published MLNet †", "93.7"],
         ["  distance", "-2.7"],
     ]
-    assert (together.header[-1], together.rows[0][-1]) == ("Blind", "86.0 ± 1.4") and "weights" in opda.notes[1]
+    assert (together.header[-1], together.rows[0].texts[-1]) == ("Blind", "86.0 ± 1.4") and "weights" in opda.notes[1]
 
 
 def test_names_stay_text_in_latex_and_markdown():
-    table = Table("t", ["", "x"], [[r"\input{a_b} 5% & $x|<b>", "1"]])
+    table = Table("t", ["", "x"], [Line(r"\input{a_b} 5% & $x|<b>", ["1"])])
     assert r"\textbackslash{}input\{a\_b\} 5\% \& \$x\textbar{}\textless{}b\textgreater{} & 1 \\" in as_latex([table])
     assert r"| \\input{a\_b} 5% \& \$x\|\<b\> | 1 |" in as_markdown([table])
 
@@ -148,3 +148,9 @@ def test_sweeps_and_shards_on_a_real_slurm(plan, folders, backbone):
     unida("extract", folders[0], "--out", "s.zarr", "--backbone", backbone, *options)
     assert len(load("s.zarr").features) == 32
     assert subprocess.check_output(["scontrol", "show", "jobs"], text=True).count(f"WorkDir={plan.parent}\n") == 4
+
+
+def test_the_best_number_is_marked_whatever_the_lines_are_called():
+    rows = [Line("  a", [Number(9.96), Number(None)]), Line("b", [Number(10.04, 3), Number(0)])]
+    table = Table("t", ["", "x", "y"], [*rows, Line("published", [Number(99), Number(99)], aside=True)], ranked=True)
+    assert table.best() == {(0, 0), (1, 0), (1, 1)} and r"b & \textbf{10.0 $\pm$ 3.0}" in as_latex([table])

@@ -18,6 +18,7 @@ from unida.heads.auto.settings import SECOND_VERSION
 from unida.runs.experiment import Experiment
 from unida.runs.folder import RunFolder
 from unida.storage import run_format
+from unida.storage.run_record import read_record
 from unida.sweeps import folder
 
 SAMPLES = sorted(Path(__file__).parent.glob("v[0-9]*"))
@@ -97,16 +98,14 @@ def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
     record = json.loads(Path("killed/run.json").read_text())
     Path("killed/run.json").write_text(json.dumps(record | {"recipe": "paper"}))
     resumed = RunFolder(Path("killed")).resumed(Experiment.build("mlnet", {}, "paper", True))
-    assert resumed.settings.max_neighbours == 128 and not resumed.difference(
-        run_format.read_record(Path("killed"), False)
-    )
+    assert resumed.settings.max_neighbours == 128 and not resumed.difference(read_record(Path("killed"), False))
 
 
 def test_a_sweep_keeps_its_runs(sample):
     results = load("sweep").results
     assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
     # A run is only repeated by a later version of its method, and its scores are kept even then.
-    kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record["method_version"] == str(Auto.version)
+    kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record.method_version == str(Auto.version)
     assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
     assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
     assert not same or load("sweep").results == results

@@ -12,10 +12,10 @@ from unida.heads.auto.first.rejection import least_known_score
 from unida.heads.auto.head import Auto
 from unida.heads.auto.modes import two_modes
 from unida.heads.auto.refinement import refine_in_target
+from unida.heads.completing import complete_findings
 from unida.heads.features import ArrayFeatures
-from unida.heads.findings import complete_findings
+from unida.heads.findings import Findings
 from unida.heads.hard_images import hard_images_of
-from unida.heads.head import Findings
 from unida.heads.linear import ridge
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model import fit_model

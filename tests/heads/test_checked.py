@@ -12,12 +12,13 @@ from torch.nn.functional import normalize, one_hot
 from unida.heads.audit import least_certainty, rows_needed, share_interval
 from unida.heads.auto.doubts import warnings_for
 from unida.heads.choosing import most_useful
+from unida.heads.completing import complete_findings
 from unida.heads.correction import PENALTY, Corrector, kernel
 from unida.heads.features import UNCHECKED, Checked
-from unida.heads.findings import complete_findings
-from unida.heads.head import Findings, Scores
+from unida.heads.findings import Findings
 from unida.heads.methods import METHODS
 from unida.heads.model import fit_model
+from unida.heads.scores import Scores
 from unida.heads.training import Monitor
 
 

@@ -35,9 +35,9 @@ def test_classes_that_the_shift_has_moved_far_stay_known(seed, target):
     assert overall_score(truth, Auto().fit(X, y, rows).predict(rows)) > 85
 
 
-def test_a_warning_comes_with_the_distance_and_names_the_next_step():
+def test_a_warning_comes_with_the_distance_and_gives_an_estimator_no_command():
     near, far = (Auto().fit(*far_apart(0, kept)[:3]).warnings_ for kept in (0.9, 0.15))
-    assert not near and "unida review" in far[0]
+    assert not near and far[0].endswith("too far apart for these features.")
 
 
 @pytest.mark.parametrize("shots", [1, 2, 5])

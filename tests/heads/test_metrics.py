@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
-from sklearn.metrics import normalized_mutual_info_score, roc_auc_score
+from sklearn.metrics import roc_auc_score
 
-from unida.heads.metrics import normalised_mutual_information, open_set_scores, recovery_scores
+from unida.heads.metrics import open_set_scores, recovery_scores
 
 
 def test_open_set_scores_by_hand():
@@ -18,11 +18,10 @@ def test_a_target_without_unknowns_has_no_h_score():
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_auroc_and_nmi_equal_scikit_learns(seed):
+def test_auroc_equals_scikit_learns(seed):
     random = np.random.default_rng(seed)
-    truth, other, tied = random.integers(-1, 3, 80), random.integers(0, 5, 80), random.integers(0, 9, 80)
+    truth, tied = random.integers(-1, 3, 80), random.integers(0, 9, 80)
     assert open_set_scores(truth, truth, truth, tied)["auroc"] == pytest.approx(100 * roc_auc_score(truth == -1, tied))
-    assert normalised_mutual_information(truth, other) == pytest.approx(normalized_mutual_info_score(truth, other))
 
 
 def test_recovery_by_hand():

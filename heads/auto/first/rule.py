@@ -6,8 +6,9 @@ from torch.nn.functional import normalize
 
 from ....retrieval.diffusion import Graph
 from ...features import Features, Task
-from ...head import Head, Scores, runner_up
+from ...head import Head
 from ...linear import balanced_weights, best_two
+from ...scores import Scores, runner_up
 from ...training import Monitor
 from ..doubts import TEMPERATURE, warnings_for
 from ..refinement import refine_in_target

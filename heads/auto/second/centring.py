@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...linear import class_means
+from ...linear import class_means, thinned
 
 _SAMPLE = 1536  # Target rows among which crowding is measured. The cost grows with their square.
 _SHARPNESS = 4  # The power of a cosine that counts as being alike. A lower one counts other classes too.
@@ -19,7 +19,7 @@ def own_centres(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor,
     """The centres of the source and the target, from unit-length samples. Their offset is the domain shift."""
     present, labels = labels.unique(return_inverse=True)
     means = class_means(source, labels, len(present))
-    source_centre, target = means.mean(0), target[:: -(-len(target) // _SAMPLE)]
+    source_centre, target = means.mean(0), thinned(target, _SAMPLE)
     centre = _uncrowded(target - (source_centre + target.mean(0)) / 2) @ target
     return source_centre, centre - _sole_class(means - source_centre, target - source_centre, centre - source_centre)
 

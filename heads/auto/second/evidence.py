@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from ...linear import best_two, class_directions, place_in_class
+from ...linear import best_two, class_directions, place_in_class, thinned
 from ..refinement import best_rows, core_size, refine_in_target
 from ..settings import AutoSettings
 from ..surroundings import Placed
@@ -67,7 +67,7 @@ class Classes:
             "log_images": math.log(min(max(images, _IMAGES[0]), _IMAGES[1])),
             "inverse_classes": 1 / classes,
             "inverse_shots": min(1 / _NEAREST, classes / len(labels)),
-            "chance_spread": (target.own[:: -(-images // _SAMPLE)] @ plain).std(),
+            "chance_spread": (thinned(target.own, _SAMPLE) @ plain).std(),
             "low_score": best.quantile(0.1),
             "runner_up_score": second.quantile(0.7),
             "presence": (found / clearest).clamp(0, 1).mean(),

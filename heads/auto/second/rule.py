@@ -3,7 +3,7 @@
 from torch import Tensor
 
 from ...features import Task
-from ...head import Scores
+from ...scores import Scores
 from ...training import Monitor, under
 from .. import doubts
 from ..anchored import AnchoredRule

@@ -1,0 +1,43 @@
+"""What a head says of each image."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Scores:
+    """A head's view of some images, one row each."""
+
+    closest: Tensor  # The best source class.
+    unknown_score: Tensor  # Above the head's `threshold`, the image is unknown.
+    confidence: Tensor  # The closed-set probability of `closest`.
+    embedding: Tensor  # (images, dimension), unit length. Groups and maps are drawn from it.
+    attributes: Tensor | None = None  # (images, attributes), from a head that predicts them itself.
+    runner_up: Tensor | None = None  # The second-best source class.
+    unseen: Tensor | None = None  # Where a second network, and not the prediction, picks the candidates for recovery.
+    unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
+
+    def __getitem__(self, rows: Tensor | slice) -> "Scores":
+        return Scores(**{name: values[rows] for name, values in self._present().items()})
+
+    @staticmethod
+    def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
+        """Join parts, each given with its row numbers."""
+        whole: dict[str, Tensor] = {}
+        for rows, part in parts:
+            for name, values in part._present().items():
+                if name not in whole:
+                    whole[name] = values.new_empty(count, *values.shape[1:])
+                whole[name][rows] = values
+        return Scores(**whole)
+
+    def _present(self) -> dict[str, Tensor]:
+        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
+
+
+def runner_up(logits: Tensor, closest: Tensor) -> Tensor:
+    """The best class other than `closest`, even where two tie."""
+    return logits.scatter(1, closest[:, None], -torch.inf).argmax(1)
