@@ -1,8 +1,10 @@
 """Universal domain adaptation. The names in `__all__` are the public API, and docs/python.md describes them."""
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
+from .moved import MovedModules
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -11,14 +13,14 @@ if TYPE_CHECKING:
     from .estimators import DANCE, GLC, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
     from .extract.errors import InputError
     from .extracting import extract_features
-    from .heads.errors import MethodError
-    from .heads.features import Task
+    from .heads.core.errors import MethodError
+    from .heads.core.features import Task
+    from .heads.core.head import Head
+    from .heads.core.scores import Scores
+    from .heads.core.settings import Settings, setting
     from .heads.gradient.head import GradientHead
     from .heads.gradient.learner import Batch
-    from .heads.head import Head
     from .heads.mlnet.heads import MLNetHead
-    from .heads.scores import Scores
-    from .heads.settings import Settings, setting
     from .loading import load
     from .sweeps.running import sweep
 
@@ -55,16 +57,17 @@ _HOMES = {
     "load": "loading",
     "sweep": "sweeps.running",
     "InputError": "extract.errors",
-    "MethodError": "heads.errors",
+    "MethodError": "heads.core.errors",
     "Batch": "heads.gradient.learner",
     "GradientHead": "heads.gradient.head",
-    "Head": "heads.head",
+    "Head": "heads.core.head",
     "MLNetHead": "heads.mlnet.heads",
-    "Scores": "heads.scores",
-    "Settings": "heads.settings",
-    "setting": "heads.settings",
-    "Task": "heads.features",
+    "Scores": "heads.core.scores",
+    "Settings": "heads.core.settings",
+    "setting": "heads.core.settings",
+    "Task": "heads.core.features",
 }
+sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -6,21 +6,21 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .data.attribute_tables import read_attributes
-from .data.checked import CheckedFiles
-from .data.domains import ListedDomain, find_domain
-from .data.image_options import ImageOptions, chosen_precision
-from .data.pairing import PairingRules
-from .data.splits import choose_split
-from .data.wording import require_text
+from .data.opening.domains import ListedDomain, find_domain
+from .data.opening.image_options import ImageOptions, chosen_precision
+from .data.tasks.attribute_tables import read_attributes
+from .data.tasks.checked import CheckedFiles
+from .data.tasks.pairing import PairingRules
+from .data.tasks.splits import choose_split
+from .data.tasks.wording import require_text
 from .extract.errors import InputError
-from .extract.text import reads_text
-from .extract.vocabulary import read_names
-from .heads.head import Head
-from .heads.model import require_attributes, require_words
-from .heads.training import TrainingSettings
-from .runs.experiment import Experiment
-from .runs.folder import RunFolder
+from .extract.files.vocabulary import read_names
+from .extract.networks.text import reads_text
+from .heads.core.head import Head
+from .heads.core.training import TrainingSettings
+from .heads.fitted.model import require_attributes, require_words
+from .runs.contents.folder import RunFolder
+from .runs.identity.experiment import Experiment
 from .runs.run import Run
 from .storage.run_format import REPORT
 from .training.cached import fit_cached

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from .heads.contract import CHECKS, Trial
-from .heads.head import Head
-from .runs.finding_methods import find_method
+from .heads.core.head import Head
+from .runs.identity.finding_methods import find_method
 
 
 def check_method(method: str | type[Head], settings: Mapping[str, Any] | None = None) -> None:

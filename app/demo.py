@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from .adapting import adapt
-from .data.cache import cache_folder
+from .data.opening.cache import cache_folder
 from .storage.files import write_whole
 
 SHARED = ("star", "heart", "face", "grid", "flower")

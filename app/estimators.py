@@ -10,14 +10,14 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .data.names import UNKNOWN_NAME
+from .data.tasks.names import UNKNOWN_NAME
 from .extract.errors import InputError, some
-from .heads.features import ArrayFeatures, Task
+from .heads.core.features import ArrayFeatures, Task
+from .heads.core.metrics import UNKNOWN
+from .heads.core.training import Monitor
+from .heads.fitted.model import Predictions, fit_model
 from .heads.methods import METHODS
-from .heads.metrics import UNKNOWN
-from .heads.model import Predictions, fit_model
-from .heads.training import Monitor
-from .runs.advice import FOR_AN_ESTIMATOR, worded
+from .runs.contents.advice import FOR_AN_ESTIMATOR, worded
 from .system.devices import choose_device, for_heads
 
 

@@ -4,12 +4,12 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .data.domains import find_domain, report_skipped
-from .data.feature_store import FeatureStore
-from .data.image_options import ImageOptions, chosen_precision, with_available_backbones
-from .data.shards import extract_on_slurm, extract_shard
+from .data.opening.domains import find_domain, report_skipped
+from .data.opening.feature_store import FeatureStore
+from .data.opening.image_options import ImageOptions, chosen_precision, with_available_backbones
+from .data.opening.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
-from .extract.store import Store
+from .extract.stores.store import Store
 from .system.slurm import check_executor
 
 _MAX_SHARDS = 10_000

@@ -2,9 +2,9 @@
 
 from pathlib import Path
 
-from .data.feature_store import FeatureStore
+from .data.opening.feature_store import FeatureStore
 from .extract.errors import InputError
-from .extract.store import is_store
+from .extract.stores.store import is_store
 from .runs.run import Run
 from .storage.run_format import is_run
 from .sweeps.folder import Sweep, is_sweep

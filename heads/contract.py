@@ -11,12 +11,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from .features import ArrayFeatures, Task
-from .head import Head
-from .metrics import UNKNOWN
-from .model import Model, Predictions, fit_model
-from .training import Monitor
-from .words import Words
+from .core.features import ArrayFeatures, Task
+from .core.head import Head
+from .core.metrics import UNKNOWN
+from .core.training import Monitor
+from .core.words import Words
+from .fitted.model import Model, Predictions, fit_model
 
 _DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
 _TARGET = (0, 1, 2, 3, 10, 11, 12)

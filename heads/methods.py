@@ -5,7 +5,7 @@ from .baselines.dance import Dance
 from .baselines.glc import GLC
 from .baselines.text import Distill, ZeroShot
 from .baselines.uniot import UniOT
-from .head import Head
+from .core.head import Head
 from .mlnet.heads import MLNetHead, OVANet, SourceOnly
 from .recovery.head import Recovery
 

@@ -6,10 +6,10 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
+from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
-from unida.data.pairing import DomainPair
-from unida.runs.evaluation import evaluate
+from unida.data.tasks.pairing import DomainPair
+from unida.runs.contents.evaluation import evaluate
 
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
-from field_tasks import FieldTask
-from image_sets import DOMAINS, ImageSet, parser, print_row
+from evaluation.field_tasks import FieldTask
+from evaluation.image_sets import DOMAINS, ImageSet, parser, print_row
 
-from unida.heads.audit import share_interval
-from unida.heads.choosing import most_useful
-from unida.heads.correction import doubt
-from unida.heads.features import UNCHECKED, Checked, Task
-from unida.heads.metrics import UNKNOWN, overall_score
-from unida.heads.model import Model, Predictions, complete
-from unida.heads.scores import Scores
+from unida.heads.core.features import UNCHECKED, Checked, Task
+from unida.heads.core.metrics import UNKNOWN, overall_score
+from unida.heads.core.scores import Scores
+from unida.heads.fitted.audit import share_interval
+from unida.heads.fitted.choosing import most_useful
+from unida.heads.fitted.correction import doubt
+from unida.heads.fitted.model import Model, Predictions, complete
 
 COUNTS = (0, 10, 20, 40, 80, 160)
 ROUND = 40

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from field_tasks import FieldTask, Labelled
-from image_sets import DOMAINS, ImageSet, parser, print_row
+from evaluation.field_tasks import FieldTask, Labelled
+from evaluation.image_sets import DOMAINS, ImageSet, parser, print_row
 
-from unida.data.conditions import CONDITIONS
-from unida.heads.findings import Findings
-from unida.heads.hard_images import hard_images_of
-from unida.heads.metrics import UNKNOWN, overall_score
-from unida.heads.model import Model, Predictions
+from unida.data.tasks.conditions import CONDITIONS
+from unida.heads.core.findings import Findings
+from unida.heads.core.metrics import UNKNOWN, overall_score
+from unida.heads.fitted.hard_images import hard_images_of
+from unida.heads.fitted.model import Model, Predictions
 
 POOR, GOOD = 50, 80
 

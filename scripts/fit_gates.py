@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 import torch
-from fitting import Surveyed, evidence_of, maximise, mean_score, save, shares_of
-from image_sets import every_field, parser, print_row
-from practice_tasks import Practice, practice
+from evaluation.fitting import Surveyed, evidence_of, maximise, mean_score, save, shares_of
+from evaluation.image_sets import every_field, parser, print_row
+from evaluation.practice_tasks import Practice, practice
 from torch import Tensor
 
 from unida.heads.auto.gates import ABSOLUTE, RELATIVE, Gates
 from unida.heads.auto.rule import RelativeRule
 from unida.heads.auto.settings import AutoSettings
-from unida.heads.metrics import UNKNOWN
+from unida.heads.core.metrics import UNKNOWN
 
 # Each setting starts at its first value, which is version 2's, and takes another if that scores higher.
 CHOICES: dict[str, list[float]] = {
@@ -83,7 +83,9 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--splits", type=int, default=4, help="other divisions of each field's classes")
     options.add_argument("--out", type=Path, help="for the fit on all the fields, such as heads/auto/gates.json")
-    options.add_argument("--left-out", type=Path, help="for the fits without each, such as scripts/left_out.json")
+    options.add_argument(
+        "--left-out", type=Path, help="for the fits without each, such as scripts/evaluation/left_out.json"
+    )
     arguments = options.parse_args()
     fields = every_field(arguments)
 

@@ -4,8 +4,8 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from fitting import Odds, Surveyed, evidence_of, maximise, mean_score, save
-from image_sets import ImageSet, every_field, parser, print_row
+from evaluation.fitting import Odds, Surveyed, evidence_of, maximise, mean_score, save
+from evaluation.image_sets import ImageSet, every_field, parser, print_row
 from torch import Tensor
 
 DECAY = 3e-4
@@ -35,7 +35,9 @@ def main() -> None:
     options = parser(__doc__)
     options.set_defaults(backbone="auto")
     options.add_argument("--out", type=Path, help="for the fit on all the fields, such as heads/auto/reading.json")
-    options.add_argument("--left-out", type=Path, help="for the fits without each, such as scripts/left_out_text.json")
+    options.add_argument(
+        "--left-out", type=Path, help="for the fits without each, such as scripts/evaluation/left_out_text.json"
+    )
     options.add_argument("--without", nargs="*", default=[], help="sets that take no part")
     arguments = options.parse_args()
     tasks = [task for images in every_field(arguments, arguments.without) for task in surveyed(images)]

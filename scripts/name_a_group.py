@@ -4,10 +4,10 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from image_sets import parser
+from evaluation.image_sets import parser
 
 import unida
-from unida.data.splits import find_split
+from unida.data.tasks.splits import find_split
 
 
 def main() -> None:

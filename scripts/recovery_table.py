@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from image_sets import ImageSet, mean_of, parser, print_row
+from evaluation.image_sets import ImageSet, mean_of, parser, print_row
 
-from unida.data.attribute_tables import read_attributes
-from unida.data.pairing import DomainPair
-from unida.data.splits import Split, find_split
-from unida.runs.evaluation import evaluate
+from unida.data.tasks.attribute_tables import read_attributes
+from unida.data.tasks.pairing import DomainPair
+from unida.data.tasks.splits import Split, find_split
+from unida.runs.contents.evaluation import evaluate
 
 SWITCHED_OFF = {
     "L_A": "attribute_weight",

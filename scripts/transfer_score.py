@@ -12,13 +12,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from blind_score import blind_score
+from evaluation.field_tasks import FieldTask
+from evaluation.image_sets import DOMAINS, ImageSet, pairs_in, parser, print_row
 from field_score import field_score
-from field_tasks import FieldTask
-from image_sets import DOMAINS, ImageSet, pairs_in, parser, print_row
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from unida.heads.metrics import UNKNOWN, overall_score
+from unida.heads.core.metrics import UNKNOWN, overall_score
 
 BASELINES = ("source-only", "ovanet", "mlnet")
 SHOTS = (1, 2, 5)

@@ -9,20 +9,20 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from field_tasks import FieldTask
-from image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
+from evaluation.field_tasks import FieldTask
+from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
-from unida.data.attribute_tables import read_attributes
-from unida.data.conditions import CONDITIONS
-from unida.data.pairing import DomainPair
-from unida.data.splits import Split, find_split
-from unida.data.text_cache import TextCache
-from unida.data.wording import embedded
-from unida.extract.spelling import name_key
-from unida.extract.text import TEXT_BACKBONE
-from unida.heads.metrics import UNKNOWN, overall_score
-from unida.heads.naming import name_groups
-from unida.heads.words import Words
+from unida.data.opening.text_cache import TextCache
+from unida.data.tasks.attribute_tables import read_attributes
+from unida.data.tasks.conditions import CONDITIONS
+from unida.data.tasks.pairing import DomainPair
+from unida.data.tasks.splits import Split, find_split
+from unida.data.tasks.wording import embedded
+from unida.extract.files.spelling import name_key
+from unida.extract.networks.text import TEXT_BACKBONE
+from unida.heads.core.metrics import UNKNOWN, overall_score
+from unida.heads.core.words import Words
+from unida.heads.fitted.naming import name_groups
 
 ACCEPTED = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())
 Renaming = Callable[[Words], Words | None]

@@ -1,8 +1,15 @@
+import os
 import sys
 
 import pytest
 import torch
 from samples import write_backbone, write_images, write_store
+
+
+def pytest_configure():
+    if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, as have the processes that it starts.
+        os.environ["OMP_NUM_THREADS"] = "1"
+        torch.set_num_threads(1)
 
 
 def pytest_collection_modifyitems(items):

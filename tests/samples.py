@@ -11,8 +11,8 @@ from click.testing import CliRunner
 from PIL import Image
 
 from unida.commands import main
-from unida.extract.importing import write_features
-from unida.heads.features import ArrayFeatures, Task
+from unida.extract.stores.importing import write_features
+from unida.heads.core.features import ArrayFeatures, Task
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {

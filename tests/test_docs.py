@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from samples import ROOT, unida, write_images
 
-from unida.data import image_options
+from unida.data.opening import image_options
 from unida.heads.methods import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ..extract.errors import InputError
-from ..heads.errors import OUT_OF_GPU_MEMORY, MethodError
+from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..system.flags import as_flags
 from ..version import __version__
 from . import after_a_run, stage_one, stage_two

@@ -44,7 +44,7 @@ def predict(run: str, domain: str, out: str, **given: Any) -> None:
 @options.method
 def review(run: str, out: str, **given: Any) -> None:
     """List target images of a RUN to check, for `unida adapt --checked`."""
-    from ..runs.review import page_of
+    from ..runs.actions.review import page_of
 
     rows, page = _open(run).review(out, **given), page_of(Path(out).expanduser())
     click.echo(f"{counted(len(rows), 'image')}: {out}")
@@ -63,7 +63,7 @@ def review(run: str, out: str, **given: Any) -> None:
 @options.device
 def name(run: str, **given: Any) -> None:
     """Name the groups of unknowns of a RUN that was made with any backbone."""
-    from ..runs.group_notes import group_line
+    from ..runs.contents.group_notes import group_line
 
     opened = _open(run)
     opened.name(**given)

@@ -7,7 +7,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from ..heads.metrics import UNKNOWN, ccr_curve
+from ..heads.core.metrics import UNKNOWN, ccr_curve
 from .pages import short
 
 _KNOWN, _UNKNOWN = "#2b6cb0", "#dd6b20"

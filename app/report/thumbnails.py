@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import ImageOps
 
-from ..extract.decoding import UnreadableImage, decode
+from ..extract.files.decoding import UnreadableImage, decode
 from ..storage.files import read_json, write_json
 
 MOST_THUMBNAILS = 2000

@@ -10,34 +10,34 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.cache import open_domains
-from ..data.cached_features import cached_features
-from ..data.domains import find_domain
-from ..data.image_options import ImageOptions, tuned_backbone
-from ..data.selection import SelectedImages
+from ..data.opening.cache import open_domains
+from ..data.opening.domains import find_domain
+from ..data.opening.image_options import ImageOptions, tuned_backbone
+from ..data.tasks.cached_features import cached_features
+from ..data.tasks.selection import SelectedImages
 from ..extract.errors import InputError
-from ..extract.extractor import Extractor
+from ..extract.files.tables import write_csv
+from ..extract.files.vocabulary import read_names
 from ..extract.locking import locked
-from ..extract.provenance import Provenance, require_compatible
-from ..extract.tables import write_csv
-from ..extract.text import TEXT_BACKBONE, reads_text
-from ..extract.vocabulary import read_names
-from ..heads.features import UNCHECKED
-from ..heads.head import Head
-from ..heads.model import Model, Predictions
-from ..heads.versions import version_of
+from ..extract.networks.text import TEXT_BACKBONE, reads_text
+from ..extract.stores.extractor import Extractor
+from ..extract.stores.provenance import Provenance, require_compatible
+from ..heads.core.features import UNCHECKED
+from ..heads.core.head import Head
+from ..heads.core.versions import version_of
+from ..heads.fitted.model import Model, Predictions
 from ..storage import files, run_format
 from ..storage.run_record import GroupNote, read_record
-from . import integrity
-from .drift import drift_warning, score_quantiles
-from .export import export
-from .finding_methods import stored_method
-from .naming import group_names, store_names
-from .outputs import outside, table_file
-from .predictions import COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
-from .predictor import Predictor
-from .samples import review_sample
-from .summary import run_summary
+from .actions.export import export
+from .actions.naming import group_names, store_names
+from .actions.outputs import outside, table_file
+from .actions.predictor import Predictor
+from .contents import integrity
+from .contents.drift import drift_warning, score_quantiles
+from .contents.predictions import COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
+from .contents.samples import review_sample
+from .display.summary import run_summary
+from .identity.finding_methods import stored_method
 
 log = logging.getLogger("unida")
 
@@ -99,7 +99,7 @@ class Run:
         if table:
             write_csv(table, COLUMNS, rows)
         if attribute_table:
-            write_attributes(attribute_table, images, self._record.attributes, predictions)
+            write_attributes(attribute_table, images, self._record.attributes or [], predictions)
         return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
 
     def predictor(
@@ -123,7 +123,7 @@ class Run:
         method: str | type[Head] | None = None,
     ) -> list[dict[str, Any]]:
         """Write a table of images to check, and beside it a page for checking them. As `unida review`."""
-        from .review import Review
+        from .actions.review import Review
 
         def sample() -> dict[str, torch.Tensor]:
             if run_format.SAMPLE in integrity.written(self._record):
@@ -175,14 +175,14 @@ class Run:
 
     def report(self) -> Path:
         """Write report.html. As `unida report`."""
-        from .page import write_run_report  # matplotlib and scikit-learn take seconds to import.
+        from .display.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
         return write_run_report(self.path, self._record, self.predictions, self.metrics)
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
         from ..report.pages import figure_style, save_for_print
-        from .figures import RunFigures, compared
+        from .display.figures import RunFigures, compared
 
         runs, folder = [self, *others], outside(self._record, out)
         distinct = len({run.path.resolve().name for run in runs}) == len(runs)
@@ -213,7 +213,7 @@ class Run:
         device: str | None = None,
     ) -> Path:
         """Draw Grad-CAM maps of a few images into a PNG file. As `unida explain`."""
-        from .saliency import draw_saliency
+        from .display.saliency import draw_saliency
 
         options = ImageOptions(device=device)
         extractor = self._extractor(options).single("A saliency map")

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any, NotRequired, TypedDict
 
 from ..extract.errors import InputError
-from ..extract.provenance import Provenance
+from ..extract.stores.provenance import Provenance
 from .files import read_json, write_json
 from .run_format import FORMAT_VERSION, RECORD, is_run
 

@@ -3,11 +3,11 @@
 import numpy as np
 
 from ..heads.auto.head import Auto
-from ..heads.features import Task
-from ..heads.head import Head
-from ..heads.metrics import UNKNOWN, class_accuracies, harmonic_mean
+from ..heads.core.features import Task
+from ..heads.core.head import Head
+from ..heads.core.metrics import UNKNOWN, class_accuracies, harmonic_mean
+from ..heads.core.training import Monitor
 from ..heads.recovery.head import Recovery
-from ..heads.training import Monitor
 
 _NOTABLE_SHARE = 0.1  # Fewer rejections than this are taken for the default head's own mistakes.
 _SMALL_CLASS = 0.2  # Likewise a class with less than this share of the largest class's images.

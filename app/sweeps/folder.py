@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from ..extract.errors import InputError
-from ..extract.tables import write_csv
+from ..extract.files.tables import write_csv
 from ..storage.files import fingerprint, read_json, write_json, write_whole
 from ..storage.run_format import REPORT
 from .tables import build_tables

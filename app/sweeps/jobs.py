@@ -11,19 +11,19 @@ from typing import Any
 
 import torch
 
-from ..data.attribute_tables import read_attributes
-from ..data.cache import open_domains
-from ..data.domains import ListedDomain, OpenDomain, find_domain
-from ..data.image_options import ImageOptions
-from ..data.pairing import DomainPair, PairingRules
-from ..data.wording import require_text, with_words
-from ..extract.provenance import Provenance
-from ..heads.errors import OUT_OF_GPU_MEMORY, MethodError
-from ..heads.model import fit_models, require_words
-from ..heads.training import Monitor
-from ..runs.evaluation import evaluate
-from ..runs.folder import RunFolder
-from ..runs.record import run_identity
+from ..data.opening.cache import open_domains
+from ..data.opening.domains import ListedDomain, OpenDomain, find_domain
+from ..data.opening.image_options import ImageOptions
+from ..data.tasks.attribute_tables import read_attributes
+from ..data.tasks.pairing import DomainPair, PairingRules
+from ..data.tasks.wording import require_text, with_words
+from ..extract.stores.provenance import Provenance
+from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
+from ..heads.core.training import Monitor
+from ..heads.fitted.model import fit_models, require_words
+from ..runs.contents.evaluation import evaluate
+from ..runs.contents.folder import RunFolder
+from ..runs.identity.record import run_identity
 from ..runs.run import Run
 from ..system.slurm import ends_the_job
 from ..training.end_to_end import fine_tune, live_domain, starting_backbone

@@ -9,16 +9,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.domains import ListedDomain
-from ..data.image_options import ImageOptions
-from ..data.splits import Split
+from ..data.opening.domains import ListedDomain
+from ..data.opening.image_options import ImageOptions
+from ..data.tasks.splits import Split
 from ..extract.errors import InputError
-from ..extract.tables import MEGABYTE, read_text
-from ..extract.text import reads_text
-from ..heads.errors import MethodError
-from ..heads.model import require_attributes
-from ..heads.settings import Settings
-from ..runs.experiment import Experiment
+from ..extract.files.tables import MEGABYTE, read_text
+from ..extract.networks.text import reads_text
+from ..heads.core.errors import MethodError
+from ..heads.core.settings import Settings
+from ..heads.fitted.model import require_attributes
+from ..runs.identity.experiment import Experiment
 from .plan_splits import read_splits
 
 MAX_PLAN_BYTES = MEGABYTE

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..data.conditions import CONDITIONS
-from ..data.splits import ROLES, Split, find_split, presets
+from ..data.tasks.conditions import CONDITIONS
+from ..data.tasks.splits import ROLES, Split, find_split, presets
 from ..extract.errors import InputError, some
-from ..extract.spelling import name_key
-from ..heads.settings import Settings
+from ..extract.files.spelling import name_key
+from ..heads.core.settings import Settings
 
 EVERY_CONDITION = "field"
 

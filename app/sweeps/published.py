@@ -5,9 +5,9 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from ..data.splits import find_split
-from ..extract.provenance import Provenance
-from ..runs.experiment import Experiment
+from ..data.tasks.splits import find_split
+from ..extract.stores.provenance import Provenance
+from ..runs.identity.experiment import Experiment
 
 _V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
 _INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")

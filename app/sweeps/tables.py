@@ -4,7 +4,7 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..data.conditions import CONDITIONS
+from ..data.tasks.conditions import CONDITIONS
 from ..extract.errors import counted
 from .cells import Line, Number, Table
 from .comparisons import choices, differences

@@ -12,9 +12,9 @@ from pathlib import Path
 from typing import Any
 
 from ..extract.errors import InputError
+from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
-from ..heads.training import Monitor
-from ..runs.finding_methods import search_path
+from ..runs.identity.finding_methods import search_path
 from ..system.progress import progress_bar
 from . import folder
 from .jobs import Job, Workload

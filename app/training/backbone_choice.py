@@ -8,19 +8,19 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..data.cache import open_domains
-from ..data.domains import ListedDomain
-from ..data.image_options import ImageOptions, available_backbones
-from ..data.pairing import DomainPair, PairingRules
-from ..data.selection import SelectedImages
-from ..data.wording import with_words
-from ..extract.backbones import CANDIDATES
-from ..extract.listing import Listing
-from ..extract.text import reads_text
+from ..data.opening.cache import open_domains
+from ..data.opening.domains import ListedDomain
+from ..data.opening.image_options import ImageOptions, available_backbones
+from ..data.tasks.pairing import DomainPair, PairingRules
+from ..data.tasks.selection import SelectedImages
+from ..data.tasks.wording import with_words
+from ..extract.files.listing import Listing
+from ..extract.networks.backbones import CANDIDATES
+from ..extract.networks.text import reads_text
 from ..heads.auto.head import Auto
-from ..heads.linear import place_in_class
-from ..heads.training import Monitor
-from ..runs.experiment import Experiment
+from ..heads.core.linear import place_in_class
+from ..heads.core.training import Monitor
+from ..runs.identity.experiment import Experiment
 from .end_to_end import live_domain
 
 LARGE_TARGET = 5000  # Below this, choosing on a sample would save little.

@@ -4,17 +4,17 @@ import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ..data.cache import open_domains
-from ..data.domains import ListedDomain
-from ..data.image_options import ImageOptions
-from ..data.pairing import PairingRules
-from ..data.wording import with_words
+from ..data.opening.cache import open_domains
+from ..data.opening.domains import ListedDomain
+from ..data.opening.image_options import ImageOptions
+from ..data.tasks.pairing import PairingRules
+from ..data.tasks.wording import with_words
 from ..extract.locking import locked
-from ..heads.model import fit_model
-from ..runs.experiment import Experiment
-from ..runs.folder import RunFolder
-from ..runs.record import opening_record
-from ..runs.samples import Samples
+from ..heads.fitted.model import fit_model
+from ..runs.contents.folder import RunFolder
+from ..runs.contents.samples import Samples
+from ..runs.identity.experiment import Experiment
+from ..runs.identity.record import opening_record
 from ..system.flags import as_flags
 from .backbone_choice import choose_backbones
 from .monitors import Watching, training_monitor

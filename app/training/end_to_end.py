@@ -10,22 +10,22 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.cache import cache_folder
-from ..data.domains import ListedDomain, OpenDomain, report_skipped
-from ..data.image_options import ImageOptions
-from ..data.pairing import DomainPair, PairingRules
-from ..extract.canvases import Canvases
+from ..data.opening.cache import cache_folder
+from ..data.opening.domains import ListedDomain, OpenDomain, report_skipped
+from ..data.opening.image_options import ImageOptions
+from ..data.tasks.pairing import DomainPair, PairingRules
 from ..extract.errors import InputError
-from ..extract.extractor import Extractor
-from ..extract.live import LiveBackbone
+from ..extract.inference.canvases import Canvases
+from ..extract.inference.live import LiveBackbone
 from ..extract.locking import locked
-from ..extract.survey import Survey, known_digests, survey
-from ..heads.features import Task
-from ..heads.model import fit_model
-from ..runs.experiment import Experiment
-from ..runs.folder import RunFolder
-from ..runs.record import opening_record
-from ..runs.samples import Samples
+from ..extract.stores.extractor import Extractor
+from ..extract.stores.survey import Survey, known_digests, survey
+from ..heads.core.features import Task
+from ..heads.fitted.model import fit_model
+from ..runs.contents.folder import RunFolder
+from ..runs.contents.samples import Samples
+from ..runs.identity.experiment import Experiment
+from ..runs.identity.record import opening_record
 from ..storage.files import write_tensors
 from ..storage.run_format import BACKBONE
 from ..system.progress import progress_bar

@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.domains import OpenDomain
-from ..data.selection import SelectedImages
-from ..extract.canvases import Canvases
-from ..extract.encoder import batch_for
-from ..extract.live import LiveBackbone
-from ..heads import features
-from ..heads.transfers import on_host, upload
+from ..data.opening.domains import OpenDomain
+from ..data.tasks.selection import SelectedImages
+from ..extract.inference.canvases import Canvases
+from ..extract.inference.encoder import batch_for
+from ..extract.inference.live import LiveBackbone
+from ..heads.core import features
+from ..heads.core.transfers import on_host, upload
 from .processes import Processes
 
 _FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..data.pairing import DomainPair
+from ..data.tasks.pairing import DomainPair
 from ..extract.errors import InputError
-from ..heads.metrics import overall_score
-from ..heads.training import Monitor, under
+from ..heads.core.metrics import overall_score
+from ..heads.core.training import Monitor, under
 from ..storage.files import read_tensors, write_tensors
 from ..storage.run_format import CHECKPOINT, TENSORBOARD
 from ..storage.run_record import RunRecord

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, distributed, nn
 
-from ..data.image_options import ImageOptions
+from ..data.opening.image_options import ImageOptions
 from ..extract.errors import InputError
 
 

@@ -7,11 +7,11 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from ..batching import in_one_shape, small_blocks
-from ..features import Features
-from ..head import Head
-from ..scores import Scores, runner_up
-from ..training import under
+from ..core.batching import in_one_shape, small_blocks
+from ..core.features import Features
+from ..core.head import Head
+from ..core.scores import Scores, runner_up
+from ..core.training import under
 from .doubts import TEMPERATURE
 from .settings import AutoSettings
 from .space import Space
@@ -29,6 +29,9 @@ class AnchoredRule(Head[AutoSettings]):
     @abstractmethod
     def judge(self, images: Placed) -> tuple[Tensor, Tensor]:
         """Each image's (images, classes) scores, and the log-odds that it is of its best class and not unknown."""
+
+    def embedding(self, images: Placed) -> Tensor:
+        return images.blend
 
     def project(self, features: Tensor, of_source: bool = False) -> Tensor:
         return self.space.project(features, of_source)
@@ -84,7 +87,9 @@ class AnchoredRule(Head[AutoSettings]):
         fits, odds = self.judge(images)
         closest, confidence = fits.argmax(1), (fits / TEMPERATURE).softmax(1).amax(1)
         second, unsmoothed = runner_up(fits, closest), images.own.half()  # Half precision, to save memory.
-        return Scores(closest, (-odds).sigmoid(), confidence, images.blend, runner_up=second, unsmoothed=unsmoothed)
+        return Scores(
+            closest, (-odds).sigmoid(), confidence, self.embedding(images), None, second, unsmoothed=unsmoothed
+        )
 
     def state_with(self, **own: object) -> dict[str, Tensor]:
         """The shared state, and the tensors of a rule's `own` parts."""

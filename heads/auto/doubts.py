@@ -2,7 +2,7 @@
 
 from torch import Tensor
 
-from ..findings import Caution, Step
+from ..core.findings import Caution, Step
 
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
 SURELY = 0.9, 0.1  # The unknown scores of the surely unknown and the surely known.

@@ -5,7 +5,7 @@ import re
 
 from torch import Tensor
 
-from ..errors import MethodError
+from ..core.errors import MethodError
 
 ANY = "any"
 _NUMBER = r"\s*((?:\d+\.?\d*|\.\d+)(?:e-\d+)?)\s*(%?)\s*"

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
-from ..features import Features, Task
-from ..head import Head
-from ..scores import Scores
-from ..training import Monitor
+from ..core.features import Features, Task
+from ..core.head import Head
+from ..core.scores import Scores
+from ..core.training import Monitor
 from .first.rule import FirstRule
 from .rule import RelativeRule
 from .second.rule import EvidenceRule

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Parts
+from ..core.features import Parts
 from .space import Sample
 
 

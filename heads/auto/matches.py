@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from ..linear import best_two
+from ..core.linear import best_two
 from .modes import two_modes
 from .refinement import best_rows, core_size
 from .settings import AutoSettings

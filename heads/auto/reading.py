@@ -11,8 +11,8 @@ from importlib import resources
 import torch
 from torch import Tensor
 
-from ..features import Task
-from ..words import SHARED, linear_map
+from ..core.features import Task
+from ..core.words import SHARED, linear_map
 from .text import USUAL_GAP, Text, class_scores, margins_if_new, rightly_named, source_sample, telling
 
 _LEAST_TRUST = 0.3  # Numbers and shuffled names stay under this.

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from ..linear import best_two
+from ..core.linear import best_two
 
 _CLEAR = 0.95  # This quantile of the best scores is what a clear member of a class reaches.
 _CORE = 4  # A class's core is its best-scoring images: one in this many of an equal share of the target.

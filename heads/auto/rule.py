@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import MappedFeatures, Task
-from ..linear import balanced_weights, best_two, class_directions
-from ..scores import Scores
-from ..training import Monitor, under
-from ..words import SAMPLE
+from ..core.features import MappedFeatures, Task
+from ..core.linear import balanced_weights, best_two, class_directions
+from ..core.scores import Scores
+from ..core.training import Monitor, under
+from ..core.words import SAMPLE
 from . import doubts
 from .anchored import AnchoredRule
 from .expectation import expected_threshold
@@ -67,11 +67,11 @@ class RelativeRule(AnchoredRule):
         self.surroundings = Surroundings.fit(anchors, cosines, found, settings, smoothing)
         usual = max(0.01, float(self.surroundings.anchors.density.quantile(_SPARSE)))
         self.task_values = plain.new_tensor([gap, 1 / task.classes, smoothing, usual])
-        self.matches = Matches.fit(plain, self._judged(self.surroundings.anchors), settings)
+        self.matches = Matches.fit(plain, self.embedding(self.surroundings.anchors), settings)
         self.reading = None
         if task.words and settings.text:
             some = task.target.spread(SAMPLE)
-            placed = self._judged(self.surroundings.anchors[anchor_of[some]])
+            placed = self.embedding(self.surroundings.anchors[anchor_of[some]])
             self.reading = Reading.fit(task, some, placed, self.slopes)
         return anchor_of
 
@@ -84,7 +84,7 @@ class RelativeRule(AnchoredRule):
 
     def evidence(self, images: Placed) -> tuple[Tensor, Tensor, Tensor]:
         """Each image's (images, classes) scores, its values of the gates' EVIDENCE, and text's evidence."""
-        rows = self._judged(images)
+        rows = self.embedding(images)
         if self.reading:
             cosines = self.reading.cosines(rows)
             fits, measured = self.matches.measure(rows, self.reading.for_classes(cosines))
@@ -93,7 +93,7 @@ class RelativeRule(AnchoredRule):
             (fits, measured), read = self.matches.measure(rows), rows.new_zeros(len(rows), 2)
         return fits, torch.cat([measured, self.task_values[:2].expand(len(fits), -1)], 1), read
 
-    def _judged(self, images: Placed) -> Tensor:
+    def embedding(self, images: Placed) -> Tensor:
         """The smoothed images. One that is far from its neighbours keeps to itself, or a rare unknown would be lost."""
         belonging = (images.density / self.task_values[3]).clamp(0, 1).square()
         return normalize(images.own.lerp(images.blend, belonging), dim=1)

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..errors import MethodError
-from ..settings import GROUP_REACH, Settings, setting
+from ..core.errors import MethodError
+from ..core.settings import GROUP_REACH, Settings, setting
 from .expectation import ANY, spelt
 
 # Each of these gives the predictions of an earlier version.

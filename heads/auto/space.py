@@ -9,9 +9,9 @@ from torch.nn.functional import normalize
 
 from ...retrieval.diffusion import Graph
 from ...retrieval.search import Search
-from ..features import Task
-from ..linear import balanced_weights, class_means, thinned
-from ..principal import principal_directions, shrinking
+from ..core.features import Task
+from ..core.linear import balanced_weights, class_means, thinned
+from ..core.principal import principal_directions, shrinking
 from .settings import AutoSettings
 
 _SAMPLE = 4096  # Rows of each domain behind the principal directions. More change no score.

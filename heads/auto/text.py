@@ -6,9 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Task
-from ..linear import class_means, place_in_class
-from ..words import SHARED, mapped
+from ..core.features import Task
+from ..core.linear import class_means, place_in_class
+from ..core.words import SHARED, mapped
 
 USUAL_GAP = 0.02  # In cosine. A class's own words are seldom further than this below the best word for its images.
 _TEMPERATURE = 0.005

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
-from ..features import Task
+from ..core.features import Task
+from ..core.scores import Scores
+from ..core.settings import setting
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch
-from ..scores import Scores
-from ..settings import setting
 from .parts import PLAIN, Adapter, BaselineSettings, Prototypes, by_entropy, entropy
 
 

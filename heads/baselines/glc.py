@@ -13,12 +13,12 @@ from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from ...retrieval.kmeans import kmeans, refine
 from ...retrieval.search import Search
-from ..features import Task
+from ..core.features import Task
+from ..core.linear import thinned
+from ..core.scores import Scores
+from ..core.settings import setting
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch, inverse_decay
-from ..linear import thinned
-from ..scores import Scores
-from ..settings import setting
 from .parts import PLAIN, Adapter, BaselineSettings, by_entropy
 
 _SHARES = (0.25, 0.5, 1, 2, 3)  # The target may have this many classes for each of the source's.

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from ..core.scores import Scores, runner_up
+from ..core.settings import setting
 from ..gradient.settings import GradientSettings
-from ..scores import Scores, runner_up
-from ..settings import setting
 
 # DANCE's protocol, which UniOT and GLC keep: raw features, and the whole backbone trained plainly.
 PLAIN: Mapping[str, Any] = {"width": 0, "adapter_width": 0, "relative_steps": False, "frozen_batch_norm": False}

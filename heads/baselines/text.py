@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
-from ..features import Task
+from ..core.features import Task
+from ..core.head import Head
+from ..core.scores import Scores
+from ..core.settings import Settings, setting
+from ..core.training import Monitor
+from ..core.words import SAMPLE
 from ..gradient.sampling import Sampler
-from ..head import Head
-from ..scores import Scores
-from ..settings import Settings, setting
-from ..training import Monitor
-from ..words import SAMPLE
 from .parts import by_entropy
 
 _STUDENT_TEMPERATURE, _BINS = 0.05, 15

@@ -7,10 +7,10 @@ from typing import Any, ClassVar, TypeVar
 import torch
 from torch import Tensor, nn
 
-from ..features import Task
-from ..head import Head
-from ..scores import Scores
-from ..training import Monitor, train, under
+from ..core.features import Task
+from ..core.head import Head
+from ..core.scores import Scores
+from ..core.training import Monitor, train, under
 from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection
 from .settings import GradientSettings

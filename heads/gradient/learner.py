@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..errors import MethodError
-from ..features import Task
-from ..training import Learner, backbone_groups
+from ..core.errors import MethodError
+from ..core.features import Task
+from ..core.training import Learner, backbone_groups
 from .projection import Projection
 from .sampling import Sampler
 from .settings import GradientSettings

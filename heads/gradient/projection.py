@@ -4,10 +4,10 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import Task
-from ..linear import balanced_weights, class_means
-from ..principal import principal_directions, shrinking
-from ..training import Monitor, under
+from ..core.features import Task
+from ..core.linear import balanced_weights, class_means
+from ..core.principal import principal_directions, shrinking
+from ..core.training import Monitor, under
 from .settings import GradientSettings
 
 _SAMPLE, _VIEWS = 2048, 4  # Rows of each domain behind the directions, and views of each row.

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..transfers import upload, with_host_copy
+from ..core.transfers import upload, with_host_copy
 
 _STRETCH = 100  # Steps drawn, and sent to the device, at once.
 

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
-from ..settings import setting
-from ..training import TrainingSettings
+from ..core.settings import setting
+from ..core.training import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,12 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..features import SomeFeatures, Task
+from ..core.features import SomeFeatures, Task
+from ..core.head import Head
+from ..core.scores import Scores, runner_up
+from ..core.training import Monitor, train, under
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
-from ..head import Head
-from ..scores import Scores, runner_up
-from ..training import Monitor, train, under
 from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
 from .network import Network
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings

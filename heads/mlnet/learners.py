@@ -10,12 +10,12 @@ from ...retrieval.bank import MemoryBank
 from ...retrieval.neighbourhoods import adaptive_members
 from ...retrieval.packed_sets import MOST_ROWS
 from ...retrieval.search import Search
-from ..errors import MethodError
-from ..features import Task
+from ..core.errors import MethodError
+from ..core.features import Task
+from ..core.linear import place_in_class
 from ..gradient.learner import Batch, SGDLearner, stacked_terms
 from ..gradient.projection import Projection
 from ..gradient.sampling import Draw
-from ..linear import place_in_class
 from . import losses
 from .network import Network
 

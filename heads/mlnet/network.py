@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize, pad
 
-from ..linear import class_means
+from ..core.linear import class_means
 
 _START_LOGITS = 2.5  # Their standard deviation.
 

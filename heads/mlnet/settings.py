@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Self
 
+from ..core.settings import setting
 from ..gradient.settings import GradientSettings
-from ..settings import setting
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -9,10 +9,10 @@ from torch.nn.functional import normalize
 
 from ..auto.first.rule import FirstRule
 from ..auto.settings import FIRST_VERSION, AutoSettings
-from ..features import Task
-from ..head import Head
-from ..scores import Scores, runner_up
-from ..training import Monitor, train, under
+from ..core.features import Task
+from ..core.head import Head
+from ..core.scores import Scores, runner_up
+from ..core.training import Monitor, train, under
 from . import propagation
 from .learner import RecoveryLearner
 from .losses import joint

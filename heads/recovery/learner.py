@@ -5,11 +5,11 @@ import math
 import torch
 from torch import Tensor
 
-from ..features import Mapping, Task
+from ..core.features import Mapping, Task
+from ..core.linear import class_means
+from ..core.training import Learner, backbone_groups
 from ..gradient.learner import inverse_decay
 from ..gradient.sampling import Sampler
-from ..linear import class_means
-from ..training import Learner, backbone_groups
 from . import losses
 from .networks import Networks
 from .propagation import propagate

@@ -8,8 +8,8 @@ from torch.nn.functional import normalize
 
 from ...retrieval.kmeans import assign, kmeans
 from ...retrieval.search import Search
-from ..grouping import find_groups
-from ..linear import class_means
+from ..core.linear import class_means
+from ..fitted.grouping import find_groups
 from .settings import RecoverySettings
 
 

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..settings import setting
-from ..training import TrainingSettings
+from ..core.settings import setting
+from ..core.training import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)

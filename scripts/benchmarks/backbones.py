@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from unida.data.image_options import ImageOptions
-from unida.extract import winograd
-from unida.extract.backbones import DEFAULT_BACKBONE
-from unida.extract.encoder import Request
-from unida.extract.text import TEXT_BACKBONE
+from unida.data.opening.image_options import ImageOptions
+from unida.extract.inference.encoder import Request
+from unida.extract.kernels import winograd
+from unida.extract.networks.backbones import DEFAULT_BACKBONE
+from unida.extract.networks.text import TEXT_BACKBONE
 from unida.system.devices import fastest_precision
 
 from . import synthetic

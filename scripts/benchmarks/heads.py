@@ -10,7 +10,7 @@ import zarr
 from torch.nn import functional
 
 import unida
-from unida.heads.features import ArrayFeatures, Task
+from unida.heads.core.features import ArrayFeatures, Task
 from unida.heads.gradient.projection import Projection
 from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.settings import MLNetSettings

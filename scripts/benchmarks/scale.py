@@ -8,9 +8,9 @@ import numpy as np
 import torch
 
 import unida
-from unida.data.image_options import ImageOptions
-from unida.extract.store import Store
-from unida.heads.features import ArrayFeatures
+from unida.data.opening.image_options import ImageOptions
+from unida.extract.stores.store import Store
+from unida.heads.core.features import ArrayFeatures
 
 from .heads import our_run
 from .measuring import Table, measure

@@ -14,7 +14,7 @@ from samples import COLOURS, clusters, contents, picture, refusal, unida, write_
 
 from unida import adapt, load
 from unida.commands import main
-from unida.data import cached_features
+from unida.data.tasks import cached_features
 from unida.heads.methods import METHODS
 
 every_method = pytest.mark.parametrize("method", [name for name in METHODS if not METHODS[name].needs_words])

@@ -2,7 +2,7 @@ import pytest
 from samples import unida
 
 from unida import InputError, adapt, load
-from unida.data.image_options import ImageOptions
+from unida.data.opening.image_options import ImageOptions
 
 
 def test_the_demo_beats_source_only(tmp_path):

@@ -11,7 +11,7 @@ from samples import contents, refusal, signal_after, start, unida, write_backbon
 from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
-from unida.extract import backbones, building
+from unida.extract.networks import backbones, building
 from unida.training import backbone_choice
 
 
@@ -139,7 +139,7 @@ def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, ca
 def test_a_killed_second_pass_resumes(tmp_path, backbone):
     images = write_images(tmp_path / "images", ["red", "green"], 70)
     given = "extract", images, "--backbone", backbone, "--refine", "--out"
-    kill = signal_after("unida.extract.store", "Store", "write_block", 3)
+    kill = signal_after("unida.extract.stores.store", "Store", "write_block", 3)
     assert start(*given, "s.zarr", before=kill, stderr=subprocess.DEVNULL).wait() < 0
     assert "in negative: 140 images, 12 extracted now" in unida(*given, "s.zarr").stderr
     shutil.rmtree("cache")

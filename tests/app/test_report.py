@@ -8,7 +8,7 @@ import pytest
 from samples import COLOURS, picture, unida
 
 from unida import adapt
-from unida.extract.importing import write_features
+from unida.extract.stores.importing import write_features
 from unida.report import thumbnails
 
 HOSTILE = '<img src=x onerror=alert(1)> $\\frac$ & "é猫"'

@@ -8,10 +8,10 @@ from samples import ROOT, refusal, write_images
 
 from unida import InputError, adapt
 from unida.commands import main
-from unida.extract.preprocessing import Preprocessing
-from unida.extract.provenance import Provenance
-from unida.heads.findings import Caution, Step
-from unida.runs.advice import steps_for_a_run, worded
+from unida.extract.networks.preprocessing import Preprocessing
+from unida.extract.stores.provenance import Provenance
+from unida.heads.core.findings import Caution, Step
+from unida.runs.contents.advice import steps_for_a_run, worded
 from unida.system.flags import as_flags
 
 

@@ -5,9 +5,10 @@ import torch
 from samples import contents, refusal, unida, write_text_model
 
 from unida import InputError, adapt, load, sweep
-from unida.data import text_cache
-from unida.data.image_options import ImageOptions
-from unida.extract import text, vocabulary
+from unida.data.opening import text_cache
+from unida.data.opening.image_options import ImageOptions
+from unida.extract.files import vocabulary
+from unida.extract.networks import text
 
 transformers = pytest.importorskip("transformers")
 

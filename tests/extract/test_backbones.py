@@ -11,13 +11,13 @@ from samples import refusal, unida
 from torch import nn
 
 from unida import load
-from unida.extract.backbones import find_backbone
-from unida.extract.encoder import Encoder
-from unida.extract.gradcam import grad_cam
-from unida.extract.live import crop_and_flip
-from unida.extract.preprocessing import Normalise, Preprocessing
-from unida.extract.quantisation import calibration_pixels
-from unida.extract.winograd import WinogradConv
+from unida.extract.inference.encoder import Encoder
+from unida.extract.inference.live import crop_and_flip
+from unida.extract.kernels.quantisation import calibration_pixels
+from unida.extract.kernels.winograd import WinogradConv
+from unida.extract.networks.backbones import find_backbone
+from unida.extract.networks.gradcam import grad_cam
+from unida.extract.networks.preprocessing import Normalise, Preprocessing
 
 SMALL = Preprocessing(size=48, resize=48)
 PIXELS = calibration_pixels(96)[2:6, 20:68, 30:78].copy()

@@ -1,9 +1,9 @@
 import pytest
 
 from unida import InputError
-from unida.extract import list_files
-from unida.extract.list_files import list_file
-from unida.extract.tables import guard, read_table, write_csv
+from unida.extract.files import list_files
+from unida.extract.files.list_files import list_file
+from unida.extract.files.tables import guard, read_table, write_csv
 
 PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]
@@ -57,7 +57,7 @@ def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
     ("text", "cause"),
     [
         ("", "names no images"),
-        ("x/y.jpg 0", "--root"),
+        ("x/y.jpg 0", "`root=`"),
         ("café/b.JPG 0\ncafé/b.JPG 1", "both '0' and '1'"),
         ("café/b.JPG 0\noops", "line 2"),
         ("path,label\ncafé/b.JPG,a,b", "more cells"),

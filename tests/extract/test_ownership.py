@@ -9,7 +9,8 @@ from PIL import Image
 from samples import contents, refusal, unida, write_images
 
 from unida import load
-from unida.extract import decoding, extraction
+from unida.extract.files import decoding
+from unida.extract.stores import extraction
 
 
 @pytest.fixture
@@ -66,7 +67,7 @@ def test_a_lack_of_memory_skips_an_image_this_time_only(images, command, monkeyp
         return transpose(image)
 
     with monkeypatch.context() as patch:
-        patch.setattr("unida.extract.decoding.upright_rgb", starved)
+        patch.setattr("unida.extract.files.decoding.upright_rgb", starved)
         assert "red/000.png (too large for the memory" in unida(*command(images, "s.zarr")).stderr
     assert_right(command, images)
 

@@ -4,13 +4,24 @@ import subprocess
 
 import numpy as np
 import pytest
+import torch
 import zarr
 from samples import COLOURS, contents, picture, refusal, signal_after, start, unida, write_backbone, write_images
 
 from unida import InputError, load
-from unida.data import shards as sharding
-from unida.extract import encoder, extraction
-from unida.extract.decoding import decode
+from unida.data.opening import shards as sharding
+from unida.extract.files.decoding import decode
+from unida.extract.inference import encoder
+from unida.extract.stores import extraction
+
+
+@pytest.fixture(autouse=True)
+def two_threads():
+    """So that images are encoded out of turn, however the tests are run."""
+    before = torch.get_num_threads()
+    torch.set_num_threads(2)
+    yield
+    torch.set_num_threads(before)
 
 
 @pytest.fixture
@@ -49,7 +60,7 @@ def test_only_added_and_changed_images_are_extracted(folders, extract):
 
 @pytest.mark.parametrize(("name", "code"), [("SIGKILL", -signal.SIGKILL), ("SIGINT", 130)])
 def test_a_stopped_extraction_resumes_to_the_same_store(tmp_path, images, backbone, extract, name, code):
-    stop = signal_after("unida.extract.store", "Store", "write_block", 1, name)
+    stop = signal_after("unida.extract.stores.store", "Store", "write_block", 1, name)
     process = start("extract", images, "--out", "s.zarr", "--backbone", backbone, before=stop, stderr=subprocess.PIPE)
     errors = process.communicate()[1]
     assert (

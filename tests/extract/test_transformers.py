@@ -9,11 +9,12 @@ from samples import refusal, unida, write_text_model
 from torch import nn
 
 from unida import adapt, load
-from unida.extract import encoder, fusion
-from unida.extract.backbones import find_backbone
-from unida.extract.plain_blocks import blocks_of, rebuild
-from unida.extract.token_merging import merge_tokens
-from unida.extract.transformer_int8 import Int8Linear
+from unida.extract.inference import encoder
+from unida.extract.kernels import fusion
+from unida.extract.kernels.plain_blocks import blocks_of, rebuild
+from unida.extract.kernels.token_merging import merge_tokens
+from unida.extract.kernels.transformer_int8 import Int8Linear
+from unida.extract.networks.backbones import find_backbone
 
 transformers = pytest.importorskip("transformers")
 needs_x86 = pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")

@@ -7,10 +7,11 @@ from pathlib import Path
 
 from samples import signal_after, start, unida, write_backbone, write_images, write_text_model
 
-from unida.runs.integrity import checksums
+from unida.runs.contents.integrity import checksums
 from unida.storage.files import read_json, write_json
 
-SMALL = {"stem_type": "deep", "stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
+# Without avg_down, oneDNN crashes in the backward pass of a strided 1×1 convolution of so few channels.
+SMALL = {"avg_down": True, "stem_type": "deep", "stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
 SHORT = ["--set=steps=6", "--set=epoch_steps=2", "--set=batch_size=6", "--attributes=table.csv", "--no-report"]
 TUNE = ["adapt", "source", "target", "--end-to-end", "--backbone=./backbone", "--precision=fp32", "--device=cpu"]
 TUNE += [*SHORT, "--set=checkpoint_every=3", "--set=adapter_width=4"]
@@ -53,7 +54,7 @@ if __name__ == "__main__":
     ]:  # The sample must work wherever it is copied.
         file.write_text(file.read_text().replace(str(folder), "."))
     for file in folder.glob("*/run.json"):  # That changed examples.json.
-        if "files" in (record := read_json(file)):
+        if (record := read_json(file))["files"]:
             write_json(file, record | {"files": checksums(file.parent, record["files"])})
     for litter in [*folder.rglob(".*")]:
         shutil.rmtree(litter) if litter.is_dir() else litter.unlink()

@@ -12,11 +12,11 @@ from safetensors.torch import load_file
 from samples import refusal, unida
 
 from unida import adapt, load
-from unida.extract import store
+from unida.extract.stores import store
 from unida.heads.auto.head import Auto
 from unida.heads.auto.settings import SECOND_VERSION
-from unida.runs.experiment import Experiment
-from unida.runs.folder import RunFolder
+from unida.runs.contents.folder import RunFolder
+from unida.runs.identity.experiment import Experiment
 from unida.storage import run_format
 from unida.storage.run_record import read_record
 from unida.sweeps import folder
@@ -106,6 +106,9 @@ def test_a_sweep_keeps_its_runs(sample):
     assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
     # A run is only repeated by a later version of its method, and its scores are kept even then.
     kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record.method_version == str(Auto.version)
+    assert sorted(outcome["scores"]["h_score"] for outcome in kept.values()) == sorted(
+        row["h_score"] for row in results
+    )
     assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
     assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
     assert not same or load("sweep").results == results

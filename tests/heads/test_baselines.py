@@ -9,9 +9,9 @@ from scipy.stats import entropy
 from torch.nn.functional import normalize
 
 from unida.heads.baselines import dance, glc, transport, uniot
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
-from unida.heads.model import fit_model
-from unida.heads.training import Monitor
 from unida.retrieval.search import Search
 
 

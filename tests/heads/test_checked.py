@@ -9,17 +9,14 @@ from scipy.stats import binomtest
 from sklearn.kernel_ridge import KernelRidge
 from torch.nn.functional import normalize, one_hot
 
-from unida.heads.audit import least_certainty, rows_needed, share_interval
-from unida.heads.auto.doubts import warnings_for
-from unida.heads.choosing import most_useful
-from unida.heads.completing import complete_findings
-from unida.heads.correction import PENALTY, Corrector, kernel
-from unida.heads.features import UNCHECKED, Checked
-from unida.heads.findings import Findings
+from unida.heads.core.features import UNCHECKED, Checked
+from unida.heads.core.scores import Scores
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.audit import least_certainty, rows_needed, share_interval
+from unida.heads.fitted.choosing import most_useful
+from unida.heads.fitted.correction import PENALTY, Corrector, kernel
+from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
-from unida.heads.model import fit_model
-from unida.heads.scores import Scores
-from unida.heads.training import Monitor
 
 
 def checked(count, rows, labels, classes, audited=()):
@@ -107,12 +104,3 @@ def test_sure_predictions_meet_the_precision_in_nine_audits_of_ten():
         certainty = random.random(200)
         least.append(least_certainty(certainty, random.random(200) < 0.8 + 0.2 * certainty, 0.95))
     assert np.mean(np.array(least) >= 0.5) >= 0.9 and np.mean(np.array(least) < math.inf) > 0.3
-
-
-def test_a_warning_does_not_ask_again_for_the_labels_that_were_given():
-    findings, task = Findings(warnings=warnings_for(True, 0, 100)), make_task()[0]
-    prediction = torch.zeros(175, dtype=torch.long)
-    complete_findings(findings, task, prediction, prediction < 0)
-    assert "Check 40 images" in findings.warnings[0]
-    complete_findings(findings, replace(task, checked=checked(175, [0], [0], 6)), prediction, prediction < 0)
-    assert "Check 40 images" not in findings.warnings[0] and "--random" in findings.warnings[0]

@@ -1,5 +1,6 @@
 """The default rule on domains that are far apart, on small catalogues, and with what the user expects."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
@@ -12,10 +13,10 @@ from unida import Auto, MethodError, load
 from unida.heads.auto import head
 from unida.heads.auto.expectation import bounds, expected_threshold, spelt
 from unida.heads.auto.gates import Gates
-from unida.heads.features import ArrayFeatures, Task
-from unida.heads.metrics import overall_score
-from unida.heads.model import fit_model
-from unida.heads.training import Monitor
+from unida.heads.core.features import ArrayFeatures, Task
+from unida.heads.core.metrics import overall_score
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.model import fit_model
 
 
 def far_apart(seed, kept, target=(0, 1, 2, 3, 4, 5, 10, 11), shots=30, noise=0.6):
@@ -38,6 +39,25 @@ def test_classes_that_the_shift_has_moved_far_stay_known(seed, target):
 def test_a_warning_comes_with_the_distance_and_gives_an_estimator_no_command():
     near, far = (Auto().fit(*far_apart(0, kept)[:3]).warnings_ for kept in (0.9, 0.15))
     assert not near and far[0].endswith("too far apart for these features.")
+
+
+def test_the_range_holds_the_true_share_and_widens_with_the_distance():
+    widths = {0.3: [], 0.9: []}
+    for (kept, found), new in itertools.product(widths.items(), range(4)):
+        X, y, rows, truth = far_apart(new, kept, [*range(6), *range(10, 10 + new)], noise=1.2)
+        source, target = (ArrayFeatures(torch.from_numpy(part).float()) for part in (X, rows))
+        fitted = head.Auto(head.Auto.Settings(), torch.device("cpu"))
+        fit_model(fitted, Task(source, torch.from_numpy(y), 6, target), Monitor())
+        low, high = fitted.findings.unknown_range
+        assert low <= (truth == -1).mean() <= high
+        found.append(high - low)
+    assert max(widths[0.9]) < 0.25 and np.mean(widths[0.9]) < np.mean(widths[0.3])
+
+
+def test_a_target_of_nine_tenths_unknowns_is_mostly_rejected():
+    X, y, rows, truth = far_apart(0, 0.9, [0, 1, 2, 3, *range(8, 14)])
+    kept = (truth == -1) | (np.arange(len(truth)) % 6 == 0)
+    assert overall_score(truth[kept], Auto().fit(X, y, rows[kept]).predict(rows[kept])) > 80
 
 
 @pytest.mark.parametrize("shots", [1, 2, 5])

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from sklearn.metrics import roc_auc_score
 
-from unida.heads.metrics import open_set_scores, recovery_scores
+from unida.heads.core.metrics import open_set_scores, recovery_scores
 
 
 def test_open_set_scores_by_hand():

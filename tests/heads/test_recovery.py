@@ -7,8 +7,9 @@ from samples import make_task
 from scipy.spatial.distance import pdist, squareform
 from torch.nn.functional import normalize
 
-from unida.heads.metrics import os_scores
-from unida.heads.model import fit_model
+from unida.heads.core.metrics import os_scores
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.model import fit_model
 from unida.heads.recovery import losses
 from unida.heads.recovery.head import Recovery
 from unida.heads.recovery.learner import RecoveryLearner
@@ -16,7 +17,6 @@ from unida.heads.recovery.networks import Networks
 from unida.heads.recovery.propagation import propagate
 from unida.heads.recovery.pseudo_labels import by_confidence, refine_labels
 from unida.heads.recovery.settings import RecoverySettings
-from unida.heads.training import Monitor
 from unida.retrieval.search import Search
 
 

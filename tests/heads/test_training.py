@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from unida.heads.training import TrainingSettings, backbone_groups
+from unida.heads.core.training import TrainingSettings, backbone_groups
 
 
 def directions_after_training(length, optimiser, power, **settings):

@@ -6,8 +6,8 @@ import pytest
 from samples import ROOT, unida
 
 from unida import adapt, load, setting
+from unida.heads.core.versions import FIRST_SETTINGS
 from unida.heads.methods import METHODS
-from unida.heads.versions import FIRST_SETTINGS
 
 # What runs from before each setting existed had in effect. Add to this, and never change it.
 PAST = {

@@ -8,12 +8,12 @@ from torch.nn.functional import normalize
 
 from unida.heads.auto.head import Auto
 from unida.heads.baselines.text import calibrated_temperature
-from unida.heads.features import ArrayFeatures
-from unida.heads.linear import class_means
-from unida.heads.model import Model, fit_model
-from unida.heads.naming import best_names, name_groups, split_by_names
-from unida.heads.training import Monitor
-from unida.heads.words import Words
+from unida.heads.core.features import ArrayFeatures
+from unida.heads.core.linear import class_means
+from unida.heads.core.training import Monitor
+from unida.heads.core.words import Words
+from unida.heads.fitted.model import Model, fit_model
+from unida.heads.fitted.naming import best_names, name_groups, split_by_names
 from unida.retrieval.search import Search
 
 CENTRES = torch.from_numpy(np.random.default_rng(0).normal(size=(64, 48))).float()

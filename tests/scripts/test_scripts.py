@@ -11,7 +11,7 @@ import pytest
 import torch
 from samples import ROOT, picture
 
-from unida.data.splits import presets
+from unida.data.tasks.splits import presets
 
 
 @pytest.fixture
@@ -49,12 +49,15 @@ def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
 
 def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(script, backbone):
     write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
+    first, second = (Path("animals/photo", name) for name in presets()["animals-opda"].source[:2])
+    for old, new in ((first, "held"), (second, first), (Path("held"), second)):  # Two classes swap their looks.
+        old.rename(new)
     given = ".", "--backbone", backbone, "--sets", "animals", "--draws", 1
     *conditions, field = figures(script("field_score", *given, "--methods", "auto")[1], "auto")
     assert len(conditions) == 10 and field == pytest.approx(sum(conditions) / 10, abs=0.1)
     shown = script("checked_answers", *given, "--counts", 0, 10)[1]
     before, after = figures(shown, "review, --checked")
-    assert after >= before == pytest.approx(conditions[0])
+    assert before == pytest.approx(conditions[0]) and after > before + 3
 
 
 def write_pairs(folder):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...linear import best_two, class_directions, class_means
+from ...core.linear import best_two, class_directions, class_means
 
 _SURE = 0.995  # An image matches its class if its score beats this quantile of the second-best scores.
 _DOUBT = 0.5  # Classes' worth of evidence for no offset, so that one chance match cannot move the source onto itself.

@@ -5,11 +5,11 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ....retrieval.diffusion import Graph
-from ...features import Features, Task
-from ...head import Head
-from ...linear import balanced_weights, best_two
-from ...scores import Scores, runner_up
-from ...training import Monitor
+from ...core.features import Features, Task
+from ...core.head import Head
+from ...core.linear import balanced_weights, best_two
+from ...core.scores import Scores, runner_up
+from ...core.training import Monitor
 from ..doubts import TEMPERATURE, warnings_for
 from ..refinement import refine_in_target
 from ..settings import AutoSettings

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...linear import class_means, thinned
+from ...core.linear import class_means, thinned
 
 _SAMPLE = 1536  # Target rows among which crowding is measured. The cost grows with their square.
 _SHARPNESS = 4  # The power of a cosine that counts as being alike. A lower one counts other classes too.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
-from ...linear import best_two, class_directions, place_in_class, thinned
+from ...core.linear import best_two, class_directions, place_in_class, thinned
 from ..refinement import best_rows, core_size, refine_in_target
 from ..settings import AutoSettings
 from ..surroundings import Placed

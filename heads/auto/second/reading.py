@@ -5,8 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ...features import Mapping, Task
-from ...words import SAMPLE, linear_map
+from ...core.features import Mapping, Task
+from ...core.words import SAMPLE, linear_map
 from ..text import Text, class_scores, rightly_named, source_sample, telling
 
 _SYNONYM = 0.003  # A word stands for a class e times less for each such step below the best for its source images.

@@ -2,9 +2,9 @@
 
 from torch import Tensor
 
-from ...features import Task
-from ...scores import Scores
-from ...training import Monitor, under
+from ...core.features import Task
+from ...core.scores import Scores
+from ...core.training import Monitor, under
 from .. import doubts
 from ..anchored import AnchoredRule
 from ..space import Sample, Space

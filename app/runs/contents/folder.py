@@ -1,0 +1,164 @@
+"""Claiming a run folder, and filling it."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ...data.tasks.names import UNKNOWN_NAME
+from ...data.tasks.pairing import DomainPair
+from ...extract.errors import InputError
+from ...extract.files.tables import write_csv
+from ...heads.core.findings import Findings
+from ...heads.core.metrics import UNKNOWN
+from ...heads.fitted.audit import share_interval
+from ...heads.fitted.model import Model, Predictions
+from ...storage import files, run_format
+from ...storage.run_record import CheckedRecord, RunRecord, read_record
+from ..identity.experiment import Experiment
+from . import integrity
+from .advice import steps_for_a_run, worded
+from .drift import score_quantiles
+from .evaluation import evaluate
+from .group_notes import describe_groups
+from .predictions import COLUMNS, prediction_rows, write_attributes
+from .samples import Samples
+
+log = logging.getLogger("unida")
+
+
+@dataclass(frozen=True)
+class RunFolder:
+    """A finished run, or one with a checkpoint, is only ever replaced on request."""
+
+    path: Path
+    overwrite: bool = False
+
+    def resumed(self, experiment: Experiment) -> Experiment:
+        """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
+        if (record := self._record()) and (self.path / run_format.CHECKPOINT).exists():
+            before = experiment.as_before(record.settings)
+            if record.format_version == 1 and record.recipe == experiment.recipe == "paper":
+                before = before.with_recorded(record.settings)  # The recipe has been corrected since.
+            return experiment if before.difference(record) else before
+        return experiment
+
+    def check(self, experiment: Experiment, identity: str | None = None) -> bool:
+        """Refuse a folder that holds other work. Given the identity, says whether this very run is whole there."""
+        if not run_format.is_run(self.path):
+            inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
+            if self.path.is_file() or inside - {run_format.TENSORBOARD}:
+                raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
+            return False
+        record = read_record(self.path, finished=False)
+        if self.overwrite or not (record.finished or (self.path / run_format.CHECKPOINT).exists()):
+            return False
+        how = experiment.difference(record)
+        if how is None and identity not in (None, record.identity):
+            how = "its images, features or checked labels differ"
+        if how:
+            raise InputError(
+                f"{self.path} already holds another run: {how}. Choose another `out=`, or add `overwrite=True`."
+            )
+        if not record.finished or identity is None:
+            return False
+        damage = integrity.damage(self.path, record)
+        # A file that has changed may hold the user's corrections, and a tuned backbone took hours.
+        if "changed" in damage.values() or (damage and experiment.end_to_end):
+            raise InputError(
+                f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
+                "`out=`, or add `overwrite=True`."
+            )
+        if damage:
+            log.warning("In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage))
+        return not damage
+
+    def spare(self, inputs: Iterable[str | Path | None], labels: bool, attributes: bool) -> None:
+        """Refuse a run that would write over one of its `inputs`, or over a file of the user's."""
+        if not (record := self._record()):
+            return
+        given = [path for path in (Path(name).expanduser() for name in inputs if name) if path.exists()]
+        users = integrity.users_files(self.path, record)
+        unused = {run_format.LABELS: not labels, run_format.METRICS: not labels, run_format.ATTRIBUTES: not attributes}
+        for name in run_format.RESULTS:
+            file = self.path / name
+            if (not unused[name]) if name in users else (file.exists() and any(map(file.samefile, given))):
+                whose = "an input of this run" if any(map(file.samefile, given)) else "not as a run wrote it"
+                raise InputError(f"{file} is {whose}, and would be lost. Move it elsewhere, or choose another `out=`.")
+
+    def start(self, record: RunRecord) -> None:
+        """Mark the folder as unfinished, and clear the results of any run before."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        if before := self._record():
+            users, checkpoint = integrity.users_files(self.path, before), self.path / run_format.CHECKPOINT
+            replace(before, finished=False).write(self.path)
+            for name in set(run_format.RESULTS) - set(users):
+                (self.path / name).unlink(missing_ok=True)
+            if self.overwrite and (before.identity != record.identity or not integrity.opens(checkpoint)):
+                checkpoint.unlink(missing_ok=True)
+        record.write(self.path)
+
+    def _record(self) -> RunRecord | None:
+        return read_record(self.path, finished=False) if run_format.is_run(self.path) else None
+
+    def finish(
+        self, record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
+    ) -> None:
+        target, record = pair.target, _with_findings(record, pair, model, predictions, samples)
+        rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
+        write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
+        integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)
+        files.write_tensors(self.path / run_format.MODEL, model.state())
+        written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL]
+        written += [run_format.BACKBONE] if record.end_to_end else []
+        if pair.table:
+            written.append(run_format.ATTRIBUTES)
+            write_attributes(self.path / run_format.ATTRIBUTES, target, pair.table.attributes, predictions)
+        if (scores := evaluate(pair, predictions)) is not None:
+            written += [run_format.LABELS, run_format.METRICS]
+            names, scored = [*pair.classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
+            labels = ((target.paths[row], target.labels[row], names[pair.truth[row]]) for row in scored)
+            write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), labels)
+            files.write_json(self.path / run_format.METRICS, scores)
+        written += samples.write(self.path)
+        replace(record, files=integrity.checksums(self.path, written)).write(self.path)
+        (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)
+
+
+def _with_findings(
+    record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
+) -> RunRecord:
+    findings, groups = model.head.findings, describe_groups(pair, predictions, model.threshold, samples.names)
+    absent = [pair.classes[number] for number in findings.absent_classes or []]
+    doubted = {note["hard_images_of"] for note in groups}
+    return replace(
+        record,
+        finished=True,
+        search=sorted(model.head.search.used),
+        cut=model.threshold if math.isfinite(model.threshold) else None,
+        unknown_images=int((predictions.prediction == UNKNOWN).sum()),
+        unknown_share=round(findings.unknown_share or 0.0, 4),
+        unknown_range=[round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
+        unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
+        absent_classes=[name for name in absent if name not in doubted],
+        groups=groups,
+        checked=_checked(pair, findings, predictions),
+        warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
+        history=findings.history,
+    )
+
+
+def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> CheckedRecord | None:
+    if pair.checked is None or predictions.checked is None:
+        return None
+    right, audited = findings.audit or (0, 0)
+    return CheckedRecord(
+        images=int(predictions.checked.sum()),
+        in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
+        audited=audited,
+        right=right,
+        interval=list(share_interval(right, audited, int((~predictions.checked).sum()))) if audited else None,
+        precision=pair.checked.precision,
+        sure=None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
+    )

@@ -1,0 +1,127 @@
+"""Whether a run folder still holds what was written, and which of its files are the user's own."""
+
+import csv
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from safetensors import SafetensorError, safe_open
+
+from ...data.tasks.selection import SelectedImages
+from ...extract.errors import InputError
+from ...extract.files.tables import unguard
+from ...heads.core.features import UNCHECKED
+from ...storage import files, run_format
+from ...storage.run_record import RunRecord
+
+
+def checksums(run: Path, names: Iterable[str]) -> dict[str, str]:
+    return {name: files.checksum(run / name) for name in names}
+
+
+def written(record: RunRecord) -> dict[str, str | None]:
+    """The files of a finished run, with their checksums. Format 1 has none."""
+    if record.files is not None:
+        return {name: record.files[name] for name in run_format.RESULTS if name in record.files}
+    names = [run_format.MODEL, run_format.MAP, run_format.PREDICTIONS]
+    names += [run_format.BACKBONE] if record.end_to_end else []
+    return dict.fromkeys([*names, run_format.ATTRIBUTES] if record.attributes else names)
+
+
+def damage(run: Path, record: RunRecord, only: str | None = None) -> dict[str, str]:
+    """For each file that is not as it was written: `missing` or `changed`."""
+    found = {}
+    for name, wanted in written(record).items():
+        if only not in (None, name):
+            continue
+        if not (run / name).is_file():
+            found[name] = "missing"
+        elif not (files.checksum(run / name) == wanted if wanted else _looks_whole(run / name, record)):
+            found[name] = "changed"
+    return found
+
+
+def damage_in_words(found: Mapping[str, str]) -> str:
+    return ", ".join(f"{name} {'is missing' if how == 'missing' else 'has changed'}" for name, how in found.items())
+
+
+def require_whole(run: Path, record: RunRecord, name: str) -> Path:
+    if found := damage(run, record, name):
+        raise InputError(
+            f"{run} is damaged: {damage_in_words(found)}. Restore it, or adapt again with `overwrite=True`."
+        )
+    return run / name
+
+
+def _looks_whole(file: Path, record: RunRecord) -> bool:
+    if file.suffix == ".csv":
+        content = file.read_bytes()
+        return content.endswith(b"\n") and content.count(b"\n") > record.target.images
+    return opens(file)
+
+
+def opens(tensors: Path) -> bool:
+    try:
+        with safe_open(tensors, "pt"):
+            return True
+    except (SafetensorError, FileNotFoundError):
+        return False
+
+
+def users_files(run: Path, record: RunRecord) -> list[str]:
+    """Files with a name that a run uses, but that are not, or no longer, what a run wrote."""
+    headers = {
+        run_format.LABELS: ["path", "label", "answer"],
+        run_format.ATTRIBUTES: ["path", *(record.attributes or [])],
+    }
+
+    def ours(name: str) -> bool:
+        if record.finished and record.files is not None:
+            # A table that has changed may hold the user's corrections.
+            return name in record.files and not (name in headers and damage(run, record, name))
+        with (run / name).open(newline="", encoding="utf-8", errors="replace") as file:
+            if name in headers:
+                return list(map(unguard, next(csv.reader(file.read(1 << 16).splitlines()), []))) == headers[name]
+            return '"h_score"' in file.read(100)
+
+    return [name for name in (*headers, run_format.METRICS) if (run / name).is_file() and not ours(name)]
+
+
+def path_key(path: str) -> int:
+    return int.from_bytes(hashlib.sha256(path.encode()).digest()[:7])
+
+
+def write_images(run: Path, target: SelectedImages, checked: np.ndarray | None) -> None:
+    """Which files the predictions are of, so that a lost row, a replaced image or a checked one can be told."""
+    paths = torch.tensor([path_key(path) for path in target.paths])
+    images = {"paths": paths, "digests": torch.from_numpy(target.digests)}
+    labels = {} if checked is None else {"checked": torch.from_numpy(checked)}
+    files.write_tensors(run / run_format.IMAGES, images | labels)
+
+
+def checked_labels(run: Path, record: RunRecord) -> dict[bytes, int]:
+    """The label of each checked image, by its digest."""
+    if not record.checked:
+        return {}
+    images = files.read_tensors(require_whole(run, record, run_format.IMAGES))
+    kept = images["checked"] != UNCHECKED
+    return dict(zip(map(bytes, images["digests"][kept].numpy()), images["checked"][kept].tolist(), strict=True))
+
+
+def read_images(run: Path, record: RunRecord) -> tuple[np.ndarray, np.ndarray] | None:
+    """Each target image's `path_key` and digest, or None for format 1."""
+    if run_format.IMAGES not in written(record):
+        return None
+    images = files.read_tensors(require_whole(run, record, run_format.IMAGES))
+    return images["paths"].numpy(), images["digests"].numpy()
+
+
+def digests_of(run: Path, record: RunRecord, paths: Sequence[str]) -> dict[str, bytes | None]:
+    """What each target image's digest was, or None where that is not known."""
+    images = read_images(run, record) if record.features else None  # Imported features have digests of their own.
+    if images is None:
+        return dict.fromkeys(paths)
+    row = {key: place for place, key in enumerate(images[0].tolist())}
+    return {path: bytes(images[1][row[path_key(path)]]) for path in paths}

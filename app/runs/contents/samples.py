@@ -1,0 +1,100 @@
+"""The few images that a run keeps in view: for its map, for choosing what to review, and as examples of each class."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ...data.opening.domains import find_domain
+from ...data.tasks.pairing import DomainPair
+from ...extract.errors import InputError
+from ...heads.core.features import Task
+from ...heads.core.linear import class_means, place_in_class, thinned
+from ...heads.fitted.choosing import MOST_CANDIDATES
+from ...heads.fitted.correction import doubt
+from ...heads.fitted.model import Model, Predictions
+from ...heads.fitted.naming import Named, name_groups
+from ...report.thumbnails import Picture
+from ...storage import files, run_format
+from ...storage.run_record import RunRecord
+from . import integrity
+
+_MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
+_EXAMPLES = 3
+_EXAMPLE_POOL = 12  # The images of a class among which the most typical are sought.
+_MOST_CHECKED = 1000  # Of the checked images, kept so that a later review can look elsewhere.
+
+
+@dataclass(frozen=True)
+class Samples:
+    map: dict[str, Tensor]
+    review: dict[str, Tensor]
+    examples: dict[str, list[list[str]]]  # For each class, some source images' files and digests.
+    names: dict[int, Named]
+
+    @classmethod
+    def take(cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions) -> "Samples":
+        source, target = task.source.spread(_MAP_POINTS), task.target.spread(_MAP_POINTS)
+        numbers = torch.arange(task.source.rows, device=source.device)
+        pool = numbers[place_in_class(task.labels) < _EXAMPLE_POOL]
+        rows, place = torch.cat([source, pool]).unique(return_inverse=True)
+        with torch.no_grad():
+            embedded = torch.cat([model.head.embed_source(part) for part in task.source.take(rows).split(1024)])[place]
+        points = {
+            "source": embedded[: len(source)].half(),
+            "source_class": task.labels[source],
+            "target": predictions.scores.embedding[target].half(),
+            "target_class": predictions.prediction[target],
+            "target_paths": torch.tensor([integrity.path_key(pair.target.paths[row]) for row in target.tolist()]),
+        }
+        examples = _examples(pair, pool, task.labels[pool], embedded[len(source) :])
+        names = name_groups(task.words, task.target, predictions.group) if task.words else {}
+        return cls(points, review_sample(pair.target.paths, model, predictions), examples, names)
+
+    def write(self, run: Path) -> list[str]:
+        files.write_tensors(run / run_format.MAP, self.map)
+        files.write_tensors(run / run_format.SAMPLE, self.review)
+        files.write_json(run / run_format.EXAMPLES, self.examples)
+        return [run_format.MAP, run_format.SAMPLE, run_format.EXAMPLES]
+
+
+def review_sample(paths: list[str], model: Model, predictions: Predictions) -> dict[str, Tensor]:
+    """Images are in the order of their digests, so evenly spaced ones are a fair sample."""
+    numbers = torch.arange(len(paths), device=predictions.group.device)
+    checked = numbers < 0 if predictions.checked is None else predictions.checked
+    parts = ((numbers[~checked], MOST_CANDIDATES), (numbers[checked], _MOST_CHECKED))
+    rows = torch.cat([thinned(part, most) for part, most in parts])
+    return {
+        "paths": torch.tensor([integrity.path_key(paths[row]) for row in rows.tolist()]),
+        "embedding": predictions.scores.embedding[rows].half(),
+        "doubt": doubt(predictions.scores, model.threshold)[rows],
+        "checked": checked[rows],
+    }
+
+
+def _examples(pair: DomainPair, rows: Tensor, labels: Tensor, embeddings: Tensor) -> dict[str, list[list[str]]]:
+    source, examples = pair.source, {name: list[list[str]]() for name in pair.classes}
+    typical = (embeddings * normalize(class_means(embeddings, labels, len(pair.classes)), dim=1)[labels]).sum(1)
+    for row in rows[typical.argsort(descending=True, stable=True)].tolist():
+        root, kept = source.domains[source.parts[row]].root, examples[source.labels[row]]
+        if root and len(kept) < _EXAMPLES:
+            kept.append([str(root / source.paths[row]), bytes(source.digests[row]).hex()])
+    return examples
+
+
+def source_examples(run: Path, record: RunRecord) -> dict[str, list[Picture]]:
+    """A few source images of each class. A run of format 1 has none, and gets the first that its source lists."""
+    if run_format.EXAMPLES in integrity.written(record):
+        stored = files.read_json(integrity.require_whole(run, record, run_format.EXAMPLES))
+        return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
+    examples: dict[str, list[Picture]] = {name: [] for name in record.classes}
+    try:
+        listing = find_domain(record.source.domains[0], record.source.root).images()
+    except InputError:
+        return examples
+    for path, label in zip(listing.paths, listing.labels, strict=True):
+        if label in examples and len(examples[label]) < _EXAMPLES:
+            examples[label].append((listing.root / path, None))
+    return examples

@@ -1,0 +1,1 @@
+"""Showing a run: its summary, report and figures."""

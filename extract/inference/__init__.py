@@ -1,0 +1,1 @@
+"""Running a backbone over images, frozen or live."""

@@ -1,0 +1,175 @@
+"""Run a frozen backbone over image files as fast as the machine allows."""
+
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, fx, nn
+
+from ..errors import InputError
+from ..files.decoding import UnreadableImage, decode
+from ..kernels import fusion, quantisation, transformer_int8
+from ..networks.middle import WithMiddle
+from ..networks.preprocessing import Normalise, Preprocessing
+
+DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
+PRECISIONS = (*DTYPES, "int8")
+_CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
+_GPU_BATCH = 128
+_GPU_BYTES_A_PIXEL = 600  # ResNet-50 and ViT-B need under half of this for each pixel of a batch in fp32.
+
+
+def batch_for(device: torch.device, size: int, on_cpu: int = _CPU_BATCH) -> int:
+    """A batch for inference that fits in the device's memory."""
+    if device.type != "cuda":
+        return on_cpu if device.type == "cpu" else _GPU_BATCH // 4
+    fitting = torch.cuda.mem_get_info(device)[0] // (_GPU_BYTES_A_PIXEL * size**2)
+    return min(_GPU_BATCH, 1 << (max(1, fitting).bit_length() - 1))
+
+
+@contextmanager
+def without_tf32() -> Iterator[None]:
+    """From Ampere on, cuDNN rounds fp32 convolutions to ten bits unless it is told not to."""
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, False
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+@dataclass(frozen=True)
+class Request:
+    """Some views of one image."""
+
+    path: Path
+    digest: bytes | None
+    views: Sequence[int]
+
+
+class Encoder:
+    """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        preprocessing: Preprocessing,
+        precision: str,
+        device: torch.device,
+        batch: int | None = None,
+    ) -> None:
+        self.preprocessing, self.device = preprocessing, device
+        self.batch = batch or batch_for(device, preprocessing.size)
+        self.middle = network.middle if isinstance(network, WithMiddle) else 0
+        self.normalise = Normalise(preprocessing).to(device)
+        blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
+        example = self.normalise(self._upload(blank))
+        if precision == "int8":
+            drawn = self.normalise(self._upload(quantisation.calibration_pixels(preprocessing.size)))
+            self.run = _in_int8(network, example, drawn)
+        else:
+            self.run = _accelerate(network.to(device), example, precision)
+        try:
+            self.dimension = self.forward(blank[:1]).shape[1] - self.middle
+        except torch.OutOfMemoryError:
+            raise
+        except (ValueError, RuntimeError) as error:
+            raise InputError(
+                f"The backbone does not take images of {preprocessing.size} pixels. Leave out `image_size=`. ({error})"
+            ) from None
+
+    def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
+        """For each request in turn, its (views, dimension + middle) features or the reason why there are none."""
+        cores = torch.get_num_threads()
+        waiting = iter(requests)
+        pending: deque[Future] = deque()
+        on_cpu = self.device.type == "cpu"
+        pool = ThreadPoolExecutor(cores, initializer=torch.set_num_threads, initargs=(1,))
+        try:
+            while True:
+                while len(pending) < 2 * cores and (group := list(islice(waiting, self.batch))):
+                    pending.append(pool.submit(self._decode_and_run if on_cpu else self._decode, group))
+                if not pending:
+                    return
+                done = pending.popleft().result()
+                yield from done if on_cpu else self._run(done)
+        finally:
+            pool.shutdown(cancel_futures=True)
+            torch.set_num_threads(cores)
+
+    def _decode_and_run(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
+        return self._run(self._decode(group))
+
+    def _decode(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
+        decoded: list[np.ndarray | UnreadableImage] = []
+        for request in group:
+            try:
+                image = decode(request.path, self.preprocessing.resize, request.digest)
+                decoded.append(
+                    np.stack([self.preprocessing.view(image, v, request.digest or b"") for v in request.views])
+                )
+            except UnreadableImage as problem:
+                decoded.append(problem)
+        return decoded
+
+    def _run(self, decoded: list[np.ndarray | UnreadableImage]) -> list[np.ndarray | UnreadableImage]:
+        views = [view for item in decoded if isinstance(item, np.ndarray) for view in item]
+        batches = (np.stack(views[start : start + self.batch]) for start in range(0, len(views), self.batch))
+        rows = (row for pixels in batches for row in self.forward(pixels))
+        return [np.stack(list(islice(rows, len(item)))) if isinstance(item, np.ndarray) else item for item in decoded]
+
+    def forward(self, pixels: np.ndarray) -> np.ndarray:
+        """The features of at most one batch of (size, size, 3) views."""
+        count = len(pixels)
+        if count < self.batch:  # One batch shape means one set of kernels, and so the same rounding for every image.
+            pixels = np.pad(pixels, [(0, self.batch - count), (0, 0), (0, 0), (0, 0)])
+        with torch.inference_mode(), without_tf32() if self.device.type == "cuda" else nullcontext():
+            return self.run(self.normalise(self._upload(pixels)))[:count].float().cpu().numpy().copy()
+
+    def _upload(self, pixels: np.ndarray) -> Tensor:
+        tensor = torch.from_numpy(pixels)
+        return (
+            tensor.pin_memory().to(self.device, non_blocking=True)
+            if self.device.type == "cuda"
+            else tensor.to(self.device)
+        )
+
+
+def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
+    device, dtype = example.device.type, DTYPES[precision]
+    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    if isinstance(network, fx.GraphModule) and device == "cpu" and fusion.packing_works(dtype):
+        fused = fusion.for_cpu(network, example, dtype)
+        return lambda images: fused(images.to(dtype))
+    # In inference mode, autocast would round these weights again for every batch, and attention's for every token.
+    for layer in network.modules():
+        if type(layer) in (nn.Linear, nn.MultiheadAttention):
+            layer.to(dtype)
+
+    def mixed(images: Tensor) -> Tensor:
+        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+            return network(images)
+
+    return mixed
+
+
+def _in_int8(network: nn.Module, example: Tensor, calibration: Tensor) -> Callable[[Tensor], Tensor]:
+    if example.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
+        raise InputError(
+            "`fast=True`, or int8, runs only on x86 CPUs. Leave it out, or on such a machine add `device='cpu'`."
+        )
+    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    try:
+        if isinstance(network, fx.GraphModule):
+            return quantisation.quantise(network, example, calibration)
+        fast = transformer_int8.quantise(network, calibration[::2])
+    except AttributeError as error:
+        raise InputError(f"This torch lacks an operator that int8 needs ({error}). Leave out `fast=True`.") from None
+    if fast is None:
+        raise InputError("`fast=True`, or int8, needs a ResNet or a transformer. Leave it out.")
+    return fast

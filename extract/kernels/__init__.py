@@ -1,0 +1,1 @@
+"""Rewriting a frozen network so that it runs faster on a CPU."""

@@ -1,0 +1,1 @@
+"""Finding and building backbones, and preparing images for them."""

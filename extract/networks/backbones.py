@@ -1,0 +1,171 @@
+"""From a backbone's name to its weights, its preprocessing and a network that maps images to features."""
+
+import json
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import InputError
+from .building import BUILDERS, Blueprint, headless
+from .middle import RESNETS, WithMiddle
+from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
+from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, read_weights, url_file
+
+DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
+PAPER_BACKBONE = "torchvision/resnet50"
+TEXT_BACKBONE = "google/siglip-base-patch16-224"
+AUTO = "auto"
+# The backbones that `auto` stands for, with the time that each takes on a CPU.
+CANDIDATES = {DEFAULT_BACKBONE: 1.0, "facebook/dinov2-small": 1.7, TEXT_BACKBONE: 4.2}
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
+
+
+@dataclass(frozen=True)
+class Backbone(Blueprint):
+    """A network that has been found but not built."""
+
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.weights)
+
+    def file(self, name: str) -> Path:
+        """Another file of the model, from its folder or from the hub."""
+        return _in_folder(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
+
+    @property
+    def has_middle(self) -> bool:
+        return self.architecture.get("model") in RESNETS
+
+    def build(self, middle: bool = False) -> nn.Module:
+        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension), and any `middle` features."""
+        with torch.random.fork_rng(devices=[]):
+            network = BUILDERS[self.architecture["library"]](self)
+        return (WithMiddle(network) if middle and self.has_middle else network).eval()
+
+
+def backbone_names(given: str) -> list[str]:
+    """The backbones that `A+B` or `auto` stands for. A path that exists may have a plus in it."""
+    if given.strip().lower() == AUTO:
+        return list(CANDIDATES)
+    if "+" not in given or Path(given).expanduser().exists():
+        return [given]
+    names = [name.strip() for name in given.split("+")]
+    if not all(names) or AUTO in map(str.lower, names):
+        raise InputError(f"The backbone cannot be '{given}'. Join names as A+B, or give auto by itself.")
+    return names
+
+
+def find_backbone(name: str, weights: Path | None = None) -> Backbone:
+    """Resolve a timm, torchvision or transformers id, a model's folder or a weights file."""
+    if weights is not None and not weights.is_file():
+        raise InputError(f"The weights file {weights} does not exist. Check the path.")
+    local = Path(name).expanduser()
+    if local.is_file():
+        return _from_file(local.resolve())
+    if (local / "config.json").is_file():
+        return _from_config(str(local.resolve()), partial(_in_folder, local.resolve()), weights)
+    if name.lower().endswith(_WEIGHTS_SUFFIXES) or name.startswith((".", "/", "~")):
+        raise InputError(f"{name} is neither a weights file nor a model's folder with a config.json. Check the path.")
+    if name.startswith("torchvision/"):
+        return _from_torchvision(name, weights)
+    if "/" not in name or (name.startswith("timm/") and (weights or "." not in name)):
+        return _from_timm_name(name.removeprefix("timm/"), weights)
+    return _from_config(name, partial(hub_file, name), weights)
+
+
+def _in_folder(folder: Path, *names: str) -> Path:
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no {names[0]}. Copy it there from where the model came from.")
+
+
+def read_config(path: Path) -> dict[str, Any]:
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (ValueError, TypeError):
+        raise InputError(f"{path} is damaged. Copy it again from where the model came from.") from None
+
+
+def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) -> Backbone:
+    config = read_config(fetch("config.json"))
+    if "pretrained_cfg" in config:
+        architecture = {"library": "timm", "model": config["architecture"], "arguments": config.get("model_args", {})}
+        preprocessing = _timm_preprocessing(config["pretrained_cfg"])
+    elif "model_type" not in config:
+        raise InputError(f"The config.json of {name} is neither timm's nor transformers'. Give one of their models.")
+    else:
+        architecture = {"library": "transformers", "config": config}
+        preprocessing = _transformers_preprocessing(read_config(fetch("preprocessor_config.json")))
+    return Backbone(name, architecture, weights or fetch(*WEIGHTS_FILES), preprocessing)
+
+
+def _from_timm_name(name: str, weights: Path | None) -> Backbone:
+    import timm
+
+    try:
+        config = timm.get_pretrained_cfg(name)
+    except RuntimeError:
+        config = None
+    if config is None or not (weights or config.hf_hub_id):
+        raise InputError(f"timm has no pretrained model called '{name}'. Use an id such as {DEFAULT_BACKBONE}.")
+    architecture = {"library": "timm", "model": name.split(".")[0], "arguments": {}}
+    hub_id = config.hf_hub_id or f"timm/{name}"
+    file = weights or hub_file(hub_id, *WEIGHTS_FILES)
+    return Backbone(hub_id, architecture, file, _timm_preprocessing(config.to_dict()))
+
+
+def _from_torchvision(name: str, weights: Path | None) -> Backbone:
+    from torchvision import models
+
+    model, _, version = name.removeprefix("torchvision/").partition(".")
+    try:
+        published = models.get_model_weights(model)[version.upper() or "IMAGENET1K_V1"]
+    except (ValueError, KeyError):
+        raise InputError(f"torchvision has no weights called '{name}'. Use an id such as {PAPER_BACKBONE}.") from None
+    steps = published.transforms()
+    preprocessing = Preprocessing(
+        steps.crop_size[0], steps.resize_size[0], False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std)
+    )
+    architecture = {"library": "torchvision", "model": model}
+    return Backbone(name, architecture, weights or url_file(published.url, name), preprocessing)
+
+
+def _from_file(path: Path) -> Backbone:
+    state = read_weights(path)
+    for model in RESNETS:
+        with torch.device("meta"):
+            if not fitted_to(headless(model), state)[1]:
+                return replace(_from_torchvision(f"torchvision/{model}", path), name=str(path))
+    raise InputError(
+        f"{path} is not a plain ResNet. Name its network with `backbone=` and give the file as `weights=`."
+    )
+
+
+def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    size = config["input_size"][-1]
+    resize = max(size, int(size / config.get("crop_pct", 0.875)))
+    squash = config.get("crop_mode") == "squash"
+    return Preprocessing(size, resize, squash, config["interpolation"], tuple(config["mean"]), tuple(config["std"]))
+
+
+def _transformers_preprocessing(config: dict[str, Any]) -> Preprocessing:
+    def side(entry: int | dict[str, int]) -> int:
+        return entry if isinstance(entry, int) else entry.get("shortest_edge") or entry["height"]
+
+    given = config.get("size", 224)
+    size = resize = side(given)
+    squash = isinstance(given, int) or "height" in given
+    if config.get("crop_pct"):  # ConvNeXt's processor, which from 384 pixels on warps the whole image.
+        resize, squash = (int(size / config["crop_pct"]), False) if size < 384 else (size, True)
+    elif config.get("do_center_crop"):
+        size, squash = side(config["crop_size"]), squash and not isinstance(given, int)
+    mean, std = config.get("image_mean", IMAGENET_MEAN), config.get("image_std", IMAGENET_STD)
+    interpolation = _PIL_FILTERS[config.get("resample", 2)]
+    return Preprocessing(size, max(size, resize), squash, interpolation, tuple(mean), tuple(std))

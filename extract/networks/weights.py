@@ -1,0 +1,137 @@
+"""Finding, reading and fingerprinting weights files."""
+
+import hashlib
+import json
+import re
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+from ..errors import InputError, some
+from ..files.tensor_files import read_tensor_file
+
+WEIGHTS_FILES = (
+    "model.safetensors",
+    "model.safetensors.index.json",
+    "pytorch_model.bin",
+    "pytorch_model.bin.index.json",
+)
+_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and torch.compile's.
+# MoCo's key encoder, DINO's student, BYOL's target, and averaged weights.
+_OTHER_COPY = re.compile(r"encoder_k|momentum|student|target|(?<![a-z])ema(?![a-z])")
+
+
+def hub_file(repository: str, *names: str) -> Path:
+    """The first of these files that a Hugging Face model has, without the network once it has been downloaded."""
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+
+    def fetch(name: str) -> Path:
+        return Path(cached(name) or hf_hub_download(repository, name))
+
+    def cached(name: str) -> str | None:
+        return found if isinstance(found := try_to_load_from_cache(repository, name), str) else None
+
+    try:
+        *firsts, last = [name for name in names if cached(name)][:1] or names
+        for name in firsts:
+            try:
+                file = fetch(name)
+                break
+            except EntryNotFoundError as error:
+                if isinstance(error, LocalEntryNotFoundError):  # No network.
+                    raise
+        else:
+            file = fetch(last)
+        for shard in _parts(file):
+            fetch(shard.name)
+        return file
+    except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
+        raise InputError(
+            f"Could not fetch {names[0]} of '{repository}' from the Hugging Face hub ({type(error).__name__}). Check "
+            "the name and the network, or download the model elsewhere and give its folder as `backbone=`."
+        ) from None
+
+
+def url_file(url: str, backbone: str) -> Path:
+    """A torchvision checkpoint, in the folder where torchvision itself keeps it."""
+    path = Path(torch.hub.get_dir()) / "checkpoints" / url.rsplit("/", 1)[1]
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            torch.hub.download_url_to_file(url, str(path), hash_prefix=path.stem.rsplit("-", 1)[1])
+        except (OSError, RuntimeError) as error:
+            raise InputError(
+                f"Could not fetch the weights of {backbone} ({error}). Download {url} elsewhere, then "
+                f"give that file with `weights=` or put it in {path.parent}."
+            ) from None
+    return path
+
+
+def _parts(path: Path) -> list[Path]:
+    """The file, or the shards that it is the index of."""
+    if not path.name.endswith(".index.json"):
+        return [path]
+    try:
+        names = {Path(name).name for name in json.loads(path.read_bytes())["weight_map"].values()}
+    except (ValueError, KeyError, TypeError, AttributeError):
+        raise InputError(f"{path} is not an index of shards. Download the model again.") from None
+    return [path.with_name(name) for name in sorted(names)]
+
+
+def file_digest(path: Path) -> str:
+    digest = hashlib.sha256()
+    for part in _parts(path):
+        with part.open("rb") as file:
+            hashlib.file_digest(file, lambda: digest)
+    return digest.hexdigest()
+
+
+def read_weights(path: Path) -> dict[str, Tensor]:
+    """Every tensor of a safetensors or PyTorch file, or of its shards, less the names that wrappers add."""
+    state: dict[str, Tensor] = {}
+    for part in _parts(path):
+        tensors = read_tensor_file(part)
+        if not tensors:
+            raise InputError(
+                f"{part} is not a plain file of weights. Save the model's state_dict with safetensors or torch.save."
+            )
+        state |= {_WRAPPERS.sub("", name): value for name, value in tensors.items() if isinstance(value, Tensor)}
+    return state
+
+
+def under_prefix(state: dict[str, Tensor], prefixes: Iterable[str]) -> list[dict[str, Tensor]]:
+    """The tensors under each prefix, without it. First comes the copy of a network that its trainer would evaluate."""
+    ordered = sorted(set(prefixes), key=lambda prefix: (bool(_OTHER_COPY.search(prefix)), len(prefix), prefix))
+    return [{name[len(p) :]: value for name, value in state.items() if name.startswith(p)} for p in ordered]
+
+
+def fitted_to(network: nn.Module, state: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[str]]:
+    """The network's tensors, wherever a checkpoint keeps them, and those that are missing, spare or of the wrong shape.
+
+    Whatever lies outside the network's own modules, such as a classifier or a queue, does not count.
+    """
+    wanted = {name: value for name, value in network.state_dict().items() if not name.endswith("num_batches_tracked")}
+    modules, probe = {name.partition(".")[0] for name in wanted}, next(iter(wanted))
+
+    def misfits(found: dict[str, Tensor]) -> list[str]:
+        wrong = [name for name, value in wanted.items() if name not in found or found[name].shape != value.shape]
+        spare = [name for name in found if name not in wanted and not name.endswith("num_batches_tracked")]
+        return wrong + spare
+
+    prefixes = [name.removesuffix(probe) for name in state if f".{name}".endswith(f".{probe}")]
+    copies = [
+        {name: value for name, value in copy.items() if name.partition(".")[0] in modules}
+        for copy in under_prefix(state, prefixes or [""])
+    ]
+    return min(((copy, misfits(copy)) for copy in copies), key=lambda tried: len(tried[1]))
+
+
+def load_into(network: nn.Module, state: dict[str, Tensor], path: Path, backbone: str) -> nn.Module:
+    state, wrong = fitted_to(network, state)
+    if wrong:
+        raise InputError(f"{path} does not fit {backbone}: see {some(wrong, 3)}. Name its network with `backbone=`.")
+    network.load_state_dict(state, strict=False)
+    return network

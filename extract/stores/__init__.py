@@ -1,0 +1,1 @@
+"""Feature stores: their format, and filling them."""

@@ -1,0 +1,91 @@
+"""What made a set of features, and whether two sets may be used together."""
+
+import hashlib
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import InputError
+from ..networks.preprocessing import Preprocessing
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """`weights` is the file's SHA-256. `weights_file` is kept only for weights that the user supplied.
+
+    Joined features have their `parts`. Their `weights` is then a digest of all that decides the parts' features.
+    """
+
+    backbone: str
+    weights: str
+    preprocessing: Preprocessing
+    precision: str
+    weights_file: str | None = None
+    parts: tuple["Provenance", ...] = ()
+
+    @classmethod
+    def joining(cls, parts: Sequence["Provenance"]) -> "Provenance":
+        name = "+".join(dict.fromkeys(part.backbone for part in parts))
+        made = json.dumps([[part.weights, part.preprocessing.to_json()] for part in parts])
+        digest = hashlib.sha256(made.encode()).hexdigest()
+        return cls(name, digest, parts[0].preprocessing, parts[0].precision, parts=tuple(parts))
+
+    @property
+    def plain_parts(self) -> list["Provenance"]:
+        """One for each backbone, in the order of their features."""
+        return [part for part in self.parts or [self] if not part.preprocessing.negative]
+
+    @property
+    def refined(self) -> bool:
+        return any(part.preprocessing.negative for part in self.parts)
+
+    @property
+    def title(self) -> str:
+        return f"refined {self.backbone}" if self.refined else self.backbone
+
+    def to_json(self) -> dict[str, Any]:
+        saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
+        del saved["parts"]
+        return saved | {"parts": [part.to_json() for part in self.parts]} if self.parts else saved
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any] | None) -> "Provenance | None":
+        if saved is None:
+            return None
+        parts = tuple(map(cls.from_json, saved.get("parts", ())))
+        return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"]), "parts": parts})
+
+    def same_features(self, other: "Provenance | None") -> bool:
+        """Whether `other` gives the same numbers, whatever its backbone is called."""
+        mine = (self.weights, self.preprocessing, self.precision)
+        return other is not None and mine == (other.weights, other.preprocessing, other.precision)
+
+
+def require_compatible(name: str, provenance: Provenance | None, other_name: str, other: Provenance | None) -> None:
+    """Refuse features from different weights or preprocessing. Imported features have the provenance None."""
+    if provenance is None or other is None:
+        if provenance is not other:
+            imported, extracted = (name, other_name) if provenance is None else (other_name, name)
+            raise InputError(
+                f"{imported} holds imported features of unknown origin, but those of {extracted} come from images. "
+                "Import both, or extract both."
+            )
+    elif provenance.weights != other.weights:
+        ours, theirs = provenance.title, other.title
+        if ours == theirs:
+            ours, theirs = f"{ours} (weights {provenance.weights[:8]})", f"{theirs} (weights {other.weights[:8]})"
+        raise InputError(
+            f"{name} holds {ours} features, but {other_name} holds {theirs} ones. "
+            f"Extract both with the same `backbone=`{' and `refine=`' if provenance.refined != other.refined else ''}."
+        )
+    elif provenance.preprocessing != other.preprocessing:
+        raise InputError(
+            f"{name} was preprocessed with '{provenance.preprocessing}', but {other_name} with "
+            f"'{other.preprocessing}'. Extract both with the same `preprocessing=` and `image_size=`."
+        )
+    elif (provenance.precision == "int8") != (other.precision == "int8"):
+        raise InputError(
+            f"{name} holds {provenance.precision} features, but {other_name} holds {other.precision} ones. "
+            "Extract both with `fast=True`, which is `precision='int8'`, or neither."
+        )

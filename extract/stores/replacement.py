@@ -1,0 +1,59 @@
+"""Swapping in a store's new layout so that no kill loses finished work.
+
+The new layout is built beside the store, the old store is moved inside it as `previous`, and the new one takes
+its name. `previous` supplies features until the new store is finished.
+"""
+
+import shutil
+from collections.abc import Callable
+from pathlib import Path
+
+from ..errors import InputError
+from .store import NoManifest, Store, is_store, read_manifest
+
+
+def recover(path: Path, overwrite: bool = False) -> None:
+    """Complete or undo a swap that was interrupted, and refuse a path that holds anything but a store.
+
+    With `overwrite`, what is left of a store that has lost its manifest is removed.
+    """
+    staged = _staged(path)
+    if not path.exists() and (staged / "previous").exists():
+        staged.rename(path)
+    shutil.rmtree(staged, ignore_errors=True)
+    if overwrite and path.is_dir() and {"features", "digests"} <= {entry.name for entry in path.iterdir()}:
+        try:
+            read_manifest(path)
+        except NoManifest:
+            shutil.rmtree(path)
+    if path.exists() and not is_store(path) and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not a store. Choose another `out=`, or remove it.")
+
+
+def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
+    staged = _staged(path)
+    create(staged)
+    if path.exists():
+        path.rename(staged / "previous")
+    staged.rename(path)
+    return Store(path, writable=True)
+
+
+def predecessors(path: Path) -> list[Path]:
+    found = []
+    while (path := path / "previous").is_dir():
+        found.append(path)
+    return found
+
+
+def finish(store: Store) -> None:
+    """Mark a full store as finished, and clear away what led up to it."""
+    if not store.finished:
+        store.update_manifest(finished=True)
+    shutil.rmtree(store.path / "previous", ignore_errors=True)
+    for partial in store.path.rglob("*.partial"):  # zarr's temporary files, left by a kill.
+        partial.unlink()
+
+
+def _staged(path: Path) -> Path:
+    return path.with_name(f".{path.name}.new")

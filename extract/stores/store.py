@@ -1,0 +1,240 @@
+"""The feature store: a zarr v3 group. docs/formats.md describes it."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec
+
+from ..errors import InputError
+from .provenance import Provenance
+
+FORMAT_VERSION = 2
+BLOCK_ROWS = 128
+PENDING, FINISHED, UNREADABLE = 0, 1, 2
+_INDEX_CHUNK = 65536
+
+
+class NoManifest(InputError):
+    pass
+
+
+class DamagedStore(InputError):
+    def __init__(self, path: Path, what: str) -> None:
+        super().__init__(f"{path} is damaged: {what}. Run the command that made it again, which repairs it.")
+
+
+@dataclass(frozen=True)
+class Index:
+    """What each row is. `digests` is (rows, 16) bytes: of the image file, or of the imported features."""
+
+    paths: list[str]
+    labels: list[str]
+    digests: np.ndarray
+
+    @cached_property
+    def checksum(self) -> str:
+        return hashlib.sha256(json.dumps([self.paths, self.labels]).encode() + self.digests.tobytes()).hexdigest()
+
+
+def is_store(path: Path) -> bool:
+    return (path / "zarr.json").is_file()
+
+
+class Store:
+    """An open store, which may be unfinished. `blocks` only reads a finished, undamaged one.
+
+    An image has `dimension` final features and `middle` middle ones. Read or written together, they are in that order.
+    """
+
+    _group: Any
+    _features: Any
+    _middle: Any
+    _state: Any
+
+    def __init__(self, path: Path, writable: bool = False) -> None:
+        self.path = path
+        self.manifest = read_manifest(path)
+        self.provenance = Provenance.from_json(self.manifest["recipe"])
+        try:
+            self._group = zarr.open_group(path, mode="r+" if writable else "r")
+            self._features, self._state = self._group["features"], self._group["state"]
+            self._middle = self._group["middle"] if self.manifest.get("middle") else None
+        except (KeyError, ValueError, TypeError):
+            raise DamagedStore(path, "an array is missing or unreadable") from None
+        self.rows, self.views, self.dimension = self._features.shape
+        self.middle: int = self.manifest.get("middle", 0)
+        # How many of the final and of the middle features each backbone gives.
+        self.parts: list[tuple[int, int]] = [*map(tuple, self.manifest.get("parts", [(self.dimension, self.middle)]))]
+        self.block_rows: int = self._features.chunks[0]
+
+    @classmethod
+    def create(
+        cls, path: Path, index: Index, views: int, dimension: int, block_rows: int, middle: int = 0, **manifest: Any
+    ) -> "Store":
+        """Lay out an empty store. `manifest` gives `root`, the provenance as `recipe`, and `skipped`."""
+        group: Any = zarr.create_group(path, zarr_format=3)
+        rows, classes = len(index.paths), sorted(set(index.labels) - {""})
+        number = {name: position for position, name in enumerate(classes)} | {"": -1}
+
+        def array(name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any, **more: Any) -> Any:
+            return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, compressors=Crc32cCodec(), **more)
+
+        # zarr reads a missing chunk as the fill value, so that value must be one that no feature has.
+        array("features", (rows, views, dimension), (block_rows, 1, dimension), "float32", fill_value=np.nan)
+        if middle:
+            array("middle", (rows, views, middle), (block_rows, 1, middle), "float32", fill_value=np.nan)
+        array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
+        chunk = (min(rows, _INDEX_CHUNK),)
+        array("paths", (rows,), chunk, str)[:] = np.array(index.paths, dtype="T")
+        array("labels", (rows,), chunk, "int32")[:] = np.array([number[label] for label in index.labels])
+        array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, dtype="T")
+        array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = index.digests
+        array("stamps", (rows,), chunk, "int64")
+        layout = {"format_version": FORMAT_VERSION, "finished": False, "index": index.checksum, "middle": middle}
+        group.attrs["unida"] = layout | manifest
+        return cls(path, writable=True)
+
+    @cached_property
+    def index(self) -> Index:
+        classes = [*self._read("classes").tolist(), ""]
+        try:
+            labels = [classes[number] for number in self._read("labels").tolist()]
+        except IndexError:
+            raise DamagedStore(self.path, "its class names are incomplete") from None
+        index = Index(self._read("paths").tolist(), labels, self._read("digests"))
+        if index.checksum != self.manifest["index"] or len(index.paths) != self.rows:
+            raise DamagedStore(self.path, "its list of images fails its checksum")
+        return index
+
+    @property
+    def finished(self) -> bool:
+        return bool(self.manifest["finished"])
+
+    @property
+    def block_count(self) -> int:
+        return -(-self.rows // self.block_rows)
+
+    def span(self, block: int) -> slice:
+        return slice(block * self.block_rows, min(self.rows, (block + 1) * self.block_rows))
+
+    def share(self, shard: tuple[int, int]) -> range:
+        """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
+        number, count = shard[0] % shard[1], shard[1]
+        return range(self.block_count * number // count, self.block_count * (number + 1) // count)
+
+    def files(self, rows: slice) -> tuple[list[str], np.ndarray]:
+        """The paths and digests of some rows."""
+        return self._read("paths", rows).tolist(), self._read("digests", rows)
+
+    def require_finished(self) -> "Store":
+        if not self.finished:
+            done = int((self.states() != PENDING).sum())
+            raise InputError(
+                f"{self.path} is unfinished: {done} of {self.rows} images are extracted. "
+                "Run the same `unida extract` again, or its remaining shards."
+            )
+        return self
+
+    def blocks(self, views: int, middle: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
+        """All features in order, some 16 MB at a time: rows, and their (rows, views, dimension) array."""
+        self.require_finished()
+        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.width(middle)))
+        for start in range(0, self.rows, step):
+            rows = slice(start, min(self.rows, start + step))
+            features = self.features(rows, views, middle)
+            if not np.isfinite(features).all():
+                raise DamagedStore(self.path, "some of its features are missing or fail their checksum")
+            yield rows, features
+        if self.was_replaced():
+            raise InputError(f"Another command changed {self.path} while it was being read. Run this one again.")
+
+    def width(self, middle: bool) -> int:
+        return self.dimension + middle * self.middle
+
+    def features(self, rows: slice, views: int, middle: bool = False) -> np.ndarray:
+        """The first views of some rows, with NaN for whatever is missing or fails its checksum."""
+        try:
+            final = self._features[rows, :views]
+            return np.concatenate([final, self._middle[rows, :views]], 2) if middle and self.middle else final
+        except (ValueError, RuntimeError):
+            return np.full((rows.stop - rows.start, views, self.width(middle)), np.nan, np.float32)
+
+    def states(self) -> np.ndarray:
+        return np.concatenate([self.states_of(block) for block in range(self.block_count)])
+
+    def states_of(self, block: int) -> np.ndarray:
+        """PENDING, FINISHED or UNREADABLE for each row. A damaged record counts as pending."""
+        rows = self.span(block)
+        try:
+            return self._state[rows]
+        except (ValueError, RuntimeError):
+            return np.full(rows.stop - rows.start, PENDING, np.uint8)
+
+    def has_pending(self) -> bool:
+        return any((self.states_of(block) == PENDING).any() for block in range(self.block_count))
+
+    def damaged_blocks(self) -> list[int]:
+        """The blocks that should be whole and are not. Reads every feature."""
+        states, damaged = self.states(), []
+        for block in range(self.block_count):
+            rows = self.span(block)
+            whole = np.isfinite(self.features(rows, self.views, middle=True)).all(axis=(1, 2))
+            lost_record = self.finished and (states[rows] != FINISHED).any()
+            if lost_record or not whole[states[rows] == FINISHED].all():
+                damaged.append(block)
+        return damaged
+
+    def was_replaced(self) -> bool:
+        now = read_manifest(self.path)
+        return any(now.get(key) != self.manifest.get(key) for key in ("index", "recipe", "middle"))
+
+    def stamps(self) -> np.ndarray:
+        """A hash of each file's size and times when it was digested, which saves digesting it again."""
+        return self._read("stamps")
+
+    def write_stamps(self, stamps: np.ndarray) -> None:
+        self._group["stamps"][:] = stamps
+
+    def write_block(self, block: int, features: np.ndarray) -> None:
+        """Write a block, and only then record it. Rows of NaN stand for unreadable images."""
+        self._features[self.span(block)] = features[..., : self.dimension]
+        if self.middle:
+            self._middle[self.span(block)] = features[..., self.dimension :]
+        self._state[self.span(block)] = np.where(np.isfinite(features).all(axis=(1, 2)), FINISHED, UNREADABLE)
+
+    def reopen_block(self, block: int) -> None:
+        self.update_manifest(finished=False)
+        self._state[self.span(block)] = np.full_like(np.arange(self.rows)[self.span(block)], PENDING, np.uint8)
+
+    def update_manifest(self, **changes: Any) -> None:
+        self.manifest = read_manifest(self.path) | json.loads(json.dumps(changes))
+        self._group.attrs["unida"] = self.manifest
+
+    def _read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
+        try:
+            return np.asarray(self._group[name][rows])
+        except (KeyError, ValueError, RuntimeError, TypeError):
+            raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
+
+
+def read_manifest(path: Path) -> dict[str, Any]:
+    try:
+        manifest = json.loads((path / "zarr.json").read_bytes())["attributes"]["unida"]
+        version = int(manifest["format_version"])
+        if version <= FORMAT_VERSION and not {"finished", "index", "recipe", "root", "skipped"} <= manifest.keys():
+            raise KeyError
+    except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
+        raise NoManifest(
+            f"{path} is not a unida store, or its manifest is damaged. Choose another, or make it again with "
+            "`unida extract` and `overwrite=True`."
+        ) from None
+    if version > FORMAT_VERSION:
+        raise InputError(f"{path} has store format {version}, from a newer unida. Upgrade unida to open it.")
+    return manifest

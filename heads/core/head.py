@@ -1,0 +1,106 @@
+"""What a method must provide."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any, ClassVar, Generic, Self, TypeVar
+
+import torch
+from torch import Tensor
+
+from ...retrieval.search import Search
+from .batching import in_one_shape, small_blocks
+from .errors import MethodError
+from .features import Features, Task
+from .findings import Findings
+from .metrics import UNKNOWN
+from .scores import Scores
+from .settings import Settings
+from .source_code import source_digest
+from .training import Monitor
+
+S = TypeVar("S", bound=Settings)
+
+
+class Head(ABC, Generic[S]):
+    """A method. Subclass it, and give it a `Settings` dataclass. docs/own-methods.md shows how."""
+
+    name: ClassVar[str]
+    version: ClassVar[int] = 1  # Raised whenever equal settings stop giving equal results.
+    Settings: ClassVar[type[Any]] = Settings
+    views_wanted: ClassVar[int] = 1
+    needs_attributes: ClassVar[bool] = False
+    reads_words: ClassVar[bool] = False  # Whether it uses `Task.words`, where the backbone reads text.
+    needs_words: ClassVar[bool] = False
+    paper_protocol: ClassVar[str | None] = None  # Whose weights and preprocessing `--recipe paper` brings with it.
+    stacks: ClassVar[bool] = False  # Whether `fit_stack` is quicker than one `fit` after another.
+    _source_digest: ClassVar[str]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if cls.__module__.startswith("unida."):
+            return
+        # Taken now, so that it describes the code that runs even if the file is edited meanwhile.
+        cls._source_digest = source_digest(cls)
+        cls.name = vars(cls).get("name", cls.__name__)
+        cls.stacks = vars(cls).get("stacks", False)  # A stack would go round an overridden `fit`.
+
+    def __init__(self, settings: S, device: torch.device) -> None:
+        self.settings, self.device = settings, device
+        self.search = Search(settings.search_backend, settings.search, device)
+        self.threshold = 0.5
+        self.findings = Findings()
+
+    @classmethod
+    def reads_middle(cls, settings: Any) -> bool:
+        """Whether its features are to end with the backbone's middle ones, where there are any."""
+        return False
+
+    @property
+    def cut(self) -> float:
+        """Another name for `threshold`."""
+        return self.threshold
+
+    @cut.setter
+    def cut(self, value: float) -> None:
+        self.threshold = value
+
+    @abstractmethod
+    def fit(self, task: Task, monitor: Monitor) -> Scores:
+        """Learn, set `threshold`, and return the target's scores, which are those that `score` would give."""
+
+    @abstractmethod
+    def score(self, features: Tensor) -> Scores:
+        """Score (images, dimension) plain views. No row may depend on another."""
+
+    @abstractmethod
+    def state(self) -> dict[str, Tensor]:
+        """Everything that `score` needs, apart from the settings."""
+
+    @abstractmethod
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        """Undo `state`."""
+
+    @classmethod
+    def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
+        """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
+        return [head.fit(task, monitor) for head in heads]
+
+    def embed_source(self, features: Tensor) -> Tensor:
+        """Source images in the space of `Scores.embedding`."""
+        return self.score(features).embedding
+
+    def decisions(self, features: Tensor) -> dict[str, Tensor]:
+        """The differentiable logits behind the closed-set and open-set decisions, (images,) each, for Grad-CAM."""
+        raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")
+
+    def score_all(self, features: Features) -> Scores:
+        parts = ((rows, self.score_block(block)) for rows, block in small_blocks(features))
+        return Scores.gather(parts, features.rows)
+
+    def predict_all(self, features: Features) -> Tensor:
+        """Each image's class, or -1, by the head's own threshold."""
+        scores = self.score_all(features)
+        return scores.closest.masked_fill(scores.unknown_score > self.threshold, UNKNOWN)
+
+    def score_block(self, block: Tensor) -> Scores:
+        return in_one_shape(self.score, block)

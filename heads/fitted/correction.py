@@ -1,0 +1,147 @@
+"""Learning from the few target images whose labels a user has checked, on top of any head.
+
+The head's scores become probabilities over the classes and "unknown". Kernel ridge regression then carries what was
+wrong with them at the checked images to the images near those. Last, a linear classifier learns the whole target's
+corrected predictions and has its own vote, which settles the images that lie between clusters.
+"""
+
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from ..core.features import Checked
+from ..core.linear import ridge, thinned
+from ..core.metrics import UNKNOWN
+from ..core.scores import Scores
+
+_REACH = 0.3  # The cosine distance over which a checked image's influence falls by a factor of e.
+PENALTY = 0.1  # A lone checked image moves its own probabilities 1 / (1 + this) of the way.
+_SOFTNESS = 2  # Of the unknown scores' spread: how far from the threshold the head counts as fairly sure.
+_LEAST_SWAY, _SWAY = 0.85, 0.8  # An image gives and takes a correction by the first, and the second times its doubt.
+_VOTE = 0.45  # The linear classifier's share. From a half on, it would overrule a lone correction.
+_VOTE_PENALTY, _VOTE_CONSTANT = 4, 0.3  # The ridge penalty, and the constant input beside a unit-length row.
+_BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
+_MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
+_BLOCK = 4096
+THRESHOLD = 0.5  # On the corrected unknown score.
+
+
+@dataclass(frozen=True)
+class Corrector:
+    """`weights` and `votes` have a column for each class, and unknown last.
+
+    `scale` holds the head's threshold and the spread of its unknown scores.
+    """
+
+    centres: Tensor
+    weights: Tensor
+    scale: Tensor
+    votes: Tensor | None = None
+
+    @classmethod
+    def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
+        """The corrector, and the scores that each audited image would have had if it alone had been left out."""
+        scale, centres = torch.tensor([threshold, _spread(scores)], dtype=torch.float64), scores.embedding[:0]
+        start, own = cls(centres, centres.new_zeros(0, checked.classes + 1), scale), scores[checked.rows]
+        nearby, left_out = start._regressed(own, checked.labels[checked.rows])
+        teacher, chosen = nearby, checked.rows[~checked.audited]
+        if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
+            teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
+        corrector = replace(nearby, votes=teacher._votes_from(scores))
+        return corrector, _as_scores(corrector._with_votes(left_out, own), own)[checked.audited]
+
+    def correct(self, scores: Scores) -> Scores:
+        def corrected(part: Scores) -> Scores:
+            return _as_scores(self._with_votes(self._corrected(part), part), part)
+
+        return Scores.gather(((rows, corrected(scores[rows])) for rows in _blocks(scores)), len(scores.closest))
+
+    def _regressed(self, own: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
+        """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
+        centres, before = thinned(own.embedding, _MOST_CENTRES), self._probabilities(own)
+        wrong = one_hot(labels % before.shape[1], before.shape[1]) - before
+        # Ridge regression on Nyström features, which is exact while every checked image is a centre.
+        values, turns = torch.linalg.eigh(kernel(centres, centres).double())
+        whiten = (turns[:, values > 1e-5] / values[values > 1e-5].sqrt()).float()
+        inputs = self._sway(own) * torch.cat([kernel(part, centres) @ whiten for part in own.embedding.split(_BLOCK)])
+        gram = (inputs.T @ inputs).double() + PENALTY * torch.eye(whiten.shape[1], device=centres.device)
+        inverse = torch.linalg.inv(gram).float()
+        solution = inverse @ (inputs.T @ wrong)
+        leverage = ((inputs @ inverse) * inputs).sum(1, keepdim=True)
+        left_out = before + (inputs @ solution - leverage * wrong) / (1 - leverage)
+        return replace(self, centres=centres, weights=whiten @ solution), left_out
+
+    def _corrected(self, scores: Scores) -> Tensor:
+        return self._probabilities(scores) + self._sway(scores) * (
+            kernel(scores.embedding, self.centres) @ self.weights
+        )
+
+    def _sway(self, scores: Scores) -> Tensor:
+        return _LEAST_SWAY + _SWAY * doubt(scores, *self.scale.tolist())[:, None]
+
+    def _votes_from(self, scores: Scores) -> Tensor:
+        predicted = torch.cat([self._corrected(scores[rows]).argmax(1) for rows in _blocks(scores)])
+        inputs, sizes = _voters(scores), torch.bincount(predicted, minlength=self.weights.shape[1]).float()
+        sums = inputs.new_zeros(len(sizes), inputs.shape[1]).index_add_(0, predicted, inputs)
+        votes = ridge(inputs, torch.ones_like(inputs[:, 0]), sums.T, _VOTE_PENALTY)
+        return votes / (sizes.clamp_min(5) / sizes.mean()) ** _BALANCE
+
+    def _with_votes(self, table: Tensor, scores: Scores) -> Tensor:
+        return table if self.votes is None else table.lerp(_voters(scores) @ self.votes, _VOTE)
+
+    def _probabilities(self, scores: Scores) -> Tensor:
+        """(images, classes + 1). The largest is the head's own prediction."""
+        threshold, spread = self.scale.tolist()
+        unknown = ((scores.unknown_score - threshold) / (_SOFTNESS * spread)).sigmoid()
+        table = unknown.new_zeros(len(unknown), self.weights.shape[1])
+        if scores.runner_up is not None:
+            odds = ((1 - scores.confidence) / scores.confidence.clamp_min(0.51)).clamp(0, 0.98).sqrt()
+            table.scatter_(1, scores.runner_up[:, None], (odds * (1 - unknown))[:, None])
+        table.scatter_(1, scores.closest[:, None], 1 - unknown[:, None])
+        table[:, UNKNOWN] = unknown
+        return table
+
+
+def _blocks(scores: Scores) -> tuple[Tensor, ...]:
+    return torch.arange(len(scores.closest), device=scores.closest.device).split(_BLOCK)
+
+
+def _voters(scores: Scores) -> Tensor:
+    return pad(
+        scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float(), (0, 1), value=_VOTE_CONSTANT
+    )
+
+
+def _spread(scores: Scores) -> float:
+    return float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
+
+
+def doubt(scores: Scores, threshold: float, spread: float | None = None) -> Tensor:
+    """From 0 to 1: how near each image is to another prediction. `spread` is that of the target's unknown scores."""
+    spread = spread or _spread(scores)
+    known = ((threshold - scores.unknown_score) / (0.5 * spread)).sigmoid()
+    return (2 * (1 - torch.maximum(1 - known, known * scores.confidence))).clamp_max(1)
+
+
+def kernel(first: Tensor, second: Tensor) -> Tensor:
+    return ((first @ second.T - 1) / _REACH).exp()
+
+
+def _as_scores(table: Tensor, before: Scores) -> Scores:
+    known = table[:, :UNKNOWN]
+    top, classes = known.topk(2)
+    return replace(
+        before,
+        closest=classes[:, 0],
+        runner_up=classes[:, 1],
+        unknown_score=(1 + table[:, UNKNOWN] - top[:, 0]) / 2,
+        confidence=top[:, 0].clamp_min(1e-6) / known.clamp_min(0).sum(1).clamp_min(1e-6),
+    )
+
+
+def certainty(scores: Scores, threshold: float) -> Tensor:
+    """How far the prediction from corrected scores leads the next likeliest, from 0 to 1."""
+    lead = (2 * (threshold - scores.unknown_score)).clamp(-1, 1)
+    return torch.where(lead < 0, -lead, lead * (2 * scores.confidence - 1).clamp_min(0))

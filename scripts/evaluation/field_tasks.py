@@ -1,0 +1,82 @@
+"""Tasks under the field conditions, cut from features in memory."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unida.data.tasks.conditions import under_condition
+from unida.data.tasks.pairing import DomainPair
+from unida.heads.core.features import ArrayFeatures, Features, Parts, Task
+from unida.heads.core.metrics import UNKNOWN
+from unida.heads.core.words import Words
+
+
+@dataclass(frozen=True)
+class Labelled:
+    """A domain's (images, views, dimension) features, of which the last `middle` are middle ones, and its classes."""
+
+    features: Tensor
+    labels: np.ndarray
+    middle: int = 0
+    parts: Parts = ()
+
+    def __getitem__(self, rows: np.ndarray | slice) -> "Labelled":
+        return replace(self, features=self.features[rows], labels=self.labels[rows])
+
+    def __add__(self, other: "Labelled") -> "Labelled":
+        labels = np.concatenate([self.labels, other.labels])
+        return replace(self, features=torch.cat([self.features, other.features]), labels=labels)
+
+    @classmethod
+    def whole(cls, features: Features, labels: list[str]) -> "Labelled":
+        rows = features.take_views(torch.arange(features.rows), features.views)
+        return cls(rows, np.array(labels), features.middle, features.parts)
+
+    def array(self, middle: bool = True) -> ArrayFeatures:
+        if middle:
+            return ArrayFeatures(self.features, self.middle, self.parts)
+        parts = [(final, 0) for final, _ in self.parts]
+        return ArrayFeatures(self.features[..., : self.features.shape[2] - self.middle], parts=parts)
+
+    def at_most(self, count: int) -> "Labelled":
+        """The first images of each class."""
+        return self[np.sort(np.concatenate([np.flatnonzero(self.labels == name)[:count] for name in self.classes]))]
+
+    def of(self, classes: list[str]) -> "Labelled":
+        return self[np.flatnonzero(np.isin(self.labels, classes))]
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted(set(self.labels.tolist()))
+
+
+@dataclass(frozen=True)
+class FieldTask:
+    source: Labelled
+    target: Labelled
+    words: Words | None = None  # For the source's classes, in order.
+
+    @classmethod
+    def of(cls, pair: DomainPair, task: Task) -> "FieldTask":
+        source, target = (
+            Labelled.whole(task.source, pair.source.labels),
+            Labelled.whole(task.target, pair.target.labels),
+        )
+        return cls(source, target, task.words)
+
+    def under(self, condition: str, draw: int) -> "FieldTask":
+        kept, labels, rows = under_condition(condition, self.source.labels, self.target.labels, draw)
+        left = np.isin(self.source.classes, labels)
+        words = self.words and replace(self.words, classes=self.words.classes[left])
+        return FieldTask(replace(self.source[kept], labels=labels), self.target[rows], words)
+
+    def task_for(self, middle: bool) -> Task:
+        source = self.source[np.argsort(self.source.labels, kind="stable")]
+        labels = torch.from_numpy(np.unique(source.labels, return_inverse=True)[1]).to(source.features.device)
+        return Task(source.array(middle), labels, len(source.classes), self.target.array(middle), words=self.words)
+
+    def truth(self, images: Labelled | None = None) -> np.ndarray:
+        number = {name: place for place, name in enumerate(self.source.classes)}
+        return np.array([number.get(label, UNKNOWN) for label in (images or self.target).labels])

@@ -1,0 +1,136 @@
+"""The development sets, opened through unida's cache, for the accuracy scripts."""
+
+import argparse
+import itertools
+import json
+import statistics
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from unida.data.opening.cache import open_domains
+from unida.data.opening.domains import find_domain
+from unida.data.opening.image_options import ImageOptions
+from unida.data.tasks.attribute_tables import AttributeTable
+from unida.data.tasks.cached_features import cached_features
+from unida.data.tasks.pairing import DomainPair, PairingRules
+from unida.data.tasks.selection import select_target
+from unida.data.tasks.splits import Split, find_split
+from unida.data.tasks.wording import with_words
+from unida.heads.auto.gates import Gates
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.model import Model, Predictions, fit_model
+from unida.runs.contents.evaluation import evaluate
+from unida.runs.identity.experiment import Experiment
+
+from .field_tasks import FieldTask, Labelled
+
+DOMAINS = {
+    "office31": ("amazon/images", "dslr/images", "webcam/images"),
+    "animals": ("thumb", "photo"),
+    "aerial": ("rsscn7", "merced"),
+}
+SCENARIOS = ("opda", "oda", "pda", "cda")
+LEFT_OUT, LEFT_OUT_TEXT = (Path(__file__).with_name(name) for name in ("left_out.json", "left_out_text.json"))
+
+
+def parser(
+    description: str | None, data: str = "the folder that holds office31/, animals/, aerial/ and fields/"
+) -> argparse.ArgumentParser:
+    arguments = argparse.ArgumentParser(description=description)
+    arguments.add_argument("data", type=Path, help=data)
+    arguments.add_argument("--backbone", help="as for unida extract")
+    arguments.add_argument("--precision", help="as for unida extract")
+    arguments.add_argument("--refine", action="store_true", help="as for unida extract")
+    arguments.add_argument(
+        "--shipped", action="store_true", help="score auto as shipped, and not with each set left out"
+    )
+    return arguments
+
+
+class ImageSet:
+    """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
+
+    `left_out` is the default head's settings and gates from the fit without this set, if it is in the shipped fit.
+    """
+
+    def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1, folder: Path | None = None) -> None:
+        self.name = name
+        self.options = ImageOptions(backbone=arguments.backbone, precision=arguments.precision, refine=arguments.refine)
+        paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
+        self.domains = open_domains(list(map(find_domain, paths)), self.options, views, middle=True)
+        self.has_preset = folder is None and name != "aerial"
+        self.left_out = None if arguments.shipped else json.loads(LEFT_OUT.read_text()).get(name)
+        provenance = self.domains[0].store.provenance
+        self.title = f"{name}, {provenance.title} in {provenance.precision}{', left out' if self.left_out else ''}"
+
+    def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
+        """Every ordered pair of the domains."""
+        pairs = (PairingRules(split, table=table).pair(pair) for pair in itertools.permutations(self.domains, 2))
+        return [with_words(pair, self.options.torch_device) for pair in pairs]
+
+    def pairs(self, scenario: str) -> list[DomainPair]:
+        """By the set's preset. Without one, the classes that all its domains have are the shared ones."""
+        if self.has_preset:
+            return self.pairs_of(find_split(f"{self.name}-{scenario}"))
+        shared = tuple(sorted(set.intersection(*({*domain.index.labels} for domain in self.domains))))
+        return self.pairs_of(
+            Split(None, *(None if scenario in own else shared for own in (("opda", "pda"), ("opda", "oda"))))
+        )
+
+    def distinct_pairs(self) -> list[DomainPair]:
+        """Those of all four scenarios. Where a domain has no class of its own, some would be the same task."""
+        pairs = (pair for scenario in SCENARIOS for pair in self.pairs(scenario))
+        return list({(pair.source.checksum, pair.target.checksum): pair for pair in pairs}.values())
+
+    def labelled(self) -> list[Labelled]:
+        """Each whole domain, in the order of its images' digests."""
+        selected, device = map(select_target, self.domains), self.options.torch_device
+        return [Labelled.whole(cached_features(images, 1, device, middle=True), images.labels) for images in selected]
+
+    def field_task(self, pair: DomainPair) -> FieldTask:
+        return FieldTask.of(pair, pair.cached_task(None, self.options.torch_device, middle=True))
+
+    def head(self, method: str = "auto", recipe: str | None = None, **settings: Any) -> Any:
+        fitted = self.left_out if method == "auto" and "rule" not in settings else None
+        experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
+        head: Any = experiment.head(self.options.torch_device)
+        if fitted:
+            head.rule.gates = Gates.from_json(fitted["gates"], head.device)
+            head.rule.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.rule.slopes)
+        return head
+
+    def fit(
+        self, given: DomainPair | FieldTask, method: str = "auto", recipe: str | None = None, **settings: Any
+    ) -> tuple[Model, Predictions]:
+        head = self.head(method, recipe, **settings)
+        middle = head.reads_middle(head.settings)
+        task = given.task_for(middle) if isinstance(given, FieldTask) else given.cached_task(None, head.device, middle)
+        return fit_model(head, task, Monitor())
+
+    def scores(self, pair: DomainPair, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> dict:
+        return evaluate(pair, self.fit(pair, method, recipe, **settings)[1])
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
+
+
+def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[ImageSet]:
+    return [ImageSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
+
+
+def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[ImageSet]:
+    names = [name for name in DOMAINS if (arguments.data / name).is_dir() and name not in without]
+    present = [ImageSet(arguments, name) for name in names]
+    return [*pairs_in(arguments, arguments.data / "fields"), *present]
+
+
+def mean_of(runs: Iterable[Mapping[str, Any]], metric: str) -> float:
+    """A run that lacks the score, such as the NMI of no groups, counts as zero."""
+    return statistics.fmean(run[metric] or 0 for run in runs)
+
+
+def print_row(name: str, *values: float | str, width: int = 11) -> None:
+    cells = (value if isinstance(value, str) else f"{value:.1f}" for value in values)
+    print(f"{name:<28}" + "".join(f"{cell:>{width}}" for cell in cells), flush=True)

@@ -1,0 +1,197 @@
+"""From the benchmarks' folders to tables and figures that are fit to print."""
+
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import ROOT, picture, refusal, unida
+from scipy.stats import ttest_1samp
+
+from unida import adapt, sweep
+from unida.data.tasks.splits import find_split, presets
+from unida.extract.networks.preprocessing import Preprocessing
+from unida.runs.identity import experiment
+from unida.sweeps import plan as planning
+from unida.sweeps.charts import mean_ranks
+from unida.sweeps.comparisons import paired_interval
+from unida.sweeps.jobs import Workload
+
+AWA = "Animals_with_Attributes2"
+BENCHMARKS = {
+    "office31/tables-1-2-8-9-10": (["amazon/images", "dslr/images", "webcam/images"], "cda", "92.8"),
+    "officehome/tables-1-2-8-9-10": (["Art", "Clipart", "Product", "Real World"], "cda", "77.4"),
+    "visda/tables-1-2-8-9-10": (["train", "validation"], "cda", "69.9"),
+    "domainnet/opda": (["painting", "real", "sketch"], "opda", "H-score"),
+    "d2awa/recovery": ([f"{AWA}/JPEGImages", "painting", "real"], "recovery", "recovery H"),
+    "i2awa/recovery": ([f"{AWA}/JPEGImages", "3D2"], "recovery", "recovery H"),
+}
+
+
+@pytest.fixture
+def domains(tmp_path, stores):
+    for store in stores:
+        shutil.copytree(store, tmp_path / store.name)
+
+    def run(text, **options):
+        Path("plan.toml").write_text(f'tasks = [["a.zarr", "b.zarr"]]\n{text}')
+        return sweep("plan.toml", "out", **{"report": False} | options)
+
+    return run
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_one_command_goes_from_the_folders_to_the_table(name, backbone, monkeypatch):
+    folders, scenario, figure = BENCHMARKS[name]
+    split, cached = presets()[f"{name.split('/')[0]}-{scenario}"], scenario == "recovery"
+    classes = sorted({*split.source, *split.target})
+    for shift, folder in enumerate(folders):
+        for number, label in enumerate(classes):
+            Path("data", folder, label).mkdir(parents=True)
+            picture((number % 256, 90 * (number // 256), 60 * shift), size=(8, 8)).save(
+                Path("data", folder, label, "0.png")
+            )
+    if cached:
+        Path("data", AWA, "classes.txt").write_text("".join(f"{n}\t{label}\n" for n, label in enumerate(classes, 1)))
+        Path("data", AWA, "predicates.txt").write_text("".join(f"{n}\ttrait{n}\n" for n in range(1, 7)))
+        np.savetxt(
+            Path("data", AWA, "predicate-matrix-binary.txt"),
+            np.arange(1, len(classes) + 1)[:, None] >> np.arange(6) & 1,
+            "%d",
+        )
+    # The shipped plan as it is, but with a tiny backbone, one seed and one step.
+    entries, for_split = planning._entries, experiment.Experiment.for_split
+    monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
+    monkeypatch.setattr(planning, "_entries", lambda *given: entries(*given)[:1])
+    monkeypatch.setattr(Preprocessing, "as_in_paper", lambda steps: replace(steps, size=16, resize=16, squash=True))
+    monkeypatch.setattr(
+        experiment.Experiment,
+        "for_split",
+        lambda *given: replace(one := for_split(*given), settings=replace(one.settings, steps=1)),
+    )
+    mode = ["--recipe", "paper", *([] if cached else ["--end-to-end"])]
+    shown = unida(
+        "sweep", ROOT / f"scripts/plans/{name}.toml", "--data", "data", "--out", "out", "--no-report", *mode
+    ).stdout
+    assert figure in shown and (
+        "tables" not in name
+        or ("published MLNet" in shown and "UniOT (quoted)" in shown and "gain on the first" in shown)
+    )
+
+
+def test_visdas_preset_brings_its_paper_settings_unless_they_are_given():
+    def built(recipe, split="visda-opda", **given):
+        settings = experiment.Experiment.build("mlnet", given, recipe, True).for_split(find_split(split)).settings
+        return settings.steps, settings.epoch_steps, settings.cc_weight
+
+    assert built("paper") == (25_000, 500, 0.32) and built("paper", steps=9) == (9, 500, 0.32)
+    assert built("paper", "office31-opda") == (10_000, 200, 0.16) and built(None) == (0, 0, 0.16)
+
+
+def test_recoverys_paper_recipe_takes_whole_images_through_the_papers_weights(folders, backbone, monkeypatch):
+    monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
+    Path("table.csv").write_text("class,r,g\nred,1,0\ngreen,0,1\nblue,0,0\nblack,0,0\n")
+    run = adapt(
+        *folders, "run", method="recovery", recipe="paper", attributes="table.csv", settings={"steps": 1}, report=False
+    )
+    made, steps = run._record.features, run._record.features.preprocessing
+    assert (made.backbone, steps.size, steps.resize, steps.squash) == (str(backbone), 224, 224, True)
+
+
+@pytest.mark.parametrize(
+    ("split", "source", "target"),
+    [
+        ("shared = 2\nsource_only = 1\ntarget_only = 1", "c0 c1 c2", "c0 c1 c3"),
+        ('shared = ["c3", "C1"]\nsource_only = 2\ntarget_only = ["c12"]', "c0 c1 c2 c3", "c1 c12 c3"),
+    ],
+)
+def test_a_plans_own_split(domains, split, source, target):
+    assert domains(f"[splits.mine]\n{split}").results[0]["split"] == "mine"
+    pair = Workload(planning.read_plan(Path("plan.toml"), None, {}, None), Path("out")).jobs[0].pair
+    assert (pair.classes, sorted(set(pair.target.labels))) == (source.split(), target.split())
+
+
+@pytest.mark.parametrize(
+    ("split", "cause"),
+    [
+        ("shared = 9", "only 4 classes"),
+        ('shared = ["c0", "c1"]\ntarget_only = ["c1"]', "more than once"),
+        ("common = 2", "has no common"),
+    ],
+)
+def test_a_bad_split_is_refused(domains, split, cause):
+    Path("plan.toml").write_text(f'domains = ["a.zarr", "b.zarr"]\n[splits.mine]\n{split}')
+    assert cause in refusal("sweep", "plan.toml", "--out", "out")
+
+
+def test_the_field_conditions_are_splits(domains):
+    done = domains('splits = ["field"]')
+    shares = {row["split"]: row["unknown_share"] for row in done.results}
+    assert len(shares) == 10 and "field score" in done.summary()
+    assert shares["rare-unknowns"] < 10 and shares["mostly-unknown"] > 60
+
+
+def test_the_default_head_is_left_out_of_the_choice_that_it_judges(domains):
+    summary = domains(
+        '[variants.ours]\n[variants.a]\nmethod = "ovanet"\nsteps = 9\n[variants.b]\nmethod = "dance"\nsteps = 9'
+    ).summary()
+    assert "ours" not in summary.split("Choosing among")[1]
+
+
+def test_the_paired_interval_is_the_t_interval_over_whatever_varies():
+    gaps = np.array([1.0, 4, -2, 3, 0.5])
+    low, high = ttest_1samp(gaps, 0).confidence_interval()
+    for table in (gaps[:, None], gaps[None], np.tile(gaps[:, None], 3)):
+        assert paired_interval(table) == pytest.approx((high - low) / 2)
+    assert paired_interval(np.ones((1, 1))) is None
+
+
+def test_ranks_by_hand():
+    def run(source, value, score):
+        return {
+            "variant": "v",
+            "split": "",
+            "source": source,
+            "target": "t",
+            "seed": 0,
+            "point": {"x": value},
+            "scores": {"h_score": score},
+        }
+
+    runs = [run("a", 1, 70), run("a", 2, 80), run("b", 1, 60), run("b", 2, 60)]
+    assert mean_ranks("x", runs) == {("t", "1"): 1.75, ("t", "2"): 1.25}
+
+
+def test_the_latex_compiles_with_the_best_in_bold(domains):
+    variants = "[variants.ours]\nlatex_name = '$\\mathcal{L}$'\n[variants.'β \\oops 5% #1']\nreject = 0.9\n"
+    domains(f"seeds = [0, 1]\n{variants}[grid]\nstrictness = [0.4, 0.5]", report=True)
+    latex = Path("out/tables.tex").read_text()
+    assert (
+        r"$\mathcal{L}$, strictness=0.5 & \textbf{100.0 $\pm$ 0.0}" in latex
+        and r"\label{tab:all-classes-h-score}" in latex
+    )
+    assert Path("out/line-1.pdf").read_bytes().startswith(b"%PDF") and Path("out/line-1.png").exists()
+    program = shutil.which("pdflatex") or pytest.skip("needs LaTeX")
+    Path("paper.tex").write_text(
+        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{out/tables}\end{document}"
+    )
+    subprocess.run([program, "-halt-on-error", "-no-shell-escape", "paper.tex"], check=True, stdin=subprocess.DEVNULL)
+
+
+def test_a_runs_figures_and_several_runs_curves_come_as_pdf(stores):
+    for method in ("ovanet", "dance"):
+        adapt(*stores, method, method=method, settings={"steps": 20}, oracle_every=10, report=False)
+    unida("figures", "ovanet", "--out", "one")
+    unida("figures", "ovanet", "dance", "--out", "both")
+    one, both = (
+        {file.stem.removeprefix("unida-") for file in Path(folder).glob("*.pdf")} for folder in ("one", "both")
+    )
+    assert both == {"ccr-fpr", "oracle", "losses"} and one == both | {
+        "scores",
+        "map",
+        "true-map",
+        "confusion",
+        "confidences",
+    }
