@@ -9,6 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from .adapting import adapt
 from .data.opening.cache import cache_folder
+from .extract.errors import InputError
 from .storage.files import write_whole
 
 SHARED = ("star", "heart", "face", "grid", "flower")
@@ -105,6 +106,14 @@ def draw_domains(folder: Path, per_class: int = _PER_CLASS) -> tuple[Path, Path]
                 paint(_placed(_SHAPES[name], random), random).reduce(_FINER).save(buffer, "PNG", compress_level=1)
                 write_whole(folder / domain / name / f"{number:02}.png", buffer.getvalue())
     return folder / "icons", folder / "drawings"
+
+
+def draw_only(given: str | Path) -> str:
+    folder = Path(given).expanduser()
+    if any((folder / domain).exists() for domain in ("icons", "drawings")):
+        raise InputError(f"{folder} already holds icons or drawings, which would be lost. Choose another folder.")
+    source, target = draw_domains(folder)
+    return f"Source: {source}\nTarget: {target}"
 
 
 def run_demo(out: str | Path) -> str:

@@ -11,7 +11,7 @@ SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345), "
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "joining", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -20,6 +20,7 @@ def main() -> None:
     options.add_argument("--dimension", type=int, default=2048, help="of the stores for a size")
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
+    options.add_argument("--count", type=int, default=1000, help="of the images for joining")
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
     options.add_argument("--scratch", type=Path, help="keep the generated data here")
     arguments = options.parse_args()
@@ -27,7 +28,18 @@ def main() -> None:
         options.error(f"there is no stage {min(wrong)}")
 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # scripts/gpu_checks.py measures the GPU.
-    from benchmarks import backbones, extraction, heads, measuring, retrieval, scale, sweeps, synthetic, waiting
+    from benchmarks import (
+        backbones,
+        extraction,
+        heads,
+        joining,
+        measuring,
+        retrieval,
+        scale,
+        sweeps,
+        synthetic,
+        waiting,
+    )
 
     with tempfile.TemporaryDirectory() as temporary:
         scratch, table = (arguments.scratch or Path(temporary)).resolve(), measuring.Table()
@@ -40,6 +52,8 @@ def main() -> None:
                     backbones.backbone_rows(table, scratch)
                 case "backbones":
                     backbones.backbone_rows(table, scratch)
+                case "joining":
+                    joining.joining_rows(table, scratch, arguments.count)
                 case "exact":
                     retrieval.exact_rows(table, SIZES["visda"][1])
                 case "waiting":

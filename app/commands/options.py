@@ -32,7 +32,7 @@ device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps
 method = click.option("--method", metavar="MODULE:CLASS", help="The run's method, if it is your own and not installed.")
 weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")
 vocabulary = click.option(
-    "--vocabulary", metavar="FILE", help="Names for the groups, one a line. Default: 3,200 nouns."
+    "--vocabulary", metavar="FILE", help="Names for the groups, one a line. Default: 3,500 nouns."
 )
 reading = _together(
     click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),

@@ -59,11 +59,12 @@ def adapt(source: str, target: str, out: str, **given: Any) -> None:
 
 @click.command()
 @click.option("--out", default="runs/demo", show_default=True, metavar="RUN", help="The run folder to write.")
-def demo(out: str) -> None:
+@click.option("--draw", metavar="DIR", help="Only draw the two folders of images, into a new DIR.")
+def demo(out: str, draw: str | None) -> None:
     """Draw two small domains and adapt one to the other."""
-    from ..demo import run_demo
+    from ..demo import draw_only, run_demo
 
-    click.echo(run_demo(out))
+    click.echo(draw_only(draw) if draw else run_demo(out))
 
 
 @click.command()

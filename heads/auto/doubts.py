@@ -5,7 +5,7 @@ from torch import Tensor
 from ..core.findings import Caution, Step
 
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
-SURELY = 0.9, 0.1  # The unknown scores of the surely unknown and the surely known.
+SURELY = 0.95, 0.03  # The unknown scores of the surely unknown and the surely known.
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
 _MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this, and few with some do.
 _FEW_IMAGES = 50

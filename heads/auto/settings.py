@@ -24,9 +24,9 @@ class AutoSettings(Settings):
     penalty: float = setting(0.3, "The ridge penalty, where each class's images weigh 1 together.", least=1e-6)
     anchoring: bool = setting(True, "Add to each class the direction of its best matches in the target.")
     lift: float = setting(0.4, "How far classes that match weakly are raised towards the others.", most=1)
-    strictness: float = setting(0.5, "More rejects more.", most=1)
+    strictness: float = setting(0.5, "A higher value calls more images unknown.", most=1)
     rule: str = setting(
-        "relative", "The others are the rules of versions 2 and 1.", ["relative", "evidence", "first"], past="first"
+        "relative", "evidence and first are versions 2 and 1 of auto.", ["relative", "evidence", "first"], past="first"
     )
     alignment_rounds: int = setting(2, "With rule=first: times that the source is moved towards its matches.", most=100)
     humps: bool = setting(True, "With rule=first: where the scores are bimodal, put the threshold between the modes.")
