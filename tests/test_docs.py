@@ -1,5 +1,6 @@
 """The docs' examples run, and their links lead somewhere. A `bash` block needs data or hardware, and is not run."""
 
+import importlib
 import re
 import shlex
 import shutil
@@ -56,6 +57,12 @@ def test_the_examples_run(workplace, page):
         else:
             for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
                 {"unida": unida, "mv": shutil.move}[program](*arguments)
+
+
+def test_the_reference_is_that_of_todays_code(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
+    script = importlib.import_module("write_reference")
+    assert script.PAGE.read_text() == script.reference(), "Run: python scripts/write_reference.py"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

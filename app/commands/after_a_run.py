@@ -29,7 +29,7 @@ def _open(run: str) -> "Run":
 def predict(run: str, domain: str, out: str, **given: Any) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
     rows = _open(run).predict(domain, out, **given)
-    click.echo(f"{len(rows)} images, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
+    click.echo(f"{counted(len(rows), 'image')}, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
 
 
 @click.command()

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Self
 
 from .errors import MethodError
 
-GROUP_REACH = "The least cosine within a group. An unknown that is farther from all is a stray; 0 allows no strays."
+GROUP_REACH = "The least cosine within a group. A farther unknown is in no group; 0 puts every unknown in one."
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
 

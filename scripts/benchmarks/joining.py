@@ -31,9 +31,7 @@ def each_once(scratch: Path) -> Callable[[], object]:
 
 def adapting(scratch: Path, refine: bool) -> Callable[[], object]:
     given, adapt = (scratch / "labelled", scratch / "unlabelled", with_empty_cache(scratch) / "run"), unida.adapt
-    return lambda: adapt(
-        scratch / "labelled", scratch / "unlabelled", out, backbone="auto", refine=refine, report=False
-    )
+    return lambda: adapt(*given, backbone="auto", refine=refine, report=False)
 
 
 def joining_rows(table: Table, scratch: Path, count: int) -> None:

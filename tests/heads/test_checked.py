@@ -10,10 +10,12 @@ from sklearn.kernel_ridge import KernelRidge
 from torch.nn.functional import normalize, one_hot
 
 from unida.heads.core.features import UNCHECKED, Checked
+from unida.heads.core.findings import Findings
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
 from unida.heads.fitted.audit import least_certainty, rows_needed, share_interval
 from unida.heads.fitted.choosing import most_useful
+from unida.heads.fitted.completing import complete_findings
 from unida.heads.fitted.correction import PENALTY, Corrector, kernel
 from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
@@ -104,3 +106,11 @@ def test_sure_predictions_meet_the_precision_in_nine_audits_of_ten():
         certainty = random.random(200)
         least.append(least_certainty(certainty, random.random(200) < 0.8 + 0.2 * certainty, 0.95))
     assert np.mean(np.array(least) >= 0.5) >= 0.9 and np.mean(np.array(least) < math.inf) > 0.3
+
+
+def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class():
+    findings, prediction = Findings(unknown_range=(0.3, 0.6)), torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
+    complete_findings(
+        findings, replace(make_task()[0], checked=checked(175, [110], [6], 7)), prediction, prediction < 0
+    )
+    assert findings.unknown_range == pytest.approx((0.1, 0.4))

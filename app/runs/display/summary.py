@@ -62,7 +62,7 @@ def _grouped(record: RunRecord) -> str:
     groups = counted(len(record.groups), "group")
     grouped = sum(note["images"] for note in record.groups)
     if strays := record.unknown_images - grouped:
-        return f": {grouped} in {groups}, and {counted(strays, 'stray')}" if grouped else ", and form no group"
+        return f": {grouped} in {groups}, and {strays} in no group" if grouped else ", and form no group"
     return f", in {groups}" if grouped else ""
 
 
