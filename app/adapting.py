@@ -3,6 +3,7 @@
 import os
 import tempfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -90,6 +91,7 @@ def adapt(
     folder, chosen = RunFolder(Path(out).expanduser(), overwrite), choose_split(split, source_classes, target_classes)
     experiment = folder.resumed(experiment.for_split(chosen))
     folder.check(experiment)
+    options = replace(options, backbone=options.backbone or folder.earlier_paper_backbone())
     added, tables = ([given] if isinstance(given, str | Path) else given or [] for given in (add_source, checked))
     listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
     require_attributes(experiment.method, attributes is not None)

@@ -5,7 +5,7 @@ import importlib.util
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
 
 import torch
@@ -17,6 +17,7 @@ from .cells import Cells
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
+_FAISS_GPU_CAPABILITY = (7, 0)  # Its wheel has no kernels for an older card, and aborts the process there.
 _BLOCK_VALUES = 1 << 22
 
 
@@ -33,8 +34,8 @@ class Search:
         self.used: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
-        """The module, the GPU's resources and the index are not copied, and are made again when they are needed."""
-        return {name: value for name, value in vars(self).items() if name not in ("faiss", "_gpu_resources", "_cells")}
+        """The module and the index are not copied, and are made again when they are needed."""
+        return {name: value for name, value in vars(self).items() if name not in ("faiss", "_cells")}
 
     @cached_property
     def faiss(self) -> Any:
@@ -47,6 +48,8 @@ class Search:
         faiss.cvar.distance_compute_blas_threshold = 0  # One code path, and the quicker one, for few queries.
         if self.device.type == "cuda" and self.backend == "auto" and faiss.get_num_gpus() == 0:
             return None  # torch on the GPU is far quicker than FAISS on the CPU.
+        if self.device.type == "cuda" and faiss.get_num_gpus():
+            return faiss if torch.cuda.get_device_capability(self.device) >= _FAISS_GPU_CAPABILITY else None
         return faiss
 
     @property
@@ -59,14 +62,7 @@ class Search:
         card = torch.cuda.current_device() if self.device.index is None else self.device.index
         self.used.add("faiss-gpu")
         with torch.cuda.device(card):
-            yield self._gpu_resources, card
-
-    @cached_property
-    def _gpu_resources(self) -> Any:
-        importlib.import_module("faiss.contrib.torch_utils")  # Lets knn_gpu take tensors, on torch's stream.
-        resources = self.faiss.StandardGpuResources()
-        resources.setTempMemory(256 << 20)
-        return resources
+            yield _gpu_resources(self.faiss, card), card
 
     def nearest(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Exact search: (queries, min(k, rows)) inner products, largest first, and their row numbers."""
@@ -111,6 +107,15 @@ class Search:
         if (short := found[:, -1] < 0).any():
             values[short], found[short] = self.nearest(queries[short], cells.rows, k)
         return values, found
+
+
+@cache
+def _gpu_resources(faiss: Any, card: int) -> Any:
+    """One set for each card, since a set holds 512 MB and a sweep has dozens of searches."""
+    importlib.import_module("faiss.contrib.torch_utils")  # Lets knn_gpu take tensors, on torch's stream.
+    resources = faiss.StandardGpuResources()
+    resources.setTempMemory(256 << 20)
+    return resources
 
 
 def _nearest_by_torch(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:

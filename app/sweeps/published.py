@@ -9,7 +9,7 @@ from ..data.tasks.splits import find_split
 from ..extract.stores.provenance import Provenance
 from ..runs.identity.experiment import Experiment
 
-_V1_DIGEST = "0676ba61"  # How the SHA-256 of torchvision's resnet50-0676ba61.pth starts.
+_V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
 _INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")
 
 
@@ -43,7 +43,7 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
                 and provenance.preprocessing == provenance.preprocessing.as_in_paper()
                 and provenance.precision == "fp32"
             )
-            differs = [] if provenance and provenance.weights.startswith(_V1_DIGEST) else ["weights"]
+            differs = [] if provenance and provenance.weights.startswith(_V1_DIGESTS) else ["weights"]
             differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
             return {"name": name, "differs": differs}
     return None

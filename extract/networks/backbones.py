@@ -17,7 +17,8 @@ from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, read_weights, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
-PAPER_BACKBONE = "torchvision/resnet50"
+# The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
+PAPER_BACKBONE, TORCHVISION_BACKBONE = "timm/resnet50.tv_in1k", "torchvision/resnet50"
 TEXT_BACKBONE = "google/siglip-base-patch16-224"
 AUTO = "auto"
 # The backbones that `auto` stands for, with the time that each takes on a CPU.
@@ -128,7 +129,9 @@ def _from_torchvision(name: str, weights: Path | None) -> Backbone:
     try:
         published = models.get_model_weights(model)[version.upper() or "IMAGENET1K_V1"]
     except (ValueError, KeyError):
-        raise InputError(f"torchvision has no weights called '{name}'. Use an id such as {PAPER_BACKBONE}.") from None
+        raise InputError(
+            f"torchvision has no weights called '{name}'. Use an id such as {TORCHVISION_BACKBONE}."
+        ) from None
     steps = published.transforms()
     preprocessing = Preprocessing(
         steps.crop_size[0], steps.resize_size[0], False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std)

@@ -31,6 +31,7 @@ class GLCSettings(BaselineSettings):
         **PLAIN,
         **{"embedding_width": 256, "batch_size": 64, "weight_decay": 1e-3, "most_entropy": 0.55, "tsne": True},
         **{"steps": 2000, "epoch_steps": 20, "source_share": 0.5, "target_rate": 0.1, "global_weight": 0.3},
+        "balanced": False,
     }
 
     steps: int = setting(600, "Training steps of both phases. The last step is the result.", least=1, most=10**8)
@@ -40,6 +41,7 @@ class GLCSettings(BaselineSettings):
     compaction: float = setting(0.0, "How strongly directions that vary within classes or between views are shrunk.")
     input_scale: float = setting(8.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
     embedding_width: int = setting(0, "The output of the paper's bottleneck; 0 leaves it out.", most=65536)
+    balanced: bool = setting(True, "Draw the source's classes equally, where the authors only shuffle.")
     source_share: float = setting(0.5, "The share of the epochs that train the source model.", most=1)
     target_rate: float = setting(0.1, "The learning rates on the target, relative to those on the source.")
     global_weight: float = setting(0.3, "η: the pseudo-labels; the paper has 1.5 for Office-Home and DomainNet.")

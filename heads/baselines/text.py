@@ -90,6 +90,7 @@ class Distill(ZeroShot):
     """A cosine classifier starts from the names, and learns the calibrated zero-shot probabilities of the target."""
 
     name = "distill"
+    version = 2
     Settings = DistillSettings
 
     def _refine(self, task: Task, monitor: Monitor) -> None:
@@ -105,5 +106,7 @@ class Distill(ZeroShot):
             cross_entropy(images @ student / _STUDENT_TEMPERATURE, (images @ self.weights).softmax(1)).backward()
             optimiser.step()
             schedule.step()
+            with torch.no_grad():
+                student.copy_(normalize(student, dim=0))
             monitor.progress(step + 1, settings.steps, None)
         self.weights = student.detach() / _STUDENT_TEMPERATURE

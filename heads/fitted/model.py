@@ -14,7 +14,7 @@ from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.training import Monitor, under
 from . import correction
-from .audit import least_certainty
+from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
 from .correction import Corrector, certainty
 from .describer import Describer
@@ -133,7 +133,9 @@ def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions
     model = Model(head, task.source.dimension - task.source.middle, threshold, scores.embedding[:0])
     labels = task.checked.labels if task.checked else None
     if task.checked:
-        _learn(model, task.checked, scores)
+        checked = replace(task.checked, audited=still_a_sample(task.checked, scores.embedding, head.search))
+        task = replace(task, checked=checked)
+        _learn(model, checked, scores)
     unknowns = scores.embedding[model.decide(scores, labels).prediction == UNKNOWN]
     model.centres = find_groups(unknowns, head.settings, head.search)
     if task.words and head.reads_words and head.settings.text and not head.settings.groups:
@@ -149,13 +151,14 @@ def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions
 
 def _learn(model: Model, checked: Checked, scores: Scores) -> None:
     model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
-    corrected = model.corrector.correct(scores).unknown_score
-    model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected)
+    corrected = model.corrector.correct(scores)
+    model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected.unknown_score)
     right = (_prediction(left_out, model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
     model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
     if checked.precision is not None:
-        certainties = certainty(left_out, model.threshold).cpu().numpy()
-        model.sure_from = least_certainty(certainties, right, checked.precision)
+        audited, others = (certainty(part, model.threshold) for part in (left_out, corrected))
+        others = others[checked.labels == UNCHECKED]
+        model.sure_from = least_certainty(audited.cpu().numpy(), right, others.cpu().numpy(), checked.precision)
 
 
 def _prediction(scores: Scores, threshold: float) -> Tensor:

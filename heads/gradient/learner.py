@@ -32,7 +32,8 @@ class SGDLearner(Learner):
 
     def __init__(self, task: Task, shared: GradientSettings, seeds: Sequence[int], projection: Projection) -> None:
         self.task, self.shared, self.projection = task, shared, projection
-        self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds)
+        balanced = getattr(shared, "balanced", True)
+        self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds, balanced)
         self.source = task.source.batches(projection.of_source, shared.augment)
         if self.uses_target:
             self.target = task.target.batches(projection, shared.augment)

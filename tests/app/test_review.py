@@ -76,9 +76,11 @@ def test_an_audit_gives_the_accuracy_and_marks_sure_predictions(stores, truth):
     adapt(*stores, "run", report=False)
     unida("review", "run", "--random", 50, "--out", "audit.csv")
     fill("audit.csv", truth)
-    shown = unida("adapt", *stores, "--out", "sure", "--checked", "audit.csv", "--min-precision", 0.95, "--no-report")
+    shown = unida("adapt", *stores, "--out", "sure", "--checked", "audit.csv", "--min-precision", 0.9, "--no-report")
     assert "100% of the other predictions are right (95% interval: 92% to 100%)" in shown.stdout  # 0.025 ** (1 / 50)
     assert {row["status"] for row in load("sure").predictions} == {"checked", "sure"}
+    stricter = adapt(*stores, "stricter", checked="audit.csv", min_precision=0.95, report=False)
+    assert "No prediction is sure: the audit is too small" in stricter.summary()
     needs = refusal("adapt", *stores, "--out", "other", "--checked", "audit.csv", "--min-precision", 0.99)
     assert "at least 230 images checked at random, and there are 50" in needs
 

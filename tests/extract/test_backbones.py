@@ -96,7 +96,8 @@ def test_unreachable_weights_say_how_to_supply_them(tmp_path, folders, monkeypat
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
     assert "give its folder as --backbone" in refusal("adapt", *folders, "--out", "run")
-    message = refusal("adapt", *folders, "--out", "run", "--end-to-end", "--recipe", "paper")
+    assert "timm/resnet50.tv_in1k" in refusal("adapt", *folders, "--out", "run", "--end-to-end", "--recipe", "paper")
+    message = refusal("adapt", *folders, "--out", "run", "--backbone", "torchvision/resnet50")
     assert "resnet50-0676ba61.pth" in message and "--weights" in message
     assert not (tmp_path / "run").exists()
 

@@ -118,3 +118,12 @@ def test_a_sweep_keeps_its_runs(sample):
 def test_a_newer_format_is_refused(sample, file):
     Path(file).write_text(Path(file).read_text().replace('"format_version": ', '"format_version": 9'))
     assert "newer unida" in refusal("info", Path(file).parent)
+
+
+def test_a_paper_checkpoint_goes_on_with_the_weights_file_that_it_began_with():
+    shutil.copytree(SAMPLES[1] / "killed", "killed")
+    record = json.loads(Path("killed/run.json").read_text())
+    assert RunFolder(Path("killed")).earlier_paper_backbone() is None
+    record["features"]["backbone"], record["recipe"] = "torchvision/resnet50", "paper"
+    Path("killed/run.json").write_text(json.dumps(record))
+    assert RunFolder(Path("killed")).earlier_paper_backbone() == "torchvision/resnet50"

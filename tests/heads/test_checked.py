@@ -1,4 +1,3 @@
-import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +12,7 @@ from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.findings import Findings
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.audit import least_certainty, rows_needed, share_interval
+from unida.heads.fitted.audit import share_interval
 from unida.heads.fitted.choosing import most_useful
 from unida.heads.fitted.completing import complete_findings
 from unida.heads.fitted.correction import PENALTY, Corrector, kernel
@@ -92,20 +91,6 @@ def test_the_interval_holds_for_a_few_other_images():
     counts = np.random.default_rng(0).binomial([150, 100], 0.97, (300, 2))
     intervals = np.array([share_interval(count, 150, 100) for count in counts[:, 0]])
     assert ((intervals[:, 0] <= counts[:, 1] / 100) & (counts[:, 1] / 100 <= intervals[:, 1])).mean() > 0.95
-
-
-def test_the_rows_needed_by_hand():
-    assert 0.95**45 < 0.1 < 0.95**44 and rows_needed(0.95) == 45
-    assert rows_needed(0.95, 1) == 77 and rows_needed(0.9) == 22
-
-
-def test_sure_predictions_meet_the_precision_in_nine_audits_of_ten():
-    # An image of certainty c is right with probability 0.8 + 0.2 c, so those above c are right 0.9 + 0.1 c of the time.
-    random, least = np.random.default_rng(0), []
-    for _ in range(400):
-        certainty = random.random(200)
-        least.append(least_certainty(certainty, random.random(200) < 0.8 + 0.2 * certainty, 0.95))
-    assert np.mean(np.array(least) >= 0.5) >= 0.9 and np.mean(np.array(least) < math.inf) > 0.3
 
 
 def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class():

@@ -75,6 +75,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
     stand_in.StandardGpuResources = lambda: types.SimpleNamespace(setTempMemory=lambda size: None)
     monkeypatch.setitem(sys.modules, "faiss", stand_in)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (8, 0))
     monkeypatch.setitem(sys.modules, "faiss.contrib.torch_utils", types.ModuleType("torch_utils"))
     return calls
 
@@ -95,6 +96,19 @@ def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, de
 def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
     monkeypatch.setattr(searching.sys, "platform", platform)
     assert Search().faiss is None and Search("faiss").faiss is faiss
+
+
+def test_a_card_that_faiss_has_no_kernels_for_uses_torch(gpu, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (6, 1))
+    assert Search("auto", device="cuda").faiss is None and Search("faiss", device="cuda").faiss is None
+
+
+def test_searches_share_one_set_of_resources_for_each_card(gpu):
+    def resources(device):
+        with Search(device=device).on_card() as (found, _):
+            return found
+
+    assert resources("cuda:0") is resources("cuda:0") is not resources("cuda:1")
 
 
 def test_more_neighbours_than_the_gpu_allows_go_to_torch(gpu):

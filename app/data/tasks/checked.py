@@ -12,7 +12,7 @@ import torch
 from ...extract.errors import InputError, counted
 from ...extract.files.tables import MEGABYTE, read_table
 from ...heads.core.features import UNCHECKED, Checked
-from ...heads.fitted.audit import rows_needed
+from ...heads.fitted.audit import least_rows, rows_needed
 from .checked_classes import CheckedRow, numbered
 from .checked_paths import PathFinder
 
@@ -90,6 +90,8 @@ class CheckedFiles:
                 )
             audited |= {image} if row.sample == RANDOM else set()
         _require_audit(len(audited), self.precision)
+        # An image that was also picked in another way is no longer like the unchecked ones.
+        audited -= {int(first_copy[finder.find(row)]) for row in self.rows if row.sample in (CHOSEN, GROUP)}
         rows, labels = sorted(said), np.full(len(paths), UNCHECKED)
         labels[rows] = [number[said[row].label] for row in rows]
         skipped = (
@@ -103,9 +105,9 @@ class CheckedFiles:
 
 
 def _require_audit(audited: int, precision: float | None) -> None:
-    if precision is not None and audited < (needed := rows_needed(precision)):
+    if precision is not None and audited < (needed := least_rows(precision)):
         raise InputError(
             f"`min_precision={precision:g}` needs at least {needed} images checked at random, and there are {audited}. "
-            f"Draw more with `unida review RUN --random {max(needed - audited, rows_needed(precision, 3) - audited)}`, "
+            f"Draw more with `unida review RUN --random {rows_needed(precision, 3) - audited}`, "
             "which leaves room for a few errors, and give the file to `checked=`."
         )

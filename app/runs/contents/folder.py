@@ -10,6 +10,7 @@ from ...data.tasks.names import UNKNOWN_NAME
 from ...data.tasks.pairing import DomainPair
 from ...extract.errors import InputError
 from ...extract.files.tables import write_csv
+from ...extract.networks.backbones import TORCHVISION_BACKBONE
 from ...heads.core.findings import Findings
 from ...heads.core.metrics import UNKNOWN
 from ...heads.fitted.audit import share_interval
@@ -39,10 +40,17 @@ class RunFolder:
         """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
         if (record := self._record()) and (self.path / run_format.CHECKPOINT).exists():
             before = experiment.as_before(record.settings)
-            if record.format_version == 1 and record.recipe == experiment.recipe == "paper":
+            if record.format_version < 3 and record.recipe == experiment.recipe == "paper":
                 before = before.with_recorded(record.settings)  # The recipe has been corrected since.
             return experiment if before.difference(record) else before
         return experiment
+
+    def earlier_paper_backbone(self) -> str | None:
+        """The paper recipes once fetched their weights from torchvision, and such a run goes on with that file."""
+        record = self._record()
+        if self.overwrite or not (record and record.features and record.recipe == "paper"):
+            return None
+        return TORCHVISION_BACKBONE if record.features.backbone == TORCHVISION_BACKBONE else None
 
     def check(self, experiment: Experiment, identity: str | None = None) -> bool:
         """Refuse a folder that holds other work. Given the identity, says whether this very run is whole there."""

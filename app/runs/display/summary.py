@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from ...extract.errors import counted, some
-from ...heads.fitted.audit import INTERVAL, RISK
+from ...heads.fitted.audit import INTERVAL, RISK, rows_needed
 from ...storage.run_format import PREDICTIONS, REPORT
 from ...storage.run_record import CheckedRecord, RunRecord
 from ..contents import integrity
@@ -93,8 +93,9 @@ def _trust(checked: CheckedRecord, total: int) -> list[str]:
         )
     elif precision and others:
         lines.append(
-            f"No prediction is sure: even the clearest audited ones were wrong too often to show {100 * precision:g}%. "
-            "Check more images, or lower --min-precision."
+            f"No prediction is sure: the audit is too small, or has too many errors, to show {100 * precision:g}%. "
+            f"With three errors that takes {rows_needed(precision, 3)} random images. Check more, or lower "
+            "--min-precision."
         )
     return lines
 

@@ -10,7 +10,7 @@ import torch
 from ...data.opening.domains import ListedDomain
 from ...data.opening.image_options import ImageOptions
 from ...data.tasks.splits import Split
-from ...extract.networks.backbones import PAPER_BACKBONE
+from ...extract.networks.backbones import PAPER_BACKBONE, TORCHVISION_BACKBONE
 from ...heads.core.head import Head
 from ...heads.core.settings import Settings
 from ...heads.core.versions import FIRST_SETTINGS, version_of
@@ -70,7 +70,7 @@ class Experiment:
     def image_options(self, given: ImageOptions, domains: Sequence[ListedDomain]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
         protocol = self.method.paper_protocol if self.recipe == "paper" else None
-        backbone = given.backbone or PAPER_BACKBONE
+        backbone = given.backbone or (TORCHVISION_BACKBONE if given.weights else PAPER_BACKBONE)
         if protocol == "recovery" and not self.end_to_end and not any(domain.store for domain in domains):
             return replace(given, backbone=backbone, preprocessing=given.preprocessing or "whole")
         if protocol in (None, "recovery") or not self.end_to_end:
