@@ -5,6 +5,7 @@ shared ones. A field that the default head was fitted on is scored by the fit th
 """
 
 import statistics
+from argparse import Namespace
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -19,6 +20,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from unida.heads.core.metrics import UNKNOWN, overall_score
+from unida.training.refining import already_near
 
 BASELINES = ("source-only", "ovanet", "mlnet")
 SHOTS = (1, 2, 5)
@@ -110,6 +112,12 @@ def main() -> None:
     for images in fields:
         print(images.title, flush=True)
         tasks = [images.field_task(pair) for pair in images.distinct_pairs()]
+        if arguments.refine:  # As in unida adapt, a pair that is already near keeps its plain features.
+            plain = ImageSet(
+                Namespace(**vars(arguments) | {"refine": False}), images.name, folder=arguments.data / images.name
+            )
+            both = zip(map(plain.field_task, plain.distinct_pairs()), tasks, strict=True)
+            tasks = [first if already_near(first.task_for(middle=True)) else second for first, second in both]
         tasks = [replace(task, words=None) for task in tasks] if arguments.no_text else tasks
         own, *others = (
             [Outcome.of(images, task, method) for task in tasks] for method in ("auto", *arguments.baselines)

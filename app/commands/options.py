@@ -46,7 +46,7 @@ backbone = _together(
         help="auto, which is the most accurate; a timm, transformers or torchvision id; a local model; an end-to-end "
         "run; or several as A+B. Default: timm/resnet50.a1_in1k.",
     ),
-    click.option("--refine", is_flag=True, help="A second pass that discounts colour and polarity. Twice as slow."),
+    click.option("--refine", is_flag=True, help="For far domains, a second pass that discounts colour and polarity."),
     weights,
     click.option(
         "--preprocessing",

@@ -18,6 +18,7 @@ from ..runs.identity.record import opening_record
 from ..system.flags import as_flags
 from .backbone_choice import choose_backbones
 from .monitors import Watching, training_monitor
+from .refining import SKIPPED, refining_is_needless
 
 log = logging.getLogger("unida")
 
@@ -34,13 +35,16 @@ def fit_cached(
     """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
     choice = choose_backbones(experiment, listed, rules, options)
     options = experiment.image_options(choice.options, listed)
+    reasons = [choice.reason] if choice.reason else []
+    if refining_is_needless(listed, rules, options):
+        options, reasons = replace(options, refine=False), [*reasons, SKIPPED]
     views = experiment.method.views_wanted if views is None else views
     pair = rules.pair(open_domains(listed, options, views, middle=experiment.reads_middle))
     device, store = options.torch_device, pair.source.domains[0].store
     assert store is not None
     pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
     record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
-    record = replace(record, backbone_choice=choice.reason)
+    record = replace(record, backbone_choice=" ".join(reasons) or None)
     with locked(folder.path):
         if folder.check(experiment, record.identity):
             log.info("%s already holds this very run.", folder.path)

@@ -9,6 +9,7 @@ from pathlib import Path
 import unida
 from unida.data.opening.cache import cache_folder
 from unida.extract.networks.backbones import CANDIDATES
+from unida.training import refining
 
 from . import synthetic
 from .measuring import Table, measure
@@ -30,6 +31,7 @@ def each_once(scratch: Path) -> Callable[[], object]:
 
 
 def adapting(scratch: Path, refine: bool) -> Callable[[], object]:
+    refining.NEAR = 2  # The generated domains are alike, and the second pass is what is to be timed.
     given, adapt = (scratch / "labelled", scratch / "unlabelled", with_empty_cache(scratch) / "run"), unida.adapt
     return lambda: adapt(*given, backbone="auto", refine=refine, report=False)
 

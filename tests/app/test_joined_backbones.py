@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
 from unida.extract.networks import backbones, building
-from unida.training import backbone_choice
+from unida.training import backbone_choice, refining
 
 
 @pytest.fixture
@@ -81,7 +81,10 @@ def test_refining_carries_shapes_from_light_on_dark_to_dark_on_light(backbone):
 
 
 @pytest.mark.parametrize("method", ["auto", "mlnet"])
-def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(folders, backbone, other, method):
+def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(
+    folders, backbone, other, method, monkeypatch
+):
+    monkeypatch.setattr(refining, "NEAR", 2)
     Path("checked.csv").write_text("path,label\nyellow/000.png,lemon\n")
     given = {"backbone": f"{backbone}+{other}", "refine": True, "checked": "checked.csv", "method": method}
     run = adapt(*folders, "run", settings={"steps": 20} if method == "mlnet" else {}, views=1, report=False, **given)
@@ -92,6 +95,14 @@ def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(folde
     assert [new | {"path": old["path"]} for new, old in zip(served, run.predictions, strict=True)] == rows(
         run.predictions
     )
+
+
+def test_domains_that_already_match_get_no_second_pass(folders, backbone):
+    given = "adapt", *folders, "--backbone", backbone, "--no-report", "--out"
+    shown = unida(*given, "refined", "--refine")
+    assert "took no second pass" in shown.stdout and "negative" not in shown.stderr
+    unida(*given, "plain")
+    assert load("refined").predictions == load("plain").predictions
 
 
 def test_text_works_among_joined_backbones(folders, backbone):

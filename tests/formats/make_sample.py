@@ -9,6 +9,7 @@ from samples import signal_after, start, unida, write_backbone, write_images, wr
 
 from unida.runs.contents.integrity import checksums
 from unida.storage.files import read_json, write_json
+from unida.training import refining
 
 # Without avg_down, oneDNN crashes in the backward pass of a strided 1×1 convolution of so few channels.
 SMALL = {"avg_down": True, "stem_type": "deep", "stem_width": 4, "channels": [4, 4, 4, 12], "num_classes": 0}
@@ -42,6 +43,7 @@ if __name__ == "__main__":
     worded = ["--backbone=./reader", "--precision=fp32", "--vocabulary=names.txt", "--reject=0.33", *SHORT[3:]]
     for method in ("auto", "distill"):
         unida("adapt", "source", "target", "--out", f"worded-{method}", "--method", method, *worded)
+    refining.NEAR = 2  # So that the second pass is taken.
     unida("adapt", "source", "target", "--out", "joined", *worded, "--backbone=./backbone+./reader", "--refine")
     unida("sweep", "plan.toml", "--out", "sweep", "--no-report")
     unida(*TUNE, "--out", "tuned")
