@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -99,7 +100,7 @@ def extract_into(
     for part in extractor.parts:
         negative = ", in negative" if part.provenance.preprocessing.negative else ""
         own = replace(part)  # A copy, so that its network leaves the memory before the next is built.
-        title = f" with {Path(part.backbone.name).name}{negative}"
+        title = f" with {re.split('[-.]', Path(part.backbone.name).name)[0]}{negative}"
         _extract(cache_path(listed, part.provenance, views), listed, own, views, donors, True, True, title)
     return _extract(out, listed, extractor, views, donors, overwrite, upgrade)
 
