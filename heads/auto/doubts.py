@@ -29,7 +29,7 @@ def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
     warnings: list[str] = []
     if unclear:
         found = (
-            "Few target images match any source class clearly, so do not trust these predictions. Either the domains "
+            "Few target images match any source class clearly, so these predictions may be poor. Either the domains "
             "share no class, or they are too far apart for these features."
         )
         warnings.append(Caution(found, Step.STRONGER_FEATURES, Step.REVIEW))
