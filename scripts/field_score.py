@@ -7,15 +7,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from evaluation.field_tasks import FieldTask, Labelled
-from evaluation.image_sets import DOMAINS, ImageSet, parser, print_row
+from evaluation.image_sets import DOMAINS, GOOD, POOR, ImageSet, parser, print_row
 
 from unida.data.tasks.conditions import CONDITIONS
 from unida.heads.core.findings import Findings
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.fitted.hard_images import hard_images_of
 from unida.heads.fitted.model import Model, Predictions
-
-POOR, GOOD = 50, 80
 
 
 @dataclass(frozen=True)

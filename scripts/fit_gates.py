@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from evaluation.fitting import Surveyed, evidence_of, maximise, mean_score, save, shares_of
-from evaluation.image_sets import every_field, parser, print_row
+from evaluation.image_sets import GOOD, POOR, every_field, parser, print_row
 from evaluation.practice_tasks import Practice, practice
 from torch import Tensor
 
@@ -28,7 +28,6 @@ CHOICES: dict[str, list[float]] = {
 }
 START = [2.0, 0, 2], [2.0, 0, 0, 0, 2]  # For standardised evidence.
 DECAY = 1e-4
-POOR, GOOD = 50, 80  # Runs that score under the first should carry a warning, and those over the second none.
 CPU = torch.device("cpu")
 
 

@@ -14,7 +14,7 @@ import numpy as np
 import torch
 from blind_score import blind_score
 from evaluation.field_tasks import FieldTask
-from evaluation.image_sets import DOMAINS, ImageSet, pairs_in, parser, print_row
+from evaluation.image_sets import DOMAINS, GOOD, POOR, ImageSet, pairs_in, parser, print_row
 from field_score import field_score
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
@@ -24,7 +24,6 @@ from unida.training.refining import already_near
 
 BASELINES = ("source-only", "ovanet", "mlnet")
 SHOTS = (1, 2, 5)
-POOR, GOOD = 50, 80
 
 
 @dataclass(frozen=True)

@@ -13,18 +13,8 @@ DEFAULT_NAMES = 3500  # As many as two cores embed in five minutes.
 MOST_NAMES = 50_000
 _LONGEST_NAME = 200
 _PEOPLE = range(9_483_738, 11_408_559)  # WordNet 3.0's kinds of people, among which are slurs.
-_INSULTS = {
-    "ass",
-    "bitch",
-    "cock",
-    "homo",
-    "jackass",
-    "tit",
-    "pussy",
-    "dick",
-    "booby",
-    "coon",
-}  # To WordNet these are animals.
+# WordNet lists these under a harmless sense, mostly an animal's.
+_INSULTS = {"ass", "bitch", "cock", "homo", "jackass", "tit", "pussy", "dick", "booby", "coon"}
 # Everyday things and places for which ImageNet has no class.
 _LACKING = ("person", "child", "crowd", "face", "hand", "city", "village", "forest", "river", "sea", "sky", "text")
 _HEADERS = {"name", "names", "word", "words", "vocabulary", "label", "labels", "class", "classes", "attributes"}

@@ -33,7 +33,7 @@ class Matches:
     @classmethod
     def fit(cls, plain: Tensor, target: Tensor, settings: AutoSettings) -> "Matches":
         """`target` is the smoothed images at unit length."""
-        clear, adapted = _level(target, plain, _CLEAR), plain
+        clear, adapted = _clear_level(target, plain), plain
         size = core_size(len(target), plain.shape[1])
         cores, members = best_rows(plain, target, size)
         cores = cores.clamp_min(0)
@@ -41,9 +41,9 @@ class Matches:
             # A class's best matches show where the shift has taken it, as far as they match at all.
             adapted = plain + cores * normalize(embedding_bag(members, target), dim=1).T
         # Some classes suffer more from the shift than others. Lifting them all the way would lift absent ones too.
-        reached = best_rows(adapted, target, size)[0] / _level(target, adapted, _CLEAR)
+        reached = best_rows(adapted, target, size)[0] / _clear_level(target, adapted)
         adapted = adapted / reached.clamp_min(_LEAST_LEVEL) ** settings.lift
-        adapted = adapted * clear / _level(target, adapted, _CLEAR)
+        adapted = adapted * clear / _clear_level(target, adapted)
         valley = _valley(best_two(target, adapted)[0] / clear)
         return cls(plain, adapted, cores, clear.new_tensor([float(clear), valley]))
 
@@ -65,5 +65,5 @@ def _valley(relative: Tensor) -> float:
     return min(1, max(0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (middle - _USUAL_VALLEY)
 
 
-def _level(target: Tensor, weights: Tensor, quantile: float) -> Tensor:
-    return best_two(target, weights)[0].quantile(quantile).clamp_min(_LEAST_LEVEL)
+def _clear_level(target: Tensor, weights: Tensor) -> Tensor:
+    return best_two(target, weights)[0].quantile(_CLEAR).clamp_min(_LEAST_LEVEL)

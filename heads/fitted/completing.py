@@ -25,10 +25,8 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, reject
     findings.absent_classes = [number for number in findings.absent_classes if small[number] and number not in seen]
     if checked and findings.unknown_range:  # Images of the classes that the labels brought are unknown no longer.
         named = float((prediction >= task.classes).float().mean())
-        findings.unknown_range = (
-            max(0.0, findings.unknown_range[0] - named),
-            max(0.0, findings.unknown_range[1] - named),
-        )
+        low, high = findings.unknown_range
+        findings.unknown_range = max(0.0, low - named), max(0.0, high - named)
     if checked and checked.audited.any():
         drawn = checked.labels[checked.rows[checked.audited]]
         findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn), len(prediction) - len(drawn))

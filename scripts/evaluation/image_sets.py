@@ -30,6 +30,7 @@ DOMAINS = {
     "animals": ("thumb", "photo"),
     "aerial": ("rsscn7", "merced"),
 }
+POOR, GOOD = 50, 80  # Runs that score under the first should carry a warning, and those over the second none.
 SCENARIOS = ("opda", "oda", "pda", "cda")
 LEFT_OUT, LEFT_OUT_TEXT = (Path(__file__).with_name(name) for name in ("left_out.json", "left_out_text.json"))
 

@@ -1,6 +1,7 @@
 """The labels that a user has checked: reading their files, and matching them to the target and the classes."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -78,7 +79,7 @@ class CheckedFiles:
         if digests is not None:
             _, first, kind = np.unique(digests.view("V16")[:, 0], return_index=True, return_inverse=True)
             first_copy = first[kind]
-        audited = set()
+        picked = defaultdict[str, set[int]](set)
         # What was said of one image overrules what was said of its whole group.
         for row in sorted(self.rows, key=lambda row: row.sample == GROUP):
             image = int(first_copy[finder.find(row)])
@@ -88,10 +89,10 @@ class CheckedFiles:
                     f"One image has two labels: '{before.label}' ({before.where}) and '{row.label}' ({row.where}). "
                     "Keep the right one."
                 )
-            audited |= {image} if row.sample == RANDOM else set()
-        _require_audit(len(audited), self.precision)
+            picked[row.sample].add(image)
+        _require_audit(len(picked[RANDOM]), self.precision)
         # An image that was also picked in another way is no longer like the unchecked ones.
-        audited -= {int(first_copy[finder.find(row)]) for row in self.rows if row.sample in (CHOSEN, GROUP)}
+        audited = picked[RANDOM] - picked[CHOSEN] - picked[GROUP]
         rows, labels = sorted(said), np.full(len(paths), UNCHECKED)
         labels[rows] = [number[said[row].label] for row in rows]
         skipped = (
