@@ -20,16 +20,19 @@ from .extract.networks.text import reads_text
 from .heads.core.head import Head
 from .heads.core.training import TrainingSettings
 from .heads.fitted.model import require_attributes, require_words
+from .runs.actions.stored import StoredRun
 from .runs.contents.folder import RunFolder
 from .runs.identity.experiment import Experiment
-from .runs.run import Run
+from .runs.run import Run, as_list
 from .storage.run_format import REPORT
+from .system.notes import noting_warnings
 from .training.cached import fit_cached
 from .training.end_to_end import fine_tune
 from .training.monitors import Watching, summary_writer
 from .training.processes import Processes
 
 
+@noting_warnings()
 def adapt(
     source: str | Path,
     target: str | Path,
@@ -55,6 +58,7 @@ def adapt(
     oracle_every: int | None = None,
     report: bool = True,
     overwrite: bool = False,
+    with_weights: bool = False,
     backbone: str | Path | None = None,
     weights: str | Path | None = None,
     preprocessing: str | None = None,
@@ -92,7 +96,7 @@ def adapt(
     experiment = folder.resumed(experiment.for_split(chosen))
     folder.check(experiment)
     options = replace(options, backbone=options.backbone or folder.earlier_paper_backbone())
-    added, tables = ([given] if isinstance(given, str | Path) else given or [] for given in (add_source, checked))
+    added, tables = as_list(add_source), as_list(checked)
     listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
     table = None if attributes is None else read_attributes(attributes)
@@ -111,6 +115,8 @@ def adapt(
     ):
         raise InputError("`oracle_every=` needs a number above 0, a labelled target, and a method that takes steps.")
     watching = Watching(tensorboard, oracle_every)
+    if with_weights and any(domain.store and not domain.store.provenance for domain in listed):
+        raise InputError("Imported features have no backbone to keep. Leave out `with_weights=True`.")
     _require_writable(folder.path)
 
     if end_to_end:
@@ -120,6 +126,8 @@ def adapt(
     else:
         fit_cached(experiment, listed, rules, options, views, folder, watching)
     run = Run(folder.path)
+    if with_weights and not end_to_end:
+        StoredRun.open(folder.path).carry_backbones()
     if report and not (folder.path / REPORT).exists():
         run.report()
     return run

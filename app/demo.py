@@ -8,9 +8,9 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
 from .adapting import adapt
-from .data.opening.cache import cache_folder
 from .extract.errors import InputError
 from .storage.files import write_whole
+from .system.places import cache_folder
 
 SHARED = ("star", "heart", "face", "grid", "flower")
 SOURCE_ONLY = ("house", "moon")

@@ -11,7 +11,7 @@ from types import ModuleType
 _SUBFOLDERS = {
     "unida.extract": ("files", "networks", "kernels", "inference", "stores"),
     "unida.heads": ("core", "fitted"),
-    "unida.runs": ("identity", "contents", "display", "actions"),
+    "unida.runs": ("identity", "contents", "display", "actions", "reviewing"),
     "unida.data": ("opening", "tasks"),
 }
 

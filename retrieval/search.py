@@ -92,9 +92,11 @@ class Search:
         own[:, -1] |= ~own.any(1)  # Among many equal rows, a row need not find itself.
         return values[~own].view(len(rows), k), found[~own].view(len(rows), k)
 
-    def among(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
-        """As `nearest`, for rows that are searched again and again. Approximate for very many on a CPU."""
-        few = len(rows) <= INDEXED_ABOVE or not k
+    def among(self, queries: Tensor, rows: Tensor, k: int, in_all: int = 0) -> tuple[Tensor, Tensor]:
+        """As `nearest`, for rows that are searched again and again. On a CPU it is approximate among very many rows,
+        and among many if there will be very many queries `in_all`.
+        """
+        few = len(rows) <= (APPROXIMATE_ABOVE if in_all > INDEXED_ABOVE else INDEXED_ABOVE) or not k
         if self.mode == "exact" or few or self.device.type != "cpu" or self.faiss is None:
             return self.nearest(queries, rows, k)
         if self._cells is None or self._cells.rows is not rows:

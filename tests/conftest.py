@@ -1,9 +1,13 @@
 import os
+import shutil
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 from samples import write_backbone, write_images, write_store
+
+from unida import adapt, load
 
 
 def pytest_configure():
@@ -41,6 +45,47 @@ def stores(tmp_path_factory):
     """A source with c0 to c5, and a target with c0 to c3 and c10 to c12."""
     folder = tmp_path_factory.mktemp("stores")
     return write_store(folder / "a.zarr", range(6), 1), write_store(folder / "b.zarr", [0, 1, 2, 3, 10, 11, 12], 2, 0.4)
+
+
+@pytest.fixture(scope="session")
+def browser():
+    program = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def show(browser):
+    """Gives a function that opens a file in a new tab of one browser. A script's error or dialogue fails the test."""
+    context, problems = browser.new_context(), []
+    context.set_default_timeout(20_000)
+
+    def opened(file, width=1280, height=900):
+        page = context.new_page()
+        page.on("dialog", problems.append)
+        page.on("pageerror", problems.append)
+        page.set_viewport_size({"width": width, "height": height})
+        page.goto(Path(file).resolve().as_uri())
+        return page
+
+    yield opened
+    context.close()
+    assert not problems
+
+
+@pytest.fixture
+def on_images(folders, backbone):
+    options = {"backbone": backbone, "precision": "fp32", "report": False}
+    return lambda out, **more: adapt(*folders, out, **options | more)
+
+
+@pytest.fixture
+def truth(stores):
+    """The right answer for each path of the target store."""
+    labels = dict(zip(load(stores[1]).paths, load(stores[1]).labels, strict=True))
+    return lambda path: labels[path] if len(labels[path]) == 2 else "unknown"
 
 
 @pytest.fixture

@@ -1,8 +1,11 @@
 """Small inputs with known answers, and ways to run the command on them."""
 
+import csv
 import json
+import re
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -153,3 +156,27 @@ owner.{method} = counted
 
 def contents(folder):
     return {str(file.relative_to(folder)): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
+
+
+def rows_of(file):
+    with Path(file).open(newline="", encoding="utf-8") as text:
+        return list(csv.DictReader(text))
+
+
+def fill(file, label_of):
+    rows = [row | {"label": label_of(row["path"])} for row in rows_of(file)]
+    with Path(file).open("w", newline="", encoding="utf-8") as text:
+        writer = csv.DictWriter(text, rows[0])
+        writer.writeheader()
+        writer.writerows(rows)
+    return rows
+
+
+@contextmanager
+def serving(*arguments):
+    """Serve on a free port of this machine, in a new process, and give the address."""
+    with start("serve", *arguments, "--port", 0, stderr=subprocess.PIPE) as process:
+        try:
+            yield next(found[0] for line in process.stderr if (found := re.search(r"http://\S+\d", line)))
+        finally:
+            process.terminate()

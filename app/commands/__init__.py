@@ -13,6 +13,7 @@ from ..system.flags import as_flags
 from ..version import __version__
 from . import after_a_run, stage_one, stage_two
 
+_OUT_OF_MEMORY = "Out of memory. Free some, or ask for more; finished work is kept."
 _FIXES = {
     errno.ENOSPC: "Free some space and run the command again; finished work is kept.",
     errno.EDQUOT: "Free some space and run the command again; finished work is kept.",
@@ -37,8 +38,10 @@ class _Commands(click.Group):
         except (InputError, MethodError) as error:
             raise click.ClickException(as_flags(str(error))) from None
         except MemoryError:
-            raise click.ClickException("Out of memory. Free some, or ask for more; finished work is kept.") from None
+            raise click.ClickException(_OUT_OF_MEMORY) from None
         except RuntimeError as error:
+            if "can't allocate memory" in str(error) or "bad_alloc" in str(error):  # torch's words on the CPU.
+                raise click.ClickException(_OUT_OF_MEMORY) from None
             if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported until a command needs it.
                 raise
             raise click.ClickException(as_flags(OUT_OF_GPU_MEMORY)) from None
@@ -60,7 +63,8 @@ class _Commands(click.Group):
 def main() -> None:
     """Label a new domain's images with a source domain's classes, and group those that fit none.
 
-    A DOMAIN is a folder of images, a list file or a feature store. Start with `unida demo`.
+    A DOMAIN is a folder or an archive of images, a list, a labelling tool's export or a feature store.
+    Start with `unida demo`.
     """
     gc.set_threshold(100_000)  # Importing torch makes millions of objects, and collecting among them is wasted.
 

@@ -24,35 +24,64 @@ def _open(run: str) -> "Run":
 @options.out("FILE.csv", "The table to write, with the columns of predictions.csv.")
 @click.option("--attributes-out", metavar="FILE.csv", help="Also write the attributes, for a run that has them.")
 @options.method
-@options.weights
+@options.same_backbone
 @options.reading
-def predict(run: str, domain: str, out: str, **given: Any) -> None:
+def predict(run: str, domain: str, out: str, attributes_out: str | None, method: str | None, **given: Any) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
-    rows = _open(run).predict(domain, out, **given)
-    click.echo(f"{counted(len(rows), 'image')}, {sum(row['group'] is not None for row in rows)} of them unknown: {out}")
+    from ..runs.actions.predicting import predict_domain
+
+    stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
+    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**given)).predictions
+    click.echo(
+        f"{counted(len(predicted.group), 'image')}, {int((predicted.prediction < 0).sum())} of them unknown: {out}"
+    )
 
 
 @click.command()
 @click.argument("run")
-@options.out("FILE.csv", "The table to fill in. A page for doing that, FILE.html, is written beside it.")
+@click.argument("images", required=False, metavar="[NEW_IMAGES]")
+@options.out("RUN2", "The new run folder. RUN is not changed.")
+@options.teaching
+@options.with_weights
+@options.report
+@click.option("--overwrite", is_flag=True, help="Replace another run in RUN2.")
+@options.method
+@options.same_backbone
+@options.reading
+def update(run: str, images: str | None, out: str, **given: Any) -> None:
+    """Carry a RUN on to new images, answers or classes. It keeps every answer so far."""
+    click.echo(_open(run).update(images, out, **given).summary())
+
+
+@click.command()
+@click.argument("run")
+@options.out("FILE", "The table FILE.csv, with a page beside it. Or the tasks FILE.json, with a labelling config.")
+@click.option("--format", type=click.Choice(["csv", "label-studio"]), default="csv", help="Where you will label.")
 @click.option("--count", type=int, metavar="N", help="The N images most worth checking. Default: 40.")
 @click.option("--random", type=int, metavar="N", help="Instead, N images at random, to measure the accuracy.")
 @click.option("--group", type=int, metavar="N", help="Instead, every image of this group, already given --label.")
 @click.option("--label", metavar="NAME", help="The class of the --group, which may be a new one.")
-@click.option("--seed", type=int, default=0, show_default=True, help="Seeds --random.")
+@click.option(
+    "--seed", type=int, help="Seeds --random. Without it, each new file gets images that no audit beside it has."
+)
 @click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
 @options.method
 def review(run: str, out: str, **given: Any) -> None:
-    """List target images of a RUN to check, for `unida adapt --checked`."""
-    from ..runs.actions.review import page_of
+    """List target images of a RUN to check, for --checked."""
+    from ..runs.reviewing.label_studio import config_of
+    from ..runs.reviewing.page import page_of
 
-    rows, page = _open(run).review(out, **given), page_of(Path(out).expanduser())
-    click.echo(f"{counted(len(rows), 'image')}: {out}")
-    if given["group"] is None:
-        click.echo(f"Open {page} in a browser, or fill in the column `label`.")
-    elif page.exists():
-        click.echo(f"{page} lets you go through them.")
-    click.echo("Then repeat your `unida adapt` with another --out, and give it this and any earlier file as --checked.")
+    opened, file = _open(run), Path(out).expanduser()
+    click.echo(f"{counted(len(opened.review(out, **given)), 'image')}: {out}")
+    if given["format"] == "label-studio":
+        folder = opened._images(given["root"])
+        click.echo(f"In Label Studio, use {config_of(file)} as the labelling config and import {out}.")
+        click.echo(f"Serve local files from the document root {folder.parent}, and add {folder} as a local storage.")
+    elif given["group"] is None:
+        click.echo(f"Open {page_of(file)} in a browser, or fill in the column `label`.")
+    elif page_of(file).exists():
+        click.echo(f"{page_of(file)} lets you go through them.")
+    click.echo(f"Then give the file with your labels to: unida update {run} --checked FILE --out RUN2")
 
 
 @click.command()
@@ -75,22 +104,46 @@ def name(run: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("run")
-@options.out("DIR", "A new or empty folder.")
+@click.option("--out", metavar="DIR", help="A new or empty folder for the target's images.")
 @click.option("--copy", is_flag=True, help="Copy the images instead of linking to them.")
 @click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
-def export(run: str, out: str, **given: Any) -> None:
-    """Lay the target out as one folder per class and per group of unknowns."""
-    for folder, count in _open(run).export(out, **given).items():
-        click.echo(f"{count:>7}  {Path(out, folder)}")
+@click.option("--onnx", metavar="FILE.onnx", help="Write the whole model as one file for onnxruntime.")
+@options.method
+@options.same_backbone
+def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | None, **given: Any) -> None:
+    """Lay a RUN's target out as one folder per class and per group, or write its model as an ONNX file."""
+    if not (out or onnx):
+        raise click.UsageError("Give --out for the images, or --onnx for the model.")
+    for folder, count in _open(run).export(out, copy=copy, root=root).items() if out else ():
+        click.echo(f"{count:>7}  {Path(out or '', folder)}")
+    if onnx:
+        click.echo(_open(run).to_onnx(onnx, **given))
+
+
+@click.command()
+@click.argument("run")
+@click.option("--host", default="127.0.0.1", show_default=True, metavar="H", help="0.0.0.0 lets other machines in.")
+@click.option("--port", type=int, default=8000, show_default=True, metavar="P", help="0 takes any that is free.")
+@click.option("--keep", metavar="DIR", help="Save the unknown and unsure images here, to update with later.")
+@options.method
+@options.same_backbone
+@options.device
+def serve(run: str, **given: Any) -> None:
+    """Answer POST /predict with a RUN, and GET /health and /metrics."""
+    try:
+        _open(run).serve(**given)
+    except KeyboardInterrupt:
+        click.echo("Stopped.", err=True)
 
 
 @click.command()
 @click.argument("path", metavar="RUN_OR_SWEEP")
-def report(path: str) -> None:
+@click.option("--root", metavar="DIR", help="A run's target folder, if it has moved.")
+def report(path: str, root: str | None) -> None:
     """Write a run's or a sweep's report.html."""
     from ..sweeps.folder import Sweep, is_sweep
 
-    click.echo((Sweep(Path(path)) if is_sweep(Path(path)) else _open(path)).report())
+    click.echo(Sweep(Path(path)).report() if is_sweep(Path(path)) else _open(path).report(root=root))
 
 
 @click.command()
@@ -108,10 +161,11 @@ def figures(runs: tuple[str, ...], out: str) -> None:
 @click.argument("images", nargs=-1, required=True, metavar="IMAGE...")
 @options.out("FILE.png", "The picture to write.")
 @options.method
+@options.same_backbone
 @options.device
 def explain(run: str, images: tuple[str, ...], out: str, **given: Any) -> None:
-    """Show with Grad-CAM where the closed-set and open-set decisions look."""
+    """Show what a RUN says of each IMAGE and why: the nearest source images, and Grad-CAM where it can."""
     click.echo(_open(run).explain(images, out, **given))
 
 
-COMMANDS = (predict, review, name, export, report, figures, explain)
+COMMANDS = (predict, review, update, name, export, serve, report, figures, explain)

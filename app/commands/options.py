@@ -34,6 +34,21 @@ weights = click.option("--weights", metavar="FILE", help="A local weights file f
 vocabulary = click.option(
     "--vocabulary", metavar="FILE", help="Names for the groups, one a line. Default: 3,500 nouns."
 )
+same_backbone = _together(
+    click.option("--backbone", metavar="DIR", help="A folder with the run's backbone, if that cannot be downloaded."),
+    weights,
+)
+with_weights = click.option("--with-weights", is_flag=True, help="Copy the backbone into the run, for use offline.")
+teaching = _together(
+    click.option("--unlabelled", is_flag=True, help="The target's subfolders are not classes."),
+    click.option("--add-source", multiple=True, metavar="DIR", help="More labelled images, such as a renamed group."),
+    click.option(
+        "--checked", multiple=True, metavar="FILE", help="Target images that you labelled. A later file overrules."
+    ),
+    click.option(
+        "--min-precision", type=float, metavar="SHARE", help="Mark predictions as sure so that this share is right."
+    ),
+)
 reading = _together(
     click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),
     click.option("--strict", is_flag=True, help="Stop if an image cannot be read, instead of skipping it."),

@@ -30,12 +30,7 @@ from . import options
 @click.option("--split", metavar="PRESET", help="A benchmark's classes, such as office31-opda.")
 @click.option("--source-classes", metavar="A,B", help="Keep only these classes of the source.")
 @click.option("--target-classes", metavar="A,C", help="Keep only these classes of a labelled target.")
-@click.option("--unlabelled", is_flag=True, help="The target's subfolders are not classes.")
-@click.option("--add-source", multiple=True, metavar="DIR", help="More labelled images, such as a renamed group.")
-@click.option("--checked", multiple=True, metavar="FILE.csv", help="Target images that you labelled; see `review`.")
-@click.option(
-    "--min-precision", type=float, metavar="SHARE", help="Mark predictions as sure so that this share of them is right."
-)
+@options.teaching
 @click.option("--attributes", metavar="FILE", help="A table of class by attribute, AwA's folder, or a list of words.")
 @options.vocabulary
 @click.option(
@@ -45,6 +40,7 @@ from . import options
 @options.mode
 @click.option("--tensorboard", is_flag=True, help="Log the losses to RUN/tensorboard.")
 @click.option("--oracle-every", type=int, metavar="STEPS", help="Also score training against the target's labels.")
+@options.with_weights
 @options.report
 @click.option("--overwrite", is_flag=True, help="Replace another run in RUN.")
 @options.backbone

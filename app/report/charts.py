@@ -96,21 +96,19 @@ def training_curves(history: Sequence[Mapping[str, float]]) -> Figure:
     return figure
 
 
-def confusion_matrix(truth: np.ndarray, predicted: np.ndarray, classes: Sequence[str]) -> Figure:
-    """Rows and columns are the source classes and then unknown. Very many classes are pooled in neighbouring runs."""
-    count = len(classes) + 1
-    size = min(count, 400)
-    counts = np.zeros((size, size))
-    np.add.at(counts, (truth % count * size // count, predicted % count * size // count), 1)
-    present = np.flatnonzero(counts.sum(1))
-    figure, axes = _axes("prediction", "truth", (6.4, 5.2))
-    shares = 100 * counts[present] / counts[present].sum(1, keepdims=True)
-    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, aspect="auto", interpolation="none")
-    figure.colorbar(image, label="% of the row")
-    if count <= _NAMED:
-        names = [*map(short, classes), "unknown"]
-        axes.set_xticks(range(count), names, rotation=90, fontsize=7)
-        axes.set_yticks(range(len(present)), [names[row] for row in present], fontsize=7)
+def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
+    """`counts` is square, with a row for each true class, so that only right answers lie on the diagonal."""
+    side = min(24, max(5.2, 0.14 * len(names) + 1.5))
+    figure, axes = _axes("prediction", "truth", (side + 1.2, side))
+    shares = 100 * counts / counts.sum(1, keepdims=True).clip(1)
+    image = axes.imshow(shares, cmap="Blues", vmin=0, vmax=100, interpolation="none")
+    figure.colorbar(image, label="% of the row", shrink=min(1, 5 / side))
+    size = min(7, 60 * side / len(names) / 1.4)
+    axes.set_xticks(range(len(names)), list(map(short, names)), rotation=90, fontsize=size)
+    axes.set_yticks(range(len(names)), list(map(short, names)), fontsize=size)
+    for row, column in np.argwhere(counts).tolist() if np.count_nonzero(counts) <= _POINTS else ():
+        colour = "white" if shares[row, column] > 55 else "black"
+        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=0.8 * size)
     return figure
 
 

@@ -1,6 +1,7 @@
 """Filling the templates, and embedding pictures in them."""
 
 import io
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from typing import Any
 
 import jinja2
 import matplotlib
+from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
 from ..storage.files import write_whole
@@ -60,9 +62,15 @@ def ending(path: str, most: int) -> str:
     return short(path[::-1], most)[::-1]
 
 
+def _with_code(text: str) -> Markup:
+    """Whatever is between backticks is set as code."""
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+
+
 def write_page(path: Path, template: Path, **values: Any) -> Path:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
-    pages.filters |= {"short": short, "ending": ending}
+    pages.filters |= {"short": short, "ending": ending, "with_code": _with_code}
+    pages.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
     write_whole(path, pages.get_template(template.name).render(**values).encode(errors="replace"))
     return path

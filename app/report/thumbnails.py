@@ -6,9 +6,9 @@ from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from PIL import ImageOps
+from PIL import Image, ImageOps
 
-from ..extract.files.decoding import UnreadableImage, decode
+from ..extract.files.decoding import UnreadableImage, decode, decode_bytes
 from ..storage.files import read_json, write_json
 
 MOST_THUMBNAILS = 2000
@@ -17,9 +17,18 @@ _MOST_BYTES = 2200  # Of a thumbnail. With MOST_THUMBNAILS, this keeps them unde
 Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
 
 
+def source_key(picture: Picture) -> str:
+    """The name under which a source image's thumbnail is kept. A target image's is its path."""
+    return f"\0{picture[1].hex() if picture[1] else picture[0]}"
+
+
+def kept_thumbnails(file: Path) -> dict[str, str]:
+    return read_json(file) if file.exists() else {}
+
+
 def thumbnails(file: Path, wanted: Mapping[str, Picture]) -> dict[str, str]:
     """A square data URI for each picture that can be had, by its name. Those made before are kept in `file`."""
-    kept = read_json(file) if file.exists() else {}
+    kept = kept_thumbnails(file)
     missing = [name for name in wanted if name not in kept]
     made = zip(missing, pictures([wanted[name] for name in missing], _SIDE, square=True), strict=True)
     if new := {name: picture for name, picture in made if picture}:
@@ -47,6 +56,10 @@ def _encoded(file: Path, digest: bytes | None, side: int, square: bool) -> str |
         if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:
             break
     return data_uri("jpeg", buffer.getvalue())
+
+
+def from_data_uri(picture: str) -> Image.Image:
+    return decode_bytes(base64.b64decode(picture.partition(",")[2]), _SIDE)
 
 
 def data_uri(kind: str, content: bytes) -> str:

@@ -1,45 +1,39 @@
 """A finished run as users see it."""
 
-import logging
-from collections.abc import Collection, Sequence
-from dataclasses import replace
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
-from ..data.opening.cache import open_domains
-from ..data.opening.domains import find_domain
-from ..data.opening.image_options import ImageOptions, tuned_backbone
-from ..data.tasks.cached_features import cached_features
-from ..data.tasks.selection import SelectedImages
+from ..data.opening.image_options import ImageOptions
 from ..extract.errors import InputError
-from ..extract.files.tables import write_csv
 from ..extract.files.vocabulary import read_names
 from ..extract.locking import locked
 from ..extract.networks.text import TEXT_BACKBONE, reads_text
-from ..extract.stores.extractor import Extractor
-from ..extract.stores.provenance import Provenance, require_compatible
-from ..heads.core.features import UNCHECKED
-from ..heads.core.head import Head
-from ..heads.core.versions import version_of
-from ..heads.fitted.model import Model, Predictions
 from ..storage import files, run_format
 from ..storage.run_record import GroupNote, read_record
+from ..system.extras import from_extra
+from ..system.notes import noting_warnings
 from .actions.export import export
 from .actions.naming import group_names, store_names
-from .actions.outputs import outside, table_file
-from .actions.predictor import Predictor
+from .actions.outputs import outside
+from .actions.predicting import opened_for, predict_domain
+from .actions.predictor import Answering, Predictor
+from .actions.stored import Method, StoredRun
 from .contents import integrity
-from .contents.drift import drift_warning, score_quantiles
-from .contents.predictions import COLUMNS, class_names, prediction_rows, read_predictions, write_attributes
+from .contents.columns import Columns
+from .contents.folder import RunFolder
+from .contents.predictions import as_dictionary, each_prediction
 from .contents.samples import review_sample
 from .display.summary import run_summary
-from .identity.finding_methods import stored_method
 
-log = logging.getLogger("unida")
+Paths = str | Path | Sequence[str | Path]
+
+
+def as_list(given: Paths | None) -> list[str | Path]:
+    return [given] if isinstance(given, str | Path) else list(given or ())
 
 
 class Run:
@@ -63,7 +57,7 @@ class Run:
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv."""
-        return read_predictions(self.path, self._record)
+        return list(each_prediction(self.path, self._record))
 
     def summary(self) -> str:
         return run_summary(self.path, self._record, self.metrics)
@@ -74,41 +68,63 @@ class Run:
         out: str | Path | None = None,
         *,
         attributes_out: str | Path | None = None,
-        method: str | type[Head] | None = None,
+        method: Method = None,
+        backbone: str | Path | None = None,
         weights: str | Path | None = None,
         root: str | Path | None = None,
         strict: bool = False,
         device: str | None = None,
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
-        if attributes_out is not None and not self._record.attributes:
-            raise InputError(f"{self.path} predicts no attributes. Adapt with `attributes=` first.")
-        table, attribute_table = (table_file(self._record, file) if file else None for file in (out, attributes_out))
-        named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
-        if len(set(named)) < len(named):
-            raise InputError("The new images' list, `out=` and `attributes_out=` must be different files. Rename one.")
-        options = ImageOptions(weights=weights, root=root, strict=strict, device=device)
-        model = self._model(options, method)
-        images, predictions = self._predictions(model, domain, options)
-        rows = list(prediction_rows(images.paths, images.listed_order.tolist(), self._record, predictions))
-        quantiles = self._record.unknown_score_quantiles
-        if quantiles is None and not integrity.damage(self.path, self._record, run_format.PREDICTIONS):
-            quantiles = score_quantiles(np.array([row["unknown_score"] for row in self.predictions]))
-        if quantiles and (warning := drift_warning(quantiles, predictions.scores.unknown_score.cpu().numpy())):
-            log.warning("%s", warning)
-        if table:
-            write_csv(table, COLUMNS, rows)
-        if attribute_table:
-            write_attributes(attribute_table, images, self._record.attributes or [], predictions)
-        return [dict(zip(COLUMNS, row, strict=True)) for row in rows]
+        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        return list(
+            map(as_dictionary, predict_domain(self._stored, domain, out, attributes_out, method, options).rows())
+        )
 
     def predictor(
-        self, *, method: str | type[Head] | None = None, weights: str | Path | None = None, device: str | None = None
+        self,
+        *,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
     ) -> Predictor:
         """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
-        options = ImageOptions(weights=weights, device=device)
-        extractor, model = self._extractor(options), self._model(options, method)
-        return Predictor(self._record, model, extractor, integrity.checked_labels(self.path, self._record))
+        return Predictor(self._answering(method, backbone=backbone, weights=weights, device=device))
+
+    @noting_warnings()
+    def update(
+        self,
+        images: str | Path | None = None,
+        out: str | Path | None = None,
+        *,
+        checked: Paths = (),
+        add_source: Paths = (),
+        min_precision: float | None = None,
+        unlabelled: bool = False,
+        with_weights: bool = False,
+        report: bool = True,
+        overwrite: bool = False,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        root: str | Path | None = None,
+        strict: bool = False,
+        device: str | None = None,
+    ) -> "Run":
+        """Make the run `out` from this one, with new images, answers or classes. As `unida update`."""
+        from .updating.update import Update
+
+        if out is None:
+            raise InputError("An update is a new run. Give its folder as `out=`.")
+        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        given = as_list(add_source), as_list(checked), min_precision, unlabelled
+        folder = RunFolder(Path(out).expanduser(), overwrite)
+        Update(self._stored, images, *given, method, options).write(folder, with_weights)
+        run = Run(folder.path)
+        if report and not (folder.path / run_format.REPORT).exists():
+            run.report()
+        return run
 
     def review(
         self,
@@ -118,23 +134,24 @@ class Run:
         random: int | None = None,
         group: int | None = None,
         label: str | None = None,
-        seed: int = 0,
+        seed: int | None = None,
+        format: str = "csv",
         root: str | Path | None = None,
-        method: str | type[Head] | None = None,
+        method: Method = None,
     ) -> list[dict[str, Any]]:
-        """Write a table of images to check, and beside it a page for checking them. As `unida review`."""
-        from .actions.review import Review
+        """Write a table of images to check, with a page beside it, or tasks for Label Studio. As `unida review`."""
+        from .reviewing.review import Review
 
         def sample() -> dict[str, torch.Tensor]:
             if run_format.SAMPLE in integrity.written(self._record):
                 return files.read_tensors(integrity.require_whole(self.path, self._record, run_format.SAMPLE))
-            options = ImageOptions(root=root or self._record.target.root)
-            model, target = self._model(options, method), self._record.target.domains[0]
+            options = self._stored.options(root=root or self._record.target.root)
+            model, target = self._stored.model(options, method), self._record.target.domains[0]
             paths = {row["path"] for row in self.predictions}
-            images, predictions = self._predictions(model, target, options, paths)
-            return review_sample(images.paths, model, predictions)
+            images, features, labels = opened_for(self._stored, model, target, options, paths)
+            return review_sample(images.paths, model, model.predict(features, labels))
 
-        review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root)
+        review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root, format)
         return review.write(sample, count, random, group, label, seed)
 
     def name(
@@ -173,11 +190,53 @@ class Run:
         digests = integrity.digests_of(self.path, self._record, [row["path"] for row in self.predictions])
         return export(self.predictions, digests, images, outside(self._record, out), copy)
 
-    def report(self) -> Path:
+    def to_onnx(
+        self,
+        out: str | Path,
+        *,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+    ) -> Path:
+        """Write one file that predicts under onnxruntime alone. As `unida export --onnx`."""
+        from_extra("onnx", "An ONNX file", "onnx", "onnxruntime", "onnxscript")
+        from .shipping.onnx_file import write_onnx
+
+        options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
+        extractor, model = self._stored.extractor(options), self._stored.model(options, method)
+        return write_onnx(self._stored, model, extractor, Path(out).expanduser())
+
+    def serve(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        keep: str | Path | None = None,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
+    ) -> None:
+        """Answer over HTTP until the process is stopped. As `unida serve`."""
+        from_extra("serve", "Serving", "fastapi", "uvicorn", "python-multipart", "prometheus-client")
+        from .shipping.service import listening, run_service, service_for
+
+        folder = outside(self._record, keep) if keep else None
+        with listening(host, port) as listener:
+            answering = self._answering(method, False, backbone=backbone, weights=weights, device=device)
+            run_service(service_for(answering, self.path, self._record, folder), listener)
+
+    def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
+        """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""
+        from .shipping.fiftyone_dataset import as_dataset
+
+        return as_dataset(self.path, self._record, self.predictions, self._images(root), name)
+
+    def report(self, *, root: str | Path | None = None) -> Path:
         """Write report.html. As `unida report`."""
         from .display.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
-        return write_run_report(self.path, self._record, self.predictions, self.metrics)
+        return write_run_report(self.path, self._record, self.metrics, root)
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
@@ -188,7 +247,7 @@ class Run:
         distinct = len({run.path.resolve().name for run in runs}) == len(runs)
         drawn = {
             run.path.resolve().name if distinct else str(run.path): RunFigures(
-                run.path, run._record, run.predictions, run.metrics is not None
+                run.path, run._record, Columns.read(run.path, run._record)
             )
             for run in runs
         }
@@ -206,70 +265,30 @@ class Run:
 
     def explain(
         self,
-        images: str | Path | Sequence[str | Path],
+        images: Paths,
         out: str | Path,
         *,
-        method: str | type[Head] | None = None,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
         device: str | None = None,
     ) -> Path:
-        """Draw Grad-CAM maps of a few images into a PNG file. As `unida explain`."""
-        from .display.saliency import draw_saliency
+        """Draw a few images with their predictions, nearest source images and saliency maps. As `unida explain`."""
+        from .display.explanation import explain
 
-        options = ImageOptions(device=device)
-        extractor = self._extractor(options).single("A saliency map")
-        paths = [Path(image).expanduser() for image in ([images] if isinstance(images, str | Path) else images)]
-        return draw_saliency(
-            self._model(options, method), class_names(self._record), extractor, paths, outside(self._record, out)
-        )
+        options = self._stored.options(backbone=backbone, weights=weights, device=device)
+        return explain(self._stored, as_list(images), outside(self._record, out), method, options)
 
-    def _predictions(
-        self, model: Model, domain: str | Path, options: ImageOptions, only: Collection[str] | None = None
-    ) -> tuple[SelectedImages, Predictions]:
-        listed = find_domain(domain, options.root, labelled=False)
-        middle = model.head.reads_middle(model.head.settings)
-        (opened,) = open_domains([listed], options, 1, (str(self.path), self._provenance()), middle)
-        kept = ["" if only is None or path in only else None for path in opened.index.paths]
-        if "" not in kept:
-            raise InputError(f"{domain} no longer holds the images of {self.path}. Adapt again.")
-        images = SelectedImages.of([opened], [kept], by_label=False)
-        features = cached_features(images, 1, options.torch_device, middle)
-        if (dimension := features.dimension - features.middle) != model.dimension:
-            raise InputError(
-                f"{domain} holds features of dimension {dimension}, but {self.path} was trained on dimension "
-                f"{model.dimension}. Make both with the same network."
-            )
-        labels = None
-        if checked := integrity.checked_labels(self.path, self._record):
-            found = [checked.get(bytes(digest), UNCHECKED) for digest in images.digests]
-            labels = torch.tensor(found, device=features.device)
-        return images, model.predict(features, labels)
+    @property
+    def _stored(self) -> StoredRun:
+        return StoredRun(self.path, self._record)
+
+    def _answering(self, method: Method, alone: bool = True, **given: Any) -> Answering:
+        options = self._stored.options(**given)
+        extractor = self._stored.extractor(options)
+        return Answering(self._stored, self._stored.model(options, method), extractor, alone)
 
     def _images(self, root: str | Path | None) -> Path:
         if (folder := root or self._record.target.root) is None:
             raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
         return Path(folder).expanduser().resolve()
-
-    def _extractor(self, options: ImageOptions) -> Extractor:
-        if (provenance := self._provenance()) is None:
-            raise InputError(f"{self.path} was made from imported features, so it has no backbone. Adapt on images.")
-        extractor = options.extractor(provenance)
-        require_compatible(str(self.path), provenance, "the backbone on this machine", extractor.provenance)
-        return extractor
-
-    def _model(self, options: ImageOptions, given: str | type[Head] | None) -> Model:
-        name = self._record.method
-        method = stored_method(name, given, self.path)
-        if "+" in (version := version_of(method)) and version != self._record.method_version:
-            log.warning("The code of %s has changed since %s was made, so its predictions may too.", name, self.path)
-        head = method(method.Settings.build(name, method.Settings.past() | self.settings), options.torch_device)
-        return Model.from_state(
-            head, files.read_tensors(integrity.require_whole(self.path, self._record, run_format.MODEL))
-        )
-
-    def _provenance(self) -> Provenance | None:
-        provenance = self._record.features
-        if provenance and self._record.end_to_end:
-            integrity.require_whole(self.path, self._record, run_format.BACKBONE)
-            tuned = tuned_backbone(self.path)
-            return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
-        return provenance

@@ -3,12 +3,14 @@
 import hashlib
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save
+from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..extract.errors import InputError
@@ -18,17 +20,22 @@ def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def write_whole(path: Path, content: bytes) -> None:
-    """Replace a file in one step, so that a kill or a full disk leaves the old one."""
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Gives a file to write, which then replaces `path` in one step. A kill or a full disk leaves the old one."""
     partial = path.with_name(f".{path.name}.partial")
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
+        yield partial
+        with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    with replacing(path) as partial:
+        partial.write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -43,7 +50,18 @@ def read_json(path: Path) -> Any:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    write_whole(path, save({name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}))
+    """Straight to the file. In memory, safetensors would make another copy, and abort the process if it could not."""
+    own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    with replacing(path) as partial:
+        partial.touch()
+        usual = partial.stat().st_mode
+        try:
+            save_file(own, partial)
+        except SafetensorError as error:
+            if not (found := re.search(r"os error (\d+)", str(error))):
+                raise
+            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+        partial.chmod(usual)  # safetensors lets only the owner read what it writes.
 
 
 def read_tensors(path: Path, device: str = "cpu") -> dict[str, Tensor]:

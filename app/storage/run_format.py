@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 RECORD = "run.json"
 MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"
@@ -11,6 +11,8 @@ MAP = "map.safetensors"
 IMAGES = "images.safetensors"
 SAMPLE = "sample.safetensors"
 EXAMPLES = "examples.json"
+MEMORY, MEMORY_NOTES = "memory.safetensors", "memory.json"
+NEAREST, NEAREST_NOTES = "nearest.safetensors", "nearest.json"
 PREDICTIONS = "predictions.csv"
 ATTRIBUTES = "attributes.csv"
 LABELS = "labels.csv"
@@ -18,7 +20,11 @@ METRICS = "metrics.json"
 THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
-RESULTS = (MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT)
+CARRIED = "backbones"
+RESULTS = (
+    *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
+    *(PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT),
+)
 
 
 def is_run(path: Path) -> bool:

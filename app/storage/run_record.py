@@ -31,6 +31,29 @@ class CheckedRecord:
     interval: list[float] | None
     precision: float | None
     sure: int | None
+    covers: bool = True  # Whether the audit was drawn from this run's target.
+    remembered: int = 0  # Answers about earlier runs' images.
+    corrected: int = 0  # Answers that a later one has replaced.
+    yielded: int = 0  # Answers of "unknown" that gave way to a later class.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """Since the `parent`. `shares` has each class's share of the target then and now, and last that of the unknowns.
+
+    Of the `earlier` images that were remembered, so many `flipped`. Of the parent's `answers`, so many are
+    `contradicted` by what this run says of their images where it does not look them up.
+    """
+
+    parent: str
+    same_images: bool
+    new_classes: list[str]
+    shares: dict[str, list[float]]
+    new_groups: list[int]
+    earlier: int
+    flipped: int
+    answers: int
+    contradicted: int
 
 
 class GroupName(TypedDict, total=False):
@@ -84,9 +107,12 @@ class RunRecord:
     groups: list[GroupNote] = field(default_factory=list)
     checked: CheckedRecord | None = None
     warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What else the terminal warned of while it was made.
+    changes: Changes | None = None
     history: list[dict[str, float]] = field(default_factory=list)
     oracle_curve: list[dict[str, float]] = field(default_factory=list)
     files: dict[str, str] | None = None  # Each one's checksum.
+    replacing: dict[str, str] | None = None  # The checksums of files that are about to be replaced by those.
 
     def write(self, run: Path) -> None:
         write_json(run / RECORD, asdict(self) | {"features": self.features and self.features.to_json()})
@@ -114,4 +140,5 @@ def _from_json(saved: dict[str, Any]) -> RunRecord:
     known |= {role: DomainRecord(**saved[role]) for role in ("source", "target")}
     known["features"] = Provenance.from_json(saved["features"])
     known["checked"] = CheckedRecord(**saved["checked"]) if saved.get("checked") else None
+    known["changes"] = Changes(**saved["changes"]) if saved.get("changes") else None
     return RunRecord(**known)

@@ -8,6 +8,8 @@ import numpy as np
 from .cells import Line, Number, Table
 from .rows import Row, grouped, headline, line_of, metric_name, seed_means, task_of
 
+_WIDEST = 50  # Points. An interval that reaches further than this each way spans the whole scale.
+
 
 def paired_interval(differences: np.ndarray) -> float | None:
     """Half the 95% interval of the mean of (tasks, seeds) differences, with both taken as samples.
@@ -44,7 +46,8 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
             if seeds:
                 gaps = np.array([[own[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
                 mean, half = gaps.mean(), paired_interval(gaps)
-                span = "-" if half is None else f"{mean - half:+.1f} to {mean + half:+.1f}"
+                span = "-" if half is None else f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
+                span = "too few tasks or seeds to tell" if half and half > _WIDEST else span
                 table.rows.append(Line(line, [first, Number(mean, signed=True), span, str(gaps.size)]))
     return table
 
@@ -56,22 +59,27 @@ def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
     table = Table(
         "Choosing among the variants",
         header,
-        notes=[note, "So auto and recovery are left out. The rank correlation is Spearman's."],
+        notes=[
+            note,
+            "The oracle chooses among all rows. The label-free choice and Spearman's rank correlation leave out "
+            "auto and recovery, which agree with that head by design.",
+        ],
     )
     for split, runs in splits.items():
         tasks = len(set(map(task_of, runs)))
         metric = "h_score" if any(run["scores"].get("h_score") is not None for run in runs) else "known_accuracy"
         true, free = {}, {}
-        for line, mine in grouped((run for run in runs if not run.get("guided")), line_of).items():
-            if agreement := seed_means(mine, "agreement", tasks):
+        for line, mine in grouped(runs, line_of).items():
+            if not mine[0].get("guided") and (agreement := seed_means(mine, "agreement", tasks)):
                 free[line] = statistics.fmean(agreement.values())
-                if scores := seed_means(mine, metric, tasks):
-                    true[line] = statistics.fmean(scores.values())
-        if len(free) < 2:
+            if scores := seed_means(mine, metric, tasks):
+                true[line] = statistics.fmean(scores.values())
+        if len(free) < 2 and len(true) < 2:
             continue
-        chosen, best = max(free, key=free.__getitem__), max(true, key=true.__getitem__, default="-")
+        chosen = max(free, key=free.__getitem__) if len(free) > 1 else "-"
+        best, both = max(true, key=true.__getitem__, default="-"), [line for line in free if line in true]
         shown = [Number(true.get(line)) for line in (best, chosen)]
-        correlation = _rank_correlation(list(true.values()), [free[line] for line in true])
+        correlation = _rank_correlation([true[line] for line in both], [free[line] for line in both])
         table.rows.append(Line(split or "All classes", [best, shown[0], chosen, shown[1], correlation]))
     return table
 

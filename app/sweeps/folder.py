@@ -49,8 +49,10 @@ def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
     return outcomes
 
 
-def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str]) -> "Sweep":
-    write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures})
+def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnings: list[str]) -> "Sweep":
+    write_json(
+        path / RECORD, {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures, "warnings": warnings}
+    )
     sweep, tables = Sweep(path), build_tables(runs)
     header = list(dict.fromkeys(column for row in sweep.results for column in row))
     write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))
@@ -74,7 +76,7 @@ class Sweep:
 
     def __init__(self, path: Path) -> None:
         record = _read(path)
-        self.path, self._runs = path, record["runs"]
+        self.path, self._runs, self._warnings = path, record["runs"], record.get("warnings", [])
         self.failures: list[str] = record["failures"]
         self.results: list[dict[str, Any]] = [
             {key: run[key] for key in ("variant", "split", "source", "target", "seed")}
@@ -94,4 +96,4 @@ class Sweep:
         """Write report.html, and each figure as PNG and PDF."""
         from .page import write_sweep_report  # matplotlib takes a second to import.
 
-        return write_sweep_report(self.path, self._runs, self.failures)
+        return write_sweep_report(self.path, self._runs, self.failures, self._warnings)

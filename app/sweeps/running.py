@@ -17,6 +17,7 @@ from ..extract.locking import locked
 from ..extract.stores.store import Store
 from ..runs.identity.finding_methods import search_path
 from ..system.devices import every_card, fastest_precision
+from ..system.notes import noted_warnings, noting_warnings
 from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
 from .jobs import Job, Workload
@@ -25,6 +26,7 @@ from .workers import Request, importable, run_on_cards, run_share, run_stacks
 log = logging.getLogger("unida")
 
 
+@noting_warnings()
 def sweep(
     plan: str | Path,
     out: str | Path,
@@ -89,4 +91,4 @@ def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:
     outcomes: list[tuple[Job, dict[str, Any]]] = [(job, saved.get(job.identity, {})) for job in workload.jobs]
     rows = [job.row(outcome["scores"], workload.plan.quoted) for job, outcome in outcomes if "scores" in outcome]
     failures = [f"{job}: {outcome.get('error', why_lost)}" for job, outcome in outcomes if "scores" not in outcome]
-    return folder.conclude(workload.out, rows, failures)
+    return folder.conclude(workload.out, rows, failures, [note for note in noted_warnings() if " failed: " not in note])

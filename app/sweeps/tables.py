@@ -37,7 +37,8 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
 def _protocol(runs: Sequence[Row]) -> str:
     modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
     seeds = len({run["seed"] for run in runs})
-    return f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}."
+    spread = " A figure after ± is the standard deviation over the seeds." * (seeds > 1)
+    return f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"
 
 
 def _paper_label(published: Mapping[str, Any]) -> str:
@@ -81,7 +82,9 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
             gaps = [Number(statistics.fmean(a.values()) - b if a and b else None, signed=True) for a, b in pairs]
             table.rows.append(Line(_paper_label(published), [*map(Number, theirs)], aside=True))
             table.rows.append(Line("distance", gaps, aside=True))
-    table.notes = _notes(runs, labelled=metric != "unknown_share") + ([_QUOTED] if quoted else [])
+    initials = ", ".join(f"{name[:1].upper()} is {name}" for name in dict.fromkeys(names.values()))
+    legend = "Each column is a task, from the source → to the target, and Avg is their mean." + f" {initials}." * brief
+    table.notes = [legend, *_notes(runs, labelled=metric != "unknown_share"), *([_QUOTED] if quoted else [])]
     return table
 
 

@@ -12,6 +12,7 @@ from ..data.tasks.wording import with_words
 from ..extract.locking import locked
 from ..heads.fitted.model import fit_model
 from ..runs.contents.folder import RunFolder
+from ..runs.contents.memory import Memory
 from ..runs.contents.samples import Samples
 from ..runs.identity.experiment import Experiment
 from ..runs.identity.record import opening_record
@@ -53,5 +54,6 @@ def fit_cached(
         with training_monitor(folder.path, watching, pair) as monitor:
             model, predictions = fit_model(experiment.head(device), task, monitor)
         model.head.findings.warnings += map(as_flags, choice.missing)
+        samples = Samples.take(pair, task, model, predictions, Memory.take(pair, task, predictions, rules.vocabulary))
         folder.start(record)
-        folder.finish(monitor.noted_in(record), pair, model, predictions, Samples.take(pair, task, model, predictions))
+        folder.finish(monitor.noted_in(record), pair, model, predictions, samples)

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..data.opening.cache import cache_folder
 from ..data.opening.domains import ListedDomain, OpenDomain, report_skipped
 from ..data.opening.image_options import ImageOptions
 from ..data.tasks.pairing import DomainPair, PairingRules
@@ -28,6 +27,7 @@ from ..runs.identity.experiment import Experiment
 from ..runs.identity.record import opening_record
 from ..storage.files import write_tensors
 from ..storage.run_format import BACKBONE
+from ..system.places import cache_folder
 from ..system.progress import progress_bar
 from .live_features import LiveFeatures, Pixels
 from .monitors import UNWATCHED, Watching, training_monitor

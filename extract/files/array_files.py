@@ -11,7 +11,8 @@ import numpy as np
 
 from ..errors import InputError, some
 from .file_kinds import refuse_pointer
-from .list_files import LABEL_COLUMNS, PATH_COLUMNS
+from .label_columns import LABEL_COLUMNS
+from .list_files import PATH_COLUMNS
 from .number_tables import read_columns
 from .tables import column_key
 from .tensor_files import read_tensor_file

@@ -3,19 +3,26 @@
 import hashlib
 import io
 import math
+import stat
+import threading
 import warnings
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
-from .file_kinds import LFS_POINTER, LFS_REASON
+from ..errors import InputError
+from . import tiff
+from .archives import bytes_of, status_of
+from .file_kinds import LFS_POINTER, LFS_REASON, split_box
 
 MAX_PIXELS = 150_000_000
 MAX_BYTES = 1 << 30
 DIGEST_BYTES = 16
+_TOO_LARGE = f"more than {MAX_PIXELS:,} pixels; scale it down"
+_CUTTING = threading.Lock()
 _FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "PPM", "JPEG2000", "AVIF", "HEIF"]
 _FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)  # Of floats, and of sensors with 8 to 16 bits.
 
@@ -35,6 +42,32 @@ def digest_of(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]
 
 
+def content_of(path: Path) -> bytes:
+    """The bytes of a file on disk or in an archive. Those of a box in an image are a BMP file of its pixels."""
+    whole, box = split_box(path)
+    if box is None:
+        return bytes_of(path)
+    with _CUTTING:
+        image = _whole_image(whole, status_of(whole)[0].st_ctime_ns)
+    edges = box.left, box.top, min(image.width, box.left + box.width), min(image.height, box.top + box.height)
+    if edges[0] >= edges[2] or edges[1] >= edges[3]:
+        raise UnreadableImage("the box lies outside its image")
+    image.crop(edges).save(buffer := io.BytesIO(), "BMP")
+    return buffer.getvalue()
+
+
+@lru_cache(8)
+def _whole_image(path: Path, stamp: int) -> Image.Image:
+    return decode_bytes(bytes_of(path), MAX_PIXELS)
+
+
+def is_at_hand(path: Path) -> bool:
+    try:
+        return stat.S_ISREG(status_of(split_box(path)[0])[0].st_mode)
+    except (OSError, InputError):
+        return False
+
+
 def looks_like_image(path: Path) -> bool:
     """Whether a file starts like an image, whatever its suffix."""
     try:
@@ -47,7 +80,7 @@ def looks_like_image(path: Path) -> bool:
 def decode(path: Path, side: int, digest: bytes | None = None) -> Image.Image:
     """Decode a file, as `decode_bytes` does. The very bytes that are decoded must have the `digest`, if given."""
     try:
-        content = path.read_bytes()
+        content = content_of(path)
     except OSError as error:
         raise UnavailableImage(f"cannot be opened ({error.strerror})") from None
     if digest is not None and digest_of(content) != digest:
@@ -61,10 +94,12 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
     A large JPEG is decoded at a fraction of its size, but never below twice `side`, which leaves the
     anti-aliasing to the proper filter. The fraction divides both sides, or the picture would shift.
     """
-    too_large = UnreadableImage(f"more than {MAX_PIXELS:,} pixels; scale it down")
+    too_large = UnreadableImage(_TOO_LARGE)
     if not content:
         raise UnreadableImage("empty file")
     try:
+        if content.startswith(tiff.STARTS) and (scientific := _from_scientific_tiff(content)):
+            return scientific
         image: Any = _opened(io.BytesIO(content))
         if image.width * image.height > MAX_PIXELS:
             raise too_large
@@ -101,6 +136,26 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def _from_scientific_tiff(content: bytes) -> Image.Image | None:
+    """None for a file that Pillow is to read, or to find fault with."""
+    try:
+        file = tiff.ScientificTiff(io.BytesIO(content))
+    except Exception:
+        return None
+    if file.is_ordinary:
+        return None
+    if file.pixels > MAX_PIXELS or file.first.size > 4 * MAX_PIXELS:
+        raise UnreadableImage(_TOO_LARGE)
+    values, opacity = file.values()
+    values = values[..., 0] if values.shape[2] == 1 else values
+    as_they_are = file.first.dtype == np.uint8
+    image = Image.fromarray(np.nan_to_num(values).astype(np.uint8)) if as_they_are else _to_bytes(values)
+    if opacity is not None:
+        image.putalpha(Image.fromarray((255 * opacity).round().astype(np.uint8)))
+    image.getexif()[tiff.ORIENTATION] = file.orientation
+    return upright_rgb(image)
+
+
 def _opened(file: BinaryIO) -> ImageFile.ImageFile:
     if file.read(8).endswith(b"ftyp"):
         _register_heif()
@@ -118,7 +173,8 @@ def _register_heif() -> None:
 
 def _to_bytes(values: np.ndarray) -> Image.Image:
     """Files do not say how many of their bits are used. Values that fill no usual scale are stretched."""
-    sample = values.ravel()[:: max(1, values.size // 100_000)]
+    sample = values.reshape(values.shape[0] * values.shape[1], -1)
+    sample = sample[:: max(1, len(sample) // 100_000)]
     sample = sample[np.isfinite(sample)]
     low, high = np.percentile(sample, [0.1, 99.9]).tolist() if len(sample) else (0, 0)  # Less hot pixels.
     fitting = [full for full in _FULL_SCALES if low >= 0 and full / 4 <= high <= full]

@@ -3,10 +3,16 @@
 import logging
 import os
 import re
+import unicodedata
+from collections.abc import Callable, Sequence
 from functools import cache
+from itertools import islice
 from pathlib import Path, PurePosixPath
 
 from ..errors import InputError, some
+from .decoding import is_at_hand
+from .finding import find_files, is_address
+from .label_columns import label_column, labels_in, one_label_each
 from .list_labels import Entry, class_names
 from .listing import IMAGE_SUFFIXES, Listing
 from .spelling import name_key
@@ -15,7 +21,7 @@ from .tables import MEGABYTE, column_key, read_text, separator_of, split_rows
 log = logging.getLogger("unida")
 MAX_LIST_BYTES = 1024 * MEGABYTE
 PATH_COLUMNS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile", "image", "img")
-LABEL_COLUMNS = ("classname", "labelname", "class", "label", "category", "labels", "target", "classid", "labelid")
+ID_COLUMNS = ("imageid", "imgid", "imagename", "id", "idcode", "uuid")  # These name files without their extension.
 _SUFFIX = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES)) + ")"
 _HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
 _PLAIN_LINE = re.compile(rf"""["']?(.+?{_SUFFIX})["']?(?:([\s,;|]+)(.*))?""", re.IGNORECASE)
@@ -23,22 +29,48 @@ _PLAIN_LINE = re.compile(rf"""["']?(.+?{_SUFFIX})["']?(?:([\s,;|]+)(.*))?""", re
 
 def list_file(path: Path, root: Path | None, labelled: bool = True) -> Listing:
     """Read a list whose paths start at `root`, which is the list's own folder by default."""
-    text = read_text(path, MAX_LIST_BYTES)
-    entries = _with_header(text, path, labelled) or _without_header(text, path, labelled)
-    if not entries:
-        raise InputError(f"{path} names no images. Write one `path label` per line, or a header with `path` in it.")
+    base = (root or path.parent).resolve()
+    entries = list_entries(path, base, labelled)
+    names = [entry.path for entry in entries]
+    bare = not any(_HAS_IMAGE.search(name) or os.path.isfile(base / name) for name in names[:50])
+    if base.is_file() or is_address(names[0]) or (bare and not any("/" in name for name in names[:50])):
+        return listing_of(entries, find_files(names, base, path), base, path, labelled)
     entries = [Entry(line, PurePosixPath(image.replace("\\", "/")).as_posix(), label) for line, image, label in entries]
     labels, numbers = class_names(entries, path, labelled)
-    base = (root or path.parent).resolve()
-    paths, dropped = _under_root(list(labels), base, path)
+    try:
+        paths, dropped = _under_root(list(labels), base, path)
+    except InputError:
+        if not bare:
+            raise
+        return listing_of(entries, find_files(names, base, path), base, path, labelled)
     return Listing(base, paths, list(labels.values()), path.resolve(), dropped, numbers)
 
 
-def _with_header(text: str, origin: Path, labelled: bool) -> list[Entry] | None:
+def list_entries(path: Path, root: Path, labelled: bool) -> list[Entry]:
+    """A line that starts with `# ` is a comment, unless it names a file."""
+    text = read_text(path, MAX_LIST_BYTES)
+
+    def is_comment(image: str) -> bool:
+        return image.startswith("# ") and not is_at_hand(root / image)
+
+    entries = _with_header(text, path, labelled, is_comment) or _without_header(text, path, labelled, is_comment)
+    if not entries:
+        raise InputError(f"{path} names no images. Write one `path label` per line, or a header with `path` in it.")
+    return entries
+
+
+def listing_of(entries: Sequence[Entry], paths: Sequence[str], root: Path, origin: Path, labelled: bool) -> Listing:
+    """`paths` are where the entries' images were found."""
+    placed = [entry._replace(path=path) for entry, path in zip(entries, paths, strict=True)]
+    labels, numbers = class_names(placed, origin, labelled)
+    return Listing(root, list(labels), list(labels.values()), origin.resolve(), "", numbers)
+
+
+def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[str], bool]) -> list[Entry] | None:
     """The header is the last line before the first image's, if that has a cell for each of its cells."""
     lines = text.split("\n", 200)[:200]
     first = next((number for number, line in enumerate(lines) if _HAS_IMAGE.search(line)), len(lines))
-    for number in reversed(range(first)):
+    for number in reversed(range(first)) if first < len(lines) else range(first):
         separator = separator_of(lines[number])
         cells = next(split_rows(lines[number], separator, origin, number + 1), (0, []))[1]
         header = [column_key(cell) for cell in cells]
@@ -46,34 +78,43 @@ def _with_header(text: str, origin: Path, labelled: bool) -> list[Entry] | None:
         example = next(split_rows(body, separator, origin, number + 2), (0, []))[1] if cells else []
         pictured = [column for column, cell in enumerate(example[: len(cells)]) if _HAS_IMAGE.search(cell)]
         named = [header.index(name) for name in PATH_COLUMNS if name in header]
-        what = next((header.index(name) for name in LABEL_COLUMNS if name in header), None)
+        ids = [] if named or pictured or len(cells) < 2 else [header.index(n) for n in ID_COLUMNS if n in header]
+        named, what = named or ids, label_column(cells)
         is_header = named or (len(cells) > 1 and all(cells[1:]) and (what is not None or len(cells) == len(example)))
         if not is_header or (not named and not pictured and what is None):
             continue
         choices = [column for column in named if column in pictured][:1] or pictured or named[:1]
         if len(choices) != 1:
             raise InputError(f"{origin} has the columns {some(cells, 12)}. Rename the one with the images to `path`.")
-        if labelled and what is None and (others := [c for n, c in enumerate(cells) if c and n != choices[0]]):
-            log.warning("%s is read without labels. If they are in %s, rename that to `label`.", origin, some(others))
-        entries = []
-        for line, row in split_rows(body, separator, origin, number + 2):
+        rows, images = {}, choices[0]
+        for line, row in split_rows(body, separator, origin, number + 2, comments=False):
             row += [""] * (len(cells) - len(row))
+            if is_comment(row[0]):
+                continue
             if any(row[len(cells) :]):
                 raise InputError(
                     f"{origin}, line {line}: more cells than the header has. Quote names that have '{separator}'."
                 )
-            if row[choices[0]] and row[: len(cells)] != cells:
-                entries.append(Entry(line, row[choices[0]], "" if what is None else row[what]))
-        return entries
+            if row[images] and row[: len(cells)] != cells:
+                rows[line] = row
+        addressed = any(is_address(row[images]) for row in islice(rows.values(), 1))
+        exported = labelled and (addressed or bool(ids and what is None and len(cells) == 2))
+        if labels := labels_in(cells, list(rows.values()), images, origin, exported):
+            marked = ((line, row[images], own) for (line, row), own in zip(rows.items(), labels, strict=True))
+            return one_label_each(marked, origin, labelled)
+        if labelled and what is None and (others := [cell for at, cell in enumerate(cells) if cell and at != images]):
+            log.warning("%s is read without labels. If they are in %s, rename that to `label`.", origin, some(others))
+        return [Entry(line, row[images], "" if what is None else row[what]) for line, row in rows.items()]
     return None
 
 
-def _without_header(text: str, origin: Path, labelled: bool) -> list[Entry]:
+def _without_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[str], bool]) -> list[Entry]:
     entries = []
     for number, line in enumerate(map(str.strip, text.split("\n")), 1):
-        if not line.strip(",;|") or line.startswith("# "):
+        match = _PLAIN_LINE.fullmatch(line) or re.fullmatch(r"(.*[/\\].*?)(\s+)(-?\d+)", line)
+        if not line.strip(",;|") or is_comment(match[1] if match else line):
             continue
-        if match := _PLAIN_LINE.fullmatch(line) or re.fullmatch(r"(.*[/\\].*?)(\s+)(-?\d+)", line):
+        if match:
             label, marks = (match[3] or "").strip(" ,;|\t"), (match[2] or "").strip(" ")
             several = (marks and marks[0] in re.sub(r'"[^"]*"', "", label)) or re.fullmatch(r"\d+(\s+[\d.]+)+", label)
             if labelled and several:
@@ -104,9 +145,18 @@ def _under_root(paths: list[str], root: Path, origin: Path) -> tuple[list[str], 
             alike = [other for other in there if same_folder(name, other)]
         return f"{above}{alike[0] if len(alike) == 1 else name}/"
 
+    @cache
+    def composed_names(folder: str) -> dict[str, str]:
+        """macOS writes an accent apart from its letter, and other programs write the two as one."""
+        there = os.listdir(root / folder) if os.path.isdir(root / folder) else []
+        return {unicodedata.normalize("NFC", name): name for name in there}
+
     def placed(path: str, drop: int) -> str:
         folder, slash, name = path.split("/", drop)[-1].rpartition("/")
-        return on_disk(folder + slash, len(shared) - drop) + name
+        folder = on_disk(folder + slash, len(shared) - drop)
+        if name.isascii() or os.path.exists(root / folder / name):
+            return folder + name
+        return folder + composed_names(folder).get(unicodedata.normalize("NFC", name), name)
 
     sample = paths[:: max(1, len(paths) // 50)]
     found = [sum(os.path.isfile(root / placed(path, drop)) for path in sample) for drop in range(len(shared) + 1)]

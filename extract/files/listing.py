@@ -9,6 +9,7 @@ from itertools import groupby
 from pathlib import Path
 
 from ..errors import InputError, some
+from .archives import open_archive
 from .decoding import looks_like_image
 from .file_kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES
 
@@ -22,6 +23,8 @@ IMAGE_SUFFIXES = frozenset(
 _PART_OF_A_SET = re.compile(
     r"(seg_)?(train|val|valid|validation|test|dev|eval|trainval)(ing)?[ _-]?(set|data|images|\d*)", re.IGNORECASE
 )
+_OTHER_SUFFIXES = (*ARCHIVE_SUFFIXES, ".csv", ".json", ".jsonl", ".xml", ".parquet")
+_UNTAGGED = ("no_label", "_unlabeled")  # The folders in which CVAT and FiftyOne put images that have no class.
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"})
 
 
@@ -37,17 +40,35 @@ class Listing:
     numbers: dict[str, str] = field(default_factory=dict)  # For each class, the number that the list gives it.
 
 
-def list_folder(root: Path) -> Listing:
+def files_under(root: Path) -> list[tuple[str, ...]]:
+    """The images, archives and files of labels in a folder or an archive, each as the parts of its path."""
+    if root.is_dir():
+        return sorted(_walk(root, (), frozenset()))
+    names = (tuple(name.split("/")) for name in open_archive(root).sizes)
+    wanted = (parts for parts in names if parts[-1].lower().endswith((*IMAGE_SUFFIXES, *_OTHER_SUFFIXES)))
+    return sorted(parts for parts in wanted if not any(map(_is_litter, parts)))
+
+
+def is_image(parts: tuple[str, ...]) -> bool:
+    """Of the `files_under` a folder."""
+    return not parts[-1].lower().endswith(_OTHER_SUFFIXES)
+
+
+def _is_litter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _LITTER
+
+
+def list_folder(root: Path, files: list[tuple[str, ...]] | None = None) -> Listing:
     """Every image under `root`. The classes are the first level of folders at which the images part ways."""
-    files = sorted(_walk(root, (), frozenset()))
-    found = [parts for parts in files if not parts[-1].lower().endswith(ARCHIVE_SUFFIXES)]
+    files = files_under(root) if files is None else files
+    found = [parts for parts in files if is_image(parts)]
     archives = some(["/".join(parts) for parts in files if parts[-1].lower().endswith(ARCHIVE_SUFFIXES)])
     if not found:
         fix = f"Unpack its archives: {archives}" if archives else "Give a folder of JPEG, PNG, HEIC or other images"
         raise InputError(f"{root} holds no images. {fix}.")
     if archives:
         log.warning("%s: archives are not opened. Unpack them if they hold images to use: %s.", root, archives)
-    labels = _labels(root, found, 0)
+    labels = ["" if label in _UNTAGGED else label for label in _labels(root, found, 0)]
     return Listing(root.resolve(), ["/".join(parts) for parts in found], labels)
 
 
@@ -81,7 +102,7 @@ def _walk(folder: Path, parts: tuple[str, ...], ancestors: frozenset[Path]) -> I
     if real in ancestors:  # A link back to a folder above.
         return
     with os.scandir(folder) as scan:
-        entries = [entry for entry in scan if not entry.name.startswith(".") and entry.name.lower() not in _LITTER]
+        entries = [entry for entry in scan if not _is_litter(entry.name)]
     if any(entry.name == "zarr.json" for entry in entries):
         return
     for entry in entries:
@@ -89,7 +110,7 @@ def _walk(folder: Path, parts: tuple[str, ...], ancestors: frozenset[Path]) -> I
             yield from _walk(Path(entry), (*parts, entry.name), ancestors | {real})
         elif (
             (suffix := os.path.splitext(entry.name)[1].lower()) in IMAGE_SUFFIXES
-            or suffix in ARCHIVE_SUFFIXES
+            or suffix in _OTHER_SUFFIXES
             or (os.path.isfile(entry) and looks_like_image(Path(entry)))
         ):
             yield (*parts, entry.name)

@@ -7,6 +7,7 @@ from itertools import islice
 from pathlib import Path
 
 from ..errors import InputError
+from .archives import bytes_of, status_of
 from .file_kinds import refuse_pointer
 
 MEGABYTE = 1 << 20
@@ -14,17 +15,18 @@ _MOST_TITLE_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
-def read_text(path: Path, limit: int) -> str:
-    """The text of a file of at most `limit` bytes, with `\\n` line ends."""
+def read_text(path: Path, limit: int, as_typed: bool = True) -> str:
+    """The text of a file of at most `limit` bytes, with `\\n` line ends. Unless `as_typed`, a cell keeps its own."""
     from bs4 import UnicodeDammit
 
-    if path.stat().st_size > limit:
+    if status_of(path)[1] > limit:
         raise InputError(f"{path} is larger than the limit of {limit // MEGABYTE} MB. Check that it is the right file.")
-    refuse_pointer(path)
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    if path.is_file():
+        refuse_pointer(path)
+    text = UnicodeDammit(bytes_of(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file. From a spreadsheet, save it as 'CSV UTF-8'.")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return text.replace("\r\n", "\n").replace("\r", "\n") if as_typed or "\n" not in text else text
 
 
 def separator_of(text: str) -> str:
@@ -35,21 +37,31 @@ def separator_of(text: str) -> str:
 
 
 def split_rows(
-    text: str, separator: str, origin: Path, first_line: int = 1, as_typed: bool = True
+    text: str, separator: str, origin: Path, first_line: int = 1, as_typed: bool = True, comments: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
-    """The line number and cells of each row with any. A table `as_typed` may have comments and spare spaces."""
-    # The last line shows up inside any quote that is still open.
-    lines = (match[0] for match in re.finditer(r"[^\n]*\n", f"{text}\n{separator}\n"))
-    reader, line = csv.reader(lines, delimiter=separator, skipinitialspace=as_typed), first_line
+    """The line number and cells of each row with any. A table `as_typed` may have `comments` and spare spaces."""
+    raw: list[str] = []
+
+    def lines() -> Iterator[str]:
+        for match in re.finditer(r"[^\n]*\n", text if text.endswith("\n") else f"{text}\n"):
+            raw.append(match[0])
+            yield raw[-1]
+
+    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=as_typed), first_line
     try:
         for row in reader:
-            spans = first_line + reader.line_num > line + 1
-            if spans and as_typed and (len(row) == 1 or any(separator in cell.partition("\n")[2] for cell in row)):
+            # A quoted cell may hold a line break, but then its quotes must be in order.
+            if len(raw) > 1:
+                next(csv.reader(raw, delimiter=separator, skipinitialspace=as_typed, strict=True))
+                if as_typed and len(row) == 1:
+                    raise csv.Error
+            elif as_typed and row and row[-1].endswith("\n"):
                 raise csv.Error
             cells = [unguard(cell.strip() if as_typed else cell) for cell in row]
-            if any(cells) and not (as_typed and cells[0].startswith("# ")):
+            if any(cells) and not (as_typed and comments and cells[0].startswith("# ")):
                 yield line, cells
             line = first_line + reader.line_num
+            raw.clear()
     except csv.Error:
         raise InputError(f"{origin}, line {line}: a quote opens that is not closed. Close it, or remove it.") from None
 
@@ -59,14 +71,14 @@ def column_key(name: str) -> str:
 
 
 def read_table(
-    path: Path, limit: int, wanted: Sequence[str], as_typed: bool = True
+    path: Path, limit: int, wanted: Sequence[str], as_typed: bool = True, comments: bool = True
 ) -> Iterator[tuple[int, dict[str, str]]]:
     """The line number and cells of each row under the header, which has the `wanted` columns among its own.
 
     Cells are named by their column in lower case. A short row lacks its last ones.
     """
-    text = read_text(path, limit)
-    rows = split_rows(text, separator_of(text), path, as_typed=as_typed)
+    text = read_text(path, limit, as_typed)
+    rows = split_rows(text, separator_of(text), path, as_typed=as_typed, comments=comments)
     for _, cells in islice(rows, _MOST_TITLE_LINES):
         header = [re.sub(r"[\s-]", "_", cell.casefold()) for cell in cells]
         if set(wanted) <= set(header):
@@ -77,6 +89,8 @@ def read_table(
         raise InputError(f"{path} has more than one column called {twice[0]}. Rename or remove one.")
     for line, row in rows:
         if any(row[len(header) :]):
+            if row[0].startswith("# "):
+                continue
             raise InputError(f"{path}, line {line}: more cells than the header has. Put quotes around a cell's text.")
         if row != cells:  # Files that were joined repeat their header.
             yield line, dict(zip(header, row, strict=False))

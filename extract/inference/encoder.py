@@ -10,13 +10,14 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 
 from ..errors import InputError
 from ..files.decoding import UnreadableImage, decode
-from ..kernels import fusion, quantisation, transformer_int8
+from ..kernels.fusion import fold_batch_norm
 from ..networks.middle import WithMiddle
 from ..networks.preprocessing import Normalise, Preprocessing
+from . import runtime
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = (*DTYPES, "int8")
@@ -53,29 +54,43 @@ class Request:
 
 
 class Encoder:
-    """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode."""
+    """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode.
+
+    With a `shelf` to keep it on, the network is compiled for the CPU. An encoder that is `alone` gets one image at a
+    time, and puts every core to work on it.
+    """
 
     def __init__(
         self,
-        network: nn.Module,
+        build: Callable[[], nn.Module],
         preprocessing: Preprocessing,
         precision: str,
         device: torch.device,
-        batch: int | None = None,
+        shelf: Path | None = None,
+        alone: bool = False,
     ) -> None:
-        self.preprocessing, self.device = preprocessing, device
-        self.batch = batch or batch_for(device, preprocessing.size)
+        self.preprocessing, self.device, self.compiled = preprocessing, device, None
+        reason = "it needs an x86 CPU and the package openvino"
+        if shelf and device.type == "cpu" and runtime.can_run(precision):
+            try:
+                streams = 1 if alone else torch.get_num_threads()
+                self.compiled = runtime.Compiled(build, preprocessing, precision, shelf, streams)
+            except (runtime.Unconvertible, OSError) as problem:  # Then torch runs it, and nothing is kept.
+                reason = str(problem)
+        if self.compiled:
+            self.batch, self.middle = 1, self.compiled.middle
+            self.dimension = self.compiled.width - self.middle
+            return
+        if precision == "int8":
+            fix = "Leave it out" if device.type == "cpu" else "Leave it out, or add `device='cpu'`"
+            raise InputError(f"`fast=True`, or int8, cannot run here: {reason}. {fix}.")
+        network, self.batch = build(), 1 if alone else batch_for(device, preprocessing.size)
         self.middle = network.middle if isinstance(network, WithMiddle) else 0
         self.normalise = Normalise(preprocessing).to(device)
-        blank = np.zeros((self.batch, preprocessing.size, preprocessing.size, 3), np.uint8)
-        example = self.normalise(self._upload(blank))
-        if precision == "int8":
-            drawn = self.normalise(self._upload(quantisation.calibration_pixels(preprocessing.size)))
-            self.run = _in_int8(network, example, drawn)
-        else:
-            self.run = _accelerate(network.to(device), example, precision)
+        self.run = _accelerate(network.to(device), device, precision)
         try:
-            self.dimension = self.forward(blank[:1]).shape[1] - self.middle
+            blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
+            self.dimension = self.forward(blank).shape[1] - self.middle
         except torch.OutOfMemoryError:
             raise
         except (ValueError, RuntimeError) as error:
@@ -125,6 +140,8 @@ class Encoder:
 
     def forward(self, pixels: np.ndarray) -> np.ndarray:
         """The features of at most one batch of (size, size, 3) views."""
+        if self.compiled:
+            return self.compiled(pixels)
         count = len(pixels)
         if count < self.batch:  # One batch shape means one set of kernels, and so the same rounding for every image.
             pixels = np.pad(pixels, [(0, self.batch - count), (0, 0), (0, 0), (0, 0)])
@@ -140,36 +157,16 @@ class Encoder:
         )
 
 
-def _accelerate(network: nn.Module, example: Tensor, precision: str) -> Callable[[Tensor], Tensor]:
-    device, dtype = example.device.type, DTYPES[precision]
-    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    if isinstance(network, fx.GraphModule) and device == "cpu" and fusion.packing_works(dtype):
-        fused = fusion.for_cpu(network, example, dtype)
-        return lambda images: fused(images.to(dtype))
+def _accelerate(network: nn.Module, device: torch.device, precision: str) -> Callable[[Tensor], Tensor]:
+    dtype = DTYPES[precision]
+    network = fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     # In inference mode, autocast would round these weights again for every batch, and attention's for every token.
     for layer in network.modules():
         if type(layer) in (nn.Linear, nn.MultiheadAttention):
             layer.to(dtype)
 
     def mixed(images: Tensor) -> Tensor:
-        with torch.autocast(device, dtype, enabled=dtype != torch.float32):
+        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
             return network(images)
 
     return mixed
-
-
-def _in_int8(network: nn.Module, example: Tensor, calibration: Tensor) -> Callable[[Tensor], Tensor]:
-    if example.device.type != "cpu" or not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        raise InputError(
-            "`fast=True`, or int8, runs only on x86 CPUs. Leave it out, or on such a machine add `device='cpu'`."
-        )
-    network = fusion.fold_batch_norm(network).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    try:
-        if isinstance(network, fx.GraphModule):
-            return quantisation.quantise(network, example, calibration)
-        fast = transformer_int8.quantise(network, calibration[::2])
-    except AttributeError as error:
-        raise InputError(f"This torch lacks an operator that int8 needs ({error}). Leave out `fast=True`.") from None
-    if fast is None:
-        raise InputError("`fast=True`, or int8, needs a ResNet or a transformer. Leave it out.")
-    return fast

@@ -1,22 +1,17 @@
-"""A plain transformer's blocks, rebuilt to do less: one product for queries, keys and values, and fewer tokens.
+"""A plain transformer's blocks, rebuilt to do less: one product for queries, keys and values, and in the last
+block only the class token.
 
 Every library names a block's layers differently, so they are recognised by the order in which they run, and a rebuilt
 block is used only if it gives what the library's own does.
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
-
-from .token_merging import merge_tokens
-
-_MERGING_FROM = 1 / 3  # Of the depth. Earlier merges cost several times the error.
-# The share of its tokens that a block merges away. int8 gains less where layers are narrow, so more must go there.
-_NARROW, _NARROW_SHARE, _WIDE_SHARE = 512, 0.15, 0.06
-_LEAST_WORTH = 0.2  # Of a patch that the class token ignores, where the usual patch adds 1 to this.
 
 
 def blocks_of(network: nn.Module) -> nn.Sequential | nn.ModuleList | None:
@@ -38,25 +33,15 @@ class Block(nn.Module):
         self.attended = _joined([attended], layers[layers.index(attended) + 1 : layers.index(self.second_norm)])
         self.down = _joined([down], layers[layers.index(down) + 1 :])
 
-    def forward(
-        self, tokens: Tensor, sizes: Tensor, share: float, class_token: bool, last: bool
-    ) -> tuple[Tensor, Tensor]:
-        """A token is attended to as much as the `sizes` patches that it stands for would be."""
+    def forward(self, tokens: Tensor, class_token_only: bool) -> Tensor:
         queries, keys, values = (
             self.inputs(self.first_norm(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         )
-        if class_token and last:
+        if class_token_only:
             queries, tokens = queries[:, :, :1], tokens[:, :1]
-        bias = sizes.log()[:, None, None]
-        attended = scaled_dot_product_attention(queries, keys, values, bias if bias.any() else None)
-        tokens = self.attended(attended.transpose(1, 2).flatten(2)).add_(tokens)
-        if share and not last:
-            worth = sizes
-            if class_token:
-                attention = (queries[:, :, :1] @ keys.mT / keys.shape[3] ** 0.5 + bias).softmax(3).mean((1, 2))
-                worth = attention * sizes.sum(1, keepdim=True) + _LEAST_WORTH * sizes
-            tokens, sizes = merge_tokens(tokens, sizes, self.second_norm(tokens), worth, share)
-        return self.down(self.activation(self.up(self.second_norm(tokens)))).add_(tokens), sizes
+        attended = scaled_dot_product_attention(queries, keys, values)
+        tokens = tokens + self.attended(attended.transpose(1, 2).flatten(2))
+        return tokens + self.down(self.activation(self.up(self.second_norm(tokens))))
 
 
 def _joined(layers: Sequence[Any], scalings: Sequence[nn.Module]) -> nn.Linear:
@@ -74,19 +59,20 @@ class Stack(nn.Module):
 
     def __init__(self, blocks: Sequence[Block], as_tuple: bool) -> None:
         super().__init__()
-        self.blocks, self.as_tuple, self.class_token, self.share = nn.ModuleList(blocks), as_tuple, False, 0.0
+        self.blocks, self.as_tuple, self.class_token = nn.ModuleList(blocks), as_tuple, False
 
     def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor | tuple[Tensor]:
-        sizes, depth = torch.ones_like(tokens[..., 0]), len(self.blocks)
-        for number, block in enumerate(self.blocks):
-            share = self.share if number >= _MERGING_FROM * depth else 0
-            tokens, sizes = block(tokens, sizes, share, self.class_token, number == depth - 1)
+        for block in self.blocks:
+            tokens = block(tokens, self.class_token and block is self.blocks[-1])
         return (tokens,) if self.as_tuple else tokens
 
 
 @torch.no_grad()
-def rebuild(network: nn.Module, blocks: nn.Sequential | nn.ModuleList, image: Tensor) -> bool:
-    """Put a `Stack` in the place of the network's `blocks`, unless it gives other features for the `image`."""
+def rebuild(network: nn.Module, image: Tensor) -> bool:
+    """Put a `Stack` in the place of the network's blocks, unless it gives other features for the `image`."""
+    blocks = blocks_of(network)
+    if not blocks or not any(isinstance(layer, nn.LayerNorm) for layer in blocks.modules()):
+        return False
     ran: dict[nn.Module, list[nn.Module]] = {block: [] for block in blocks}
     owners = {layer: block for block in blocks for layer in block.modules() if not any(True for _ in layer.children())}
     outputs: list[Any] = []
@@ -97,24 +83,16 @@ def rebuild(network: nn.Module, blocks: nn.Sequential | nn.ModuleList, image: Te
         hook.remove()
     try:
         stack = Stack([Block(layers, _heads(block)) for block, layers in ran.items()], isinstance(outputs[0], tuple))
-    except (ValueError, RuntimeError, TypeError):
+    except (ValueError, RuntimeError, TypeError, IndexError):
         return False
     del blocks[:]
     blocks.append(stack)
 
-    def agrees(class_token: bool, share: float, tolerance: float) -> bool:
-        stack.class_token, stack.share = class_token, share
-        try:
-            return bool((network(image) - wanted).norm() <= tolerance * wanted.norm())
-        except (ValueError, RuntimeError, IndexError):
-            return False
-
-    if agrees(True, 0, 1e-4) or agrees(False, 0, 1e-4):
-        narrow = next(stack.parameters()).shape[-1] < _NARROW
-        # Some networks lay their tokens out as a picture again, and so need them all.
-        if not agrees(stack.class_token, _NARROW_SHARE if narrow else _WIDE_SHARE, 1):
-            stack.share = 0
-        return True
+    for class_token in (True, False):
+        stack.class_token = class_token
+        with suppress(ValueError, RuntimeError, IndexError):
+            if (network(image) - wanted).norm() <= 1e-4 * wanted.norm():
+                return True
     del blocks[:]
     blocks.extend(ran)
     return False

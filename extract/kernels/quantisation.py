@@ -1,198 +1,133 @@
-"""int8 convolutions for the CPU. docs/performance.md gives their gain and their cost.
+"""A network's convolutions and linear layers, rewritten to work on bytes. A runtime makes them fast.
 
-Scales come from drawn images and never from the user's, so that every domain meets the same network.
+Each channel of a layer's input gets its own step, as in SmoothQuant (Xiao et al., 2023). Each weight's rounding error
+is made up for by the weights after it, as in GPTQ (Frantar et al., 2023). The first layer, the residual sums and
+attention stay in floating point, since they cost little time and would cause most of the error.
 """
 
-from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import torch
-from PIL import Image, ImageDraw, ImageFilter
-from torch import Tensor, fx, nn
-
-from ..networks.middle import GRID
-from . import fusion
+from torch import Tensor, nn
+from torch.nn import functional
 
 WEIGHT_LEVELS = 63  # Without VNNI, two products of full bytes overflow the 16-bit sum that they share.
-_HEADROOM = 1.3  # Photographs reach further than the drawn images do.
-_BALANCE = 0.5  # The power of each channel's range that moves from the activations into the weights.
-_FLOOR = 1.0  # Of the mean range. A channel that the drawn images leave quiet may still fire.
-_CALIBRATION_IMAGES = 8
+_HEADROOM = 1.3  # A user's images reach further than the calibration's do.
+_FLOOR = 0.7  # Of the mean range. A channel that the calibration leaves quiet may still fire.
+_BALANCE = 0.7  # The power of each channel's range that moves from the activations into the weights.
+_WIDEST = 1600  # With more inputs than this, the calibration cannot tell how they vary together.
+_DAMPING = 0.02
+_ROWS = 400  # Of each image, behind the inputs' second moments.
+_BLOCK = 128
 
 
-def calibration_pixels(size: int) -> np.ndarray:
-    """(images, size, size, 3) heaps of shapes of every size, whose statistics are close to those of photographs."""
-    random, images = np.random.default_rng(0), []
-    for number in range(_CALIBRATION_IMAGES):
-        image = Image.new("RGB", (2 * size, 2 * size), "white")
-        pen = ImageDraw.Draw(image)
-        for radius in np.sort(size / 60 / random.uniform(0.001, 1, 40 * 2**number) ** 0.5)[::-1]:
-            shade = random.uniform(0, 255) + random.normal(0, 10 + 30 * (number % 3), 3)
-            corners = random.uniform(0, 2 * size, 2) + radius * random.normal(0, 1, (4, 2))
-            pen.polygon(corners.ravel().tolist(), tuple(shade.clip(0, 255).astype(int).tolist()))
-        images.append(np.asarray(image.filter(ImageFilter.GaussianBlur(number % 2)).reduce(2)))
-    return np.stack(images)
+class Quantised(nn.Module):
+    """A layer that reads `gain` · input + `shift` as bytes above `zero`. Its weights are multiples of `steps`."""
 
-
-class _Observed(nn.Module):
-    """A fused convolution that is still in fp32."""
-
-    def __init__(self, conv: nn.Conv2d, relu: bool, shape: list[int]) -> None:
+    def __init__(self, layer: nn.Conv2d | nn.Linear, seen: "_Inputs") -> None:
         super().__init__()
-        self.conv, self.relu, self.shape = conv, relu, shape
+        self.geometry = (layer.stride, layer.padding, layer.dilation) if isinstance(layer, nn.Conv2d) else ()
+        gain, shift, self.zero = seen.coding()
+        weight = layer.weight if self.geometry else layer.weight[..., None, None]
+        gains, shifts, typical = (values.repeat_interleave(weight[0, 0].numel()) for values in (gain, shift, seen.mean))
+        wanted = weight.flatten(1) / gains
+        steps = wanted.abs().amax(1, keepdim=True).clamp_min(1e-12) / WEIGHT_LEVELS
+        if seen.moments is None:
+            rounded = (wanted / steps).round() * steps
+        else:
+            rounded = _rounded(wanted / steps, seen.covariance() * gains * gains[:, None]) * steps
+        # What the shift and the rounding add to a typical output is taken out of the bias.
+        bias = weight.flatten(1) @ typical - rounded @ (typical * gains + shifts)
+        buffers = {"gain": gain, "shift": shift, "steps": steps[:, 0], "weight": rounded.view(weight.shape)}
+        buffers |= {"bias": bias if layer.bias is None else bias + layer.bias, "zeros": torch.zeros(len(steps)).int()}
+        for name, value in buffers.items():
+            self.register_buffer(name, value)
 
-    def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
-        output = self.conv(images) if residual is None else self.conv(images) + residual
-        return output.relu() if self.relu else output
-
-
-@dataclass(frozen=True)
-class _Code:
-    """A value is `step` · `channels`[its channel] · (byte - `zero`)."""
-
-    step: float
-    zero: int
-    channels: Tensor
-
-    @classmethod
-    def covering(cls, low: Tensor, high: Tensor, channels: Tensor, headroom: float) -> "_Code":
-        bottom, top = min(0.0, float((low / channels).min())), max(1e-6, float((high / channels).max()))
-        return cls(headroom * (top - bottom) / 255, round(-255 * bottom / (top - bottom)), channels)
-
-    def encode(self, values: Tensor) -> Tensor:
-        return (values / (self.step * self.channels[:, None, None])).add_(self.zero + 0.5).clamp_(0, 255).byte()
-
-    def decode(self, codes: Tensor) -> Tensor:
-        return (codes.float() - self.zero) * (self.step * self.channels[:, None, None])
-
-
-class Int8Conv(nn.Module):
-    """`taken`, `added` and `given` are the codes of the input, the residual and the output. None stands for fp32."""
-
-    def __init__(
-        self, layer: _Observed, mean: Tensor, taken: _Code, added: _Code | None, given: _Code | None, overwrites: bool
-    ) -> None:
-        super().__init__()
-        conv, self.relu, self.overwrites = layer.conv, layer.relu, overwrites
-        self.taken, self.added, self.given = taken, added, given
-        inputs = taken.channels.view(conv.groups, -1).repeat_interleave(conv.out_channels // conv.groups, 0)
-        outputs = given.channels if given else torch.ones(conv.out_channels)
-        weight = conv.weight * inputs[..., None, None] / outputs[:, None, None, None]
-        steps = weight.abs().amax((1, 2, 3)).clamp_min(1e-12) / WEIGHT_LEVELS
-        levels = _rounded(weight / steps[:, None, None, None])
-        # What rounding adds to a typical output is taken out of the bias.
-        typical = (mean / taken.channels).view(conv.groups, -1).repeat_interleave(len(steps) // conv.groups, 0)
-        drift = ((levels * steps[:, None, None, None] - weight).sum((2, 3)) * typical).sum(1)
-        bias = (0 if conv.bias is None else conv.bias / outputs) - drift
-        geometry = (list(conv.stride), list(conv.padding), list(conv.dilation), conv.groups)
-        packed = torch.ops.onednn.qconv_prepack(levels.char(), steps, taken.step, taken.zero, *geometry, layer.shape)
-        self.weights = (taken.step, taken.zero, packed, steps, torch.zeros(len(steps), dtype=torch.long))
-        self.rest = (bias, *geometry, *((given.step, given.zero, None) if given else (1.0, 0, torch.float32)))
-
-    def forward(self, images: Tensor, residual: Tensor | None = None) -> Tensor:
-        codes = images if images.dtype == torch.uint8 else self.taken.encode(images)
-        convolve = torch.ops.onednn.qconv2d_pointwise
-        then: tuple = ("relu" if self.relu else "none", [], "")
-        if residual is None:
-            return convolve(codes, *self.weights, *self.rest, *then)
-        if self.added and self.given:
-            total = residual if self.overwrites else residual.clone()
-            return convolve.binary(
-                codes, *self.weights, total, *self.rest, self.added.step, self.added.zero, "sum", 1.0, *then
-            )
-        output = convolve(codes, *self.weights, *self.rest, "none", [], "")
-        output += self.added.decode(residual) if self.added else residual
-        return output.relu_() if self.relu else output
+    def forward(self: Any, inputs: Tensor) -> Tensor:
+        scaled = inputs * self.gain[:, None, None] if self.geometry else inputs * self.gain + self.shift
+        codes = torch.fake_quantize_per_tensor_affine(scaled, 1.0, self.zero, 0, 255)
+        weight = torch.fake_quantize_per_channel_affine(self.weight, self.steps, self.zeros, 0, -128, 127)
+        if self.geometry:
+            return functional.conv2d(codes, weight, self.bias, *self.geometry)
+        # On AVX2, OpenVINO runs a 1×1 convolution of bytes twice as fast as a product of them.
+        output = functional.conv2d(codes.reshape(1, 1, -1, len(self.gain)).permute(0, 3, 1, 2), weight, self.bias)
+        return output.permute(0, 2, 3, 1).reshape(*inputs.shape[:-1], len(self.steps))
 
 
-class _BytePool(nn.Module):
-    """A ResNet's 3×3 max pooling of stride 2. torch's own refuses channels-last bytes."""
+class _Inputs:
+    """What a layer was given: each channel's range and mean, and the second moments of what one output reads."""
 
-    @staticmethod
-    def suits(layer: nn.Module | None) -> bool:
-        if type(layer) is not nn.MaxPool2d:
-            return False
-        return (layer.kernel_size, layer.stride, layer.padding, layer.dilation, layer.ceil_mode) == (3, 2, 1, 1, False)
+    def __init__(self, layer: nn.Conv2d | nn.Linear) -> None:
+        self.layer, width, channels = layer, layer.weight[0].numel(), layer.weight.shape[1]
+        self.low, self.high = torch.full((channels,), torch.inf), torch.full((channels,), -torch.inf)
+        self.total, self.rows, self.calls = torch.zeros(channels), 0, 0
+        self.moments = torch.zeros(width + 1, width + 1) if width <= _WIDEST else None
 
-    def forward(self, codes: Tensor) -> Tensor:
-        padded = nn.functional.pad(codes.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
-        rows = padded[:, :-2:2].maximum(padded[:, 1:-1:2]).maximum(padded[:, 2::2])
-        return rows[:, :, :-2:2].maximum(rows[:, :, 1:-1:2]).maximum(rows[:, :, 2::2]).permute(0, 3, 1, 2)
+    def __call__(self, layer: Any, given: tuple[Tensor, ...]) -> None:
+        is_conv = isinstance(layer, nn.Conv2d)
+        rows = (given[0].movedim(1, -1) if is_conv else given[0]).flatten(0, -2)
+        self.low, self.high = self.low.minimum(rows.amin(0)), self.high.maximum(rows.amax(0))
+        self.total, self.rows, self.calls = self.total + rows.sum(0), self.rows + len(rows), self.calls + 1
+        if self.moments is not None:
+            if is_conv:
+                rows = functional.unfold(given[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride)[0].T
+            rows = functional.pad(rows[:: max(1, len(rows) // _ROWS) | 1], (0, 1), value=1.0)
+            self.moments.addmm_(rows.T, rows)
+
+    @property
+    def mean(self) -> Tensor:
+        return self.total / self.rows
+
+    def covariance(self) -> Tensor:
+        assert self.moments is not None
+        means = self.moments / self.moments[-1, -1]
+        return means[:-1, :-1] - means[:-1, -1:] * means[-1:, :-1]
+
+    def coding(self) -> tuple[Tensor, Tensor, int]:
+        """Each channel's gain and shift, and the byte for nought. A convolution pads, and so has no shift."""
+        is_conv = isinstance(self.layer, nn.Conv2d)
+        middle = torch.zeros_like(self.low) if is_conv else (self.low + self.high) / 2
+        reach = torch.maximum(self.high - middle, middle - self.low)
+        channels = (reach + _FLOOR * reach.mean()).clamp_min(1e-12) ** _BALANCE
+        top = _HEADROOM * max(1e-6, float((reach / channels).max()))
+        bottom = _HEADROOM * min(0.0, float((self.low / channels).min())) if is_conv else -top
+        gain = 255 / (top - bottom) / channels
+        return (gain, middle, round(-255 * bottom / (top - bottom))) if is_conv else (gain, 127.5 - middle * gain, 0)
 
 
-class _ByteCells(nn.Module):
-    """The pooling of the middle features. It reads the same bytes as the next stage, which so is unchanged."""
-
-    def __init__(self, code: _Code) -> None:
-        super().__init__()
-        self.code = code
-
-    @staticmethod
-    def suits(layer: nn.Module | None) -> bool:
-        return isinstance(layer, nn.AdaptiveAvgPool2d) and layer.output_size == GRID
-
-    def forward(self, codes: Tensor) -> Tensor:
-        return nn.functional.adaptive_avg_pool2d(self.code.decode(codes), GRID)
-
-
-def _rounded(levels: Tensor) -> Tensor:
-    """Carry each tap's rounding error to the next. Neighbouring pixels are alike, so the errors then cancel."""
-    sums = levels.flatten(2).cumsum(2).round()
-    return sums.diff(dim=2, prepend=torch.zeros_like(sums[..., :1])).clamp(-64, 64).view(levels.shape)
+def _rounded(wanted: Tensor, covariance: Tensor) -> Tensor:
+    """Whole (outputs, inputs) weights that give nearly the outputs of the `wanted` ones, on inputs that vary so."""
+    damped = covariance.double()
+    damped.diagonal().add_(_DAMPING * damped.diagonal().mean() + 1e-6)
+    carry = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(damped)), upper=True).float()
+    levels = wanted.T.contiguous()
+    for start in range(0, len(levels), _BLOCK):
+        block, own = levels[start : start + _BLOCK], carry[start : start + _BLOCK, start:]
+        errors = torch.empty_like(block)
+        for row in range(len(block)):
+            errors[row] = (block[row] - block[row].round().clamp(-64, 64)) / own[row, row]
+            block[row:].addr_(own[row, row : len(block)], errors[row], alpha=-1)
+        levels[start + _BLOCK :] -= own[:, len(block) :].T @ errors
+    return levels.T.round()
 
 
-class _Ranges(fx.Interpreter):
-    """Runs a network, and keeps the least, mean and greatest value of each channel of every feature map."""
-
-    def __init__(self, network: fx.GraphModule) -> None:
-        super().__init__(network)
-        self.of: dict[fx.Node, tuple[Tensor, Tensor, Tensor]] = {}
-
-    def run_node(self, n: fx.Node) -> Any:
-        value = super().run_node(n)
-        if isinstance(value, Tensor) and value.ndim == 4:
-            self.of[n] = value.amin((0, 2, 3)), value.mean((0, 2, 3)), value.amax((0, 2, 3))
-        return value
+def _suits(layer: nn.Module) -> bool:
+    if type(layer) is nn.Conv2d:
+        plain = layer.groups == 1 and layer.padding_mode == "zeros" and not isinstance(layer.padding, str)
+        return plain and layer.in_channels > 3
+    return type(layer) is nn.Linear
 
 
 @torch.no_grad()
-def quantise(network: fx.GraphModule, example: Tensor, calibration: Tensor) -> fx.GraphModule:
-    """Make every convolution int8, for batches shaped like `example`. Maps stay bytes from one to the next."""
-    network = fusion.replace_convolutions(network, example, _Observed)
-    ranges = _Ranges(network)
-    ranges.run(calibration)
-    layers = {node: network.get_submodule(str(node.target)) for node in network.graph.nodes if node.op == "call_module"}
-
-    def takes_bytes(node: fx.Node) -> bool:
-        layer = layers.get(node)
-        passes_on = _BytePool.suits(layer) and all(map(takes_bytes, node.users))
-        return isinstance(layer, _Observed) or _ByteCells.suits(layer) or passes_on
-
-    # The maps along a chain of residual sums or poolings must scale their channels alike.
-    chains: dict[fx.Node, list[fx.Node]] = {}
-    for node, layer in layers.items():
-        earlier: Any = node.args[1] if isinstance(layer, _Observed) else node.args[0]
-        starts = isinstance(layer, _Observed) and earlier is None
-        if takes_bytes(node) and all(map(takes_bytes, node.users)) and (starts or earlier in chains):
-            chains[node] = [] if starts else chains[earlier]
-            chains[node].append(node)
-    codes: dict[Any, _Code] = {}
-    for node, chain in chains.items():
-        reach = torch.stack([torch.maximum(-ranges.of[member][0], ranges.of[member][2]) for member in chain]).amax(0)
-        channels = (reach + _FLOOR * reach.mean() + 1e-12) ** _BALANCE
-        pooled = not isinstance(layers[node], _Observed)
-        codes[node] = codes[node.args[0]] if pooled else _Code.covering(*ranges.of[node][::2], channels, _HEADROOM)
-    for node, layer in layers.items():
-        if isinstance(layer, _Observed):
-            images, residual = node.all_input_nodes[0], node.args[1]
-            low, mean, high = ranges.of[images]
-            headroom = 1 if images.op == "placeholder" else _HEADROOM
-            taken = codes.get(images) or _Code.covering(low, high, torch.ones_like(low), headroom)
-            quantised = Int8Conv(layer, mean, taken, codes.get(residual), codes.get(node), fusion.may_overwrite(node))
-            network.add_module(str(node.target), quantised)
-        elif node in codes:
-            network.add_submodule(str(node.target), _BytePool())
-        elif _ByteCells.suits(layer) and node.args[0] in codes:
-            network.add_submodule(str(node.target), _ByteCells(codes[node.args[0]]))
+def quantise(network: nn.Module, calibration: Tensor) -> nn.Module:
+    """The network, changed in place. A layer that sees one row of each image costs next to nothing, and stays."""
+    layers: dict[str, Any] = dict(network.named_modules())
+    seen = {name: _Inputs(layer) for name, layer in layers.items() if _suits(layer)}
+    hooks = [inputs.layer.register_forward_pre_hook(inputs) for inputs in seen.values()]
+    for image in calibration.split(1):
+        network(image)
+    for hook, (name, inputs) in zip(hooks, seen.items(), strict=True):
+        hook.remove()
+        if inputs.rows > inputs.calls:
+            network.set_submodule(name, Quantised(inputs.layer, inputs))
     return network

@@ -45,7 +45,7 @@ def hub_file(repository: str, *names: str) -> Path:
                     raise
         else:
             file = fetch(last)
-        for shard in _parts(file):
+        for shard in weights_parts(file):
             fetch(shard.name)
         return file
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
@@ -70,7 +70,7 @@ def url_file(url: str, backbone: str) -> Path:
     return path
 
 
-def _parts(path: Path) -> list[Path]:
+def weights_parts(path: Path) -> list[Path]:
     """The file, or the shards that it is the index of."""
     if not path.name.endswith(".index.json"):
         return [path]
@@ -81,9 +81,13 @@ def _parts(path: Path) -> list[Path]:
     return [path.with_name(name) for name in sorted(names)]
 
 
+def weights_bytes(path: Path) -> int:
+    return sum(part.stat().st_size for part in weights_parts(path))
+
+
 def file_digest(path: Path) -> str:
     digest = hashlib.sha256()
-    for part in _parts(path):
+    for part in weights_parts(path):
         with part.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()
@@ -92,7 +96,7 @@ def file_digest(path: Path) -> str:
 def read_weights(path: Path) -> dict[str, Tensor]:
     """Every tensor of a safetensors or PyTorch file, or of its shards, less the names that wrappers add."""
     state: dict[str, Tensor] = {}
-    for part in _parts(path):
+    for part in weights_parts(path):
         tensors = read_tensor_file(part)
         if not tensors:
             raise InputError(

@@ -1,6 +1,7 @@
 """Bring a store up to date with a domain's images, computing only what is missing."""
 
 import json
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -17,6 +18,8 @@ from .extractor import Extractor
 from .filling import fill
 from .store import BLOCK_ROWS, DamagedStore, Store, is_store, read_manifest
 from .survey import Survey, known_digests, survey
+
+log = logging.getLogger("unida")
 
 MAX_VIEWS = 64
 _ELSEWHERE = "Choose another `out=`, or add `overwrite=True`."
@@ -92,7 +95,7 @@ class _Job:
                 raise InputError(f"{self.path} is damaged, and was made from other images. {_ELSEWHERE}") from None
             return None
         wanted, held = self.extractor.provenance, earlier.provenance
-        if wanted.same_features(held):
+        if wanted.same_recipe(held):
             return earlier
         if self.overwrite:
             return None
@@ -133,12 +136,16 @@ class _Job:
     def lay_out(self, found: Survey, earlier: Store | None) -> Store:
         manifest = {"recipe": self.extractor.provenance.to_json(), **self._origin()}
         manifest |= {"numbers": self.listing.numbers, "skipped": found.skipped}
+        outdated = earlier and earlier.provenance and not self.extractor.provenance.same_features(earlier.provenance)
+        if earlier and outdated:
+            log.info("%s holds the int8 features of an earlier release, so every image is extracted again.", self.path)
+        outdated = outdated or (earlier and any(map(earlier.misread, earlier.index.paths)))
         kept = earlier and (earlier.middle or not (self.upgrade and self.extractor.has_middle))
         parts = earlier.parts if earlier and kept else self.extractor.widths(self.donors)
         dimension, middle = map(sum, zip(*parts, strict=True))
         manifest |= {"parts": parts} if self.extractor.parts else {}
         layout = found.index.checksum, self.views, middle
-        if earlier and (earlier.manifest["index"], earlier.views, earlier.middle) == layout:
+        if earlier and not outdated and (earlier.manifest["index"], earlier.views, earlier.middle) == layout:
             store = earlier
             if json.loads(json.dumps(manifest)) != {key: store.manifest.get(key) for key in manifest}:
                 store.update_manifest(**manifest)

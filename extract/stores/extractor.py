@@ -1,8 +1,10 @@
 """A backbone, or several joined, that is ready to give features."""
 
+import hashlib
+import json
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 import numpy as np
@@ -12,9 +14,12 @@ from ..errors import InputError
 from ..files.decoding import UnreadableImage
 from ..inference.encoder import Encoder, Request
 from ..networks.backbones import Backbone
+from ..networks.weights import weights_bytes
 from .joining import Widths, encode_joined
 from .provenance import Provenance
 from .survey import Donors
+
+_WORTH_COMPILING = 8 << 20  # Bytes of weights. With fewer, decoding takes longer than the network does.
 
 
 @dataclass(frozen=True)
@@ -25,6 +30,7 @@ class Extractor:
     provenance: Provenance
     device: torch.device
     parts: tuple["Extractor", ...] = ()
+    cache: Path | None = None  # Where compiled networks are kept.
 
     @classmethod
     def joining(cls, parts: Sequence["Extractor"], refine: bool) -> "Extractor":
@@ -51,8 +57,15 @@ class Extractor:
 
     @cached_property
     def encoder(self) -> Encoder:
-        network = self.backbone.build(middle=True)
-        return Encoder(network, self.provenance.preprocessing, self.provenance.precision, self.device)
+        return self.new_encoder()
+
+    def new_encoder(self, alone: bool = False) -> Encoder:
+        made, backbone, shelf = self.provenance, self.backbone, None
+        steps = made.preprocessing
+        if self.cache and (made.precision == "int8" or weights_bytes(backbone.weights) > _WORTH_COMPILING):
+            network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std])
+            shelf = self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
+        return Encoder(partial(backbone.build, middle=True), steps, made.precision, self.device, shelf, alone)
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
         if self.parts:

@@ -2,12 +2,17 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
 from ..networks.preprocessing import Preprocessing
+
+log = logging.getLogger("unida")
+
+INT8_VERSION = 2  # Raised whenever int8 stops giving the same numbers.
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,7 @@ class Provenance:
     precision: str
     weights_file: str | None = None
     parts: tuple["Provenance", ...] = ()
+    int8_version: int = INT8_VERSION  # It only counts where the precision is int8.
 
     @classmethod
     def joining(cls, parts: Sequence["Provenance"]) -> "Provenance":
@@ -47,6 +53,8 @@ class Provenance:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
         del saved["parts"]
+        if self.precision != "int8" or self.int8_version == 1:
+            del saved["int8_version"]
         return saved | {"parts": [part.to_json() for part in self.parts]} if self.parts else saved
 
     @classmethod
@@ -54,10 +62,15 @@ class Provenance:
         if saved is None:
             return None
         parts = tuple(map(cls.from_json, saved.get("parts", ())))
+        saved = {"int8_version": 1} | saved if saved["precision"] == "int8" else saved
         return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"]), "parts": parts})
 
     def same_features(self, other: "Provenance | None") -> bool:
         """Whether `other` gives the same numbers, whatever its backbone is called."""
+        return other is not None and self.same_recipe(other) and self.int8_version == other.int8_version
+
+    def same_recipe(self, other: "Provenance | None") -> bool:
+        """As `same_features`, but another release's int8 will do."""
         mine = (self.weights, self.preprocessing, self.precision)
         return other is not None and mine == (other.weights, other.preprocessing, other.precision)
 
@@ -88,4 +101,10 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
         raise InputError(
             f"{name} holds {provenance.precision} features, but {other_name} holds {other.precision} ones. "
             "Extract both with `fast=True`, which is `precision='int8'`, or neither."
+        )
+    elif provenance.int8_version != other.int8_version:
+        log.warning(
+            "%s has the int8 features of an earlier release, which are rougher than those of %s. They can be compared, "
+            "but it is more accurate to make it again from its images.",
+            *((name, other_name) if provenance.int8_version < other.int8_version else (other_name, name)),
         )

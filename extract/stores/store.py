@@ -15,7 +15,7 @@ from zarr.codecs import Crc32cCodec
 from ..errors import InputError
 from .provenance import Provenance
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 BLOCK_ROWS = 128
 PENDING, FINISHED, UNREADABLE = 0, 1, 2
 _INDEX_CHUNK = 65536
@@ -128,6 +128,10 @@ class Store:
         """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
         number, count = shard[0] % shard[1], shard[1]
         return range(self.block_count * number // count, self.block_count * (number + 1) // count)
+
+    def misread(self, path: str) -> bool:
+        """Before format 3, some scientific TIFFs were decoded wrongly, so no TIFF's features are used again."""
+        return self.manifest["format_version"] < 3 and path.lower().endswith((".tif", ".tiff"))
 
     def files(self, rows: slice) -> tuple[list[str], np.ndarray]:
         """The paths and digests of some rows."""

@@ -1,7 +1,6 @@
 """Identify a domain's files by content, and find features that other stores already hold for them."""
 
 import hashlib
-import os
 import stat
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -12,8 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, some
-from ..files.decoding import MAX_BYTES, UnavailableImage, UnreadableImage, decode, digest_of
-from ..files.file_kinds import RAW_REASON, RAW_SUFFIXES
+from ..files.archives import status_of
+from ..files.decoding import MAX_BYTES, UnavailableImage, UnreadableImage, content_of, decode, digest_of
+from ..files.file_kinds import RAW_REASON, RAW_SUFFIXES, split_box
 from ..files.listing import Listing
 from .provenance import Provenance
 from .store import Index, Store
@@ -92,12 +92,14 @@ def survey(listing: Listing, known: Known) -> Survey:
             return RAW_REASON
         try:
             path.encode()
-            status = os.stat(listing.root / path)
-            if not stat.S_ISREG(status.st_mode) or status.st_size > MAX_BYTES:
+            status, size = status_of(split_box(listing.root / path)[0])
+            if not stat.S_ISREG(status.st_mode) or size > MAX_BYTES:
                 return f"not an ordinary file of at most {MAX_BYTES >> 20} MB"
             times = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
             stamp = int.from_bytes(hashlib.sha256(times).digest()[:7])
-            return stamp, known.get((path, stamp)) or digest_of((listing.root / path).read_bytes())
+            return stamp, known.get((path, stamp)) or digest_of(content_of(listing.root / path))
+        except UnreadableImage as problem:
+            return str(problem)
         except UnicodeEncodeError:
             return "its name is not valid Unicode; rename it"
         except OSError as error:
@@ -133,7 +135,7 @@ class Donors:
                     continue
                 self.widths = max(self.widths or (0, 0), (store.dimension, store.middle))
                 for digest, row in {bytes(digest): row for row, digest in enumerate(store.index.digests)}.items():
-                    if digest in digests:
+                    if digest in digests and not store.misread(store.index.paths[row]):
                         self._places[digest].append((store, row))
             except (InputError, OSError):  # A donor is only a short cut.
                 continue

@@ -54,21 +54,18 @@ class AnchoredRule(Head[AutoSettings]):
     def score(self, features: Tensor) -> Scores:
         return self._scores(self.place(features))
 
-    def score_all(self, features: Features) -> Scores:
+    def score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
         """As `score` block by block, but many images are searched at once, which an index does far more quickly."""
 
         def scored(rows: Tensor, cosines: Tensor, found: Tensor) -> Scores:
             return self._scores(self._placed(rows, cosines, found))
 
-        def parts() -> Iterator[tuple[Tensor, Scores]]:
-            projected = ((numbers, in_one_shape(self.project, block)) for numbers, block in small_blocks(features))
-            while many := list(islice(projected, _SEARCHED_TOGETHER)):
-                nearest = self._nearest(torch.cat([rows for _, rows in many]))
-                own = (part.split([len(rows) for _, rows in many]) for part in nearest)
-                for (numbers, rows), cosines, found in zip(many, *own, strict=True):
-                    yield numbers, in_one_shape(scored, rows, cosines, found)
-
-        return Scores.gather(parts(), features.rows)
+        projected = ((numbers, in_one_shape(self.project, block)) for numbers, block in small_blocks(features))
+        while many := list(islice(projected, _SEARCHED_TOGETHER)):
+            nearest = self._nearest(torch.cat([rows for _, rows in many]), features.rows)
+            own = (part.split([len(rows) for _, rows in many]) for part in nearest)
+            for (numbers, rows), cosines, found in zip(many, *own, strict=True):
+                yield numbers, in_one_shape(scored, rows, cosines, found)
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.project(features, of_source=True)
@@ -76,9 +73,9 @@ class AnchoredRule(Head[AutoSettings]):
     def _placed(self, rows: Tensor, cosines: Tensor, found: Tensor) -> Placed:
         return self.surroundings.place(rows, cosines, found, self.settings, self.smoothing)
 
-    def _nearest(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+    def _nearest(self, rows: Tensor, in_all: int = 0) -> tuple[Tensor, Tensor]:
         anchors = self.surroundings.anchors.own
-        found = self.search.among(rows, anchors, self.settings.neighbours)[1]
+        found = self.search.among(rows, anchors, self.settings.neighbours, in_all)[1]
         # Worked out again row by row, because a search rounds differently with the number of its queries.
         parts = zip(rows.split(_BLOCK), found.split(_BLOCK), strict=True)
         return torch.cat([(anchors[own] * part[:, None]).sum(2) for part, own in parts]), found

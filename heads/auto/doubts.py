@@ -22,7 +22,7 @@ def against_expectation(expected: str, rejected: float) -> Caution:
     found = (
         f"You expected a share of {expected} to be unknown, but the images are too clear to agree: {rejected:.0%} are."
     )
-    return Caution(found, Step.LOOK, Step.FIX_THE_SHARE)
+    return Caution(found, Step.LOOK, Step.FIX_THE_SHARE, once_checked="")
 
 
 def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
@@ -32,10 +32,11 @@ def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
             "Few target images match any source class clearly, so these predictions may be poor. Either the domains "
             "share no class, or they are too far apart for these features."
         )
-        warnings.append(Caution(found, Step.STRONGER_FEATURES, Step.REVIEW))
+        leaning = "The domains are far apart, so these predictions lean on your checked labels."
+        warnings.append(Caution(found, Step.STRONGER_FEATURES, Step.REVIEW, once_checked=leaning))
     elif rejected > _MOSTLY_UNKNOWN:
         found = "Most target images match no source class. If the domains share none, the rest are only look-alikes."
-        warnings.append(Caution(found, Step.LOOK))
+        warnings.append(Caution(found, Step.LOOK, least_unknown=_MOSTLY_UNKNOWN))
     if images < _FEW_IMAGES:
         found = (
             f"The target has only {images} distinct {'images' if images > 1 else 'image'}, too few to place the "

@@ -1,5 +1,7 @@
 """The default method: no gradient steps, and no need to be told whether the target has unknowns."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -40,9 +42,9 @@ class Auto(Head[AutoSettings]):
     def score(self, features: Tensor) -> Scores:
         return self.rule.score(features)
 
-    def score_all(self, features: Features) -> Scores:
+    def score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
         own = type(self).score is Auto.score  # A subclass's `score` must not be gone round.
-        return self.rule.score_all(features) if own else super().score_all(features)
+        return self.rule.score_parts(features) if own else super().score_parts(features)
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.rule.embed_source(features)

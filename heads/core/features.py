@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
@@ -121,6 +121,19 @@ class Checked:
     audited: Tensor  # For each of `rows`, whether it was drawn at random.
     classes: int  # The source's and the new ones together.
     precision: float | None = None  # How often a sure prediction must be right.
+    outdated: Tensor | None = None  # The images that were called unknown before some class existed,
+    open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
+
+    def only(self, images: Tensor) -> "Checked":
+        """For some images of the target, in their order, which include all that have a label."""
+        outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
+        return replace(self, labels=self.labels[images], rows=torch.searchsorted(images, self.rows), outdated=outdated)
+
+    def without(self, images: Tensor) -> "Checked":
+        """As if these images had no label."""
+        labels = self.labels.index_fill(0, images, UNCHECKED)
+        kept = labels[self.rows] != UNCHECKED
+        return replace(self, labels=labels, rows=self.rows[kept], audited=self.audited[kept])
 
 
 @dataclass(frozen=True)
@@ -138,3 +151,4 @@ class Task:
     attributes: Tensor | None = None
     checked: Checked | None = None
     words: Words | None = None  # Where the backbone reads text.
+    own: Tensor | None = None  # Where earlier runs' images are learnt from too: which of the target's are this run's.

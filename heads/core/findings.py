@@ -19,10 +19,12 @@ class Caution(str):
     """A warning with its next steps. It is the text of what was found, as a method of one's own gives its warnings."""
 
     steps: tuple[Step, ...]
+    once_checked: "str | None" = None  # What is said instead once checked labels have corrected the head. May be "".
+    least_unknown: float = 0  # It is only given while the final share of unknowns is at least this.
 
-    def __new__(cls, text: str, *steps: Step) -> Self:
+    def __new__(cls, text: str, *steps: Step, once_checked: str | None = None, least_unknown: float = 0) -> Self:
         caution = super().__new__(cls, text)
-        caution.steps = steps
+        caution.steps, caution.once_checked, caution.least_unknown = steps, once_checked, least_unknown
         return caution
 
 

@@ -1,7 +1,7 @@
 """What a method must provide."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
@@ -94,8 +94,11 @@ class Head(ABC, Generic[S]):
         raise MethodError(f"{self.name} has no gradients to show. Use a run of mlnet, ovanet or recovery.")
 
     def score_all(self, features: Features) -> Scores:
-        parts = ((rows, self.score_block(block)) for rows, block in small_blocks(features))
-        return Scores.gather(parts, features.rows)
+        return Scores.gather(self.score_parts(features), features.rows)
+
+    def score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
+        """Row numbers and their scores, a few at a time."""
+        return ((rows, self.score_block(block)) for rows, block in small_blocks(features))
 
     def predict_all(self, features: Features) -> Tensor:
         """Each image's class, or -1, by the head's own threshold."""
@@ -103,4 +106,14 @@ class Head(ABC, Generic[S]):
         return scores.closest.masked_fill(scores.unknown_score > self.threshold, UNKNOWN)
 
     def score_block(self, block: Tensor) -> Scores:
-        return in_one_shape(self.score, block)
+        return in_one_shape(lambda rows: self.sound(self.score(rows), len(rows)), block)
+
+    def sound(self, scores: Scores, images: int, classes: int | None = None) -> Scores:
+        """The scores, unless a method of one's own has broken a rule in them."""
+        if type(self).__module__.startswith("unida."):
+            return scores
+        if not isinstance(scores, Scores):
+            raise MethodError(f"{self.name} must return unida.Scores, and not {type(scores).__name__}. Fix the method.")
+        if rule := scores.broken_rule(images, classes):
+            raise MethodError(f"{self.name} broke a rule: {rule}. Fix the method.")
+        return scores

@@ -23,6 +23,24 @@ class Scores:
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self._present().items()})
 
+    def broken_rule(self, images: int, classes: int | None = None) -> str | None:
+        """What is wrong with these as a method's scores of so many images, if anything."""
+        for name, values in self._present().items():
+            axes = 2 if name in ("embedding", "attributes", "unsmoothed") else 1
+            if not isinstance(values, Tensor) or values.ndim != axes or len(values) != images:
+                given = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
+                wanted = "a row" if axes == 2 else "one value"
+                return f"`{name}` must be a tensor with {wanted} for each of the {images} images, and has {given}"
+            if name in ("closest", "runner_up"):
+                highest = torch.inf if classes is None else classes - 1
+                if values.is_floating_point() or values.min() < 0 or values.max() > highest:
+                    span = f"{values.min():g} to {values.max():g} as {values.dtype}"
+                    limit = "up" if classes is None else f"to {highest}"
+                    return f"`{name}` must hold whole class numbers from 0 {limit}, and holds {span}"
+            elif values.is_floating_point() and not values.sum(dtype=torch.float32).isfinite():
+                return f"`{name}` must be finite, and holds NaN or infinity"
+        return None
+
     @staticmethod
     def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
         """Join parts, each given with its row numbers."""

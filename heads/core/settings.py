@@ -47,6 +47,7 @@ class Settings:
     attribute_pull: float = setting(0.8, "How far attributes move to the class's or group's.", most=1, stacks=True)
     attribute_contrast: float = setting(1.5, "How bold the unknowns' attributes are; 0 leaves them.", stacks=True)
     text: bool = setting(True, "With a backbone that reads text: use the classes' names, and name the groups.")
+    fit_on: int = setting(0, "The most target images to fit on; 0 is all of up to 200,000, or else 60,000.")
     search: str = setting("auto", "Neighbour graphs: auto is exact up to a size.", ["auto", "exact", "approximate"])
     search_backend: str = setting("auto", "What runs searches and K-means.", ["auto", "faiss", "torch"])
 

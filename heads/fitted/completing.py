@@ -1,35 +1,54 @@
-"""Completing what a head found, so that it agrees with the predictions."""
+"""Completing what a head found, so that it agrees with the final predictions."""
 
 import torch
 from torch import Tensor
 
-from ..core.features import Task
-from ..core.findings import Findings
+from ..core.features import UNCHECKED, Task
+from ..core.findings import Caution, Findings
 from ..core.metrics import UNKNOWN
 from .audit import share_interval
 
 _ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes had equally many.
 _MOST_IN_ABSENT = 10  # However large the target, a class that is given more images than this is not called absent.
+_SURELY = 0.8, 0.25  # The corrected unknown scores of the surely unknown and the surely known.
+_UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged.
 
 
-def complete_findings(findings: Findings, task: Task, prediction: Tensor, rejected: Tensor) -> None:
-    """`rejected` is what the model's own threshold rejects, whatever share the user asked for."""
-    checked, known = task.checked, prediction[prediction != UNKNOWN]
+def complete_findings(findings: Findings, task: Task, prediction: Tensor, score: Tensor, threshold: float) -> None:
+    """`threshold` is the model's own on the unknown `score`, whatever share the user asked for."""
+    own = torch.ones_like(prediction, dtype=torch.bool) if task.own is None else task.own
+    checked, known, score = task.checked, prediction[own & (prediction != UNKNOWN)], score[own]
     counts = torch.bincount(known, minlength=task.classes)[: task.classes]
-    if findings.unknown_share is None or checked:
-        findings.unknown_share = float(rejected.float().mean())
-    if findings.absent_classes is None or checked:
+    revised = checked is not None or task.own is not None  # The head then spoke of another answer, or of more images.
+    if findings.unknown_share is None or revised:
+        findings.unknown_share = float((score > threshold).float().mean())
+    if findings.absent_classes is None or revised:
         findings.absent_classes = (counts <= _ABSENT_BELOW * len(known) / task.classes).nonzero()[:, 0].tolist()
-    seen = set(checked.labels[checked.rows].tolist()) if checked else set()
+    seen = set(checked.labels[own & (checked.labels != UNCHECKED)].tolist()) if checked else set()
     small = (counts <= _MOST_IN_ABSENT).tolist()
     findings.absent_classes = [number for number in findings.absent_classes if small[number] and number not in seen]
-    if checked and findings.unknown_range:  # Images of the classes that the labels brought are unknown no longer.
-        named = float((prediction >= task.classes).float().mean())
-        low, high = findings.unknown_range
-        findings.unknown_range = max(0.0, low - named), max(0.0, high - named)
-    if checked and checked.audited.any():
-        drawn = checked.labels[checked.rows[checked.audited]]
-        findings.unknown_range = share_interval(int((drawn == UNKNOWN).sum()), len(drawn), len(prediction) - len(drawn))
+    if checked and findings.unknown_range:
+        low, high = (float((score > level).float().mean()) for level in _SURELY)
+        room = _UNSEEN + 1 / len(score)
+        findings.unknown_range = max(0.0, low - room), min(1.0, high + room)
+    audit = checked.rows[checked.audited & own[checked.rows]] if checked else prediction[:0]
+    if checked and len(audit):
+        unknown = int((checked.labels[audit] == UNKNOWN).sum())
+        findings.unknown_range = share_interval(unknown, len(audit), len(score) - len(audit))
     if findings.unknown_range:
         low, high = findings.unknown_range
         findings.unknown_range = min(low, findings.unknown_share), max(high, findings.unknown_share)
+    if revised:
+        final = (
+            _final(warning, findings.unknown_share, bool(checked), len(audit) > 0) for warning in findings.warnings
+        )
+        findings.warnings = list(filter(None, final))
+
+
+def _final(warning: str, unknown_share: float, checked: bool, audited: bool) -> str:
+    """Empty if it no longer holds. An audit measures what a warning could only suspect."""
+    if not isinstance(warning, Caution):
+        return warning
+    if checked and warning.once_checked is not None:
+        return Caution("" if audited else warning.once_checked, *warning.steps)
+    return warning if unknown_share >= warning.least_unknown else ""

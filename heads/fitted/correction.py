@@ -53,10 +53,11 @@ class Corrector:
         return corrector, _as_scores(corrector._with_votes(left_out, own), own)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
-        def corrected(part: Scores) -> Scores:
-            return _as_scores(self._with_votes(self._corrected(part), part), part)
+        parts = ((rows, self.correct_block(scores[rows])) for rows in _blocks(scores))
+        return Scores.gather(parts, len(scores.closest))
 
-        return Scores.gather(((rows, corrected(scores[rows])) for rows in _blocks(scores)), len(scores.closest))
+    def correct_block(self, scores: Scores) -> Scores:
+        return _as_scores(self._with_votes(self._corrected(scores), scores), scores)
 
     def _regressed(self, own: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
         """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
@@ -102,6 +103,17 @@ class Corrector:
         table.scatter_(1, scores.closest[:, None], 1 - unknown[:, None])
         table[:, UNKNOWN] = unknown
         return table
+
+
+def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checked | None:
+    """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
+    if checked.outdated is None or checked.open_to is None:
+        return checked
+    firm, own = checked.without(checked.outdated), scores[checked.outdated]
+    if len(firm.rows):
+        own = Corrector.fit(scores, threshold, replace(firm, audited=firm.audited & False))[0].correct(own)
+    standing = checked.without(checked.outdated[checked.open_to.gather(1, own.closest[:, None])[:, 0]])
+    return standing if len(standing.rows) else None
 
 
 def _blocks(scores: Scores) -> tuple[Tensor, ...]:

@@ -44,9 +44,9 @@ def group_of(embeddings: Tensor, centres: Tensor, settings: Settings) -> Tensor:
     if not len(centres):
         return embeddings.new_full((len(embeddings),), NO_GROUP if strays else 0, dtype=torch.long)
     group = assign(embeddings, centres)[1]
-    if strays:
-        group[(embeddings * normalize(centres, dim=1)[group]).sum(1) < settings.group_reach] = NO_GROUP
-    return group
+    if not strays:
+        return group
+    return group.masked_fill((embeddings * normalize(centres, dim=1)[group]).sum(1) < settings.group_reach, NO_GROUP)
 
 
 def _allows_strays(settings: Settings) -> bool:

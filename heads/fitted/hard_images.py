@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import normalize
 
 from ..core.metrics import UNKNOWN
-from .model import Predictions
+from .predictions import Predictions
 
 _AROUND = 0.25  # How much lower than its members' mean an image's cosine to a group may be, to count as around it.
 _BARELY = 0.4  # Of the unknown scores' spread. A new class lies further beyond the threshold than this.
@@ -13,6 +13,7 @@ _CLEAR = 0.8  # A group with this confidence in its class may lie twice as far.
 
 def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]:
     """The class of each group that is mostly closest to it, and with its surroundings only just unknown."""
+    predictions = predictions.in_view()[1]
     scores, rejected, found = predictions.scores, predictions.prediction == UNKNOWN, dict[int, int]()
     spread = scores.unknown_score.std(correction=0)
     for group in predictions.group[predictions.group >= 0].unique().tolist():

@@ -1,9 +1,11 @@
 """A fitted head with what every method gets on top: the threshold, checked labels, groups and attributes."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,22 +18,14 @@ from ..core.training import Monitor, under
 from . import correction
 from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
-from .correction import Corrector, certainty
+from .correction import Corrector, certainty, still_standing
 from .describer import Describer
 from .grouping import NO_GROUP, find_groups, group_of
 from .naming import split_by_names
+from .predictions import Predictions as Predictions
+from .sampling import fitting_rows, sampled
 
-
-@dataclass(frozen=True)
-class Predictions:
-    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray."""
-
-    scores: Scores
-    prediction: Tensor
-    group: Tensor
-    attributes: Tensor | None
-    checked: Tensor | None = None  # Which predictions are the user's own labels.
-    sure: Tensor | None = None  # Which meet the precision that was asked for.
+_DECIDED_TOGETHER = 64  # Small blocks.
 
 
 @dataclass
@@ -43,12 +37,27 @@ class Model:
     describer: Describer | None = None
     corrector: Corrector | None = None
     sure_from: float | None = None  # The least certainty of a sure prediction.
+    classes: int | None = None  # The source's, where a head's scores are to be held to them.
 
     def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:
         return self.decide(self.head.score_all(features), labels)
 
+    def label(self, features: Features, labels: Tensor | None = None) -> Predictions:
+        """As `predict`, in chunks and without the embeddings, so that an image takes a few bytes of memory."""
+
+        def chunks() -> Iterator[tuple[Tensor, Predictions]]:
+            parts = self.head.score_parts(features)
+            while some := list(islice(parts, _DECIDED_TOGETHER)):
+                rows = torch.cat([numbers for numbers, _ in some])
+                places = torch.arange(len(rows), device=rows.device).split([len(numbers) for numbers, _ in some])
+                scores = Scores.gather(zip(places, (part for _, part in some), strict=True), len(rows))
+                yield rows, self.decide(scores, None if labels is None else labels[rows])
+
+        return Predictions.gather_bare(chunks(), features.rows)
+
     def decide(self, scores: Scores, labels: Tensor | None = None) -> Predictions:
         """From the head's own scores. An image whose entry in `labels` is not UNCHECKED keeps that label."""
+        self.head.sound(scores, len(scores.closest), self.classes)
         scores = self.corrector.correct(scores) if self.corrector else scores
         prediction, checked = _prediction(scores, self.threshold), None
         if labels is not None:
@@ -114,10 +123,13 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     require_attributes(type(heads[0]), task.attributes is not None)
     require_words(type(heads[0]), task.words is not None)
     # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
-    first, blind = heads[0], replace(task, checked=None)
+    first, rows = heads[0], fitting_rows(task, heads[0].settings.fit_on)
+    fitting = task if rows is None else sampled(task, rows)
+    blind = replace(fitting, checked=None, own=None)
     results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
+    whole = None if rows is None else (task, rows)
     pairs = zip(heads, results, strict=True)
-    return [scores if isinstance(scores, Exception) else complete(head, task, scores) for head, scores in pairs]
+    return [found if isinstance(found, Exception) else complete(head, fitting, found, whole) for head, found in pairs]
 
 
 def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predictions]:
@@ -127,15 +139,42 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
     return result
 
 
-def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions]:
-    """The model around a fitted head, whose `scores` are the target's."""
+def complete(
+    head: Head, task: Task, scores: Scores, whole: tuple[Task, Tensor] | None = None
+) -> tuple[Model, Predictions]:
+    """The model around a fitted head, whose `scores` are the target's.
+
+    If the task is a sample, `whole` is the task that it was taken from and its rows there, and all of that is labelled.
+    """
+    head.sound(scores, task.target.rows, task.classes)
     threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
     model = Model(head, task.source.dimension - task.source.middle, threshold, scores.embedding[:0])
-    labels = task.checked.labels if task.checked else None
-    if task.checked:
-        checked = replace(task.checked, audited=still_a_sample(task.checked, scores.embedding, head.search))
-        task = replace(task, checked=checked)
-        _learn(model, checked, scores)
+    checked, audit = task.checked and still_standing(task.checked, scores, threshold), None
+    if checked:
+        checked = replace(checked, audited=still_a_sample(checked, scores.embedding, head.search))
+        audit = _learn(model, checked, scores)
+    task, labels = replace(task, checked=checked), checked.labels if checked else None
+    _group_and_describe(model, task, scores, labels)
+    predictions = model.decide(scores, labels)
+    if whole:
+        (task, rows), sample = whole, predictions
+        if checked:
+            labels = checked.labels.new_full((task.target.rows,), UNCHECKED).index_copy(0, rows, checked.labels)
+            checked = replace(checked, labels=labels, rows=rows[checked.rows])
+        task, predictions = replace(task, checked=checked), model.label(task.target, labels)
+        predictions = replace(predictions, sample=(rows, sample))
+    if checked and audit and checked.precision is not None:
+        certain, others = certainty(predictions.scores, model.threshold), checked.labels == UNCHECKED
+        others = others if task.own is None else others & task.own
+        model.sure_from = least_certainty(*audit, certain[others].cpu().numpy(), checked.precision)
+        predictions = replace(predictions, sure=certain >= model.sure_from)
+    own_threshold = correction.THRESHOLD if checked else head.threshold
+    complete_findings(head.findings, task, predictions.prediction, predictions.scores.unknown_score, own_threshold)
+    return model, predictions
+
+
+def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor | None) -> None:
+    head = model.head
     unknowns = scores.embedding[model.decide(scores, labels).prediction == UNKNOWN]
     model.centres = find_groups(unknowns, head.settings, head.search)
     if task.words and head.reads_words and head.settings.text and not head.settings.groups:
@@ -143,22 +182,16 @@ def complete(head: Head, task: Task, scores: Scores) -> tuple[Model, Predictions
         model.centres = split_by_names(task.words, task.target, scores.embedding, group, model.centres, head.search)
     if task.attributes is not None:
         model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
-    predictions = model.decide(scores, labels)
-    own_threshold = correction.THRESHOLD if task.checked else head.threshold
-    complete_findings(head.findings, task, predictions.prediction, predictions.scores.unknown_score > own_threshold)
-    return model, predictions
 
 
-def _learn(model: Model, checked: Checked, scores: Scores) -> None:
+def _learn(model: Model, checked: Checked, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """Returns how certain each audited image's prediction is without its own label, and whether it is right."""
     model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
     corrected = model.corrector.correct(scores)
     model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected.unknown_score)
     right = (_prediction(left_out, model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
     model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
-    if checked.precision is not None:
-        audited, others = (certainty(part, model.threshold) for part in (left_out, corrected))
-        others = others[checked.labels == UNCHECKED]
-        model.sure_from = least_certainty(audited.cpu().numpy(), right, others.cpu().numpy(), checked.precision)
+    return certainty(left_out, model.threshold).cpu().numpy(), right
 
 
 def _prediction(scores: Scores, threshold: float) -> Tensor:

@@ -1,4 +1,3 @@
-import csv
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -6,31 +5,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from samples import contents, refusal, unida, write_images, write_store
+from samples import contents, fill, refusal, rows_of, unida, write_images, write_store
 
 from unida import InputError, adapt, load
-
-HOSTILE = "=<img src=x onerror=alert(1)>\"é猫'<script>"
-
-
-def rows_of(file):
-    with Path(file).open(newline="", encoding="utf-8") as text:
-        return list(csv.DictReader(text))
-
-
-def fill(file, label_of):
-    rows = [row | {"label": label_of(row["path"])} for row in rows_of(file)]
-    with Path(file).open("w", newline="", encoding="utf-8") as text:
-        writer = csv.DictWriter(text, rows[0])
-        writer.writeheader()
-        writer.writerows(rows)
-    return rows
-
-
-@pytest.fixture
-def truth(stores):
-    labels = dict(zip(load(stores[1]).paths, load(stores[1]).labels, strict=True))
-    return lambda path: labels[path] if len(labels[path]) == 2 else "unknown"
 
 
 def test_a_review_covers_every_cluster_and_a_second_skips_what_is_checked(stores, truth):
@@ -93,11 +70,6 @@ def test_an_audit_is_not_spoilt_by_learning_its_own_labels(stores):
     low, high = run._record.checked.interval
     assert low < 1 / 6 < high and "No prediction is sure" in run.summary()
     assert {row["status"] for row in run.predictions} == {"checked", "unsure"}
-
-
-@pytest.fixture
-def on_images(folders, backbone):
-    return lambda out, **more: adapt(*folders, out, backbone=backbone, precision="fp32", report=False, **more)
 
 
 @pytest.mark.parametrize(
@@ -172,37 +144,3 @@ def test_predict_says_when_new_images_are_much_stranger(stores):
     for name, classes, stranger in (("alike", [0, 1, 2, 3, 10, 11, 12], False), ("other", range(20, 26), True)):
         shown = unida("predict", "run", write_store(Path(name), classes, 3, 0.4), "--out", f"{name}.csv")
         assert ("much stranger" in shown.stderr) == stranger
-
-
-def test_the_page_in_a_browser_from_the_first_key_to_checked(folders, on_images):
-    browser = shutil.which("chromium") or shutil.which("google-chrome") or pytest.skip("needs Chromium")
-    from playwright.sync_api import sync_playwright
-
-    (folders[0] / "red").rename(folders[0] / HOSTILE)
-    (folders[1] / "red").rename(folders[1] / HOSTILE)
-    asked = on_images("run").review("check.csv", random=32)
-    with sync_playwright() as playwright:
-        page, problems = playwright.chromium.launch(executable_path=browser).new_page(), []
-        page.on("dialog", problems.append)
-        page.on("pageerror", problems.append)
-        page.goto(Path("check.html").resolve().as_uri())
-        assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [40] * (1 + 4 * 3)
-        for key in ("Enter", "u", "ArrowRight", "2"):
-            page.keyboard.press(key)
-        page.reload()
-        assert page.inner_text("#progress") == "3 of 32 labelled" and page.inner_text("#path") == asked[4]["path"]
-        page.get_by_role("button", name=HOSTILE).click()
-        page.keyboard.press("/")
-        page.keyboard.type('+lemon, "ripe"\n')
-        with page.expect_download() as saved:
-            page.keyboard.press("s")
-        saved.value.save_as("filled.csv")
-    assert not problems and all(
-        not cell.startswith(("=", "+")) for row in rows_of("filled.csv") for cell in row.values()
-    )
-    labels = [asked[0]["prediction"], "unknown", None, asked[3]["runner_up"], HOSTILE, '+lemon, "ripe"']
-    run = on_images("again", checked="filled.csv")
-    assert {row["path"]: row["prediction"] for row in run.predictions if row["status"]} == {
-        row["path"]: label for row, label in zip(asked, labels, strict=False) if label
-    }
-    assert "audit of 5 random images" in run.summary() and "27 images without a label" in run.summary()

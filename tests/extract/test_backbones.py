@@ -13,8 +13,7 @@ from torch import nn
 from unida import load
 from unida.extract.inference.encoder import Encoder
 from unida.extract.inference.live import crop_and_flip
-from unida.extract.kernels.quantisation import calibration_pixels
-from unida.extract.kernels.winograd import WinogradConv
+from unida.extract.kernels.calibration import calibration_pixels
 from unida.extract.networks.backbones import find_backbone
 from unida.extract.networks.gradcam import grad_cam
 from unida.extract.networks.preprocessing import Normalise, Preprocessing
@@ -39,24 +38,15 @@ def resnet(block):
     [
         ("fp32", "cpu", 1e-4),
         ("bf16", "cpu", 0.03),
-        ("int8", "cpu", 0.1),
         pytest.param("bf16", "cuda", 0.03, marks=pytest.mark.gpu),
     ],
 )
-def test_the_fast_paths_give_the_plain_networks_features(block, precision, device, error):
-    if precision == "int8" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
-        pytest.skip("int8 needs an x86 CPU")
+def test_torchs_own_fast_path_gives_the_plain_networks_features(block, precision, device, error):
     network = resnet(block)
     standard = torchvision.transforms.Normalize(SMALL.mean, SMALL.std)
     wanted = network(standard(torch.from_numpy(PIXELS).permute(0, 3, 1, 2) / 255)).detach().numpy()
-    ours = Encoder(copy.deepcopy(network), SMALL, precision, torch.device(device)).forward(PIXELS)
+    ours = Encoder(lambda: copy.deepcopy(network), SMALL, precision, torch.device(device)).forward(PIXELS)
     assert (np.linalg.norm(ours - wanted, axis=1) < error * np.linalg.norm(wanted, axis=1)).all()
-
-
-@pytest.mark.parametrize("shape", [(1, 1), (7, 7), (8, 13)])
-def test_winograd_equals_direct_convolution(shape):
-    conv, images, residual = nn.Conv2d(3, 5, 3, padding=1), torch.randn(2, 3, *shape), torch.randn(2, 5, *shape)
-    assert torch.allclose(WinogradConv(conv, True)(images, residual), (conv(images) + residual).relu(), atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -156,8 +156,8 @@ def test_twelve_bit_colour_is_not_black(tmp_path):
 
 def test_archives_and_raw_files_are_named_for_what_they_are(tmp_path, backbone):
     lay_out(tmp_path / "set", "more.zip")
-    for domain in ("set", "set/more.zip"):
-        assert "Unpack" in refusal("extract", domain, "--out", "s.zarr")
+    assert "Unpack" in refusal("extract", "set", "--out", "s.zarr")
+    assert "damaged" in refusal("extract", "set/more.zip", "--out", "s.zarr")
     lay_out(tmp_path / "set", "a.png", "a.NEF")
     errors = unida("extract", "set", "--out", "s.zarr", "--backbone", backbone).stderr
     assert "a.NEF (a raw camera file" in errors and "archives are not opened" in errors

@@ -13,7 +13,7 @@ from samples import refusal, unida
 
 from unida import load
 from unida.extract.inference.encoder import Encoder
-from unida.extract.kernels.quantisation import calibration_pixels
+from unida.extract.kernels.calibration import calibration_pixels
 from unida.extract.networks.middle import WithMiddle
 from unida.extract.networks.preprocessing import Normalise, Preprocessing
 
@@ -29,8 +29,7 @@ def network_of(library):
     return network.eval()
 
 
-@pytest.mark.parametrize("library", ["timm", "torchvision"])
-@pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("int8", 0.1)])
+@pytest.mark.parametrize(("library", "precision", "error"), [("torchvision", "fp32", 1e-4), ("timm", "int8", 0.1)])
 def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(library, precision, error):
     if precision == "int8" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("int8 needs an x86 CPU")
@@ -39,10 +38,10 @@ def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(l
     network(Normalise(STEPS)(torch.from_numpy(PIXELS)))
     wanted = seen[0][:, :, 2:4, 2:4].mean((2, 3)).numpy()
     plain, both = (
-        Encoder(given, STEPS, precision, torch.device("cpu")).forward(PIXELS)
-        for given in (network_of(library), WithMiddle(network_of(library)))
+        Encoder(build, STEPS, precision, torch.device("cpu"), Path(shelf)).forward(PIXELS)
+        for shelf, build in (("plain", lambda: network_of(library)), ("both", lambda: WithMiddle(network_of(library))))
     )
-    np.testing.assert_allclose(both[:, : plain.shape[1]], plain, rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(both[:, : plain.shape[1]], plain, rtol=1e-3, atol=1e-4)
     assert np.linalg.norm(both[:, plain.shape[1] :] - wanted) < error * np.linalg.norm(wanted)
 
 

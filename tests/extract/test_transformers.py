@@ -6,14 +6,10 @@ import pytest
 import timm
 import torch
 from samples import refusal, unida, write_text_model
-from torch import nn
 
 from unida import adapt, load
 from unida.extract.inference import encoder
-from unida.extract.kernels import fusion
 from unida.extract.kernels.plain_blocks import blocks_of, rebuild
-from unida.extract.kernels.token_merging import merge_tokens
-from unida.extract.kernels.transformer_int8 import Int8Linear
 from unida.extract.networks.backbones import find_backbone
 
 transformers = pytest.importorskip("transformers")
@@ -52,35 +48,6 @@ def test_convnext_is_cropped_when_small_and_warped_when_large(size, wanted):
     assert (steps.preprocessing.resize, steps.preprocessing.squash) == wanted
 
 
-@needs_x86
-def test_an_int8_layer_stays_close_despite_an_outlying_channel():
-    torch.manual_seed(0)
-    layer, tokens = nn.Linear(64, 32), torch.randn(2, 50, 64)
-    layer.weight.data[:, 3] /= 100
-    tokens[..., 3] *= 300
-    with torch.no_grad():
-        error = Int8Linear(layer, tokens[0])(tokens[1:]) - layer(tokens[1:])
-        assert error.norm() < 0.04 * layer(tokens[1:]).norm()
-
-
-def test_merging_averages_the_tokens_that_are_alike_by_their_sizes():
-    tokens, sizes = torch.eye(12)[None].clone(), torch.ones(1, 12)
-    tokens[0, 10], sizes[0, 9] = 0.6 * tokens[0, 9], 3
-    merged, grown = merge_tokens(tokens, sizes, tokens, sizes, 0.1)
-    wanted = torch.eye(12)[[*range(10), 11]]
-    wanted[9, 9] = (3 * 1 + 0.6) / 4
-    assert torch.allclose(merged[0], wanted) and grown[0].tolist() == [*[1] * 9, 4, 1]
-
-
-@pytest.mark.parametrize("seed", range(3))
-def test_merging_keeps_each_images_sum_and_its_first_tokens(seed):
-    torch.manual_seed(seed)
-    tokens, sizes = torch.randn(3, 40 + seed, 6), torch.randint(1, 5, (3, 40 + seed)).float()
-    merged, grown = merge_tokens(tokens, sizes, tokens, sizes, 0.3)
-    assert merged.shape[1] == 28 + seed and torch.equal(merged[:, :8], tokens[:, :8])
-    assert torch.allclose(grown[:, None] @ merged, sizes[:, None] @ tokens, atol=1e-4)
-
-
 def small_transformer(kind):
     torch.manual_seed(0)
     if kind.islower():
@@ -95,24 +62,20 @@ def small_transformer(kind):
     ("kind", "class_token"),
     [("Dinov2", True), ("CLIPVision", True), ("ViT", True), ("SiglipVision", False), ("vit_tiny_patch16_224", True)],
 )
-def test_rebuilt_blocks_give_the_librarys_features_and_merge_equal_tokens_for_free(kind, class_token):
+def test_rebuilt_blocks_give_the_librarys_features(kind, class_token):
     network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
-    blocks, tokens = blocks_of(network), torch.randn(2, 12, 32).repeat_interleave(torch.tensor([1] * 8 + [16] * 4), 1)
+    blocks = blocks_of(network)
     with torch.no_grad():
         wanted = network(images)
-        assert rebuild(network, blocks, torch.randn(1, 3, 64, 64))
-        (stack,), close = blocks, network(images)
-        merged, stack.share = stack(tokens), 0
-        assert stack.class_token == class_token and torch.allclose(network(images), wanted, atol=1e-4)
-        assert 0 < (close - wanted).norm() < 0.3 * wanted.norm()
-        assert torch.allclose(merged[0][..., 0, :], stack(tokens)[0][..., 0, :], atol=1e-4)
+        assert rebuild(network, torch.randn(1, 3, 64, 64))
+        assert blocks[0].class_token == class_token and torch.allclose(network(images), wanted, atol=1e-4)
 
 
 def test_blocks_that_do_more_than_the_plain_ones_are_left_as_they_are():
     network, images = small_transformer("beit_base_patch16_224"), torch.randn(2, 3, 64, 64)
     with torch.no_grad():
         wanted = network(images)
-        assert not rebuild(network, blocks_of(network), images[:1]) and torch.equal(network(images), wanted)
+        assert not rebuild(network, images[:1]) and torch.equal(network(images), wanted)
 
 
 @needs_x86
@@ -131,19 +94,10 @@ def test_fast_is_recorded_close_to_fp32_and_blind_to_company(folders):
     assert "--fast" in refusal("adapt", "plain", "fast", "--out", "run")
 
 
-def test_a_torch_without_the_private_operators_is_only_slower(folders, backbone, monkeypatch):
-    options = ["--backbone", backbone, "--precision=fp32", "--device=cpu"]
-    unida("extract", folders[0], "--out", "with.zarr", *options)
-    monkeypatch.setattr(fusion, "packing_works", fusion.packing_works.__wrapped__)
-    monkeypatch.setattr(torch.ops, "mkldnn", object())
-    unida("extract", folders[0], "--out", "without.zarr", *options)
-    np.testing.assert_allclose(load("without.zarr").features, load("with.zarr").features, atol=1e-4)
-
-
 @pytest.mark.parametrize("kind", ["Dinov2", "SiglipVision", "vit_tiny_patch16_224"])
 def test_bf16_weights_give_what_autocast_alone_does(kind):
     network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         wanted = network(images).float()
-    found = encoder._accelerate(network, images, "bf16")(images).float()
+    found = encoder._accelerate(network, images.device, "bf16")(images).float()
     assert (found - wanted).norm() < 0.02 * wanted.norm()

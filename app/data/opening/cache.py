@@ -1,13 +1,10 @@
 """The cache of stores, through which listed domains are opened."""
 
 import logging
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-
-import platformdirs
 
 from ...extract.errors import InputError
 from ...extract.stores.extraction import update_store
@@ -15,15 +12,12 @@ from ...extract.stores.extractor import Extractor
 from ...extract.stores.provenance import Provenance, require_compatible
 from ...extract.stores.store import Store
 from ...storage.files import fingerprint
+from ...system.places import cache_folder
 from ...system.progress import progress_bar
 from .domains import ListedDomain, OpenDomain, report_skipped
 from .image_options import ImageOptions
 
 log = logging.getLogger("unida")
-
-
-def cache_folder() -> Path:
-    return Path(os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")).expanduser()
 
 
 def cached_stores(provenance: Provenance) -> list[Path]:

@@ -7,11 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from ...extract.errors import InputError, some
-from ...extract.files.array_files import FEATURE_SUFFIXES
-from ...extract.files.file_kinds import ARCHIVE_SUFFIXES
-from ...extract.files.list_files import list_file
-from ...extract.files.listing import IMAGE_SUFFIXES, Listing, list_folder
+from ...extract.exports.reading import list_images
+from ...extract.files.listing import Listing
 from ...extract.stores.store import Index, Store, is_store
+from .held import HeldFeatures
 
 log = logging.getLogger("unida")
 
@@ -42,7 +41,7 @@ class ListedDomain:
             assert self.listing is not None
             return self.listing
         root, index = self.store.manifest["root"], self.store.index
-        if root is None or not Path(root).is_dir():
+        if root is None or not Path(root).exists():
             raise InputError(f"The images behind {self.path} are not at hand. Give a folder or a list of images.")
         file, numbers = self.store.manifest.get("list"), self.store.manifest.get("numbers", {})
         return Listing(Path(root), index.paths, index.labels, Path(file) if file else None, "", numbers)
@@ -56,7 +55,7 @@ class OpenDomain:
     root: Path | None
     index: Index
     skipped: list[dict[str, str]]
-    store: Store | None
+    store: Store | HeldFeatures | None
     numbers: dict[str, str]  # For each class, the number that a list gave it.
     loaded: dict[int, np.ndarray] = field(default_factory=dict)  # A small store's features, by number of views.
 
@@ -69,26 +68,16 @@ class OpenDomain:
     @property
     def folder(self) -> Path | None:
         """The folder in which any new image would become part of the domain."""
-        from_list = self.path.is_file() or (self.store and self.store.manifest.get("list"))
+        from_list = not self.path.is_dir() or (self.store and self.store.manifest.get("list"))
         return None if from_list else self.root
 
 
 def find_domain(given: str | Path, root: str | Path | None = None, labelled: bool = True) -> ListedDomain:
     """Unless it is to be used as `labelled`, a list's labels may contradict each other."""
     path = Path(given).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Give a folder of images, a list file or a store.")
     if is_store(path):
         return ListedDomain(path, Store(path), None)
-    if path.is_dir():
-        return ListedDomain(path, None, list_folder(path))
-    if path.suffix.lower() in FEATURE_SUFFIXES:
-        raise InputError(f"{path} holds features. Make a store of it with `unida import`, and give that.")
-    if path.suffix.lower() in ARCHIVE_SUFFIXES:
-        raise InputError(f"{path} is an archive. Unpack it, and give the folder.")
-    if path.suffix.lower() in IMAGE_SUFFIXES:
-        return ListedDomain(path, None, Listing(path.parent.resolve(), [path.name], [""], path.resolve()))
-    return ListedDomain(path, None, list_file(path, Path(root).expanduser() if root else None, labelled))
+    return ListedDomain(path, None, list_images(path, Path(root).expanduser() if root else None, labelled))
 
 
 def report_skipped(domain: Path, skipped: list[dict[str, str]], strict: bool) -> None:

@@ -15,6 +15,8 @@ from ...extract.stores.provenance import Provenance
 from ...storage.run_format import BACKBONE, is_run
 from ...storage.run_record import read_record
 from ...system.devices import choose_device, fastest_precision, for_heads
+from ...system.places import cache_folder
+from .carried import carried_backbone
 
 log = logging.getLogger("unida")
 _IMAGE_SIZES = range(32, 1025)
@@ -33,6 +35,7 @@ class ImageOptions:
     root: str | Path | None = None
     strict: bool = False
     device: str | None = None
+    carried: Path | None = None  # The folder in which a run may carry its backbones.
 
     def __post_init__(self) -> None:
         if self.preprocessing not in (None, "backbone", "paper", "whole"):
@@ -71,7 +74,8 @@ class ImageOptions:
         given = self.weights or (like.weights_file if like and inherits else None)
         weights = Path(given).expanduser().resolve() if given else None
         folder = Path(name).expanduser()
-        backbone = tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights)
+        carried = carried_backbone(self.carried, like) if like and inherits and not self.weights else None
+        backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights))
         preprocessing = backbone.preprocessing
         if self.preprocessing == "paper":
             preprocessing = preprocessing.as_in_paper()
@@ -85,9 +89,14 @@ class ImageOptions:
         kept = like.precision if like and like.precision in ("fp32", "int8") else None
         precision = self.precision or kept or fastest_precision(choose_device(self.device))
         provenance = Provenance(
-            backbone.name, backbone.digest, preprocessing, precision, str(weights) if weights else None
+            name if carried else backbone.name,
+            backbone.digest,
+            preprocessing,
+            precision,
+            str(weights) if weights else None,
         )
-        return Extractor(replace(backbone, preprocessing=preprocessing), provenance, choose_device(self.device))
+        backbone = replace(backbone, preprocessing=preprocessing)
+        return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
 
 
 def available_backbones() -> tuple[list[str], list[str]]:

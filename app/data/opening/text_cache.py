@@ -17,8 +17,9 @@ from ...extract.networks.backbones import find_backbone
 from ...extract.networks.text import TextTower
 from ...extract.stores.provenance import Provenance
 from ...storage import files
+from ...system.places import cache_folder
 from ...system.progress import progress_bar
-from .cache import cache_folder
+from .carried import carried_backbone
 
 _SAVED_TOGETHER = 256  # So that an interruption loses little.
 
@@ -26,14 +27,15 @@ _SAVED_TOGETHER = 256  # So that an interruption loses little.
 class TextCache:
     """The text side of the backbone behind `provenance`. Its weights are touched only for what the cache lacks."""
 
-    def __init__(self, provenance: Provenance, device: torch.device) -> None:
-        self.provenance, self.device = provenance, device
+    def __init__(self, provenance: Provenance, device: torch.device, carried: Path | None = None) -> None:
+        self.provenance, self.device, self.carried = provenance, device, carried
         self.folder = cache_folder() / "text" / provenance.weights[:16]
 
     @cached_property
     def _tower(self) -> TextTower:
         made = self.provenance
-        backbone = find_backbone(made.backbone, Path(made.weights_file) if made.weights_file else None)
+        weights = Path(made.weights_file) if made.weights_file else None
+        backbone = carried_backbone(self.carried, made) or find_backbone(made.backbone, weights)
         if backbone.digest != made.weights:
             raise InputError(f"{made.backbone} has other weights here than those behind the features. Extract again.")
         return TextTower(backbone, self.device)

@@ -15,6 +15,7 @@ from ..opening.domains import ListedDomain, OpenDomain
 from .attribute_tables import AttributeTable
 from .cached_features import cached_features
 from .checked import CheckedFiles, CheckedImages
+from .checked_paths import OWN, ImageFinder
 from .conditions import under_condition
 from .names import Names, near_twins
 from .overlap import refuse_same_files, shared_images_warning
@@ -36,6 +37,7 @@ class DomainPair:
     table: AttributeTable | None
     checked_files: CheckedFiles | None = None
     wording: Wording | None = None
+    ages: np.ndarray | None = None  # In an update, which of the target's images are OWN, and which are remembered.
 
     @cached_property
     def classes(self) -> list[str]:
@@ -43,8 +45,24 @@ class DomainPair:
 
     @cached_property
     def checked(self) -> CheckedImages | None:
-        target, given = self.target, self.checked_files
-        return given.match(target.paths, target.domains[0].root, self.classes, target.digests) if given else None
+        if not self.checked_files:
+            return None
+        target, own = (
+            self.target,
+            {label for label, part in zip(self.source.labels, self.source.parts, strict=True) if not part},
+        )
+        finder = ImageFinder(target.paths, target.domains[0].root, target.digests, self.ages)
+        return self.checked_files.match(finder, self.classes, [name for name in self.classes if name not in own])
+
+    def without_remembered(self) -> "DomainPair":
+        """The pair as a run reports it. Its `checked` serves only to say which images have a label."""
+        if self.ages is None:
+            return self
+        own = np.flatnonzero(self.ages == OWN)
+        target = replace(self.target.only(own), domains=self.target.domains[:1])
+        pair = replace(self, target=target, ages=None)
+        vars(pair)["checked"] = self.checked and replace(self.checked, labels=self.checked.labels[own])
+        return pair
 
     @property
     def new_classes(self) -> list[str]:
@@ -94,11 +112,10 @@ class DomainPair:
         """What is odd about the two domains, whatever the method."""
         found = shared_images_warning(self.source, self.target)
         matches, by_number = self._matches
-        if self.checked:
-            found += self.checked.warnings
-        elif self.checked_files:
-            found.append("No row of the checked files has a label, so they changed nothing.")
-        if self.labelled.any() and not all(self.target.labels):
+        found += self.checked_files.warnings if self.checked_files else []
+        found += self.checked.warnings if self.checked else []
+        unchecked = int((self.checked.labels == UNCHECKED).sum()) if self.checked else len(self.target)
+        if 0 < self.labelled.sum() < unchecked:
             found.append(
                 f"The scores rest on {self.labelled.sum()} labelled images of the target's {len(self.target)}."
             )
@@ -129,7 +146,8 @@ class DomainPair:
         attributes = None if table is None else torch.from_numpy(table).to(source.device)
         checked = self.checked.for_head(len(self.classes), source.device) if self.checked else None
         words = self.wording.words if self.wording else None
-        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked, words)
+        own = None if self.ages is None else torch.from_numpy(self.ages == OWN).to(source.device)
+        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked, words, own)
 
 
 @dataclass(frozen=True)
@@ -152,7 +170,7 @@ class PairingRules:
         if self.table and self.table.classes:
             self.table.scaled(classes)
         if self.checked:
-            self.checked.match(target.paths, target.root, classes)
+            self.checked.match(ImageFinder(target.paths, target.root), classes)
 
     def pair(self, domains: Sequence[OpenDomain]) -> DomainPair:
         *sources, target = domains

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ...extract.errors import InputError, some
+from ...extract.errors import InputError, counted, some
 from ...extract.files.spelling import name_key
 from ..opening.domains import OpenDomain
 from .names import UNKNOWN_NAME, Names, is_group_name
@@ -58,6 +58,11 @@ class SelectedImages:
     def paths(self) -> list[str]:
         return [self.domains[part].index.paths[row] for part, row in zip(self.parts, self.rows, strict=True)]
 
+    def file(self, image: int) -> str:
+        """Its path with its domain's root, if that has one."""
+        domain = self.domains[self.parts[image]]
+        return str(Path(domain.root or "", domain.index.paths[self.rows[image]]))
+
     @cached_property
     def digests(self) -> np.ndarray:
         """(images, 16) bytes."""
@@ -84,7 +89,7 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
     classes = {label for label in kept[0] if label}
     for path, labels in added:
         if not any(labels):  # A renamed group: the folder itself is the class.
-            labels = [path.resolve().name if path.is_dir() else path.stem] * len(labels)
+            labels = [path.resolve().name if path.is_dir() else path.stem.removesuffix(".tar")] * len(labels)
         known = Names(classes, "the source")
         unnamed = {label for label in set(labels) if is_group_name(label)}
         spelt = {label: known.find(label) or label for label in set(labels) - unnamed - {""}}
@@ -116,7 +121,7 @@ def select_source(domains: Sequence[OpenDomain], split: Split) -> SelectedImages
     first = domains[0]
     labels = source_labels([(domain.path, domain.index.labels) for domain in domains], split)
     if loose := [path for path, label in zip(first.index.paths, first.index.labels, strict=True) if not label]:
-        log.warning("%s: left out images that have no class: %s.", first.path, some(loose))
+        log.warning("%s: left out %s with no class: %s.", first.path, counted(len(loose), "image"), some(loose))
     _warn_of_missing(first, split.source, split)
     return SelectedImages.of(domains, labels, by_label=True)
 

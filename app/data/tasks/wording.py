@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import torch
 
@@ -50,7 +51,9 @@ def embedded(
     return Wording(words, names, fingerprint(parts))
 
 
-def with_words(pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None) -> DomainPair:
+def with_words(
+    pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, carried: Path | None = None
+) -> DomainPair:
     """The pair itself unless its features come from a backbone that reads text."""
     store, table = pair.source.domains[0].store, pair.table
     made = store.provenance if store else None
@@ -62,7 +65,9 @@ def with_words(pair: DomainPair, device: torch.device, vocabulary: Sequence[str]
         return pair
     place, reader = readers[0]
     try:
-        wording = embedded(TextCache(reader, device), pair.classes, vocabulary, table.attributes if table else ())
+        wording = embedded(
+            TextCache(reader, device, carried), pair.classes, vocabulary, table.attributes if table else ()
+        )
     except InputError as error:  # Stores work without their backbone, and always have.
         if vocabulary or (table and not table.classes):
             raise

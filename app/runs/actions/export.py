@@ -3,16 +3,16 @@
 import logging
 import os
 import re
-import shutil
 import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from ...data.tasks.names import group_folder
 from ...extract.errors import InputError, some
-from ...extract.files.decoding import digest_of
+from ...extract.files.decoding import content_of, digest_of, is_at_hand
+from ...extract.files.file_kinds import split_box
 
 log = logging.getLogger("unida")
 
@@ -27,7 +27,7 @@ def export(
     common = Path(os.path.commonpath(parents)).resolve()
     if out.resolve().is_relative_to(common):
         raise InputError(f"{out} lies among the target's images, and would become part of them. Choose another `out=`.")
-    present = [row for row in predictions if (root / row["path"]).is_file()]
+    present = [row for row in predictions if is_at_hand(root / row["path"])]
     if not present:
         raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     if gone := sorted({row["path"] for row in predictions} - {row["path"] for row in present}):
@@ -50,13 +50,18 @@ def export(
         staged = Path(scratch, "folders")
         for folder, paths in zip(folders, members.values(), strict=True):
             (staged / folder).mkdir(parents=True)
-            for path, name in zip(paths, _distinct([PurePosixPath(path).name for path in paths]), strict=True):
-                if copy:
-                    shutil.copyfile(root / path, staged / folder / name)
+            for path, name in zip(paths, _distinct(list(map(_file_name, paths))), strict=True):
+                if copy or not (root / path).is_file():  # Nothing can link into an archive, or to a box.
+                    (staged / folder / name).write_bytes(content_of(root / path))
                 else:
                     _link(staged / folder / name, root / path)
         staged.replace(out.resolve())
     return dict(sorted(zip(folders, map(len, members.values()), strict=True)))
+
+
+def _file_name(path: str) -> str:
+    image, box = split_box(Path(path))
+    return f"{image.stem}-{box.annotation}.bmp" if box else image.name
 
 
 def _link(link: Path, file: Path) -> None:
@@ -67,7 +72,7 @@ def _link(link: Path, file: Path) -> None:
 
 
 def _has_digest(file: Path, digest: bytes | None) -> bool:
-    return digest is None or digest_of(file.read_bytes()) == digest
+    return digest is None or digest_of(content_of(file)) == digest
 
 
 def _distinct(names: list[str]) -> list[str]:

@@ -12,17 +12,17 @@ import torch
 from ...data.opening.text_cache import TextCache
 from ...data.tasks.wording import embedded
 from ...extract.errors import InputError
-from ...extract.files.tables import write_csv
+from ...extract.files.decoding import is_at_hand
 from ...extract.inference.encoder import Request
 from ...extract.stores.extractor import Extractor
 from ...heads.fitted.naming import best_names
-from ...storage import run_format
+from ...storage import files, run_format
 from ...storage.run_record import GroupName, RunRecord
 from ...system.devices import for_heads
 from ...system.progress import progress_bar
 from ..contents import integrity
 from ..contents.group_notes import name_note
-from ..contents.predictions import COLUMNS
+from ..contents.predictions import COLUMNS, has_boxes, write_predictions
 
 _IMAGES = 100  # In all, unless there are too many groups for that. Two cores embed four a second.
 _LEAST, _MOST, _MOST_GROUPS = 2, 8, 500
@@ -48,7 +48,7 @@ def group_names(
     each = min(_MOST, max(_LEAST, _IMAGES // len(groups)))
     wanted = [(group, path) for group in groups for path in members[group][:each]]
     wanted += [(None, path) for path in members[None][:_KNOWN]]
-    if not any((root / path).is_file() for _, path in wanted):
+    if not any(is_at_hand(root / path) for _, path in wanted):
         raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     wording = embedded(TextCache(reader.provenance, for_heads(reader.device)), [], vocabulary)
     digests, found = integrity.digests_of(run, record, [path for _, path in wanted]), defaultdict(list)
@@ -72,8 +72,12 @@ def store_names(run: Path, record: RunRecord, rows: Sequence[Row], names: Mappin
         name = names.get(note["group"], nameless)
         note["words"], note["guess"] = name["words"], name["guess"]
     named = ({**row, "group_name": next(iter(names.get(row["group"], nameless)["words"]), None)} for row in rows)
-    write_csv(run / run_format.PREDICTIONS, COLUMNS, ([row[column] for column in COLUMNS] for row in named))
-    checksums = record.files | integrity.checksums(run, [run_format.PREDICTIONS]) if record.files else None
-    record = replace(record, groups=groups, files=checksums)
+    staged = run / f".{run_format.PREDICTIONS}.named"
+    write_predictions(staged, ([row[column] for column in COLUMNS] for row in named), has_boxes([rows[0]["path"]]))
+    # The record first accepts both tables, so that the run is whole wherever this is killed.
+    before, after = ({run_format.PREDICTIONS: files.checksum(file)} for file in (run / run_format.PREDICTIONS, staged))
+    record = replace(record, groups=groups, files=record.files and record.files | after, replacing=None)
+    replace(record, replacing=before).write(run)
+    staged.replace(run / run_format.PREDICTIONS)
     record.write(run)
     return record

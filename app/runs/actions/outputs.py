@@ -5,7 +5,7 @@ from pathlib import Path
 from ...extract.errors import InputError
 from ...storage import run_format
 from ...storage.run_record import RunRecord
-from ..contents.predictions import COLUMNS, FIRST_COLUMNS
+from ..contents.predictions import BOX_COLUMN, COLUMNS, FIRST_COLUMNS
 
 
 def outside(record: RunRecord, given: str | Path) -> Path:
@@ -27,7 +27,7 @@ def table_file(record: RunRecord, given: str | Path) -> Path:
     if path.exists():
         with path.open("rb") as file:
             start = file.read(1 << 16).split(b"\n")[0].strip()
-        headers = map(",".join, (COLUMNS, FIRST_COLUMNS, ["path", *(record.attributes or [])]))
+        headers = map(",".join, (COLUMNS, (*COLUMNS, BOX_COLUMN), FIRST_COLUMNS, ["path", *(record.attributes or [])]))
         if (run_format.is_run(path.parent) and path.name in run_format.RESULTS) or start not in [
             b"",
             *map(str.encode, headers),

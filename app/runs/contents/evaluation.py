@@ -8,6 +8,7 @@ from ...data.tasks.pairing import DomainPair
 from ...extract.errors import some
 from ...heads.core import metrics
 from ...heads.fitted.model import Predictions
+from .predictions import as_written
 
 log = logging.getLogger("unida")
 
@@ -31,7 +32,7 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     )
     # A class that checked labels brought is no source class, so it counts as a group of unknowns.
     new = predicted >= len(pair.classes)
-    group, unknown_score = np.where(new, -predicted, group), np.where(new, 1, unknown_score)
+    group, unknown_score = np.where(new, -predicted, group), as_written(unknown_score)
     predicted = np.where(new, metrics.UNKNOWN, predicted)
     scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
     rejected = predicted == metrics.UNKNOWN

@@ -2,28 +2,33 @@
 
 import logging
 import math
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+
+import numpy as np
 
 from ...data.tasks.names import UNKNOWN_NAME
 from ...data.tasks.pairing import DomainPair
 from ...extract.errors import InputError
 from ...extract.files.tables import write_csv
 from ...extract.networks.backbones import TORCHVISION_BACKBONE
+from ...heads.core.features import UNCHECKED
 from ...heads.core.findings import Findings
 from ...heads.core.metrics import UNKNOWN
 from ...heads.fitted.audit import share_interval
 from ...heads.fitted.model import Model, Predictions
 from ...storage import files, run_format
-from ...storage.run_record import CheckedRecord, RunRecord, read_record
+from ...storage.run_record import CheckedRecord, GroupName, RunRecord, read_record
+from ...system.notes import PASSING, noted_warnings
 from ..identity.experiment import Experiment
 from . import integrity
 from .advice import steps_for_a_run, worded
 from .drift import score_quantiles
 from .evaluation import evaluate
 from .group_notes import describe_groups
-from .predictions import COLUMNS, prediction_rows, write_attributes
+from .predictions import has_boxes, prediction_rows, write_attributes, write_predictions
 from .samples import Samples
 
 log = logging.getLogger("unida")
@@ -79,7 +84,9 @@ class RunFolder:
                 "`out=`, or add `overwrite=True`."
             )
         if damage:
-            log.warning("In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage))
+            log.warning(
+                "In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage), extra=PASSING
+            )
         return not damage
 
     def spare(self, inputs: Iterable[str | Path | None], labels: bool, attributes: bool) -> None:
@@ -105,18 +112,35 @@ class RunFolder:
                 (self.path / name).unlink(missing_ok=True)
             if self.overwrite and (before.identity != record.identity or not integrity.opens(checkpoint)):
                 checkpoint.unlink(missing_ok=True)
+            wanted = {part.weights[:16] for part in record.features.plain_parts} if record.features else set()
+            for carried in (self.path / run_format.CARRIED).glob("*/backbone.json"):
+                if carried.parent.name not in wanted:
+                    shutil.rmtree(carried.parent)
         record.write(self.path)
 
     def _record(self) -> RunRecord | None:
         return read_record(self.path, finished=False) if run_format.is_run(self.path) else None
 
     def finish(
-        self, record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
+        self,
+        record: RunRecord,
+        pair: DomainPair,
+        model: Model,
+        predictions: Predictions,
+        samples: Samples,
+        names: Mapping[int, GroupName] | None = None,
     ) -> None:
+        """`names` are those that some groups had in the run that this one updates."""
         target, record = pair.target, _with_findings(record, pair, model, predictions, samples)
-        rows = prediction_rows(target.paths, target.listed_order.tolist(), record, predictions)
-        write_csv(self.path / run_format.PREDICTIONS, COLUMNS, rows)
-        integrity.write_images(self.path, target, pair.checked.labels if pair.checked else None)
+        for note in record.groups:
+            if names and note["group"] in names:
+                note["words"], note["guess"] = names[note["group"]]["words"], names[note["group"]]["guess"]
+        audited = np.full(len(target), not pair.checked or pair.checked.covers)
+        rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
+        write_predictions(self.path / run_format.PREDICTIONS, rows, has_boxes(target.paths))
+        given, standing = _given_and_standing(pair, predictions)
+        labels = np.where(standing, pair.checked.labels, UNCHECKED) if pair.checked else None
+        integrity.write_images(self.path, target, labels, given & ~standing, _earlier_answers(pair, samples))
         files.write_tensors(self.path / run_format.MODEL, model.state())
         written = [run_format.PREDICTIONS, run_format.IMAGES, run_format.MODEL]
         written += [run_format.BACKBONE] if record.end_to_end else []
@@ -125,12 +149,12 @@ class RunFolder:
             write_attributes(self.path / run_format.ATTRIBUTES, target, pair.table.attributes, predictions)
         if (scores := evaluate(pair, predictions)) is not None:
             written += [run_format.LABELS, run_format.METRICS]
-            names, scored = [*pair.classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
-            labels = ((target.paths[row], target.labels[row], names[pair.truth[row]]) for row in scored)
-            write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), labels)
+            classes, scored = [*pair.classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
+            answers = ((target.paths[row], target.labels[row], classes[pair.truth[row]]) for row in scored)
+            write_csv(self.path / run_format.LABELS, ("path", "label", "answer"), answers)
             files.write_json(self.path / run_format.METRICS, scores)
         written += samples.write(self.path)
-        replace(record, files=integrity.checksums(self.path, written)).write(self.path)
+        replace(record, files=integrity.checksums(self.path, written), notes=noted_warnings()).write(self.path)
         (self.path / run_format.CHECKPOINT).unlink(missing_ok=True)
 
 
@@ -151,22 +175,43 @@ def _with_findings(
         unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
         absent_classes=[name for name in absent if name not in doubted],
         groups=groups,
-        checked=_checked(pair, findings, predictions),
+        checked=_checked(pair, findings, predictions, samples),
         warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
         history=findings.history,
     )
 
 
-def _checked(pair: DomainPair, findings: Findings, predictions: Predictions) -> CheckedRecord | None:
-    if pair.checked is None or predictions.checked is None:
+def _given_and_standing(pair: DomainPair, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
+    """Which images have a checked label, and for which it has not yielded to a later class."""
+    given = pair.checked.labels != UNCHECKED if pair.checked else np.zeros(len(pair.target), bool)
+    return given, given & False if predictions.checked is None else predictions.checked.cpu().numpy()
+
+
+def _earlier_answers(pair: DomainPair, samples: Samples) -> dict[bytes, int]:
+    """Those that stand for images of other targets."""
+    if not (pair.checked and samples.memory):
+        return {}
+    number = {name: place for place, name in enumerate([*pair.classes, *pair.new_classes])} | {UNKNOWN_NAME: UNKNOWN}
+    own = set(map(bytes, pair.target.digests[pair.checked.labels != UNCHECKED]))
+    return {digest: number[label] for digest, label in samples.memory.standing().items() if digest not in own}
+
+
+def _checked(pair: DomainPair, findings: Findings, predictions: Predictions, samples: Samples) -> CheckedRecord | None:
+    if pair.checked is None:
         return None
+    given, standing = _given_and_standing(pair, predictions)
     right, audited = findings.audit or (0, 0)
+    covered = audited and pair.checked.covers
     return CheckedRecord(
-        images=int(predictions.checked.sum()),
+        images=int(standing.sum()),
         in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
         audited=audited,
         right=right,
-        interval=list(share_interval(right, audited, int((~predictions.checked).sum()))) if audited else None,
+        interval=list(share_interval(right, audited, int((~standing).sum()))) if covered else None,
         precision=pair.checked.precision,
-        sure=None if predictions.sure is None else int((predictions.sure & ~predictions.checked).sum()),
+        sure=None if predictions.sure is None else int((predictions.sure.cpu().numpy() & ~standing).sum()),
+        covers=pair.checked.covers,
+        remembered=len(_earlier_answers(pair, samples)),
+        corrected=pair.checked.corrected,
+        yielded=len(samples.memory.yielded) if samples.memory else int((given & ~standing).sum()),
     )

@@ -2,7 +2,7 @@
 
 import csv
 import hashlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -38,7 +38,11 @@ def damage(run: Path, record: RunRecord, only: str | None = None) -> dict[str, s
             continue
         if not (run / name).is_file():
             found[name] = "missing"
-        elif not (files.checksum(run / name) == wanted if wanted else _looks_whole(run / name, record)):
+        elif not (
+            files.checksum(run / name) in (wanted, (record.replacing or {}).get(name))
+            if wanted
+            else _looks_whole(run / name, record)
+        ):
             found[name] = "changed"
     return found
 
@@ -93,21 +97,52 @@ def path_key(path: str) -> int:
     return int.from_bytes(hashlib.sha256(path.encode()).digest()[:7])
 
 
-def write_images(run: Path, target: SelectedImages, checked: np.ndarray | None) -> None:
-    """Which files the predictions are of, so that a lost row, a replaced image or a checked one can be told."""
-    paths = torch.tensor([path_key(path) for path in target.paths])
-    images = {"paths": paths, "digests": torch.from_numpy(target.digests)}
-    labels = {} if checked is None else {"checked": torch.from_numpy(checked)}
-    files.write_tensors(run / run_format.IMAGES, images | labels)
+def write_images(
+    run: Path, target: SelectedImages, checked: np.ndarray | None, again: np.ndarray, earlier: Mapping[bytes, int]
+) -> None:
+    """Which files the predictions are of, so that a lost row, a replaced image or a checked one can be told.
+
+    `again` marks the images whose answer has yielded, and `earlier` has the answers about other runs' images.
+    """
+    arrays = {"paths": np.fromiter(map(path_key, target.paths), np.int64), "digests": target.digests}
+    arrays |= {} if checked is None else {"checked": checked}
+    arrays |= {"again": again} if again.any() else {}
+    if earlier:
+        arrays["earlier_digests"] = np.frombuffer(bytearray().join(earlier), np.uint8).reshape(-1, 16)
+        arrays["earlier_checked"] = np.array(list(earlier.values()))
+    files.write_tensors(run / run_format.IMAGES, {name: torch.from_numpy(array) for name, array in arrays.items()})
 
 
 def checked_labels(run: Path, record: RunRecord) -> dict[bytes, int]:
     """The label of each checked image, by its digest."""
     if not record.checked:
         return {}
+    images, labels = files.read_tensors(require_whole(run, record, run_format.IMAGES)), dict[bytes, int]()
+    for kind in (kind for kind in ("", "earlier_") if f"{kind}checked" in images):
+        digests, checked = images[f"{kind}digests"], images[f"{kind}checked"]
+        kept = checked != UNCHECKED
+        labels |= zip(map(bytes, digests[kept].numpy()), checked[kept].tolist(), strict=True)
+    return labels
+
+
+def to_ask_again(run: Path, record: RunRecord) -> set[int]:
+    """The `path_key` of each image that was called unknown before a class that it now resembles."""
+    if not (record.checked and record.checked.yielded):
+        return set()
     images = files.read_tensors(require_whole(run, record, run_format.IMAGES))
-    kept = images["checked"] != UNCHECKED
-    return dict(zip(map(bytes, images["digests"][kept].numpy()), images["checked"][kept].tolist(), strict=True))
+    return set(images["paths"][images["again"]].tolist()) if "again" in images else set()
+
+
+def audited_images(run: Path, record: RunRecord) -> Callable[[np.ndarray], np.ndarray]:
+    """Says of each of some digests whether the run's audit stands for that image, which is only so in its target."""
+    checked = record.checked
+    images = read_images(run, record) if checked and checked.precision and checked.covers else None
+    own = np.sort(_starts(images[1])) if images else np.empty(0, np.int64)
+    return lambda digests: np.searchsorted(own, _starts(digests), "right") > np.searchsorted(own, _starts(digests))
+
+
+def _starts(digests: np.ndarray) -> np.ndarray:
+    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]
 
 
 def read_images(run: Path, record: RunRecord) -> tuple[np.ndarray, np.ndarray] | None:
@@ -123,5 +158,10 @@ def digests_of(run: Path, record: RunRecord, paths: Sequence[str]) -> dict[str, 
     images = read_images(run, record) if record.features else None  # Imported features have digests of their own.
     if images is None:
         return dict.fromkeys(paths)
-    row = {key: place for place, key in enumerate(images[0].tolist())}
-    return {path: bytes(images[1][row[path_key(path)]]) for path in paths}
+    return dict(zip(paths, digests_in(images, paths), strict=True))
+
+
+def digests_in(images: tuple[np.ndarray, np.ndarray], paths: Sequence[str]) -> list[bytes]:
+    order = np.argsort(images[0])
+    rows = order[np.searchsorted(images[0][order], np.fromiter(map(path_key, paths), np.int64))]
+    return list(map(bytes, images[1][rows]))

@@ -1,6 +1,6 @@
 """The few images that a run keeps in view: for its map, for choosing what to review, and as examples of each class."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
@@ -20,6 +20,8 @@ from ...report.thumbnails import Picture
 from ...storage import files, run_format
 from ...storage.run_record import RunRecord
 from . import integrity
+from .memory import Memory, source_rows
+from .nearest import Nearest
 
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 _EXAMPLES = 3
@@ -33,31 +35,57 @@ class Samples:
     review: dict[str, Tensor]
     examples: dict[str, list[list[str]]]  # For each class, some source images' files and digests.
     names: dict[int, Named]
+    nearest: Nearest
+    memory: Memory | None
 
     @classmethod
-    def take(cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions) -> "Samples":
-        source, target = task.source.spread(_MAP_POINTS), task.target.spread(_MAP_POINTS)
-        numbers = torch.arange(task.source.rows, device=source.device)
-        pool = numbers[place_in_class(task.labels) < _EXAMPLE_POOL]
-        rows, place = torch.cat([source, pool]).unique(return_inverse=True)
+    def take(
+        cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions, memory: Memory | None = None
+    ) -> "Samples":
+        """A run's `memory` has the features of many source images. Without one, only a few are fetched."""
+        numbers = torch.arange(task.source.rows, device=task.labels.device)
+        if memory:
+            rows, features = torch.from_numpy(source_rows(task.labels)), torch.from_numpy(memory.source.features)
+            rows, features = rows.to(numbers.device), features.to(numbers.device)
+        else:
+            rows = torch.cat(
+                [task.source.spread(_MAP_POINTS), numbers[place_in_class(task.labels) < _EXAMPLE_POOL]]
+            ).unique()
+            features = task.source.take(rows)
         with torch.no_grad():
-            embedded = torch.cat([model.head.embed_source(part) for part in task.source.take(rows).split(1024)])[place]
+            embedded = torch.cat([model.head.embed_source(part) for part in features.split(1024)])
+        labels, (viewed, seen) = task.labels[rows], predictions.in_view()
+        paths = [pair.target.paths[row] for row in viewed.tolist()]
+        keys = torch.tensor(list(map(integrity.path_key, paths)))
+        source, target = (_evenly(len(part), _MAP_POINTS, numbers.device) for part in (rows, viewed))
         points = {
-            "source": embedded[: len(source)].half(),
-            "source_class": task.labels[source],
-            "target": predictions.scores.embedding[target].half(),
-            "target_class": predictions.prediction[target],
-            "target_paths": torch.tensor([integrity.path_key(pair.target.paths[row]) for row in target.tolist()]),
+            "source": embedded[source].half(),
+            "source_class": labels[source],
+            "target": seen.scores.embedding[target].half(),
+            "target_class": seen.prediction[target],
+            "target_paths": keys[target.cpu()],
         }
-        examples = _examples(pair, pool, task.labels[pool], embedded[len(source) :])
+        at_hand = [bool(pair.source.domains[pair.source.parts[row]].root) for row in rows.tolist()]
+        digests = [
+            bytes(pair.source.digests[row]).hex() * there for row, there in zip(rows.tolist(), at_hand, strict=True)
+        ]
+        nearest = Nearest(embedded.half(), labels, list(map(pair.source.file, rows.tolist())), digests)
+        nearest = replace(nearest, keys=keys, of_target=nearest.to(seen.scores))
+        pool = place_in_class(labels) < _EXAMPLE_POOL
+        examples = _examples(pair, rows[pool], labels[pool], embedded[pool])
         names = name_groups(task.words, task.target, predictions.group) if task.words else {}
-        return cls(points, review_sample(pair.target.paths, model, predictions), examples, names)
+        return cls(points, review_sample(paths, model, seen), examples, names, nearest, memory)
 
     def write(self, run: Path) -> list[str]:
         files.write_tensors(run / run_format.MAP, self.map)
         files.write_tensors(run / run_format.SAMPLE, self.review)
         files.write_json(run / run_format.EXAMPLES, self.examples)
-        return [run_format.MAP, run_format.SAMPLE, run_format.EXAMPLES]
+        others = [*self.nearest.write(run), *(self.memory.write(run) if self.memory else ())]
+        return [run_format.MAP, run_format.SAMPLE, run_format.EXAMPLES, *others]
+
+
+def _evenly(rows: int, most: int, device: torch.device) -> Tensor:
+    return torch.arange(min(most, rows), device=device) * rows // min(most, rows)
 
 
 def review_sample(paths: list[str], model: Model, predictions: Predictions) -> dict[str, Tensor]:

@@ -1,6 +1,6 @@
 """The charts of one run, for its report and for print, and those that lay several runs over each other."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -8,22 +8,20 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ...data.tasks.names import UNKNOWN_NAME
-from ...extract.files.tables import read_table
 from ...heads.core.metrics import UNKNOWN
 from ...report import charts
 from ...storage import files, run_format
 from ...storage.run_record import RunRecord
 from ..contents import integrity
-from ..contents.predictions import MAX_TABLE_BYTES
-from .galleries import Prediction
+from ..contents.columns import NONE, Columns
+from .confusion import Confusion
 
 CAPTIONS = {
     "scores": "Unknown scores. Two modes with the threshold between them are a good sign.",
     "map": "A t-SNE map of a sample of both domains, coloured by class.",
     "losses": "Training curves.",
     "confusion": "The confusion matrix.",
-    "ccr-fpr": "The CCR-FPR curve, as the threshold moves.",
+    "ccr-fpr": "The CCR-FPR curve, as the threshold moves. The area under it is UCR.",
     "confidences": "Closed-set against open-set confidence.",
     "true-map": "The same map of the target, coloured by true class.",
     "oracle": "The score during training. Picking a step from it would be an oracle choice.",
@@ -34,43 +32,38 @@ CAPTIONS = {
 class RunFigures:
     run: Path
     record: RunRecord
-    predictions: Sequence[Prediction]
-    scored: bool
-
-    @cached_property
-    def labelled(self) -> list[Prediction]:
-        """The scored predictions, each with its `label` and `answer`."""
-        if not self.scored:
-            return []
-        file = integrity.require_whole(self.run, self.record, run_format.LABELS)
-        labels = {row["path"]: row for _, row in read_table(file, MAX_TABLE_BYTES, ["path"], as_typed=False)}
-        return [{**row, **labels[row["path"]]} for row in self.predictions if row["path"] in labels]
+    table: Columns
 
     def plain(self) -> dict[str, Figure]:
-        scores = np.array([row["unknown_score"] for row in self.predictions])
-        rejected = np.array([row["group"] is not None for row in self.predictions])
-        figures = {"scores": charts.score_histogram(scores, rejected, self.record.cut)}
-        figures["map"] = charts.domain_map(self._places[0], self._places[1], self._points, self.record.classes)
+        table = self.table
+        figures = {"scores": charts.score_histogram(table.unknown_score, table.prediction == UNKNOWN, self.record.cut)}
+        points = self._points | ({"target_class": table.prediction[self._mapped]} if len(self._mapped) else {})
+        figures["map"] = charts.domain_map(self._places[0], self._places[1], points, self.record.classes)
         return figures | ({"losses": charts.training_curves(self.record.history)} if self.record.history else {})
 
-    def against_labels(self) -> dict[str, Figure]:
-        if not self.labelled:
+    def against_labels(self, confusion: bool = True) -> dict[str, Figure]:
+        table, scored = self.table, self.table.scored
+        if not len(scored):
             return {}
-        truth, predicted = self._numbers("answer"), self._numbers("prediction")
-        figures = {"confusion": charts.confusion_matrix(truth, predicted, self.record.classes)}
+        counted = Confusion.of(table)
+        figures = {"confusion": charts.confusion_matrix(counted.counts, counted.names)} if confusion else {}
         figures |= compared({"": self})
-        figures["confidences"] = charts.confidences(truth, self._column("confidence"), self._column("unknown_score"))
-        by_key = {integrity.path_key(row["path"]): row for row in self.labelled}
-        keys = self._points.get("target_paths", np.empty(0)).tolist()  # Format 1 has none.
-        if shown := {place: by_key[key] for place, key in enumerate(keys) if key in by_key}:
-            labels, answers = (np.array([row[name] for row in shown.values()]) for name in ("label", "answer"))
-            figures["true-map"] = charts.true_map(self._places[1][list(shown)], labels, answers == UNKNOWN_NAME)
+        figures["confidences"] = charts.confidences(table.truth, table.confidence[scored], table.unknown_score[scored])
+        labels = table.label[self._mapped]
+        if (shown := labels != NONE).any():
+            names, unknown = np.array(table.label_names)[labels[shown]], table.answer[labels[shown]] == UNKNOWN
+            figures["true-map"] = charts.true_map(self._places[1][shown], names, unknown)
         return figures
 
     def open_set_columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
-        truth = self._numbers("answer")
-        mixed = 0 < (truth == UNKNOWN).sum() < len(truth)
-        return (truth, self._numbers("closest"), self._column("unknown_score")) if mixed else None
+        table = self.table
+        mixed = 0 < (table.truth == UNKNOWN).sum() < len(table.truth)
+        return (table.truth, table.closest[table.scored], table.unknown_score[table.scored]) if mixed else None
+
+    @cached_property
+    def _mapped(self) -> np.ndarray:
+        """The table's row for each target image on the map. Format 1 does not say which they are."""
+        return self.table.rows_of(self._points.get("target_paths", np.empty(0, np.int64)))
 
     @cached_property
     def _points(self) -> dict[str, np.ndarray]:
@@ -80,14 +73,6 @@ class RunFigures:
     @cached_property
     def _places(self) -> list[np.ndarray]:
         return charts.map_places(self._points)
-
-    def _column(self, name: str) -> np.ndarray:
-        return np.array([row[name] for row in self.labelled])
-
-    def _numbers(self, name: str) -> np.ndarray:
-        """A class that checked labels brought is no source class."""
-        number = {label: place for place, label in enumerate(self.record.classes)}
-        return np.array([number.get(row[name], UNKNOWN) for row in self.labelled])
 
 
 def compared(runs: Mapping[str, RunFigures]) -> dict[str, Figure]:

@@ -1,41 +1,39 @@
-"""Which images a run's report shows, and where, within its size limit."""
+"""Which images a run's report shows as pictures, and where, within its size limit."""
 
-from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
-from ...data.tasks.names import STRAYS, UNKNOWN_NAME
+from ...data.tasks.names import STRAYS
 from ...extract.errors import counted
+from ...heads.core.metrics import UNKNOWN
 from ...report.thumbnails import MOST_THUMBNAILS
 from ...storage.run_record import RunRecord
+from ..contents.columns import STATUSES, Columns
 from ..contents.group_notes import group_line
-from ..contents.predictions import CHECKED, class_names
+from ..contents.predictions import CHECKED, CLOSE_CALL
 
 _MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8
 _IN_A_STRIP = 8
 _MOST_EXAMPLES = 300
-_MOST_NAMED_BYTES = 1_500_000  # For the images that are listed by name alone.
-_CLOSE_CALL = 0.8  # With less confidence than this, an image is torn between its class and the runner-up.
-Prediction = Mapping[str, Any]
 
 
 @dataclass
 class Gallery:
-    """`strip` is always in view, `folded` opens on a click with `named` after it, and `left_out` did not fit."""
+    """It has `size` images, of which the page lists `rows`. `strip` is always in view, and `folded` opens on a click.
+
+    `search` is the filter that finds them all.
+    """
 
     title: str
-    rows: Sequence[Prediction]
+    size: int
+    rows: np.ndarray
     classes: list[str]  # Whose source examples stand beside it.
-    strip: list[Prediction] = field(default_factory=list)
-    folded: list[Prediction] = field(default_factory=list)
-    named: list[Prediction] = field(default_factory=list)
-
-    @property
-    def left_out(self) -> int:
-        return len(self.rows) - len(self.strip) - len(self.folded) - len(self.named)
+    search: dict[str, int] = field(default_factory=dict)
+    strip: list[int] = field(default_factory=list)
+    folded: list[int] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -46,63 +44,68 @@ class Galleries:
     examples: dict[str, int]  # How many source examples each class shows.
 
     @classmethod
-    def of(cls, record: RunRecord, predictions: Sequence[Prediction]) -> "Galleries":
-        members = defaultdict(list)
-        for row in sorted(predictions, key=lambda row: row["unknown_score"]):
-            members[row["prediction"] if row["group"] is None else row["group"]].append(row)
-        names = sorted((name for name in class_names(record) if name in members), key=lambda name: -len(members[name]))
+    def of(cls, record: RunRecord, table: Columns, listed: np.ndarray) -> "Galleries":
+        rows = listed[np.argsort(table.unknown_score[listed], kind="stable")]
+        sizes, predicted, grouped = (
+            np.bincount(table.prediction[table.prediction != UNKNOWN]),
+            table.prediction[rows],
+            table.group[rows],
+        )
         classes = [
-            Gallery(f"{name}, {counted(len(members[name]), 'image')}", members[name], [name])
-            for name in names[:_MOST_CLASSES]
+            Gallery(
+                f"{table.names[number]}, {counted(size, 'image')}",
+                size,
+                rows[predicted == number],
+                [table.names[number]],
+                {"class": number},
+            )
+            for number, size in Counter(dict(enumerate(sizes.tolist()))).most_common(_MOST_CLASSES)
+            if size
         ]
-        groups = [
-            Gallery(group_line(note), members[note["group"]][::-1], [*filter(None, [note.get("hard_images_of")])])
+        titled = [
+            (note["group"], group_line(note), note["images"], note.get("hard_images_of"))
             for note in record.groups[:_MOST_GROUPS]
         ]
-        if strays := members[STRAYS]:
-            groups.append(Gallery(f"in no group, {counted(len(strays), 'image')}", strays[::-1], []))
-        pairs = _confused_pairs(predictions)
+        if strays := int((table.group == STRAYS).sum()):
+            titled.append((STRAYS, f"in no group, {counted(strays, 'image')}", strays, None))
+        groups = [
+            Gallery(title, size, rows[grouped == group][::-1], [like] if like else [], {"group": group})
+            for group, title, size, like in titled
+        ]
+        pairs = _confused_pairs(table, listed)
         everything = [*pairs, *groups, *classes]
         each = max(1, min(3, _MOST_EXAMPLES // max(1, sum(len(gallery.classes) for gallery in everything))))
         examples = {name: each for gallery in everything for name in gallery.classes}
         _fill(everything, MOST_THUMBNAILS - each * sum(len(gallery.classes) for gallery in everything))
         return cls(classes, groups, pairs, examples)
 
-    def pictured(self) -> list[str]:
-        galleries = (*self.classes, *self.groups, *self.pairs)
-        return [row["path"] for gallery in galleries for row in (*gallery.strip, *gallery.folded)]
+    def pictured(self) -> list[int]:
+        """Those in view come first."""
+        galleries = (*self.groups, *self.classes, *self.pairs)
+        return [*dict.fromkeys(row for part in ("strip", "folded") for one in galleries for row in getattr(one, part))]
 
 
-def _confused_pairs(predictions: Sequence[Prediction]) -> list[Gallery]:
-    torn = defaultdict(list)
-    for row in sorted(predictions, key=lambda row: row["confidence"]):
-        known = row["prediction"] != UNKNOWN_NAME and row["status"] != CHECKED
-        if known and row["runner_up"] and row["confidence"] < _CLOSE_CALL:
-            torn[tuple(sorted((row["closest"], row["runner_up"])))].append(row)
-    sizes = Counter({pair: len(rows) for pair, rows in torn.items()})
-    return [
-        Gallery(f"{' or '.join(pair)}, {counted(size, 'image')}", torn[pair], list(pair))
-        for pair, size in sizes.most_common(_MOST_PAIRS)
-    ]
+def _confused_pairs(table: Columns, listed: np.ndarray) -> list[Gallery]:
+    torn = (table.prediction != UNKNOWN) & (table.status != STATUSES.index(CHECKED))
+    torn &= (table.runner_up >= 0) & (table.confidence < CLOSE_CALL)
+    both = np.sort([table.closest, table.runner_up], axis=0).astype(np.int64)
+    pair = np.where(torn, both[0] * len(table.names) + both[1], -1)
+    rows, galleries = listed[np.argsort(table.confidence[listed], kind="stable")], []
+    for key, size in Counter(pair[torn].tolist()).most_common(_MOST_PAIRS):
+        names = sorted(table.names[number] for number in divmod(key, len(table.names)))
+        galleries.append(
+            Gallery(f"{' or '.join(names)}, {counted(size, 'image')}", size, rows[pair[rows] == key], names)
+        )
+    return galleries
 
 
 def _fill(galleries: Sequence[Gallery], pictures: int) -> None:
     """Small galleries come first, so that what they do not need goes to the large ones."""
-    room = _MOST_NAMED_BYTES
     for place, gallery in enumerate(sorted(galleries, key=lambda gallery: len(gallery.rows))):
-        rows, others = gallery.rows, len(galleries) - place
-        shown = _spaced(range(len(rows)), pictures // others)
-        strip = _spaced(shown, _IN_A_STRIP)
-        gallery.strip = [rows[row] for row in strip]
-        gallery.folded = [rows[row] for row in sorted(set(shown) - set(strip))]
-        rest = [rows[row] for row in sorted(set(range(len(rows))) - set(shown))]
-        sizes = np.cumsum([0, *(_escaped_size(row["path"]) for row in rest)])
-        gallery.named = rest[: np.searchsorted(sizes, room // others, "right") - 1]
-        pictures, room = pictures - len(shown), room - int(sizes[len(gallery.named)])
-
-
-def _escaped_size(path: str) -> int:
-    return len(path.encode(errors="replace")) + 4 * sum(map(path.count, "<>&\"'")) + 1
+        shown = _spaced(gallery.rows.tolist(), pictures // (len(galleries) - place))
+        gallery.strip = _spaced(shown, _IN_A_STRIP)
+        gallery.folded = [row for row in shown if row not in gallery.strip]
+        pictures -= len(shown)
 
 
 def _spaced(rows: Sequence[int], most: int) -> list[int]:

@@ -4,10 +4,11 @@ import math
 from collections.abc import Mapping
 from pathlib import Path
 
+from ...data.tasks.names import UNKNOWN_NAME
 from ...extract.errors import counted, some
 from ...heads.fitted.audit import INTERVAL, RISK, rows_needed
 from ...storage.run_format import PREDICTIONS, REPORT
-from ...storage.run_record import CheckedRecord, RunRecord
+from ...storage.run_record import Changes, CheckedRecord, RunRecord
 from ..contents import integrity
 from ..contents.group_notes import group_line, is_described
 
@@ -28,7 +29,26 @@ SCORE_NAMES = {
     "recovery_h": "recovery H",
     "recovery_h_ungated": "recovery H, ungated",
 }
-_GROUPS_SHOWN = 20
+SCORE_MEANINGS = {
+    "h_score": "The harmonic mean of the next two. It is high only if both are.",
+    "known_accuracy": "How often an image of a source class gets that class, averaged over the classes.",
+    "unknown_accuracy": "How often an image of no source class is called unknown.",
+    "closed_set_accuracy": "Known accuracy, if no image could be called unknown.",
+    "closed_set_image_accuracy": "The same over images, so that large classes count for more.",
+    "auroc": "How often an unknown image has a higher unknown score than a known one. Chance is 50.",
+    "ucr": "As AUROC, but the known image must also have the right class.",
+    "group_nmi": "How well the groups match the true new classes: 0 is not at all, and 100 is exactly.",
+    "os_star": "The mean accuracy of the classes that the source has.",
+    "os_diamond": "The mean share that is called unknown in the classes that it lacks.",
+    "os": "The mean over the source's classes and, as one more, the unknowns.",
+    "recovery_s": "How often the attributes of a known image are nearest to its class's.",
+    "recovery_u": "The same for the images of new classes.",
+    "recovery_h": "The harmonic mean of those two.",
+    "recovery_h_ungated": "The same, if known and new classes compete.",
+}
+NO_CLASS_MATCHES = "No target class has a source class's name. If its folders are not classes, add --unlabelled."
+_GROUPS_SHOWN, _SHARES_SHOWN = 20, 6
+_NOTABLE = 0.03  # A change in a class's share that the summary names.
 
 
 def method_line(record: RunRecord) -> str:
@@ -70,23 +90,36 @@ def _share(record: RunRecord) -> str:
     estimate = f"The estimated share of unknowns is {record.unknown_share:.0%}"
     if record.unknown_range is None:
         return f"{estimate}, which counts only those that this method can see."
-    return f"{estimate}, and the true share is likely to be {_span(*record.unknown_range)}."
+    return f"{estimate}, and the true share is likely to be {span(*record.unknown_range)}."
 
 
-def _span(low: float, high: float) -> str:
+def span(low: float, high: float) -> str:
     return f"{math.floor(100 * low)}% to {math.ceil(100 * high)}%"
 
 
 def _trust(checked: CheckedRecord, total: int) -> list[str]:
     others, audited, precision = total - checked.images, checked.audited, checked.precision
-    lines = [f"Checked labels were used for {counted(checked.images, 'image')}, which no score counts."]
+    earlier = f", and for {checked.remembered} of earlier targets" if checked.remembered else ""
+    lines = [f"Checked labels were used for {counted(checked.images, 'image')}, which no score counts{earlier}."]
+    if checked.corrected:
+        lines.append(f"Later answers corrected {counted(checked.corrected, 'earlier one')}.")
+    if checked.yielded:
+        lines.append(
+            f"{counted(checked.yielded, 'answer')} of unknown gave way to a class that came later. `unida review` asks "
+            "again about those that are in this target."
+        )
     if checked.interval:
         lines.append(
             f"By an audit of {counted(audited, 'random image')}, each predicted without its own label, "
             f"{checked.right / audited:.0%} of the other predictions are right "
-            f"({INTERVAL:.0%} interval: {_span(*checked.interval)})."
+            f"({INTERVAL:.0%} interval: {span(*checked.interval)})."
         )
-    if checked.sure and precision:
+    if precision and not checked.covers:
+        lines.append(
+            f"No prediction is sure, because the audit was of an earlier target. {checked.sure} of the other {others} "
+            "are as certain as its sure ones and are marked unaudited, which promises nothing."
+        )
+    elif checked.sure and precision:
         lines.append(
             f"{checked.sure} of the other {others} predictions are sure: with {1 - RISK:.0%} confidence, at least "
             f"{100 * precision:g}% of those are right."
@@ -100,6 +133,31 @@ def _trust(checked: CheckedRecord, total: int) -> list[str]:
     return lines
 
 
+def change_lines(changes: Changes) -> list[str]:
+    def moved(name: str) -> str:
+        return "from {:.0%} to {:.0%}".format(*changes.shares[name])
+
+    gaps = {name: abs(now - then) for name, (then, now) in changes.shares.items() if name != UNKNOWN_NAME}
+    notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if gaps[name] >= _NOTABLE]
+    lines = [f"The share of unknowns went {moved(UNKNOWN_NAME)}."]
+    lines.append(
+        f"Class shares: {some(notable, _SHARES_SHOWN)}."
+        if notable
+        else f"No class's share moved by {100 * _NOTABLE:g} points."
+    )
+    lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
+    lines.append(f"New groups of unknowns: {some(list(map(str, changes.new_groups)), 10) or 'none'}.")
+    lines.append(
+        f"Of {counted(changes.earlier, 'earlier prediction')} that were remembered, {changes.flipped} would flip."
+    )
+    if changes.answers:
+        lines.append(
+            f"Of your {counted(changes.answers, 'earlier answer')}, {changes.contradicted} would flip if the model "
+            "alone decided. They keep your label unless it has yielded or been corrected."
+        )
+    return lines
+
+
 def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, float]]:
     return [(name, value) for key, name in SCORE_NAMES.items() if (value := (metrics or {}).get(key)) is not None]
 
@@ -107,6 +165,8 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
 def run_summary(path: Path, record: RunRecord, metrics: Mapping[str, float | None] | None) -> str:
     lines = [method_line(record), *findings(record)]
     lines[3:3] = [f"  {group_line(note)}" for note in record.groups if is_described(note)][:_GROUPS_SHOWN]
+    if record.changes:
+        lines += [f"Since {record.changes.parent}:", *(f"  {line}" for line in change_lines(record.changes))]
     lines += [f"Warning: {warning}" for warning in record.warnings]
     if damage := integrity.damage(path, record):
         lines.append(
@@ -116,7 +176,7 @@ def run_summary(path: Path, record: RunRecord, metrics: Mapping[str, float | Non
         lines.append("Against the target's labels, in percent:")
         lines += [f"  {name:<32}{value:5.1f}" for name, value in named_scores(metrics)]
         if metrics["known_accuracy"] is None:
-            lines.append("No target class has a source class's name. If its folders are not classes, add --unlabelled.")
+            lines.append(NO_CLASS_MATCHES)
     if record.oracle_curve:
         best = max(record.oracle_curve, key=lambda point: point["score"])
         lines.append(

@@ -27,6 +27,7 @@ def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenanc
             table and [table.classes, table.attributes, table.values.tolist()],
             *([checked.checksum, checked.precision] if checked else []),
             *([pair.wording.checksum] if pair.wording else []),
+            *([provenance.int8_version] if provenance and "int8_version" in provenance.to_json() else []),
             *(["middle"] if experiment.reads_middle and pair.has_middle else []),
         ]
     )

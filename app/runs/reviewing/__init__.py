@@ -1,0 +1,1 @@
+"""Asking a person about a run's images."""

@@ -1,0 +1,1 @@
+"""Making a run from an earlier one, with new images, answers or classes."""

@@ -1,0 +1,1 @@
+"""The files that labelling tools and data set libraries export."""

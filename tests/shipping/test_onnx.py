@@ -1,0 +1,105 @@
+import json
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+import torch
+from PIL import Image
+from samples import ROOT, refusal, unida, write_text_model
+
+from unida import InputError, adapt
+from unida.extract.networks.preprocessing import Preprocessing
+from unida.heads.auto.head import Auto
+from unida.heads.contract import Trial
+from unida.heads.core.features import ArrayFeatures
+from unida.heads.core.training import Monitor
+from unida.heads.fitted.model import fit_model
+from unida.heads.methods import METHODS
+from unida.runs.shipping import onnx_file, onnx_graph
+from unida.runs.shipping.one_image import Decision
+
+
+def test_the_file_gives_what_predict_gives_with_joined_refined_backbones_text_and_answers(
+    folders, backbone, monkeypatch
+):
+    monkeypatch.setattr("unida.training.refining.NEAR", 2)
+    Path("names.txt").write_text("lemon\nlime\n")
+    Path("said.csv").write_text("path,label\nred/000.png,blue\nred/001.png,red\nred/002.png,red\ngreen/000.png,leaf\n")
+    joined = f"{backbone}+{write_text_model(Path('reader'), 'clip').resolve()}"
+    options = {"refine": True, "checked": "said.csv", "vocabulary": "names.txt", "precision": "fp32", "reject": 0.25}
+    rows = adapt(*folders, "run", backbone=joined, report=False, **options).predictions
+    assert unida("export", "run", "--onnx", "model.onnx").stdout == "model.onnx\n"
+    session = onnxruntime.InferenceSession("model.onnx")
+    about = session.get_modelmeta().custom_metadata_map
+    names, images = (
+        [*json.loads(about["classes"]), "unknown"],
+        np.stack([Image.open(folders[1] / row["path"]) for row in rows]),
+    )
+    label, score, group = session.run(["label", "unknown_score", "group"], {"images": images})
+    assert [names[number] for number in label] == [row["prediction"] for row in rows]
+    assert group.tolist() == [-1 if row["group"] is None else row["group"] for row in rows] and group.max() > 0
+    assert score == pytest.approx([row["unknown_score"] for row in rows], abs=0.01)
+    assert (
+        len(json.loads(about["preprocessing"])["backbones"]) == 2
+        and str(ROOT).encode() not in Path("model.onnx").read_bytes()
+    )
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
+@pytest.mark.parametrize("squash", [False, True])
+def test_the_graph_resizes_and_crops_as_pillow_does(interpolation, squash):
+    steps, add, helper = Preprocessing(32, 37, squash, interpolation), onnx_graph._Nodes(), onnx.helper
+    ends = (
+        helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, None)
+        for name in ("images", onnx_graph._views(add, steps))
+    )
+    graph = helper.make_graph(add.nodes, "views", *([end] for end in list(ends)))
+    session = onnxruntime.InferenceSession(
+        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
+    )
+    for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80)):
+        pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
+        gaps = session.run(None, {"images": pixels[None]})[0][0].astype(int) - steps.view(
+            Image.fromarray(pixels), 0, b""
+        )
+        assert np.abs(gaps).max() <= 2 and np.abs(gaps).mean() < 0.1
+
+
+class Rows(torch.nn.Module):
+    """Stands in for the backbones: a view is a row of features."""
+
+    def forward(self, row):
+        return row[None]
+
+
+@pytest.mark.parametrize(
+    ("method", "settings"),
+    [("auto", {"rule": "first"}), ("auto", {"rule": "evidence"}), *((name, {}) for name in METHODS if name != "auto")],
+)
+def test_every_method_can_be_traced(method, settings):
+    trial = Trial(METHODS[method], settings)
+    model, rows = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0], trial.target.array[::9, 1]
+    wanted, model.head.search.backend = model.predict(ArrayFeatures(rows)), "torch"
+    vars(model.head.search).pop("faiss", None)
+    with torch.no_grad():
+        graph = onnx_file._traced(Rows(), Decision(model, None, [], "fp32"), (rows[0] * 0 + 1,))
+    session = onnxruntime.InferenceSession(graph.SerializeToString())
+    label, score, _ = np.array([session.run(None, {session.get_inputs()[0].name: row.numpy()}) for row in rows]).T
+    assert label.tolist() == wanted.prediction.tolist() and score == pytest.approx(
+        wanted.scores.unknown_score, abs=1e-3
+    )
+
+
+def test_what_cannot_be_exported_is_named(on_images, stores):
+    class Outside(Auto):
+        def score(self, features):
+            scores = super().score(features)
+            return replace(scores, unknown_score=torch.from_numpy(np.cos(99 * features.numpy().sum(1))))
+
+    with pytest.raises(InputError, match="Outside on .* cannot be exported"):
+        on_images("own", method=Outside).to_onnx("own.onnx", method=Outside)
+    adapt(*stores, "imported", report=False)
+    assert "has no backbone" in refusal("export", "imported", "--onnx", "a.onnx") and not list(Path().glob("*.onnx"))
