@@ -6,12 +6,12 @@ import tempfile
 from pathlib import Path
 
 USUAL = ["extraction", "step", "retrieval", "search", "exact", "heads", "growth", "waiting", "sweep"]
-SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345), "half-million": (20_000, 500_000, 12)}
+SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", "joining", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "joining", "service", "streaming", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -21,6 +21,13 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
     options.add_argument("--count", type=int, default=1000, help="of the images for joining")
+    options.add_argument("--requests", type=int, default=5000, help="for the service")
+    options.add_argument(
+        "--targets", type=int, nargs="+", default=[500_000, 2_000_000], help="for streaming; 8 kB each"
+    )
+    options.add_argument(
+        "--released", type=Path, help="for streaming: a folder with an earlier release's unida package"
+    )
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
     options.add_argument("--scratch", type=Path, help="keep the generated data here")
     arguments = options.parse_args()
@@ -36,6 +43,7 @@ def main() -> None:
         measuring,
         retrieval,
         scale,
+        serving,
         sweeps,
         synthetic,
         waiting,
@@ -49,9 +57,13 @@ def main() -> None:
                 case "extraction":
                     images = arguments.images or synthetic.images(scratch / "images", 1000)
                     extraction.extraction_rows(table, images, scratch)
-                    backbones.backbone_rows(table, scratch)
+                    backbones.backbone_rows(scratch)
                 case "backbones":
-                    backbones.backbone_rows(table, scratch)
+                    backbones.backbone_rows(scratch)
+                case "service":
+                    serving.service_rows(scratch, arguments.requests)
+                case "streaming":
+                    scale.streaming_rows(table, scratch, arguments.targets, arguments.released)
                 case "joining":
                     joining.joining_rows(table, scratch, arguments.count)
                 case "exact":

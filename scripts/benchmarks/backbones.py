@@ -1,63 +1,76 @@
-"""Each backbone's rate: in fp32, in native bf16, with --fast, and under OpenVINO where that is installed."""
+"""Each backbone's rate, exact and with --fast, against OpenVINO's rate for the network alone."""
 
-import importlib.util
+import statistics
+import time
 from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
 
 from unida.data.opening.image_options import ImageOptions
+from unida.extract.inference import runtime
 from unida.extract.inference.encoder import Request
-from unida.extract.kernels import winograd
 from unida.extract.networks.backbones import DEFAULT_BACKBONE
 from unida.extract.networks.text import TEXT_BACKBONE
 from unida.system.devices import fastest_precision
 
 from . import synthetic
-from .measuring import Table, measure
 
 # As many images as each takes a few seconds for.
-BACKBONES = {DEFAULT_BACKBONE: 64, "facebook/dinov2-small": 48, TEXT_BACKBONE: 16}
+BACKBONES = {DEFAULT_BACKBONE: 48, "facebook/dinov2-small": 32, TEXT_BACKBONE: 10}
+_ROUNDS = 5
 
 
-def ours(backbone: str, precision: str, files: list[Path], with_winograd: bool = True) -> Callable[[], object]:
-    """Decoding and the network, once it is built and warm."""
-    if not with_winograd:
-        winograd.suits = lambda conv: False
+def ours(backbone: str, precision: str, files: list[Path]) -> Callable[[], object]:
+    """Decoding and the network, once it is compiled."""
     encoder = ImageOptions(backbone=backbone, precision=precision, device="cpu").extractor().encoder
     return lambda: list(encoder.encode(Request(file, None, [0]) for file in files))
 
 
-def openvino(backbone: str, count: int) -> Callable[[], object]:
-    """In fp32, tuned for throughput. It is given images that are ready, so it pays for no decoding."""
-    import openvino as ov
-
-    extractor = ImageOptions(backbone=backbone, device="cpu").extractor()
+def peer(backbone: str, precision: str, count: int) -> Callable[[], object]:
+    """The library's own network, tuned for throughput. It is given images that are ready, and pays for no decoding."""
+    openvino, extractor = runtime.openvino(), ImageOptions(backbone=backbone, device="cpu").extractor()
     image = torch.randn(1, 3, *[extractor.provenance.preprocessing.size] * 2)
     with torch.no_grad():
-        model = ov.convert_model(extractor.backbone.build(), example_input=image, input=list(image.shape))
-    hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": "f32"}
-    queue = ov.AsyncInferQueue(ov.Core().compile_model(model, "CPU", hints))
+        model = openvino.convert_model(extractor.backbone.build(), example_input=image, input=list(image.shape))
+    hints = {"PERFORMANCE_HINT": "THROUGHPUT", "INFERENCE_PRECISION_HINT": precision.replace("fp", "f")}
+    queue = openvino.AsyncInferQueue(openvino.Core().compile_model(model, "CPU", hints))
 
     def work() -> None:
         for _ in range(count):
-            queue.start_async(np.asarray(image))
+            queue.start_async(image.numpy())
         queue.wait_all()
 
-    work()
     return work
 
 
-def backbone_rows(table: Table, scratch: Path) -> None:
+def in_turns(works: dict[str, Callable[[], object]]) -> dict[str, list[float]]:
+    """Seconds for each round. Taking turns lets a busy machine slow them all alike. The first round only warms up."""
+    times: dict[str, list[float]] = {name: [] for name in works}
+    for _ in range(_ROUNDS + 1):
+        for name, work in works.items():
+            started = time.perf_counter()
+            work()
+            times[name].append(time.perf_counter() - started)
+    return {name: own[1:] for name, own in times.items()}
+
+
+def ratio(slower: list[float], quicker: list[float]) -> float:
+    return statistics.median(theirs / own for theirs, own in zip(slower, quicker, strict=True))
+
+
+def backbone_rows(scratch: Path) -> None:
     every = sorted(synthetic.images(scratch / "few", max(BACKBONES.values())).iterdir())
+    exact = dict.fromkeys(["fp32", fastest_precision(torch.device("cpu"))])
     for backbone, count in BACKBONES.items():
-        files, title = every[:count], f"{backbone.split('/')[1]}, {count} images"
-        peer = ("OpenVINO", measure(openvino, backbone, count)) if importlib.util.find_spec("openvino") else None
-        plain = measure(ours, backbone, "fp32", files)
-        table.row(title, plain, peer)
-        if fastest_precision(torch.device("cpu")) == "bf16":
-            table.row("  in bf16", measure(ours, backbone, "bf16", files), ("fp32", plain))
-        table.row("  with --fast", measure(ours, backbone, "int8", files), ("fp32", plain))
-        if backbone == DEFAULT_BACKBONE and torch.backends.cpu.get_cpu_capability() == "AVX2":
-            table.row("  Winograd's part", plain, ("without it", measure(ours, backbone, "fp32", files, False)))
+        works = {f"peer {precision}": peer(backbone, precision, count) for precision in exact}
+        times = in_turns(
+            works | {precision: ours(backbone, precision, every[:count]) for precision in [*exact, "int8"]}
+        )
+        for precision in [*exact, "int8"]:
+            against = precision if precision in exact else "fp32"
+            rate, gain = count / statistics.median(times[precision]), ratio(times[f"peer {against}"], times[precision])
+            print(
+                f"{backbone:<34}{precision:<6}{rate:6.1f} images/s, {gain:.2f} of OpenVINO's rate in {against}",
+                flush=True,
+            )

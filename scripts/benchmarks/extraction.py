@@ -61,8 +61,8 @@ def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable
 
 
 def our_extraction(folder: Path, options: ImageOptions, out: Path, views: int = 1) -> Callable[[], object]:
-    """From listing the folder to a finished store, with the network's start-up. Only imports are left out."""
-    options.extractor().backbone.build()
+    """From listing the folder to a finished store, with the network's start-up. Imports and compiling are left out."""
+    options.extractor().new_encoder()
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as scratch:

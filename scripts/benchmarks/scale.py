@@ -3,6 +3,7 @@
 import shutil
 from collections.abc import Callable
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import torch
@@ -11,10 +12,12 @@ import unida
 from unida.data.opening.image_options import ImageOptions
 from unida.extract.stores.store import Store
 from unida.heads.core.features import ArrayFeatures
+from unida.retrieval import search
 
 from .heads import our_run
 from .measuring import Table, measure
 from .synthetic import store
+from .waiting import python
 
 _COMPARED = 5000
 
@@ -70,8 +73,36 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
             print(f"    {changed_by_the_index(out, new):.2%} of {_COMPARED} predictions differ from an exact search's")
 
 
+def streaming_rows(table: Table, scratch: Path, sizes: list[int], released: Path | None) -> None:
+    """Whole commands with their reports. `released` is a folder with an earlier unida, for the first size."""
+    source = store(scratch, "source", 20_000)
+    for count in sizes:
+        target, out = store(scratch, "target", count), scratch / f"streamed-{count}"
+        ours = measure(python, "-m", "unida", "adapt", source, target, "--out", out, "--overwrite")
+        table.row(f"unida adapt, 20000 → {count}", ours)
+        print(
+            f"    H {unida.load(out).metrics['h_score']:.2f}; {1e6 * ours.seconds / count:.0f} s for a million images"
+        )
+    target, whole = store(scratch, "target", sizes[0]), scratch / "whole"
+    holding = ["adapt", source, target, "--out", whole, "--overwrite", "--no-report"]
+    earlier = ["-c", f"import sys; sys.path.insert(0, {str(released)!r}); from unida.commands import main; main()"]
+    held = (
+        measure(python, *earlier, *holding)
+        if released
+        else measure(python, "-m", "unida", *holding, f"--set=fit_on={sizes[0]}")
+    )
+    table.row("  holding all of the first, with no report", held)
+    print(f"    H {unida.load(whole).metrics['h_score']:.2f}")
+    predicting = [store(scratch, "target", sizes[0] + 1), "--out", scratch / "new.csv"]
+    theirs = measure(python, *(earlier if released else ["-m", "unida"]), "predict", whole, *predicting)
+    ours = measure(python, "-m", "unida", "predict", scratch / f"streamed-{sizes[0]}", *predicting)
+    table.row(f"unida predict, {sizes[0] + 1} stored rows", ours, ("with that run", theirs))
+
+
 def changed_by_the_index(run: Path, new: Path) -> float:
-    model = unida.load(run)._model(ImageOptions(), None)
+    model = unida.load(run)._stored.model(ImageOptions(), None)
     images = ArrayFeatures(torch.from_numpy(Store(new).features(slice(0, _COMPARED), 1)))
-    approximate, model.head.search.mode = model.predict(images).prediction, "exact"
+    many = Store(new).rows > search.INDEXED_ABOVE  # Then these few must be searched as all of them were.
+    with mock.patch.object(search, "INDEXED_ABOVE", _COMPARED - 1 if many else search.INDEXED_ABOVE):
+        approximate, model.head.search.mode = model.predict(images).prediction, "exact"
     return float((model.predict(images).prediction != approximate).float().mean())

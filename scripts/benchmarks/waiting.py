@@ -64,12 +64,16 @@ def plain_forward() -> Callable[[], object]:
     return torch.inference_mode()(lambda: network(image))
 
 
-def serving_rows(table: Table, scratch: Path) -> None:
+def small_run(scratch: Path) -> Path:
     files = sorted(synthetic.images(scratch / "few", 64).iterdir())
     for number, file in enumerate(files[:40]):
         folder = scratch / ("seen/a", "seen/b", "new", "new")[number % 4]
         folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, folder)
     unida.adapt(scratch / "seen", scratch / "new", scratch / "served", report=False, overwrite=True, device="cpu")
-    ours = measure(served, scratch / "served", files[-1])
+    return scratch / "served"
+
+
+def serving_rows(table: Table, scratch: Path) -> None:
+    ours = measure(served, small_run(scratch), scratch / "few/00063.jpg")
     table.row("the predictor, one image", ours, ("an fp32 forward pass", measure(plain_forward)))

@@ -67,10 +67,10 @@ def test_a_method_that_breaks_a_rule_is_told_which(stores, spoil, rule):
 
 @pytest.mark.parametrize("writes", range(4))
 def test_naming_that_is_killed_between_any_two_writes_leaves_a_whole_run(stores, monkeypatch, writes):
-    run, rename, left = adapt(*stores, "run", report=False), Path.replace, iter(range(writes))
+    run, rename, left = adapt(*stores, "run", report=False), Path.replace, [0] * writes
     names = {1: {"words": ["fox"], "guess": False}}
-    with monkeypatch.context() as patch, pytest.raises(StopIteration):
-        patch.setattr(Path, "replace", lambda *paths: [next(left), rename(*paths)])
+    with monkeypatch.context() as patch, pytest.raises(IndexError):
+        patch.setattr(Path, "replace", lambda *paths: [left.pop(), rename(*paths)])
         store_names(run.path, run._record, run.predictions, names)
     again = load("run")
     assert "damaged" not in again.summary()

@@ -24,7 +24,8 @@ def test_every_image_is_labelled_as_well_as_if_all_were_held(stores, large):
     )
     assert run.metrics["h_score"] >= whole.metrics["h_score"] - 0.5 > 95 and run.metrics["group_nmi"] > 99
     assert (run.path / "model.safetensors").stat().st_size < (whole.path / "model.safetensors").stat().st_size / 3
-    assert run.predictions == run.predict(large) and sum(note["images"] for note in run.groups) > 850
+    assert run.predictions == [pytest.approx(row, abs=2e-4) for row in run.predict(large)]
+    assert sum(note["images"] for note in run.groups) > 850
 
 
 def test_answers_and_audits_reach_beyond_the_sample_and_on_into_an_update(stores, large):

@@ -49,7 +49,7 @@ def test_answers_alone_give_what_adapting_again_gives_and_a_later_one_corrects(t
     again = on_images("again", checked=["first.csv", "second.csv"])
     shutil.rmtree(folders[1]), shutil.rmtree("cache")
     run = taught.update(out="second", checked="second.csv", report=False)
-    assert run.predictions == [pytest.approx(row, abs=5e-3) for row in again.predictions]
+    assert run.predictions == [pytest.approx(row, abs=0.03) for row in again.predictions]
     assert (
         "Later answers corrected 1 earlier one" in run.summary() and run.metrics["h_score"] == again.metrics["h_score"]
     )

@@ -210,8 +210,9 @@ def coco_boxes(images):
         sheet.paste(Image.open(io.BytesIO(content)), (50 * number + 3, 7))
         box = [50 * number + 3, 7, 40, 36]
         notes.append({"id": 100 + number, "image_id": 0, "category_id": CLASSES.index(label), "bbox": box})
-    sheet.save("sheet.png")
-    return saved("a.json", coco(["sheet.png"], notes))
+    Path("set").mkdir()
+    sheet.save("set/sheet.png")
+    return saved("set/a.json", coco(["sheet.png"], notes))
 
 
 @pytest.fixture(scope="module")

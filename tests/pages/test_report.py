@@ -51,7 +51,7 @@ def test_it_leads_with_the_verdict_and_explains_each_score_and_has_the_terminals
         shown.index("This run")
         < shown.index("What to do next")
         < shown.index("H-score\t")
-        < shown.index("What was found")
+        < shown.rindex("What was found")
     )
     assert all(len(cell) > 20 for cell in page.locator(".scores .note").all_inner_texts())
     assert "skipped blue/<b>.png (empty file)" in page.locator(".warning").all_inner_texts()[-1]

@@ -98,6 +98,9 @@ class _Whole(nn.Module):
 def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) -> onnx.ModelProto:
     # A head reads numbers out of its fitted tensors, which torch.export cannot follow. A real run of it can.
     flat = make_fx(lambda rows: decision(rows), _error_on_data_dependent_ops=False)(features(*views))
+    for node in flat.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if any(isinstance(bound, float) for bound in node.args):  # The exporter refuses a whole bound beside it.
+            node.args = tuple(float(bound) if isinstance(bound, int) else bound for bound in node.args)
     flat.graph.eliminate_dead_code()
     flat.recompile()
     program = torch.onnx.export(_Whole(features, flat).eval(), views, opset_version=OPSET, dynamo=True, verbose=False)
