@@ -8,8 +8,10 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from evaluation.image_sets import every_field, parser, print_row
@@ -58,6 +60,16 @@ class Weeks:
         return 100 * statistics.fmean(
             row["prediction"] == self.truth[row["path"]] for row in rows if row["path"] not in self.answered
         )
+
+
+@contextmanager
+def scratch_for(pair: DomainPair) -> Iterator[Path]:
+    """A folder with a cache of its own, which borrows the pair's features, so that the weeks' stores are not kept."""
+    with tempfile.TemporaryDirectory() as scratch, mock.patch.dict("os.environ", UNIDA_CACHE=scratch):
+        for store in (images.domains[0].store.path for images in (pair.source, pair.target)):
+            Path(scratch, store.parent.name).mkdir(exist_ok=True)
+            Path(scratch, store.parent.name, store.name).symlink_to(store)
+        yield Path(scratch)
 
 
 def size_of(run: Path) -> float:
@@ -109,14 +121,14 @@ def main() -> None:
         pairs, rows = [pair for pair in images.pairs("opda") if (pair.truth < 0).any()], []
         for pair, seed in itertools.product(pairs, range(arguments.draws)):
             largest = pair if largest is None or len(pair.target) > len(largest.target) else largest
-            with tempfile.TemporaryDirectory() as scratch:
-                rows.append(four_weeks(Weeks(pair, Path(scratch), seed), given))
+            with scratch_for(pair) as scratch:
+                rows.append(four_weeks(Weeks(pair, scratch, seed), given))
         if rows:
             means.append(np.mean(rows, axis=0))
             print_row(images.name, *means[-1], width=10)
     print_row("mean", *np.mean(means, axis=0), width=10)
-    with tempfile.TemporaryDirectory() as scratch:
-        growth(largest, Path(scratch), given, 12)
+    with scratch_for(largest) as scratch:
+        growth(largest, scratch, given, 12)
 
 
 if __name__ == "__main__":

@@ -123,11 +123,13 @@ class Checked:
     precision: float | None = None  # How often a sure prediction must be right.
     outdated: Tensor | None = None  # The images that were called unknown before some class existed,
     open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
+    earlier: Tensor | None = None  # What the run that is being updated predicts for each image.
 
     def only(self, images: Tensor) -> "Checked":
         """For some images of the target, in their order, which include all that have a label."""
         outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
-        return replace(self, labels=self.labels[images], rows=torch.searchsorted(images, self.rows), outdated=outdated)
+        earlier, rows = None if self.earlier is None else self.earlier[images], torch.searchsorted(images, self.rows)
+        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated, earlier=earlier)
 
     def without(self, images: Tensor) -> "Checked":
         """As if these images had no label."""

@@ -22,6 +22,7 @@ _SOFTNESS = 2  # Of the unknown scores' spread: how far from the threshold the h
 _LEAST_SWAY, _SWAY = 0.85, 0.8  # An image gives and takes a correction by the first, and the second times its doubt.
 _VOTE = 0.45  # The linear classifier's share. From a half on, it would overrule a lone correction.
 _VOTE_PENALTY, _VOTE_CONSTANT = 4, 0.3  # The ridge penalty, and the constant input beside a unit-length row.
+_LOYALTY = 0.5  # The answers were chosen for an earlier run's errors, so its predictions count in the vote too.
 _BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
 _MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
 _BLOCK = 4096
@@ -49,7 +50,7 @@ class Corrector:
         teacher, chosen = nearby, checked.rows[~checked.audited]
         if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
             teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
-        corrector = replace(nearby, votes=teacher._votes_from(scores))
+        corrector = replace(nearby, votes=teacher._votes_from(scores, checked.earlier))
         return corrector, _as_scores(corrector._with_votes(left_out, own), own)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
@@ -82,8 +83,14 @@ class Corrector:
     def _sway(self, scores: Scores) -> Tensor:
         return _LEAST_SWAY + _SWAY * doubt(scores, *self.scale.tolist())[:, None]
 
-    def _votes_from(self, scores: Scores) -> Tensor:
-        predicted = torch.cat([self._corrected(scores[rows]).argmax(1) for rows in _blocks(scores)])
+    def _votes_from(self, scores: Scores, earlier: Tensor | None) -> Tensor:
+        def taught(rows: Tensor) -> Tensor:
+            table = self._corrected(scores[rows])
+            if earlier is not None:
+                table += _LOYALTY * one_hot(earlier[rows] % table.shape[1], table.shape[1])
+            return table.argmax(1)
+
+        predicted = torch.cat(list(map(taught, _blocks(scores))))
         inputs, sizes = _voters(scores), torch.bincount(predicted, minlength=self.weights.shape[1]).float()
         sums = inputs.new_zeros(len(sizes), inputs.shape[1]).index_add_(0, predicted, inputs)
         votes = ridge(inputs, torch.ones_like(inputs[:, 0]), sums.T, _VOTE_PENALTY)

@@ -62,7 +62,5 @@ def service_rows(scratch: Path, requests: int) -> None:
             server.terminate()
     rates.append(predict_rate(run, folder, _IMAGES))
     print(f"{_CLIENTS} clients: {done} of {requests // _PARTS * _PARTS} requests answered, at {rate:.1f} a second")
-    print(
-        f"    that is {2 * rate / sum(rates):.2f} of predict's rate, which was {rates[0]:.1f} before and {rates[1]:.1f} after"
-    )
+    print(f"    that is {2 * rate / sum(rates):.2f} of predict's {rates[0]:.1f} before and {rates[1]:.1f} after")
     print(f"    the server's memory after each fifth: {', '.join(memory)} MB")

@@ -106,9 +106,16 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
     program = torch.onnx.export(_Whole(features, flat).eval(), views, opset_version=OPSET, dynamo=True, verbose=False)
     assert program is not None
     graph = program.model_proto
-    for part in (*graph.graph.node, *graph.graph.value_info, graph.graph):  # They name this machine's source files.
-        del part.metadata_props[:]
+    _forget_sources(graph.graph)
     return graph
+
+
+def _forget_sources(graph: onnx.GraphProto) -> None:
+    """The exporter notes, on every node, the files of this machine that it came from."""
+    for part in (*graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output, graph):
+        del part.metadata_props[:]
+    for inner in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        _forget_sources(inner)
 
 
 def _try_out(content: bytes, features: Features, decision: Decision) -> None:

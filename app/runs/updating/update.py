@@ -7,6 +7,7 @@ from functools import cached_property
 from pathlib import Path
 
 import numpy as np
+from torch import Tensor
 
 from ...data.opening.cache import open_domains
 from ...data.opening.carried import carry
@@ -21,7 +22,7 @@ from ...data.tasks.splits import Split
 from ...data.tasks.wording import with_words
 from ...extract.errors import InputError
 from ...extract.locking import locked
-from ...heads.core.features import SomeFeatures
+from ...heads.core.features import SomeFeatures, Task
 from ...heads.core.training import Monitor
 from ...heads.fitted.model import fit_model
 from ...report.thumbnails import kept_thumbnails, source_key
@@ -158,6 +159,9 @@ class Update:
         experiment, before, device = self._experiment, self._memory, self.options.torch_device
         task = pair.cached_task(1, device, experiment.reads_middle)
         assert task.own is not None
+        # The parent has learnt from the audited images, which must be scored as if they had no label.
+        if task.checked and self.images is not None and not task.checked.audited.any():
+            task = replace(task, checked=replace(task.checked, earlier=self._parents_predictions(pair, task)))
         model, every = fit_model(experiment.head(device), task, Monitor())
         memory = Memory.take(pair, task, every, before.vocabulary, before.room)
         memory = replace(memory, store=before.store) if self.images is None else memory
@@ -175,6 +179,12 @@ class Update:
         self._hand_on_thumbnails(folder.path, samples)
         names = {group: named[was] for group, was in groups.items() if was in named}
         folder.finish(replace(record, changes=changes), own, model, predictions, samples, names)
+
+    def _parents_predictions(self, pair: DomainPair, task: Task) -> Tensor | None:
+        """None if there are new classes, of which the parent knows nothing."""
+        if [*pair.classes, *pair.new_classes] != self._table.names:
+            return None
+        return self.parent.model(self.options, self.method).label(task.target).prediction
 
     def _hand_on_thumbnails(self, run: Path, samples: Samples) -> None:
         """So that the new run's pages have pictures of images that are no longer at hand."""
