@@ -10,7 +10,6 @@ import torch
 from torch import Tensor
 
 _DENSITY, _PROBES = 3, 64  # Cells over the root of the rows, and how many of them a query searches.
-_MANY = 100_000  # Rows. Among fewer, a third of those probes finds as much.
 _FIRST = 4  # These are searched before the others, few of which then hold anything nearer.
 _LARGEST = 16  # Of a mean cell. Near-duplicates all fall in one, so a bound on its rows keeps the cost linear.
 _QUERIES, _BLOCK = 1 << 16, 2048
@@ -35,9 +34,7 @@ class CellScan:
         """As `Search.nearest`, with -1 where the cells hold too few rows."""
         values, found = queries.new_full((len(queries), k), -torch.inf), torch.full((len(queries), k), -1)
         for part, best, places in zip(*(table.split(_QUERIES) for table in (queries, values, found)), strict=True):
-            for probed in self._near(part, _PROBES if len(self.rows) > _MANY else _PROBES // 3).tensor_split(
-                [_FIRST], dim=1
-            ):
+            for probed in self._near(part, _PROBES).tensor_split([_FIRST], dim=1):
                 for members, asking in zip(self._members, _by_cell(probed, len(self._members)), strict=True):
                     for some in asking.split(_BLOCK) if len(members) and len(asking) else ():
                         self._improve(part, best, places, some, members)

@@ -13,7 +13,7 @@ _DENSITY, _PROBES = 2, 16
 class Cells:
     """FAISS's inverted file over some rows, for about `k` neighbours. No query's answer depends on another."""
 
-    def __init__(self, rows: Tensor, k: int, faiss: Any) -> None:
+    def __init__(self, rows: Tensor, k: int, faiss: Any, probes: int = _PROBES) -> None:
         self.rows, data = rows, rows.detach().float().cpu().contiguous().numpy()
         cells = max(1, min(round(_DENSITY * math.sqrt(len(data))), len(data) // max(16, k // 4)))
         self._centres = faiss.IndexFlatIP(data.shape[1])
@@ -21,9 +21,9 @@ class Cells:
         index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
         index.train(data)
         index.add(data)
-        index.nprobe = _PROBES
+        index.nprobe = probes
         # Near-duplicates all fall in one cell. A bound on the rows compared keeps the cost linear.
-        index.max_codes = 4 * _PROBES * len(data) // cells + k
+        index.max_codes = 4 * probes * len(data) // cells + k
 
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `Search.nearest`, with -1 where the cells hold too few rows."""

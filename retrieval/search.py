@@ -16,6 +16,7 @@ from .cells import Cells
 
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
+_FEW_PROBES = 8  # For very many queries. Twice as many would change a third fewer predictions, in twice the time.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
 _FAISS_GPU_CAPABILITY = (7, 0)  # Its wheel has no kernels for an older card, and aborts the process there.
 _BLOCK_VALUES = 1 << 22
@@ -27,7 +28,7 @@ class Search:
     `backend` is auto, faiss or torch; `mode` is auto, exact or approximate.
     """
 
-    _cells: CellScan | None = None
+    _cells: Cells | CellScan | None = None
 
     def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
         self.backend, self.mode, self.device = backend, mode, torch.device(device)
@@ -100,8 +101,9 @@ class Search:
         if self.mode == "exact" or few or self.device.type != "cpu" or self.faiss is None:
             return self.nearest(queries, rows, k)
         if self._cells is None or self._cells.rows is not rows:
-            self._cells = CellScan(rows, self.faiss)
-        self.used.add("cell-scan")
+            scan = len(rows) > INDEXED_ABOVE
+            self._cells = CellScan(rows, self.faiss) if scan else Cells(rows, k, self.faiss, _FEW_PROBES)
+        self.used.add("cell-scan" if isinstance(self._cells, CellScan) else "faiss-ivf")
         return self._approximate(queries, self._cells, k)
 
     def _approximate(self, queries: Tensor, cells: Cells | CellScan, k: int) -> tuple[Tensor, Tensor]:

@@ -64,7 +64,7 @@ def ending(path: str, most: int) -> str:
 
 def _with_code(text: str) -> Markup:
     """Whatever is between backticks is set as code."""
-    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", escape(text)))
+    return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
 def write_page(path: Path, template: Path, **values: Any) -> Path:

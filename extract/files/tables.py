@@ -13,6 +13,7 @@ from .file_kinds import refuse_pointer
 MEGABYTE = 1 << 20
 _MOST_TITLE_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_GUARDED_STARTS = frozenset((*_FORMULA_STARTS, "'", " "))
 
 
 def read_text(path: Path, limit: int, as_typed: bool = True) -> str:
@@ -113,7 +114,10 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
         with partial.open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
             writer.writerow(map(guard, header))
-            writer.writerows([guard(cell) if isinstance(cell, str) else cell for cell in row] for row in rows)
+            writer.writerows(
+                [guard(cell) if isinstance(cell, str) and cell[:1] in _GUARDED_STARTS else cell for cell in row]
+                for row in rows
+            )
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)

@@ -7,7 +7,7 @@ from itertools import islice
 import torch
 from torch import Tensor
 
-from ..core.batching import in_one_shape, small_blocks
+from ..core.batching import SCORED_TOGETHER, in_one_shape, small_blocks
 from ..core.features import Features
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
@@ -18,7 +18,7 @@ from .space import Space
 from .surroundings import Placed, Surroundings
 
 _BLOCK = 2048
-_SEARCHED_TOGETHER = 512  # Small blocks.
+_SEARCHED_TOGETHER = 256  # Small blocks.
 _STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times the odds.
 
 
@@ -60,12 +60,21 @@ class AnchoredRule(Head[AutoSettings]):
         def scored(rows: Tensor, cosines: Tensor, found: Tensor) -> Scores:
             return self._scores(self._placed(rows, cosines, found))
 
-        projected = ((numbers, in_one_shape(self.project, block)) for numbers, block in small_blocks(features))
-        while many := list(islice(projected, _SEARCHED_TOGETHER)):
-            nearest = self._nearest(torch.cat([rows for _, rows in many]), features.rows)
-            own = (part.split([len(rows) for _, rows in many]) for part in nearest)
-            for (numbers, rows), cosines, found in zip(many, *own, strict=True):
-                yield numbers, in_one_shape(scored, rows, cosines, found)
+        blocks, size = (
+            small_blocks(features),
+            (min(features.rows, _SEARCHED_TOGETHER * SCORED_TOGETHER), self.space.compaction.shape[1]),
+        )
+        held = torch.empty(size, device=self.device)  # Small results that were kept apart would fragment the heap.
+        while True:
+            numbers, count = [], 0
+            for own, block in islice(blocks, _SEARCHED_TOGETHER):
+                held[count : count + len(own)] = in_one_shape(self.project, block)
+                numbers, count = [*numbers, own], count + len(own)
+            if not count:
+                return
+            tables = held[:count], *self._nearest(held[:count], features.rows)
+            for own, *parts in zip(numbers, *(table.split(list(map(len, numbers))) for table in tables), strict=True):
+                yield own, in_one_shape(scored, *parts)
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.project(features, of_source=True)

@@ -5,7 +5,6 @@ from itertools import accumulate, pairwise
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from ..core.features import Parts
 from .space import Sample
@@ -40,13 +39,18 @@ class Inputs:
         return cls(sample.source.new_tensor(pieces), torch.cat(usual))
 
     def __call__(self, features: Tensor) -> Tensor:
-        rows = self.usual.expand(*features.shape[:-1], -1).clone()
-        for start, stop, rooted, weight in self.pieces.tolist():
-            if stop <= features.shape[-1]:
-                columns = slice(int(start), int(stop))
-                torch.mul(_unit(features[..., columns], rooted), weight, out=rows[..., columns])
-        return rows
+        pieces = [
+            _unit(features[..., int(start) : int(stop)], rooted, weight)
+            if stop <= features.shape[-1]
+            else self.usual[int(start) : int(stop)].expand(*features.shape[:-1], -1)
+            for start, stop, rooted, weight in self.pieces.tolist()
+        ]
+        return torch.cat(pieces, -1) if len(pieces) > 1 else pieces[0]
 
 
-def _unit(rows: Tensor, rooted: bool) -> Tensor:
-    return normalize(rows.clamp_min(0).sqrt_() if rooted else rows, dim=-1)
+def _unit(rows: Tensor, rooted: bool, length: float = 1.0) -> Tensor:
+    """In as few passes as can be, since every feature of a large target goes through here."""
+    if not rooted:
+        return rows * (length / torch.linalg.vector_norm(rows, dim=-1, keepdim=True).clamp_min(1e-12))
+    rows = rows.clamp_min(0)
+    return rows.mul_(length**2 / rows.sum(-1, keepdim=True).clamp_min(1e-24)).sqrt_()

@@ -79,7 +79,8 @@ def neighbours(settings: AutoSettings, anchors: int, least: int = 0) -> int:
 
 
 def _project(features: Tensor, centre: Tensor, directions: Tensor) -> Tensor:
-    return normalize((normalize(features, dim=-1) - centre) @ directions, dim=-1)
+    scale = 1 / torch.linalg.vector_norm(features, dim=-1, keepdim=True).clamp_min(1e-12)
+    return normalize(torch.addcmul(-centre, features, scale) @ directions, dim=-1)
 
 
 def _principal_space(

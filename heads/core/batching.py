@@ -8,17 +8,18 @@ from torch import Tensor
 
 from .features import Features
 
-_SCORED_TOGETHER = 256
+SCORED_TOGETHER = 256
 
 
 def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
     """Row numbers and their plain views, a few at a time."""
     for numbers, block in features.blocks():
-        yield from zip(numbers.split(_SCORED_TOGETHER), block[:, 0].split(_SCORED_TOGETHER), strict=True)
+        yield from zip(numbers.split(SCORED_TOGETHER), block[:, 0].split(SCORED_TOGETHER), strict=True)
 
 
 def in_one_shape(row_wise: Callable[..., Any], *blocks: Tensor) -> Any:
     """Fill small blocks up. One shape means one set of kernels, so not even rounding depends on an image's company."""
-    filled = (torch.cat([block, block[:1].expand(_SCORED_TOGETHER - len(block), -1)]) for block in blocks)
+    lacking = SCORED_TOGETHER - len(blocks[0])
+    filled = (torch.cat([block, block[:1].expand(lacking, -1)]) for block in blocks)
     with torch.no_grad():
         return row_wise(*filled)[: len(blocks[0])]

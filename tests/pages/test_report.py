@@ -53,6 +53,7 @@ def test_it_leads_with_the_verdict_and_explains_each_score_and_has_the_terminals
         < shown.index("H-score\t")
         < shown.rindex("What was found")
     )
+    assert page.locator("#verdict code").count() and "<code>" not in shown
     assert all(len(cell) > 20 for cell in page.locator(".scores .note").all_inner_texts())
     assert "skipped blue/<b>.png (empty file)" in page.locator(".warning").all_inner_texts()[-1]
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
