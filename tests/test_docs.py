@@ -1,14 +1,16 @@
 """The docs' examples run, and their links lead somewhere. A `bash` block needs data or hardware, and is not run."""
 
 import importlib
+import json
 import re
 import shlex
 import shutil
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, unida, write_images
+from samples import ROOT, serving, unida, write_images
 
 from unida.data.opening import image_options
 from unida.heads.methods import METHODS
@@ -24,6 +26,24 @@ def examples(page):
     return re.findall(r"^```(sh|python|toml|csv)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
 
 
+def answered(task, label):
+    return task | {
+        "annotations": [{"result": [{"type": "choices", "from_name": "label", "value": {"choices": [label]}}]}]
+    }
+
+
+def label_in_the_tool():
+    """What a person would do with a review's tasks."""
+    tasks = json.loads(Path("tasks.json").read_text())
+    Path("answers.json").write_text(json.dumps([answered(task, task["data"]["path"].split("/")[0]) for task in tasks]))
+
+
+@pytest.fixture
+def services():
+    with ExitStack() as running:
+        yield running
+
+
 @pytest.fixture
 def workplace(backbone, monkeypatch, own_modules):
     monkeypatch.setattr(image_options, "DEFAULT_BACKBONE", str(backbone))
@@ -33,6 +53,11 @@ def workplace(backbone, monkeypatch, own_modules):
         for colour in colours:
             Path(domain, colour).rename(Path(domain, CLASSES[colour]))
     shutil.copy("field/mug/000.png", "photo.png")
+    files = sorted(Path("studio").rglob("*.png"))
+    tasks = [{"data": {"image": f"/data/local-files/?d={file.as_posix()}"}} for file in files]
+    Path("export.json").write_text(
+        json.dumps([answered(task, file.parent.name) for task, file in zip(tasks, files, strict=True)])
+    )
     np.savez("features.npz", features=np.eye(4))
     methods = dict(METHODS)
     yield
@@ -43,20 +68,25 @@ def workplace(backbone, monkeypatch, own_modules):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES + RELEASED if examples(page)], ids=lambda page: f"{page.parent.name}/{page.stem}"
 )
-def test_the_examples_run(workplace, page):
-    names = {"__name__": "__main__"}
+def test_the_examples_run(workplace, services, monkeypatch, page):
+    names, address = {"__name__": "__main__"}, ""
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for kind, code in examples(page):
         if kind == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
             Path(named[1]).write_text(code)
         elif kind == "python":
-            exec(compile(code, page.name, "exec"), names)
+            exec(compile(code.replace("http://127.0.0.1:8000", address), page.name, "exec"), names)
         elif kind == "csv" and code.startswith("path,"):
             Path("labelled.csv").write_text(code)
         elif kind in FILES:
             Path(FILES[kind]).write_text(code)
+        elif code.startswith("unida serve"):
+            address = services.enter_context(serving(*shlex.split(code)[2:]))
         else:
             for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
                 {"unida": unida, "mv": shutil.move}[program](*arguments)
+            if "label-studio" in code:
+                label_in_the_tool()
 
 
 def test_the_reference_is_that_of_todays_code(monkeypatch):

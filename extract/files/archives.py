@@ -23,7 +23,9 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 READ_IN_PLACE = (".zip", *TAR_SUFFIXES)
 MOST_GROWTH, ANY_GROWTH_BELOW = 100, 256 << 20  # An archive may expand so many times, or to so many bytes.
 MOST_MEMBERS = 20_000_000
-_OPENING = threading.Lock()
+_HELD_GROUPS, _HELD_BYTES = 16, 1 << 30
+_HELD: dict[tuple["Archive", int], Any] = {}
+_OPENING, _HOLDING = threading.Lock(), threading.Lock()
 
 
 class Archive(ABC):
@@ -166,9 +168,13 @@ def _holds_images(field: Any) -> bool:
     return "bytes" in getattr(field.type, "names", ()) or (named and str(field.type).endswith("binary"))
 
 
-@lru_cache(4)
 def _row_group(table: Parquet, number: int) -> Any:
-    return table.file.read_row_group(number, [table.column]).column(0)
+    """A group can only be read whole, so the latest are held: enough for each thread's, within a bound on bytes."""
+    with _HOLDING:
+        group = _HELD.pop((table, number), None) or table.file.read_row_group(number, [table.column]).column(0)
+        while _HELD and (len(_HELD) >= _HELD_GROUPS or sum(one.nbytes for one in _HELD.values()) > _HELD_BYTES):
+            del _HELD[next(iter(_HELD))]
+        return _HELD.setdefault((table, number), group)
 
 
 @contextmanager

@@ -43,6 +43,11 @@ class Index:
         return hashlib.sha256(json.dumps([self.paths, self.labels]).encode() + self.digests.tobytes()).hexdigest()
 
 
+def starts_of(digests: np.ndarray) -> np.ndarray:
+    """One number for each digest, which is as good as unique and quick to search."""
+    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]
+
+
 def is_store(path: Path) -> bool:
     return (path / "zarr.json").is_file()
 
@@ -128,6 +133,9 @@ class Store:
         """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
         number, count = shard[0] % shard[1], shard[1]
         return range(self.block_count * number // count, self.block_count * (number + 1) // count)
+
+    def digests(self) -> np.ndarray:
+        return self._read("digests")
 
     def misread(self, path: str) -> bool:
         """Before format 3, some scientific TIFFs were decoded wrongly, so no TIFF's features are used again."""

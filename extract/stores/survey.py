@@ -16,7 +16,7 @@ from ..files.decoding import MAX_BYTES, UnavailableImage, UnreadableImage, conte
 from ..files.file_kinds import RAW_REASON, RAW_SUFFIXES, split_box
 from ..files.listing import Listing
 from .provenance import Provenance
-from .store import Index, Store
+from .store import Index, Store, starts_of
 
 Known = dict[tuple[str, int], bytes]  # A file's path and stamp, to its digest.
 
@@ -134,6 +134,8 @@ class Donors:
                 if not provenance.same_features(store.provenance):
                     continue
                 self.widths = max(self.widths or (0, 0), (store.dimension, store.middle))
+                if not digests or not np.isin(starts_of(store.digests()), starts_of(wanted)).any():
+                    continue  # Most stores of a cache have none of these images, and need not be read further.
                 for digest, row in {bytes(digest): row for row, digest in enumerate(store.index.digests)}.items():
                     if digest in digests and not store.misread(store.index.paths[row]):
                         self._places[digest].append((store, row))

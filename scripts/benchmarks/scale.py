@@ -20,6 +20,14 @@ from .synthetic import store
 from .waiting import python
 
 _COMPARED = 5000
+# Imported stores are the same in every format, so an earlier release may read these.
+_AS_RELEASED = """
+import sys
+sys.path.insert(0, sys.argv.pop(1))
+import unida.commands, unida.extract.store
+unida.extract.store.FORMAT_VERSION = 99
+unida.commands.main()
+"""
 
 
 def growth_rows(table: Table, scratch: Path) -> None:
@@ -85,7 +93,7 @@ def streaming_rows(table: Table, scratch: Path, sizes: list[int], released: Path
         )
     target, whole = store(scratch, "target", sizes[0]), scratch / "whole"
     holding = ["adapt", source, target, "--out", whole, "--overwrite", "--no-report"]
-    earlier = ["-c", f"import sys; sys.path.insert(0, {str(released)!r}); from unida.commands import main; main()"]
+    earlier = ["-c", _AS_RELEASED, released]
     held = (
         measure(python, *earlier, *holding)
         if released

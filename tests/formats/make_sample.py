@@ -34,6 +34,8 @@ if __name__ == "__main__":
         unida("adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, "--reject=0.33", *options)
     Path("checked.csv").write_text("path,label,sample\nyellow/000.png,lemon,\nred/000.png,red,random\n")
     unida("adapt", "source.zarr", "target.zarr", "--out", "checked", "--checked=checked.csv", *SHORT[3:])
+    write_images(Path("week"), ["red", "green", "yellow"], 3, seed=2)
+    unida("update", "checked", "--out", "updated", "--add-source=week/green", "--with-weights", "--no-report")
     for method in ("dance", "uniot", "glc"):
         unida(
             "adapt", "source.zarr", "target.zarr", "--out", method, "--method", method, *SHORT, "--set=adapter_width=4"

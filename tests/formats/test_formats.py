@@ -72,6 +72,12 @@ def test_the_second_version_of_auto_can_still_be_fitted():
         assert new == pytest.approx(old, abs=2e-3)
 
 
+def test_a_stored_memory_is_enough_for_an_update():
+    shutil.copytree(SAMPLES[3] / "updated", "updated")
+    run = load("updated").update(SAMPLES[3] / "week", "next", report=False)
+    assert run.new_classes == ["lemon"] and run._record.checked.remembered == 2 and len(run.predictions) == 9
+
+
 def test_a_run_still_gives_a_report(sample):
     assert "green" in load("mlnet").report().read_text()
 

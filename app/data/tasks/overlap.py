@@ -8,6 +8,7 @@ import numpy as np
 from ...extract.errors import InputError
 from ...extract.files.list_files import same_folder
 from ...extract.files.listing import Listing
+from ...extract.stores.store import starts_of
 from ..opening.domains import ListedDomain
 from .selection import SelectedImages
 
@@ -47,14 +48,10 @@ def _as_written(listing: Listing) -> dict[str, str]:
 def shared_images_warning(source: SelectedImages, target: SelectedImages) -> list[str]:
     """Added sources are left out: they are meant to come from the target."""
     own = source.digests[source.parts == 0]
-    both = int(np.isin(_numbers(target.digests), _numbers(own)).sum())
+    both = int(np.isin(starts_of(target.digests), starts_of(own)).sum())
     if both <= max(1, _MANY * min(len(own), len(target))):
         return []
     return [
         f"{both} of the target's {len(target)} images are also in the source, so the results look better than they "
         "will on new images. Check that the two domains are the ones you meant."
     ]
-
-
-def _numbers(digests: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]

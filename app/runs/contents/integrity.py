@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 from ...data.tasks.selection import SelectedImages
 from ...extract.errors import InputError
 from ...extract.files.tables import unguard
+from ...extract.stores.store import starts_of
 from ...heads.core.features import UNCHECKED
 from ...storage import files, run_format
 from ...storage.run_record import RunRecord
@@ -137,12 +138,8 @@ def audited_images(run: Path, record: RunRecord) -> Callable[[np.ndarray], np.nd
     """Says of each of some digests whether the run's audit stands for that image, which is only so in its target."""
     checked = record.checked
     images = read_images(run, record) if checked and checked.precision and checked.covers else None
-    own = np.sort(_starts(images[1])) if images else np.empty(0, np.int64)
-    return lambda digests: np.searchsorted(own, _starts(digests), "right") > np.searchsorted(own, _starts(digests))
-
-
-def _starts(digests: np.ndarray) -> np.ndarray:
-    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]
+    own = np.sort(starts_of(images[1])) if images else np.empty(0, np.int64)
+    return lambda digests: np.searchsorted(own, starts_of(digests), "right") > np.searchsorted(own, starts_of(digests))
 
 
 def read_images(run: Path, record: RunRecord) -> tuple[np.ndarray, np.ndarray] | None:
