@@ -104,7 +104,7 @@ def _from_fiftyone(saved: Mapping[str, Any]) -> list[Marked]:
 
 
 def _from_coco(saved: Mapping[str, Any], file: Path) -> list[Marked]:
-    names = {category["id"]: str(category["name"]) for category in saved.get("categories", [])}
+    names = {category["id"]: str(own) for category in saved.get("categories", []) if (own := category["name"])}
     images = {image["id"]: str(image["file_name"]) for image in saved["images"]}
     labels, boxes, left_out = defaultdict[Any, list[str]](list), defaultdict(list), []
     for number, note in enumerate(saved.get("annotations", []), 1):

@@ -4,6 +4,7 @@ import json
 import logging
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
 from ..errors import InputError, counted, some
@@ -17,7 +18,6 @@ LABEL_COLUMNS = ("classname", "labelname", "class", "label", "category", "labels
 # What Label Studio adds to every row, and the columns of unida's own that it hands back.
 _BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
 _BOOKKEEPING |= {"path", "sample", "fingerprint", "asked", "prediction", "newclass"}
-_YES, _NO = {"1", "1.0", "1,0", "true"}, {"0", "0.0", "0,0", "false", ""}
 _NO_CLASS = {"unlabeled", "unlabelled", "nolabel"}  # Roboflow gives the images without a label a column.
 
 Marked = tuple[int, str, Sequence[str]]  # A row's number, its image, and all the labels that it gives it.
@@ -34,12 +34,14 @@ def labels_in(
     """Each row's labels, from one-hot columns or an `exported` table. None for a plain column of labels, or none."""
     named = label_column(header)
     others = [at for at, name in enumerate(header) if name and at != images]
-    binary = [at for at in others if all(row[at].lower() in _YES or row[at].lower() in _NO for row in rows)]
+    binary = [at for at in others if sum(_bit(row[at]) is None for row in rows) <= (len(rows) + 4) // 10]
     if len(binary) > 1 and (named is None or named in binary):
-        marked = [[header[at] for at in binary if row[at].lower() in _YES] for row in rows]
+        marked = [[header[at] for at in binary if _bit(row[at])] for row in rows]
         # A class may be called target, but a column of 0 and 1 beside another is more often the label itself.
         like_a_class = named is not None and (len(binary) > 2 or column_key(header[named]) == "target")
         if named is None or (like_a_class and sum(len(own) == 1 for own in marked) >= 0.75 * len(rows)):
+            for row, at in ((row, at) for row in rows for at in binary if _bit(row[at]) is None):
+                raise InputError(f"{origin} has '{row[at]}' for {row[images]}, {header[at]}. Write 0 or 1 there.")
             return [[name for name in own if name_key(name) not in _NO_CLASS] for own in marked]
     if not exported:
         return None
@@ -50,6 +52,13 @@ def labels_in(
             f"{origin} has {some([header[at] for at in left])}. Rename the one with the classes to `label`."
         )
     return [choices_in(row[left[0]]) if left else [] for row in rows]
+
+
+@lru_cache(1024)
+def _bit(cell: str) -> bool | None:
+    with suppress(ValueError):
+        return {0.0: False, 1.0: True}.get(float(cell.replace(",", ".")))
+    return {"true": True, "false": False, "": False}.get(cell.lower())
 
 
 def choices_in(cell: str) -> list[str]:

@@ -89,7 +89,7 @@ def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[
         rows, images = {}, choices[0]
         for line, row in split_rows(body, separator, origin, number + 2, comments=False):
             row += [""] * (len(cells) - len(row))
-            if is_comment(row[0]):
+            if is_comment(row[0]) or row[0].startswith("```") or row[images].lower() == "total":
                 continue
             if any(row[len(cells) :]):
                 raise InputError(
@@ -98,7 +98,7 @@ def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[
             if row[images] and row[: len(cells)] != cells:
                 rows[line] = row
         addressed = any(is_address(row[images]) for row in islice(rows.values(), 1))
-        exported = labelled and (addressed or bool(ids and what is None and len(cells) == 2))
+        exported = labelled and (addressed or bool(ids and what is None and sum(map(bool, cells)) == 2))
         if labels := labels_in(cells, list(rows.values()), images, origin, exported):
             marked = ((line, row[images], own) for (line, row), own in zip(rows.items(), labels, strict=True))
             return one_label_each(marked, origin, labelled)

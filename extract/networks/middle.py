@@ -19,10 +19,10 @@ class WithMiddle(nn.Module):
         names, layers = zip(*resnet.named_children(), strict=True)
         last = names.index("layer4")
         self.early, self.late = nn.Sequential(*layers[:last]), nn.Sequential(*layers[last:])
-        self.cells = nn.AdaptiveAvgPool2d(GRID)
         self.middle: int = layers[last][0].conv1.in_channels
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.early(images)
-        centre = self.cells(maps)[:, :, GRID // 2, GRID // 2]
+        down, across = (slice(side // GRID, side - side // GRID) for side in maps.shape[2:])
+        centre = maps[:, :, down, across].mean((2, 3))
         return torch.cat([self.late(maps).flatten(1), centre], 1)

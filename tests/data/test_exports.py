@@ -261,6 +261,15 @@ def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
     assert find_domain(table("photos/c.csv", ["file", "red", "target"], rows[:2])).labels == ["red", "target"]
 
 
+def test_a_slip_in_a_one_hot_column_is_named_and_loses_no_class(plain):
+    rows = Path(roboflow(images_of(plain[0]))).read_text()
+    Path("train/a.csv").write_text(rows.replace("1,0,0", "1.0E+00,0,0", 1) + "Total,5,5,5,0\n")
+    assert find_domain("train/a.csv").labels == sorted(CLASSES * 5)
+    Path("train/a.csv").write_text(rows.replace("1,0,0", "#REF!,0,0", 1))
+    with pytest.raises(InputError, match="'#REF!' for shot 0.png, blue"):
+        find_domain("train/a.csv")
+
+
 def test_names_that_fit_several_files_or_none_are_never_guessed(plain):
     images = images_of(plain[0])
     listed = table("a.csv", ["id", "label"], ([name[:-4], label] for name, label, _ in images))
