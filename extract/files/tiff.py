@@ -27,7 +27,8 @@ class ScientificTiff:
         import tifffile
 
         self.file: Any = tifffile.TiffFile(file)
-        pages: list[Any] = [page for page in islice(self.file.pages, 16) if not (page.is_reduced or page.is_mask)]
+        every: list[Any] = list(islice(self.file.pages, 16))
+        pages = [page for page in every if not (page.is_reduced or page.is_mask)]
         self.first, self.pixels = pages[0], pages[0].imagewidth * pages[0].imagelength
         alike = all((page.shape, page.dtype) == (self.first.shape, self.first.dtype) for page in pages)
         grey = self.first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and self.first.ndim == 2

@@ -66,7 +66,8 @@ class AnchoredRule(Head[AutoSettings]):
         )
         held = torch.empty(size, device=self.device)  # Small results that were kept apart would fragment the heap.
         while True:
-            numbers, count = [], 0
+            numbers: list[torch.Tensor] = []
+            count = 0
             for own, block in islice(blocks, _SEARCHED_TOGETHER):
                 held[count : count + len(own)] = in_one_shape(self.project, block)
                 numbers, count = [*numbers, own], count + len(own)

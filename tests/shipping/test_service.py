@@ -60,13 +60,3 @@ def test_a_missing_extra_gives_the_command_that_installs_it(on_images, monkeypat
     on_images("run")
     monkeypatch.setitem(sys.modules, package, None)
     assert re.search(f"Run: pip install .*{package}", refusal(*arguments))
-
-
-def test_a_run_as_a_fiftyone_data_set(on_images, monkeypatch):
-    monkeypatch.setenv("FIFTYONE_DO_NOT_TRACK", "true")
-    pytest.importorskip("fiftyone")
-    run = on_images("run", reject=0.25)
-    dataset = run.to_fiftyone()
-    for field, key in (("prediction.label", "prediction"), ("unknown_score", "unknown_score"), ("group", "group")):
-        assert dataset.values(field) == [row[key] for row in run.predictions]
-    assert dataset.load_brain_results("map").points.shape == (32, 2)

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ...extract.errors import InputError
 from ...extract.files.file_kinds import split_box
 from ...storage import files, run_format
@@ -29,14 +31,16 @@ def as_dataset(run: Path, record: RunRecord, rows: Sequence[Mapping[str, Any]], 
     places, labels, samples = _map(run, record), Columns.read(run, record).true_labels(), []
     for row, image, label in zip(rows, images, labels, strict=True):
         fields = {key: row[key] for key in _FIELDS if row.get(key) is not None}
-        fields["prediction"] = fiftyone.Classification(label=row["prediction"], confidence=row["confidence"])
+        # The confidence is that in the closest class, so it says nothing of any other answer.
+        confidence = row["confidence"] if row["prediction"] == row["closest"] else None
+        fields["prediction"] = fiftyone.Classification(label=row["prediction"], confidence=confidence)
         fields |= {"ground_truth": fiftyone.Classification(label=label)} if label else {}
         fields |= {"map": place} if (place := places.get(integrity.path_key(row["path"]))) else {}
         samples.append(fiftyone.Sample(filepath=str(image), **fields))
     dataset = fiftyone.Dataset(name)
     ids = dataset.add_samples(samples, progress=False)
     keys = (integrity.path_key(row["path"]) for row in rows)
-    if points := {sample: places[key] for sample, key in zip(ids, keys, strict=True) if key in places}:
+    if points := {sample: np.array(places[key]) for sample, key in zip(ids, keys, strict=True) if key in places}:
         brain = from_extra("fiftyone", "The map", "fiftyone.brain")
         brain.compute_visualization(dataset.select(list(points)), points=points, brain_key="map")
     return dataset

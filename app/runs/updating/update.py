@@ -158,7 +158,8 @@ class Update:
     def _fit(self, pair: DomainPair, record: RunRecord, folder: RunFolder) -> None:
         experiment, before, device = self._experiment, self._memory, self.options.torch_device
         task = pair.cached_task(1, device, experiment.reads_middle)
-        assert task.own is not None
+        newest = task.own
+        assert newest is not None
         # The parent has learnt from the audited images, which must be scored as if they had no label.
         if task.checked and self.images is not None and not task.checked.audited.any():
             task = replace(task, checked=replace(task.checked, earlier=self._parents_predictions(pair, task)))
@@ -167,8 +168,8 @@ class Update:
         memory = replace(memory, store=before.store) if self.images is None else memory
         groups = earlier_groups(pair, every, before)
         changes = changes_since(self.parent.path, self._table, before, pair, model, every, groups, self.images is None)
-        own, predictions = pair.without_remembered(), every.only(task.own)
-        task = replace(task, target=SomeFeatures(task.target, task.own.nonzero()[:, 0]), checked=None, own=None)
+        own, predictions = pair.without_remembered(), every.only(newest)
+        task = replace(task, target=SomeFeatures(task.target, newest.nonzero()[:, 0]), checked=None, own=None)
         samples = Samples.take(own, task, model, predictions, memory)
         named = {
             note["group"]: GroupName(words=note["words"], guess=note["guess"])
