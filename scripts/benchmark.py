@@ -2,6 +2,7 @@
 
 import argparse
 import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -11,7 +12,7 @@ SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", "joining", "service", "streaming", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "joining", "onnx", "service", "streaming", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -30,13 +31,23 @@ def main() -> None:
     )
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
     options.add_argument("--scratch", type=Path, help="keep the generated data here")
+    onnx = options.add_argument_group("for onnx")
+    onnx.add_argument("--pairs", nargs="+", type=Path, help="folders that each hold two domains")
+    onnx.add_argument("--python", default=sys.executable, help="the interpreter that runs the file")
+    onnx.add_argument("--backbone", help="as for unida adapt")
+    onnx.add_argument("--refine", action="store_true", help="as for unida adapt")
+    onnx.add_argument("--answers", type=int, default=0, help="checked labels to give first")
+    onnx.add_argument("--every", type=int, default=1, help="compare only every so many images")
     arguments = options.parse_args()
+    if "onnx" in arguments.stages and not arguments.pairs:
+        options.error("the stage onnx needs --pairs")
     if wrong := set(arguments.stages) - set(stages):
         options.error(f"there is no stage {min(wrong)}")
 
     os.environ["CUDA_VISIBLE_DEVICES"] = ""  # scripts/gpu_checks.py measures the GPU.
     from benchmarks import (
         backbones,
+        exported,
         extraction,
         heads,
         joining,
@@ -60,6 +71,8 @@ def main() -> None:
                     backbones.backbone_rows(scratch)
                 case "backbones":
                     backbones.backbone_rows(scratch)
+                case "onnx":
+                    exported.exported_rows(arguments)
                 case "service":
                     serving.service_rows(scratch, arguments.requests)
                 case "streaming":

@@ -44,6 +44,8 @@ class Model:
 
     def label(self, features: Features, labels: Tensor | None = None) -> Predictions:
         """As `predict`, in chunks and without the embeddings, so that an image takes a few bytes of memory."""
+        if type(self.head).score_all is not Head.score_all:  # A method of one's own may score a set in its own way.
+            return self.predict(features, labels)
 
         def chunks() -> Iterator[tuple[Tensor, Predictions]]:
             parts = self.head.score_parts(features)

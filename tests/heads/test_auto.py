@@ -150,7 +150,7 @@ def test_one_big_class_leaves_the_small_ones_known_and_present():
 
 def test_a_class_with_a_dozen_images_is_never_absent():
     findings, predicted = Findings(absent_classes=[1, 2]), torch.tensor([0] * 9000 + [1] * 12 + [2])
-    complete_findings(findings, make_task()[0], predicted, predicted < 0)
+    complete_findings(findings, make_task()[0], predicted, predicted < 0, 0.5)
     assert findings.absent_classes == [2]
 
 

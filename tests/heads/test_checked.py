@@ -95,7 +95,9 @@ def test_the_interval_holds_for_a_few_other_images():
 
 def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class():
     findings, prediction = Findings(unknown_range=(0.3, 0.6)), torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
-    complete_findings(
-        findings, replace(make_task()[0], checked=checked(175, [110], [6], 7)), prediction, prediction < 0
-    )
-    assert findings.unknown_range == pytest.approx((0.1, 0.4))
+    task, score = replace(make_task()[0], checked=checked(175, [110], [6], 7)), (prediction < 0).float()
+    score[:35] = 0.4  # A fifth is surely unknown, and another fifth is in doubt.
+    complete_findings(findings, task, prediction, score, 0.5)
+    low, high = findings.unknown_range
+    assert findings.unknown_share == pytest.approx(0.2)
+    assert 0.1 < low < 0.2 and 0.4 < high < 0.5 and (low + high) / 2 == pytest.approx(0.3)

@@ -137,7 +137,8 @@ def test_the_default_head_is_left_out_of_the_choice_that_it_judges(domains):
     summary = domains(
         '[variants.ours]\n[variants.a]\nmethod = "ovanet"\nsteps = 9\n[variants.b]\nmethod = "dance"\nsteps = 9'
     ).summary()
-    assert "ours" not in summary.split("Choosing among")[1]
+    (row,) = (line.split() for line in summary.split("Choosing among")[1].splitlines() if "100.0" in line)
+    assert row[-5] == "ours" and row[-3] in ("a", "b")
 
 
 def test_the_paired_interval_is_the_t_interval_over_whatever_varies():

@@ -118,7 +118,8 @@ def test_tables_by_hand():
         ["  published MLNet †", "93.7"],
         ["  distance", "-2.7"],
     ]
-    assert (together.header[-1], together.rows[0].texts[-1]) == ("Blind", "86.0 ± 1.4") and "weights" in opda.notes[1]
+    assert (together.header[-1], together.rows[0].texts[-1]) == ("Blind", "86.0 ± 1.4")
+    assert any("weights" in note for note in opda.notes)
 
 
 def test_names_stay_text_in_latex_and_markdown():

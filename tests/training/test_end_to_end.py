@@ -104,7 +104,8 @@ def test_a_tuned_run_predicts_extracts_logs_and_explains(tmp_path, command, fold
             assert new == pytest.approx(old, abs=2e-3)
     assert adapt("a.zarr", "b.zarr", "fast", report=False).metrics["closed_set_accuracy"] == 100
     unida("explain", "run", folders[1] / "red/000.png", folders[1] / "yellow/000.png", "--out", "cam.png")
-    assert Image.open("cam.png").height > Image.open("cam.png").width
+    unida("explain", "run", folders[1] / "red/000.png", "--out", "one.png")
+    assert Image.open("cam.png").height > 1.5 * Image.open("one.png").height
 
 
 def test_a_sweep_variant_can_train_end_to_end(tmp_path, command, backbone):

@@ -6,7 +6,6 @@ The file runs under another Python, which should have only onnxruntime, numpy an
 import argparse
 import json
 import subprocess
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -62,19 +61,7 @@ def compare(source: Path, target: Path, scratch: Path, arguments: argparse.Names
     print(f"{sum(theirs) / sum(ours):.2f} of the predictor's rate", flush=True)
 
 
-def main() -> None:
-    options = argparse.ArgumentParser(description=__doc__)
-    options.add_argument("pairs", nargs="+", type=Path, help="folders that each hold two domains")
-    options.add_argument("--python", default=sys.executable, help="the interpreter that runs the file")
-    options.add_argument("--backbone", help="as for unida adapt")
-    options.add_argument("--refine", action="store_true", help="as for unida adapt")
-    options.add_argument("--answers", type=int, default=0, help="checked labels to give first")
-    options.add_argument("--every", type=int, default=1, help="compare only every so many images")
-    arguments = options.parse_args()
+def exported_rows(arguments: argparse.Namespace) -> None:
     for pair in arguments.pairs:
         with tempfile.TemporaryDirectory() as scratch:
             compare(*(folder.resolve() for folder in subfolders(pair)[:2]), Path(scratch), arguments)
-
-
-if __name__ == "__main__":
-    main()
