@@ -52,19 +52,21 @@ def random_weights(path: Path) -> Path:
 
 
 def check_features(options: ImageOptions, scratch: Path) -> bool:
-    images = synthetic.images(scratch / "few", 16)
+    images = synthetic.images(scratch / "few", 4 if options.device == "cpu" else 16)
     extraction.our_extraction(images, options, scratch / "device.npy")()
     extraction.plain_extraction(images, replace(options, device="cpu"), scratch / "cpu.npy")()
     alike = extraction.cosines(scratch / "device.npy", scratch / "cpu.npy")
     return check("features, least cosine to the CPU's in fp32", float(alike.min()), 0.99)
 
 
-def check_search(device: str, backend: str, count: int) -> list[bool]:
+def check_search(device: str, backend: str, count: int, timed: bool) -> list[bool]:
     rows, here, there = synthetic.unit_rows(count), Search("torch"), Search(backend, "exact", device)
     moved = rows.to(device)
     same = there.graph(moved, 10)[1].cpu() == here.graph(rows, 10)[1]
     together = refine(moved, moved[:12], there)[1].cpu() == refine(rows, rows[:12], here)[1]
-    print(f"       {', '.join(there.used)} finds all neighbours in {best_time(lambda: there.graph(moved, 10)):.4f} s")
+    if timed:
+        seconds = best_time(lambda: there.graph(moved, 10))
+        print(f"       {', '.join(there.used)} finds all neighbours in {seconds:.4f} s")
     return [
         check(
             f"neighbours by {backend} on {device}, share equal to torch's on the CPU", float(same.float().mean()), 0.999
@@ -175,7 +177,7 @@ def main() -> int:
         second = [] if small or torch.cuda.device_count() < 2 else ["cuda:1"]
         for backend, card in itertools.product(("torch", "faiss"), [device, *second]):
             if importlib.util.find_spec(backend):
-                passed += check_search(card, backend, 2000 if small else 50_000)
+                passed += check_search(card, backend, 2000 if small else 50_000, arguments.images > 0)
             else:
                 print("SKIPPED: FAISS is not installed, so it was not checked against torch.")
         passed += check_methods(device) + check_training(options, scratch, 32 if small else 224)
