@@ -20,6 +20,7 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, score:
     checked, known, score = task.checked, prediction[own & (prediction != UNKNOWN)], score[own]
     counts = torch.bincount(known, minlength=task.classes)[: task.classes]
     revised = checked is not None or task.own is not None  # The head then spoke of another answer, or of more images.
+    heads_share = findings.unknown_share
     if findings.unknown_share is None or revised:
         findings.unknown_share = float((score > threshold).float().mean())
     if findings.absent_classes is None or revised:
@@ -30,7 +31,10 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, score:
     if checked and findings.unknown_range:
         low, high = (float((score > level).float().mean()) for level in _SURELY)
         room = _UNSEEN + 1 / len(score)
-        findings.unknown_range = max(0.0, low - room), min(1.0, high + room)
+        # A few answers leave the corrected scores timid. The head's own range, moved with its share, also bounds it.
+        moved = 0.0 if heads_share is None else findings.unknown_share - heads_share
+        least, most = (end + moved for end in findings.unknown_range)
+        findings.unknown_range = max(0.0, low - room, least), min(1.0, high + room, most)
     audit = checked.rows[checked.audited & own[checked.rows]] if checked else prediction[:0]
     if checked and len(audit):
         unknown = int((checked.labels[audit] == UNKNOWN).sum())

@@ -170,6 +170,8 @@ def complete(
         others = others if task.own is None else others & task.own
         model.sure_from = least_certainty(*audit, certain[others].cpu().numpy(), checked.precision)
         predictions = replace(predictions, sure=certain >= model.sure_from)
+    if checked and head.findings.unknown_share is None:  # What the head's own range was drawn around.
+        head.findings.unknown_share = float((scores.unknown_score > head.threshold).float().mean())
     own_threshold = correction.THRESHOLD if checked else head.threshold
     complete_findings(head.findings, task, predictions.prediction, predictions.scores.unknown_score, own_threshold)
     return model, predictions

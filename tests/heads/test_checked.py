@@ -93,11 +93,23 @@ def test_the_interval_holds_for_a_few_other_images():
     assert ((intervals[:, 0] <= counts[:, 1] / 100) & (counts[:, 1] / 100 <= intervals[:, 1])).mean() > 0.95
 
 
-def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class():
-    findings, prediction = Findings(unknown_range=(0.3, 0.6)), torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
+@pytest.mark.parametrize(("doubted", "wanted"), [(105, (0.1643, 0.4)), (0, (0.1643, 0.2357))])
+def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class_and_never_widens(doubted, wanted):
+    findings = Findings(unknown_share=0.4, unknown_range=(0.3, 0.6))
+    prediction = torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
     task, score = replace(make_task()[0], checked=checked(175, [110], [6], 7)), (prediction < 0).float()
-    score[:35] = 0.4  # A fifth is surely unknown, and another fifth is in doubt.
+    score[:doubted] = 0.4
     complete_findings(findings, task, prediction, score, 0.5)
-    low, high = findings.unknown_range
-    assert findings.unknown_share == pytest.approx(0.2)
-    assert 0.1 < low < 0.2 and 0.4 < high < 0.5 and (low + high) / 2 == pytest.approx(0.3)
+    # A fifth is surely unknown, give or take 0.03 and one image. The head's range has moved to (0.1, 0.4).
+    assert findings.unknown_range == pytest.approx(wanted, abs=1e-4)
+
+
+def test_naming_a_class_lowers_both_ends_of_autos_range():
+    task, method = make_task()[0], METHODS["auto"]
+    ranges = []
+    for given in (None, checked(175, [110], [6], 7)):
+        head = method(method.Settings(), torch.device("cpu"))
+        _, found = fit_model(head, replace(task, checked=given), Monitor())
+        ranges.append(head.findings.unknown_range)
+    named = float((found.prediction == 6).float().mean())
+    assert named > 0.1 and ranges[1][0] < ranges[0][0] and ranges[1][1] < ranges[0][1] - named / 2
