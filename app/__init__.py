@@ -1,10 +1,8 @@
 """Universal domain adaptation. The names in `__all__` are the public API, and docs/python.md describes them."""
 
 import importlib
-import sys
 from typing import TYPE_CHECKING, Any
 
-from .moved import MovedModules
 from .version import __version__ as __version__
 
 if TYPE_CHECKING:
@@ -67,7 +65,6 @@ _HOMES = {
     "setting": "heads.core.settings",
     "Task": "heads.core.features",
 }
-sys.meta_path.append(MovedModules())
 
 
 def __getattr__(name: str) -> Any:

@@ -16,8 +16,6 @@ from unida.data.opening import image_options
 from unida.heads.methods import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-# The examples of each released manual, as they stood. They are never edited.
-RELEASED = sorted(ROOT.glob("tests/released/*/*.md"))
 CLASSES = {"red": "mug", "green": "pen", "blue": "stapler", "yellow": "lamp"}
 FILES = {"toml": "plan.toml", "csv": "traits.csv"}
 
@@ -65,9 +63,7 @@ def workplace(backbone, monkeypatch, own_modules):
     METHODS.update(methods)
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES + RELEASED if examples(page)], ids=lambda page: f"{page.parent.name}/{page.stem}"
-)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
 def test_the_examples_run(workplace, services, monkeypatch, page):
     names, address = {"__name__": "__main__"}, ""
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -55,15 +55,6 @@ class Head(ABC, Generic[S]):
         """Whether its features are to end with the backbone's middle ones, where there are any."""
         return False
 
-    @property
-    def cut(self) -> float:
-        """Another name for `threshold`."""
-        return self.threshold
-
-    @cut.setter
-    def cut(self, value: float) -> None:
-        self.threshold = value
-
     @abstractmethod
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         """Learn, set `threshold`, and return the target's scores, which are those that `score` would give."""

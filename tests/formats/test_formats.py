@@ -30,15 +30,15 @@ def sample(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
 
 
-def test_every_format_version_has_a_sample():
+def test_every_released_format_has_a_sample():
     def versions(file, *keys):
         records = [json.loads((sample / file).read_text()) for sample in SAMPLES]
         for key in keys:
             records = [record[key] for record in records]
         return sorted({record["format_version"] for record in records})
 
-    assert versions("source.zarr/zarr.json", "attributes", "unida") == [*range(1, store.FORMAT_VERSION + 1)]
-    assert versions("auto/run.json") == [*range(1, run_format.FORMAT_VERSION + 1)]
+    assert versions("source.zarr/zarr.json", "attributes", "unida") == [1, store.FORMAT_VERSION]
+    assert versions("auto/run.json") == [1, 2, run_format.FORMAT_VERSION]
     assert versions("sweep/sweep.json") == [*range(1, folder.FORMAT_VERSION + 1)]
 
 
@@ -73,8 +73,8 @@ def test_the_second_version_of_auto_can_still_be_fitted():
 
 
 def test_a_stored_memory_is_enough_for_an_update():
-    shutil.copytree(SAMPLES[3] / "updated", "updated")
-    run = load("updated").update(SAMPLES[3] / "week", "next", report=False)
+    shutil.copytree(SAMPLES[2] / "updated", "updated")
+    run = load("updated").update(SAMPLES[2] / "week", "next", report=False)
     assert run.new_classes == ["lemon"] and run._record.checked.remembered == 2 and len(run.predictions) == 9
 
 
