@@ -7,7 +7,6 @@ from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .adapting import adapt
-    from .checking import check_method
     from .estimators import DANCE, GLC, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
     from .extract.errors import InputError
     from .extracting import extract_features
@@ -20,6 +19,7 @@ if TYPE_CHECKING:
     from .heads.gradient.learner import Batch
     from .heads.mlnet.heads import MLNetHead
     from .loading import load
+    from .methods.checking import check_method
     from .sweeps.running import sweep
 
 __all__ = [
@@ -50,7 +50,7 @@ __all__ = [
 
 _HOMES = {
     "adapt": "adapting",
-    "check_method": "checking",
+    "check_method": "methods.checking",
     "extract_features": "extracting",
     "load": "loading",
     "sweep": "sweeps.running",

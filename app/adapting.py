@@ -7,29 +7,29 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .data.opening.domains import ListedDomain, find_domain
-from .data.opening.image_options import ImageOptions, chosen_precision
-from .data.tasks.attribute_tables import read_attributes
-from .data.tasks.checked import CheckedFiles
-from .data.tasks.pairing import PairingRules
-from .data.tasks.splits import choose_split
-from .data.tasks.wording import require_text
+from .answers.table import CheckedFiles
+from .backbones.options import ImageOptions, chosen_precision
+from .domains.opening import ListedDomain, find_domain
+from .extract.backbones.text import reads_text
 from .extract.errors import InputError
 from .extract.files.vocabulary import read_names
-from .extract.networks.text import reads_text
+from .fitting.end_to_end import fine_tune
+from .fitting.fit import fit_cached
+from .fitting.folder import RunFolder
+from .fitting.monitors import Watching, summary_writer
+from .fitting.processes import Processes
+from .formats.run_files import REPORT
 from .heads.core.head import Head
 from .heads.core.training import TrainingSettings
-from .heads.fitted.model import require_attributes, require_words
-from .runs.actions.stored import StoredRun
-from .runs.contents.folder import RunFolder
-from .runs.identity.experiment import Experiment
-from .runs.run import Run, as_list
-from .storage.run_format import REPORT
+from .heads.model.model import require_attributes, require_words
+from .methods.experiment import Experiment
+from .run import Run, as_list
+from .runs.stored import StoredRun
 from .system.notes import noting_warnings
-from .training.cached import fit_cached
-from .training.end_to_end import fine_tune
-from .training.monitors import Watching, summary_writer
-from .training.processes import Processes
+from .tasks.attribute_tables import read_attributes
+from .tasks.pair import PairingRules
+from .tasks.splits import choose_split
+from .tasks.wording import require_text
 
 
 @noting_warnings()

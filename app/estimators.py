@@ -10,14 +10,15 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .data.tasks.names import UNKNOWN_NAME
+from .domains.class_names import UNKNOWN_NAME
 from .extract.errors import InputError, some
+from .fitting.advice import FOR_AN_ESTIMATOR, worded
 from .heads.core.features import ArrayFeatures, Task
 from .heads.core.metrics import UNKNOWN
 from .heads.core.training import Monitor
-from .heads.fitted.model import Predictions, fit_model
 from .heads.methods import METHODS
-from .runs.contents.advice import FOR_AN_ESTIMATOR, worded
+from .heads.model.model import fit_model
+from .heads.model.predictions import Predictions
 from .system.devices import choose_device, for_heads
 
 

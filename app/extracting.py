@@ -4,10 +4,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from .data.opening.domains import find_domain, report_skipped
-from .data.opening.feature_store import FeatureStore
-from .data.opening.image_options import ImageOptions, chosen_precision, with_available_backbones
-from .data.opening.shards import extract_on_slurm, extract_shard
+from .backbones.options import ImageOptions, chosen_precision, with_available_backbones
+from .domains.feature_store import FeatureStore
+from .domains.opening import find_domain, report_skipped
+from .domains.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
 from .extract.stores.store import Store
 from .system.slurm import check_executor

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
-from .data.opening.feature_store import FeatureStore
+from .domains.feature_store import FeatureStore
 from .extract.errors import InputError
 from .extract.stores.store import is_store
-from .runs.run import Run
-from .storage.run_format import is_run
+from .formats.run_files import is_run
+from .run import Run
 from .sweeps.folder import Sweep, is_sweep
 
 

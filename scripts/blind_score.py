@@ -8,8 +8,8 @@ from dataclasses import replace
 import numpy as np
 from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
-from unida.data.tasks.pairing import DomainPair
-from unida.runs.contents.evaluation import evaluate
+from unida.fitting.scores import evaluate
+from unida.tasks.pair import DomainPair
 
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 

@@ -13,10 +13,11 @@ from evaluation.image_sets import DOMAINS, ImageSet, parser, print_row
 from unida.heads.core.features import UNCHECKED, Checked, Task
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.core.scores import Scores
-from unida.heads.fitted.audit import share_interval
-from unida.heads.fitted.choosing import most_useful
-from unida.heads.fitted.correction import doubt
-from unida.heads.fitted.model import Model, Predictions, complete
+from unida.heads.model.audit import share_interval
+from unida.heads.model.choosing import most_useful
+from unida.heads.model.correction import doubt
+from unida.heads.model.model import Model, complete
+from unida.heads.model.predictions import Predictions
 
 COUNTS = (0, 10, 20, 40, 80, 160)
 ROUND = 40

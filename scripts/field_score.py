@@ -9,11 +9,12 @@ import numpy as np
 from evaluation.field_tasks import FieldTask, Labelled
 from evaluation.image_sets import DOMAINS, GOOD, POOR, ImageSet, parser, print_row
 
-from unida.data.tasks.conditions import CONDITIONS
 from unida.heads.core.findings import Findings
 from unida.heads.core.metrics import UNKNOWN, overall_score
-from unida.heads.fitted.hard_images import hard_images_of
-from unida.heads.fitted.model import Model, Predictions
+from unida.heads.model.hard_images import hard_images_of
+from unida.heads.model.model import Model
+from unida.heads.model.predictions import Predictions
+from unida.tasks.conditions import CONDITIONS
 
 
 @dataclass(frozen=True)

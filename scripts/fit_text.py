@@ -34,7 +34,7 @@ def fit_slopes(tasks: Sequence[Surveyed]) -> Tensor:
 def main() -> None:
     options = parser(__doc__)
     options.set_defaults(backbone="auto")
-    options.add_argument("--out", type=Path, help="for the fit on all the fields, such as heads/auto/reading.json")
+    options.add_argument("--out", type=Path, help="for the fit on all the fields, such as heads/auto/text.json")
     options.add_argument(
         "--left-out", type=Path, help="for the fits without each, such as scripts/evaluation/left_out_text.json"
     )

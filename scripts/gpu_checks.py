@@ -20,14 +20,14 @@ from benchmarks.measuring import best_time
 from safetensors.torch import save_file
 
 import unida
-from unida.data.opening.image_options import ImageOptions
+from unida.backbones.options import ImageOptions
+from unida.formats.run_record import read_record
 from unida.heads.contract import Trial
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
+from unida.heads.model.model import fit_model
 from unida.retrieval.kmeans import refine
 from unida.retrieval.search import Search
-from unida.storage.run_record import read_record
 
 SKIPPED = 77
 

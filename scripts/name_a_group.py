@@ -7,7 +7,7 @@ from pathlib import Path
 from evaluation.image_sets import parser
 
 import unida
-from unida.data.tasks.splits import find_split
+from unida.tasks.splits import find_split
 
 
 def main() -> None:

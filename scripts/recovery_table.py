@@ -7,10 +7,10 @@ from functools import partial
 
 from evaluation.image_sets import ImageSet, mean_of, parser, print_row
 
-from unida.data.tasks.attribute_tables import read_attributes
-from unida.data.tasks.pairing import DomainPair
-from unida.data.tasks.splits import Split, find_split
-from unida.runs.contents.evaluation import evaluate
+from unida.fitting.scores import evaluate
+from unida.tasks.attribute_tables import read_attributes
+from unida.tasks.pair import DomainPair
+from unida.tasks.splits import Split, find_split
 
 SWITCHED_OFF = {
     "L_A": "attribute_weight",

@@ -19,8 +19,8 @@ from field_score import field_score
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
+from unida.fitting.refining import already_near
 from unida.heads.core.metrics import UNKNOWN, overall_score
-from unida.training.refining import already_near
 
 BASELINES = ("source-only", "ovanet", "mlnet")
 SHOTS = (1, 2, 5)

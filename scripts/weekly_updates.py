@@ -17,9 +17,9 @@ import numpy as np
 from evaluation.image_sets import every_field, parser, print_row
 
 import unida
-from unida.data.tasks.pairing import DomainPair
 from unida.extract.files.tables import write_csv
-from unida.runs.run import Run
+from unida.run import Run
+from unida.tasks.pair import DomainPair
 
 WEEKS, ANSWERS, LATE = 4, 10, 2
 

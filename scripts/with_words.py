@@ -12,17 +12,17 @@ import torch
 from evaluation.field_tasks import FieldTask
 from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
-from unida.data.opening.text_cache import TextCache
-from unida.data.tasks.attribute_tables import read_attributes
-from unida.data.tasks.conditions import CONDITIONS
-from unida.data.tasks.pairing import DomainPair
-from unida.data.tasks.splits import Split, find_split
-from unida.data.tasks.wording import embedded
+from unida.backbones.text_cache import TextCache
+from unida.extract.backbones.backbones import TEXT_BACKBONE
 from unida.extract.files.spelling import name_key
-from unida.extract.networks.text import TEXT_BACKBONE
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.core.words import Words
-from unida.heads.fitted.naming import name_groups
+from unida.heads.model.naming import name_groups
+from unida.tasks.attribute_tables import read_attributes
+from unida.tasks.conditions import CONDITIONS
+from unida.tasks.pair import DomainPair
+from unida.tasks.splits import Split, find_split
+from unida.tasks.wording import embedded
 
 ACCEPTED = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())
 Renaming = Callable[[Words], Words | None]

@@ -14,7 +14,7 @@ from click.testing import CliRunner
 from PIL import Image
 
 from unida.commands import main
-from unida.extract.stores.importing import write_features
+from unida.extract.inputs.importing import write_features
 from unida.heads.core.features import ArrayFeatures, Task
 
 ROOT = Path(__file__).parent.parent

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from samples import ROOT, serving, unida, write_images
 
-from unida.data.opening import image_options
+from unida.backbones import options
 from unida.heads.methods import METHODS
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -44,7 +44,7 @@ def services():
 
 @pytest.fixture
 def workplace(backbone, monkeypatch, own_modules):
-    monkeypatch.setattr(image_options, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(options, "DEFAULT_BACKBONE", str(backbone))
     for seed, domain in enumerate(["studio", "office", "field", "later"]):
         colours = list(CLASSES)[: 3 + (domain != "studio")]
         write_images(Path(domain), colours, 8, seed)

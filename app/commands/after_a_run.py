@@ -9,11 +9,11 @@ from ..extract.errors import counted
 from . import options
 
 if TYPE_CHECKING:
-    from ..runs.run import Run
+    from ..run import Run
 
 
 def _open(run: str) -> "Run":
-    from ..runs.run import Run
+    from ..run import Run
 
     return Run(Path(run))
 
@@ -28,7 +28,7 @@ def _open(run: str) -> "Run":
 @options.reading
 def predict(run: str, domain: str, out: str, attributes_out: str | None, method: str | None, **given: Any) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
-    from ..runs.actions.predicting import predict_domain
+    from ..predicting.domain import predict_domain
 
     stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
     predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**given)).predictions
@@ -68,8 +68,8 @@ def update(run: str, images: str | None, out: str, **given: Any) -> None:
 @options.method
 def review(run: str, out: str, **given: Any) -> None:
     """List target images of a RUN to check, for --checked."""
-    from ..runs.reviewing.label_studio import config_of
-    from ..runs.reviewing.page import page_of
+    from ..reviews.label_studio import config_of
+    from ..reviews.page import page_of
 
     opened, file = _open(run), Path(out).expanduser()
     click.echo(f"{counted(len(opened.review(out, **given)), 'image')}: {out}")
@@ -92,7 +92,7 @@ def review(run: str, out: str, **given: Any) -> None:
 @options.device
 def name(run: str, **given: Any) -> None:
     """Name the groups of unknowns of a RUN that was made with any backbone."""
-    from ..runs.contents.group_notes import group_line
+    from ..runs.groups import group_line
 
     opened = _open(run)
     opened.name(**given)

@@ -34,7 +34,7 @@ def extract(domain: str, out: str, **given: Any) -> None:
 @click.option("--overwrite", is_flag=True, help="Replace a store of other features in STORE.")
 def import_(file: str, out: str, labels: str | None, **given: Any) -> None:
     """Make a store of the features in a NumPy, PyTorch, safetensors, MATLAB, HDF5, Parquet or CSV FILE."""
-    from ..extract.stores.importing import import_file
+    from ..extract.inputs.importing import import_file
 
     import_file(Path(file), Path(out), labels_file=Path(labels) if labels else None, **given)
     click.echo(unida.load(out).summary())

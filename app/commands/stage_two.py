@@ -86,7 +86,7 @@ def sweep(plan: str, out: str, **given: Any) -> None:
 @click.option("--method", "named", metavar="METHOD", help="The same as the argument.")
 def settings(method: str, named: str | None) -> None:
     """List a METHOD's settings, for --set and sweep plans."""
-    from ..runs.identity.finding_methods import find_method
+    from ..methods.finding import find_method
 
     for field in dataclasses.fields(find_method(named or method)[1].Settings):
         choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""

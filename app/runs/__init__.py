@@ -1,1 +1,1 @@
-"""A run: what identifies it, writing its folder, and everything that is done with a finished one."""
+"""The files of a finished run: writing each, and reading it back."""

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..report.pages import short
+from ..pages.writing import short
 from .rows import Row, domain_name, grouped, headline, metric_name, seed_means, task_of
 
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from ..extract.errors import InputError
 from ..extract.files.tables import write_csv
-from ..storage.files import fingerprint, read_json, write_json, write_whole
-from ..storage.run_format import REPORT
+from ..formats.files import fingerprint, read_json, write_json, write_whole
+from ..formats.run_files import REPORT
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text
 

@@ -11,23 +11,23 @@ from typing import Any
 
 import torch
 
-from ..data.opening.cache import open_domains
-from ..data.opening.domains import ListedDomain, OpenDomain, find_domain
-from ..data.opening.image_options import ImageOptions
-from ..data.tasks.attribute_tables import read_attributes
-from ..data.tasks.pairing import DomainPair, PairingRules
-from ..data.tasks.wording import require_text, with_words
+from ..backbones.options import ImageOptions
+from ..domains.cache import open_domains
+from ..domains.opening import ListedDomain, OpenDomain, find_domain
 from ..extract.stores.provenance import Provenance
+from ..fitting.end_to_end import fine_tune, live_domain, starting_backbone
+from ..fitting.folder import RunFolder
+from ..fitting.identity import run_identity
+from ..fitting.processes import Processes
+from ..fitting.scores import evaluate
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..heads.core.training import Monitor
-from ..heads.fitted.model import fit_models, require_words
-from ..runs.contents.evaluation import evaluate
-from ..runs.contents.folder import RunFolder
-from ..runs.identity.record import run_identity
-from ..runs.run import Run
+from ..heads.model.model import fit_models, require_words
+from ..run import Run
 from ..system.slurm import ends_the_job
-from ..training.end_to_end import fine_tune, live_domain, starting_backbone
-from ..training.processes import Processes
+from ..tasks.attribute_tables import read_attributes
+from ..tasks.pair import DomainPair, PairingRules
+from ..tasks.wording import require_text, with_words
 from .criterion import agreement, is_guided, reference_predictions
 from .folder import RUNS
 from .plan import Cell, Entry, Plan

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from itertools import islice
 from pathlib import Path
 
-from ..report.pages import embedded, figure_style, save_for_print, write_page
-from ..storage.run_format import REPORT
+from ..formats.run_files import REPORT
+from ..pages.writing import embedded, figure_style, save_for_print, write_page
 from .cells import Table
 from .charts import grid_figures
 from .rows import Row

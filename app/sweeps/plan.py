@@ -9,16 +9,16 @@ from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..data.opening.domains import ListedDomain
-from ..data.opening.image_options import ImageOptions
-from ..data.tasks.splits import Split
+from ..backbones.options import ImageOptions
+from ..domains.opening import ListedDomain
+from ..extract.backbones.text import reads_text
 from ..extract.errors import InputError
 from ..extract.files.tables import MEGABYTE, read_text
-from ..extract.networks.text import reads_text
 from ..heads.core.errors import MethodError
 from ..heads.core.settings import Settings
-from ..heads.fitted.model import require_attributes
-from ..runs.identity.experiment import Experiment
+from ..heads.model.model import require_attributes
+from ..methods.experiment import Experiment
+from ..tasks.splits import Split
 from .plan_splits import read_splits
 
 MAX_PLAN_BYTES = MEGABYTE

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from ..data.tasks.conditions import CONDITIONS
-from ..data.tasks.splits import ROLES, Split, find_split, presets
 from ..extract.errors import InputError, some
 from ..extract.files.spelling import name_key
 from ..heads.core.settings import Settings
+from ..tasks.conditions import CONDITIONS
+from ..tasks.splits import ROLES, Split, find_split, presets
 
 EVERY_CONDITION = "field"
 

@@ -5,9 +5,9 @@ from functools import cache
 from importlib import resources
 from typing import Any
 
-from ..data.tasks.splits import find_split
 from ..extract.stores.provenance import Provenance
-from ..runs.identity.experiment import Experiment
+from ..methods.experiment import Experiment
+from ..tasks.splits import find_split
 
 _V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
 _INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any
 
-from ..runs.display.summary import SCORE_NAMES
+from ..reports.summary import SCORE_NAMES
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
 

@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from ..data.opening.cache import cache_path
-from ..data.opening.shards import extract_on_slurm
+from ..domains.cache import cache_path
+from ..domains.shards import extract_on_slurm
 from ..extract.errors import InputError
 from ..extract.locking import locked
 from ..extract.stores.store import Store
-from ..runs.identity.finding_methods import search_path
+from ..methods.finding import search_path
 from ..system.devices import every_card, fastest_precision
 from ..system.notes import noted_warnings, noting_warnings
 from ..system.slurm import asks_for_gpus, check_executor, run_jobs

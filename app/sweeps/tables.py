@@ -4,8 +4,8 @@ import statistics
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ..data.tasks.conditions import CONDITIONS
 from ..extract.errors import counted
+from ..tasks.conditions import CONDITIONS
 from .cells import Line, Number, Table
 from .comparisons import choices, differences
 from .published import published_figure, published_mean, quoted_names

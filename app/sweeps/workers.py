@@ -14,7 +14,7 @@ from typing import Any
 from ..extract.errors import InputError
 from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
-from ..runs.identity.finding_methods import search_path
+from ..methods.finding import search_path
 from ..system.progress import progress_bar
 from . import folder
 from .jobs import Job, Workload

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from .label_columns import LABEL_COLUMNS
+from ..inputs.label_columns import LABEL_COLUMNS
 from .tables import MEGABYTE, column_key, read_text, separator_of, split_rows
 
 MAX_TABLE_BYTES = 4096 * MEGABYTE

@@ -12,9 +12,9 @@ from pathlib import Path
 
 import numpy as np
 
+from ..backbones.preprocessing import Preprocessing
 from ..files.decoding import UnavailableImage, UnreadableImage, decode
 from ..locking import locked
-from ..networks.preprocessing import Preprocessing
 
 _KEPT_SECONDS = 7 * 24 * 3600  # A file that no run has used for this long makes way when another is made.
 _AT_ONCE = 512

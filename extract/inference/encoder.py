@@ -12,12 +12,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ..backbones.middle import WithMiddle
+from ..backbones.preprocessing import Normalise, Preprocessing
 from ..errors import InputError
 from ..files.decoding import UnreadableImage, decode
-from ..kernels.fusion import fold_batch_norm
-from ..networks.middle import WithMiddle
-from ..networks.preprocessing import Normalise, Preprocessing
 from . import runtime
+from .fusion import fold_batch_norm
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = (*DTYPES, "int8")

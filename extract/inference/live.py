@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor, nn
 
+from ..backbones.preprocessing import Normalise, Preprocessing
 from ..errors import InputError
-from ..kernels.plain_blocks import blocks_of
-from ..networks.preprocessing import Normalise, Preprocessing
 from .encoder import DTYPES
+from .plain_blocks import blocks_of
 
 ALL_STAGES = 5
 

@@ -20,11 +20,11 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..kernels.calibration import calibration_pixels, photographs
-from ..kernels.plain_blocks import rebuild
-from ..kernels.quantisation import quantise
+from ..backbones.preprocessing import Normalise, Preprocessing
 from ..locking import locked
-from ..networks.preprocessing import Normalise, Preprocessing
+from .calibration import calibration_pixels, photographs
+from .plain_blocks import rebuild
+from .quantisation import quantise
 
 log = logging.getLogger("unida")
 

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from ..backbones.preprocessing import Preprocessing
 from ..errors import InputError
-from ..networks.preprocessing import Preprocessing
 
 log = logging.getLogger("unida")
 

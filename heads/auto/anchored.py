@@ -12,10 +12,10 @@ from ..core.features import Features
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
 from ..core.training import under
-from .doubts import TEMPERATURE
+from .neighbour_graph import Placed, Surroundings
 from .settings import AutoSettings
 from .space import Space
-from .surroundings import Placed, Surroundings
+from .warnings import TEMPERATURE
 
 _BLOCK = 2048
 _SEARCHED_TOGETHER = 256  # Small blocks.

@@ -9,7 +9,7 @@ from ..core.features import Features, Task
 from ..core.head import Head
 from ..core.scores import Scores
 from ..core.training import Monitor
-from .first.rule import FirstRule
+from ..recovery.guide import FirstRule
 from .rule import RelativeRule
 from .second.rule import EvidenceRule
 from .settings import AutoSettings

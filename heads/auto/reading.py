@@ -24,7 +24,7 @@ _SAME_WORD = 1e-5  # A class's name may be in the vocabulary too, where it score
 
 def fitted_slopes() -> list[float]:
     """From a margin to log-odds: where text speaks for a class, and where it speaks against."""
-    return json.loads(resources.files(__package__).joinpath("reading.json").read_text())["slopes"]
+    return json.loads(resources.files(__package__).joinpath("text.json").read_text())["slopes"]
 
 
 @dataclass(frozen=True)

@@ -11,16 +11,16 @@ from ..core.linear import balanced_weights, best_two, class_directions
 from ..core.scores import Scores
 from ..core.training import Monitor, under
 from ..core.words import SAMPLE
-from . import doubts
+from . import warnings as doubts
 from .anchored import AnchoredRule
 from .expectation import expected_threshold
 from .gates import Gates
 from .inputs import Inputs
 from .matches import Matches
+from .neighbour_graph import LEAST_NEIGHBOURS, Placed, Surroundings
 from .reading import Reading, fitted_slopes
 from .settings import AutoSettings
 from .space import Sample, Space
-from .surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
 
 _VOTERS = 5  # The nearest neighbours whose class is compared with an image's own.
 _AGREEING = 0.4  # Where neighbours agree less than this, above chance, they are of other classes and smooth less.

@@ -7,13 +7,13 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..auto.first.rule import FirstRule
 from ..auto.settings import FIRST_VERSION, AutoSettings
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, train, under
 from . import propagation
+from .guide import FirstRule
 from .learner import RecoveryLearner
 from .losses import joint
 from .networks import Networks

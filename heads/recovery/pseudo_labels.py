@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 from ...retrieval.kmeans import assign, kmeans
 from ...retrieval.search import Search
 from ..core.linear import class_means
-from ..fitted.grouping import find_groups
+from ..model.grouping import find_groups
 from .settings import RecoverySettings
 
 

@@ -7,11 +7,10 @@ from pathlib import Path
 
 import torch
 
-from unida.data.opening.image_options import ImageOptions
+from unida.backbones.options import ImageOptions
+from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
 from unida.extract.inference import runtime
 from unida.extract.inference.encoder import Request
-from unida.extract.networks.backbones import DEFAULT_BACKBONE
-from unida.extract.networks.text import TEXT_BACKBONE
 from unida.system.devices import fastest_precision
 
 from . import synthetic

@@ -12,12 +12,12 @@ from safetensors.torch import load_file
 from torch import Tensor, nn
 from torchvision import transforms
 
-from unida.data.opening.feature_store import FeatureStore
-from unida.data.opening.image_options import ImageOptions
-from unida.extract.files.listing import list_folder
+from unida.backbones.options import ImageOptions
+from unida.domains.feature_store import FeatureStore
+from unida.extract.extraction.updating import update_store
 from unida.extract.inference.encoder import DTYPES
 from unida.extract.inference.live import LiveBackbone
-from unida.extract.stores.extraction import update_store
+from unida.extract.inputs.folders import list_folder
 from unida.system.devices import fastest_precision
 
 from .measuring import Table, counted, measure

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 
 import unida
-from unida.data.opening.cache import cache_folder
-from unida.extract.networks.backbones import CANDIDATES
-from unida.training import refining
+from unida.extract.backbones.backbones import CANDIDATES
+from unida.fitting import refining
+from unida.system.places import cache_folder
 
 from . import synthetic
 from .measuring import Table, measure

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 import unida
-from unida.data.opening.image_options import ImageOptions
+from unida.backbones.options import ImageOptions
 from unida.extract.stores.store import Store
 from unida.heads.core.features import ArrayFeatures
 from unida.retrieval import search

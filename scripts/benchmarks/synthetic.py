@@ -7,7 +7,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from unida.extract.stores.importing import write_features
+from unida.extract.inputs.importing import write_features
 
 _LATENT = 96
 _MODES = 8  # Of each class, like the poses of an object.

@@ -10,9 +10,9 @@ import torch
 from PIL import Image
 
 import unida
-from unida.data.opening.image_options import ImageOptions
-from unida.extract.files.listing import list_folder
-from unida.extract.stores.extraction import store_for_shards
+from unida.backbones.options import ImageOptions
+from unida.extract.extraction.updating import store_for_shards
+from unida.extract.inputs.folders import list_folder
 
 from . import synthetic
 from .measuring import Table, measure

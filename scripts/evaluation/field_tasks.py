@@ -6,11 +6,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from unida.data.tasks.conditions import under_condition
-from unida.data.tasks.pairing import DomainPair
 from unida.heads.core.features import ArrayFeatures, Features, Parts, Task
 from unida.heads.core.metrics import UNKNOWN
 from unida.heads.core.words import Words
+from unida.tasks.conditions import under_condition
+from unida.tasks.pair import DomainPair
 
 
 @dataclass(frozen=True)

@@ -8,20 +8,21 @@ from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from unida.data.opening.cache import open_domains
-from unida.data.opening.domains import find_domain
-from unida.data.opening.image_options import ImageOptions
-from unida.data.tasks.attribute_tables import AttributeTable
-from unida.data.tasks.cached_features import cached_features
-from unida.data.tasks.pairing import DomainPair, PairingRules
-from unida.data.tasks.selection import select_target
-from unida.data.tasks.splits import Split, find_split
-from unida.data.tasks.wording import with_words
+from unida.backbones.options import ImageOptions
+from unida.domains.cache import open_domains
+from unida.domains.opening import find_domain
+from unida.fitting.scores import evaluate
 from unida.heads.auto.gates import Gates
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import Model, Predictions, fit_model
-from unida.runs.contents.evaluation import evaluate
-from unida.runs.identity.experiment import Experiment
+from unida.heads.model.model import Model, fit_model
+from unida.heads.model.predictions import Predictions
+from unida.methods.experiment import Experiment
+from unida.tasks.attribute_tables import AttributeTable
+from unida.tasks.features import cached_features
+from unida.tasks.pair import DomainPair, PairingRules
+from unida.tasks.selection import select_target
+from unida.tasks.splits import Split, find_split
+from unida.tasks.wording import with_words
 
 from .field_tasks import FieldTask, Labelled
 

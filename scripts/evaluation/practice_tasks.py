@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from unida.data.tasks.conditions import CONDITIONS
+from unida.tasks.conditions import CONDITIONS
 
 from .field_tasks import FieldTask, Labelled
 from .image_sets import ImageSet

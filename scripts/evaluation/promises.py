@@ -8,7 +8,7 @@ import torch
 from torch.nn.functional import normalize
 
 from unida.heads.core.features import UNCHECKED, Checked
-from unida.heads.fitted.audit import least_certainty, share_interval, still_a_sample
+from unida.heads.model.audit import least_certainty, share_interval, still_a_sample
 from unida.retrieval.search import Search
 
 PRECISION = 0.95

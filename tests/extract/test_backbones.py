@@ -11,12 +11,12 @@ from samples import refusal, unida
 from torch import nn
 
 from unida import load
+from unida.extract.backbones.backbones import find_backbone
+from unida.extract.backbones.gradcam import grad_cam
+from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder
 from unida.extract.inference.live import crop_and_flip
-from unida.extract.kernels.calibration import calibration_pixels
-from unida.extract.networks.backbones import find_backbone
-from unida.extract.networks.gradcam import grad_cam
-from unida.extract.networks.preprocessing import Normalise, Preprocessing
 
 SMALL = Preprocessing(size=48, resize=48)
 PIXELS = calibration_pixels(96)[2:6, 20:68, 30:78].copy()

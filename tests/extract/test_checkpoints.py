@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from unida import InputError
-from unida.extract.networks.backbones import find_backbone
+from unida.extract.backbones.backbones import find_backbone
 
 IMAGES = torch.randn(2, 3, 32, 32, generator=torch.Generator().manual_seed(0))
 

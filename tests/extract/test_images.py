@@ -11,9 +11,9 @@ from samples import picture, refusal, unida
 from torchvision import transforms
 
 from unida import InputError
+from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.files.decoding import UnreadableImage, decode
-from unida.extract.files.listing import list_folder
-from unida.extract.networks.preprocessing import Preprocessing
+from unida.extract.inputs.folders import list_folder
 
 
 def solid(mode, colour):

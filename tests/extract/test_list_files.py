@@ -1,9 +1,9 @@
 import pytest
 
 from unida import InputError
-from unida.extract.files import list_files
-from unida.extract.files.list_files import list_file
 from unida.extract.files.tables import guard, read_table, write_csv
+from unida.extract.inputs import list_files
+from unida.extract.inputs.list_files import list_file
 
 PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]

@@ -12,10 +12,10 @@ import zarr
 from samples import refusal, unida
 
 from unida import load
+from unida.extract.backbones.middle import WithMiddle
+from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder
-from unida.extract.kernels.calibration import calibration_pixels
-from unida.extract.networks.middle import WithMiddle
-from unida.extract.networks.preprocessing import Normalise, Preprocessing
 
 STEPS, PIXELS = Preprocessing(size=96, resize=96), calibration_pixels(96)[2:6].copy()
 

@@ -9,8 +9,8 @@ from PIL import Image
 from samples import contents, refusal, unida, write_images
 
 from unida import load
+from unida.extract.extraction import updating
 from unida.extract.files import decoding
-from unida.extract.stores import extraction
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def command(backbone):
 
 def after_the_survey(monkeypatch, action):
     survey = extraction.survey
-    monkeypatch.setattr(extraction, "survey", lambda *arguments: (survey(*arguments), action())[0])
+    monkeypatch.setattr(updating, "survey", lambda *arguments: (survey(*arguments), action())[0])
 
 
 def assert_right(command, images):

@@ -12,11 +12,10 @@ from samples import ROOT, refusal, unida
 from torch import nn
 
 from unida import adapt, load
-from unida.extract.inference import runtime
+from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.inference import quantisation, runtime
+from unida.extract.inference.calibration import photographs
 from unida.extract.inference.encoder import Encoder
-from unida.extract.kernels import quantisation
-from unida.extract.kernels.calibration import photographs
-from unida.extract.networks.preprocessing import Normalise, Preprocessing
 
 pytestmark = pytest.mark.skipif(not runtime.can_run("fp32"), reason="needs OpenVINO on x86")
 STEPS, CPU, PIXELS = Preprocessing(size=32, resize=32), torch.device("cpu"), photographs(32, 3)

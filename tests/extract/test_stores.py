@@ -9,10 +9,10 @@ import zarr
 from samples import COLOURS, contents, picture, refusal, signal_after, start, unida, write_backbone, write_images
 
 from unida import InputError, load
-from unida.data.opening import shards as sharding
+from unida.domains import shards as sharding
+from unida.extract.extraction import updating
 from unida.extract.files.decoding import decode
 from unida.extract.inference import encoder
-from unida.extract.stores import extraction
 
 
 @pytest.fixture(autouse=True)
@@ -86,7 +86,7 @@ def test_two_processes_fill_one_store(tmp_path, images, backbone, extract, shard
 
 
 def test_a_middle_shard_lists_no_folder_and_reads_only_its_own_files(tmp_path, images, extract, monkeypatch):
-    monkeypatch.setattr(extraction, "BLOCK_ROWS", 2)
+    monkeypatch.setattr(updating, "BLOCK_ROWS", 2)
     extract(images, "s.zarr", "--shard", "0/3")
     read = []
     with monkeypatch.context() as patch:

@@ -8,9 +8,9 @@ import torch
 from samples import refusal, unida, write_text_model
 
 from unida import adapt, load
+from unida.extract.backbones.backbones import find_backbone
 from unida.extract.inference import encoder
-from unida.extract.kernels.plain_blocks import blocks_of, rebuild
-from unida.extract.networks.backbones import find_backbone
+from unida.extract.inference.plain_blocks import blocks_of, rebuild
 
 transformers = pytest.importorskip("transformers")
 needs_x86 = pytest.mark.skipif(not torch.backends.cpu.get_cpu_capability().startswith("AVX"), reason="needs x86")

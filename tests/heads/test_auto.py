@@ -8,7 +8,6 @@ from sklearn.linear_model import Ridge
 from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from unida.heads.auto.first.rejection import least_known_score
 from unida.heads.auto.head import Auto
 from unida.heads.auto.modes import two_modes
 from unida.heads.auto.refinement import refine_in_target
@@ -17,10 +16,11 @@ from unida.heads.core.findings import Findings
 from unida.heads.core.linear import ridge
 from unida.heads.core.principal import principal_directions
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.completing import complete_findings
-from unida.heads.fitted.hard_images import hard_images_of
-from unida.heads.fitted.model import fit_model
 from unida.heads.mlnet.heads import MLNetHead
+from unida.heads.model.completing import complete_findings
+from unida.heads.model.hard_images import hard_images_of
+from unida.heads.model.model import fit_model
+from unida.heads.recovery.rejection import least_known_score
 from unida.retrieval import search
 
 

@@ -10,8 +10,8 @@ from torch.nn.functional import normalize
 
 from unida.heads.baselines import dance, glc, transport, uniot
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
+from unida.heads.model.model import fit_model
 from unida.retrieval.search import Search
 
 

@@ -12,12 +12,12 @@ from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.findings import Findings
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.audit import share_interval
-from unida.heads.fitted.choosing import most_useful
-from unida.heads.fitted.completing import complete_findings
-from unida.heads.fitted.correction import PENALTY, Corrector, kernel
-from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
+from unida.heads.model.audit import share_interval
+from unida.heads.model.choosing import most_useful
+from unida.heads.model.completing import complete_findings
+from unida.heads.model.correction import PENALTY, Corrector, kernel
+from unida.heads.model.model import fit_model
 
 
 def checked(count, rows, labels, classes, audited=()):

@@ -11,8 +11,8 @@ from sklearn.metrics import adjusted_rand_score
 from unida.heads.contract import CHECKS, Trial
 from unida.heads.core.errors import MethodError
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
+from unida.heads.model.model import fit_model
 
 CPU = torch.device("cpu")
 _, TRUTH, CLASSES = make_task(views=2)

@@ -13,13 +13,13 @@ from torch.nn.functional import normalize
 from unida.heads.core.errors import MethodError
 from unida.heads.core.features import ArrayFeatures, Task
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model, fit_models
 from unida.heads.gradient.projection import Projection
 from unida.heads.gradient.sampling import Sampler
 from unida.heads.mlnet import losses
 from unida.heads.mlnet.heads import MLNetHead, OVANet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.settings import MLNetSettings
+from unida.heads.model.model import fit_model, fit_models
 from unida.retrieval.search import Search
 
 CPU = torch.device("cpu")

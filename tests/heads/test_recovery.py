@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from unida.heads.core.metrics import os_scores
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model
+from unida.heads.model.model import fit_model
 from unida.heads.recovery import losses
 from unida.heads.recovery.head import Recovery
 from unida.heads.recovery.learner import RecoveryLearner

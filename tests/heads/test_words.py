@@ -12,8 +12,8 @@ from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.linear import class_means
 from unida.heads.core.training import Monitor
 from unida.heads.core.words import Words
-from unida.heads.fitted.model import Model, fit_model
-from unida.heads.fitted.naming import best_names, name_groups, split_by_names
+from unida.heads.model.model import Model, fit_model
+from unida.heads.model.naming import best_names, name_groups, split_by_names
 from unida.retrieval.search import Search
 
 CENTRES = torch.from_numpy(np.random.default_rng(0).normal(size=(64, 48))).float()

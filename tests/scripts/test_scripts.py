@@ -11,7 +11,7 @@ import pytest
 import torch
 from samples import ROOT, picture
 
-from unida.data.tasks.splits import presets
+from unida.tasks.splits import presets
 
 
 @pytest.fixture

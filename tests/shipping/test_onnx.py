@@ -11,21 +11,21 @@ from PIL import Image
 from samples import ROOT, refusal, unida, write_text_model
 
 from unida import InputError, adapt
-from unida.extract.networks.preprocessing import Preprocessing
+from unida.extract.backbones.preprocessing import Preprocessing
 from unida.heads.auto.head import Auto
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.training import Monitor
-from unida.heads.fitted.model import fit_model
 from unida.heads.methods import METHODS
-from unida.runs.shipping import onnx_file, onnx_graph
-from unida.runs.shipping.one_image import Decision
+from unida.heads.model.model import fit_model
+from unida.shipping import onnx_file, onnx_graph
+from unida.shipping.one_image import Decision
 
 
 def test_the_file_gives_what_predict_gives_with_joined_refined_backbones_text_and_answers(
     folders, backbone, monkeypatch
 ):
-    monkeypatch.setattr("unida.training.refining.NEAR", 2)
+    monkeypatch.setattr("unida.fitting.refining.NEAR", 2)
     Path("names.txt").write_text("lemon\nlime\n")
     Path("said.csv").write_text("path,label\nred/000.png,blue\nred/001.png,red\nred/002.png,red\ngreen/000.png,leaf\n")
     joined = f"{backbone}+{write_text_model(Path('reader'), 'clip').resolve()}"

@@ -7,7 +7,7 @@ import httpx
 import pytest
 from samples import refusal, serving
 
-from unida.runs.shipping import service
+from unida.shipping import service
 
 
 def uploads(*files):

@@ -11,13 +11,13 @@ from samples import ROOT, picture, refusal, unida
 from scipy.stats import ttest_1samp
 
 from unida import adapt, sweep
-from unida.data.tasks.splits import find_split, presets
-from unida.extract.networks.preprocessing import Preprocessing
-from unida.runs.identity import experiment
+from unida.extract.backbones.preprocessing import Preprocessing
+from unida.methods import experiment
 from unida.sweeps import plan as planning
 from unida.sweeps.charts import mean_ranks
 from unida.sweeps.comparisons import paired_interval
 from unida.sweeps.jobs import Workload
+from unida.tasks.splits import find_split, presets
 
 AWA = "Animals_with_Attributes2"
 BENCHMARKS = {

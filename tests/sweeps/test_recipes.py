@@ -2,8 +2,8 @@
 
 import pytest
 
-from unida.data.tasks.splits import find_split
-from unida.runs.identity.experiment import Experiment
+from unida.methods.experiment import Experiment
+from unida.tasks.splits import find_split
 
 BENCHMARKS = ("office31", "officehome", "visda", "domainnet")
 # One value for all four benchmarks, or one for each. None is a value that the authors' scripts do not give.

@@ -8,11 +8,11 @@ import pytest
 from samples import ROOT, refusal, signal_after, start, unida, write_store
 
 from unida import adapt, load, sweep
-from unida.data.tasks.splits import presets
 from unida.sweeps.cells import Line, Number, Table
 from unida.sweeps.plan import read_plan
 from unida.sweeps.tables import build_tables
 from unida.sweeps.typesetting import as_latex, as_markdown
+from unida.tasks.splits import presets
 
 QUICK = 'method = "mlnet"\nsteps = 20\nepoch_steps = 10\n'
 PLAN = f"""domains = ["a.zarr", "b.zarr"]

@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from ...core.linear import best_two, class_directions, place_in_class, thinned
+from ..neighbour_graph import Placed
 from ..refinement import best_rows, core_size, refine_in_target
 from ..settings import AutoSettings
-from ..surroundings import Placed
 
 OF_THE_IMAGE = (
     "near_score",  # Its score for the class after a little smoothing,

@@ -5,10 +5,10 @@ from torch import Tensor
 from ...core.features import Task
 from ...core.scores import Scores
 from ...core.training import Monitor, under
-from .. import doubts
+from .. import warnings as doubts
 from ..anchored import AnchoredRule
+from ..neighbour_graph import LEAST_NEIGHBOURS, Placed, Surroundings
 from ..space import Sample, Space
-from ..surroundings import LEAST_NEIGHBOURS, Placed, Surroundings
 from .centring import own_centres
 from .evidence import Classes
 from .reading import Reading

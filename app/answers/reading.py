@@ -1,0 +1,130 @@
+"""Reading the files in which a user hands over checked labels: tables, and Label Studio's exports."""
+
+import hashlib
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import InputError, counted, some
+from ..extract.files.tables import MEGABYTE, read_table
+from ..extract.inputs import label_studio
+from ..extract.inputs.annotations import as_cell, read_json
+from ..extract.inputs.finding import is_address, path_in
+from ..extract.inputs.label_columns import choices_in
+
+CHOSEN, RANDOM, GROUP = "chosen", "random", "group"  # The column `sample` says how a row's image was picked.
+NEW = "new:"
+MOST_BYTES = 256 * MEGABYTE
+
+Cells = Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class CheckedRow:
+    """`round` counts the files, and is below 0 for an answer that an earlier run kept.
+
+    `target` and `classes` are marks of the images among which it was asked and of the classes then, if it has them.
+    A kept answer has those classes themselves, as `known`.
+    """
+
+    where: str
+    path: str
+    label: str
+    sample: str
+    round: int = 0
+    digest: bytes | None = None
+    target: str = ""
+    classes: str = ""
+    known: frozenset[str] | None = None
+
+
+def fingerprint_cell(digest: bytes | None) -> str:
+    """It starts with a letter, so that no spreadsheet takes it for a number."""
+    return f"x{digest.hex()}" if digest else ""
+
+
+def target_mark(digests: np.ndarray) -> str:
+    return hashlib.sha256(np.unique(np.ascontiguousarray(digests).view("V16")).tobytes()).hexdigest()[:8]
+
+
+def classes_mark(classes: Iterable[str]) -> str:
+    return hashlib.sha256("\0".join(sorted(set(classes))).encode(errors="replace")).hexdigest()[:8]
+
+
+def asked_cell(digests: np.ndarray | None, classes: Iterable[str]) -> str:
+    return f"t{'' if digests is None else target_mark(digests)}_{classes_mark(classes)}"
+
+
+def filled_name(table: Path) -> str:
+    """What the review page calls the file that it saves."""
+    return f"{table.stem}-labelled.csv"
+
+
+def read_checked(file: Path, round: int) -> tuple[list[CheckedRow], list[str]]:
+    """Its rows, with or without a label, and what is to be said of it."""
+    if not file.is_file():
+        raise InputError(f"{file} is not a file. Give `checked=` a table with the columns path and label.")
+    rows, torn, exported = list[CheckedRow](), list[str](), False
+    for where, cells, labels in _from_json(file) if file.suffix.lower() == ".json" else _from_table(file):
+        exported = "image" in cells
+        path = cells.get("path") or cells.get("image", "")
+        path = path_in(path) if is_address(path) else path
+        labels = [NEW + cells["new_class"]] if cells.get("new_class") else list(dict.fromkeys(labels))
+        torn += [path] * (len(labels) > 1)
+        if "\n" in "".join(labels):
+            raise InputError(f"{where}: a quote opens that is not closed. Close it, or remove it.")
+        digest = re.fullmatch(r"x([0-9a-f]{32})", cells.get("fingerprint", "").lower())
+        asked = re.fullmatch(r"t(\w{8})?_(\w{8})", cells.get("asked", "").lower())
+        label, sample = labels[0] if len(labels) == 1 else "", cells.get("sample", "").casefold()
+        marks = (asked[1] or "", asked[2]) if asked else ("", "")
+        rows.append(CheckedRow(where, path, label, sample, round, bytes.fromhex(digest[1]) if digest else None, *marks))
+    warnings = [f"{file} gives {counted(len(torn), 'image')} several labels, and so none: {some(torn)}."] * bool(torn)
+    if not any(row.label for row in rows):
+        page = f" The review page saves your labels as {filled_name(file)}, among the browser's downloads."
+        warnings.append(f"No row of {file} has a label, so it changed nothing.{page * (file.suffix.lower() == '.csv')}")
+    elif file.suffix.lower() == ".csv" and not exported:
+        # Emptying a cell of a named group says that the image is not of that class.
+        rows = [replace(row, label=UNKNOWN_NAME) if row.sample == GROUP and not row.label else row for row in rows]
+    return rows, warnings
+
+
+def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
+    columns = ("path", "label")
+    for others in (columns, ("image", "label"), ("image", "choice")):
+        with suppress(InputError):
+            next(read_table(file, MOST_BYTES, others), None)
+            columns = others
+            break
+    for line, cells in read_table(file, MOST_BYTES, columns, comments=False):
+        label = cells.get(columns[1], "")
+        yield f"{file}, line {line}", cells, choices_in(label) if label.startswith('{"') else [label] * bool(label)
+
+
+def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
+    if file.stat().st_size > MOST_BYTES:
+        raise InputError(f"{file} is larger than the limit of {MOST_BYTES // MEGABYTE} MB. Export only one project.")
+    tasks = read_json(file)
+    try:
+        full = label_studio.are_tasks(tasks)
+        choices = label_studio.choices_of(tasks, file) if full else []
+        for number, task in enumerate(tasks):
+            cells = {key: as_cell(value) for key, value in (task["data"] if full else task).items()}
+            cells["image"] = label_studio.image_of(cells)
+            if full:
+                typed = (
+                    result["value"]["text"]
+                    for result in label_studio.results_of(task, "textarea")
+                    if result.get("from_name") == "new_class"
+                )
+                cells["new_class"] = "".join(next(typed, [])[:1])
+            labels = choices[number] if full else choices_in(cells.get("label") or cells.get("choice", ""))
+            yield f"{file}, task {number + 1}", cells, labels
+    except (KeyError, TypeError, AttributeError, IndexError):
+        raise InputError(
+            f"{file} is not Label Studio's export of some tasks. Export them as JSON, or as CSV."
+        ) from None

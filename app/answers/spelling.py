@@ -1,0 +1,89 @@
+"""From checked labels as they were typed to classes, old and new."""
+
+import difflib
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+
+from ..domains.class_names import UNKNOWN_NAME, Names, is_group_name, near_twins
+from ..extract.errors import InputError
+from ..extract.files.spelling import name_key
+from ..heads.core.metrics import UNKNOWN
+from .reading import NEW, CheckedRow
+
+_MOST_NEW_CLASSES = 1000
+_NO_NAMES = {"", "x", "y", "n", "yes", "no", "ok", "right", "correct", "wrong", "unsure", "skip", "none", "n/a", "na"}
+_NO_NAMES |= {"true", "false", "nan", "null", "name", "ref", "value", "num", "div/0"}  # What spreadsheets write.
+_NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
+_MONTHS = "jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
+_DATE = re.compile(rf"(\d+[-./: ]+)+(\d+|({_MONTHS})\w*\.?([-./ ]+\d+)?)|({_MONTHS})\w*\.?[-./ ]+\d+", re.IGNORECASE)
+
+
+def numbered(rows: Sequence[CheckedRow], classes: Sequence[str]) -> tuple[dict[str, int], list[str]]:
+    """The number of each label as it was typed, and the names of the new classes."""
+    known, place = Names(classes, "the source"), {name: number for number, name in enumerate(classes)}
+    first = {row.label: row for row in reversed(rows)}
+    number, new = dict[str, int](), defaultdict[str, list[str]](list)
+    for label in sorted(first):
+        name = label if label in place else _bare(label)
+        if found := known.find(name) or (name == label and _same_number(first[label], classes)):
+            number[label] = place[found]
+        elif name_key(name) == UNKNOWN_NAME or is_group_name(name.casefold()):
+            number[label] = UNKNOWN
+        else:
+            new[name_key(name)].append(label)
+    if len(new) > _MOST_NEW_CLASSES:
+        raise InputError(f"The checked labels name over {_MOST_NEW_CLASSES} new classes. Check the column `label`.")
+    names = [_bare(labels[0]) for labels in new.values()]
+    meant = {_bare(labels[0]) for labels in new.values() if any(label != _bare(label) for label in labels)} - {""}
+    twins = dict(near_twins(names))
+
+    def counts_on(name: str) -> bool:
+        return all(other.isdecimal() and str(int(other)) == other for other in (name, *classes))
+
+    for offset, (name, labels) in enumerate(zip(names, new.values(), strict=True)):
+        if name not in meant:
+            twin = twins.get(name)
+            near = _near_miss(name, [*classes, UNKNOWN_NAME]) or (None if twin in meant else twin)
+            _query(first[labels[0]], None if counts_on(name) else near, counts_on(name))
+        number |= dict.fromkeys(labels, len(classes) + offset)
+    return number, names
+
+
+def _bare(label: str) -> str:
+    return label[len(NEW) :].strip() if label.casefold().startswith(NEW) else label
+
+
+def _same_number(row: CheckedRow, classes: Sequence[str]) -> str | None:
+    """A spreadsheet writes 001 as 1, and 1 as 1.0."""
+
+    def value(text: str) -> float | None:
+        return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
+
+    alike = [name for name in classes if value(name) == value(row.label)] if value(row.label) is not None else []
+    if len(alike) > 1:
+        raise InputError(f"{row.where}: '{row.label}' could be {' or '.join(alike)}. Format the column as text.")
+    return alike[0] if alike else None
+
+
+def _near_miss(name: str, classes: Sequence[str]) -> str | None:
+    key, by_key = name_key(name), {name_key(other): other for other in classes}
+    slips = [other for other in by_key if sorted(other) == sorted(key) or (key and other.startswith(key))]
+    near = difflib.get_close_matches(key, by_key, 1, 0.8) or slips
+    return by_key[near[0]] if near else None
+
+
+def _query(row: CheckedRow, near: str | None, may_be_a_number: bool) -> None:
+    otherwise = f"If it is a new class, write '{NEW}{_bare(row.label)}'."
+    if not may_be_a_number and (_NUMBER.fullmatch(row.label) or _DATE.fullmatch(row.label)):
+        raise InputError(
+            f"{row.where}: '{row.label}' is no class. If a spreadsheet made a number or a date of one, format the "
+            f"column as text and type it again. {otherwise}"
+        )
+    if near:
+        raise InputError(f"{row.where}: '{row.label}' is no class. Did you mean '{near}'? {otherwise}")
+    if re.sub(r"[^\w/]", "", _bare(row.label).casefold()) in _NO_NAMES:
+        raise InputError(
+            f"{row.where}: '{row.label}' is no class. Write the image's class or 'unknown', or leave the label empty. "
+            + otherwise
+        )

@@ -1,0 +1,141 @@
+"""From a command's options, or the provenance of earlier features, to the backbone that will run."""
+
+import logging
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import torch
+
+from ..extract.backbones.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone
+from ..extract.backbones.building import require_library
+from ..extract.errors import InputError
+from ..extract.extraction.extractor import Extractor
+from ..extract.inference.encoder import PRECISIONS
+from ..extract.stores.provenance import Provenance
+from ..formats.run_files import BACKBONE, is_run
+from ..formats.run_record import read_record
+from ..system.devices import choose_device, fastest_precision, for_heads
+from ..system.places import cache_folder
+from .carried import carried_backbone
+
+log = logging.getLogger("unida")
+_IMAGE_SIZES = range(32, 1025)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageOptions:
+    """How images are found and turned into features. None means the default, or as in the features they will meet."""
+
+    backbone: str | Path | None = None
+    weights: str | Path | None = None
+    preprocessing: str | None = None
+    image_size: int | None = None
+    precision: str | None = None
+    refine: bool = False
+    root: str | Path | None = None
+    strict: bool = False
+    device: str | None = None
+    carried: Path | None = None  # The folder in which a run may carry its backbones.
+
+    def __post_init__(self) -> None:
+        if self.preprocessing not in (None, "backbone", "paper", "whole"):
+            raise InputError(f"The preprocessing cannot be '{self.preprocessing}'. Use backbone, paper or whole.")
+        if self.precision not in (None, *PRECISIONS):
+            raise InputError(f"The precision cannot be '{self.precision}'. Use one of {', '.join(PRECISIONS)}.")
+        if self.image_size is not None and self.image_size not in _IMAGE_SIZES:
+            raise InputError(f"The image size cannot be {self.image_size}. Use 32 to {_IMAGE_SIZES[-1]} pixels.")
+
+    @property
+    def torch_device(self) -> torch.device:
+        """Where the heads run."""
+        return for_heads(choose_device(self.device))
+
+    def extractor(self, like: Provenance | None = None) -> Extractor:
+        """What the options ask for. Where they are silent, what made the features with the provenance `like`."""
+        named: list[tuple[ImageOptions, Provenance | None]]
+        if like and (self.backbone is None or self.automatic):
+            named = [(replace(self, backbone=None), part) for part in like.plain_parts]
+        else:
+            names = backbone_names(str(with_available_backbones(self).backbone or DEFAULT_BACKBONE))
+            parts = like.plain_parts if like and len(like.plain_parts) == len(names) else [like] * len(names)
+            named = [(replace(self, backbone=name), part) for name, part in zip(names, parts, strict=True)]
+        if self.weights and len(named) > 1:
+            raise InputError("`weights=` serves one backbone. To join local models, name their folders, as ./a+./b.")
+        refine = self.refine or bool(like and like.refined)
+        return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
+
+    @property
+    def automatic(self) -> bool:
+        return str(self.backbone).strip().lower() == AUTO
+
+    def _one_extractor(self, like: Provenance | None) -> Extractor:
+        inherits = like is not None and self.backbone is None
+        name = like.backbone if like and inherits else str(self.backbone)
+        given = self.weights or (like.weights_file if like and inherits else None)
+        weights = Path(given).expanduser().resolve() if given else None
+        folder = Path(name).expanduser()
+        carried = carried_backbone(self.carried, like) if like and inherits and not self.weights else None
+        backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights))
+        preprocessing = backbone.preprocessing
+        if self.preprocessing == "paper":
+            preprocessing = preprocessing.as_in_paper()
+        elif self.preprocessing == "whole":
+            preprocessing = replace(preprocessing.as_in_paper(), resize=224)
+        elif self.preprocessing is None and like and like.weights == backbone.digest:
+            preprocessing = like.preprocessing
+        if self.image_size not in (None, preprocessing.size):
+            preprocessing = preprocessing.at_size(self.image_size or 0)
+        # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
+        kept = like.precision if like and like.precision in ("fp32", "int8") else None
+        precision = self.precision or kept or fastest_precision(choose_device(self.device))
+        provenance = Provenance(
+            name if carried else backbone.name,
+            backbone.digest,
+            preprocessing,
+            precision,
+            str(weights) if weights else None,
+        )
+        backbone = replace(backbone, preprocessing=preprocessing)
+        return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
+
+
+def available_backbones() -> tuple[list[str], list[str]]:
+    """Of the backbones that `auto` stands for: those that can be had here, and what is missing for each other one."""
+    names, missing = [], []
+    for name in backbone_names(AUTO):
+        try:
+            require_library(find_backbone(name))
+            names.append(name)
+        except InputError as error:
+            missing.append(f"`backbone='auto'` goes without {name}. {error}")
+    if not names:
+        raise InputError(missing[0])
+    return names, missing
+
+
+def with_available_backbones(options: ImageOptions) -> ImageOptions:
+    """With names in place of `auto`, where there is no pair of domains to choose by."""
+    if not options.automatic:
+        return options
+    names, missing = available_backbones()
+    for message in missing:
+        log.warning("%s", message)
+    return replace(options, backbone="+".join(names))
+
+
+def chosen_precision(precision: str | None, fast: bool) -> str | None:
+    if fast and precision not in (None, "int8"):
+        raise InputError(f"`fast=True` means int8, not {precision}. Leave out one of `fast=True` and `precision=`.")
+    return "int8" if fast else precision
+
+
+def tuned_backbone(run: Path) -> Backbone:
+    record = read_record(run)
+    if not (record.architecture and record.features):
+        raise InputError(
+            f"{run} was trained on cached features, so it has no backbone of its own. Use `end_to_end=True`."
+        )
+    if not (run / BACKBONE).is_file():
+        raise InputError(f"{run} has lost its {BACKBONE}. Restore that file, or train it again with `overwrite=True`.")
+    architecture = record.architecture | {"tuned": True}
+    return Backbone(str(run.resolve()), architecture, run / BACKBONE, record.features.preprocessing)

@@ -1,1 +1,0 @@
-"""From what the user names to a domain with its features."""

@@ -1,1 +1,0 @@
-"""From two open domains to the task that a method sees."""

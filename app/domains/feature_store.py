@@ -1,0 +1,57 @@
+"""A store as users see it."""
+
+from pathlib import Path
+
+import numpy as np
+
+from ..extract.errors import some
+from ..extract.stores.store import FINISHED, Store
+
+
+class FeatureStore:
+    """`paths` and `labels` have one entry per image. An image without a class has the label ""."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._store = path, Store(path)
+
+    @property
+    def paths(self) -> list[str]:
+        return list(self._store.index.paths)
+
+    @property
+    def labels(self) -> list[str]:
+        return list(self._store.index.labels)
+
+    @property
+    def features(self) -> np.ndarray:
+        """Everything, read and checked: (images, views, dimension)."""
+        store = self._store
+        features = np.empty((store.rows, store.views, store.dimension), np.float32)
+        for rows, block in store.blocks(store.views):
+            features[rows] = block
+        return features
+
+    def summary(self, *, check: bool = True) -> str:
+        """What made the store and what state it is in. `check` reads every feature, to find damage."""
+        store, provenance = self._store, self._store.provenance
+        classes = sorted(set(store.index.labels) - {""})
+        state = "finished"
+        if check and (damaged := store.damaged_blocks()):
+            state = f"damaged in {len(damaged)} of {store.block_count} blocks; run its command again to repair it"
+        elif not store.finished:
+            state = f"unfinished: {int((store.states() == FINISHED).sum())} of {store.rows} images are extracted"
+        lines = {
+            "store": f"{self.path} (format {store.manifest['format_version']})",
+            "state": state,
+            "features": f"{store.rows} images × {store.views} views × {store.dimension}",
+            **({"middle": f"{store.middle} more of each view, from an earlier layer"} if store.middle else {}),
+            "classes": f"{len(classes)}: {some(classes, 8)}" if classes else "none",
+        }
+        if provenance is None:
+            lines["origin"] = f"imported from {store.manifest['file']}"
+        else:
+            lines |= {"images": store.manifest["root"], "backbone": provenance.title}
+            lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
+            lines["precision"] = provenance.precision
+        skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
+        return "\n".join(f"{name:<14}{value}" for name, value in [*lines.items(), *skipped])

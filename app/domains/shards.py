@@ -1,0 +1,55 @@
+"""Filling one store from several processes, here or through Slurm."""
+
+import logging
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+from ..backbones.options import ImageOptions
+from ..extract.errors import InputError
+from ..extract.extraction.filling import fill
+from ..extract.extraction.updating import store_for_shards
+from ..extract.stores.store import is_store
+from ..system.progress import progress_bar
+from ..system.slurm import run_jobs
+from .cache import cached_stores, extract_into
+from .opening import ListedDomain, find_domain, report_skipped
+
+log = logging.getLogger("unida")
+
+
+def extract_on_slurm(
+    domain: Path,
+    out: Path,
+    options: ImageOptions,
+    views: int,
+    jobs: int,
+    slurm: Mapping[str, str] | None,
+    overwrite: bool,
+) -> None:
+    replace(options, device="cpu").extractor()  # Fetches the weights once, here: compute nodes often have no network.
+    calls = [(domain, out, replace(options, strict=False), views, (shard, jobs), overwrite) for shard in range(jobs)]
+    if errors := run_jobs(extract_shard, calls, out.with_name(f"{out.name}.logs"), slurm):
+        raise InputError(f"{len(errors)} of {jobs} shards failed; run this again to finish. {errors[0]}")
+
+
+def extract_shard(
+    domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int], overwrite: bool
+) -> None:
+    def listed() -> ListedDomain:
+        return find_domain(domain, options.root)
+
+    whole = listed() if shard[1] == 1 else None
+    extractor, donors = options.extractor(), [domain] if is_store(domain) else []
+    if whole is None:
+        given = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
+        store = store_for_shards(out, given, lambda: listed().images(), extractor, views, overwrite)
+        with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
+            computed, _ = fill(store, extractor, [*donors, *cached_stores(extractor.provenance)], shard, progress)
+        log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
+        if store.finished or store.has_pending():
+            report_skipped(domain, store.manifest["skipped"], options.strict)
+            return
+    # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
+    store = extract_into(out, whole or listed(), extractor, views, donors, overwrite, upgrade=overwrite)
+    report_skipped(domain, store.manifest["skipped"], options.strict)

@@ -1,0 +1,31 @@
+"""A head's warnings in words, with the next steps that are open to whoever reads them."""
+
+from collections.abc import Iterable, Mapping
+
+from ..extract.stores.provenance import Provenance
+from ..heads.core.findings import Caution, Step
+from ..system.flags import as_flags
+
+FOR_AN_ESTIMATOR = {Step.MORE_IMAGES: "add more images", Step.FIX_THE_SHARE: "fix the share of unknowns with `reject=`"}
+
+
+def steps_for_a_run(made: Provenance | None, checked: bool) -> dict[Step, str]:
+    """A run folder is shared, so it always speaks of commands. A step that the run has taken is not repeated."""
+    steps = {step: as_flags(words) for step, words in FOR_AN_ESTIMATOR.items()}
+    steps[Step.LOOK] = "look at the images in the report"
+    steps[Step.REVIEW] = (
+        "measure the accuracy with `unida review --random 150`" if checked else "check 40 images with `unida review`"
+    )
+    if made and len(made.plain_parts) == 1:
+        steps[Step.STRONGER_FEATURES] = "adapt again with --backbone auto --refine"
+    elif made and not made.refined:
+        steps[Step.STRONGER_FEATURES] = "add --refine"
+    return steps
+
+
+def worded(warnings: Iterable[str], steps: Mapping[Step, str]) -> list[str]:
+    def with_steps(warning: str) -> str:
+        open_steps = [steps[step] for step in warning.steps if step in steps] if isinstance(warning, Caution) else []
+        return f"{warning} Next, {', or '.join(open_steps)}." if open_steps else str(warning)
+
+    return list(map(with_steps, warnings))

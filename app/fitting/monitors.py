@@ -1,0 +1,106 @@
+"""Watching a training run: the progress bar, TensorBoard and checkpoints."""
+
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from ..extract.errors import InputError
+from ..formats.files import read_tensors, write_tensors
+from ..formats.run_files import CHECKPOINT, TENSORBOARD
+from ..formats.run_record import RunRecord
+from ..heads.core.metrics import overall_score
+from ..heads.core.training import Monitor, under
+from ..system.progress import progress_bar
+from ..tasks.pair import DomainPair
+from .processes import Processes
+
+log = logging.getLogger("unida")
+
+
+def summary_writer() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError:
+        raise InputError("`tensorboard=True` needs the tensorboard package. Run: pip install tensorboard") from None
+    return SummaryWriter
+
+
+@dataclass(frozen=True)
+class Watching:
+    """`oracle_every` is the steps between scores against the target's labels, which nothing in training may read."""
+
+    tensorboard: bool = False
+    oracle_every: int | None = None
+
+
+UNWATCHED = Watching()
+
+
+@contextmanager
+def training_monitor(
+    run: Path, watching: Watching, pair: DomainPair, processes: Processes | None = None
+) -> Iterator["_RunMonitor"]:
+    """Checkpoints are kept for end-to-end runs, which are those that have `processes`."""
+    leads = processes is None or processes.leads
+    logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and leads else nullcontext()
+    with logs as writer, progress_bar("Training", "steps") as bar:
+        yield _RunMonitor(run / CHECKPOINT, bar if leads else None, writer, processes, watching.oracle_every, pair)
+
+
+@dataclass
+class _RunMonitor(Monitor):
+    file: Path
+    bar: Callable[..., None] | None
+    writer: Any
+    processes: Processes | None
+    oracle_every: int | None
+    pair: DomainPair
+
+    def __post_init__(self) -> None:
+        self.keeps_checkpoints, self._fitted = self.processes is not None, dict[str, Tensor]()
+        self._saved = None
+        if self.processes and self.file.exists():
+            log.info("Resuming from %s.", self.file)
+            self._saved = read_tensors(self.file, str(self.processes.device))
+        self._curve: list[list[float]] = (self._saved or {}).get("oracle", torch.empty(0)).tolist()
+
+    def fitted(self, now: dict[str, Tensor]) -> dict[str, Tensor]:
+        self._fitted = under("fitted", self._saved or {}) or now
+        return self._fitted
+
+    def resume(self) -> dict[str, Tensor] | None:
+        saved, self._saved = self._saved, None
+        return saved
+
+    def save(self, checkpoint: dict[str, Tensor]) -> None:
+        if self.processes and self.processes.leads:
+            fitted = {f"fitted.{name}": value for name, value in self._fitted.items()}
+            write_tensors(self.file, checkpoint | fitted | {"oracle": torch.tensor(self._curve, dtype=torch.float64)})
+
+    def look(self, step: int, predict: Callable[[], Tensor]) -> None:
+        if self.oracle_every and step % self.oracle_every == 0:
+            scored = self.pair.labelled
+            self._curve.append(
+                [step, round(overall_score(self.pair.truth[scored], predict().cpu().numpy()[scored]), 4)]
+            )
+            if self.writer:
+                self.writer.add_scalar("oracle/score", self._curve[-1][1], step)
+
+    def noted_in(self, record: RunRecord) -> RunRecord:
+        return replace(record, oracle_curve=[{"step": int(step), "score": score} for step, score in self._curve])
+
+    def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
+        if self.bar:
+            self.bar(step, steps, losses and " ".join(f"{name} {value:.2f}" for name, value in losses.items()))
+        for name, value in (losses or {}).items() if self.writer else ():
+            self.writer.add_scalar(f"loss/{name}", value, step)
+
+    def agree_on_gradients(self, network: nn.Module) -> None:
+        if self.processes:
+            self.processes.average_gradients(network)

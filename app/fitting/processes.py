@@ -1,0 +1,94 @@
+"""The processes that share an end-to-end run: one, or those that torchrun started.
+
+Each runs the backbone on its slice of the global batch. All then see the whole batch's features and compute the same
+loss, so every process holds the same heads and the same bank.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed, nn
+
+from ..backbones.options import ImageOptions
+from ..extract.errors import InputError
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    @classmethod
+    @contextmanager
+    def joined(cls, options: ImageOptions) -> Iterator["Processes"]:
+        if options.device == "mps":
+            raise InputError(
+                "`end_to_end=True` cannot run on mps, which lacks double precision. Use `device='cpu'` or cuda."
+            )
+        device = options.torch_device
+        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+            yield cls(device)
+            return
+        if device.type == "cuda":
+            device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
+            torch.cuda.set_device(device)
+        ours = not distributed.is_initialized()
+        if ours:
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        try:
+            yield cls(device, distributed.get_rank(), distributed.get_world_size())
+        finally:
+            if ours:
+                distributed.destroy_process_group()
+
+    @property
+    def leads(self) -> bool:
+        """Whether this is the process that writes and prints."""
+        return self.rank == 0
+
+    def wait(self) -> None:
+        if self.count > 1:
+            distributed.barrier()
+
+    def share(self, total: int) -> slice:
+        return slice(total * self.rank // self.count, total * (self.rank + 1) // self.count)
+
+    def gather(self, mine: Tensor, total: int) -> Tensor:
+        """Everyone's share of `total` rows, with gradients flowing into this process's share."""
+        if self.count == 1:
+            return mine
+        whole = mine.new_zeros(total, mine.shape[1])
+        whole[self.share(total)] = mine.detach()
+        distributed.all_reduce(whole)
+        if mine.requires_grad:  # DistributedDataParallel takes the mean of the shares' gradients, and we need the sum.
+            mine.register_hook(lambda gradient: gradient * self.count)
+            whole[self.share(total)] = mine
+        return whole
+
+    def parallel(self, backbone: nn.Module, example: Tensor, batch: int) -> nn.Module:
+        if batch < self.count:
+            raise InputError(f"A batch of {batch} cannot be shared by {self.count} processes. Start fewer of them.")
+        trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
+        if self.count == 1 or not trained:
+            return backbone
+        # A weight that the features do not use, such as a mask token, would stall the exchange of gradients.
+        gradients = torch.autograd.grad(backbone.eval()(example).sum(), trained, allow_unused=True)
+        for parameter, gradient in zip(trained, gradients, strict=True):
+            parameter.requires_grad_(gradient is not None)
+        return nn.parallel.DistributedDataParallel(backbone, broadcast_buffers=False)
+
+    def copy_leaders_buffers(self, module: nn.Module) -> None:
+        """Batch-norm statistics differ between processes. Those of the leader are the ones that are saved."""
+        for buffer in module.buffers() if self.count > 1 else ():
+            distributed.broadcast(buffer, 0)
+
+    def average_gradients(self, module: nn.Module) -> None:
+        """The heads' gradients are equal up to a GPU's rounding, which must not add up."""
+        for parameter in module.parameters() if self.count > 1 else ():
+            if parameter.grad is not None:
+                distributed.all_reduce(parameter.grad)
+                parameter.grad /= self.count

@@ -1,0 +1,60 @@
+"""Scoring a finished model's predictions against the target's labels."""
+
+import logging
+
+import numpy as np
+
+from ..extract.errors import some
+from ..heads.core import metrics
+from ..heads.model.predictions import Predictions
+from ..runs.predictions import as_written
+from ..tasks.pair import DomainPair
+
+log = logging.getLogger("unida")
+
+
+def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | None] | None:
+    """The scores over the labelled images that were not checked, or None if there are none."""
+    scored = pair.labelled
+    if not scored.any():
+        return None
+    from sklearn.metrics import normalized_mutual_info_score  # Slow to import, and only a labelled target needs it.
+
+    truth, labels = pair.truth[scored], np.array(pair.target.labels)[scored]
+    predicted, group, closest, unknown_score = (
+        values.cpu().numpy()[scored]
+        for values in (
+            predictions.prediction,
+            predictions.group,
+            predictions.scores.closest,
+            predictions.scores.unknown_score,
+        )
+    )
+    # A class that checked labels brought is no source class, so it counts as a group of unknowns.
+    new = predicted >= len(pair.classes)
+    group, unknown_score = np.where(new, -predicted, group), as_written(unknown_score)
+    predicted = np.where(new, metrics.UNKNOWN, predicted)
+    scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
+    rejected = predicted == metrics.UNKNOWN
+    rightly = rejected & (truth == metrics.UNKNOWN)
+    scores["group_nmi"] = 100 * normalized_mutual_info_score(labels[rightly], group[rightly]) if rightly.any() else None
+    if pair.table and predictions.attributes is not None:
+        scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
+        gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]
+        if pair.table.given:
+            scores |= _recovery(pair, labels, truth, gate, predictions.attributes.cpu().numpy()[scored])
+    return {name: None if value is None else round(value, 4) for name, value in scores.items()}
+
+
+def _recovery(
+    pair: DomainPair, labels: np.ndarray, truth: np.ndarray, rejected: np.ndarray, attributes: np.ndarray
+) -> dict[str, float | None]:
+    assert pair.table is not None and pair.source_attributes is not None
+    classes, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
+    rows = {str(name): pair.table.row(str(name)) for name in classes}
+    if missing := [name for name, row in rows.items() if row is None]:
+        log.warning("%s has no row for %s, so recovery is not scored.", pair.table.path, some(missing))
+        return {}
+    # AwA's binary table is its continuous one thresholded at the mean. A binary table stays as it is.
+    binary = pair.table.scaled(pair.classes)[np.array(list(rows.values()))] > pair.source_attributes.mean()
+    return metrics.recovery_scores(numbers, rejected, attributes, binary.astype(float), truth[first] != metrics.UNKNOWN)

@@ -1,0 +1,1 @@
+"""Whole files, and the names and the record of a run's folder."""

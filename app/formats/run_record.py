@@ -1,0 +1,144 @@
+"""What run.json holds. A default is what a run of an earlier format, or an unfinished one, would have said."""
+
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, NotRequired, TypedDict
+
+from ..extract.errors import InputError
+from ..extract.stores.provenance import Provenance
+from .files import read_json, write_json
+from .run_files import FORMAT_VERSION, RECORD, is_run
+
+
+@dataclass(frozen=True, kw_only=True)
+class DomainRecord:
+    domains: list[str]
+    root: str | None
+    folders: list[str] | None = None  # Where a new image would become part of the domain.
+    images: int
+    views: int | None
+    skipped: list[dict[str, str]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class CheckedRecord:
+    """Of the `audited` images, so many were `right`. `sure` counts the predictions that meet the `precision`."""
+
+    images: int
+    in_new_classes: int
+    audited: int
+    right: int
+    interval: list[float] | None
+    precision: float | None
+    sure: int | None
+    covers: bool = True  # Whether the audit was drawn from this run's target.
+    remembered: int = 0  # Answers about earlier runs' images.
+    corrected: int = 0  # Answers that a later one has replaced.
+    yielded: int = 0  # Answers of "unknown" that gave way to a later class.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Changes:
+    """Since the `parent`. `shares` has each class's share of the target then and now, and last that of the unknowns.
+
+    Of the `earlier` images that were remembered, so many `flipped`. Of the parent's `answers`, so many are
+    `contradicted` by what this run says of their images where it does not look them up.
+    """
+
+    parent: str
+    same_images: bool
+    new_classes: list[str]
+    shares: dict[str, list[float]]
+    new_groups: list[int]
+    earlier: int
+    flipped: int
+    answers: int
+    contradicted: int
+
+
+class GroupName(TypedDict, total=False):
+    words: list[str]
+    guess: bool
+
+
+class GroupNote(GroupName):
+    """A dictionary, since `run.groups` hands it to users. `names` are the attribute table's spare rows that fit."""
+
+    group: int
+    images: int
+    has: list[str]
+    lacks: list[str]
+    names: list[str]
+    hard_images_of: NotRequired[str | None]
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunRecord:
+    """It holds no times, so that equal runs give equal files."""
+
+    format_version: int = FORMAT_VERSION
+    identity: str
+    method: str
+    method_version: str = "1"
+    recipe: str
+    end_to_end: bool
+    settings: dict[str, Any]
+    split: str | None
+    classes: list[str]
+    new_classes: list[str] = field(default_factory=list)
+    attributes: list[str] | None
+    source: DomainRecord
+    target: DomainRecord
+    features: Provenance | None
+    backbone_choice: str | None = None
+    architecture: dict[str, Any] | None = None  # Of a tuned backbone.
+    processes: int | None = None
+    device: str
+    versions: dict[str, str]
+
+    finished: bool = False
+    search: list[str] = field(default_factory=list)
+    cut: float | None = None  # The threshold.
+    unknown_images: int = 0
+    unknown_share: float = 0.0
+    unknown_range: list[float] | None = None
+    unknown_score_quantiles: list[float] | None = None
+    absent_classes: list[str] = field(default_factory=list)
+    groups: list[GroupNote] = field(default_factory=list)
+    checked: CheckedRecord | None = None
+    warnings: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What else the terminal warned of while it was made.
+    changes: Changes | None = None
+    history: list[dict[str, float]] = field(default_factory=list)
+    oracle_curve: list[dict[str, float]] = field(default_factory=list)
+    files: dict[str, str] | None = None  # Each one's checksum.
+    replacing: dict[str, str] | None = None  # The checksums of files that are about to be replaced by those.
+
+    def write(self, run: Path) -> None:
+        write_json(run / RECORD, asdict(self) | {"features": self.features and self.features.to_json()})
+
+
+def read_record(run: Path, finished: bool = True) -> RunRecord:
+    if not is_run(run):
+        raise InputError(f"{run} is not a run folder: it has no {RECORD}. Give the `out=` of a `unida adapt`.")
+    saved = read_json(run / RECORD)
+    try:
+        version = saved["format_version"]
+        record = _from_json(saved) if version <= FORMAT_VERSION else None
+    except (KeyError, TypeError):
+        raise InputError(f"{run / RECORD} was not written by unida. Choose another folder.") from None
+    if record is None:
+        raise InputError(f"{run} has run format {version}, from a newer unida. Upgrade to open it.")
+    if finished and not record.finished:
+        raise InputError(f"{run} is unfinished. Run the same `unida adapt` again to complete it.")
+    return record
+
+
+def _from_json(saved: dict[str, Any]) -> RunRecord:
+    """Keys that a user has added are passed over."""
+    known = {name: value for name, value in saved.items() if name in RunRecord.__dataclass_fields__}
+    known |= {role: DomainRecord(**saved[role]) for role in ("source", "target")}
+    known["features"] = Provenance.from_json(saved["features"])
+    known["checked"] = CheckedRecord(**saved["checked"]) if saved.get("checked") else None
+    known["changes"] = Changes(**saved["changes"]) if saved.get("changes") else None
+    return RunRecord(**known)

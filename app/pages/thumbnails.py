@@ -1,0 +1,66 @@
+"""Pictures for a page. Thumbnails are kept in a file, so that the page can be redrawn when the images are gone."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image, ImageOps
+
+from ..extract.files.decoding import UnreadableImage, decode, decode_bytes
+from ..formats.files import read_json, write_json
+
+MOST_THUMBNAILS = 2000
+_SIDE = 80
+_MOST_BYTES = 2200  # Of a thumbnail. With MOST_THUMBNAILS, this keeps them under 6 MB as text.
+Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
+
+
+def source_key(picture: Picture) -> str:
+    """The name under which a source image's thumbnail is kept. A target image's is its path."""
+    return f"\0{picture[1].hex() if picture[1] else picture[0]}"
+
+
+def kept_thumbnails(file: Path) -> dict[str, str]:
+    return read_json(file) if file.exists() else {}
+
+
+def thumbnails(file: Path, wanted: Mapping[str, Picture]) -> dict[str, str]:
+    """A square data URI for each picture that can be had, by its name. Those made before are kept in `file`."""
+    kept = kept_thumbnails(file)
+    missing = [name for name in wanted if name not in kept]
+    made = zip(missing, pictures([wanted[name] for name in missing], _SIDE, square=True), strict=True)
+    if new := {name: picture for name, picture in made if picture}:
+        write_json(file, kept | new)
+    return kept | new
+
+
+def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list[str | None]:
+    """A data URI of at most `side` pixels for each picture, or None where it cannot be had."""
+    with ThreadPoolExecutor(4) as pool:
+        return list(pool.map(lambda picture: _encoded(picture[0], picture[1], side, square), wanted))
+
+
+def _encoded(file: Path, digest: bytes | None, side: int, square: bool) -> str | None:
+    try:
+        image = decode(file, side // 2, digest)
+    except UnreadableImage:
+        return None
+    image = ImageOps.fit(image, (side, side)) if square else image
+    image.thumbnail((side, side))
+    image.info.clear()
+    for quality in (75, 50, 25, 10, 3):
+        buffer = io.BytesIO()
+        image.save(buffer, "JPEG", quality=quality, optimize=True)
+        if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:
+            break
+    return data_uri("jpeg", buffer.getvalue())
+
+
+def from_data_uri(picture: str) -> Image.Image:
+    return decode_bytes(base64.b64decode(picture.partition(",")[2]), _SIDE)
+
+
+def data_uri(kind: str, content: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"

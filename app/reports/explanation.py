@@ -1,0 +1,149 @@
+"""A picture of what a run says of some images and why: the nearest source images, and Grad-CAM maps where it can."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from matplotlib.figure import Figure
+from PIL import Image
+
+from ..backbones.options import ImageOptions
+from ..extract.backbones.gradcam import grad_cam
+from ..extract.backbones.preprocessing import Normalise
+from ..extract.errors import InputError
+from ..extract.extraction.extractor import Extractor
+from ..extract.files.decoding import UnreadableImage, decode, is_at_hand
+from ..formats import run_files
+from ..formats.files import write_whole
+from ..heads.core.errors import MethodError
+from ..heads.core.head import Head
+from ..heads.model.model import Model
+from ..pages.thumbnails import from_data_uri, kept_thumbnails, source_key
+from ..pages.writing import ending, figure_style, rendered, short
+from ..predicting.predictor import Answering, Prepared, Row
+from ..runs.nearest import Nearest
+from ..runs.samples import source_examples
+from ..runs.stored import Method, StoredRun
+
+log = logging.getLogger("unida")
+
+MAX_IMAGES = 32
+_SIDE, _INCHES = 224, 1.9
+
+
+@dataclass(frozen=True)
+class _Cell:
+    title: str
+    pixels: np.ndarray | None
+    heat: np.ndarray | None = None
+
+
+def explain(run: StoredRun, given: Sequence[str | Path], out: Path, method: Method, options: ImageOptions) -> Path:
+    """An image may also be named by its path in the run's target."""
+    if not 1 <= len(given) <= MAX_IMAGES:
+        raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(given)}. Give fewer at a time.")
+    if out.suffix.lower() != ".png" or out.exists():
+        raise InputError(f"{out} must be a new file whose name ends in .png. Choose another `out=`.")
+    extractor, model = run.extractor(options), run.model(options, method)
+    answering, root = Answering(run, model, extractor, alone=True), Path(run.record.target.root or "")
+    paths = [path if is_at_hand(path := Path(image).expanduser()) else root / path for image in given]
+    images = [answering.prepare(path, str(name)) for path, name in zip(paths, given, strict=True)]
+    predictions = answering.predictions(images)
+    rows = answering.rows(images, predictions)
+    nearest = Nearest.read(run.path, run.record) or _among_examples(run, model, answering, rows)
+    found = nearest.to(predictions.scores).tolist() if nearest else [[] for _ in images]
+    kept, lines = kept_thumbnails(run.path / run_files.THUMBNAILS), []
+    for name, image, row, numbers, heats in zip(
+        given, images, rows, found, _heats(model, extractor, images), strict=True
+    ):
+        sources = [
+            (run.record.classes[int(nearest.classes[n])], nearest.picture(n)) for n in numbers if nearest and n >= 0
+        ]
+        said = _in_words(row, run.record.cut)
+        like = ", ".join(f"{file} ({label})" for label, (file, _) in sources)
+        log.info("%s: %s.%s", name, "; ".join(said), like and f" The nearest source images are {like}.")
+        cells = [_Cell(ending(str(name), 28), image.views[0])]
+        cells += [_Cell(f"{kind} Grad-CAM", image.views[0], heat) for kind, heat in heats.items()]
+        cells += [_Cell(f"source: {short(label, 18)}", _pixels(picture, kept)) for label, picture in sources]
+        lines.append((said, cells))
+    out.parent.mkdir(parents=True, exist_ok=True)
+    with figure_style():
+        write_whole(out, rendered(_drawn(lines), "png"))
+    return out
+
+
+def _in_words(row: Row, threshold: float | None) -> list[str]:
+    group = "" if row["group"] is None else f", group {row['group']}" if row["group"] else ", in no group"
+    said = [f"{row['prediction']}{group}" + (f" ({row['status']})" if row["status"] else "")]
+    said.append(f"closest {row['closest']} ({row['confidence']:.2f})")
+    said += [f"runner-up {row['runner_up']}"] if row["runner_up"] else []
+    said.append(f"unknown score {row['unknown_score']:.3g}")
+    return said + ([] if threshold is None else [f"threshold {threshold:.3g}"])
+
+
+def _among_examples(run: StoredRun, model: Model, answering: Answering, rows: Sequence[Row]) -> Nearest | None:
+    """A run of a format before 4 knows only a few source images of each class."""
+    examples, likely = (
+        source_examples(run.path, run.record),
+        {row[key] for row in rows for key in ("closest", "runner_up")},
+    )
+    pictures = [
+        (name, file) for name in sorted(likely & examples.keys()) for file, _ in examples[name] if is_at_hand(file)
+    ]
+    if not pictures:
+        return None
+    with torch.no_grad():
+        embedded = model.head.embed_source(
+            answering.features([answering.prepare(file, str(file)) for _, file in pictures])
+        )
+    classes = torch.tensor([run.record.classes.index(name) for name, _ in pictures])
+    return Nearest(embedded, classes, [str(file) for _, file in pictures], [""] * len(pictures))
+
+
+def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> list[dict[str, np.ndarray]]:
+    """There are none without gradients, or without a single convolutional backbone."""
+    if extractor.parts or type(model.head).decisions is Head.decisions:
+        return [{} for _ in images]
+    device, steps = extractor.device, extractor.provenance.preprocessing
+    network, normalise = extractor.backbone.build().to(device), Normalise(steps).to(device)
+    try:
+        views = (normalise(torch.from_numpy(image.views[0])[None].to(device)) for image in images)
+        maps = [grad_cam(network, view, model.head.decisions) for view in views]
+    except (InputError, MethodError) as error:
+        log.info("There are no saliency maps. %s", error)
+        return [{} for _ in images]
+    return [{kind: heat.cpu().numpy() for kind, heat in own.items()} for own in maps]
+
+
+def _pixels(picture: tuple[Path, bytes | None], kept: dict[str, str]) -> np.ndarray | None:
+    try:
+        image: Image.Image | None = decode(picture[0], _SIDE, picture[1])
+    except UnreadableImage:
+        image = from_data_uri(kept[source_key(picture)]) if source_key(picture) in kept else None
+    if image:
+        image.thumbnail((_SIDE, _SIDE))
+    return None if image is None else np.asarray(image)
+
+
+def _drawn(lines: Sequence[tuple[list[str], list[_Cell]]]) -> Figure:
+    """A row for each image: what was said of it, the image, its maps, and the source images."""
+    columns = 1 + max(len(cells) for _, cells in lines)
+    figure = Figure((_INCHES * (columns + 0.3), _INCHES * 1.12 * len(lines)))
+    grid = figure.subplots(len(lines), columns, squeeze=False, width_ratios=[1.3] + [1] * (columns - 1))
+    for axes, (said, cells) in zip(grid, lines, strict=True):
+        for one in axes:
+            one.set_axis_off()
+        axes[0].text(0, 0.85, short(said[0], 26), weight="bold", fontsize=10)
+        axes[0].text(0, 0.78, "\n".join(short(line, 34) for line in said[1:]), va="top", linespacing=1.6)
+        for one, cell in zip(axes[1:], cells, strict=False):
+            one.set_title(cell.title, fontsize=8)
+            if cell.pixels is None:
+                one.text(0.5, 0.5, "not at hand", ha="center")
+            else:
+                one.imshow(cell.pixels)
+            if cell.heat is not None:
+                one.imshow(cell.heat, cmap="turbo", alpha=0.5, vmin=0, vmax=1)
+    return figure

@@ -1,0 +1,95 @@
+"""The charts of one run, for its report and for print, and those that lay several runs over each other."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from ..formats import files, run_files
+from ..formats.run_record import RunRecord
+from ..heads.core.metrics import UNKNOWN
+from ..pages import charts
+from ..runs import integrity
+from ..runs.columns import NONE, Columns
+from .confusion import Confusion
+
+CAPTIONS = {
+    "scores": "Unknown scores. Two modes with the threshold between them are a good sign.",
+    "map": "A t-SNE map of a sample of both domains, coloured by class.",
+    "losses": "Training curves.",
+    "confusion": "The confusion matrix.",
+    "ccr-fpr": "The CCR-FPR curve, as the threshold moves. The area under it is UCR.",
+    "confidences": "Closed-set against open-set confidence.",
+    "true-map": "The same map of the target, coloured by true class.",
+    "oracle": "The score during training. Picking a step from it would be an oracle choice.",
+}
+
+
+@dataclass(frozen=True)
+class RunFigures:
+    run: Path
+    record: RunRecord
+    table: Columns
+
+    def plain(self) -> dict[str, Figure]:
+        table = self.table
+        figures = {"scores": charts.score_histogram(table.unknown_score, table.prediction == UNKNOWN, self.record.cut)}
+        points = self._points | ({"target_class": table.prediction[self._mapped]} if len(self._mapped) else {})
+        figures["map"] = charts.domain_map(self._places[0], self._places[1], points, self.record.classes)
+        return figures | ({"losses": charts.training_curves(self.record.history)} if self.record.history else {})
+
+    def against_labels(self, confusion: bool = True) -> dict[str, Figure]:
+        table, scored = self.table, self.table.scored
+        if not len(scored):
+            return {}
+        counted = Confusion.of(table)
+        figures = {"confusion": charts.confusion_matrix(counted.counts, counted.names)} if confusion else {}
+        figures |= compared({"": self})
+        figures["confidences"] = charts.confidences(table.truth, table.confidence[scored], table.unknown_score[scored])
+        labels = table.label[self._mapped]
+        if (shown := labels != NONE).any():
+            names, unknown = np.array(table.label_names)[labels[shown]], table.answer[labels[shown]] == UNKNOWN
+            figures["true-map"] = charts.true_map(self._places[1][shown], names, unknown)
+        return figures
+
+    def open_set_columns(self) -> tuple[np.ndarray, np.ndarray, np.ndarray] | None:
+        table = self.table
+        mixed = 0 < (table.truth == UNKNOWN).sum() < len(table.truth)
+        return (table.truth, table.closest[table.scored], table.unknown_score[table.scored]) if mixed else None
+
+    @cached_property
+    def _mapped(self) -> np.ndarray:
+        """The table's row for each target image on the map. Format 1 does not say which they are."""
+        return self.table.rows_of(self._points.get("target_paths", np.empty(0, np.int64)))
+
+    @cached_property
+    def _points(self) -> dict[str, np.ndarray]:
+        saved = files.read_tensors(integrity.require_whole(self.run, self.record, run_files.MAP))
+        return {name: values.numpy() for name, values in saved.items()}
+
+    @cached_property
+    def _places(self) -> list[np.ndarray]:
+        return charts.map_places(self._points)
+
+
+def compared(runs: Mapping[str, RunFigures]) -> dict[str, Figure]:
+    figures = {}
+    if columns := {name: found for name, run in runs.items() if (found := run.open_set_columns())}:
+        figures["ccr-fpr"] = charts.ccr_against_fpr(columns)
+    if curves := _curves({name: run.record.oracle_curve for name, run in runs.items()}):
+        figures["oracle"] = charts.overlaid(curves, "step", "score against the target's labels (oracle)")
+    if len(runs) > 1 and (curves := _curves({name: run.record.history for name, run in runs.items()})):
+        figures["losses"] = charts.overlaid(curves, "step", "total loss")
+    return figures
+
+
+def _curves(runs: Mapping[str, list[dict[str, float]]]) -> dict[str, np.ndarray]:
+    """For each run that has any points: its steps, and the sum of its other values."""
+    return {
+        name: np.array([(point["step"], sum(point.values()) - point["step"]) for point in points]).T
+        for name, points in runs.items()
+        if points
+    }

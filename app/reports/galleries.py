@@ -1,0 +1,112 @@
+"""Which images a run's report shows as pictures, and where, within its size limit."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from ..domains.class_names import STRAYS
+from ..extract.errors import counted
+from ..formats.run_record import RunRecord
+from ..heads.core.metrics import UNKNOWN
+from ..pages.thumbnails import MOST_THUMBNAILS
+from ..runs.columns import STATUSES, Columns
+from ..runs.groups import group_line
+from ..runs.predictions import CHECKED, CLOSE_CALL
+
+_MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8
+_IN_A_STRIP = 8
+_MOST_EXAMPLES = 300
+
+
+@dataclass
+class Gallery:
+    """It has `size` images, of which the page lists `rows`. `strip` is always in view, and `folded` opens on a click.
+
+    `search` is the filter that finds them all.
+    """
+
+    title: str
+    size: int
+    rows: np.ndarray
+    classes: list[str]  # Whose source examples stand beside it.
+    search: dict[str, int] = field(default_factory=dict)
+    strip: list[int] = field(default_factory=list)
+    folded: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Galleries:
+    classes: list[Gallery]
+    groups: list[Gallery]
+    pairs: list[Gallery]
+    examples: dict[str, int]  # How many source examples each class shows.
+
+    @classmethod
+    def of(cls, record: RunRecord, table: Columns, listed: np.ndarray) -> "Galleries":
+        rows = listed[np.argsort(table.unknown_score[listed], kind="stable")]
+        sizes, predicted, grouped = (
+            np.bincount(table.prediction[table.prediction != UNKNOWN]),
+            table.prediction[rows],
+            table.group[rows],
+        )
+        classes = [
+            Gallery(
+                f"{table.names[number]}, {counted(size, 'image')}",
+                size,
+                rows[predicted == number],
+                [table.names[number]],
+                {"class": number},
+            )
+            for number, size in Counter(dict(enumerate(sizes.tolist()))).most_common(_MOST_CLASSES)
+            if size
+        ]
+        titled = [
+            (note["group"], group_line(note), note["images"], note.get("hard_images_of"))
+            for note in record.groups[:_MOST_GROUPS]
+        ]
+        if strays := int((table.group == STRAYS).sum()):
+            titled.append((STRAYS, f"in no group, {counted(strays, 'image')}", strays, None))
+        groups = [
+            Gallery(title, size, rows[grouped == group][::-1], [like] if like else [], {"group": group})
+            for group, title, size, like in titled
+        ]
+        pairs = _confused_pairs(table, listed)
+        everything = [*pairs, *groups, *classes]
+        each = max(1, min(3, _MOST_EXAMPLES // max(1, sum(len(gallery.classes) for gallery in everything))))
+        examples = {name: each for gallery in everything for name in gallery.classes}
+        _fill(everything, MOST_THUMBNAILS - each * sum(len(gallery.classes) for gallery in everything))
+        return cls(classes, groups, pairs, examples)
+
+    def pictured(self) -> list[int]:
+        """Those in view come first."""
+        galleries = (*self.groups, *self.classes, *self.pairs)
+        return [*dict.fromkeys(row for part in ("strip", "folded") for one in galleries for row in getattr(one, part))]
+
+
+def _confused_pairs(table: Columns, listed: np.ndarray) -> list[Gallery]:
+    torn = (table.prediction != UNKNOWN) & (table.status != STATUSES.index(CHECKED))
+    torn &= (table.runner_up >= 0) & (table.confidence < CLOSE_CALL)
+    both = np.sort([table.closest, table.runner_up], axis=0).astype(np.int64)
+    pair = np.where(torn, both[0] * len(table.names) + both[1], -1)
+    rows, galleries = listed[np.argsort(table.confidence[listed], kind="stable")], []
+    for key, size in Counter(pair[torn].tolist()).most_common(_MOST_PAIRS):
+        names = sorted(table.names[number] for number in divmod(key, len(table.names)))
+        galleries.append(
+            Gallery(f"{' or '.join(names)}, {counted(size, 'image')}", size, rows[pair[rows] == key], names)
+        )
+    return galleries
+
+
+def _fill(galleries: Sequence[Gallery], pictures: int) -> None:
+    """Small galleries come first, so that what they do not need goes to the large ones."""
+    for place, gallery in enumerate(sorted(galleries, key=lambda gallery: len(gallery.rows))):
+        shown = _spaced(gallery.rows.tolist(), pictures // (len(galleries) - place))
+        gallery.strip = _spaced(shown, _IN_A_STRIP)
+        gallery.folded = [row for row in shown if row not in gallery.strip]
+        pictures -= len(shown)
+
+
+def _spaced(rows: Sequence[int], most: int) -> list[int]:
+    return [rows[place] for place in np.linspace(0, len(rows) - 1, min(most, len(rows))).round().astype(int)]

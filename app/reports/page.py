@@ -1,0 +1,144 @@
+"""A run's report: what goes on the page. Its counts and scores come from the run's tables as they are now."""
+
+import logging
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from ..extract.errors import counted
+from ..formats import run_files
+from ..formats.run_record import GroupNote, RunRecord
+from ..heads.core.metrics import UNKNOWN
+from ..pages.thumbnails import Picture, source_key, thumbnails
+from ..pages.writing import embedded, figure_style, write_page
+from ..runs import integrity
+from ..runs.columns import STATUSES, Columns
+from ..runs.nearest import Nearest
+from ..runs.samples import source_examples
+from ..system.notes import noted_warnings, noting_warnings
+from . import summary
+from .confusion import Confusion, accuracies, commonest_errors
+from .figures import CAPTIONS, RunFigures
+from .finder import Finder
+from .galleries import Galleries
+from .verdict import Verdict
+
+log = logging.getLogger("unida")
+
+_MOST_LINES, _MOST_ERRORS = 500, 10
+
+
+@noting_warnings()
+def write_run_report(
+    run: Path, record: RunRecord, metrics: Mapping[str, float | None] | None, root: str | Path | None = None
+) -> Path:
+    table, nearest = Columns.read(run, record), Nearest.read(run, record)
+    if damage := {name: how for name, how in integrity.damage(run, record).items() if name != run_files.PREDICTIONS}:
+        log.warning("This run is damaged: %s. Restore that, or adapt again.", integrity.damage_in_words(damage))
+    record, finder = _recounted(record, table), Finder.of(table, nearest)
+    galleries, stored = Galleries.of(record, table, finder.rows), source_examples(run, record)
+    examples = {name: stored.get(name, [])[:count] for name, count in galleries.examples.items()}
+    sources = {n: nearest.picture(n) for n in finder.sources_to_picture(galleries.pictured())} if nearest else {}
+    others = [*(picture for own in examples.values() for picture in own), *sources.values()]
+    pictures = _pictures(run, record, root, [table.paths[row] for row in galleries.pictured()], others)
+    for name, own in examples.items():  # Earlier releases kept an example's thumbnail by its place in its class.
+        pictures = {
+            source_key(p): pictures[key] for n, p in enumerate(own) if (key := f"\0{name}\0{n}") in pictures
+        } | pictures
+
+    scores = ({} if table.edited else dict(metrics or {})) | table.scores() if len(table.scored) else {}
+    # Folders such as dates are no classes, and scores against them would only mislead.
+    unmatched = bool(scores) and scores["known_accuracy"] is None
+    scored, drawn = bool(scores) and not unmatched, RunFigures(run, record, table)
+    with figure_style():
+        figures, scored_figures = (
+            [(CAPTIONS[name], embedded(figure)) for name, figure in part.items()]
+            for part in (drawn.plain(), drawn.against_labels(confusion=False) if scored else {})
+        )
+    data = finder.data(table, nearest) | {"threshold": record.cut}
+    data["source_pictures"] = {n: pictures[source_key(p)] for n, p in sources.items() if source_key(p) in pictures}
+    domains = {"source": record.source, "target": record.target}
+    hint = (
+        [f"{summary.NO_CLASS_MATCHES} If they are, {scores['unknown_accuracy']:.0f}% are rightly unknown."]
+        if unmatched
+        else []
+    )
+    return write_page(
+        run / run_files.REPORT,
+        Path(__file__).with_suffix(".html"),
+        run=run.resolve().name,
+        record=record,
+        table=table,
+        verdict=Verdict.of(record, scores),
+        warnings=[*dict.fromkeys([*record.warnings, *hint, *noted_warnings(), *record.notes])],
+        method=summary.method_line(record),
+        findings=summary.findings(record),
+        changes=summary.change_lines(record.changes) if record.changes else [],
+        scores=[
+            (name, scores[key], summary.SCORE_MEANINGS[key])
+            for key, name in summary.SCORE_NAMES.items()
+            if scored and scores.get(key) is not None
+        ],
+        data=data,
+        listed=finder.rows,
+        statuses=[(number, STATUSES[number]) for number in np.unique(table.status).tolist() if number],
+        galleries=galleries,
+        examples={
+            name: [pictures[key] for key in map(source_key, own) if key in pictures] for name, own in examples.items()
+        },
+        pictures=pictures,
+        figures=figures,
+        scored_figures=scored_figures,
+        confusion=Confusion.of(table) if scored else None,
+        errors=commonest_errors(table, _MOST_ERRORS) if scored else [],
+        accuracies=accuracies(table) if scored else [],
+        skipped=[entry | {"domain": role} for role, domain in domains.items() for entry in domain.skipped],
+        most=_MOST_LINES,
+    )
+
+
+def _pictures(
+    run: Path, record: RunRecord, root: str | Path | None, paths: Sequence[str], sources: Sequence[Picture]
+) -> dict[str, str]:
+    folder = root or record.target.root
+    digests = integrity.digests_of(run, record, paths) if folder else {}
+    wanted = {path: (Path(folder or "", path).expanduser(), digest) for path, digest in digests.items()}
+    at_hand = {source_key(picture): picture for picture in sources if record.source.root}
+    found = thumbnails(run / run_files.THUMBNAILS, wanted | at_hand)
+    if missing := len(wanted.keys() - found.keys()):
+        log.warning(
+            "The report has no picture of %s, which moved from %s or changed. Give the folder to `unida report` "
+            "with `root=`.",
+            *(counted(missing, "image"), folder),
+        )
+    return found
+
+
+def _recounted(record: RunRecord, table: Columns) -> RunRecord:
+    """What the record would have said of a table that has been edited."""
+    if not table.edited:
+        return record
+    notes, sizes = {note["group"]: note for note in record.groups}, Counter(table.group[table.group > 0].tolist())
+    groups = [
+        notes.get(group, GroupNote(group=group, images=0, has=[], lacks=[], names=[])).copy() for group in sorted(sizes)
+    ]
+    for note in groups:
+        note["images"] = sizes[note["group"]]
+    unknown, given = (
+        int((table.prediction == UNKNOWN).sum()),
+        {table.names[n] for n in np.unique(table.prediction) if n >= 0},
+    )
+    new = int((table.prediction >= table.source_classes).sum())
+    return replace(
+        record,
+        groups=groups,
+        unknown_images=unknown,
+        unknown_share=unknown / len(table.paths),
+        unknown_range=None,
+        absent_classes=[name for name in record.absent_classes if name not in given],
+        checked=record.checked and replace(record.checked, in_new_classes=new),
+        changes=None,
+    )

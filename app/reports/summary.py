@@ -1,0 +1,187 @@
+"""What a run found, in plain words, for the terminal and the report."""
+
+import math
+from collections.abc import Mapping
+from pathlib import Path
+
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import counted, some
+from ..formats.run_files import PREDICTIONS, REPORT
+from ..formats.run_record import Changes, CheckedRecord, RunRecord
+from ..heads.model.audit import INTERVAL, RISK, rows_needed
+from ..runs import integrity
+from ..runs.groups import group_line, is_described
+
+SCORE_NAMES = {
+    "h_score": "H-score",
+    "known_accuracy": "known accuracy",
+    "unknown_accuracy": "unknown accuracy",
+    "closed_set_accuracy": "closed-set accuracy",
+    "closed_set_image_accuracy": "closed-set accuracy over images",
+    "auroc": "AUROC",
+    "ucr": "UCR",
+    "group_nmi": "NMI of the groups",
+    "os_star": "OS*",
+    "os_diamond": "OS◇",
+    "os": "OS",
+    "recovery_s": "recovery S",
+    "recovery_u": "recovery U",
+    "recovery_h": "recovery H",
+    "recovery_h_ungated": "recovery H, ungated",
+}
+SCORE_MEANINGS = {
+    "h_score": "The harmonic mean of the next two. It is high only if both are.",
+    "known_accuracy": "How often an image of a source class gets that class, averaged over the classes.",
+    "unknown_accuracy": "How often an image of no source class is called unknown.",
+    "closed_set_accuracy": "Known accuracy, if no image could be called unknown.",
+    "closed_set_image_accuracy": "The same over images, so that large classes count for more.",
+    "auroc": "How often an unknown image has a higher unknown score than a known one. Chance is 50.",
+    "ucr": "As AUROC, but the known image must also have the right class.",
+    "group_nmi": "How well the groups match the true new classes: 0 is not at all, and 100 is exactly.",
+    "os_star": "The mean accuracy of the classes that the source has.",
+    "os_diamond": "The mean share that is called unknown in the classes that it lacks.",
+    "os": "The mean over the source's classes and, as one more, the unknowns.",
+    "recovery_s": "How often the attributes of a known image are nearest to its class's.",
+    "recovery_u": "The same for the images of new classes.",
+    "recovery_h": "The harmonic mean of those two.",
+    "recovery_h_ungated": "The same, if known and new classes compete.",
+}
+NO_CLASS_MATCHES = "No target class has a source class's name. If its folders are not classes, add --unlabelled."
+_GROUPS_SHOWN, _SHARES_SHOWN = 20, 6
+_NOTABLE = 0.03  # A change in a class's share that the summary names.
+
+
+def method_line(record: RunRecord) -> str:
+    made = record.features
+    features = made.title if made else "imported features"
+    mode = "end to end from" if record.end_to_end else "on frozen" if made and not made.refined else "on"
+    recipe = " (paper recipe)" if record.recipe == "paper" else ""
+    split = f", split {record.split}" if record.split else ""
+    ran = f"Device: {record.device}. Search: {', '.join(record.search) or 'none'}."
+    return f"{record.method}{recipe} {mode} {features}{split}, seed {record.settings['seed']}. {ran}"
+
+
+def findings(record: RunRecord) -> list[str]:
+    total, unknown, checked = record.target.images, record.unknown_images, record.checked
+    new = checked.in_new_classes if checked else 0
+    in_new = f", {new} to the new {some(record.new_classes, 10)}," if new else ""
+    absent, skipped = record.absent_classes, len(record.source.skipped) + len(record.target.skipped)
+    return [
+        f"The source's classes: {some(record.classes, 40)}.",
+        f"Of {total} target images, {total - unknown - new} belong to the source's {len(record.classes)} classes"
+        f"{in_new} and {unknown} are unknown{_grouped(record)}.",
+        _share(record),
+        f"Source classes that seem absent from the target: {some(absent, 25) or 'none'}.",
+        *(_trust(checked, total) if checked else []),
+        *([record.backbone_choice] if record.backbone_choice else []),
+        *([f"{counted(skipped, 'file')} could not be used."] if skipped else []),
+    ]
+
+
+def _grouped(record: RunRecord) -> str:
+    groups = counted(len(record.groups), "group")
+    grouped = sum(note["images"] for note in record.groups)
+    if strays := record.unknown_images - grouped:
+        return f": {grouped} in {groups}, and {strays} in no group" if grouped else ", and form no group"
+    return f", in {groups}" if grouped else ""
+
+
+def _share(record: RunRecord) -> str:
+    estimate = f"The estimated share of unknowns is {record.unknown_share:.0%}"
+    if record.unknown_range is None:
+        return f"{estimate}, which counts only those that this method can see."
+    return f"{estimate}, and the true share is likely to be {span(*record.unknown_range)}."
+
+
+def span(low: float, high: float) -> str:
+    return f"{math.floor(100 * low)}% to {math.ceil(100 * high)}%"
+
+
+def _trust(checked: CheckedRecord, total: int) -> list[str]:
+    others, audited, precision = total - checked.images, checked.audited, checked.precision
+    earlier = f", and for {checked.remembered} of earlier targets" if checked.remembered else ""
+    lines = [f"Checked labels were used for {counted(checked.images, 'image')}, which no score counts{earlier}."]
+    if checked.corrected:
+        lines.append(f"Later answers corrected {counted(checked.corrected, 'earlier one')}.")
+    if checked.yielded:
+        lines.append(
+            f"{counted(checked.yielded, 'answer')} of unknown gave way to a class that came later. `unida review` asks "
+            "again about those that are in this target."
+        )
+    if checked.interval:
+        lines.append(
+            f"By an audit of {counted(audited, 'random image')}, each predicted without its own label, "
+            f"{checked.right / audited:.0%} of the other predictions are right "
+            f"({INTERVAL:.0%} interval: {span(*checked.interval)})."
+        )
+    if precision and not checked.covers:
+        lines.append(
+            f"No prediction is sure, because the audit was of an earlier target. {checked.sure} of the other {others} "
+            "are as certain as its sure ones and are marked unaudited, which promises nothing."
+        )
+    elif checked.sure and precision:
+        lines.append(
+            f"{checked.sure} of the other {others} predictions are sure: with {1 - RISK:.0%} confidence, at least "
+            f"{100 * precision:g}% of those are right."
+        )
+    elif precision and others:
+        lines.append(
+            f"No prediction is sure: the audit is too small, or has too many errors, to show {100 * precision:g}%. "
+            f"With three errors that takes {rows_needed(precision, 3)} random images. Check more, or lower "
+            "--min-precision."
+        )
+    return lines
+
+
+def change_lines(changes: Changes) -> list[str]:
+    def moved(name: str) -> str:
+        return "from {:.0%} to {:.0%}".format(*changes.shares[name])
+
+    gaps = {name: abs(now - then) for name, (then, now) in changes.shares.items() if name != UNKNOWN_NAME}
+    notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if gaps[name] >= _NOTABLE]
+    lines = [f"The share of unknowns went {moved(UNKNOWN_NAME)}."]
+    lines.append(
+        f"Class shares: {some(notable, _SHARES_SHOWN)}."
+        if notable
+        else f"No class's share moved by {100 * _NOTABLE:g} points."
+    )
+    lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
+    lines.append(f"New groups of unknowns: {some(list(map(str, changes.new_groups)), 10) or 'none'}.")
+    lines.append(
+        f"Of {counted(changes.earlier, 'earlier prediction')} that were remembered, {changes.flipped} would flip."
+    )
+    if changes.answers:
+        lines.append(
+            f"Of your {counted(changes.answers, 'earlier answer')}, {changes.contradicted} would flip if the model "
+            "alone decided. They keep your label unless it has yielded or been corrected."
+        )
+    return lines
+
+
+def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, float]]:
+    return [(name, value) for key, name in SCORE_NAMES.items() if (value := (metrics or {}).get(key)) is not None]
+
+
+def run_summary(path: Path, record: RunRecord, metrics: Mapping[str, float | None] | None) -> str:
+    lines = [method_line(record), *findings(record)]
+    lines[3:3] = [f"  {group_line(note)}" for note in record.groups if is_described(note)][:_GROUPS_SHOWN]
+    if record.changes:
+        lines += [f"Since {record.changes.parent}:", *(f"  {line}" for line in change_lines(record.changes))]
+    lines += [f"Warning: {warning}" for warning in record.warnings]
+    if damage := integrity.damage(path, record):
+        lines.append(
+            f"Warning: this run is damaged: {integrity.damage_in_words(damage)}. Restore that, or adapt again."
+        )
+    if metrics is not None:
+        lines.append("Against the target's labels, in percent:")
+        lines += [f"  {name:<32}{value:5.1f}" for name, value in named_scores(metrics)]
+        if metrics["known_accuracy"] is None:
+            lines.append(NO_CLASS_MATCHES)
+    if record.oracle_curve:
+        best = max(record.oracle_curve, key=lambda point: point["score"])
+        lines.append(
+            f"Oracle: by the target's labels, training was best at step {best['step']}, with {best['score']:.1f}. "
+            "The run is the last step."
+        )
+    lines.append(f"Predictions: {path / PREDICTIONS}")
+    return "\n".join(lines + ([f"Report: {path / REPORT}"] if (path / REPORT).exists() else []))

@@ -1,0 +1,76 @@
+"""The page on which a person labels a review's images. It needs no server."""
+
+import itertools
+import logging
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from ..answers.reading import CHOSEN, GROUP, RANDOM, filled_name
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.files.tables import guard
+from ..formats import files, run_files
+from ..formats.run_record import RunRecord
+from ..pages.thumbnails import kept_thumbnails, pictures, source_key
+from ..pages.writing import write_page
+from ..runs.predictions import class_names
+from ..runs.samples import source_examples
+
+log = logging.getLogger("unida")
+
+_LARGE, _SMALL = 448, 112
+_MOST_CLASSES_SHOWN = 400
+_KINDS = {CHOSEN: "the most useful images", RANDOM: "a random audit", GROUP: "a group"}
+
+Rows = Sequence[Mapping[str, Any]]
+
+
+def page_of(table: Path) -> Path:
+    return table.with_suffix(".html")
+
+
+def _mark(rows: Rows, run: Path) -> str:
+    return files.fingerprint([str(run.resolve()), list(rows)])
+
+
+def set_aside(table: Path, rows: Rows, run: Path) -> None:
+    """A browser may hold unsaved labels for the page that is there, so a page of other images is renamed and kept."""
+    page = page_of(table)
+    if page.exists() and _mark(rows, run).encode() not in page.read_bytes()[:2000]:
+        names = (page.with_name(f"{page.stem}.earlier-{number}.html") for number in itertools.count(1))
+        kept = page.rename(next(name for name in names if not name.exists()))
+        log.warning(
+            "%s was another review, and is now %s. Open that to save any labels that you gave in it.", page, kept
+        )
+
+
+def write_review_page(
+    table: Path, run: Path, record: RunRecord, rows: Rows, images: Sequence[tuple[Path, bytes | None]]
+) -> None:
+    """A picture whose file is gone is taken from the report's thumbnails, if it is among them."""
+    kept, large = kept_thumbnails(run / run_files.THUMBNAILS), pictures(images, _LARGE)
+    if missing := len(rows) - sum(map(bool, large)):
+        log.warning(
+            "%d of the images are not at hand, so the page may only name them. Give their folder with `root=`.", missing
+        )
+    classes, examples = class_names(record), source_examples(run, record)
+    likely = [row[key] for key in ("closest", "runner_up") for row in rows]
+    shown = [name for name in dict.fromkeys([*likely, *classes]) if name in examples][:_MOST_CLASSES_SHOWN]
+    small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))
+    found = ([next(small) or kept.get(source_key(picture)) for picture in examples[name]] for name in shown)
+    kind = rows[0]["sample"]
+    review = {
+        # The browser keeps labels under this, so no other run, review or group's name shares them.
+        "key": files.fingerprint([record.identity, str(run.resolve()), str(table.resolve()), kind, rows[0]["label"]]),
+        "file": filled_name(table),
+        "unknown": UNKNOWN_NAME,
+        "classes": classes,
+        "examples": [[name, list(filter(None, own))] for name, own in zip(shown, found, strict=True)],
+        "rows": rows,
+        "columns": list(rows[0]),
+        "cells": [[guard(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows],
+        "pictures": [picture or kept.get(row["path"]) for row, picture in itertools.zip_longest(rows, large)],
+    }
+    about = f"group {rows[0]['group']} as {rows[0]['label']}" if kind == GROUP else _KINDS[kind]
+    title, template = f"{run.resolve().name}: {about}", Path(__file__).with_name("review.html")
+    write_page(page_of(table), template, review=review, title=title, mark=_mark(rows, run), group=rows[0]["label"])

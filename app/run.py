@@ -1,0 +1,295 @@
+"""A finished run as users see it."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from .backbones.options import ImageOptions
+from .extract.backbones.backbones import TEXT_BACKBONE
+from .extract.backbones.text import reads_text
+from .extract.errors import InputError
+from .extract.files.vocabulary import read_names
+from .extract.locking import locked
+from .fitting.folder import RunFolder
+from .formats import files, run_files
+from .formats.run_record import GroupNote, read_record
+from .naming import group_names, store_names
+from .predicting.domain import opened_for, predict_domain
+from .predicting.predictor import Answering, Predictor
+from .reports.summary import run_summary
+from .runs import integrity
+from .runs.columns import Columns
+from .runs.outputs import outside
+from .runs.predictions import as_dictionary, each_prediction
+from .runs.samples import review_sample
+from .runs.stored import Method, StoredRun
+from .shipping.class_folders import export
+from .system.extras import from_extra
+from .system.notes import noting_warnings
+
+Paths = str | Path | Sequence[str | Path]
+
+
+def as_list(given: Paths | None) -> list[str | Path]:
+    return [given] if isinstance(given, str | Path) else list(given or ())
+
+
+class Run:
+    """`classes` are the source's class names. `metrics` is None unless the target had labels."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._record = path, read_record(path)
+        self.classes: list[str] = self._record.classes
+        self.new_classes: list[str] = self._record.new_classes
+        self.settings: dict[str, Any] = self._record.settings
+        self.unknown_share: float = self._record.unknown_share
+        self.unknown_range: list[float] | None = self._record.unknown_range
+        self.absent_classes: list[str] = self._record.absent_classes
+        self.groups: list[GroupNote] = self._record.groups
+        self.warnings: list[str] = self._record.warnings
+        scores = path / run_files.METRICS
+        listed = self._record.files is None or scores.name in self._record.files
+        scored = listed and scores.exists() and not integrity.damage(path, self._record, scores.name)
+        self.metrics: dict[str, float | None] | None = files.read_json(scores) if scored else None
+
+    @cached_property
+    def predictions(self) -> list[dict[str, Any]]:
+        """The rows of predictions.csv."""
+        return list(each_prediction(self.path, self._record))
+
+    def summary(self) -> str:
+        return run_summary(self.path, self._record, self.metrics)
+
+    def predict(
+        self,
+        domain: str | Path,
+        out: str | Path | None = None,
+        *,
+        attributes_out: str | Path | None = None,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        root: str | Path | None = None,
+        strict: bool = False,
+        device: str | None = None,
+    ) -> list[dict[str, Any]]:
+        """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
+        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        return list(
+            map(as_dictionary, predict_domain(self._stored, domain, out, attributes_out, method, options).rows())
+        )
+
+    def predictor(
+        self,
+        *,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
+    ) -> Predictor:
+        """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
+        return Predictor(self._answering(method, backbone=backbone, weights=weights, device=device))
+
+    @noting_warnings()
+    def update(
+        self,
+        images: str | Path | None = None,
+        out: str | Path | None = None,
+        *,
+        checked: Paths = (),
+        add_source: Paths = (),
+        min_precision: float | None = None,
+        unlabelled: bool = False,
+        with_weights: bool = False,
+        report: bool = True,
+        overwrite: bool = False,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        root: str | Path | None = None,
+        strict: bool = False,
+        device: str | None = None,
+    ) -> "Run":
+        """Make the run `out` from this one, with new images, answers or classes. As `unida update`."""
+        from .fitting.update import Update
+
+        if out is None:
+            raise InputError("An update is a new run. Give its folder as `out=`.")
+        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        given = as_list(add_source), as_list(checked), min_precision, unlabelled
+        folder = RunFolder(Path(out).expanduser(), overwrite)
+        Update(self._stored, images, *given, method, options).write(folder, with_weights)
+        run = Run(folder.path)
+        if report and not (folder.path / run_files.REPORT).exists():
+            run.report()
+        return run
+
+    def review(
+        self,
+        out: str | Path,
+        *,
+        count: int | None = None,
+        random: int | None = None,
+        group: int | None = None,
+        label: str | None = None,
+        seed: int | None = None,
+        format: str = "csv",
+        root: str | Path | None = None,
+        method: Method = None,
+    ) -> list[dict[str, Any]]:
+        """Write a table of images to check, with a page beside it, or tasks for Label Studio. As `unida review`."""
+        from .reviews.review import Review
+
+        def sample() -> dict[str, torch.Tensor]:
+            if run_files.SAMPLE in integrity.written(self._record):
+                return files.read_tensors(integrity.require_whole(self.path, self._record, run_files.SAMPLE))
+            options = self._stored.options(root=root or self._record.target.root)
+            model, target = self._stored.model(options, method), self._record.target.domains[0]
+            paths = {row["path"] for row in self.predictions}
+            images, features, labels = opened_for(self._stored, model, target, options, paths)
+            return review_sample(images.paths, model, model.predict(features, labels))
+
+        review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root, format)
+        return review.write(sample, count, random, group, label, seed)
+
+    def name(
+        self,
+        *,
+        vocabulary: str | Path | None = None,
+        backbone: str | Path | None = None,
+        root: str | Path | None = None,
+        device: str | None = None,
+    ) -> dict[int, list[str]]:
+        """Name the groups with a backbone that reads text, and keep the names in the run. As `unida name`."""
+        names, reader = (
+            None if vocabulary is None else read_names(Path(vocabulary).expanduser()),
+            backbone or TEXT_BACKBONE,
+        )
+        reader = TEXT_BACKBONE if ImageOptions(backbone=reader).automatic else reader
+        if not reads_text(str(reader)):
+            raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
+        with locked(self.path):
+            if integrity.damage(self.path, self._record, run_files.PREDICTIONS):
+                raise InputError(
+                    f"{self.path}'s predictions.csv has changed, and is not written over. Restore it first."
+                )
+            extractor = ImageOptions(backbone=reader, device=device).extractor().single("Naming")
+            named = group_names(self.path, self._record, self.predictions, self._images(root), extractor, names)
+            self._record = store_names(self.path, read_record(self.path), self.predictions, named)
+            del self.predictions
+            self.groups = self._record.groups
+            if (self.path / run_files.REPORT).exists():
+                self.report()
+        return {group: note["words"] for group, note in named.items()}
+
+    def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
+        """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
+        images = self._images(root)
+        digests = integrity.digests_of(self.path, self._record, [row["path"] for row in self.predictions])
+        return export(self.predictions, digests, images, outside(self._record, out), copy)
+
+    def to_onnx(
+        self,
+        out: str | Path,
+        *,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+    ) -> Path:
+        """Write one file that predicts under onnxruntime alone. As `unida export --onnx`."""
+        from_extra("onnx", "An ONNX file", "onnx", "onnxruntime", "onnxscript")
+        from .shipping.onnx_file import write_onnx
+
+        options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
+        extractor, model = self._stored.extractor(options), self._stored.model(options, method)
+        return write_onnx(self._stored, model, extractor, Path(out).expanduser())
+
+    def serve(
+        self,
+        *,
+        host: str = "127.0.0.1",
+        port: int = 8000,
+        keep: str | Path | None = None,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
+    ) -> None:
+        """Answer over HTTP until the process is stopped. As `unida serve`."""
+        from_extra("serve", "Serving", "fastapi", "uvicorn", "python-multipart", "prometheus-client")
+        from .shipping.service import listening, run_service, service_for
+
+        folder = outside(self._record, keep) if keep else None
+        with listening(host, port) as listener:
+            answering = self._answering(method, False, backbone=backbone, weights=weights, device=device)
+            run_service(service_for(answering, self.path, self._record, folder), listener)
+
+    def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
+        """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""
+        from .shipping.fiftyone_dataset import as_dataset
+
+        return as_dataset(self.path, self._record, self.predictions, self._images(root), name)
+
+    def report(self, *, root: str | Path | None = None) -> Path:
+        """Write report.html. As `unida report`."""
+        from .reports.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
+
+        return write_run_report(self.path, self._record, self.metrics, root)
+
+    def figures(self, out: str | Path, *others: "Run") -> list[Path]:
+        """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
+        from .pages.writing import figure_style, save_for_print
+        from .reports.figures import RunFigures, compared
+
+        runs, folder = [self, *others], outside(self._record, out)
+        distinct = len({run.path.resolve().name for run in runs}) == len(runs)
+        drawn = {
+            run.path.resolve().name if distinct else str(run.path): RunFigures(
+                run.path, run._record, Columns.read(run.path, run._record)
+            )
+            for run in runs
+        }
+        own = next(iter(drawn.values()))
+        with figure_style():
+            figures = compared(drawn) if others else own.plain() | own.against_labels()
+            if not figures:
+                raise InputError(
+                    "These runs have no curves to compare. They need labelled unknowns, or training steps."
+                )
+            folder.mkdir(parents=True, exist_ok=True)
+            return [
+                file for name, figure in figures.items() for file in save_for_print(figure, folder / f"unida-{name}")
+            ]
+
+    def explain(
+        self,
+        images: Paths,
+        out: str | Path,
+        *,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        device: str | None = None,
+    ) -> Path:
+        """Draw a few images with their predictions, nearest source images and saliency maps. As `unida explain`."""
+        from .reports.explanation import explain
+
+        options = self._stored.options(backbone=backbone, weights=weights, device=device)
+        return explain(self._stored, as_list(images), outside(self._record, out), method, options)
+
+    @property
+    def _stored(self) -> StoredRun:
+        return StoredRun(self.path, self._record)
+
+    def _answering(self, method: Method, alone: bool = True, **given: Any) -> Answering:
+        options = self._stored.options(**given)
+        extractor = self._stored.extractor(options)
+        return Answering(self._stored, self._stored.model(options, method), extractor, alone)
+
+    def _images(self, root: str | Path | None) -> Path:
+        if (folder := root or self._record.target.root) is None:
+            raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
+        return Path(folder).expanduser().resolve()

@@ -1,1 +1,0 @@
-"""Writing a run's folder, and reading it back."""

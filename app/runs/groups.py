@@ -1,0 +1,67 @@
+"""Saying what sets each group of unknowns apart."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from ..extract.errors import counted
+from ..formats.run_record import GroupName, GroupNote
+from ..heads.model.hard_images import hard_images_of
+from ..heads.model.naming import Named
+from ..heads.model.predictions import Predictions
+from ..tasks.pair import DomainPair
+
+_HAS, _LACKS, _NAMES = 5, 3, 3
+
+
+def describe_groups(
+    pair: DomainPair, predictions: Predictions, threshold: float, named: Mapping[int, Named]
+) -> list[GroupNote]:
+    """For each group: its size and names, attributes that it has and lacks, and the spare rows that fit it best."""
+    group = predictions.group.cpu().numpy()
+    notes, hard = [], hard_images_of(predictions, threshold)
+    for number in np.unique(group[group >= 0]).tolist():
+        note = GroupNote(group=number + 1, images=int((group == number).sum()), has=[], lacks=[], names=[])
+        note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]] if number in hard else None
+        name = name_note(named[number], pair.wording.vocabulary) if pair.wording else GroupName(words=[], guess=False)
+        note["words"], note["guess"] = name["words"], name["guess"]
+        if predictions.attributes is not None:
+            attributes = predictions.attributes[predictions.group == number].mean(0).cpu().numpy()
+            note["has"], note["lacks"], note["names"] = _in_words(pair, attributes)
+        notes.append(note)
+    return notes
+
+
+def name_note(named: Named, vocabulary: Sequence[str]) -> GroupName:
+    return GroupName(words=[vocabulary[place] for place in named.places], guess=named.guess)
+
+
+def _in_words(pair: DomainPair, attributes: np.ndarray) -> tuple[list[str], list[str], list[str]]:
+    table, seen = pair.table, pair.source_attributes
+    assert table is not None and seen is not None
+    apart = attributes - seen.mean(0)
+    order = np.argsort(-apart, kind="stable")
+    spare = sorted(set(range(len(table.classes))) - set(table.source_rows(pair.classes)))
+    rows = table.scaled(pair.classes)[spare]
+    fits = rows @ attributes / np.linalg.norm(rows, axis=1).clip(1e-12)
+    return (
+        [table.attributes[column] for column in order[:_HAS] if apart[column] > 0],
+        [table.attributes[column] for column in order[::-1][:_LACKS] if apart[column] < 0],
+        [table.classes[spare[place]] for place in np.argsort(-fits, kind="stable")[:_NAMES]],
+    )
+
+
+def is_described(note: GroupNote) -> bool:
+    return any(note.get(key) for key in ("has", "lacks", "words", "hard_images_of"))
+
+
+def group_line(note: GroupNote) -> str:
+    parts = [
+        " or ".join(f"'{word}'" for word in note.get("words", [])) + (" (a guess)" if note.get("guess") else ""),
+        f"may be hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
+        ", ".join(note["has"]),
+        ", ".join(f"not {name}" for name in note["lacks"]),
+    ]
+    words = "; ".join(part for part in parts if part)
+    line = f"group {note['group']}, {counted(note['images'], 'image')}" + (f": {words}" if words else "")
+    return line + (f" (most like {', '.join(note['names'])})" if note["names"] else "")

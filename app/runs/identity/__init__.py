@@ -1,1 +1,0 @@
-"""What makes two runs the same run."""

@@ -1,1 +1,0 @@
-"""Making a run from an earlier one, with new images, answers or classes."""

@@ -1,0 +1,44 @@
+"""The served images that are worth a look, saved as a folder to adapt to later."""
+
+import logging
+import threading
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, BinaryIO
+
+from ..extract.files.decoding import digest_of
+from ..extract.inputs.folders import IMAGE_SUFFIXES
+from ..formats.files import write_whole
+from ..runs.predictions import CHECKED, CLOSE_CALL, UNSURE
+
+log = logging.getLogger("unida")
+
+
+class Keeper:
+    """A file is named by its content, so that an image is kept once and no client chooses a path."""
+
+    def __init__(self, folder: Path) -> None:
+        folder.mkdir(parents=True, exist_ok=True)
+        self.folder, self._lock, self._failing = folder, threading.Lock(), False
+
+    @staticmethod
+    def wants(row: Mapping[str, Any]) -> bool:
+        """Without an audit, an image is unsure if it is torn between two classes."""
+        unsure = row["status"] == UNSURE if row["status"] else row["confidence"] < CLOSE_CALL
+        return row["status"] != CHECKED and (unsure or row["group"] is not None)
+
+    def save(self, upload: BinaryIO, name: str) -> None:
+        """A full disk does not fail the request."""
+        upload.seek(0)
+        content, suffix = upload.read(), next((end for end in IMAGE_SUFFIXES if name.lower().endswith(end)), "")
+        with self._lock:
+            try:
+                self.folder.mkdir(parents=True, exist_ok=True)  # It may have been taken away for an update.
+                write_whole(self.folder / (digest_of(content).hex() + suffix), content)
+                self._failing = False
+            except OSError as error:
+                if not self._failing:
+                    log.warning(
+                        "Images cannot be kept in %s (%s). They are still answered.", self.folder, error.strerror
+                    )
+                self._failing = True

@@ -1,0 +1,156 @@
+"""A run as one ONNX file, which needs neither torch nor unida. This module needs the extra `onnx`."""
+
+import contextlib
+import io
+import json
+import logging
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from PIL import Image
+from torch import Tensor, nn
+from torch.fx.experimental.proxy_tensor import make_fx
+
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import InputError
+from ..extract.extraction.extractor import Extractor
+from ..extract.inference.calibration import photographs
+from ..formats.files import write_whole
+from ..heads.core.metrics import UNKNOWN
+from ..heads.model.model import Model
+from ..runs.memory import MOST_IMAGES, Memory
+from ..runs.predictions import class_names
+from ..runs.stored import StoredRun
+from ..version import __version__
+from .one_image import Decision, Features
+from .onnx_graph import FILTERS, OPSET, for_batches
+
+log = logging.getLogger("unida")
+
+_MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
+_TRIALS, _TOLERANCE = 4, 0.02
+
+
+def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path) -> Path:
+    """The file is only written if onnxruntime gives some trial images the unknown scores that torch gives them."""
+    if out.suffix.lower() != ".onnx" or (out.exists() and not _is_ours(out)):
+        raise InputError(f"{out} must end in .onnx, and hold no other model. Choose another `onnx=`.")
+    what = f"{run.record.method} on {extractor.provenance.title} cannot be exported"
+    for part in extractor.provenance.plain_parts:
+        if (kind := part.preprocessing.interpolation) not in FILTERS:
+            raise InputError(f"{what}: ONNX has no {kind} resizing. Use `unida serve`.")
+    if extractor.provenance.precision == "int8":
+        log.warning("This run was made with `fast=True`. The file computes in fp32, so a few answers will differ.")
+    model.head.search.backend = "torch"
+    features = Features(extractor, model.head.reads_middle(model.head.settings)).eval()
+    if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
+        raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
+    decision = _decision(run, model, extractor)
+    try:
+        with torch.no_grad(), _quietly():
+            views = tuple(torch.zeros(steps.size, steps.size, 3, dtype=torch.uint8) for steps in features.steps)
+            graph = for_batches(_traced(features, decision, views), features.steps)
+            onnx.helper.set_model_props(graph, _metadata(run, features))
+            content = graph.SerializeToString()
+            _try_out(content, features, decision)
+    except MemoryError:
+        raise
+    except Exception as error:  # Tracing fails in many ways.
+        while error.__cause__:
+            error = error.__cause__  # type: ignore[assignment]
+        raise InputError(f"{what}: {str(error).strip().partition(chr(10))[0][:300]}. Use `unida serve`.") from error
+    out.parent.mkdir(parents=True, exist_ok=True)
+    write_whole(out, content)
+    return out
+
+
+def _is_ours(file: Path) -> bool:
+    with file.open("rb") as opened:
+        return b"unida" in opened.read(64)
+
+
+def _decision(run: StoredRun, model: Model, extractor: Extractor) -> Decision:
+    memory = Memory.read(run.path, run.record)
+    said = memory.standing() if memory else {}
+    if not (memory and said):
+        return Decision(model, None, [], extractor.provenance.precision)
+    rows = [row for row, digest in enumerate(map(bytes, memory.past.digests)) if digest in said][:MOST_IMAGES]
+    number = {name: place for place, name in enumerate(class_names(run.record))} | {UNKNOWN_NAME: UNKNOWN}
+    labels = [number[said[bytes(memory.past.digests[row])]] for row in rows]
+    return Decision(model, torch.from_numpy(memory.past.features[rows]), labels, extractor.provenance.precision)
+
+
+class _Whole(nn.Module):
+    def __init__(self, features: nn.Module, decision: nn.Module) -> None:
+        super().__init__()
+        self.features, self.decision = features, decision
+
+    def forward(self, *views: Tensor) -> Any:
+        return self.decision(self.features(*views))
+
+
+def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) -> onnx.ModelProto:
+    # A head reads numbers out of its fitted tensors, which torch.export cannot follow. A real run of it can.
+    flat = make_fx(lambda rows: decision(rows), _error_on_data_dependent_ops=False)(features(*views))
+    for node in flat.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
+        if any(isinstance(bound, float) for bound in node.args):  # The exporter refuses a whole bound beside it.
+            node.args = tuple(float(bound) if isinstance(bound, int) else bound for bound in node.args)
+    flat.graph.eliminate_dead_code()
+    flat.recompile()
+    program = torch.onnx.export(_Whole(features, flat).eval(), views, opset_version=OPSET, dynamo=True, verbose=False)
+    assert program is not None
+    graph = program.model_proto
+    _forget_sources(graph.graph)
+    return graph
+
+
+def _forget_sources(graph: onnx.GraphProto) -> None:
+    """The exporter notes, on every node, the files of this machine that it came from."""
+    for part in (*graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output, graph):
+        del part.metadata_props[:]
+    for inner in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        _forget_sources(inner)
+
+
+def _try_out(content: bytes, features: Features, decision: Decision) -> None:
+    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
+    images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
+    for pixels, found in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
+        views = (torch.from_numpy(np.array(steps.view(Image.fromarray(pixels), 0, b""))) for steps in features.steps)
+        wanted = float(decision(features(*views))[1])
+        if not abs(found - wanted) <= _TOLERANCE * max(1, abs(wanted)):
+            raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
+
+
+def _metadata(run: StoredRun, features: Features) -> dict[str, str]:
+    given = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, crops and standardises them itself."
+    steps = {"input": given, "backbones": [own.to_json() for own in features.steps], "negatives": features.refined}
+    outputs = {
+        "label": "an index into classes, or -1 for unknown",
+        "unknown_score": "higher is more likely unknown",
+        "group": "an unknown image's group from 1, 0 for an outlier, and -1 for a known image",
+    }
+    names = {note["group"]: note["words"][0] for note in run.record.groups if note.get("words")}
+    values = {"classes": class_names(run.record), "preprocessing": steps, "outputs": outputs, "group_names": names}
+    return {key: json.dumps(value) for key, value in values.items()} | {
+        "run": run.record.identity,
+        "unida": __version__,
+    }
+
+
+@contextlib.contextmanager
+def _quietly() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
+            warnings.simplefilter("ignore")
+            yield
+    finally:
+        logging.disable(before)

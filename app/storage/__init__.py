@@ -1,1 +1,0 @@
-"""What lies on disk: whole files, and the format of a run folder."""

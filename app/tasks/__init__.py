@@ -1,0 +1,1 @@
+"""From two domains to the task that a method sees."""

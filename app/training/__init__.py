@@ -1,1 +1,0 @@
-"""Fitting one run into its folder, on cached features or end to end."""

@@ -1,1 +1,0 @@
-"""The files that labelling tools and data set libraries export."""

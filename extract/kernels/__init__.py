@@ -1,1 +1,0 @@
-"""Rewriting a frozen network so that it runs faster on a CPU."""

@@ -1,0 +1,135 @@
+"""What a release stored must open in every later one. The samples were written by make_sample.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+import zarr
+from safetensors.torch import load_file
+from samples import ROOT, refusal, unida
+
+from unida import adapt, load
+from unida.extract.stores import store
+from unida.fitting.folder import RunFolder
+from unida.formats import run_files
+from unida.formats.run_record import read_record
+from unida.heads.auto.head import Auto
+from unida.heads.auto.settings import SECOND_VERSION
+from unida.methods.experiment import Experiment
+from unida.sweeps import folder
+
+SAMPLES = sorted(ROOT.glob("tests/formats/v[0-9]*"))
+RUNS = [(one, file.parent.name) for one in SAMPLES for file in sorted(one.glob("*/predictions.csv"))]
+
+
+@pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
+def sample(request, tmp_path):
+    shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
+
+
+def test_every_released_format_has_a_sample():
+    def versions(file, *keys):
+        records = [json.loads((sample / file).read_text()) for sample in SAMPLES]
+        for key in keys:
+            records = [record[key] for record in records]
+        return sorted({record["format_version"] for record in records})
+
+    assert versions("source.zarr/zarr.json", "attributes", "unida") == [1, store.FORMAT_VERSION]
+    assert versions("auto/run.json") == [1, 2, run_files.FORMAT_VERSION]
+    assert versions("sweep/sweep.json") == [*range(1, folder.FORMAT_VERSION + 1)]
+
+
+def test_a_store_opens_whole_and_still_matches_new_features(sample):
+    opened = load("source.zarr")
+    assert opened.labels == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3 and opened.paths[4] == "green/001.png"
+    np.testing.assert_array_equal(opened.features, zarr.open_group("source.zarr")["features"][:])
+    options = ["--backbone=./backbone", "--precision=fp32", "--views=2"]
+    unida("extract", "source", "--out", "new.zarr", *options)
+    np.testing.assert_allclose(load("new.zarr").features, opened.features, atol=1e-4)
+    assert "0 extracted now" in unida("extract", "source", "--out", "source.zarr", *options).stderr
+
+
+@pytest.mark.parametrize(("sample", "name"), RUNS, indirect=["sample"], ids=lambda value: Path(value).name)
+def test_a_run_still_gives_its_predictions(sample, name):
+    run = load(name)
+    assert "damaged" not in run.summary()
+    assert len(run.predictions) == 9 and "H-score" in run.summary()
+    for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
+        assert new == pytest.approx(old | {"runner_up": old["runner_up"] or new["runner_up"]}, abs=2e-3)
+    old, new = (
+        np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
+    )
+    np.testing.assert_allclose(new, old, atol=5e-3)
+
+
+def test_the_second_version_of_auto_can_still_be_fitted():
+    shutil.copytree(SAMPLES[1], ".", dirs_exist_ok=True)
+    run = adapt("source.zarr", "target.zarr", "again", settings=SECOND_VERSION, reject=0.33, report=False)
+    for old, new in zip(load("auto").predictions, run.predictions, strict=True):
+        assert new == pytest.approx(old, abs=2e-3)
+
+
+def test_a_stored_memory_is_enough_for_an_update():
+    shutil.copytree(SAMPLES[2] / "updated", "updated")
+    run = load("updated").update(SAMPLES[2] / "week", "next", report=False)
+    assert run.new_classes == ["lemon"] and run._record.checked.remembered == 2 and len(run.predictions) == 9
+
+
+def test_a_run_still_gives_a_report(sample):
+    assert "green" in load("mlnet").report().read_text()
+
+
+def test_a_run_can_still_be_reviewed_and_served(sample):
+    run = load("mlnet")
+    assert len({row["path"] for row in run.review("check.csv", count=4)}) == 4
+    assert run.predictor()("target/red/000.png")["prediction"] == run.predictions[3]["prediction"]
+
+
+def test_a_checkpoint_resumes(sample):
+    record = json.loads(Path("killed/run.json").read_text())
+    settings = [f"--set={name}={value}" for name, value in record["settings"].items()]
+    options = ["--end-to-end", "--backbone=./backbone", "--precision=fp32", "--attributes=table.csv", "--device=cpu"]
+    assert (
+        "Resuming" in unida("adapt", "source", "target", "--out", "killed", "--no-report", *options, *settings).stderr
+    )
+    resumed, unbroken = (load_file(f"{run}/backbone.safetensors") for run in ("killed", "tuned"))
+    torch.testing.assert_close(resumed, unbroken, rtol=1e-2, atol=1e-3)
+
+
+def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
+    shutil.copytree(SAMPLES[0] / "killed", "killed")
+    record = json.loads(Path("killed/run.json").read_text())
+    Path("killed/run.json").write_text(json.dumps(record | {"recipe": "paper"}))
+    resumed = RunFolder(Path("killed")).resumed(Experiment.build("mlnet", {}, "paper", True))
+    assert resumed.settings.max_neighbours == 128 and not resumed.difference(read_record(Path("killed"), False))
+
+
+def test_a_sweep_keeps_its_runs(sample):
+    results = load("sweep").results
+    assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
+    # A run is only repeated by a later version of its method, and its scores are kept even then.
+    kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record.method_version == str(Auto.version)
+    assert sorted(outcome["scores"]["h_score"] for outcome in kept.values()) == sorted(
+        row["h_score"] for row in results
+    )
+    assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
+    assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
+    assert not same or load("sweep").results == results
+
+
+@pytest.mark.parametrize("file", ["source.zarr/zarr.json", "auto/run.json", "sweep/sweep.json"])
+def test_a_newer_format_is_refused(sample, file):
+    Path(file).write_text(Path(file).read_text().replace('"format_version": ', '"format_version": 9'))
+    assert "newer unida" in refusal("info", Path(file).parent)
+
+
+def test_a_paper_checkpoint_goes_on_with_the_weights_file_that_it_began_with():
+    shutil.copytree(SAMPLES[1] / "killed", "killed")
+    record = json.loads(Path("killed/run.json").read_text())
+    assert RunFolder(Path("killed")).earlier_paper_backbone() is None
+    record["features"]["backbone"], record["recipe"] = "torchvision/resnet50", "paper"
+    Path("killed/run.json").write_text(json.dumps(record))
+    assert RunFolder(Path("killed")).earlier_paper_backbone() == "torchvision/resnet50"

@@ -1,0 +1,68 @@
+"""Work that a release stored opens whole, and gives the answers that it gave. make_sample.py wrote the samples."""
+
+import shutil
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+from samples import ROOT, contents, rows_of, unida
+
+from unida import load
+
+HERE = ROOT / "tests/formats"
+SAMPLES = sorted(set(HERE.glob("*.zip")) - {HERE / "inputs.zip"})
+RUNS = [
+    (sample.stem, Path(name).parent.name)
+    for sample in SAMPLES
+    for name in sorted(zipfile.ZipFile(sample).namelist())
+    if name.endswith("/predictions.csv")
+]
+TUNED = ["source", "target", "--end-to-end", "--backbone=./backbone", "--precision=fp32", "--device=cpu"]
+TUNED += ["--set=steps=40", "--set=epoch_steps=10", "--set=batch_size=12", "--set=checkpoint_every=10"]
+TUNED += ["--set=adapter_width=4", "--no-report"]
+
+
+@pytest.fixture(params=[sample.stem for sample in SAMPLES])
+def release(request):
+    shutil.unpack_archive(HERE / "inputs.zip")
+    shutil.unpack_archive(HERE / f"{request.param}.zip")
+    return request.param
+
+
+def assert_same_answers(found, stored):
+    """In every column that the release wrote."""
+    assert len(found) == len(stored) >= 100
+    for now, then in zip(found, stored, strict=True):
+        for column, value in then.items():
+            if column in ("unknown_score", "confidence"):
+                assert float(now[column]) == pytest.approx(float(value), abs=2e-3), then
+            else:
+                assert now[column] == value, then
+
+
+@pytest.mark.parametrize(("release", "name"), RUNS, indirect=["release"])
+def test_a_run_gives_the_answers_that_it_gave(release, name):
+    before, run = contents(Path(name)), load(name)
+    assert "damaged" not in run.summary() and "H-score" in run.summary()
+    attributes = "traits.csv" if Path(name, "attributes.csv").exists() else None
+    run.predict("new", "new.csv", attributes_out=attributes)
+    assert_same_answers(rows_of("new.csv"), rows_of(f"expected/{name}.csv"))
+    if attributes:
+        found, stored = (
+            np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3))
+            for file in (attributes, f"expected/{name}-attributes.csv")
+        )
+        np.testing.assert_allclose(found, stored, atol=5e-3)
+    if name != "updated":
+        run.predict("target", "target.csv")
+        assert_same_answers(rows_of("target.csv"), rows_of(f"{name}/predictions.csv"))
+    assert contents(Path(name)) == before
+
+
+def test_a_checkpoint_resumes(release):
+    assert "Resuming" in unida("adapt", *TUNED, "--out", "killed").stderr
+    resumed, unbroken = (load_file(f"{run}/backbone.safetensors") for run in ("killed", "tuned"))
+    torch.testing.assert_close(resumed, unbroken, rtol=1e-2, atol=1e-3)

@@ -1,0 +1,181 @@
+import json
+import re
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import COLOURS, picture, refusal, rows_of, unida, write_backbone, write_images, write_store
+from sklearn.metrics import confusion_matrix, roc_auc_score
+
+from unida import adapt, load
+from unida.extract.inputs.importing import write_features
+from unida.heads.core.metrics import ccr_curve
+from unida.pages import thumbnails
+from unida.reports import finder
+from unida.reports.figures import RunFigures
+from unida.runs.columns import Columns
+
+HOSTILE = '<img src=x onerror=alert(1)> $\\frac$ & "é猫"'
+LONG = "PXL_20240612_100001237.PORTRAIT.png"
+SECTIONS = ["What to do next", "What was found", "Known classes", "Groups of unknowns", "t-SNE", "Skipped"]
+WITH_LABELS = ["Accuracy per class", "confusion matrix", "CCR-FPR", "Closed-set against open-set"]
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory, backbone):
+    """One run for the tests that only read it. Its target lacks the class black."""
+    folder = tmp_path_factory.mktemp("made")
+    source = write_images(folder / "source", ["red", "green", "blue", "black"], 8)
+    target = write_images(folder / "target", ["red", "green", "blue", "yellow"], 12, seed=1)
+    for domain in (source, target):
+        (domain / "red").rename(domain / HOSTILE)
+    (target / "blue/<b>.png").write_bytes(b"")
+    (target / "green/003.png").rename(target / "green" / LONG)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("UNIDA_CACHE", str(folder / "cache"))
+        return adapt(
+            source, target, folder / "run", backbone=backbone, method="ovanet", settings={"steps": 200}, reject=0.25
+        )
+
+
+def text_of(run):
+    return (run.path / "report.html").read_text()
+
+
+def test_it_leads_with_the_verdict_and_explains_each_score_and_has_the_terminals_warnings(made, show):
+    page = show(made.path / "report.html")
+    shown = page.inner_text("body")
+    assert all(section in shown for section in [*SECTIONS, *WITH_LABELS, "Training curves", HOSTILE])
+    assert (
+        shown.index("This run")
+        < shown.index("What to do next")
+        < shown.index("H-score\t")
+        < shown.rindex("What was found")
+    )
+    assert page.locator("#verdict code").count() and "<code>" not in shown
+    assert all(len(cell) > 20 for cell in page.locator(".scores .note").all_inner_texts())
+    assert "skipped blue/<b>.png (empty file)" in page.locator(".warning").all_inner_texts()[-1]
+    assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
+    assert page.evaluate("document.images.length > 60 && [...document.images].every(image => image.naturalWidth)")
+
+
+def test_an_image_is_found_by_name_and_explained_by_its_nearest_source_images(made, show):
+    page, row = show(made.path / "report.html"), next(row for row in made.predictions if LONG in row["path"])
+    assert page.locator("figure", has_text=LONG).first.text_content().strip() == LONG
+    page.fill("#name", "100001237.portrait")
+    assert page.inner_text("#count") == "1 of 48 images match."
+    page.click("#results button")
+    facts = dict(line.split("\t") for line in page.locator("#detail tr").all_inner_texts())
+    assert (facts["Prediction"], facts["Runner-up"]) == (row["prediction"], row["runner_up"])
+    assert float(facts["Unknown score"].split()[0]) == pytest.approx(row["unknown_score"], rel=0.01)
+    assert (
+        page.locator("#detail figure b").all_inner_texts() == ["green"] * 3 and page.locator("#detail img").count() == 4
+    )
+    page.keyboard.press("Escape")
+    page.locator("figure[data-row]").first.click()
+    assert "unknown, group 1" in page.inner_text("#detail")
+
+
+def test_the_filters_agree_with_the_table(made, show):
+    page, rows = show(made.path / "report.html"), made.predictions
+    middle = float(np.median([row["unknown_score"] for row in rows]))
+    for control, value, fits in (
+        ("#class", "green", lambda row: row["prediction"] == "green"),
+        ("#group", "1", lambda row: row["group"] == 1),
+        ("#status", "none", lambda row: row["status"] is None),
+        ("#least", str(middle), lambda row: row["unknown_score"] >= middle),
+    ):
+        page.click("#filters [type=reset]")
+        page.fill(control, value) if control == "#least" else page.select_option(control, value)
+        page.get_by_text(f"{sum(map(fits, rows))} of 48 images match.").wait_for()
+
+
+def test_only_right_answers_lie_on_the_diagonal_though_the_target_lacks_a_class(made, show):
+    cells = show(made.path / "report.html").evaluate(
+        "[...confusion.rows].map(row => [...row.cells].map(cell => cell.textContent))"
+    )
+    names, answers = cells[0][1:], {row["path"]: row["answer"] for row in rows_of(made.path / "labels.csv")}
+    assert names == [row[0] for row in cells[1:]] == [*made.classes, "unknown"]
+    pairs = zip(*((answers[row["path"]], row["prediction"]) for row in made.predictions), strict=True)
+    assert [[int(cell or 0) for cell in row[1:]] for row in cells[1:]] == confusion_matrix(
+        *pairs, labels=names
+    ).tolist()
+
+
+def test_a_phone_a_dark_theme_and_print(made, show):
+    page = show(made.path / "report.html", 390, 720)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
+    page.emulate_media(color_scheme="dark")
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 31)"
+    visible = "[...document.querySelectorAll('details img')].map(image => image.checkVisibility())"
+    assert set(page.evaluate(visible)) == {False}
+    page.emulate_media(media="print")
+    assert set(page.evaluate(visible)) == {True}
+    assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
+
+
+def test_it_outlives_the_images_and_says_so_if_it_has_no_pictures(on_images, folders):
+    page = text_of(run := on_images("run", report=True))
+    folders[1].rename("moved")
+    shutil.rmtree(folders[0])
+    assert run.report().read_text() == page
+    (run.path / "thumbnails.json").unlink()
+    assert "no picture of 32 images" in unida("report", "run").stderr and "no picture of 32 images" in text_of(run)
+    assert not unida("report", "run", "--root", "moved").stderr and text_of(run).count("data:image/jpeg") >= 32
+
+
+def test_an_edited_table_is_counted_again(stores):
+    run = adapt(*stores, "run", report=False)
+    table = run.path / "predictions.csv"
+    table.write_text(table.read_text().replace(",c0,c0,", ",unknown,c0,"))
+    page = load("run").report().read_text()
+    assert (
+        "75 belong to the source" in page and "H-score is 85.7" in page and "has changed since the run wrote it" in page
+    )
+
+
+def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
+    Path("one.csv").write_text("path,label\n100,zebra\n")
+    run = adapt(*stores, "run", checked="one.csv")
+    scores = {row["path"]: row["unknown_score"] for row in run.predictions}
+    labelled = rows_of("run/labels.csv")
+    wanted = 100 * roc_auc_score(
+        [row["answer"] == "unknown" for row in labelled], [scores[row["path"]] for row in labelled]
+    )
+    across, up = ccr_curve(*RunFigures(run.path, run._record, Columns.read(run.path, run._record)).open_set_columns())
+    assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3) and f"<b>{wanted:.1f}</b>" in text_of(run)
+    assert run.metrics["ucr"] == pytest.approx(100 * np.trapezoid(up, across), abs=1e-3)
+
+
+def test_date_folders_give_the_hint_and_no_accuracies_and_a_large_target_says_what_is_listed(stores, monkeypatch):
+    monkeypatch.setattr(finder, "MOST_LISTED", 50)
+    dated = write_store(Path("dated"), [0, 1, 10], 2, 0.4, rename=lambda labels: [f"2024-0{n % 2}" for n in range(75)])
+    page = text_of(adapt(stores[0], dated, "run"))
+    assert "add --unlabelled" in page and not any(section in page for section in WITH_LABELS)
+    assert (
+        "holds 50 of the 75 images" in page
+        and len(json.loads(re.search(r'json">(.*)</script>', page)[1])["file"]) == 50
+    )
+
+
+def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_path):
+    random = np.random.default_rng(0)
+    centres = random.normal(size=(700, 24))
+    for name, classes in (("a", np.arange(1200) % 600), ("b", np.arange(12_000) % 700)):
+        rows = centres[classes, None] + random.normal(0, 0.1, (len(classes), 1, 24))
+        write_features(tmp_path / name, rows, [f"{number} {'x' * 60}" for number in classes], None, tmp_path / "made")
+    page = text_of(adapt("a", "b", "run"))
+    picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
+    heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", {"noise": (tmp_path / "noise.png", None)})["noise"])
+    assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS and page.count("<th><span>") == 250
+    assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000
+
+
+@pytest.mark.parametrize("joined", [False, True])
+def test_explain_serves_the_default_method_and_any_backbone(on_images, backbone, joined):
+    on_images("run", backbone=f"{backbone}+{write_backbone(Path('other').resolve(), 1)}" if joined else backbone)
+    said = unida("explain", "run", "green/002.png", "target/yellow/001.png", "--out", "why.png").stderr.splitlines()
+    assert said[0].startswith("green/002.png: green; closest green") and said[0].count(".png (green)") == 3
+    assert "runner-up" in said[1] and Path("why.png").stat().st_size > 10_000
+    assert "missing.png cannot be used" in refusal("explain", "run", "missing.png", "--out", "other.png")

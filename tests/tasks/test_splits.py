@@ -1,0 +1,49 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from unida.extract.inputs.folders import list_folder
+from unida.extract.inputs.list_files import list_file
+from unida.tasks.selection import source_labels, target_labels
+from unida.tasks.splits import find_split, presets
+
+# Shared, source-only and target-only classes, from the papers' tables.
+SIZES = {
+    "office31": {"cda": (31, 0, 0), "pda": (10, 21, 0), "oda": (10, 0, 11), "opda": (10, 10, 11)},
+    "officehome": {"cda": (65, 0, 0), "pda": (25, 40, 0), "oda": (25, 0, 40), "opda": (10, 5, 50)},
+    "visda": {"cda": (12, 0, 0), "pda": (6, 6, 0), "oda": (6, 0, 6), "opda": (6, 3, 3)},
+    "domainnet": {"opda": (150, 50, 145)},
+    "animals": {"cda": (13, 0, 0), "pda": (7, 6, 0), "oda": (7, 0, 6), "opda": (6, 3, 4)},
+    "i2awa": {"recovery": (40, 0, 10)},
+    "d2awa": {"recovery": (10, 0, 7)},
+}
+
+
+@pytest.mark.parametrize(("name", "sizes"), [(f"{b}-{kind}", sizes) for b in SIZES for kind, sizes in SIZES[b].items()])
+def test_presets_have_the_published_sizes(name, sizes):
+    source, target = set(presets()[name].source), set(presets()[name].target)
+    assert (len(source & target), len(source - target), len(target - source)) == sizes
+
+
+def test_private_classes_by_name():
+    visda, office = find_split("VisDA_OPDA"), find_split("office31-oda")
+    assert set(visda.target) - set(visda.source) == {"skateboard", "train", "truck"}
+    assert (office.target[9], office.target[10], office.target[-1]) == ("projector", "pen", "trash_can")
+    assert len(find_split("animals-recovery").source) == 13 and find_split("animals-recovery").target is None
+
+
+@pytest.mark.skipif("UNIDA_TEST_DATA" not in os.environ, reason="UNIDA_TEST_DATA names no folder with Office-31")
+@pytest.mark.parametrize("setting", ["CDA", "PDA", "ODA", "OPDA"])
+@pytest.mark.parametrize("domain", ["amazon", "dslr", "webcam"])
+def test_presets_select_the_images_of_the_authors_lists(setting, domain):
+    data, split = Path(os.environ["UNIDA_TEST_DATA"]), find_split(f"office31-{setting}")
+    images = list_folder(data / "office31" / domain)
+    kept = {
+        "source": source_labels([(images.root, images.labels)], split)[0],
+        "target": target_labels(images.root, images.labels, split, unlabelled=False),
+    }
+    for role, labels in kept.items():
+        theirs = list_file(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
+        ours = {path: label for path, label in zip(images.paths, labels, strict=True) if label}
+        assert ours == dict(zip(theirs.paths, theirs.labels, strict=True))
