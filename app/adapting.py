@@ -1,30 +1,28 @@
 """Stage two as users call it: two domains in, a run folder out."""
 
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from .answers.table import CheckedFiles
+from .answers.reading import read_checked
+from .backbones.carried import carry
 from .backbones.options import ImageOptions, chosen_precision
-from .domains.opening import ListedDomain, find_domain
+from .domains.opening import find_domain
 from .extract.backbones.text import reads_text
 from .extract.errors import InputError
 from .extract.files.vocabulary import read_names
-from .fitting.end_to_end import fine_tune
-from .fitting.fit import fit_cached
+from .extract.images import ImageSet
+from .fitting.fit import fit
 from .fitting.folder import RunFolder
-from .fitting.monitors import Watching, summary_writer
-from .fitting.processes import Processes
-from .formats.run_files import REPORT
+from .fitting.monitors import Watching
+from .formats.run_files import CARRIED, REPORT
 from .heads.core.head import Head
-from .heads.core.training import TrainingSettings
-from .heads.model.model import require_attributes, require_words
+from .heads.model.fitting import require_attributes, require_words
 from .methods.experiment import Experiment
+from .migration.checkpoints import as_it_began
+from .migration.runs import open_run
 from .run import Run, as_list
-from .runs.stored import StoredRun
 from .system.notes import noting_warnings
 from .tasks.attribute_tables import read_attributes
 from .tasks.pair import PairingRules
@@ -82,6 +80,7 @@ def adapt(
         image_size=image_size,
         precision=chosen_precision(precision, fast),
         refine=refine,
+        views=views,
         root=root,
         strict=strict,
         device=device,
@@ -92,54 +91,47 @@ def adapt(
         )
 
     # Everything that can be refused is refused here, before the slow part.
-    folder, chosen = RunFolder(Path(out).expanduser(), overwrite), choose_split(split, source_classes, target_classes)
-    experiment = folder.resumed(experiment.for_split(chosen))
+    folder = RunFolder(Path(out).expanduser(), overwrite)
+    classes = choose_split(split, source_classes, target_classes)
+    experiment, options = as_it_began(folder.path, experiment.for_split(classes), options, overwrite)
     folder.check(experiment)
-    options = replace(options, backbone=options.backbone or folder.earlier_paper_backbone())
-    added, tables = as_list(add_source), as_list(checked)
-    listed = [*(find_domain(given, root) for given in (source, *added)), find_domain(target, root, not unlabelled)]
+    sources = [source, *as_list(add_source)]
+    listed = [*(find_domain(given, root) for given in sources), find_domain(target, root, labelled=not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
-    table = None if attributes is None else read_attributes(attributes)
-    names = None if vocabulary is None else read_names(Path(vocabulary).expanduser())
-    reader = _reader(experiment, listed, options)
-    require_text(reader, names, table)
-    require_words(experiment.method, reader is not None and reads_text(reader))
-    rules = PairingRules(chosen, unlabelled, table, CheckedFiles.read(tables, min_precision), names)
-    rules.check(listed)
+    rounds, notes = read_checked(as_list(checked))
+    rules = PairingRules(
+        split=classes,
+        unlabelled=unlabelled,
+        table=None if attributes is None else read_attributes(attributes),
+        vocabulary=None if vocabulary is None else read_names(Path(vocabulary).expanduser()),
+        files=rounds,
+        notes=notes,
+        precision=min_precision,
+    )
+    _require_text(experiment, listed, rules, options)
     scored = not unlabelled and any(listed[-1].labels)
-    folder.spare([source, *added, target, *tables, attributes, vocabulary, weights], scored, attributes is not None)
-    if tensorboard:
-        summary_writer()
-    if oracle_every is not None and not (
-        oracle_every > 0 and scored and isinstance(experiment.settings, TrainingSettings)
-    ):
-        raise InputError("`oracle_every=` needs a number above 0, a labelled target, and a method that takes steps.")
+    folder.spare([*sources, target, *as_list(checked), attributes, vocabulary, weights], scored, attributes is not None)
     watching = Watching(tensorboard, oracle_every)
-    if with_weights and any(domain.store and not domain.store.provenance for domain in listed):
+    watching.check(experiment.settings, scored)
+    if with_weights and any(images.origin.imported for images in listed):
         raise InputError("Imported features have no backbone to keep. Leave out `with_weights=True`.")
-    _require_writable(folder.path)
 
-    if end_to_end:
-        with Processes.joined(options) as processes:
-            fine_tune(experiment, listed, rules, options, folder, processes, watching)
-            report = report and processes.leads
-    else:
-        fit_cached(experiment, listed, rules, options, views, folder, watching)
+    leads = fit(experiment, listed, rules, options, folder, watching)
     run = Run(folder.path)
     if with_weights and not end_to_end:
-        StoredRun.open(folder.path).carry_backbones()
-    if report and not (folder.path / REPORT).exists():
+        stored = open_run(folder.path)
+        carry(folder.path / CARRIED, stored.extractor(stored.options(device="cpu")))
+    if report and leads and not (folder.path / REPORT).exists():
         run.report()
     return run
 
 
-def _reader(experiment: Experiment, listed: Sequence[ListedDomain], options: ImageOptions) -> str | None:
-    """The backbone that would read this run's text, if it can."""
-    made = next((domain.store.provenance for domain in listed if domain.store), None)
-    name = made.backbone if made and (options.automatic or not options.backbone) else options.backbone
-    return str(name) if name and experiment.settings.text and not experiment.end_to_end else None
-
-
-def _require_writable(folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    tempfile.TemporaryFile(dir=folder if folder.is_dir() else folder.parent).close()
+def _require_text(
+    experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
+) -> None:
+    """Refuse what needs text, unless the run's backbone will read it."""
+    stored = next((images.origin.provenance for images in listed if images.origin.store), None)
+    name = stored.backbone if stored and (options.automatic or not options.backbone) else options.backbone
+    reader = str(name) if name and experiment.settings.text and not experiment.end_to_end else None
+    require_text(reader, rules.vocabulary, rules.table)
+    require_words(experiment.method, reader is not None and reads_text(reader))

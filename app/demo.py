@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw, ImageFilter
 
 from .adapting import adapt
 from .extract.errors import InputError
-from .formats.files import write_whole
+from .extract.files.writing import write_whole
 from .system.places import cache_folder
 
 SHARED = ("star", "heart", "face", "grid", "flower")

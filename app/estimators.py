@@ -17,7 +17,7 @@ from .heads.core.features import ArrayFeatures, Task
 from .heads.core.metrics import UNKNOWN
 from .heads.core.training import Monitor
 from .heads.methods import METHODS
-from .heads.model.model import fit_model
+from .heads.model.fitting import fit_model
 from .heads.model.predictions import Predictions
 from .system.devices import choose_device, for_heads
 

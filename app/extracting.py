@@ -57,7 +57,7 @@ def extract_features(
             "`executor='slurm'` makes its own shards. Leave out `shard=`, and set their number with `jobs=`."
         )
     else:
-        extract_on_slurm(find_domain(domain, root).path, out, options, views, jobs, slurm, overwrite)
+        extract_on_slurm(find_domain(domain, root).origin.path, out, options, views, jobs, slurm, overwrite)
         report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
     return FeatureStore(out)
 

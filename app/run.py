@@ -5,8 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from .backbones.options import ImageOptions
 from .extract.backbones.backbones import TEXT_BACKBONE
 from .extract.backbones.text import reads_text
@@ -14,18 +12,19 @@ from .extract.errors import InputError
 from .extract.files.vocabulary import read_names
 from .extract.locking import locked
 from .fitting.folder import RunFolder
-from .formats import files, run_files
-from .formats.run_record import GroupNote, read_record
+from .fitting.parent import Parent
+from .fitting.update import update
+from .formats import run_files
+from .formats.run_record import GroupNote
+from .migration.runs import open_run
 from .naming import group_names, store_names
-from .predicting.domain import opened_for, predict_domain
-from .predicting.predictor import Answering, Predictor
+from .predicting.domain import predict_domain
+from .predicting.predictor import BatchPredictor, Predictor
 from .reports.summary import run_summary
-from .runs import integrity
-from .runs.columns import Columns
 from .runs.outputs import outside
 from .runs.predictions import as_dictionary, each_prediction
-from .runs.samples import review_sample
-from .runs.stored import Method, StoredRun
+from .runs.stored import Method
+from .runs.table import PredictionTable
 from .shipping.class_folders import export
 from .system.extras import from_extra
 from .system.notes import noting_warnings
@@ -41,19 +40,18 @@ class Run:
     """`classes` are the source's class names. `metrics` is None unless the target had labels."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._record = path, read_record(path)
-        self.classes: list[str] = self._record.classes
-        self.new_classes: list[str] = self._record.new_classes
-        self.settings: dict[str, Any] = self._record.settings
-        self.unknown_share: float = self._record.unknown_share
-        self.unknown_range: list[float] | None = self._record.unknown_range
-        self.absent_classes: list[str] = self._record.absent_classes
-        self.groups: list[GroupNote] = self._record.groups
-        self.warnings: list[str] = self._record.warnings
-        scores = path / run_files.METRICS
-        listed = self._record.files is None or scores.name in self._record.files
-        scored = listed and scores.exists() and not integrity.damage(path, self._record, scores.name)
-        self.metrics: dict[str, float | None] | None = files.read_json(scores) if scored else None
+        self.path = path
+        self._stored = open_run(path)
+        self._record = record = self._stored.record
+        self.classes: list[str] = record.classes
+        self.new_classes: list[str] = record.new_classes
+        self.settings: dict[str, Any] = record.settings
+        self.unknown_share: float = record.unknown_share
+        self.unknown_range: list[float] | None = record.unknown_range
+        self.absent_classes: list[str] = record.absent_classes
+        self.groups: list[GroupNote] = record.groups
+        self.warnings: list[str] = record.warnings
+        self.metrics: dict[str, float | None] | None = self._stored.metrics()
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
@@ -91,7 +89,7 @@ class Run:
         device: str | None = None,
     ) -> Predictor:
         """Load everything once. The result takes a PIL image, an array, bytes or a path, and gives its row."""
-        return Predictor(self._answering(method, backbone=backbone, weights=weights, device=device))
+        return Predictor(self._batches(method, backbone=backbone, weights=weights, device=device))
 
     @noting_warnings()
     def update(
@@ -114,14 +112,12 @@ class Run:
         device: str | None = None,
     ) -> "Run":
         """Make the run `out` from this one, with new images, answers or classes. As `unida update`."""
-        from .fitting.update import Update
-
         if out is None:
             raise InputError("An update is a new run. Give its folder as `out=`.")
         options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
-        given = as_list(add_source), as_list(checked), min_precision, unlabelled
+        parent = Parent(open_run(self.path), options, method, new_images=images is not None)
         folder = RunFolder(Path(out).expanduser(), overwrite)
-        Update(self._stored, images, *given, method, options).write(folder, with_weights)
+        update(parent, images, as_list(add_source), as_list(checked), min_precision, unlabelled, folder, with_weights)
         run = Run(folder.path)
         if report and not (folder.path / run_files.REPORT).exists():
             run.report()
@@ -143,17 +139,8 @@ class Run:
         """Write a table of images to check, with a page beside it, or tasks for Label Studio. As `unida review`."""
         from .reviews.review import Review
 
-        def sample() -> dict[str, torch.Tensor]:
-            if run_files.SAMPLE in integrity.written(self._record):
-                return files.read_tensors(integrity.require_whole(self.path, self._record, run_files.SAMPLE))
-            options = self._stored.options(root=root or self._record.target.root)
-            model, target = self._stored.model(options, method), self._record.target.domains[0]
-            paths = {row["path"] for row in self.predictions}
-            images, features, labels = opened_for(self._stored, model, target, options, paths)
-            return review_sample(images.paths, model, model.predict(features, labels))
-
-        review = Review(self.path, self._record, self.predictions, Path(out).expanduser(), root, format)
-        return review.write(sample, count, random, group, label, seed)
+        review = Review(self._stored, self.predictions, Path(out).expanduser(), root, format)
+        return review.write(count, random, group, label, seed, method)
 
     def name(
         self,
@@ -172,14 +159,16 @@ class Run:
         if not reads_text(str(reader)):
             raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
         with locked(self.path):
-            if integrity.damage(self.path, self._record, run_files.PREDICTIONS):
+            if not self._stored.is_whole(run_files.PREDICTIONS):
                 raise InputError(
                     f"{self.path}'s predictions.csv has changed, and is not written over. Restore it first."
                 )
             extractor = ImageOptions(backbone=reader, device=device).extractor().single("Naming")
-            named = group_names(self.path, self._record, self.predictions, self._images(root), extractor, names)
-            self._record = store_names(self.path, read_record(self.path), self.predictions, named)
+            named = group_names(self._stored, self.predictions, self._stored.root(root), extractor, names)
+            store_names(self._stored, self.predictions, named)
             del self.predictions
+            self._stored = open_run(self.path)
+            self._record = self._stored.record
             self.groups = self._record.groups
             if (self.path / run_files.REPORT).exists():
                 self.report()
@@ -187,9 +176,8 @@ class Run:
 
     def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
         """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
-        images = self._images(root)
-        digests = integrity.digests_of(self.path, self._record, [row["path"] for row in self.predictions])
-        return export(self.predictions, digests, images, outside(self._record, out), copy)
+        images = self._stored.images([row["path"] for row in self.predictions], root)
+        return export(self.predictions, images, self._stored.root(root), outside(self._record, out), copy)
 
     def to_onnx(
         self,
@@ -198,6 +186,7 @@ class Run:
         method: Method = None,
         backbone: str | Path | None = None,
         weights: str | Path | None = None,
+        root: str | Path | None = None,
     ) -> Path:
         """Write one file that predicts under onnxruntime alone. As `unida export --onnx`."""
         from_extra("onnx", "An ONNX file", "onnx", "onnxruntime", "onnxscript")
@@ -205,7 +194,7 @@ class Run:
 
         options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
         extractor, model = self._stored.extractor(options), self._stored.model(options, method)
-        return write_onnx(self._stored, model, extractor, Path(out).expanduser())
+        return write_onnx(self._stored, model, extractor, Path(out).expanduser(), root)
 
     def serve(
         self,
@@ -224,20 +213,20 @@ class Run:
 
         folder = outside(self._record, keep) if keep else None
         with listening(host, port) as listener:
-            answering = self._answering(method, False, backbone=backbone, weights=weights, device=device)
-            run_service(service_for(answering, self.path, self._record, folder), listener)
+            predictor = self._batches(method, False, backbone=backbone, weights=weights, device=device)
+            run_service(service_for(predictor, self.path, self._record, folder), listener)
 
     def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
         """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""
         from .shipping.fiftyone_dataset import as_dataset
 
-        return as_dataset(self.path, self._record, self.predictions, self._images(root), name)
+        return as_dataset(self._stored, self.predictions, self._stored.root(root), name)
 
     def report(self, *, root: str | Path | None = None) -> Path:
         """Write report.html. As `unida report`."""
         from .reports.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
-        return write_run_report(self.path, self._record, self.metrics, root)
+        return write_run_report(self._stored, root)
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
@@ -248,7 +237,7 @@ class Run:
         distinct = len({run.path.resolve().name for run in runs}) == len(runs)
         drawn = {
             run.path.resolve().name if distinct else str(run.path): RunFigures(
-                run.path, run._record, Columns.read(run.path, run._record)
+                run._stored, PredictionTable.read(run.path, run._record)
             )
             for run in runs
         }
@@ -280,16 +269,7 @@ class Run:
         options = self._stored.options(backbone=backbone, weights=weights, device=device)
         return explain(self._stored, as_list(images), outside(self._record, out), method, options)
 
-    @property
-    def _stored(self) -> StoredRun:
-        return StoredRun(self.path, self._record)
-
-    def _answering(self, method: Method, alone: bool = True, **given: Any) -> Answering:
+    def _batches(self, method: Method, alone: bool = True, **given: Any) -> BatchPredictor:
         options = self._stored.options(**given)
         extractor = self._stored.extractor(options)
-        return Answering(self._stored, self._stored.model(options, method), extractor, alone)
-
-    def _images(self, root: str | Path | None) -> Path:
-        if (folder := root or self._record.target.root) is None:
-            raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
-        return Path(folder).expanduser().resolve()
+        return BatchPredictor(self._stored, self._stored.model(options, method), extractor, alone)

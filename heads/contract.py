@@ -16,7 +16,8 @@ from .core.head import Head
 from .core.metrics import UNKNOWN
 from .core.training import Monitor
 from .core.words import Words
-from .model.model import Model, fit_model
+from .model.fitting import fit_model
+from .model.model import Model
 from .model.predictions import Predictions
 
 _DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6

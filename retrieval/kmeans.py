@@ -18,11 +18,11 @@ def kmeans(
     points = points.detach().float().contiguous()
     generator = torch.Generator().manual_seed(seed)
     starts = (_spread_out(points, min(k, len(points)), generator) for _ in range(restarts))
-    runs = [refine(points, centres, search, iterations) for centres in starts]
+    runs = [lloyd(points, centres, search, iterations) for centres in starts]
     return min(runs, key=lambda run: float(assign(points, run[0])[0].double().sum()))
 
 
-def refine(points: Tensor, centres: Tensor, search: Search, iterations: int = 25) -> tuple[Tensor, Tensor]:
+def lloyd(points: Tensor, centres: Tensor, search: Search, iterations: int = 25) -> tuple[Tensor, Tensor]:
     """As `kmeans`, from the given centres."""
     lloyd = _lloyd_by_torch if search.faiss is None else _lloyd_by_faiss
     centres = lloyd(points.contiguous(), centres.contiguous(), iterations, search)

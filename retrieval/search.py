@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cell_scan import CellScan
 from .cells import Cells
 
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
+_MANY_PROBES = 24  # For very many rows, where nearly every neighbour is then found.
 _FEW_PROBES = 8  # For very many queries. Twice as many would change a third fewer predictions, in twice the time.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
 _FAISS_GPU_CAPABILITY = (7, 0)  # Its wheel has no kernels for an older card, and aborts the process there.
@@ -28,7 +28,7 @@ class Search:
     `backend` is auto, faiss or torch; `mode` is auto, exact or approximate.
     """
 
-    _cells: Cells | CellScan | None = None
+    _cells: Cells | None = None
 
     def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
         self.backend, self.mode, self.device = backend, mode, torch.device(device)
@@ -101,12 +101,11 @@ class Search:
         if self.mode == "exact" or few or self.device.type != "cpu" or self.faiss is None:
             return self.nearest(queries, rows, k)
         if self._cells is None or self._cells.rows is not rows:
-            scan = len(rows) > INDEXED_ABOVE
-            self._cells = CellScan(rows, self.faiss) if scan else Cells(rows, k, self.faiss, _FEW_PROBES)
-        self.used.add("cell-scan" if isinstance(self._cells, CellScan) else "faiss-ivf")
+            self._cells = Cells(rows, k, self.faiss, _MANY_PROBES if len(rows) > INDEXED_ABOVE else _FEW_PROBES)
+        self.used.add("faiss-ivf")
         return self._approximate(queries, self._cells, k)
 
-    def _approximate(self, queries: Tensor, cells: Cells | CellScan, k: int) -> tuple[Tensor, Tensor]:
+    def _approximate(self, queries: Tensor, cells: Cells, k: int) -> tuple[Tensor, Tensor]:
         values, found = cells.nearest(queries, k)
         if (short := found[:, -1] < 0).any():
             values[short], found[short] = self.nearest(queries[short], cells.rows, k)

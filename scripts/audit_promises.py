@@ -2,7 +2,7 @@
 
 import argparse
 
-from evaluation.image_sets import print_row
+from evaluation.data_sets import print_row
 from evaluation.promises import CASES, simulate
 
 

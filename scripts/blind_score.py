@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 import numpy as np
-from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
+from evaluation.data_sets import DOMAINS, DataSet, mean_of, parser, print_row
 
 from unida.fitting.scores import evaluate
 from unida.tasks.pair import DomainPair
@@ -14,22 +14,22 @@ from unida.tasks.pair import DomainPair
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 
 
-def runs_of(images: ImageSet, method: str) -> dict[str, list[dict]]:
+def runs_of(images: DataSet, method: str) -> dict[str, list[dict]]:
     return {scenario: [images.scores(pair, method, {}) for pair in images.pairs(scenario)] for scenario in BLIND}
 
 
-def blind_score(images: ImageSet) -> float:
+def blind_score(images: DataSet) -> float:
     return statistics.fmean(mean_of(runs, BLIND[scenario]) for scenario, runs in runs_of(images, "auto").items())
 
 
-def method_row(images: ImageSet, method: str) -> None:
+def method_row(images: DataSet, method: str) -> None:
     started, runs = time.perf_counter(), runs_of(images, method)
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
     figures = [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
 
 
-def held_out_scores(images: ImageSet, pair: DomainPair) -> list[dict]:
+def held_out_scores(images: DataSet, pair: DomainPair) -> list[dict]:
     """Adapt on every second target image and score the predictions for the others, both ways round."""
 
     def half(first: int) -> DomainPair:
@@ -47,7 +47,7 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet", "ovanet", "source-only"])
     arguments = options.parse_args()
     for name in arguments.sets:
-        images = ImageSet(arguments, name)
+        images = DataSet(arguments, name)
         print(f"\n{images.title}")
         print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
         for method in arguments.methods:

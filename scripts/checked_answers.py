@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
+from evaluation.data_sets import DOMAINS, DataSet, parser, print_row
 from evaluation.field_tasks import FieldTask
-from evaluation.image_sets import DOMAINS, ImageSet, parser, print_row
 
 from unida.heads.core.features import UNCHECKED, Checked, Task
 from unida.heads.core.metrics import UNKNOWN, overall_score
@@ -16,7 +16,8 @@ from unida.heads.core.scores import Scores
 from unida.heads.model.audit import share_interval
 from unida.heads.model.choosing import most_useful
 from unida.heads.model.correction import doubt
-from unida.heads.model.model import Model, complete
+from unida.heads.model.fitting import complete
+from unida.heads.model.model import Model
 from unida.heads.model.predictions import Predictions
 
 COUNTS = (0, 10, 20, 40, 80, 160)
@@ -27,13 +28,13 @@ ROUND = 40
 class Fitted:
     """A task and its head, which checked labels do not change, so it is fitted once."""
 
-    images: ImageSet
+    images: DataSet
     task: FieldTask
     model: Model
     scores: Scores
 
     @classmethod
-    def of(cls, images: ImageSet, task: FieldTask) -> "Fitted":
+    def of(cls, images: DataSet, task: FieldTask) -> "Fitted":
         model, predictions = images.fit(task)
         return cls(images, task, model, predictions.scores)
 
@@ -49,7 +50,8 @@ class Fitted:
             labels = torch.full_like(truth, UNCHECKED).index_copy(0, picked, truth[picked])
             drawn = torch.arange(len(rows), device=device) >= len(rows) - audited
             checked = Checked(labels, picked, drawn, task.classes, precision)
-        return complete(self.model.head, replace(task, checked=checked), self.scores)
+        task = replace(task, checked=checked)
+        return complete(self.model.head, self.scores, task, task)
 
     def review(self, count: int) -> list[int]:
         """As `unida review`, in rounds of ROUND."""
@@ -120,7 +122,7 @@ def main() -> None:
     options.add_argument("--min-precision", type=float, default=0.95)
     arguments = options.parse_args()
     for name in arguments.sets:
-        images = ImageSet(arguments, name)
+        images = DataSet(arguments, name)
         tasks = [Fitted.of(images, images.field_task(pair)) for pair in images.pairs("opda")]
         print(f"\n{images.title}")
         print_curves(tasks, arguments.counts, arguments.draws)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, parser, print_row
 from evaluation.field_tasks import FieldTask, Labelled
-from evaluation.image_sets import DOMAINS, GOOD, POOR, ImageSet, parser, print_row
 
 from unida.heads.core.findings import Findings
 from unida.heads.core.metrics import UNKNOWN, overall_score
@@ -42,7 +42,7 @@ def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
     )
 
 
-def outcomes(images: ImageSet, method: str, draws: int) -> list[list[Outcome]]:
+def outcomes(images: DataSet, method: str, draws: int) -> list[list[Outcome]]:
     """The runs of each condition."""
     tasks, runs = [images.field_task(pair) for pair in images.pairs("opda")], []
     for condition in CONDITIONS:
@@ -56,7 +56,7 @@ def condition_scores(runs: list[list[Outcome]]) -> list[float]:
     return [statistics.fmean(run.score for run in condition) for condition in runs]
 
 
-def field_score(images: ImageSet, draws: int) -> float:
+def field_score(images: DataSet, draws: int) -> float:
     return statistics.fmean(condition_scores(outcomes(images, "auto", draws)))
 
 
@@ -87,7 +87,7 @@ def with_named_groups(task: FieldTask, predictions: Predictions) -> FieldTask:
     return FieldTask(task.source + named, task.target)
 
 
-def print_unrelated(images: ImageSet, others: Sequence[Labelled]) -> None:
+def print_unrelated(images: DataSet, others: Sequence[Labelled]) -> None:
     def rejected(model: Model) -> float:
         found = (model.predict(other[:300].array()).prediction for other in others)
         return statistics.fmean(100 * float((prediction == UNKNOWN).float().mean()) for prediction in found)
@@ -100,7 +100,7 @@ def print_unrelated(images: ImageSet, others: Sequence[Labelled]) -> None:
         print(f"  other sets' images that predict rejects{title}: {column.mean():.1f}%, at least {column.min():.1f}%")
 
 
-def field_row(images: ImageSet, method: str, draws: int) -> list[Outcome]:
+def field_row(images: DataSet, method: str, draws: int) -> list[Outcome]:
     runs = outcomes(images, method, draws)
     means = condition_scores(runs)
     print_row(method, *means, statistics.fmean(means), width=8)
@@ -108,13 +108,13 @@ def field_row(images: ImageSet, method: str, draws: int) -> list[Outcome]:
 
 
 def report(arguments: argparse.Namespace, name: str) -> list[Outcome]:
-    images, own = ImageSet(arguments, name), []
+    images, own = DataSet(arguments, name), []
     print(f"\n{images.title}")
     print_row("", *(condition.replace("-", " ")[:7] for condition in CONDITIONS), "field", width=8)
     for method in arguments.methods:
         runs = field_row(images, method, arguments.draws)
         own = runs if method == "auto" else own
-    others = [domain for other in arguments.sets if other != name for domain in ImageSet(arguments, other).labelled()]
+    others = [domain for other in arguments.sets if other != name for domain in DataSet(arguments, other).labelled()]
     if own and others:
         print_unrelated(images, others)
     return own

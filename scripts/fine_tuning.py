@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from evaluation.image_sets import mean_of, parser, print_row
+from evaluation.data_sets import mean_of, parser, print_row
 
 import unida
 

@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 import torch
-from evaluation.fitting import Surveyed, evidence_of, maximise, mean_score, save, shares_of
-from evaluation.image_sets import GOOD, POOR, every_field, parser, print_row
+from evaluation.data_sets import GOOD, POOR, every_field, parser, print_row
+from evaluation.fitting import Evidence, evidence_of, maximise, mean_score, save, shares_of
 from evaluation.practice_tasks import Practice, practice
 from torch import Tensor
 
 from unida.heads.auto.gates import ABSOLUTE, RELATIVE, Gates
-from unida.heads.auto.rule import RelativeRule
+from unida.heads.auto.head import Auto
 from unida.heads.auto.settings import AutoSettings
 from unida.heads.core.metrics import UNKNOWN
 
@@ -31,14 +31,14 @@ DECAY = 1e-4
 CPU = torch.device("cpu")
 
 
-def surveyed(field: str, given: Practice, settings: Mapping[str, Any]) -> Surveyed:
-    rule = RelativeRule(AutoSettings(**settings), CPU)
-    anchor_of = rule.survey(given.task.task_for(rule.settings.middle > 0))
-    fits, evidence, _ = rule.evidence(rule.surroundings.anchors[anchor_of])
-    return Surveyed(field, given.kind, evidence, fits.argmax(1).numpy(), given.task.truth(), rule.matches.clear_level)
+def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) -> Evidence:
+    head = Auto(AutoSettings(**settings), CPU)
+    anchor_of = head.fit_evidence(given.task.task_for(head.settings.middle > 0))
+    fits, evidence, _ = head.evidence(head.graph.anchors[anchor_of])
+    return Evidence(field, given.kind, evidence, fits.argmax(1).numpy(), given.task.truth(), head.matches.clear_level)
 
 
-def fit_gates(tasks: Sequence[Surveyed]) -> Gates:
+def fit_gates(tasks: Sequence[Evidence]) -> Gates:
     mean, spread = evidence_of(tasks).mean(0), evidence_of(tasks).std(0).clamp_min(1e-2)
     gates = Gates(*(torch.tensor(values, requires_grad=True) for values in START), torch.zeros(()))
 
@@ -53,7 +53,7 @@ def fit_gates(tasks: Sequence[Surveyed]) -> Gates:
     return Gates(unscaled(gates.relative, RELATIVE), unscaled(gates.absolute, ABSOLUTE), gates.far)
 
 
-def far_level(tasks: Sequence[Surveyed], gates: Gates) -> float:
+def far_level(tasks: Sequence[Evidence], gates: Gates) -> float:
     """The clear level under which a warning best tells the poor runs from the good ones."""
     tasks = [task for task in tasks if (task.truth != UNKNOWN).any()]
     scores, levels = np.array([task.score(gates) for task in tasks]), np.arange(0, 1, 0.01)
@@ -62,11 +62,11 @@ def far_level(tasks: Sequence[Surveyed], gates: Gates) -> float:
     return float(levels[(found - false).argmax()])
 
 
-def choose(surveys: Callable[..., list[Surveyed]], left_out: str | None) -> dict[str, Any]:
+def choose(evidence_for: Callable[..., list[Evidence]], left_out: str | None) -> dict[str, Any]:
     """The settings and the gates that serve the other fields best."""
 
-    def tried(settings: dict[str, float]) -> tuple[float, dict[str, float], list[Surveyed], Gates]:
-        tasks = [task for task in surveys(**settings) if task.field != left_out]
+    def tried(settings: dict[str, float]) -> tuple[float, dict[str, float], list[Evidence], Gates]:
+        tasks = [task for task in evidence_for(**settings) if task.field != left_out]
         gates = fit_gates(tasks)
         return mean_score(tasks, gates), settings, tasks, gates
 
@@ -89,16 +89,18 @@ def main() -> None:
     fields = every_field(arguments)
 
     @functools.cache
-    def surveys(**settings: float) -> list[Surveyed]:
+    def evidence_for(**settings: float) -> list[Evidence]:
         print(f"Surveying the tasks with {settings}", file=sys.stderr, flush=True)
         cut = ((images.name, given) for images in fields for given in practice(images, arguments.splits))
-        return [surveyed(name, given, settings) for name, given in cut]
+        return [gather_evidence(name, given, settings) for name, given in cut]
 
-    whole, without = choose(surveys, None), {images.name: choose(surveys, images.name) for images in fields}
-    print(f"On {len(surveys(**whole['settings']))} tasks, the settings to ship are {whole['settings']}.")
+    whole, without = choose(evidence_for, None), {images.name: choose(evidence_for, images.name) for images in fields}
+    print(f"On {len(evidence_for(**whole['settings']))} tasks, the settings to ship are {whole['settings']}.")
     print_row("mean score of the tasks", "in the fit", "left out")
     for name, fitted in without.items():
-        own = (([t for t in surveys(**one["settings"]) if t.field == name], one["gates"]) for one in (whole, fitted))
+        own = (
+            ([t for t in evidence_for(**one["settings"]) if t.field == name], one["gates"]) for one in (whole, fitted)
+        )
         print_row(name, *(mean_score(tasks, Gates.from_json(gates, CPU)) for tasks, gates in own))
     save(arguments.out, whole["gates"])
     save(arguments.left_out, without)

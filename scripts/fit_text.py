@@ -4,28 +4,28 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import torch
-from evaluation.fitting import Odds, Surveyed, evidence_of, maximise, mean_score, save
-from evaluation.image_sets import ImageSet, every_field, parser, print_row
+from evaluation.data_sets import DataSet, every_field, parser, print_row
+from evaluation.fitting import Evidence, Odds, evidence_of, maximise, mean_score, save
 from torch import Tensor
 
 DECAY = 3e-4
 
 
-def surveyed(images: ImageSet) -> Iterator[Surveyed]:
+def gather_evidence(images: DataSet) -> Iterator[Evidence]:
     """The evidence is the gates' log-odds, and then what text says for and against."""
     for task in map(images.field_task, images.distinct_pairs()):
-        rule = images.head().rule
-        anchor_of = rule.survey(task.task_for(middle=True))
-        fits, evidence, read = rule.evidence(rule.surroundings.anchors[anchor_of])
-        evidence = torch.cat([rule.gates(evidence)[:, None], read], 1).cpu()
-        yield Surveyed(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth(), 0)
+        head = images.head()
+        anchor_of = head.fit_evidence(task.task_for(middle=True))
+        fits, evidence, read = head.evidence(head.graph.anchors[anchor_of])
+        evidence = torch.cat([head.gates(evidence)[:, None], read], 1).cpu()
+        yield Evidence(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth(), 0)
 
 
 def with_slopes(slopes: Tensor) -> Odds:
     return lambda evidence: evidence[:, 0] + evidence[:, 1:] @ slopes
 
 
-def fit_slopes(tasks: Sequence[Surveyed]) -> Tensor:
+def fit_slopes(tasks: Sequence[Evidence]) -> Tensor:
     scaled, size = torch.zeros(2, requires_grad=True), evidence_of(tasks)[:, 1:].square().mean(0).sqrt().clamp_min(1e-4)
     maximise(tasks, lambda evidence: with_slopes(scaled / size)(evidence), [scaled], lambda: DECAY * scaled @ scaled)
     return (scaled / size).detach().round()
@@ -40,7 +40,7 @@ def main() -> None:
     )
     options.add_argument("--without", nargs="*", default=[], help="sets that take no part")
     arguments = options.parse_args()
-    tasks = [task for images in every_field(arguments, arguments.without) for task in surveyed(images)]
+    tasks = [task for images in every_field(arguments, arguments.without) for task in gather_evidence(images)]
     whole, fields = fit_slopes(tasks), dict.fromkeys(task.field for task in tasks)
     without = {name: fit_slopes([task for task in tasks if task.field != name]) for name in fields}
     print_row("mean score of the tasks", "no slopes", "in the fit", "left out")

@@ -21,12 +21,12 @@ from safetensors.torch import save_file
 
 import unida
 from unida.backbones.options import ImageOptions
-from unida.formats.run_record import read_record
 from unida.heads.contract import Trial
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
-from unida.heads.model.model import fit_model
-from unida.retrieval.kmeans import refine
+from unida.heads.model.fitting import fit_model
+from unida.migration.records import read_record
+from unida.retrieval.kmeans import lloyd
 from unida.retrieval.search import Search
 
 SKIPPED = 77
@@ -63,7 +63,7 @@ def check_search(device: str, backend: str, count: int, timed: bool) -> list[boo
     rows, here, there = synthetic.unit_rows(count), Search("torch"), Search(backend, "exact", device)
     moved = rows.to(device)
     same = there.graph(moved, 10)[1].cpu() == here.graph(rows, 10)[1]
-    together = refine(moved, moved[:12], there)[1].cpu() == refine(rows, rows[:12], here)[1]
+    together = lloyd(moved, moved[:12], there)[1].cpu() == lloyd(rows, rows[:12], here)[1]
     if timed:
         seconds = best_time(lambda: there.graph(moved, 10))
         print(f"       {', '.join(there.used)} finds all neighbours in {seconds:.4f} s")

@@ -4,7 +4,7 @@ import tempfile
 from collections import Counter
 from pathlib import Path
 
-from evaluation.image_sets import parser
+from evaluation.data_sets import parser
 
 import unida
 from unida.tasks.splits import find_split

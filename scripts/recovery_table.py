@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from evaluation.image_sets import ImageSet, mean_of, parser, print_row
+from evaluation.data_sets import DataSet, mean_of, parser, print_row
 
 from unida.fitting.scores import evaluate
 from unida.tasks.attribute_tables import read_attributes
@@ -22,13 +22,13 @@ SWITCHED_OFF = {
 AS_PREDICTED = {"attribute_pull": 0, "attribute_contrast": 0}
 
 
-def closest_class(images: ImageSet, pair: DomainPair) -> dict:
+def closest_class(images: DataSet, pair: DomainPair) -> dict:
     """The default head's decisions, with each image given the attributes of its closest seen class."""
     model, predictions = images.fit(pair)
     return evaluate(pair, replace(predictions, attributes=model.describer.table[predictions.scores.closest]))
 
 
-def stretched_ridge(images: ImageSet, pair: DomainPair) -> dict:
+def stretched_ridge(images: DataSet, pair: DomainPair) -> dict:
     """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
     model, predictions = images.fit(pair, **AS_PREDICTED)
     usual, unknown = model.describer.table.mean(0), predictions.prediction < 0
@@ -36,7 +36,7 @@ def stretched_ridge(images: ImageSet, pair: DomainPair) -> dict:
     return evaluate(pair, predictions)
 
 
-def rows(images: ImageSet) -> dict[str, Callable[[DomainPair], dict]]:
+def rows(images: DataSet) -> dict[str, Callable[[DomainPair], dict]]:
     def method(name: str, recipe: str | None = None, **settings: float) -> Callable[[DomainPair], dict]:
         return partial(images.scores, method=name, settings=settings, recipe=recipe)
 
@@ -56,7 +56,7 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--draws", type=int, default=6, help="other choices of 9 seen classes to try")
     arguments = options.parse_args()
-    images, split = ImageSet(arguments, "animals"), find_split("animals-recovery")
+    images, split = DataSet(arguments, "animals"), find_split("animals-recovery")
     table = read_attributes(arguments.data / "animals/attributes.csv")
     others = [Split(None, tuple(random.Random(draw).sample(split.source, 9)), None) for draw in range(arguments.draws)]
     print(images.title)

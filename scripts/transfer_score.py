@@ -13,13 +13,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from blind_score import blind_score
+from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, pairs_in, parser, print_row
 from evaluation.field_tasks import FieldTask
-from evaluation.image_sets import DOMAINS, GOOD, POOR, ImageSet, pairs_in, parser, print_row
 from field_score import field_score
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from unida.fitting.refining import already_near
+from unida.fitting.frozen_backbone import already_near
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
 BASELINES = ("source-only", "ovanet", "mlnet")
@@ -34,7 +34,7 @@ class Outcome:
     warned: bool
 
     @classmethod
-    def of(cls, images: ImageSet, task: FieldTask, method: str = "auto") -> "Outcome":
+    def of(cls, images: DataSet, task: FieldTask, method: str = "auto") -> "Outcome":
         model, predictions = images.fit(task, method)
         truth, predicted = task.truth(), predictions.prediction.cpu().numpy()
         return cls(
@@ -79,7 +79,7 @@ def print_table(rows: dict[str, list[float]], *titles: str) -> None:
         print_row(name, *values, width=13)
 
 
-def catalogue_row(images: ImageSet, draws: int) -> list[float]:
+def catalogue_row(images: DataSet, draws: int) -> list[float]:
     """For each number of source images a class: the accuracy with nothing rejected, and the nearest picture's."""
     row, whole = [], [images.field_task(pair) for pair in images.pairs("opda")]
     for shots in SHOTS:
@@ -112,7 +112,7 @@ def main() -> None:
         print(images.title, flush=True)
         tasks = [images.field_task(pair) for pair in images.distinct_pairs()]
         if arguments.refine:  # As in unida adapt, a pair that is already near keeps its plain features.
-            plain = ImageSet(
+            plain = DataSet(
                 Namespace(**vars(arguments) | {"refine": False}), images.name, folder=arguments.data / images.name
             )
             both = zip(map(plain.field_task, plain.distinct_pairs()), tasks, strict=True)
@@ -132,7 +132,7 @@ def main() -> None:
         print_table({one.name: catalogue_row(one, arguments.draws) for one in fields}, "images a class", *titles)
     if arguments.sets:
         arguments.data = arguments.sets
-        sets = (ImageSet(arguments, name) for name in DOMAINS)
+        sets = (DataSet(arguments, name) for name in DOMAINS)
         scores = {images.name: [blind_score(images), field_score(images, arguments.draws)] for images in sets}
         print_table(scores, "auto", "blind score", "field score")
 

@@ -14,7 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
-from evaluation.image_sets import every_field, parser, print_row
+from evaluation.data_sets import every_field, parser, print_row
 
 import unida
 from unida.extract.files.tables import write_csv
@@ -29,7 +29,7 @@ class Weeks:
 
     def __init__(self, pair: DomainPair, folder: Path, seed: int) -> None:
         random, self.folder = np.random.default_rng(seed), folder
-        labels, files = np.array(pair.target.labels), [pair.target.file(row) for row in range(len(pair.target))]
+        labels, files = np.array(pair.target.labels), [str(pair.target.file(row)) for row in range(len(pair.target))]
         late = random.choice(np.unique(labels[pair.truth < 0]))
         names = [*pair.classes, "unknown"]
         self.truth = {
@@ -41,7 +41,7 @@ class Weeks:
         self.weeks = [self._list(f"week{n}", ([file, ""] for file in np.array(files)[week == n])) for n in range(WEEKS)]
         self.whole = self._list("whole", ([file, ""] for file in files))
         self.source = self._list(
-            "source", ([pair.source.file(row), name] for row, name in enumerate(pair.source.labels))
+            "source", ([str(pair.source.file(row)), name] for row, name in enumerate(pair.source.labels))
         )
         self.answered: set[str] = set()
 
@@ -66,7 +66,7 @@ class Weeks:
 def scratch_for(pair: DomainPair) -> Iterator[Path]:
     """A folder with a cache of its own, which borrows the pair's features, so that the weeks' stores are not kept."""
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict("os.environ", UNIDA_CACHE=scratch):
-        for store in (images.domains[0].store.path for images in (pair.source, pair.target)):
+        for store in (images.origin.store.path for images in (pair.source, pair.target)):
             Path(scratch, store.parent.name).mkdir(exist_ok=True)
             Path(scratch, store.parent.name, store.name).symlink_to(store)
         yield Path(scratch)

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from evaluation.data_sets import DOMAINS, DataSet, mean_of, parser, print_row
 from evaluation.field_tasks import FieldTask
-from evaluation.image_sets import DOMAINS, ImageSet, mean_of, parser, print_row
 
 from unida.backbones.text_cache import TextCache
 from unida.extract.backbones.backbones import TEXT_BACKBONE
@@ -28,13 +28,13 @@ ACCEPTED = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_te
 Renaming = Callable[[Words], Words | None]
 
 
-def mean_score(images: ImageSet, tasks: Sequence[FieldTask], renamed: Renaming) -> float:
+def mean_score(images: DataSet, tasks: Sequence[FieldTask], renamed: Renaming) -> float:
     tasks = [replace(task, words=task.words and renamed(task.words)) for task in tasks]
     return statistics.fmean(overall_score(t.truth(), images.fit(t)[1].prediction.cpu().numpy()) for t in tasks)
 
 
-def print_decisions(images: ImageSet, draws: int) -> None:
-    text = TextCache(images.domains[0].store.provenance, images.options.torch_device)
+def print_decisions(images: DataSet, draws: int) -> None:
+    text = TextCache(images.domains[0].origin.provenance, images.options.torch_device)
     by_scenario = [[images.field_task(pair) for pair in images.pairs(s)] for s in ("opda", "oda", "pda", "cda")]
 
     def numbered(words: Words) -> Words:
@@ -63,7 +63,7 @@ def print_decisions(images: ImageSet, draws: int) -> None:
         )
 
 
-def rightly_named(images: ImageSet, pair: DomainPair) -> tuple[int, int, int]:
+def rightly_named(images: DataSet, pair: DomainPair) -> tuple[int, int, int]:
     """Of the truly unknown images: those whose group's first name is accepted, those that get a name, and all."""
     accepted = ACCEPTED[images.name]
     task, group = pair.cached_task(1, images.options.torch_device), images.fit(pair)[1].group
@@ -76,13 +76,13 @@ def rightly_named(images: ImageSet, pair: DomainPair) -> tuple[int, int, int]:
     return sum(right), len(right), len(given)
 
 
-def print_names(images: ImageSet) -> None:
+def print_names(images: DataSet) -> None:
     right, named, total = np.sum([rightly_named(images, pair) for pair in images.pairs("opda")], axis=0)
     print_row("first names, model-labelled", "right", "named")
     print_row("of the unknown images", 100 * right / total, 100 * named / total)
 
 
-def print_recovery(images: ImageSet, data: Path) -> None:
+def print_recovery(images: DataSet, data: Path) -> None:
     split, table = find_split("animals-recovery"), read_attributes(data / "animals/attributes.csv")
     others = [Split(None, tuple(random.Random(draw).sample(split.source, 9)), None) for draw in range(6)]
     pairs = [[pair for one in splits for pair in images.pairs_of(one, table)] for splits in ([split], others)]
@@ -100,7 +100,7 @@ def main() -> None:
     options.add_argument("--draws", type=int, default=3)
     arguments = options.parse_args()
     for name in arguments.sets:
-        images = ImageSet(arguments, name, folder=None if name in DOMAINS else arguments.data / "fields" / name)
+        images = DataSet(arguments, name, folder=None if name in DOMAINS else arguments.data / "fields" / name)
         print(f"\n{images.title}")
         if "decisions" in arguments.parts:
             print_decisions(images, arguments.draws)

@@ -2,9 +2,9 @@
 
 import hashlib
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -16,36 +16,17 @@ from ..extract.inputs import label_studio
 from ..extract.inputs.annotations import as_cell, read_json
 from ..extract.inputs.finding import is_address, path_in
 from ..extract.inputs.label_columns import choices_in
+from .table import GROUP, Answer
 
-CHOSEN, RANDOM, GROUP = "chosen", "random", "group"  # The column `sample` says how a row's image was picked.
 NEW = "new:"
 MOST_BYTES = 256 * MEGABYTE
 
 Cells = Mapping[str, str]
 
 
-@dataclass(frozen=True)
-class CheckedRow:
-    """`round` counts the files, and is below 0 for an answer that an earlier run kept.
-
-    `target` and `classes` are marks of the images among which it was asked and of the classes then, if it has them.
-    A kept answer has those classes themselves, as `known`.
-    """
-
-    where: str
-    path: str
-    label: str
-    sample: str
-    round: int = 0
-    digest: bytes | None = None
-    target: str = ""
-    classes: str = ""
-    known: frozenset[str] | None = None
-
-
-def fingerprint_cell(digest: bytes | None) -> str:
+def fingerprint_cell(digest: bytes) -> str:
     """It starts with a letter, so that no spreadsheet takes it for a number."""
-    return f"x{digest.hex()}" if digest else ""
+    return f"x{digest.hex()}" if any(digest) else ""
 
 
 def target_mark(digests: np.ndarray) -> str:
@@ -56,8 +37,8 @@ def classes_mark(classes: Iterable[str]) -> str:
     return hashlib.sha256("\0".join(sorted(set(classes))).encode(errors="replace")).hexdigest()[:8]
 
 
-def asked_cell(digests: np.ndarray | None, classes: Iterable[str]) -> str:
-    return f"t{'' if digests is None else target_mark(digests)}_{classes_mark(classes)}"
+def asked_cell(digests: np.ndarray, classes: Iterable[str]) -> str:
+    return f"t{target_mark(digests) if digests.any() else ''}_{classes_mark(classes)}"
 
 
 def filled_name(table: Path) -> str:
@@ -65,32 +46,54 @@ def filled_name(table: Path) -> str:
     return f"{table.stem}-labelled.csv"
 
 
-def read_checked(file: Path, round: int) -> tuple[list[CheckedRow], list[str]]:
-    """Its rows, with or without a label, and what is to be said of it."""
+def read_checked(files: Sequence[str | Path]) -> tuple[list[list[Answer]], list[str]]:
+    """The rows of each file that has a label, and what is to be said of the files. A row's label may be empty."""
+    rounds, warnings = [], list[str]()
+    for file in (Path(name).expanduser() for name in files):
+        rows, torn = _read_file(file)
+        if torn:
+            warnings.append(f"{file} gives {counted(len(torn), 'image')} several labels, and so none: {some(torn)}.")
+        if any(row.label for row in rows):
+            rounds.append(rows)
+        else:
+            warnings.append(f"No row of {file} has a label, so it changed nothing.")
+            if file.suffix.lower() == ".csv":
+                warnings[-1] += (
+                    f" The review page saves your labels as {filled_name(file)}, among the browser's downloads."
+                )
+    return rounds, warnings
+
+
+def _read_file(file: Path) -> tuple[list[Answer], list[str]]:
+    """Its rows, and the paths of those with several labels."""
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give `checked=` a table with the columns path and label.")
-    rows, torn, exported = list[CheckedRow](), list[str](), False
+    rows, torn, exported = list[Answer](), list[str](), False
     for where, cells, labels in _from_json(file) if file.suffix.lower() == ".json" else _from_table(file):
         exported = "image" in cells
         path = cells.get("path") or cells.get("image", "")
         path = path_in(path) if is_address(path) else path
         labels = [NEW + cells["new_class"]] if cells.get("new_class") else list(dict.fromkeys(labels))
-        torn += [path] * (len(labels) > 1)
+        if len(labels) > 1:
+            torn.append(path)
         if "\n" in "".join(labels):
             raise InputError(f"{where}: a quote opens that is not closed. Close it, or remove it.")
         digest = re.fullmatch(r"x([0-9a-f]{32})", cells.get("fingerprint", "").lower())
-        asked = re.fullmatch(r"t(\w{8})?_(\w{8})", cells.get("asked", "").lower())
-        label, sample = labels[0] if len(labels) == 1 else "", cells.get("sample", "").casefold()
-        marks = (asked[1] or "", asked[2]) if asked else ("", "")
-        rows.append(CheckedRow(where, path, label, sample, round, bytes.fromhex(digest[1]) if digest else None, *marks))
-    warnings = [f"{file} gives {counted(len(torn), 'image')} several labels, and so none: {some(torn)}."] * bool(torn)
-    if not any(row.label for row in rows):
-        page = f" The review page saves your labels as {filled_name(file)}, among the browser's downloads."
-        warnings.append(f"No row of {file} has a label, so it changed nothing.{page * (file.suffix.lower() == '.csv')}")
-    elif file.suffix.lower() == ".csv" and not exported:
+        asked = re.fullmatch(r"t(\w{8}|)_(\w{8})", cells.get("asked", "").lower())
+        answer = Answer(
+            label=labels[0] if len(labels) == 1 else "",
+            path=path,
+            digest=bytes.fromhex(digest[1]) if digest else b"",
+            sample=cells.get("sample", "").casefold(),
+            asked_target=asked[1] if asked else "",
+            asked_classes=asked[2] if asked else "",
+            where=where,
+        )
+        rows.append(answer)
+    if file.suffix.lower() == ".csv" and not exported and any(row.label for row in rows):
         # Emptying a cell of a named group says that the image is not of that class.
         rows = [replace(row, label=UNKNOWN_NAME) if row.sample == GROUP and not row.label else row for row in rows]
-    return rows, warnings
+    return rows, torn
 
 
 def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
@@ -102,7 +105,7 @@ def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
             break
     for line, cells in read_table(file, MOST_BYTES, columns, comments=False):
         label = cells.get(columns[1], "")
-        yield f"{file}, line {line}", cells, choices_in(label) if label.startswith('{"') else [label] * bool(label)
+        yield f"{file}, line {line}", cells, choices_in(label) if label.startswith('{"') else [label] if label else []
 
 
 def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:

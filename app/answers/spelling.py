@@ -3,13 +3,13 @@
 import difflib
 import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from ..domains.class_names import UNKNOWN_NAME, Names, is_group_name, near_twins
 from ..extract.errors import InputError
 from ..extract.files.spelling import name_key
-from ..heads.core.metrics import UNKNOWN
-from .reading import NEW, CheckedRow
+from .reading import NEW
+from .table import Answer
 
 _MOST_NEW_CLASSES = 1000
 _NO_NAMES = {"", "x", "y", "n", "yes", "no", "ok", "right", "correct", "wrong", "unsure", "skip", "none", "n/a", "na"}
@@ -19,42 +19,49 @@ _MONTHS = "jan|feb|m[aä]r|apr|ma[iy]|jun|jul|aug|sep|o[ck]t|nov|de[cz]"
 _DATE = re.compile(rf"(\d+[-./: ]+)+(\d+|({_MONTHS})\w*\.?([-./ ]+\d+)?)|({_MONTHS})\w*\.?[-./ ]+\d+", re.IGNORECASE)
 
 
-def numbered(rows: Sequence[CheckedRow], classes: Sequence[str]) -> tuple[dict[str, int], list[str]]:
-    """The number of each label as it was typed, and the names of the new classes."""
-    known, place = Names(classes, "the source"), {name: number for number, name in enumerate(classes)}
-    first = {row.label: row for row in reversed(rows)}
-    number, new = dict[str, int](), defaultdict[str, list[str]](list)
-    for label in sorted(first):
-        name = label if label in place else _bare(label)
-        if found := known.find(name) or (name == label and _same_number(first[label], classes)):
-            number[label] = place[found]
+def spellings(rows: Sequence[Answer], classes: Sequence[str], settled: Collection[str] = ()) -> dict[str, str]:
+    """For each label as it was typed: one of the source's `classes`, unknown, or the name of a new class.
+
+    `settled` are the labels of earlier answers, which are never in doubt.
+    """
+    known = Names(classes, "the source")
+    first_row = {row.label: row for row in reversed(rows)}
+    spelt = dict[str, str]()
+    new = defaultdict[str, list[str]](list)
+    for label in [*sorted(settled), *sorted(first_row.keys() - settled)]:
+        name = label if label in classes or label in settled else _bare(label)
+        same_class = known.find(name)
+        if not same_class and name == label and label not in settled:
+            same_class = _same_number(first_row[label], classes)
+        if same_class:
+            spelt[label] = same_class
         elif name_key(name) == UNKNOWN_NAME or is_group_name(name.casefold()):
-            number[label] = UNKNOWN
+            spelt[label] = UNKNOWN_NAME
         else:
             new[name_key(name)].append(label)
     if len(new) > _MOST_NEW_CLASSES:
         raise InputError(f"The checked labels name over {_MOST_NEW_CLASSES} new classes. Check the column `label`.")
-    names = [_bare(labels[0]) for labels in new.values()]
-    meant = {_bare(labels[0]) for labels in new.values() if any(label != _bare(label) for label in labels)} - {""}
-    twins = dict(near_twins(names))
 
-    def counts_on(name: str) -> bool:
-        return all(other.isdecimal() and str(int(other)) == other for other in (name, *classes))
-
-    for offset, (name, labels) in enumerate(zip(names, new.values(), strict=True)):
+    typed = {_bare(labels[0]): labels for labels in new.values()}
+    meant = {
+        name for name, labels in typed.items() if name and any(one in settled or one != _bare(one) for one in labels)
+    }
+    twins = dict(near_twins(typed))
+    for name, labels in typed.items():
         if name not in meant:
-            twin = twins.get(name)
-            near = _near_miss(name, [*classes, UNKNOWN_NAME]) or (None if twin in meant else twin)
-            _query(first[labels[0]], None if counts_on(name) else near, counts_on(name))
-        number |= dict.fromkeys(labels, len(classes) + offset)
-    return number, names
+            counts_on = all(other.isdecimal() and str(int(other)) == other for other in (name, *classes))
+            twin = None if twins.get(name) in meant else twins.get(name)
+            near = None if counts_on else _near_miss(name, [*classes, UNKNOWN_NAME]) or twin
+            _query(first_row[labels[0]], near, may_be_a_number=counts_on)
+        spelt |= dict.fromkeys(labels, name)
+    return spelt
 
 
 def _bare(label: str) -> str:
     return label[len(NEW) :].strip() if label.casefold().startswith(NEW) else label
 
 
-def _same_number(row: CheckedRow, classes: Sequence[str]) -> str | None:
+def _same_number(row: Answer, classes: Sequence[str]) -> str | None:
     """A spreadsheet writes 001 as 1, and 1 as 1.0."""
 
     def value(text: str) -> float | None:
@@ -73,7 +80,7 @@ def _near_miss(name: str, classes: Sequence[str]) -> str | None:
     return by_key[near[0]] if near else None
 
 
-def _query(row: CheckedRow, near: str | None, may_be_a_number: bool) -> None:
+def _query(row: Answer, near: str | None, may_be_a_number: bool) -> None:
     otherwise = f"If it is a new class, write '{NEW}{_bare(row.label)}'."
     if not may_be_a_number and (_NUMBER.fullmatch(row.label) or _DATE.fullmatch(row.label)):
         raise InputError(

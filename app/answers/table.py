@@ -1,207 +1,164 @@
-"""The labels that a user has checked, matched to the target's images and to the classes."""
+"""The one table of a person's labels. Checked files, named groups and added sources all add to it."""
 
-import hashlib
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
 
 from ..domains.class_names import UNKNOWN_NAME
-from ..extract.errors import InputError, counted
+from ..extract.errors import InputError
+from ..extract.images import digest_array, starts_of
 from ..heads.core.features import UNCHECKED, Checked
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import least_rows, rows_needed
-from .finding import ImageFinder
-from .reading import CHOSEN, GROUP, RANDOM, CheckedRow, classes_mark, read_checked, target_mark
-from .spelling import numbered
+
+CHOSEN, RANDOM, GROUP = "chosen", "random", "group"  # The column `sample` says how a row's image was picked.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Answer:
+    """A class, or unknown, for one image. A file's row may have no digest until its image is found."""
+
+    label: str
+    path: str
+    digest: bytes = b""
+    sample: str = ""
+    round: int = 0  # Each file, and each added source, is one.
+    classes: frozenset[str] = frozenset()  # Those that its author could choose from.
+    asked_target: str = ""  # If a review asked for it: the mark of that run's target,
+    asked_classes: str = ""  # and the mark of its classes.
+    audit: str = ""  # The mark of the target from which the image was drawn at random, if it ever was.
+    yielded: bool = False  # It says unknown, but a class that came later is now the image's closest.
+    where: str = ""  # Its file and line, for messages.
+
+    def predates(self, other: "Answer") -> bool:
+        """Whether it was asked before the other's class existed. A review that is handed in again corrects itself."""
+        same_review = (self.asked_target, self.asked_classes) == (other.asked_target, other.asked_classes)
+        return other.label not in {*self.classes, UNKNOWN_NAME} and not same_review
+
+    def overrules(self, before: "Answer") -> bool:
+        """A label for one image outlasts one for its group, unless it was unknown for lack of that class."""
+        if self.sample == GROUP and before.sample != GROUP:
+            return before.label == UNKNOWN_NAME and self.label not in before.classes
+        return not self.predates(before)
 
 
 @dataclass(frozen=True)
-class CheckedImages:
-    """`labels` has a class, UNKNOWN or UNCHECKED for each target image. `rows` has one image of each set of copies.
+class Answers:
+    """The answer that counts for each image. `corrected` are the images whose answer has changed since it was read."""
 
-    `answers` has what stands for each of `rows`, as a later run is to have it. `outdated` gives, for each image that
-    was called unknown before some classes existed, those classes. An audit `covers` the target that it was drawn from.
-    """
+    by_digest: Mapping[bytes, Answer] = field(default_factory=dict)
+    corrected: frozenset[bytes] = frozenset()
 
-    labels: np.ndarray
-    rows: np.ndarray
-    audited: np.ndarray
-    new_classes: list[str]
-    precision: float | None
-    warnings: list[str]
-    answers: list[CheckedRow] = field(default_factory=list)
-    outdated: dict[int, list[int]] = field(default_factory=dict)
-    corrected: int = 0
-    covers: bool = True
+    def __len__(self) -> int:
+        return len(self.by_digest)
+
+    def __iter__(self) -> Iterator[Answer]:
+        return iter(self.by_digest.values())
+
+    def add(self, answers: Iterable[Answer]) -> "Answers":
+        """With one more round."""
+        table, corrected = dict(self.by_digest), set(self.corrected)
+        round = 1 + max((answer.round for answer in self), default=0)
+        for answer in answers:
+            answer = replace(answer, round=round)
+            before = table.get(answer.digest, answer)
+            table[answer.digest] = _merged(before, answer)
+            if table[answer.digest].label != before.label and before.round != round:
+                corrected.add(answer.digest)
+        return Answers(table, frozenset(corrected))
+
+    def changed(self, change: Callable[[Answer], Answer]) -> "Answers":
+        return replace(self, by_digest={answer.digest: change(answer) for answer in self})
+
+    def standing(self) -> "Answers":
+        return Answers({answer.digest: answer for answer in self if not answer.yielded})
+
+    def classes(self) -> set[str]:
+        return {answer.label for answer in self} - {UNKNOWN_NAME}
+
+    def labels_of(self, digests: np.ndarray, classes: Sequence[str]) -> np.ndarray:
+        """For each digest: its number among the `classes`, UNKNOWN or UNCHECKED."""
+        number = {name: place for place, name in enumerate(classes)} | {UNKNOWN_NAME: UNKNOWN}
+        labels = np.full(len(digests), UNCHECKED)
+        for row in np.flatnonzero(np.isin(starts_of(digests), self._starts)).tolist():
+            if answer := self.by_digest.get(bytes(digests[row])):
+                labels[row] = number[answer.label]
+        return labels
 
     @cached_property
-    def checksum(self) -> str:
-        arrays = b"".join(array.astype("<i8").tobytes() for array in (self.labels, self.audited))
-        later = repr(self.outdated) if self.outdated else ""
-        return hashlib.sha256(arrays + ("\0".join(self.new_classes) + later).encode()).hexdigest()[:16]
+    def _starts(self) -> np.ndarray:
+        return starts_of(digest_array(self.by_digest))
 
-    def for_head(self, source_classes: int, device: torch.device) -> Checked:
-        labels, rows, audited = (torch.from_numpy(array).to(device) for array in (self.labels, self.rows, self.audited))
-        checked = Checked(labels, rows, audited, source_classes + len(self.new_classes), self.precision)
-        if not self.outdated:
-            return checked
-        open_to = torch.zeros(len(self.outdated), checked.classes, dtype=torch.bool)
-        for place, later in enumerate(self.outdated.values()):
-            open_to[place, later] = True
-        return replace(checked, outdated=torch.tensor(list(self.outdated), device=device), open_to=open_to.to(device))
-
-
-@dataclass(frozen=True)
-class CheckedFiles:
-    """`rows` have a label, and are in the order in which they were given. `blank` are an audit's paths without one."""
-
-    rows: list[CheckedRow]
-    blank: set[str]
-    precision: float | None
-    warnings: list[str] = field(default_factory=list)
-
-    @classmethod
-    def read(
-        cls, files: Sequence[str | Path], precision: float | None, kept: Sequence[CheckedRow] = ()
-    ) -> "CheckedFiles | None":
-        """`kept` are the answers of earlier runs."""
-        if precision is not None and not 0 < precision < 1:
-            raise InputError(f"`min_precision=` cannot be {precision:g}. Give a share between 0 and 1, such as 0.95.")
-        given, warnings = list(kept), list[str]()
-        for round, file in enumerate(files):
-            own, said = read_checked(Path(file).expanduser(), round)
-            given, warnings = given + own * any(row.label for row in own), warnings + said
-        rows = [row for row in given if row.label]
-        _require_audit(len({row.digest or row.path for row in rows if row.sample == RANDOM}), precision)
-        blank = {row.path for row in given if row.sample == RANDOM} - {row.path for row in rows}
-        return cls(rows, blank, precision, warnings) if files or kept else None
-
-    def match(self, finder: ImageFinder, classes: Sequence[str], added: Sequence[str] = ()) -> CheckedImages | None:
-        """None if no row has a label. `added` are the classes that only an added source has."""
-        found = [(row, image) for row in self.rows if (image := finder.find(row)) is not None]
-        waiting = [row for row in self.rows if row.digest and finder.digests is None]
-        number, new_classes = numbered([*(row for row, _ in found), *waiting], classes)
-        if not found or waiting:  # Without digests, this is only the check before the extraction.
-            return None
-        names = [*classes, *new_classes, UNKNOWN_NAME]
-        known = _classes_then([row for row, _ in found], lambda row: names[number[row.label]], classes, added)
-        spelt = [(replace(row, label=names[number[row.label]], known=known(row)), image) for row, image in found]
-        said, corrected = _standing(spelt)
-        audited, covers, mark = self._audit(spelt, finder)
-        rows, labels = sorted(said), np.full(len(finder.paths), UNCHECKED)
-        place = {name: place for place, name in enumerate(names[:-1])} | {UNKNOWN_NAME: UNKNOWN}
-        labels[rows] = [place[said[row].label] for row in rows]
-        labels, outdated = labels[finder.first_copy], {}
-        for image in np.flatnonzero(labels == UNKNOWN).tolist():
-            then = said[int(finder.first_copy[image])].known or frozenset()
-            if later := [place[name] for name in names[:-1] if name not in then]:
-                outdated[image] = later
-        answers = [
-            replace(said[row], sample=RANDOM, target=said[row].target or mark)
-            if row in audited
-            else replace(said[row], sample=CHOSEN)
-            if said[row].sample == RANDOM and said[row].target in ("", mark)
-            else said[row]
-            for row in rows
-        ]
-        warnings = self._warnings(bool(audited) and covers, [row for row, _ in spelt], mark)
-        return CheckedImages(
-            labels,
-            np.array(rows),
-            np.isin(rows, list(audited)),
-            new_classes,
-            self.precision,
-            warnings,
-            answers,
-            outdated,
-            corrected,
-            covers,
-        )
-
-    def _audit(self, found: Sequence[tuple[CheckedRow, int]], finder: ImageFinder) -> tuple[set[int], bool, str]:
-        """The audited images, whether they were drawn from this target, and its mark.
+    def audit(self, target: str, precision: float | None) -> tuple[set[bytes], bool]:
+        """The images of the audit, and whether it was drawn from the target with this mark.
 
         An audit of other images is only used for a precision that no audit of these can show, and promises nothing.
         """
-        mark = "" if finder.digests is None else target_mark(finder.digests[finder.own])
-        elsewhere = {row.round for row, image in found if row.sample == RANDOM and not finder.is_own(image)}
-        picked, others = defaultdict[str, set[int]](set), set[int]()
-        for row, image in found:
-            foreign = row.target != mark if row.target else row.round in elsewhere
-            (others if row.sample == RANDOM and foreign else picked[row.sample]).add(image)
-        covers = bool(picked[RANDOM]) or self.precision is None
-        drawn = picked[RANDOM] if covers else others
-        _require_audit(len(drawn), self.precision)
+        drawn = [answer for answer in self if answer.audit == target]
+        covers = bool(drawn) or precision is None
+        if not covers:
+            drawn = [answer for answer in self if answer.audit]
+        require_audit(len(drawn), precision)
         # An image that was also picked in another way is no longer like the unchecked ones.
-        return drawn - picked[CHOSEN] - picked[GROUP], covers, mark if covers else "earlier"
+        return {answer.digest for answer in drawn if answer.sample not in (CHOSEN, GROUP)}, covers
 
-    def _warnings(self, audited: bool, rows: Sequence[CheckedRow], mark: str) -> list[str]:
-        warnings = []
-        if self.blank and audited:
-            warnings.append(
-                f"The audit sample has {counted(len(self.blank), 'image')} without a label. If those were the hard "
-                "ones, the audit flatters the run."
-            )
-        if not audited and any(
-            row.sample == RANDOM and row.round >= 0 and row.target != mark for row in rows if row.target
-        ):
-            warnings.append(
-                "The audit was drawn from another target, so its labels are used, but it measures no accuracy here. "
-                "Draw one from this run with `unida review --random 150`."
-            )
-        return warnings
+    def for_head(
+        self, digests: np.ndarray, classes: Sequence[str], audit: Collection[bytes], precision: float | None
+    ) -> Checked | None:
+        """What a model learns from, for a target with these digests. Answers that had yielded are weighed again."""
+        labels = self.labels_of(digests, classes)
+        answers = {row: self.by_digest[bytes(digests[row])] for row in np.flatnonzero(labels != UNCHECKED).tolist()}
+        if not answers:
+            return None
+        first_copies = sorted({answer.digest: row for row, answer in reversed(answers.items())}.values())
+        audited = torch.tensor([answers[row].digest in audit for row in first_copies])
+        checked = Checked(torch.from_numpy(labels), torch.tensor(first_copies), audited, len(classes), precision)
+        open_to = {
+            row: [name not in answer.classes for name in classes]
+            for row, answer in answers.items()
+            if answer.label == UNKNOWN_NAME and not answer.classes.issuperset(classes)
+        }
+        if not open_to:
+            return checked
+        return replace(checked, outdated=torch.tensor(list(open_to)), open_to=torch.tensor(list(open_to.values())))
 
+    def to_json(self) -> dict[str, Any]:
+        """Each set of classes is written once."""
+        sets = {classes: place for place, classes in enumerate(dict.fromkeys(answer.classes for answer in self))}
+        rows = [vars(answer) | {"digest": answer.digest.hex(), "classes": sets[answer.classes]} for answer in self]
+        for row in rows:
+            del row["where"]
+        return {"classes": list(map(sorted, sets)), "answers": rows}
 
-def _classes_then(
-    rows: Sequence[CheckedRow], name: Callable[[CheckedRow], str], classes: Sequence[str], added: Sequence[str]
-) -> Callable[[CheckedRow], frozenset[str]]:
-    """Gives the classes that a row's author could choose from.
-
-    A review marks them. For any other table, they are the source's own and those of the files up to it.
-    """
-    named = defaultdict[int, set[str]](set)
-    for row in rows:
-        named[max(-1, row.round)].add(name(row))
-    own, so_far = frozenset(classes) - set(added), frozenset[str]()
-    until, marked = {}, {classes_mark(base): frozenset(base) for base in (own, classes)}
-    for round in sorted(named):
-        so_far |= named[round] - {UNKNOWN_NAME}
-        until[round] = own | so_far
-        marked |= {classes_mark(base | so_far): base | so_far for base in (own, frozenset(classes))}
-    seen = {(row.round, row.classes) for row in rows if row.known is None}
-    then = {(round, mark): marked[mark] | named[round] if mark in marked else until[round] for round, mark in seen}
-    return lambda row: then[row.round, row.classes] if row.known is None else row.known
-
-
-def _standing(found: Sequence[tuple[CheckedRow, int]]) -> tuple[dict[int, CheckedRow], int]:
-    """The answer that stands for each image, and how many images a later file corrected.
-
-    What was said of one image overrules what was said of its whole group, unless that was "unknown" and came first.
-    """
-    said, corrected = dict[int, CheckedRow](), set[int]()
-    for row, image in found:
-        before = said.setdefault(image, row)
-        single, was_single = row.sample != GROUP, before.sample != GROUP
-        outdated = before.label == UNKNOWN_NAME and row.label not in (before.known or ())
-        if was_single and not single and not outdated:
-            continue
-        if before.label != row.label and single == was_single and before.round == row.round:
-            raise InputError(
-                f"One image has two labels: '{before.label}' ({before.where}) and '{row.label}' ({row.where}). Keep "
-                "the right one, or put it in a later file, which overrules an earlier one."
-            )
-        if before.label != row.label and before.round != row.round:
-            corrected.add(image)
-        said[image] = row
-    return said, len(corrected)
+    @classmethod
+    def from_json(cls, saved: Mapping[str, Any]) -> "Answers":
+        sets = list(map(frozenset, saved["classes"]))
+        rows = (
+            row | {"digest": bytes.fromhex(row["digest"]), "classes": sets[row["classes"]]} for row in saved["answers"]
+        )
+        return cls({row["digest"]: Answer(**row) for row in rows})
 
 
-def _require_audit(audited: int, precision: float | None) -> None:
+def _merged(before: Answer, answer: Answer) -> Answer:
+    """The answer that counts, which also remembers how else its image was picked."""
+    same_kind = (before.sample == GROUP) == (answer.sample == GROUP)
+    if before.label != answer.label and before.round == answer.round and same_kind:
+        raise InputError(
+            f"One image has two labels: '{before.label}' ({before.where}) and '{answer.label}' ({answer.where}). Keep "
+            "the right one, or put it in a later file, which overrules an earlier one."
+        )
+    counts = answer if answer.overrules(before) else before
+    picked_on_purpose = counts.sample != GROUP and {before.sample, answer.sample} & {CHOSEN, GROUP}
+    return replace(counts, sample=CHOSEN if picked_on_purpose else counts.sample, audit=answer.audit or before.audit)
+
+
+def require_audit(audited: int, precision: float | None) -> None:
+    if precision is not None and not 0 < precision < 1:
+        raise InputError(f"`min_precision=` cannot be {precision:g}. Give a share between 0 and 1, such as 0.95.")
     if precision is not None and audited < (needed := least_rows(precision)):
         raise InputError(
             f"`min_precision={precision:g}` needs at least {needed} images checked at random, and there are {audited}. "

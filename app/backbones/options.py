@@ -8,12 +8,13 @@ import torch
 
 from ..extract.backbones.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone
 from ..extract.backbones.building import require_library
+from ..extract.backbones.preprocessing import Preprocessing
 from ..extract.errors import InputError
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
 from ..extract.stores.provenance import Provenance
 from ..formats.run_files import BACKBONE, is_run
-from ..formats.run_record import read_record
+from ..formats.run_record import read_saved
 from ..system.devices import choose_device, fastest_precision, for_heads
 from ..system.places import cache_folder
 from .carried import carried_backbone
@@ -32,6 +33,7 @@ class ImageOptions:
     image_size: int | None = None
     precision: str | None = None
     refine: bool = False
+    views: int | None = None
     root: str | Path | None = None
     strict: bool = False
     device: str | None = None
@@ -63,6 +65,10 @@ class ImageOptions:
             raise InputError("`weights=` serves one backbone. To join local models, name their folders, as ./a+./b.")
         refine = self.refine or bool(like and like.refined)
         return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
+
+    @property
+    def name_a_backbone(self) -> bool:
+        return any((self.backbone, self.weights, self.preprocessing, self.image_size, self.refine))
 
     @property
     def automatic(self) -> bool:
@@ -130,12 +136,12 @@ def chosen_precision(precision: str | None, fast: bool) -> str | None:
 
 
 def tuned_backbone(run: Path) -> Backbone:
-    record = read_record(run)
-    if not (record.architecture and record.features):
+    saved = read_saved(run)
+    if not saved["end_to_end"]:
         raise InputError(
             f"{run} was trained on cached features, so it has no backbone of its own. Use `end_to_end=True`."
         )
     if not (run / BACKBONE).is_file():
         raise InputError(f"{run} has lost its {BACKBONE}. Restore that file, or train it again with `overwrite=True`.")
-    architecture = record.architecture | {"tuned": True}
-    return Backbone(str(run.resolve()), architecture, run / BACKBONE, record.features.preprocessing)
+    preprocessing = Preprocessing.from_json(saved["features"]["preprocessing"])
+    return Backbone(str(run.resolve()), saved["architecture"] | {"tuned": True}, run / BACKBONE, preprocessing)

@@ -74,7 +74,7 @@ def review(run: str, out: str, **given: Any) -> None:
     opened, file = _open(run), Path(out).expanduser()
     click.echo(f"{counted(len(opened.review(out, **given)), 'image')}: {out}")
     if given["format"] == "label-studio":
-        folder = opened._images(given["root"])
+        folder = opened._stored.root(given["root"])
         click.echo(f"In Label Studio, use {config_of(file)} as the labelling config and import {out}.")
         click.echo(f"Serve local files from the document root {folder.parent}, and add {folder} as a local storage.")
     elif given["group"] is None:
@@ -117,7 +117,7 @@ def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | 
     for folder, count in _open(run).export(out, copy=copy, root=root).items() if out else ():
         click.echo(f"{count:>7}  {Path(out or '', folder)}")
     if onnx:
-        click.echo(_open(run).to_onnx(onnx, **given))
+        click.echo(_open(run).to_onnx(onnx, root=root, **given))
 
 
 @click.command()

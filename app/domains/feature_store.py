@@ -1,10 +1,16 @@
 """A store as users see it."""
 
+import shlex
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..extract.errors import some
+from ..extract.backbones.backbones import find_backbone
+from ..extract.backbones.middle import RESNETS
+from ..extract.errors import InputError, counted, some
+from ..extract.images import ImageSet
+from ..extract.stores.provenance import INT8_VERSION, Provenance
 from ..extract.stores.store import FINISHED, Store
 
 
@@ -12,15 +18,20 @@ class FeatureStore:
     """`paths` and `labels` have one entry per image. An image without a class has the label ""."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._store = path, Store(path)
+        self.path = path
+        self._store = Store(path)
+
+    @cached_property
+    def _images(self) -> ImageSet:
+        return ImageSet.of_store(self._store)
 
     @property
     def paths(self) -> list[str]:
-        return list(self._store.index.paths)
+        return list(self._images.paths)
 
     @property
     def labels(self) -> list[str]:
-        return list(self._store.index.labels)
+        return list(self._images.labels)
 
     @property
     def features(self) -> np.ndarray:
@@ -34,7 +45,7 @@ class FeatureStore:
     def summary(self, *, check: bool = True) -> str:
         """What made the store and what state it is in. `check` reads every feature, to find damage."""
         store, provenance = self._store, self._store.provenance
-        classes = sorted(set(store.index.labels) - {""})
+        classes = sorted(set(self._images.labels) - {""})
         state = "finished"
         if check and (damaged := store.damaged_blocks()):
             state = f"damaged in {len(damaged)} of {store.block_count} blocks; run its command again to repair it"
@@ -53,5 +64,44 @@ class FeatureStore:
             lines |= {"images": store.manifest["root"], "backbone": provenance.title}
             lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
             lines["precision"] = provenance.precision
+        if advice := mending_advice(self._images):
+            lines["outdated"] = advice
         skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
         return "\n".join(f"{name:<14}{value}" for name, value in [*lines.items(), *skipped])
+
+
+def mending_advice(images: ImageSet) -> str | None:
+    """What a store lacks that a new one would have, with the command that mends it."""
+    store = images.origin.store
+    if not (store and store.provenance):
+        return None
+    faults = []
+    if not store.middle and any(map(_may_have_middle, store.provenance.plain_parts)):
+        faults.append("lacks a ResNet's middle features, which make `auto` more accurate")
+    if stale := sum(map(store.is_stale, images.paths)):
+        faults.append(f"has {counted(stale, 'TIFF')} that may have been misread")
+    if store.provenance.int8_version < INT8_VERSION:
+        faults.append("has rougher int8 features than a new store would")
+    if not faults:
+        return None
+    command = [
+        "unida",
+        "extract",
+        str(store.path),
+        "--out",
+        str(store.path),
+        "--views",
+        str(store.views),
+        "--overwrite",
+    ]
+    return f"{store.path} {', and '.join(faults)}. To mend it, run: {shlex.join(command)}"
+
+
+def _may_have_middle(provenance: Provenance) -> bool:
+    """Judged without the network, since a store may be used where there is none."""
+    if not provenance.backbone.startswith((".", "/")):
+        return any(name in provenance.backbone for name in RESNETS)
+    try:
+        return find_backbone(provenance.backbone).has_middle
+    except InputError:
+        return True

@@ -1,86 +1,78 @@
-"""A DOMAIN, as it is listed from a folder, a list file or a store, and as it is once opened."""
+"""From what the user names as a DOMAIN to its images, and from those to the same images with their features."""
 
 import logging
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
-
+from ..backbones.options import ImageOptions
 from ..extract.errors import InputError, some
-from ..extract.inputs.folders import Listing
+from ..extract.extraction.digests import read_digests, without_unreadable
+from ..extract.images import ImageSet, Origin
 from ..extract.inputs.reading import list_images
-from ..extract.stores.store import Index, Store, is_store
-from .held import HeldFeatures
+from ..extract.stores.provenance import require_compatible
+from ..extract.stores.store import Store, is_store
+from .cache import cache_path, extract_into
+from .feature_store import mending_advice
 
 log = logging.getLogger("unida")
 
 
-@dataclass(frozen=True)
-class ListedDomain:
-    """A domain whose images are known but not yet extracted. It is a store or a listing."""
-
-    path: Path
-    store: Store | None
-    listing: Listing | None
-
-    @property
-    def labels(self) -> list[str]:
-        return self.store.index.labels if self.store else self.images().labels
-
-    @property
-    def paths(self) -> list[str]:
-        return self.store.index.paths if self.store else self.images().paths
-
-    @property
-    def root(self) -> Path | None:
-        root = self.store.manifest["root"] if self.store else self.images().root
-        return Path(root) if root else None
-
-    def images(self) -> Listing:
-        if self.store is None:
-            assert self.listing is not None
-            return self.listing
-        root, index = self.store.manifest["root"], self.store.index
-        if root is None or not Path(root).exists():
-            raise InputError(f"The images behind {self.path} are not at hand. Give a folder or a list of images.")
-        file, numbers = self.store.manifest.get("list"), self.store.manifest.get("numbers", {})
-        return Listing(Path(root), index.paths, index.labels, Path(file) if file else None, "", numbers)
-
-
-@dataclass(frozen=True, eq=False)
-class OpenDomain:
-    """A domain that is ready to use. `store` is None where its features will be live."""
-
-    path: Path
-    root: Path | None
-    index: Index
-    skipped: list[dict[str, str]]
-    store: Store | HeldFeatures | None
-    numbers: dict[str, str]  # For each class, the number that a list gave it.
-    loaded: dict[int, np.ndarray] = field(default_factory=dict)  # A small store's features, by number of views.
-
-    @classmethod
-    def of_store(cls, path: Path, store: Store) -> "OpenDomain":
-        root = store.require_finished().manifest["root"]
-        skipped, numbers = store.manifest["skipped"], store.manifest.get("numbers", {})
-        return cls(path, Path(root) if root else None, store.index, skipped, store, numbers)
-
-    @property
-    def folder(self) -> Path | None:
-        """The folder in which any new image would become part of the domain."""
-        from_list = not self.path.is_dir() or (self.store and self.store.manifest.get("list"))
-        return None if from_list else self.root
-
-
-def find_domain(given: str | Path, root: str | Path | None = None, labelled: bool = True) -> ListedDomain:
+def find_domain(given: str | Path, root: str | Path | None = None, labelled: bool = True) -> ImageSet:
     """Unless it is to be used as `labelled`, a list's labels may contradict each other."""
     path = Path(given).expanduser()
     if is_store(path):
-        return ListedDomain(path, Store(path), None)
-    return ListedDomain(path, None, list_images(path, Path(root).expanduser() if root else None, labelled))
+        return ImageSet.of_store(Store(path))
+    return list_images(path, Path(root).expanduser() if root else None, labelled)
 
 
-def report_skipped(domain: Path, skipped: list[dict[str, str]], strict: bool) -> None:
+def with_digests(images: ImageSet) -> ImageSet:
+    """Known by their content, and without features."""
+    return without_unreadable(read_digests(images.as_files(), images)[0], images)
+
+
+def with_features(
+    sets: Sequence[ImageSet], options: ImageOptions, views: int = 1, like: Origin | None = None
+) -> list[ImageSet]:
+    """Extract what the cache lacks of the sets that have no features. All must match each other, and `like`."""
+    ready = [origin for origin in (like, *(images.origin for images in sets)) if origin and origin.parts]
+    stores = [origin.store.require_finished() for origin in ready if origin.store]
+    waiting = [images.origin.path for images in sets if not images.origin.parts]
+    provenance = ready[0].provenance if ready else None
+    if waiting and ready and provenance is None:
+        raise InputError(
+            f"{ready[0].path} comes from imported features, so the images of {waiting[0]} cannot be "
+            "matched to it. Compute their features in the same way, and `unida import` them."
+        )
+    extractor = options.extractor(provenance) if waiting or (provenance and options.name_a_backbone) else None
+    for other in ready[1:]:
+        _require_alike(ready[0], other)
+    if ready and extractor:
+        name = str(waiting[0]) if waiting else "the backbone in the options"
+        require_compatible(str(ready[0].path), provenance, name, extractor.provenance)
+
+    opened = []
+    for images in sets:
+        if extractor and not images.origin.parts:
+            out = cache_path(images, extractor.provenance, views)
+            store = extract_into(out, images, extractor, views, [store.path for store in stores], overwrite=True)
+            images = ImageSet.of_store(store, images.origin.path)
+        elif advice := mending_advice(images):
+            log.warning("%s", advice)
+        report_skipped(images.origin.path, images.origin.skipped, options.strict)
+        opened.append(images)
+    return opened
+
+
+def _require_alike(first: Origin, other: Origin) -> None:
+    require_compatible(str(first.path), first.provenance, str(other.path), other.provenance)
+    if other.dimension != first.dimension:
+        raise InputError(
+            f"{first.path} has features of dimension {first.dimension}, but those of {other.path} "
+            f"have dimension {other.dimension}. Make both with the same network."
+        )
+
+
+def report_skipped(domain: Path, skipped: Sequence[dict[str, str]], strict: bool) -> None:
     if skipped:
         files = some([f"{entry['path']} ({entry['reason']})" for entry in skipped], 20)
         if strict:

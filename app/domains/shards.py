@@ -9,11 +9,11 @@ from ..backbones.options import ImageOptions
 from ..extract.errors import InputError
 from ..extract.extraction.filling import fill
 from ..extract.extraction.updating import store_for_shards
-from ..extract.stores.store import is_store
+from ..extract.stores.store import Store, is_store
 from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
 from .cache import cached_stores, extract_into
-from .opening import ListedDomain, find_domain, report_skipped
+from .opening import find_domain, report_skipped
 
 log = logging.getLogger("unida")
 
@@ -36,20 +36,22 @@ def extract_on_slurm(
 def extract_shard(
     domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int], overwrite: bool
 ) -> None:
-    def listed() -> ListedDomain:
-        return find_domain(domain, options.root)
-
-    whole = listed() if shard[1] == 1 else None
-    extractor, donors = options.extractor(), [domain] if is_store(domain) else []
-    if whole is None:
+    images = find_domain(domain, options.root) if shard[1] == 1 else None
+    # A store that is extracted into itself is being mended, and keeps its backbone.
+    mended = Store(out).provenance if is_store(out) and domain.resolve() == out.resolve() else None
+    extractor = options.extractor(mended)
+    other_stores = [domain] if is_store(domain) else []
+    if images is None:
         given = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
-        store = store_for_shards(out, given, lambda: listed().images(), extractor, views, overwrite)
+        store = store_for_shards(
+            out, given, lambda: find_domain(domain, options.root).as_files(), extractor, views, overwrite
+        )
         with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
-            computed, _ = fill(store, extractor, [*donors, *cached_stores(extractor.provenance)], shard, progress)
+            computed, _ = fill(store, extractor, [*other_stores, *cached_stores(extractor.provenance)], shard, progress)
         log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
         if store.finished or store.has_pending():
             report_skipped(domain, store.manifest["skipped"], options.strict)
             return
     # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
-    store = extract_into(out, whole or listed(), extractor, views, donors, overwrite, upgrade=overwrite)
+    store = extract_into(out, images or find_domain(domain, options.root), extractor, views, other_stores, overwrite)
     report_skipped(domain, store.manifest["skipped"], options.strict)

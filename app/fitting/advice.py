@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from ..extract.stores.provenance import Provenance
-from ..heads.core.findings import Caution, Step
+from ..heads.core.findings import Advice, Step
 from ..system.flags import as_flags
 
 FOR_AN_ESTIMATOR = {Step.MORE_IMAGES: "add more images", Step.FIX_THE_SHARE: "fix the share of unknowns with `reject=`"}
@@ -25,7 +25,7 @@ def steps_for_a_run(made: Provenance | None, checked: bool) -> dict[Step, str]:
 
 def worded(warnings: Iterable[str], steps: Mapping[Step, str]) -> list[str]:
     def with_steps(warning: str) -> str:
-        open_steps = [steps[step] for step in warning.steps if step in steps] if isinstance(warning, Caution) else []
+        open_steps = [steps[step] for step in warning.steps if step in steps] if isinstance(warning, Advice) else []
         return f"{warning} Next, {', or '.join(open_steps)}." if open_steps else str(warning)
 
     return list(map(with_steps, warnings))

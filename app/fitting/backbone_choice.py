@@ -3,25 +3,21 @@
 import itertools
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
 
 from ..backbones.options import ImageOptions, available_backbones
-from ..domains.cache import open_domains
-from ..domains.opening import ListedDomain
+from ..domains.opening import with_digests, with_features
 from ..extract.backbones.backbones import CANDIDATES
 from ..extract.backbones.text import reads_text
-from ..extract.inputs.folders import Listing
+from ..extract.images import ImageSet, Origin
 from ..heads.auto.head import Auto
 from ..heads.core.linear import place_in_class
 from ..heads.core.training import Monitor
 from ..methods.experiment import Experiment
 from ..tasks.pair import DomainPair, PairingRules
-from ..tasks.selection import SelectedImages
 from ..tasks.wording import with_words
-from .end_to_end import live_domain
 
 LARGE_TARGET = 5000  # Below this, choosing on a sample would save little.
 SAMPLE = 1000  # Images of each domain.
@@ -37,17 +33,17 @@ class BackboneChoice:
 
 
 def choose_backbones(
-    experiment: Experiment, listed: Sequence[ListedDomain], rules: PairingRules, options: ImageOptions
+    experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
 ) -> BackboneChoice:
     """Joined backbones are more accurate than any one on average, so only a large target is worth trying fewer."""
     if not options.automatic:
         return BackboneChoice(options)
-    if store := next((domain for domain in listed if domain.store), None):
-        return BackboneChoice(replace(options, backbone=None), f"--backbone auto kept the features of {store.path}.")
+    if ready := next((images.origin for images in listed if images.origin.parts), None):
+        return BackboneChoice(replace(options, backbone=None), f"--backbone auto kept the features of {ready.path}.")
     names, missing = available_backbones()
     if len(names) == 1:
         reason = "it is the only one that can be had here"
-    elif len(listed[-1].paths) <= LARGE_TARGET:
+    elif len(listed[-1]) <= LARGE_TARGET:
         reason = f"together they are usually the most accurate, and a target of up to {LARGE_TARGET:,} images gets all"
     else:
         names, reason = _quickest_that_agree(names, experiment, listed, rules, options)
@@ -56,17 +52,16 @@ def choose_backbones(
 
 
 def _quickest_that_agree(
-    names: list[str], experiment: Experiment, listed: Sequence[ListedDomain], rules: PairingRules, options: ImageOptions
+    names: list[str], experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
 ) -> tuple[list[str], str]:
-    sample = _sample(rules.pair([live_domain(domain) for domain in listed]))
+    sample = _sample(rules.pair(list(map(with_digests, listed))))
 
     def answers(some: Sequence[str]) -> torch.Tensor:
         device = options.torch_device
-        pair = PairingRules().pair(open_domains(sample, replace(options, backbone="+".join(some)), 1, middle=True))
+        pair = PairingRules().pair(with_features(sample, replace(options, backbone="+".join(some))))
         pair = with_words(pair, device, rules.vocabulary if any(map(reads_text, some)) else None)
         head = Auto(Auto.Settings(text=experiment.settings.text), device)
-        scores = head.fit(pair.cached_task(1, device, middle=True), Monitor())
-        return scores.closest.masked_fill(scores.unknown_score > head.threshold, -1)
+        return head.fit(pair.cached_task(1, device, middle=True), Monitor()).prediction(head.threshold)
 
     needs_text = experiment.method.needs_words or rules.vocabulary or (rules.table and not rules.table.classes)
     fewer = [list(some) for count in range(1, len(names)) for some in itertools.combinations(names, count)]
@@ -83,7 +78,7 @@ def _quickest_that_agree(
     return names, f"on a sample of {len(together):,} target images, fewer gave at most {most:.0%} of the same answers"
 
 
-def _sample(pair: DomainPair) -> list[ListedDomain]:
+def _sample(pair: DomainPair) -> list[ImageSet]:
     """The images are in the order of their digests, so the first are a fair sample. The target's lose their labels."""
     places = place_in_class(torch.from_numpy(np.unique(pair.source.labels, return_inverse=True)[1])).numpy()
     source = pair.source.only(np.flatnonzero(places < max(_LEAST_A_CLASS, SAMPLE // len(pair.classes))))
@@ -91,12 +86,9 @@ def _sample(pair: DomainPair) -> list[ListedDomain]:
     return [_listed(source, source.labels), _listed(target, [""] * len(target))]
 
 
-def _listed(images: SelectedImages, labels: list[str]) -> ListedDomain:
-    first = images.domains[0]
-    files = [
-        str(Path(images.domains[part].root or "", path)) for part, path in zip(images.parts, images.paths, strict=True)
-    ]
-    return ListedDomain(first.path / "sample", None, Listing(first.root or first.path, files, labels, None))
+def _listed(images: ImageSet, labels: list[str]) -> ImageSet:
+    origin = Origin(images.origin.path / "sample", images.origin.root)
+    return ImageSet.of(origin, [str(images.file(image)) for image in range(len(images))], labels)
 
 
 def _in_words(names: Sequence[str]) -> str:

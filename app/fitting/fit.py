@@ -1,59 +1,97 @@
-"""One run on cached features."""
+"""The one fit. A first run and an update, on cached features or end to end, all take these steps."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..backbones.options import ImageOptions
-from ..domains.cache import open_domains
-from ..domains.opening import ListedDomain
-from ..extract.locking import locked
-from ..heads.model.model import fit_model
+from ..extract.images import ImageSet
+from ..formats.run_record import GroupName
+from ..heads.core.features import SomeFeatures, Task
+from ..heads.model.fitting import fit_model
+from ..heads.model.naming import name_groups
+from ..heads.model.predictions import Predictions
 from ..methods.experiment import Experiment
+from ..runs.groups import name_note
 from ..runs.memory import Memory
-from ..runs.samples import Samples
-from ..system.flags import as_flags
-from ..tasks.pair import PairingRules
+from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
-from .backbone_choice import choose_backbones
 from .folder import RunFolder
+from .frozen_backbone import FrozenBackbone
 from .identity import opening_record
-from .monitors import Watching, training_monitor
-from .refining import SKIPPED, refining_is_needless
+from .monitors import UNWATCHED, Watching, training_monitor
+from .parent import Parent
+from .processes import Processes
+from .results import write_results
+from .tuned_backbone import TunedBackbone
 
 log = logging.getLogger("unida")
 
 
-def fit_cached(
+def fit(
     experiment: Experiment,
-    listed: Sequence[ListedDomain],
+    listed: Sequence[ImageSet],
     rules: PairingRules,
     options: ImageOptions,
-    views: int | None,
     folder: RunFolder,
-    watching: Watching,
-) -> None:
-    """Extract what the cache lacks, and train into `folder`. `listed` is the sources, and last the target."""
-    choice = choose_backbones(experiment, listed, rules, options)
-    options = experiment.image_options(choice.options, listed)
-    reasons = [choice.reason] if choice.reason else []
-    if refining_is_needless(listed, rules, options):
-        options, reasons = replace(options, refine=False), [*reasons, SKIPPED]
-    views = experiment.method.views_wanted if views is None else views
-    pair = rules.pair(open_domains(listed, options, views, middle=experiment.reads_middle))
-    device, store = options.torch_device, pair.source.domains[0].store
-    assert store is not None
-    pair = with_words(pair, device, rules.vocabulary) if experiment.settings.text else pair
-    record = opening_record(experiment, pair, rules.split.name, store.provenance, device)
-    record = replace(record, backbone_choice=" ".join(reasons) or None)
-    with locked(folder.path):
-        if folder.check(experiment, record.identity):
-            log.info("%s already holds this very run.", folder.path)
-            return
-        task = pair.cached_task(experiment.views_read, device, experiment.reads_middle)
-        with training_monitor(folder.path, watching, pair) as monitor:
-            model, predictions = fit_model(experiment.head(device), task, monitor)
-        model.head.findings.warnings += map(as_flags, choice.missing)
-        samples = Samples.take(pair, task, model, predictions, Memory.take(pair, task, predictions, rules.vocabulary))
-        folder.start(record)
-        folder.finish(monitor.noted_in(record), pair, model, predictions, samples)
+    watching: Watching = UNWATCHED,
+    parent: Parent | None = None,
+) -> bool:
+    """Train into `folder`, or go on from its checkpoint. `listed` is the sources, and last the target.
+
+    Returns whether this process leads, since only one of several may write.
+    """
+    rules.check(listed)
+    folder.require_writable()
+    with Processes.joined(options, experiment.end_to_end) as processes:
+        backbone: FrozenBackbone | TunedBackbone
+        if experiment.end_to_end:
+            backbone = TunedBackbone(experiment, listed, options, folder.path, processes)
+        else:
+            backbone = FrozenBackbone(experiment, listed, rules, options)
+        pair = rules.pair(backbone.images)
+        if experiment.settings.text and not experiment.end_to_end:
+            pair = with_words(pair, processes.device, rules.vocabulary, options.carried)
+        record = opening_record(experiment, pair, rules.split.name, backbone.provenance, processes.device)
+        record = backbone.noted_in(record)
+        if parent:
+            record = parent.continued_by(record, pair)
+
+        with processes.locking(folder.path):
+            if folder.check(experiment, record.identity):
+                log.info("%s already holds this very run.", folder.path)
+                return processes.leads
+            task = backbone.task(pair)
+            if parent:
+                task = parent.voting_in(task, pair)
+            if experiment.end_to_end:
+                processes.in_the_leader(lambda: folder.start_checkpoints(record))
+            checkpoint = folder.checkpoint() if experiment.end_to_end else None
+            with training_monitor(folder.path, checkpoint, watching, pair, processes) as monitor, backbone.training():
+                model, predictions = fit_model(experiment.head(processes.device), task, monitor)
+            model.head.findings.warnings += backbone.warnings
+            record = monitor.noted_in(record)
+
+            prediction, groups = predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy() + 1
+            memory = Memory.take(pair, task, prediction, groups, rules.vocabulary, parent.memory.room if parent else 0)
+            names = _group_names(pair, task, predictions)
+            if parent:
+                record = replace(record, changes=parent.changes(pair, model, predictions))
+                names |= parent.group_names(pair, groups)
+            if processes.leads:
+                with folder.replacing(record.features) as staged:
+                    backbone.save(staged)
+                    if parent:
+                        parent.hand_on_thumbnails(staged, memory)
+                    write_results(staged, record, pair, model, predictions, memory, names)
+    return processes.leads
+
+
+def _group_names(pair: DomainPair, task: Task, predictions: Predictions) -> dict[int, GroupName]:
+    if not (task.words and pair.wording):
+        return {}
+    target, group = task.target, predictions.group
+    if task.own is not None:
+        target, group = SomeFeatures(target, task.own.nonzero()[:, 0]), group[task.own]
+    named = name_groups(task.words, target, group)
+    return {number + 1: name_note(name, pair.wording.vocabulary) for number, name in named.items()}

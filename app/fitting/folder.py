@@ -1,74 +1,47 @@
-"""Claiming a run folder, and filling it."""
+"""Claiming a run folder, so that nothing in it is lost unasked."""
 
 import logging
-import math
 import shutil
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+import tempfile
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from ..domains.class_names import UNKNOWN_NAME
-from ..extract.backbones.backbones import TORCHVISION_BACKBONE
 from ..extract.errors import InputError
-from ..extract.files.tables import write_csv
+from ..extract.stores.provenance import Provenance
 from ..formats import files, run_files
-from ..formats.run_record import CheckedRecord, GroupName, RunRecord, read_record
-from ..heads.core.features import UNCHECKED
-from ..heads.core.findings import Findings
-from ..heads.core.metrics import UNKNOWN
-from ..heads.model.audit import share_interval
-from ..heads.model.model import Model
-from ..heads.model.predictions import Predictions
+from ..formats.run_record import RunRecord
 from ..methods.experiment import Experiment
-from ..predicting.drift import score_quantiles
+from ..migration.records import read_record
+from ..migration.settings import difference
 from ..runs import integrity
-from ..runs.groups import describe_groups
-from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
-from ..runs.samples import Samples
-from ..system.notes import PASSING, noted_warnings
-from ..tasks.pair import DomainPair
-from .advice import steps_for_a_run, worded
-from .scores import evaluate
+from ..system.notes import PASSING
 
 log = logging.getLogger("unida")
+
+_UNFINISHED = ".unfinished"  # Where a run keeps its checkpoint while the folder holds a finished one.
+_TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS)  # People edit these.
 
 
 @dataclass(frozen=True)
 class RunFolder:
-    """A finished run, or one with a checkpoint, is only ever replaced on request."""
+    """A finished run, or one with a checkpoint, is only replaced on request, and only by a whole one."""
 
     path: Path
     overwrite: bool = False
 
-    def resumed(self, experiment: Experiment) -> Experiment:
-        """A checkpoint from an earlier release goes on as it began, whatever defaults have come since."""
-        if (record := self._record()) and (self.path / run_files.CHECKPOINT).exists():
-            before = experiment.as_before(record.settings)
-            if record.format_version < 3 and record.recipe == experiment.recipe == "paper":
-                before = before.with_recorded(record.settings)  # The recipe has been corrected since.
-            return experiment if before.difference(record) else before
-        return experiment
-
-    def earlier_paper_backbone(self) -> str | None:
-        """The paper recipes once fetched their weights from torchvision, and such a run goes on with that file."""
-        record = self._record()
-        if self.overwrite or not (record and record.features and record.recipe == "paper"):
-            return None
-        return TORCHVISION_BACKBONE if record.features.backbone == TORCHVISION_BACKBONE else None
-
     def check(self, experiment: Experiment, identity: str | None = None) -> bool:
         """Refuse a folder that holds other work. Given the identity, says whether this very run is whole there."""
-        if not run_files.is_run(self.path):
+        record = self._record()
+        if record is None:
             inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
             if self.path.is_file() or inside - {run_files.TENSORBOARD}:
                 raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
             return False
-        record = read_record(self.path, finished=False)
         if self.overwrite or not (record.finished or (self.path / run_files.CHECKPOINT).exists()):
             return False
-        how = experiment.difference(record)
+        how = difference(experiment, record)
         if how is None and identity not in (None, record.identity):
             how = "its images, features or checked labels differ"
         if how:
@@ -82,7 +55,7 @@ class RunFolder:
         if "changed" in damage.values() or (damage and experiment.end_to_end):
             raise InputError(
                 f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
-                "`out=`, or add `overwrite=True`."
+                "`out=`, or add `overwrite=True`, which replaces no table that you have edited."
             )
         if damage:
             log.warning(
@@ -92,127 +65,61 @@ class RunFolder:
 
     def spare(self, inputs: Iterable[str | Path | None], labels: bool, attributes: bool) -> None:
         """Refuse a run that would write over one of its `inputs`, or over a file of the user's."""
-        if not (record := self._record()):
-            return
-        given = [path for path in (Path(name).expanduser() for name in inputs if name) if path.exists()]
-        users = integrity.users_files(self.path, record)
-        unused = {run_files.LABELS: not labels, run_files.METRICS: not labels, run_files.ATTRIBUTES: not attributes}
-        for name in run_files.RESULTS:
-            file = self.path / name
-            if (not unused[name]) if name in users else (file.exists() and any(map(file.samefile, given))):
-                whose = "an input of this run" if any(map(file.samefile, given)) else "not as a run wrote it"
-                raise InputError(f"{file} is {whose}, and would be lost. Move it elsewhere, or choose another `out=`.")
+        written = {run_files.LABELS: labels, run_files.METRICS: labels, run_files.ATTRIBUTES: attributes}
+        untouched = {name for name in self._users_files() if not written.get(name, True)}
+        read = [path for path in (Path(name).expanduser() for name in inputs if name) if path.exists()]
+        for file in (self.path / name for name in run_files.RESULTS if name not in untouched):
+            if file.exists() and any(map(file.samefile, read)):
+                raise _would_be_lost(file, "is an input of this run")
+        self._spare_edits(set(run_files.RESULTS) - untouched)
 
-    def start(self, record: RunRecord) -> None:
-        """Mark the folder as unfinished, and clear the results of any run before."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        if before := self._record():
-            users, checkpoint = integrity.users_files(self.path, before), self.path / run_files.CHECKPOINT
-            replace(before, finished=False).write(self.path)
-            for name in set(run_files.RESULTS) - set(users):
-                (self.path / name).unlink(missing_ok=True)
-            if self.overwrite and (before.identity != record.identity or not integrity.opens(checkpoint)):
-                checkpoint.unlink(missing_ok=True)
-            wanted = {part.weights[:16] for part in record.features.plain_parts} if record.features else set()
-            for carried in (self.path / run_files.CARRIED).glob("*/backbone.json"):
-                if carried.parent.name not in wanted:
-                    shutil.rmtree(carried.parent)
-        record.write(self.path)
+    def require_writable(self) -> None:
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=self.path if self.path.is_dir() else self.path.parent).close()
+
+    def checkpoint(self) -> Path:
+        record = self._record()
+        return (self.path / _UNFINISHED if record and record.finished else self.path) / run_files.CHECKPOINT
+
+    def start_checkpoints(self, record: RunRecord) -> None:
+        """Note which run the checkpoint is of, and drop one that is of another."""
+        checkpoint = self.checkpoint()
+        before = RunFolder(checkpoint.parent)._record()
+        if before and (before.identity != record.identity or (self.overwrite and not files.opens(checkpoint))):
+            checkpoint.unlink(missing_ok=True)
+        checkpoint.parent.mkdir(parents=True, exist_ok=True)
+        record.write(checkpoint.parent)
+
+    @contextmanager
+    def replacing(self, provenance: Provenance | None) -> Iterator[Path]:
+        """Gives a folder for the new run's files. The run that is there stays until all of them are whole."""
+        outdated = {*run_files.RESULTS, run_files.CHECKPOINT} - set(self._users_files())
+        with run_files.staging(self.path, sorted(outdated)) as staged:
+            yield staged
+            self._spare_edits({file.name for file in staged.iterdir()})  # Training may have taken hours.
+        shutil.rmtree(self.path / _UNFINISHED, ignore_errors=True)
+        used = {part.weights[:16] for part in provenance.plain_parts} if provenance else set()
+        for note in (self.path / run_files.CARRIED).glob("*/backbone.json"):
+            if note.parent.name not in used:
+                shutil.rmtree(note.parent)
+
+    def _spare_edits(self, names: Collection[str]) -> None:
+        for name in self._users_files():
+            if name in names:
+                raise _would_be_lost(self.path / name, "has changed, or was not written by a run")
+
+    def _users_files(self) -> list[str]:
+        """Files with a name that a run uses, but that are not, or no longer, what a run wrote."""
+        record = self._record()
+        if record is None:
+            return []
+        ours = {name for name in _TABLES if integrity.is_whole(self.path, record, name)}
+        ours |= {run_files.METRICS} & record.files.keys()
+        return [name for name in (*_TABLES, run_files.METRICS) if (self.path / name).is_file() and name not in ours]
 
     def _record(self) -> RunRecord | None:
         return read_record(self.path, finished=False) if run_files.is_run(self.path) else None
 
-    def finish(
-        self,
-        record: RunRecord,
-        pair: DomainPair,
-        model: Model,
-        predictions: Predictions,
-        samples: Samples,
-        names: Mapping[int, GroupName] | None = None,
-    ) -> None:
-        """`names` are those that some groups had in the run that this one updates."""
-        target, record = pair.target, _with_findings(record, pair, model, predictions, samples)
-        for note in record.groups:
-            if names and note["group"] in names:
-                note["words"], note["guess"] = names[note["group"]]["words"], names[note["group"]]["guess"]
-        audited = np.full(len(target), not pair.checked or pair.checked.covers)
-        rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
-        write_predictions(self.path / run_files.PREDICTIONS, rows, has_boxes(target.paths))
-        given, standing = _given_and_standing(pair, predictions)
-        labels = np.where(standing, pair.checked.labels, UNCHECKED) if pair.checked else None
-        integrity.write_images(self.path, target, labels, given & ~standing, _earlier_answers(pair, samples))
-        files.write_tensors(self.path / run_files.MODEL, model.state())
-        written = [run_files.PREDICTIONS, run_files.IMAGES, run_files.MODEL]
-        written += [run_files.BACKBONE] if record.end_to_end else []
-        if pair.table:
-            written.append(run_files.ATTRIBUTES)
-            write_attributes(self.path / run_files.ATTRIBUTES, target, pair.table.attributes, predictions)
-        if (scores := evaluate(pair, predictions)) is not None:
-            written += [run_files.LABELS, run_files.METRICS]
-            classes, scored = [*pair.classes, UNKNOWN_NAME], target.listed_order[pair.labelled[target.listed_order]]
-            answers = ((target.paths[row], target.labels[row], classes[pair.truth[row]]) for row in scored)
-            write_csv(self.path / run_files.LABELS, ("path", "label", "answer"), answers)
-            files.write_json(self.path / run_files.METRICS, scores)
-        written += samples.write(self.path)
-        replace(record, files=integrity.checksums(self.path, written), notes=noted_warnings()).write(self.path)
-        (self.path / run_files.CHECKPOINT).unlink(missing_ok=True)
 
-
-def _with_findings(
-    record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, samples: Samples
-) -> RunRecord:
-    findings, groups = model.head.findings, describe_groups(pair, predictions, model.threshold, samples.names)
-    absent = [pair.classes[number] for number in findings.absent_classes or []]
-    doubted = {note["hard_images_of"] for note in groups}
-    return replace(
-        record,
-        finished=True,
-        search=sorted(model.head.search.used),
-        cut=model.threshold if math.isfinite(model.threshold) else None,
-        unknown_images=int((predictions.prediction == UNKNOWN).sum()),
-        unknown_share=round(findings.unknown_share or 0.0, 4),
-        unknown_range=[round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
-        unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
-        absent_classes=[name for name in absent if name not in doubted],
-        groups=groups,
-        checked=_checked(pair, findings, predictions, samples),
-        warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
-        history=findings.history,
-    )
-
-
-def _given_and_standing(pair: DomainPair, predictions: Predictions) -> tuple[np.ndarray, np.ndarray]:
-    """Which images have a checked label, and for which it has not yielded to a later class."""
-    given = pair.checked.labels != UNCHECKED if pair.checked else np.zeros(len(pair.target), bool)
-    return given, given & False if predictions.checked is None else predictions.checked.cpu().numpy()
-
-
-def _earlier_answers(pair: DomainPair, samples: Samples) -> dict[bytes, int]:
-    """Those that stand for images of other targets."""
-    if not (pair.checked and samples.memory):
-        return {}
-    number = {name: place for place, name in enumerate([*pair.classes, *pair.new_classes])} | {UNKNOWN_NAME: UNKNOWN}
-    own = set(map(bytes, pair.target.digests[pair.checked.labels != UNCHECKED]))
-    return {digest: number[label] for digest, label in samples.memory.standing().items() if digest not in own}
-
-
-def _checked(pair: DomainPair, findings: Findings, predictions: Predictions, samples: Samples) -> CheckedRecord | None:
-    if pair.checked is None:
-        return None
-    given, standing = _given_and_standing(pair, predictions)
-    right, audited = findings.audit or (0, 0)
-    covered = audited and pair.checked.covers
-    return CheckedRecord(
-        images=int(standing.sum()),
-        in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
-        audited=audited,
-        right=right,
-        interval=list(share_interval(right, audited, int((~standing).sum()))) if covered else None,
-        precision=pair.checked.precision,
-        sure=None if predictions.sure is None else int((predictions.sure.cpu().numpy() & ~standing).sum()),
-        covers=pair.checked.covers,
-        remembered=len(_earlier_answers(pair, samples)),
-        corrected=pair.checked.corrected,
-        yielded=len(samples.memory.yielded) if samples.memory else int((given & ~standing).sum()),
-    )
+def _would_be_lost(file: Path, what: str) -> InputError:
+    return InputError(f"{file} {what}, and would be lost. Move it elsewhere, or choose another `out=`.")

@@ -1,40 +1,59 @@
 """What identifies a run, and what run.json says of it before it trains."""
 
+import hashlib
 import platform
+from collections.abc import Sequence
 from dataclasses import asdict
 from importlib import metadata
 
 import torch
 
+from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
 from ..formats import files
 from ..formats.run_record import DomainRecord, RunRecord
-from ..heads.core.versions import version_of
+from ..heads.core.features import Checked
+from ..heads.core.head import version_of
 from ..methods.experiment import Experiment
+from ..migration.settings import hashed_settings
 from ..tasks.pair import DomainPair
-from ..tasks.selection import SelectedImages
 from ..version import __version__
 
 
 def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenance | None) -> str:
     """Equal for two runs exactly when they have the same settings, features, images and labels."""
-    table, checked = pair.table, pair.checked
-    return files.fingerprint(
-        [
-            experiment.identity(),
-            provenance and [provenance.weights, str(provenance.preprocessing), provenance.precision],
-            [[images.checksum, _views(images)] for images in (pair.source, pair.target)],
-            table and [table.classes, table.attributes, table.values.tolist()],
-            *([checked.checksum, checked.precision] if checked else []),
-            *([pair.wording.checksum] if pair.wording else []),
-            *([provenance.int8_version] if provenance and "int8_version" in provenance.to_json() else []),
-            *(["middle"] if experiment.reads_middle and pair.has_middle else []),
-        ]
-    )
+    settings = hashed_settings(experiment) | {"method": experiment.name, "end_to_end": experiment.end_to_end}
+    if (version := version_of(experiment.method)) != "1":
+        settings["method version"] = version
+    table = pair.table
+    parts: list[object] = [
+        settings,
+        provenance and [provenance.weights, str(provenance.preprocessing), provenance.precision],
+        [[images.checksum, _views(images)] for images in (pair.source, pair.target)],
+        table and [table.classes, table.attributes, table.values.tolist()],
+    ]
+    if pair.checked:
+        parts += [_checksum(pair.checked, pair.new_classes), pair.precision]
+    if pair.wording:
+        parts.append(pair.wording.checksum)
+    if provenance and provenance.precision == "int8":
+        parts.append(provenance.int8_version)
+    if experiment.reads_middle and pair.has_middle:
+        parts.append("middle")
+    return files.fingerprint(parts)
 
 
-def _views(images: SelectedImages) -> int | None:
-    return min((domain.store.views for domain in images.domains if domain.store), default=None)
+def _checksum(checked: Checked, new_classes: Sequence[str]) -> str:
+    text = "\0".join(new_classes)
+    if checked.outdated is not None and checked.open_to is not None:
+        later_classes = (row.nonzero()[:, 0].tolist() for row in checked.open_to)
+        text += repr(dict(zip(checked.outdated.tolist(), later_classes, strict=True)))
+    arrays = b"".join(values.numpy().astype("<i8").tobytes() for values in (checked.labels, checked.audited))
+    return hashlib.sha256(arrays + text.encode()).hexdigest()[:16]
+
+
+def _views(images: ImageSet) -> int | None:
+    return images.views if images.origin.parts else None
 
 
 def opening_record(
@@ -61,14 +80,19 @@ def opening_record(
     )
 
 
-def _describe(images: SelectedImages) -> DomainRecord:
-    first = images.domains[0]
-    skipped = [entry for domain in images.domains for entry in domain.skipped]
+def folders_of(origins: Sequence[Origin]) -> list[str]:
+    """Those in which any new image would become part of a domain."""
+    return [str(origin.root) for origin in origins if origin.root and origin.path.is_dir() and not origin.list_file]
+
+
+def _describe(images: ImageSet) -> DomainRecord:
+    origins = images.origins
     return DomainRecord(
-        domains=[str(domain.path) for domain in images.domains],
-        root=str(first.root) if first.root else None,
-        folders=[str(domain.folder) for domain in images.domains if domain.folder],
+        domains=[str(origin.path) for origin in origins],
+        absolute=[str(origin.path.resolve()) for origin in origins],
+        root=str(images.origin.root) if images.origin.root else None,
+        folders=folders_of(origins),
         images=len(images),
         views=_views(images),
-        skipped=[{"path": entry["path"], "reason": entry["reason"]} for entry in skipped],
+        skipped=[{"path": entry["path"], "reason": entry["reason"]} for origin in origins for entry in origin.skipped],
     )

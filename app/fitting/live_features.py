@@ -1,4 +1,4 @@
-"""A selection of images, with a backbone in training, as a source of features."""
+"""A set of images, with a backbone in training, as a source of features."""
 
 from collections.abc import Iterator, Mapping
 
@@ -6,28 +6,30 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..domains.opening import OpenDomain
+from ..extract.images import ImageSet, Origin
 from ..extract.inference.canvases import Canvases
 from ..extract.inference.encoder import batch_for
 from ..extract.inference.live import LiveBackbone
 from ..heads.core import features
 from ..heads.core.transfers import on_host, upload
-from ..tasks.selection import SelectedImages
 from .processes import Processes
 
 _FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.
 
 
 class Pixels:
-    """The canvases of some selected images. They move to the GPU if that leaves it room to train."""
+    """The canvases of some images. They move to the GPU if that leaves it room to train."""
 
-    def __init__(self, images: SelectedImages, canvases: Mapping[OpenDomain, Canvases], device: torch.device) -> None:
-        self.device, self.parts = device, images.parts
-        own = [canvases[domain] for domain in images.domains]
-        self.files = [part.pixels for part in own]
-        pairs = zip(images.parts, images.digests, strict=True)
-        self.places, self.held = np.array([own[part].row[bytes(digest)] for part, digest in pairs]), None
-        free, size = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0, self.files[0][0].nbytes
+    def __init__(self, images: ImageSet, canvases: Mapping[Origin, Canvases], device: torch.device) -> None:
+        self.device = device
+        self.origin_of = images.origin_of
+        of_origin = [canvases[origin] for origin in images.origins]
+        self.files = [part.pixels for part in of_origin]
+        pairs = zip(images.origin_of, images.digests, strict=True)
+        self.places = np.array([of_origin[origin].row[bytes(digest)] for origin, digest in pairs])
+        self.held = None
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        size = self.files[0][0].nbytes
         if len(images) * size < free - max(_FOR_TRAINING, free // 2):
             held = torch.empty(len(images), *self.files[0].shape[1:], dtype=torch.uint8, device=device)
             for rows in torch.arange(len(images)).split(1024):
@@ -38,7 +40,7 @@ class Pixels:
         """`rows` are on the host."""
         if self.held is not None:
             return self.held[upload(rows, self.device)]
-        pixels = np.stack([self.files[self.parts[row]][self.places[row]] for row in rows.tolist()])
+        pixels = np.stack([self.files[self.origin_of[row]][self.places[row]] for row in rows.tolist()])
         return upload(torch.from_numpy(pixels), self.device)
 
 

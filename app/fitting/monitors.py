@@ -12,10 +12,12 @@ from torch import Tensor, nn
 
 from ..extract.errors import InputError
 from ..formats.files import read_tensors, write_tensors
-from ..formats.run_files import CHECKPOINT, TENSORBOARD
+from ..formats.run_files import TENSORBOARD
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import overall_score
-from ..heads.core.training import Monitor, under
+from ..heads.core.settings import Settings
+from ..heads.core.training import Monitor, TrainingSettings, under
+from ..system.extras import from_extra
 from ..system.progress import progress_bar
 from ..tasks.pair import DomainPair
 from .processes import Processes
@@ -24,10 +26,9 @@ log = logging.getLogger("unida")
 
 
 def summary_writer() -> Any:
-    try:
-        from torch.utils.tensorboard import SummaryWriter
-    except ImportError:
-        raise InputError("`tensorboard=True` needs the tensorboard package. Run: pip install tensorboard") from None
+    from_extra("tensorboard", "`tensorboard=True`", "tensorboard")
+    from torch.utils.tensorboard import SummaryWriter
+
     return SummaryWriter
 
 
@@ -38,34 +39,42 @@ class Watching:
     tensorboard: bool = False
     oracle_every: int | None = None
 
+    def check(self, settings: Settings, scored: bool) -> None:
+        if self.tensorboard:
+            summary_writer()
+        can_look = scored and isinstance(settings, TrainingSettings)
+        if self.oracle_every is not None and not (self.oracle_every > 0 and can_look):
+            raise InputError(
+                "`oracle_every=` needs a number above 0, a labelled target, and a method that takes steps."
+            )
+
 
 UNWATCHED = Watching()
 
 
 @contextmanager
 def training_monitor(
-    run: Path, watching: Watching, pair: DomainPair, processes: Processes | None = None
+    run: Path, checkpoint: Path | None, watching: Watching, pair: DomainPair, processes: Processes
 ) -> Iterator["_RunMonitor"]:
-    """Checkpoints are kept for end-to-end runs, which are those that have `processes`."""
-    leads = processes is None or processes.leads
-    logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and leads else nullcontext()
+    logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and processes.leads else nullcontext()
     with logs as writer, progress_bar("Training", "steps") as bar:
-        yield _RunMonitor(run / CHECKPOINT, bar if leads else None, writer, processes, watching.oracle_every, pair)
+        yield _RunMonitor(checkpoint, bar if processes.leads else None, writer, processes, watching.oracle_every, pair)
 
 
 @dataclass
 class _RunMonitor(Monitor):
-    file: Path
+    file: Path | None
     bar: Callable[..., None] | None
     writer: Any
-    processes: Processes | None
+    processes: Processes
     oracle_every: int | None
     pair: DomainPair
 
     def __post_init__(self) -> None:
-        self.keeps_checkpoints, self._fitted = self.processes is not None, dict[str, Tensor]()
+        self.keeps_checkpoints = self.file is not None
+        self._fitted = dict[str, Tensor]()
         self._saved = None
-        if self.processes and self.file.exists():
+        if self.file and self.file.exists():
             log.info("Resuming from %s.", self.file)
             self._saved = read_tensors(self.file, str(self.processes.device))
         self._curve: list[list[float]] = (self._saved or {}).get("oracle", torch.empty(0)).tolist()
@@ -79,7 +88,7 @@ class _RunMonitor(Monitor):
         return saved
 
     def save(self, checkpoint: dict[str, Tensor]) -> None:
-        if self.processes and self.processes.leads:
+        if self.file and self.processes.leads:
             fitted = {f"fitted.{name}": value for name, value in self._fitted.items()}
             write_tensors(self.file, checkpoint | fitted | {"oracle": torch.tensor(self._curve, dtype=torch.float64)})
 
@@ -98,9 +107,9 @@ class _RunMonitor(Monitor):
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         if self.bar:
             self.bar(step, steps, losses and " ".join(f"{name} {value:.2f}" for name, value in losses.items()))
-        for name, value in (losses or {}).items() if self.writer else ():
-            self.writer.add_scalar(f"loss/{name}", value, step)
+        if self.writer and losses:
+            for name, value in losses.items():
+                self.writer.add_scalar(f"loss/{name}", value, step)
 
     def agree_on_gradients(self, network: nn.Module) -> None:
-        if self.processes:
-            self.processes.average_gradients(network)
+        self.processes.average_gradients(network)

@@ -1,118 +1,197 @@
-"""What an update takes from its parent: the memory, and the parent's own target."""
+"""What an update takes from the run that it goes on from, and what has changed since. The parent is only read."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path, PureWindowsPath
 
 import numpy as np
-import torch
 
-from ..answers.reading import CHOSEN, CheckedRow
+from ..answers.table import Answer
 from ..backbones.options import ImageOptions
-from ..domains.cache import open_domains
+from ..domains.cache import cached_stores
 from ..domains.class_names import UNKNOWN_NAME
-from ..domains.held import HeldFeatures
-from ..domains.opening import OpenDomain, find_domain
 from ..extract.errors import InputError
-from ..extract.stores.store import Index, Store
-from ..formats.run_record import DomainRecord
+from ..extract.extraction.reuse import holds_any
+from ..extract.images import ImageSet, digest_array, starts_of
+from ..extract.stores.store import Store
+from ..formats import files, run_files
+from ..formats.run_record import Ancestor, Changes, GroupName, RunRecord
+from ..heads.core.features import Task
+from ..heads.model.model import Model
+from ..heads.model.predictions import Predictions
+from ..pages.thumbnails import source_key
 from ..runs import integrity
-from ..runs.columns import Columns
-from ..runs.memory import Memory, Remembered, past_rows, room_for, source_rows
-from ..runs.stored import StoredRun
-from ..tasks.features import cached_features
-from ..tasks.selection import SelectedImages, source_labels
-from ..tasks.splits import Split
+from ..runs.memory import Memory, held_features
+from ..runs.stored import Method, StoredRun, reopen, same_images
+from ..tasks.features import features_of
+from ..tasks.pair import DomainPair
+from .identity import folders_of
 
 
-def recall(run: StoredRun, table: Columns, options: ImageOptions, middle: bool) -> Memory:
-    """A run that kept no memory gets one from its images, which must then be at hand."""
-    if memory := Memory.read(run.path, run.record):
-        return memory
-    record, device = run.record, options.torch_device
-    if record.attributes and record.method == "recovery":
-        raise InputError(f"{run.path} did not keep its table of attributes. Adapt once more, and update that run.")
-    domains = [_reopened(run, record.source, place, options, middle) for place in range(len(record.source.domains))]
-    labels = source_labels([(domain.path, domain.index.labels) for domain in domains], Split())
-    source = SelectedImages.of(domains, [[n if n in record.classes else None for n in own] for own in labels], True)
-    if sorted(set(source.labels)) != record.classes:
-        raise InputError(f"{record.source.domains[0]} no longer has the classes of {run.path}. Adapt again.")
-    target = own_target(run, table, None, options, middle)
-    rows = source_rows(torch.from_numpy(np.unique(source.labels, return_inverse=True)[1]))
-    features, checked = cached_features(source, 1, device, middle), integrity.checked_labels(run.path, record)
-    names, place = [*table.names, UNKNOWN_NAME], {path: row for row, path in enumerate(table.paths)}
-    answered = {bytes(digest): row for row, digest in enumerate(target.digests) if bytes(digest) in checked}
-    answers = [
-        CheckedRow("", target.file(row), names[checked[digest]], CHOSEN, -1, digest, known=frozenset(table.names))
-        for digest, row in answered.items()
-    ]
-    past = past_rows(np.ones(len(target), bool), np.array([*answered.values()], int), room_for(len(target)))
-    listed = [place[target.paths[row]] for row in past]
-    return Memory(
-        Remembered.of(source, features, rows, [source.labels[row] for row in rows]),
-        Remembered.of(
-            target, cached_features(target, 1, device, middle), past, [names[n] for n in table.prediction[listed]]
-        ),
-        table.group[listed].clip(0).tolist(),
-        [True] * len(past),
-        list(features.parts),
-        room_for(len(target)),
-        answers,
-    )
+@dataclass(frozen=True)
+class Parent:
+    """An update without `new_images` keeps the parent's own target."""
 
+    run: StoredRun
+    options: ImageOptions
+    method: Method
+    new_images: bool
 
-def own_target(
-    run: StoredRun, table: Columns, memory: Memory | None, options: ImageOptions, middle: bool
-) -> SelectedImages:
-    """The run's own target: from its memory if that has all of it, or else from its store, or else from its images."""
-    images, labels = integrity.read_images(run.path, run.record), table.true_labels()
-    digests = integrity.digests_in(images, table.paths) if images else None
-    held = {bytes(digest): row for row, digest in enumerate(memory.past.digests)} if memory else {}
-    described = run.record.target
-    if memory and digests and all(digest in held for digest in digests):
-        rows = [held[digest] for digest in digests]
-        store = HeldFeatures(memory.past.features[rows], memory.parts, run.provenance())
-        index, root = Index(table.paths, labels, memory.past.digests[rows]), described.root
-        domain = OpenDomain(Path(described.domains[0]), Path(root) if root else None, index, [], store, {})
-        return SelectedImages.of([domain], [labels], by_label=False)
-    wanted = dict(zip(table.paths, zip(labels, digests or [b""] * len(labels), strict=True), strict=True))
+    @cached_property
+    def memory(self) -> Memory:
+        return self.run.memory(self.options)
 
-    def selected(domain: OpenDomain) -> SelectedImages:
-        found = zip((wanted.get(path) for path in domain.index.paths), map(bytes, domain.index.digests), strict=True)
-        kept = [own[0] if own and own[1] in (b"", digest) else None for own, digest in found]
-        if len(kept) - kept.count(None) < len(wanted):
-            raise InputError(f"{domain.path} no longer holds the images of {run.path}. Give it as the new images.")
-        return SelectedImages.of([domain], [kept], by_label=False)
+    @cached_property
+    def lineage(self) -> list[Ancestor]:
+        return self.run.lineage()
 
-    with suppress(InputError):
-        if memory and memory.store and (kept := Store(Path(memory.store))).provenance == run.record.features:
-            return selected(OpenDomain.of_store(Path(described.domains[0]), kept))
-    return selected(_reopened(run, described, 0, options, middle))
+    def source(self) -> ImageSet:
+        source = self.memory.source
+        return replace(source, origins=[replace(source.origin, path=self.run.path)])
 
-
-def answered_elsewhere(
-    run: StoredRun, table: Columns, rows: Sequence[CheckedRow], have: Collection[bytes]
-) -> set[bytes]:
-    """The digests of images of the run's target that some rows may be about, and that are not among those we `have`."""
-    if not rows or not (images := integrity.read_images(run.path, run.record)):
-        return set()
-    names = {Path(row.path.replace("\\", "/")).name.casefold() for row in rows if not row.digest}
-    named = [path for path in table.paths if path.rpartition("/")[2].casefold() in names]
-    marked = {row.digest for row in rows if row.digest}
-    found = {*integrity.digests_in(images, named), *(digest for digest in map(bytes, images[1]) if digest in marked)}
-    return {digest for digest in found if digest not in have}
-
-
-def _reopened(run: StoredRun, domains: DomainRecord, place: int, options: ImageOptions, middle: bool) -> OpenDomain:
-    """A domain is recorded as it was typed, and a folder also by its whole path."""
-    folders, typed = domains.folders or [], domains.domains[place]
-    whole = folders[place] if len(folders) == len(domains.domains) else None
-    given = next((path for path in (whole, typed) if path and Path(path).exists()), None)
-    if given is None:
+    def target(self) -> ImageSet:
+        """From its memory if that has all of it, or else from the cache, or else from its images."""
+        table, past = self.run.table, self.memory.past
+        wanted = self.run.images(table.paths).relabelled(table.true_labels())
+        if wanted.among(past.digests).all():
+            rows = integrity.places_of(starts_of(wanted.digests), starts_of(past.digests))
+            origin = replace(
+                past.origin, path=wanted.origin.path, root=wanted.origin.root, held={1: held_features(past)[rows, None]}
+            )
+            return ImageSet.of(origin, wanted.paths, wanted.labels, wanted.digests)
+        for at_hand in self._holders(wanted.digests, self.lineage[-1]):
+            if images := same_images(at_hand, wanted):
+                return replace(images, origins=[replace(images.origin, root=wanted.origin.root)])
         raise InputError(
-            f"{run.path} does not remember all that this needs of {typed}, which is not at hand. Put it back, and run "
-            "this from the folder where the run was made."
+            f"{wanted.origin.path} no longer holds the images of {self.run.path}. Give it as the new images."
         )
-    listed = find_domain(given, None if place else domains.root, labelled=domains is run.record.source)
-    return open_domains([listed], replace(options, root=None), 1, (str(run.path), run.provenance()), middle)[0]
+
+    def earlier_images(self, rows: Sequence[Answer]) -> list[ImageSet]:
+        """The remembered images of its target, any others that the `rows` are about, and last the older ones."""
+        past = self.memory.past
+        sets = [past.only(np.flatnonzero(self.memory.latest))]
+        for ancestor, digests in self._asked_about(rows):
+            missing = digests - {bytes(digest) for images in (past, *sets) for digest in images.digests}
+            if missing:
+                sets += self._fetched(missing, ancestor)
+        return [*sets, past.only(np.flatnonzero(~self.memory.latest))]
+
+    def _asked_about(self, rows: Sequence[Answer]) -> Iterator[tuple[Ancestor, set[bytes]]]:
+        """For each earlier target, its images that the rows may be about. A typed path can only be of the parent's."""
+        for ancestor in self.lineage[:-1]:
+            yield ancestor, {row.digest for row in rows if row.digest and row.asked_target == ancestor.mark}
+        if rows and self.new_images:
+            target = self.run.images(self.run.table.paths)
+            names = {PureWindowsPath(row.path).name.casefold() for row in rows if not row.digest}
+            named = np.array([path.rpartition("/")[2].casefold() in names for path in target.paths])
+            marked = target.among(digest_array(row.digest for row in rows))
+            yield self.lineage[-1], {bytes(digest) for digest in target.digests[named | marked] if digest.any()}
+
+    def _fetched(self, digests: set[bytes], ancestor: Ancestor) -> Iterator[ImageSet]:
+        """Those that can still be had."""
+        with suppress(InputError):
+            for images in self._holders(digest_array(digests), ancestor):
+                images = images.only(np.flatnonzero(images.among(digest_array(digests))))
+                yield images.relabelled([""] * len(images))
+                digests = digests - set(map(bytes, images.digests))
+                if not digests:
+                    return
+
+    def _holders(self, digests: np.ndarray, ancestor: Ancestor) -> Iterator[ImageSet]:
+        """The cache's stores that have any of these images, and last the ancestor's target itself."""
+        like = self.source().origin
+        for path in cached_stores(like.provenance) if like.provenance else ():
+            with suppress(InputError, OSError):
+                store = Store(path).require_finished()
+                alike = (
+                    like.provenance and like.provenance.same_features(store.provenance) and store.middle >= like.middle
+                )
+                if alike and holds_any(store, digests):
+                    yield ImageSet.of_store(store)
+        yield reopen(self.run.path, ancestor.places, ancestor.root, like, self.options)
+
+    def continued_by(self, record: RunRecord, pair: DomainPair) -> RunRecord:
+        """The update's record, which names the parent's source, and not the memory that stood in for that."""
+        before, source = self.run.record, record.source
+        source = replace(
+            source,
+            domains=[before.source.domains[0], *source.domains[1:]],
+            absolute=[before.source.absolute[0], *source.absolute[1:]],
+            root=before.source.root,
+            folders=[*before.source.folders, *folders_of(pair.source.origins[1:])],
+        )
+        answers = sorted((answer.digest.hex(), answer.label) for answer in pair.answers)
+        return replace(
+            record,
+            identity=files.fingerprint([before.identity, record.identity, answers]),
+            source=source,
+            target=record.target if self.new_images else before.target,
+            lineage=self.lineage,
+        )
+
+    def voting_in(self, task: Task, pair: DomainPair) -> Task:
+        """With the parent's predictions, unless there are new classes, of which it knows nothing."""
+        # The parent has learnt from the audited images, which must be scored as if they had no label.
+        if not (task.checked and self.new_images) or task.checked.audited.any():
+            return task
+        if [*pair.classes, *pair.new_classes] != self.run.record.class_names:
+            return task
+        model = self.run.model(self.options, self.method)
+        features = features_of(pair.targets, 1, task.target.device, pair.has_middle and model.reads_middle)
+        return replace(task, checked=replace(task.checked, earlier=model.predict(features).prediction))
+
+    def group_names(self, pair: DomainPair, groups: np.ndarray) -> dict[int, GroupName]:
+        notes = {note["group"]: note for note in self.run.record.groups if note["words"]}
+        return {group: notes[was] for group, was in self._groups_then(pair, groups).items() if was in notes}
+
+    def _groups_then(self, pair: DomainPair, groups: np.ndarray) -> dict[int, int]:
+        """For each group, the parent's group that it goes on from: that of most of its remembered members, if any."""
+        past = self.memory.past
+        then = dict(zip(map(bytes, past.digests), self.memory.groups.tolist(), strict=True))
+        members = defaultdict[int, Counter[int]](Counter)
+        for row in np.flatnonzero((groups > 0) & pair.targets.among(past.digests)).tolist():
+            members[int(groups[row])][then[bytes(pair.targets.digests[row])]] += 1
+        commonest = {group: counts.most_common(1)[0] for group, counts in members.items()}
+        return {group: was for group, (was, count) in commonest.items() if was and 2 * count >= members[group].total()}
+
+    def changes(self, pair: DomainPair, model: Model, predictions: Predictions) -> Changes:
+        table, past = self.run.table, self.memory.past
+        names = np.array([*pair.classes, *pair.new_classes, UNKNOWN_NAME], object)
+        predicted, groups = predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy() + 1
+        own = pair.targets.origin_of == 0
+        then = Counter(np.array([*table.names, UNKNOWN_NAME], object)[table.prediction])
+        now = Counter(names[predicted[own]])
+
+        features = features_of(past, 1, model.head.device, pair.has_middle and model.reads_middle)
+        unaided = dict(
+            zip(map(bytes, past.digests), names[model.predict(features).prediction.cpu().numpy()], strict=True)
+        )
+        answered = pair.checked.rows.tolist() if pair.checked else []
+        final = unaided | {bytes(pair.targets.digests[row]): names[predicted[row]] for row in answered}
+        answers = {answer.digest: answer.label for answer in self.run.answers.standing() if answer.digest in unaided}
+        earlier = {
+            key: label for key, label in zip(map(bytes, past.digests), past.labels, strict=True) if key not in answers
+        }
+        return Changes(
+            parent=str(self.run.path),
+            same_images=not self.new_images,
+            new_classes=[name for name in names[:-1] if name not in table.names],
+            shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in names},
+            new_groups=sorted(set(groups[own].tolist()) - {0} - self._groups_then(pair, groups).keys()),
+            earlier=len(earlier),
+            flipped=sum(final[digest] != label for digest, label in earlier.items()),
+            answers=len(answers),
+            contradicted=sum(unaided[digest] != label for digest, label in answers.items()),
+        )
+
+    def hand_on_thumbnails(self, run: Path, memory: Memory) -> None:
+        """So that the new run's pages have pictures of images that are no longer at hand."""
+        kept = self.run.thumbnails()
+        wanted = list(map(source_key, memory.source.pictures()))
+        if not self.new_images:
+            wanted += self.run.table.paths
+        if handed := {name: kept[name] for name in wanted if name in kept}:
+            files.write_json(run / run_files.THUMBNAILS, handed)

@@ -5,15 +5,17 @@ loss, so every process holds the same heads and the same bank.
 """
 
 import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from torch import Tensor, distributed, nn
 
 from ..backbones.options import ImageOptions
 from ..extract.errors import InputError
+from ..extract.locking import locked
 
 
 @dataclass(frozen=True)
@@ -24,13 +26,13 @@ class Processes:
 
     @classmethod
     @contextmanager
-    def joined(cls, options: ImageOptions) -> Iterator["Processes"]:
-        if options.device == "mps":
+    def joined(cls, options: ImageOptions, end_to_end: bool) -> Iterator["Processes"]:
+        if end_to_end and options.device == "mps":
             raise InputError(
                 "`end_to_end=True` cannot run on mps, which lacks double precision. Use `device='cpu'` or cuda."
             )
         device = options.torch_device
-        if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if not end_to_end or int(os.environ.get("WORLD_SIZE", 1)) == 1:
             yield cls(device)
             return
         if device.type == "cuda":
@@ -53,6 +55,21 @@ class Processes:
     def wait(self) -> None:
         if self.count > 1:
             distributed.barrier()
+
+    def in_the_leader(self, work: Callable[[], None]) -> None:
+        """The others wait before and after."""
+        self.wait()
+        if self.leads:
+            work()
+        self.wait()
+
+    @contextmanager
+    def locking(self, path: Path) -> Iterator[None]:
+        """The leader holds the lock for all."""
+        with locked(path) if self.leads else nullcontext():
+            self.wait()
+            yield
+            self.wait()
 
     def share(self, total: int) -> slice:
         return slice(total * self.rank // self.count, total * (self.rank + 1) // self.count)

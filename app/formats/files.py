@@ -4,38 +4,20 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from safetensors import SafetensorError
+from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from ..extract.errors import InputError
+from ..extract.files.writing import replacing, write_whole
 
 
 def fingerprint(value: object) -> str:
     return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
-
-
-@contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Gives a file to write, which then replaces `path` in one step. A kill or a full disk leaves the old one."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        yield partial
-        with partial.open("rb+") as file:
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
-
-
-def write_whole(path: Path, content: bytes) -> None:
-    with replacing(path) as partial:
-        partial.write_bytes(content)
 
 
 def write_json(path: Path, value: object) -> None:
@@ -74,3 +56,11 @@ def read_tensors(path: Path, device: str = "cpu") -> dict[str, Tensor]:
 def checksum(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def opens(tensors: Path) -> bool:
+    try:
+        with safe_open(tensors, "pt"):
+            return True
+    except (SafetensorError, FileNotFoundError):
+        return False

@@ -1,8 +1,14 @@
-"""The files of a run folder. docs/formats.md describes them."""
+"""The files of a run folder, and how they are replaced all together. docs/formats.md describes them."""
 
+import shutil
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
-FORMAT_VERSION = 4
+from ..extract.locking import locked
+from .files import read_json, write_json
+
+FORMAT_VERSION = 5
 RECORD = "run.json"
 MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"
@@ -11,6 +17,7 @@ MAP = "map.safetensors"
 IMAGES = "images.safetensors"
 SAMPLE = "sample.safetensors"
 EXAMPLES = "examples.json"
+ANSWERS = "answers.json"
 MEMORY, MEMORY_NOTES = "memory.safetensors", "memory.json"
 NEAREST, NEAREST_NOTES = "nearest.safetensors", "nearest.json"
 PREDICTIONS = "predictions.csv"
@@ -22,10 +29,46 @@ REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 CARRIED = "backbones"
 RESULTS = (
-    *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
+    *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, ANSWERS, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
     *(PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT),
 )
+_STAGED = ".new"
+_READY = "ready.json"  # Once this is among the staged files, they are the run. It lists the files that are to go.
 
 
 def is_run(path: Path) -> bool:
-    return (path / RECORD).is_file()
+    return (path / RECORD).is_file() or (path / _STAGED / _READY).is_file()
+
+
+@contextmanager
+def staging(run: Path, outdated: Collection[str] = ()) -> Iterator[Path]:
+    """Gives a folder for new files of a locked run. They take their places only when all of them are whole.
+
+    After a full disk or a kill, the run is either as it was, or is completed by whoever opens it next.
+    """
+    staged = run / _STAGED
+    shutil.rmtree(staged, ignore_errors=True)
+    staged.mkdir(parents=True)
+    try:
+        yield staged
+        write_json(staged / _READY, [name for name in outdated if not (staged / name).exists()])
+    except BaseException:
+        shutil.rmtree(staged, ignore_errors=True)
+        raise
+    move_staged_files(run)
+
+
+def move_staged_files(run: Path) -> None:
+    staged = run / _STAGED
+    if not (staged / _READY).is_file():
+        return
+    with locked(run):
+        if not (staged / _READY).is_file():  # Their writer has moved them meanwhile.
+            return
+        outdated = read_json(staged / _READY)
+        for name in (*RESULTS, RECORD, CHECKPOINT):
+            if (staged / name).exists():
+                (staged / name).replace(run / name)
+            elif name in outdated:
+                (run / name).unlink(missing_ok=True)
+        shutil.rmtree(staged)

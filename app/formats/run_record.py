@@ -1,20 +1,21 @@
-"""What run.json holds. A default is what a run of an earlier format, or an unfinished one, would have said."""
+"""What run.json holds. A default is what a run says that is unfinished, or has no such thing."""
 
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any, NotRequired, TypedDict
+from typing import Any, TypedDict
 
 from ..extract.errors import InputError
 from ..extract.stores.provenance import Provenance
 from .files import read_json, write_json
-from .run_files import FORMAT_VERSION, RECORD, is_run
+from .run_files import FORMAT_VERSION, RECORD, is_run, move_staged_files
 
 
 @dataclass(frozen=True, kw_only=True)
 class DomainRecord:
-    domains: list[str]
+    domains: list[str]  # As they were typed.
+    absolute: list[str]  # The same, as whole paths.
     root: str | None
-    folders: list[str] | None = None  # Where a new image would become part of the domain.
+    folders: list[str]  # Where a new image would become part of the domain.
     images: int
     views: int | None
     skipped: list[dict[str, str]]
@@ -56,7 +57,17 @@ class Changes:
     contradicted: int
 
 
-class GroupName(TypedDict, total=False):
+@dataclass(frozen=True, kw_only=True)
+class Ancestor:
+    """A run that this one goes on from, as far as a late review of it needs. The `mark` is that of its target."""
+
+    mark: str
+    classes: list[str]
+    places: list[str]  # Where its target may be found.
+    root: str | None
+
+
+class GroupName(TypedDict):
     words: list[str]
     guess: bool
 
@@ -69,7 +80,7 @@ class GroupNote(GroupName):
     has: list[str]
     lacks: list[str]
     names: list[str]
-    hard_images_of: NotRequired[str | None]
+    hard_images_of: str | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,13 +90,13 @@ class RunRecord:
     format_version: int = FORMAT_VERSION
     identity: str
     method: str
-    method_version: str = "1"
+    method_version: str
     recipe: str
     end_to_end: bool
     settings: dict[str, Any]
     split: str | None
     classes: list[str]
-    new_classes: list[str] = field(default_factory=list)
+    new_classes: list[str]
     attributes: list[str] | None
     source: DomainRecord
     target: DomainRecord
@@ -102,43 +113,49 @@ class RunRecord:
     unknown_images: int = 0
     unknown_share: float = 0.0
     unknown_range: list[float] | None = None
-    unknown_score_quantiles: list[float] | None = None
+    unknown_score_quantiles: list[float] = field(default_factory=list)
     absent_classes: list[str] = field(default_factory=list)
     groups: list[GroupNote] = field(default_factory=list)
     checked: CheckedRecord | None = None
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What else the terminal warned of while it was made.
     changes: Changes | None = None
+    lineage: list[Ancestor] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)
     oracle_curve: list[dict[str, float]] = field(default_factory=list)
-    files: dict[str, str] | None = None  # Each one's checksum.
-    replacing: dict[str, str] | None = None  # The checksums of files that are about to be replaced by those.
+    files: dict[str, str] = field(default_factory=dict)  # Each one's checksum.
+
+    @property
+    def class_names(self) -> list[str]:
+        """The source's classes, and then those that answers brought."""
+        return [*self.classes, *self.new_classes]
 
     def write(self, run: Path) -> None:
         write_json(run / RECORD, asdict(self) | {"features": self.features and self.features.to_json()})
 
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "RunRecord":
+        """Keys that a user has added are passed over."""
+        values = {name: value for name, value in saved.items() if name in cls.__dataclass_fields__}
+        values |= {role: DomainRecord(**saved[role]) for role in ("source", "target")}
+        values["features"] = Provenance.from_json(saved["features"])
+        values["checked"] = CheckedRecord(**saved["checked"]) if saved["checked"] else None
+        values["changes"] = Changes(**saved["changes"]) if saved["changes"] else None
+        values["lineage"] = [Ancestor(**ancestor) for ancestor in saved["lineage"]]
+        return cls(**values)
 
-def read_record(run: Path, finished: bool = True) -> RunRecord:
+
+def read_saved(run: Path, finished: bool = True) -> dict[str, Any]:
+    """run.json as it was written."""
     if not is_run(run):
         raise InputError(f"{run} is not a run folder: it has no {RECORD}. Give the `out=` of a `unida adapt`.")
+    move_staged_files(run)
     saved = read_json(run / RECORD)
-    try:
-        version = saved["format_version"]
-        record = _from_json(saved) if version <= FORMAT_VERSION else None
-    except (KeyError, TypeError):
-        raise InputError(f"{run / RECORD} was not written by unida. Choose another folder.") from None
-    if record is None:
+    version = saved.get("format_version") if isinstance(saved, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{run / RECORD} was not written by unida. Choose another folder.")
+    if version > FORMAT_VERSION:
         raise InputError(f"{run} has run format {version}, from a newer unida. Upgrade to open it.")
-    if finished and not record.finished:
+    if finished and not saved.get("finished"):
         raise InputError(f"{run} is unfinished. Run the same `unida adapt` again to complete it.")
-    return record
-
-
-def _from_json(saved: dict[str, Any]) -> RunRecord:
-    """Keys that a user has added are passed over."""
-    known = {name: value for name, value in saved.items() if name in RunRecord.__dataclass_fields__}
-    known |= {role: DomainRecord(**saved[role]) for role in ("source", "target")}
-    known["features"] = Provenance.from_json(saved["features"])
-    known["checked"] = CheckedRecord(**saved["checked"]) if saved.get("checked") else None
-    known["changes"] = Changes(**saved["changes"]) if saved.get("changes") else None
-    return RunRecord(**known)
+    return saved

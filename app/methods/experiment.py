@@ -1,6 +1,6 @@
 """A method with its settings: what `adapt` runs once, and a sweep many times."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -8,12 +8,10 @@ from typing import Any
 import torch
 
 from ..backbones.options import ImageOptions
-from ..domains.opening import ListedDomain
 from ..extract.backbones.backbones import PAPER_BACKBONE, TORCHVISION_BACKBONE
-from ..formats.run_record import RunRecord
+from ..extract.images import ImageSet
 from ..heads.core.head import Head
 from ..heads.core.settings import Settings
-from ..heads.core.versions import FIRST_SETTINGS, version_of
 from ..tasks.splits import Split
 from .finding import find_method
 
@@ -67,44 +65,17 @@ class Experiment:
         }
         return replace(self, settings=replace(self.settings, **own))
 
-    def image_options(self, given: ImageOptions, domains: Sequence[ListedDomain]) -> ImageOptions:
+    def image_options(self, given: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
         protocol = self.method.paper_protocol if self.recipe == "paper" else None
         backbone = given.backbone or (TORCHVISION_BACKBONE if given.weights else PAPER_BACKBONE)
-        if protocol == "recovery" and not self.end_to_end and not any(domain.store for domain in domains):
+        if protocol == "recovery" and not self.end_to_end and not any(images.origin.parts for images in domains):
             return replace(given, backbone=backbone, preprocessing=given.preprocessing or "whole")
         if protocol in (None, "recovery") or not self.end_to_end:
             return given
         preprocessing, precision = given.preprocessing or "paper", given.precision or "fp32"
         return replace(given, backbone=backbone, preprocessing=preprocessing, precision=precision)
 
-    def identity(self) -> dict[str, Any]:
-        """Whatever can change the result. What is still as in the first release is left out, as it was then."""
-        always, past = FIRST_SETTINGS.get(self.name, ()), self.settings.past()
-        identity = {name: value for name, value in self._effective().items() if name in always or value != past[name]}
-        identity |= {"method": self.name, "end_to_end": self.end_to_end}
-        version = version_of(self.method)
-        return identity if version == "1" else identity | {"method version": version}
-
-    def difference(self, record: RunRecord) -> str | None:
-        """The first way in which the run with this record is another experiment, in words."""
-        if record.method != self.name:
-            return f"its method is {record.method}"
-        if record.method_version != version_of(self.method):
-            return f"it was made by version {record.method_version} of {self.name}, whose code has changed since"
-        held = self.settings.past() | record.settings | {"end_to_end": record.end_to_end}
-        ours = {"end_to_end": self.end_to_end} | self._effective()
-        return next((f"its {name} is {held[name]}" for name, value in ours.items() if held[name] != value), None)
-
-    def as_before(self, known: Collection[str]) -> "Experiment":
-        """With the past value of each setting that is neither `known` nor given."""
-        later = {name: value for name, value in self.settings.past().items() if name not in {*known, *self.given}}
-        return replace(self, settings=replace(self.settings, **later))
-
-    def with_recorded(self, recorded: Mapping[str, Any]) -> "Experiment":
-        """With the recorded value of each setting that was not given."""
-        kept = {name: value for name, value in recorded.items() if name in vars(self.settings).keys() - self.given}
-        return replace(self, settings=replace(self.settings, **kept))
-
-    def _effective(self) -> dict[str, Any]:
+    def effective(self) -> dict[str, Any]:
+        """The settings that can change the result."""
         return {name: value for name, value in asdict(self.settings).items() if name != "checkpoint_every"}

@@ -9,12 +9,12 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from ..extract.files.decoding import UnreadableImage, decode, decode_bytes
-from ..formats.files import read_json, write_json
+from ..extract.images import Picture
+from ..formats.files import write_json
 
 MOST_THUMBNAILS = 2000
 _SIDE = 80
 _MOST_BYTES = 2200  # Of a thumbnail. With MOST_THUMBNAILS, this keeps them under 6 MB as text.
-Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
 
 
 def source_key(picture: Picture) -> str:
@@ -22,13 +22,8 @@ def source_key(picture: Picture) -> str:
     return f"\0{picture[1].hex() if picture[1] else picture[0]}"
 
 
-def kept_thumbnails(file: Path) -> dict[str, str]:
-    return read_json(file) if file.exists() else {}
-
-
-def thumbnails(file: Path, wanted: Mapping[str, Picture]) -> dict[str, str]:
-    """A square data URI for each picture that can be had, by its name. Those made before are kept in `file`."""
-    kept = kept_thumbnails(file)
+def thumbnails(file: Path, kept: dict[str, str], wanted: Mapping[str, Picture]) -> dict[str, str]:
+    """A square data URI for each picture that can be had, by its name. New ones join those `kept` in `file`."""
     missing = [name for name in wanted if name not in kept]
     made = zip(missing, pictures([wanted[name] for name in missing], _SIDE, square=True), strict=True)
     if new := {name: picture for name, picture in made if picture}:

@@ -13,7 +13,7 @@ import matplotlib
 from markupsafe import Markup, escape
 from matplotlib.figure import Figure
 
-from ..formats.files import write_whole
+from ..extract.files.writing import write_whole
 from .thumbnails import data_uri
 
 # Names are never read as mathematics, the browser draws the text, and equal figures give equal bytes.

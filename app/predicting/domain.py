@@ -1,29 +1,23 @@
 """Predicting for a whole domain of new images."""
 
 import logging
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..backbones.options import ImageOptions
-from ..domains.cache import open_domains
-from ..domains.opening import find_domain
+from ..domains.opening import find_domain, with_features
 from ..extract.errors import InputError, counted
-from ..formats import run_files
-from ..heads.core.features import UNCHECKED, Features
-from ..heads.model.model import Model
+from ..extract.images import ImageSet
 from ..heads.model.predictions import Predictions
-from ..runs import integrity
 from ..runs.outputs import table_file
-from ..runs.predictions import each_prediction, has_boxes, prediction_rows, write_attributes, write_predictions
+from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
 from ..runs.stored import Method, StoredRun
-from ..tasks.features import cached_features
-from ..tasks.selection import SelectedImages
-from .drift import drift_warning, score_quantiles
+from ..tasks.features import features_of
+from .drift import drift_warning
 
 log = logging.getLogger("unida")
 
@@ -31,7 +25,7 @@ log = logging.getLogger("unida")
 @dataclass(frozen=True)
 class Predicted:
     run: StoredRun
-    images: SelectedImages
+    images: ImageSet
     predictions: Predictions
     audited: np.ndarray
 
@@ -56,9 +50,11 @@ def predict_domain(
     if len(set(named)) < len(named):
         raise InputError("The new images' list, `out=` and `attributes_out=` must be different files. Rename one.")
     model = run.model(options, method)
-    images, features, labels = opened_for(run, model, domain, options)
-    predictions = model.label(features, labels)
-    predicted = Predicted(run, images, predictions, integrity.audited_images(run.path, run.record)(images.digests))
+    listed = find_domain(domain, options.root, labelled=False)
+    images = with_features([listed], options, like=run.origin_of_features(model.dimension))[0].by_content()
+    features = features_of(images, 1, options.torch_device, model.reads_middle)
+    predictions = model.predict(features, run.checked_labels(images.digests, features.device))
+    predicted = Predicted(run, images, predictions, run.audited(images.digests))
     _warn(predicted)
     if table:
         write_predictions(table, predicted.rows(), has_boxes(images.paths))
@@ -67,38 +63,9 @@ def predict_domain(
     return predicted
 
 
-def opened_for(
-    run: StoredRun, model: Model, domain: str | Path, options: ImageOptions, only: Collection[str] | None = None
-) -> tuple[SelectedImages, Features, torch.Tensor | None]:
-    """A domain's images, their features as the model takes them, and the labels of any that were checked."""
-    listed = find_domain(domain, options.root, labelled=False)
-    middle = model.head.reads_middle(model.head.settings)
-    (opened,) = open_domains([listed], options, 1, (str(run.path), run.provenance()), middle)
-    kept = ["" if only is None or path in only else None for path in opened.index.paths]
-    if "" not in kept:
-        raise InputError(f"{domain} no longer holds the images of {run.path}. Adapt again.")
-    images = SelectedImages.of([opened], [kept], by_label=False)
-    features = cached_features(images, 1, options.torch_device, middle)
-    require_dimension(run, domain, features.dimension - features.middle, model.dimension)
-    if not (checked := integrity.checked_labels(run.path, run.record)):
-        return images, features, None
-    found = [checked.get(bytes(digest), UNCHECKED) for digest in images.digests]
-    return images, features, torch.tensor(found, device=features.device)
-
-
-def require_dimension(run: StoredRun, domain: str | Path, dimension: int, wanted: int) -> None:
-    if dimension != wanted:
-        raise InputError(
-            f"{domain} holds features of dimension {dimension}, but {run.path} was trained on dimension {wanted}. "
-            "Make both with the same network."
-        )
-
-
 def _warn(predicted: Predicted) -> None:
     run, predictions = predicted.run, predicted.predictions
-    quantiles = run.record.unknown_score_quantiles
-    if quantiles is None and not integrity.damage(run.path, run.record, run_files.PREDICTIONS):
-        quantiles = score_quantiles(np.array([row["unknown_score"] for row in each_prediction(run.path, run.record)]))
+    quantiles = run.score_quantiles()
     if quantiles and (warning := drift_warning(quantiles, predictions.scores.unknown_score.cpu().numpy())):
         log.warning("%s", warning)
     if predictions.sure is not None and (others := int((~predicted.audited).sum())):

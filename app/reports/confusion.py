@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..domains.class_names import UNKNOWN_NAME
-from ..runs.columns import Columns
+from ..runs.table import PredictionTable
 
 MOST_NAMES = 250
 _OTHERS = "(the other classes)"
@@ -20,7 +20,7 @@ class Confusion:
     counts: np.ndarray
 
     @classmethod
-    def of(cls, table: Columns) -> "Confusion":
+    def of(cls, table: PredictionTable) -> "Confusion":
         names = [*table.names[: table.source_classes], UNKNOWN_NAME]
         truth, predicted = table.truth % len(names), table.as_scored % len(names)
         if len(names) > MOST_NAMES:
@@ -37,7 +37,7 @@ class Confusion:
         )
 
 
-def commonest_errors(table: Columns, most: int) -> list[tuple[str, str, int]]:
+def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, int]]:
     """The true class, the prediction and how often."""
     wrong, names = table.scored[table.truth != table.as_scored], [*table.names, UNKNOWN_NAME]
     pairs = Counter(zip(table.label[wrong].tolist(), table.prediction[wrong].tolist(), strict=True))
@@ -46,7 +46,7 @@ def commonest_errors(table: Columns, most: int) -> list[tuple[str, str, int]]:
     ]
 
 
-def accuracies(table: Columns) -> list[tuple[str, bool, int, float]]:
+def accuracies(table: PredictionTable) -> list[tuple[str, bool, int, float]]:
     """Each target class, the worst first: its name, whether the source has it, its size and its accuracy."""
     labels = table.label[table.scored]
     sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.as_scored)

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,16 +16,16 @@ from ..extract.backbones.preprocessing import Normalise
 from ..extract.errors import InputError
 from ..extract.extraction.extractor import Extractor
 from ..extract.files.decoding import UnreadableImage, decode, is_at_hand
-from ..formats import run_files
-from ..formats.files import write_whole
+from ..extract.files.writing import write_whole
+from ..extract.images import Picture
 from ..heads.core.errors import MethodError
 from ..heads.core.head import Head
 from ..heads.model.model import Model
-from ..pages.thumbnails import from_data_uri, kept_thumbnails, source_key
+from ..pages.thumbnails import from_data_uri, source_key
 from ..pages.writing import ending, figure_style, rendered, short
-from ..predicting.predictor import Answering, Prepared, Row
+from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.nearest import Nearest
-from ..runs.samples import source_examples
+from ..runs.predictions import Row
 from ..runs.stored import Method, StoredRun
 
 log = logging.getLogger("unida")
@@ -48,20 +48,18 @@ def explain(run: StoredRun, given: Sequence[str | Path], out: Path, method: Meth
     if out.suffix.lower() != ".png" or out.exists():
         raise InputError(f"{out} must be a new file whose name ends in .png. Choose another `out=`.")
     extractor, model = run.extractor(options), run.model(options, method)
-    answering, root = Answering(run, model, extractor, alone=True), Path(run.record.target.root or "")
+    predictor, root = BatchPredictor(run, model, extractor, alone=True), Path(run.record.target.root or "")
     paths = [path if is_at_hand(path := Path(image).expanduser()) else root / path for image in given]
-    images = [answering.prepare(path, str(name)) for path, name in zip(paths, given, strict=True)]
-    predictions = answering.predictions(images)
-    rows = answering.rows(images, predictions)
-    nearest = Nearest.read(run.path, run.record) or _among_examples(run, model, answering, rows)
-    found = nearest.to(predictions.scores).tolist() if nearest else [[] for _ in images]
-    kept, lines = kept_thumbnails(run.path / run_files.THUMBNAILS), []
+    images = [predictor.prepare(path, str(name)) for path, name in zip(paths, given, strict=True)]
+    predictions = predictor.predictions(images)
+    rows = predictor.rows(images, predictions)
+    nearest = _embedded(run.nearest(), model, predictor, rows)
+    found = nearest.to(predictions.scores).tolist() if len(nearest.images) else [[] for _ in images]
+    kept, lines = run.thumbnails(), []
     for name, image, row, numbers, heats in zip(
         given, images, rows, found, _heats(model, extractor, images), strict=True
     ):
-        sources = [
-            (run.record.classes[int(nearest.classes[n])], nearest.picture(n)) for n in numbers if nearest and n >= 0
-        ]
+        sources = [(nearest.images.labels[number], nearest.images.picture(number)) for number in numbers if number >= 0]
         said = _in_words(row, run.record.cut)
         like = ", ".join(f"{file} ({label})" for label, (file, _) in sources)
         log.info("%s: %s.%s", name, "; ".join(said), like and f" The nearest source images are {like}.")
@@ -84,23 +82,20 @@ def _in_words(row: Row, threshold: float | None) -> list[str]:
     return said + ([] if threshold is None else [f"threshold {threshold:.3g}"])
 
 
-def _among_examples(run: StoredRun, model: Model, answering: Answering, rows: Sequence[Row]) -> Nearest | None:
-    """A run of a format before 4 knows only a few source images of each class."""
-    examples, likely = (
-        source_examples(run.path, run.record),
-        {row[key] for row in rows for key in ("closest", "runner_up")},
+def _embedded(nearest: Nearest, model: Model, predictor: BatchPredictor, rows: Sequence[Row]) -> Nearest:
+    """Source images that have no embedding get one here, if they are at hand and of a likely class."""
+    if nearest.embedding is not None:
+        return nearest
+    source, likely = nearest.images, {row[key] for row in rows for key in ("closest", "runner_up")}
+    kept = np.flatnonzero(
+        [label in likely and is_at_hand(source.file(image)) for image, label in enumerate(source.labels)]
     )
-    pictures = [
-        (name, file) for name in sorted(likely & examples.keys()) for file, _ in examples[name] if is_at_hand(file)
-    ]
-    if not pictures:
-        return None
+    nearest = Nearest(source.only(kept), nearest.classes[torch.from_numpy(kept)])
+    if not len(kept):
+        return nearest
     with torch.no_grad():
-        embedded = model.head.embed_source(
-            answering.features([answering.prepare(file, str(file)) for _, file in pictures])
-        )
-    classes = torch.tensor([run.record.classes.index(name) for name, _ in pictures])
-    return Nearest(embedded, classes, [str(file) for _, file in pictures], [""] * len(pictures))
+        features = predictor.features([predictor.prepare(path, path) for path in nearest.images.paths])
+        return replace(nearest, embedding=model.head.embed_source(features))
 
 
 def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> list[dict[str, np.ndarray]]:
@@ -118,7 +113,7 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
     return [{kind: heat.cpu().numpy() for kind, heat in own.items()} for own in maps]
 
 
-def _pixels(picture: tuple[Path, bytes | None], kept: dict[str, str]) -> np.ndarray | None:
+def _pixels(picture: Picture, kept: dict[str, str]) -> np.ndarray | None:
     try:
         image: Image.Image | None = decode(picture[0], _SIDE, picture[1])
     except UnreadableImage:

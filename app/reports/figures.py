@@ -3,17 +3,16 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..formats import files, run_files
+from ..formats import run_files
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages import charts
-from ..runs import integrity
-from ..runs.columns import NONE, Columns
+from ..runs.stored import StoredRun
+from ..runs.table import NONE, PredictionTable
 from .confusion import Confusion
 
 CAPTIONS = {
@@ -30,9 +29,12 @@ CAPTIONS = {
 
 @dataclass(frozen=True)
 class RunFigures:
-    run: Path
-    record: RunRecord
-    table: Columns
+    run: StoredRun
+    table: PredictionTable
+
+    @property
+    def record(self) -> RunRecord:
+        return self.run.record
 
     def plain(self) -> dict[str, Figure]:
         table = self.table
@@ -62,13 +64,12 @@ class RunFigures:
 
     @cached_property
     def _mapped(self) -> np.ndarray:
-        """The table's row for each target image on the map. Format 1 does not say which they are."""
-        return self.table.rows_of(self._points.get("target_paths", np.empty(0, np.int64)))
+        """The table's row for each target image on the map."""
+        return self.table.rows_of(self._points["target_paths"])
 
     @cached_property
     def _points(self) -> dict[str, np.ndarray]:
-        saved = files.read_tensors(integrity.require_whole(self.run, self.record, run_files.MAP))
-        return {name: values.numpy() for name, values in saved.items()}
+        return {name: values.numpy() for name, values in self.run.tensors(run_files.MAP).items()}
 
     @cached_property
     def _places(self) -> list[np.ndarray]:

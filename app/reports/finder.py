@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runs.columns import STATUSES, Columns
 from ..runs.nearest import Nearest
+from ..runs.table import STATUSES, PredictionTable
 
 MOST_LISTED = 200_000
 _MOST_SOURCE_PICTURES = 900
@@ -23,11 +23,11 @@ class Finder:
     nearest: np.ndarray
 
     @classmethod
-    def of(cls, table: Columns, stored: Nearest | None) -> "Finder":
+    def of(cls, table: PredictionTable, stored: Nearest) -> "Finder":
         """Of too large a target, it lists the fair sample that the run was fitted on."""
         count, nearest = len(table.paths), np.full((len(table.paths), 0), -1, np.int32)
         rows = np.arange(count)
-        if stored and stored.keys is not None and stored.of_target is not None:
+        if stored.keys is not None and stored.of_target is not None:
             known = table.rows_of(stored.keys.numpy())
             nearest = np.full((count, stored.of_target.shape[1]), -1, np.int32)
             nearest[known] = stored.of_target.numpy()
@@ -40,7 +40,7 @@ class Finder:
         others = Counter(self.nearest[self.rows].ravel().tolist()).most_common()
         return [number for number in dict(first + others) if number >= 0][:_MOST_SOURCE_PICTURES]
 
-    def data(self, table: Columns, stored: Nearest | None) -> dict[str, Any]:
+    def data(self, table: PredictionTable, stored: Nearest) -> dict[str, Any]:
         rows, folders = self.rows, dict[str, int]()
         split = [table.paths[row].rpartition("/") for row in rows.tolist()]
         columns = {
@@ -55,7 +55,7 @@ class Finder:
             "label": table.label[rows].tolist() if table.label_names else [],
             "nearest": self.nearest[rows].ravel().tolist(),
         }
-        sources = zip(stored.files, stored.classes.tolist(), strict=True) if stored else ()
+        sources = zip(stored.images.paths, stored.classes.tolist(), strict=True)
         return columns | {
             "folders": list(folders),
             "names": table.names,

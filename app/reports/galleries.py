@@ -11,9 +11,9 @@ from ..extract.errors import counted
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages.thumbnails import MOST_THUMBNAILS
-from ..runs.columns import STATUSES, Columns
 from ..runs.groups import group_line
 from ..runs.predictions import CHECKED, CLOSE_CALL
+from ..runs.table import STATUSES, PredictionTable
 
 _MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8
 _IN_A_STRIP = 8
@@ -44,7 +44,7 @@ class Galleries:
     examples: dict[str, int]  # How many source examples each class shows.
 
     @classmethod
-    def of(cls, record: RunRecord, table: Columns, listed: np.ndarray) -> "Galleries":
+    def of(cls, record: RunRecord, table: PredictionTable, listed: np.ndarray) -> "Galleries":
         rows = listed[np.argsort(table.unknown_score[listed], kind="stable")]
         sizes, predicted, grouped = (
             np.bincount(table.prediction[table.prediction != UNKNOWN]),
@@ -63,7 +63,7 @@ class Galleries:
             if size
         ]
         titled = [
-            (note["group"], group_line(note), note["images"], note.get("hard_images_of"))
+            (note["group"], group_line(note), note["images"], note["hard_images_of"])
             for note in record.groups[:_MOST_GROUPS]
         ]
         if strays := int((table.group == STRAYS).sum()):
@@ -85,7 +85,7 @@ class Galleries:
         return [*dict.fromkeys(row for part in ("strip", "folded") for one in galleries for row in getattr(one, part))]
 
 
-def _confused_pairs(table: Columns, listed: np.ndarray) -> list[Gallery]:
+def _confused_pairs(table: PredictionTable, listed: np.ndarray) -> list[Gallery]:
     torn = (table.prediction != UNKNOWN) & (table.status != STATUSES.index(CHECKED))
     torn &= (table.runner_up >= 0) & (table.confidence < CLOSE_CALL)
     both = np.sort([table.closest, table.runner_up], axis=0).astype(np.int64)

@@ -2,22 +2,24 @@
 
 import logging
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
 from ..extract.errors import counted
+from ..extract.images import Picture
 from ..formats import run_files
-from ..formats.run_record import GroupNote, RunRecord
+from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
-from ..pages.thumbnails import Picture, source_key, thumbnails
+from ..pages.thumbnails import source_key, thumbnails
 from ..pages.writing import embedded, figure_style, write_page
 from ..runs import integrity
-from ..runs.columns import STATUSES, Columns
-from ..runs.nearest import Nearest
-from ..runs.samples import source_examples
+from ..runs.groups import blank_note
+from ..runs.stored import StoredRun
+from ..runs.table import STATUSES, PredictionTable
 from ..system.notes import noted_warnings, noting_warnings
 from . import summary
 from .confusion import Confusion, accuracies, commonest_errors
@@ -32,27 +34,27 @@ _MOST_LINES, _MOST_ERRORS = 500, 10
 
 
 @noting_warnings()
-def write_run_report(
-    run: Path, record: RunRecord, metrics: Mapping[str, float | None] | None, root: str | Path | None = None
-) -> Path:
-    table, nearest = Columns.read(run, record), Nearest.read(run, record)
+def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
+    run, record, metrics = stored.path, stored.record, stored.metrics()
+    table, nearest = PredictionTable.read(run, record), stored.nearest()
     if damage := {name: how for name, how in integrity.damage(run, record).items() if name != run_files.PREDICTIONS}:
         log.warning("This run is damaged: %s. Restore that, or adapt again.", integrity.damage_in_words(damage))
-    record, finder = _recounted(record, table), Finder.of(table, nearest)
-    galleries, stored = Galleries.of(record, table, finder.rows), source_examples(run, record)
-    examples = {name: stored.get(name, [])[:count] for name, count in galleries.examples.items()}
-    sources = {n: nearest.picture(n) for n in finder.sources_to_picture(galleries.pictured())} if nearest else {}
-    others = [*(picture for own in examples.values() for picture in own), *sources.values()]
-    pictures = _pictures(run, record, root, [table.paths[row] for row in galleries.pictured()], others)
-    for name, own in examples.items():  # Earlier releases kept an example's thumbnail by its place in its class.
-        pictures = {
-            source_key(p): pictures[key] for n, p in enumerate(own) if (key := f"\0{name}\0{n}") in pictures
-        } | pictures
+    record = _recounted(record, table)
+    finder = Finder.of(table, nearest)
+    galleries = Galleries.of(record, table, finder.rows)
+    every_example = stored.examples()
+    examples = {name: every_example.get(name, [])[:count] for name, count in galleries.examples.items()}
+    sources = {number: nearest.images.picture(number) for number in finder.sources_to_picture(galleries.pictured())}
+    others = [*chain.from_iterable(examples.values()), *sources.values()]
+    pictures = _pictures(stored, root, [table.paths[row] for row in galleries.pictured()], others)
 
-    scores = ({} if table.edited else dict(metrics or {})) | table.scores() if len(table.scored) else {}
+    scores = table.scores() if len(table.scored) else {}
+    if scores and metrics and not table.edited:
+        scores = metrics | scores
     # Folders such as dates are no classes, and scores against them would only mislead.
     unmatched = bool(scores) and scores["known_accuracy"] is None
-    scored, drawn = bool(scores) and not unmatched, RunFigures(run, record, table)
+    scored = bool(scores) and not unmatched
+    drawn = RunFigures(stored, table)
     with figure_style():
         figures, scored_figures = (
             [(CAPTIONS[name], embedded(figure)) for name, figure in part.items()]
@@ -101,13 +103,13 @@ def write_run_report(
 
 
 def _pictures(
-    run: Path, record: RunRecord, root: str | Path | None, paths: Sequence[str], sources: Sequence[Picture]
+    run: StoredRun, root: str | Path | None, paths: Sequence[str], sources: Sequence[Picture]
 ) -> dict[str, str]:
-    folder = root or record.target.root
-    digests = integrity.digests_of(run, record, paths) if folder else {}
-    wanted = {path: (Path(folder or "", path).expanduser(), digest) for path, digest in digests.items()}
-    at_hand = {source_key(picture): picture for picture in sources if record.source.root}
-    found = thumbnails(run / run_files.THUMBNAILS, wanted | at_hand)
+    images = run.images(paths, root)
+    folder = images.origin.root
+    wanted = dict(zip(paths, images.pictures(), strict=True)) if folder else {}
+    at_hand = {source_key(picture): picture for picture in sources if run.record.source.root}
+    found = thumbnails(run.path / run_files.THUMBNAILS, run.thumbnails(), wanted | at_hand)
     if missing := len(wanted.keys() - found.keys()):
         log.warning(
             "The report has no picture of %s, which moved from %s or changed. Give the folder to `unida report` "
@@ -117,14 +119,12 @@ def _pictures(
     return found
 
 
-def _recounted(record: RunRecord, table: Columns) -> RunRecord:
+def _recounted(record: RunRecord, table: PredictionTable) -> RunRecord:
     """What the record would have said of a table that has been edited."""
     if not table.edited:
         return record
     notes, sizes = {note["group"]: note for note in record.groups}, Counter(table.group[table.group > 0].tolist())
-    groups = [
-        notes.get(group, GroupNote(group=group, images=0, has=[], lacks=[], names=[])).copy() for group in sorted(sizes)
-    ]
+    groups = [notes.get(group, blank_note(group, 0)).copy() for group in sorted(sizes)]
     for note in groups:
         note["images"] = sizes[note["group"]]
     unknown, given = (

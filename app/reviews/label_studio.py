@@ -9,8 +9,10 @@ from xml.etree import ElementTree
 
 from ..answers.reading import NEW
 from ..domains.class_names import UNKNOWN_NAME
-from ..formats.files import write_json, write_whole
-from ..pages.thumbnails import Picture, pictures
+from ..extract.files.writing import write_whole
+from ..extract.images import Picture
+from ..formats.files import write_json
+from ..pages.thumbnails import pictures
 
 _SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")
 _SIDE = 640

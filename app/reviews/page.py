@@ -6,15 +6,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..answers.reading import CHOSEN, GROUP, RANDOM, filled_name
+from ..answers.reading import filled_name
+from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.tables import guard
-from ..formats import files, run_files
-from ..formats.run_record import RunRecord
-from ..pages.thumbnails import kept_thumbnails, pictures, source_key
+from ..extract.images import Picture
+from ..formats import files
+from ..pages.thumbnails import pictures, source_key
 from ..pages.writing import write_page
-from ..runs.predictions import class_names
-from ..runs.samples import source_examples
+from ..runs.stored import StoredRun
 
 log = logging.getLogger("unida")
 
@@ -44,16 +44,16 @@ def set_aside(table: Path, rows: Rows, run: Path) -> None:
         )
 
 
-def write_review_page(
-    table: Path, run: Path, record: RunRecord, rows: Rows, images: Sequence[tuple[Path, bytes | None]]
-) -> None:
+def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequence[Picture]) -> None:
     """A picture whose file is gone is taken from the report's thumbnails, if it is among them."""
-    kept, large = kept_thumbnails(run / run_files.THUMBNAILS), pictures(images, _LARGE)
+    run, record = stored.path, stored.record
+    kept = stored.thumbnails()
+    large = pictures(images, _LARGE)
     if missing := len(rows) - sum(map(bool, large)):
         log.warning(
             "%d of the images are not at hand, so the page may only name them. Give their folder with `root=`.", missing
         )
-    classes, examples = class_names(record), source_examples(run, record)
+    classes, examples = record.class_names, stored.examples()
     likely = [row[key] for key in ("closest", "runner_up") for row in rows]
     shown = [name for name in dict.fromkeys([*likely, *classes]) if name in examples][:_MOST_CLASSES_SHOWN]
     small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))

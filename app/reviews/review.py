@@ -2,30 +2,30 @@
 
 import logging
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from torch import Tensor
 
-from ..answers.reading import CHOSEN, GROUP, MOST_BYTES, RANDOM, asked_cell, fingerprint_cell
+from ..answers.reading import MOST_BYTES, asked_cell, fingerprint_cell
+from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..extract.errors import InputError, counted
 from ..extract.files.tables import read_table, write_csv
+from ..extract.images import Picture, digest_array
 from ..formats import run_files
-from ..formats.run_record import RunRecord
 from ..heads.model.choosing import most_useful
-from ..pages.thumbnails import Picture
 from ..runs import integrity
-from ..runs.predictions import CHECKED, class_names
+from ..runs.predictions import CHECKED, Row
+from ..runs.stored import Method, StoredRun
 from . import label_studio, page
 
 log = logging.getLogger("unida")
 
-_FIRST_COLUMNS = (
+_NEEDED_COLUMNS = (
     "path",
     "prediction",
     "label",
@@ -36,18 +36,15 @@ _FIRST_COLUMNS = (
     "unknown_score",
     "sample",
 )
-COLUMNS = (*_FIRST_COLUMNS, "fingerprint", "asked")
+COLUMNS = (*_NEEDED_COLUMNS, "fingerprint", "asked")
 FORMATS = {"csv": ".csv", "label-studio": ".json"}
 MOST_ROWS = 2000
 _DEFAULT_COUNT = 40
 
-Row = dict[str, Any]
-
 
 @dataclass(frozen=True)
 class Review:
-    run: Path
-    record: RunRecord
+    run: StoredRun
     predictions: Sequence[Row]
     out: Path
     root: str | Path | None
@@ -55,12 +52,12 @@ class Review:
 
     def write(
         self,
-        sample: Callable[[], dict[str, Tensor]],
         count: int | None,
         random: int | None,
         group: int | None,
         label: str | None,
         seed: int | None,
+        method: Method,
     ) -> list[Row]:
         if sum(option is not None for option in (count, random, group)) > 1:
             raise InputError("Give one of `count=`, `random=` and `group=`. Several files can be given to `checked=`.")
@@ -75,52 +72,47 @@ class Review:
         if group is not None:  # With those that were called unknown, which was before the group had a name.
             picked, how = self._group(every, group), GROUP
         elif not left:
-            raise InputError(f"Every image of {self.run} has been checked, so there is nothing to review.")
+            raise InputError(f"Every image of {self.run.path} has been checked, so there is nothing to review.")
         elif random is not None:
             picked, how = self._at_random(left, wanted, seed), RANDOM
         else:
-            picked, how = self._chosen(left, sample(), wanted), CHOSEN
-        paths = [row["path"] for row in picked]
-        digests = integrity.digests_in(self._images, paths) if self._images else [None] * len(paths)
-        added = (
-            {"label": label, "sample": how, "fingerprint": fingerprint_cell(d), "asked": self._asked} for d in digests
-        )
-        rows = [{name: (row | more)[name] for name in COLUMNS} for row, more in zip(picked, added, strict=True)]
+            picked, how = self._chosen(left, self.run.review_sample(self.root, method), wanted), CHOSEN
+        images = self.run.images([row["path"] for row in picked], self.root)
+        rows = []
+        for row, digest in zip(picked, map(bytes, images.digests), strict=True):
+            row = row | {"label": label, "sample": how, "fingerprint": fingerprint_cell(digest), "asked": self._asked}
+            rows.append({name: row[name] for name in COLUMNS})
         self.out.parent.mkdir(parents=True, exist_ok=True)
-        self._save(rows, digests if self.record.features else [None] * len(rows))
+        self._save(rows, images.pictures() if images.origin.root else [])
         return rows
 
     @cached_property
-    def _images(self) -> tuple[np.ndarray, np.ndarray] | None:
-        return integrity.read_images(self.run, self.record)
-
-    @cached_property
     def _asked(self) -> str:
-        return asked_cell(self._images[1] if self._images else None, class_names(self.record))
+        return asked_cell(self.run.digests, self.run.record.class_names)
 
-    def _save(self, rows: Sequence[Row], digests: Sequence[bytes | None]) -> None:
-        given = self.root or self.record.target.root
-        root = Path(given).expanduser().resolve() if given else None
-        files: list[Picture] = [(root / row["path"], digest) for row, digest in zip(rows, digests, strict=True) if root]
+    def _save(self, rows: Sequence[Row], files: Sequence[Picture]) -> None:
         if self.format == "label-studio":
-            if root is None:
-                raise InputError(f"{self.run} was made from imported features. Give the images' folder with `root=`.")
-            label_studio.write_tasks(self.out, rows, files, root, class_names(self.record))
+            label_studio.write_tasks(self.out, rows, files, self.run.root(self.root), self.run.record.class_names)
             return
-        page.set_aside(self.out, rows, self.run)
+        page.set_aside(self.out, rows, self.run.path)
         write_csv(self.out, COLUMNS, (list(row.values()) for row in rows))
         if len(rows) <= MOST_ROWS:
-            page.write_review_page(self.out, self.run, self.record, rows, files)
+            page.write_review_page(self.out, self.run, rows, files)
 
     def _group(self, rows: Sequence[Row], group: int) -> list[Row]:
         if group < 1 or not (members := [row for row in rows if row["group"] == group]):
-            raise InputError(f"{self.run} has no image in a group {group}. Its report shows the groups.")
+            raise InputError(f"{self.run.path} has no image in a group {group}. Its report shows the groups.")
         return members
 
     def _chosen(self, rows: Sequence[Row], sample: dict[str, Tensor], count: int) -> list[Row]:
         """Up to half are images that were called unknown before a class that they now resemble."""
-        by_key, keys = {integrity.path_key(row["path"]): row for row in rows}, sample["paths"].tolist()
-        again = sorted(integrity.to_ask_again(self.run, self.record) & by_key.keys())[: (count + 1) // 2]
+        paths = [row["path"] for row in rows]
+        row_keys = integrity.path_keys(paths)
+        by_key = dict(zip(row_keys.tolist(), rows, strict=True))
+        again = []
+        if yielded := [answer.digest for answer in self.run.answers if answer.yielded]:
+            again = sorted(row_keys[self.run.images(paths).among(digest_array(yielded))].tolist())[: (count + 1) // 2]
+        keys = sample["paths"].tolist()
         places = most_useful(sample["embedding"].float(), sample["doubt"], sample["checked"], count)
         return [by_key[key] for key in dict.fromkeys([*again, *(keys[at] for at in places)]) if key in by_key][:count]
 
@@ -166,7 +158,7 @@ class Review:
 
     def _is_blank(self) -> bool:
         try:
-            rows = read_table(self.out, MOST_BYTES, _FIRST_COLUMNS, comments=False)
+            rows = read_table(self.out, MOST_BYTES, _NEEDED_COLUMNS, comments=False)
             return not any(cells.get("label") or cells.keys() - set(COLUMNS) for _, cells in rows)
         except InputError:
             return False

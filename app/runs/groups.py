@@ -15,21 +15,27 @@ _HAS, _LACKS, _NAMES = 5, 3, 3
 
 
 def describe_groups(
-    pair: DomainPair, predictions: Predictions, threshold: float, named: Mapping[int, Named]
+    pair: DomainPair, predictions: Predictions, threshold: float, names: Mapping[int, GroupName]
 ) -> list[GroupNote]:
     """For each group: its size and names, attributes that it has and lacks, and the spare rows that fit it best."""
-    group = predictions.group.cpu().numpy()
-    notes, hard = [], hard_images_of(predictions, threshold)
-    for number in np.unique(group[group >= 0]).tolist():
-        note = GroupNote(group=number + 1, images=int((group == number).sum()), has=[], lacks=[], names=[])
-        note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]] if number in hard else None
-        name = name_note(named[number], pair.wording.vocabulary) if pair.wording else GroupName(words=[], guess=False)
-        note["words"], note["guess"] = name["words"], name["guess"]
+    hard = hard_images_of(predictions, threshold)
+    numbers, sizes = predictions.group[predictions.group >= 0].unique(return_counts=True)
+    notes = []
+    for number, size in zip(numbers.tolist(), sizes.tolist(), strict=True):
+        note = blank_note(number + 1, size)
+        if name := names.get(number + 1):
+            note["words"], note["guess"] = name["words"], name["guess"]
+        if number in hard:
+            note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]]
         if predictions.attributes is not None:
             attributes = predictions.attributes[predictions.group == number].mean(0).cpu().numpy()
             note["has"], note["lacks"], note["names"] = _in_words(pair, attributes)
         notes.append(note)
     return notes
+
+
+def blank_note(group: int, images: int) -> GroupNote:
+    return GroupNote(group=group, images=images, has=[], lacks=[], names=[], hard_images_of=None, words=[], guess=False)
 
 
 def name_note(named: Named, vocabulary: Sequence[str]) -> GroupName:
@@ -57,8 +63,8 @@ def is_described(note: GroupNote) -> bool:
 
 def group_line(note: GroupNote) -> str:
     parts = [
-        " or ".join(f"'{word}'" for word in note.get("words", [])) + (" (a guess)" if note.get("guess") else ""),
-        f"may be hard images of {note['hard_images_of']}" if note.get("hard_images_of") else "",
+        " or ".join(f"'{word}'" for word in note["words"]) + (" (a guess)" if note["guess"] else ""),
+        f"may be hard images of {note['hard_images_of']}" if note["hard_images_of"] else "",
         ", ".join(note["has"]),
         ", ".join(f"not {name}" for name in note["lacks"]),
     ]

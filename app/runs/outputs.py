@@ -3,17 +3,17 @@
 from pathlib import Path
 
 from ..extract.errors import InputError
+from ..extract.files.tables import has_header
 from ..formats import run_files
 from ..formats.run_record import RunRecord
-from .predictions import BOX_COLUMN, COLUMNS, FIRST_COLUMNS
+from .predictions import looks_unedited
 
 
 def outside(record: RunRecord, given: str | Path) -> Path:
     """A place for images where they do not become part of a domain."""
     path = Path(given).expanduser()
     for role, domain in (("source", record.source), ("target", record.target)):
-        root = [domain.root] if domain.root and not Path(domain.domains[0]).is_file() else []
-        for folder in root if domain.folders is None else domain.folders:
+        for folder in domain.folders:
             if path.resolve().is_relative_to(Path(folder).resolve()):
                 raise InputError(
                     f"{path} lies among the {role}'s images, and would become part of them. Choose another `out=`."
@@ -22,16 +22,12 @@ def outside(record: RunRecord, given: str | Path) -> Path:
 
 
 def table_file(record: RunRecord, given: str | Path) -> Path:
-    """Only an earlier table of predictions may be written over, and never a run's own."""
+    """Only a table that `predict` wrote may be written over, and not one that was edited, nor a run's own."""
     path = Path(given).expanduser()
-    if path.exists():
-        with path.open("rb") as file:
-            start = file.read(1 << 16).split(b"\n")[0].strip()
-        headers = map(",".join, (COLUMNS, (*COLUMNS, BOX_COLUMN), FIRST_COLUMNS, ["path", *(record.attributes or [])]))
-        if (run_files.is_run(path.parent) and path.name in run_files.RESULTS) or start not in [
-            b"",
-            *map(str.encode, headers),
-        ]:
-            raise InputError(f"{path} holds something else, which would be lost. Choose another file name.")
+    if path.exists() and path.stat().st_size:
+        of_a_run = run_files.is_run(path.parent) and path.name in run_files.RESULTS
+        of_attributes = record.attributes and has_header(path, ["path", *record.attributes])
+        if of_a_run or not (of_attributes or looks_unedited(path)):
+            raise InputError(f"{path} holds edits or something else, which would be lost. Choose another file name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

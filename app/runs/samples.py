@@ -1,129 +1,83 @@
 """The few images that a run keeps in view: for its map, for choosing what to review, and as examples of each class."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..domains.opening import find_domain
-from ..extract.errors import InputError
+from ..extract.images import ImageSet
 from ..formats import files, run_files
-from ..formats.run_record import RunRecord
-from ..heads.core.features import Task
 from ..heads.core.linear import class_means, place_in_class, thinned
 from ..heads.model.choosing import MOST_CANDIDATES
 from ..heads.model.correction import doubt
 from ..heads.model.model import Model
-from ..heads.model.naming import Named, name_groups
 from ..heads.model.predictions import Predictions
-from ..pages.thumbnails import Picture
-from ..tasks.pair import DomainPair
 from . import integrity
-from .memory import Memory, source_rows
+from .memory import Memory, held_features
 from .nearest import Nearest
 
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
-_EXAMPLES = 3
+EXAMPLES_A_CLASS = 3
 _EXAMPLE_POOL = 12  # The images of a class among which the most typical are sought.
 _MOST_CHECKED = 1000  # Of the checked images, kept so that a later review can look elsewhere.
 
 
-@dataclass(frozen=True)
-class Samples:
-    map: dict[str, Tensor]
-    review: dict[str, Tensor]
-    examples: dict[str, list[list[str]]]  # For each class, some source images' files and digests.
-    names: dict[int, Named]
-    nearest: Nearest
-    memory: Memory | None
+def write_samples(
+    run: Path, target: ImageSet, classes: Sequence[str], model: Model, predictions: Predictions, memory: Memory
+) -> None:
+    device, source = model.head.device, memory.source
+    with torch.no_grad():
+        features = torch.from_numpy(held_features(source)).to(device)
+        embedded = torch.cat([model.head.embed_source(part) for part in features.split(1024)])
+    number = {name: place for place, name in enumerate(classes)}
+    labels = torch.tensor([number[label] for label in source.labels], device=device)
+    rows, in_view = predictions.in_view()
+    keys = torch.from_numpy(integrity.path_keys(target.paths[row] for row in rows.tolist()))
 
-    @classmethod
-    def take(
-        cls, pair: DomainPair, task: Task, model: Model, predictions: Predictions, memory: Memory | None = None
-    ) -> "Samples":
-        """A run's `memory` has the features of many source images. Without one, only a few are fetched."""
-        numbers = torch.arange(task.source.rows, device=task.labels.device)
-        if memory:
-            rows, features = torch.from_numpy(source_rows(task.labels)), torch.from_numpy(memory.source.features)
-            rows, features = rows.to(numbers.device), features.to(numbers.device)
-        else:
-            rows = torch.cat(
-                [task.source.spread(_MAP_POINTS), numbers[place_in_class(task.labels) < _EXAMPLE_POOL]]
-            ).unique()
-            features = task.source.take(rows)
-        with torch.no_grad():
-            embedded = torch.cat([model.head.embed_source(part) for part in features.split(1024)])
-        labels, (viewed, seen) = task.labels[rows], predictions.in_view()
-        paths = [pair.target.paths[row] for row in viewed.tolist()]
-        keys = torch.tensor(list(map(integrity.path_key, paths)))
-        source, target = (_evenly(len(part), _MAP_POINTS, numbers.device) for part in (rows, viewed))
-        points = {
-            "source": embedded[source].half(),
-            "source_class": labels[source],
-            "target": seen.scores.embedding[target].half(),
-            "target_class": seen.prediction[target],
-            "target_paths": keys[target.cpu()],
-        }
-        at_hand = [bool(pair.source.domains[pair.source.parts[row]].root) for row in rows.tolist()]
-        digests = [
-            bytes(pair.source.digests[row]).hex() * there for row, there in zip(rows.tolist(), at_hand, strict=True)
-        ]
-        nearest = Nearest(embedded.half(), labels, list(map(pair.source.file, rows.tolist())), digests)
-        nearest = replace(nearest, keys=keys, of_target=nearest.to(seen.scores))
-        pool = place_in_class(labels) < _EXAMPLE_POOL
-        examples = _examples(pair, rows[pool], labels[pool], embedded[pool])
-        names = name_groups(task.words, task.target, predictions.group) if task.words else {}
-        return cls(points, review_sample(paths, model, seen), examples, names, nearest, memory)
-
-    def write(self, run: Path) -> list[str]:
-        files.write_tensors(run / run_files.MAP, self.map)
-        files.write_tensors(run / run_files.SAMPLE, self.review)
-        files.write_json(run / run_files.EXAMPLES, self.examples)
-        others = [*self.nearest.write(run), *(self.memory.write(run) if self.memory else ())]
-        return [run_files.MAP, run_files.SAMPLE, run_files.EXAMPLES, *others]
+    sources, targets = _evenly(len(source), _MAP_POINTS, device), _evenly(len(rows), _MAP_POINTS, device)
+    points = {
+        "source": embedded[sources].half(),
+        "source_class": labels[sources],
+        "target": in_view.scores.embedding[targets].half(),
+        "target_class": in_view.prediction[targets],
+        "target_paths": keys[targets.cpu()],
+    }
+    files.write_tensors(run / run_files.MAP, points)
+    files.write_tensors(run / run_files.SAMPLE, review_sample(keys, model, in_view))
+    files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes))
+    nearest = Nearest(source, labels, embedded.half())
+    replace(nearest, keys=keys, of_target=nearest.to(in_view.scores)).write(run)
 
 
 def _evenly(rows: int, most: int, device: torch.device) -> Tensor:
     return torch.arange(min(most, rows), device=device) * rows // min(most, rows)
 
 
-def review_sample(paths: list[str], model: Model, predictions: Predictions) -> dict[str, Tensor]:
-    """Images are in the order of their digests, so evenly spaced ones are a fair sample."""
-    numbers = torch.arange(len(paths), device=predictions.group.device)
-    checked = numbers < 0 if predictions.checked is None else predictions.checked
-    parts = ((numbers[~checked], MOST_CANDIDATES), (numbers[checked], _MOST_CHECKED))
-    rows = torch.cat([thinned(part, most) for part, most in parts])
+def review_sample(keys: Tensor, model: Model, predictions: Predictions) -> dict[str, Tensor]:
+    """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample."""
+    numbers = torch.arange(len(keys), device=predictions.group.device)
+    checked = torch.zeros_like(numbers, dtype=torch.bool) if predictions.checked is None else predictions.checked
+    rows = torch.cat([thinned(numbers[~checked], MOST_CANDIDATES), thinned(numbers[checked], _MOST_CHECKED)])
     return {
-        "paths": torch.tensor([integrity.path_key(paths[row]) for row in rows.tolist()]),
+        "paths": keys[rows.cpu()],
         "embedding": predictions.scores.embedding[rows].half(),
         "doubt": doubt(predictions.scores, model.threshold)[rows],
         "checked": checked[rows],
     }
 
 
-def _examples(pair: DomainPair, rows: Tensor, labels: Tensor, embeddings: Tensor) -> dict[str, list[list[str]]]:
-    source, examples = pair.source, {name: list[list[str]]() for name in pair.classes}
-    typical = (embeddings * normalize(class_means(embeddings, labels, len(pair.classes)), dim=1)[labels]).sum(1)
-    for row in rows[typical.argsort(descending=True, stable=True)].tolist():
-        root, kept = source.domains[source.parts[row]].root, examples[source.labels[row]]
-        if root and len(kept) < _EXAMPLES:
-            kept.append([str(root / source.paths[row]), bytes(source.digests[row]).hex()])
-    return examples
-
-
-def source_examples(run: Path, record: RunRecord) -> dict[str, list[Picture]]:
-    """A few source images of each class. A run of format 1 has none, and gets the first that its source lists."""
-    if run_files.EXAMPLES in integrity.written(record):
-        stored = files.read_json(integrity.require_whole(run, record, run_files.EXAMPLES))
-        return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
-    examples: dict[str, list[Picture]] = {name: [] for name in record.classes}
-    try:
-        listing = find_domain(record.source.domains[0], record.source.root).images()
-    except InputError:
-        return examples
-    for path, label in zip(listing.paths, listing.labels, strict=True):
-        if label in examples and len(examples[label]) < _EXAMPLES:
-            examples[label].append((listing.root / path, None))
+def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Sequence[str]) -> dict[str, list[list[str]]]:
+    """For each class, the files and digests of its most typical images."""
+    pool = (place_in_class(labels) < _EXAMPLE_POOL).nonzero()[:, 0]
+    centres = normalize(class_means(embedded[pool], labels[pool], len(classes)), dim=1)
+    typical = (embedded[pool] * centres[labels[pool]]).sum(1)
+    examples = {name: list[list[str]]() for name in classes}
+    for image in pool[typical.argsort(descending=True, stable=True)].tolist():
+        file, digest = source.picture(image)
+        kept = examples[source.labels[image]]
+        if digest and len(kept) < EXAMPLES_A_CLASS:
+            kept.append([str(file), digest.hex()])
     return examples

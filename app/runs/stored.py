@@ -1,22 +1,33 @@
-"""A finished run's backbone and model, made ready on this machine."""
+"""A finished run on disk: its backbone, its model and what it keeps. `migration.open_run` opens one."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from ..backbones.carried import carry
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..answers.reading import target_mark
+from ..answers.table import Answers
 from ..backbones.options import ImageOptions, tuned_backbone
+from ..domains.opening import find_domain, with_features
 from ..extract.errors import InputError
 from ..extract.extraction.extractor import Extractor
+from ..extract.images import ImageSet, Origin, Picture, starts_of
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..formats import files, run_files
-from ..formats.run_record import RunRecord, read_record
-from ..heads.core.head import Head
-from ..heads.core.versions import version_of
+from ..formats.run_record import Ancestor, RunRecord
+from ..heads.core.head import Head, version_of
 from ..heads.model.model import Model
 from ..methods.finding import stored_method
 from . import integrity
+from .memory import Memory
+from .nearest import Nearest
+from .table import PredictionTable
 
 log = logging.getLogger("unida")
 
@@ -28,14 +39,12 @@ class StoredRun:
     path: Path
     record: RunRecord
 
-    @classmethod
-    def open(cls, path: Path) -> "StoredRun":
-        return cls(path, read_record(path))
-
     def options(self, **given: Any) -> ImageOptions:
         return ImageOptions(carried=self.path / run_files.CARRIED, **given)
 
+    @cached_property
     def provenance(self) -> Provenance | None:
+        """Of the features that its model takes."""
         provenance = self.record.features
         if provenance and self.record.end_to_end:
             integrity.require_whole(self.path, self.record, run_files.BACKBONE)
@@ -44,20 +53,160 @@ class StoredRun:
         return provenance
 
     def extractor(self, options: ImageOptions) -> Extractor:
-        if (provenance := self.provenance()) is None:
+        if (provenance := self.provenance) is None:
             raise InputError(f"{self.path} was made from imported features, so it has no backbone. Adapt on images.")
         extractor = options.extractor(provenance)
         require_compatible(str(self.path), provenance, "the backbone on this machine", extractor.provenance)
         return extractor
 
-    def model(self, options: ImageOptions, given: Method) -> Model:
-        name = self.record.method
-        method = stored_method(name, given, self.path)
-        if "+" in (version := version_of(method)) and version != self.record.method_version:
-            log.warning("The code of %s has changed since %s was made, so its predictions may too.", name, self.path)
-        head = method(method.Settings.build(name, method.Settings.past() | self.record.settings), options.torch_device)
-        state = files.read_tensors(integrity.require_whole(self.path, self.record, run_files.MODEL))
-        return replace(Model.from_state(head, state), classes=len(self.record.classes))
+    def origin_of_features(self, dimension: int) -> Origin:
+        """What the features of any new images must be like."""
+        return Origin(self.path, None, provenance=self.provenance, parts=[(dimension, 0)])
 
-    def carry_backbones(self) -> None:
-        carry(self.path / run_files.CARRIED, self.extractor(self.options(device="cpu")))
+    def method(self, given: Method) -> type[Head]:
+        return stored_method(self.record.method, given, self.path)
+
+    def settings(self, method: type[Head]) -> dict[str, Any]:
+        """Those that it was fitted with, and that an update of it takes."""
+        return self.record.settings
+
+    def model(self, options: ImageOptions, given: Method) -> Model:
+        method = self.method(given)
+        if "+" in (version := version_of(method)) and version != self.record.method_version:
+            log.warning(
+                "The code of %s has changed since %s was made, so its predictions may too.",
+                self.record.method,
+                self.path,
+            )
+        model = Model.from_state(self._head(method, options.torch_device), self.tensors(run_files.MODEL))
+        return replace(model, classes=len(self.record.classes))
+
+    def _head(self, method: type[Head], device: torch.device) -> Head:
+        return method(method.Settings.build(self.record.method, self.settings(method)), device)
+
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        return integrity.read_tensors(self.path, self.record, name)
+
+    def is_whole(self, name: str) -> bool:
+        return integrity.is_whole(self.path, self.record, name)
+
+    def metrics(self) -> dict[str, float | None] | None:
+        return files.read_json(self.path / run_files.METRICS) if self.is_whole(run_files.METRICS) else None
+
+    @cached_property
+    def table(self) -> PredictionTable:
+        return PredictionTable.read(self.path, self.record)
+
+    @cached_property
+    def digests(self) -> np.ndarray:
+        """Of its target's images, in the order of their content."""
+        return self.tensors(run_files.IMAGES)["digests"].numpy()
+
+    def images(self, paths: Sequence[str], root: str | Path | None = None) -> ImageSet:
+        """Images of its target, without labels. `root` is the target's folder, if that has moved."""
+        folder = root or self.record.target.root
+        origin = Origin(
+            Path(self.record.target.domains[0]),
+            Path(folder).expanduser().resolve() if folder else None,
+            imported=self.record.features is None,
+        )
+        return ImageSet.of(origin, list(paths), [""] * len(paths), self._digests_of(paths))
+
+    def _digests_of(self, paths: Sequence[str]) -> np.ndarray:
+        keys = self.tensors(run_files.IMAGES)["paths"].numpy()
+        return self.digests[integrity.places_of(integrity.path_keys(paths), keys)]
+
+    def root(self, given: str | Path | None) -> Path:
+        """The target's folder."""
+        if (folder := given or self.record.target.root) is None:
+            raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
+        return Path(folder).expanduser().resolve()
+
+    @cached_property
+    def answers(self) -> Answers:
+        if not self.record.checked:
+            return Answers()
+        return Answers.from_json(integrity.read_json(self.path, self.record, run_files.ANSWERS))
+
+    @cached_property
+    def _standing(self) -> Answers:
+        return self.answers.standing()
+
+    def checked_labels(self, digests: np.ndarray, device: torch.device) -> Tensor | None:
+        """The `labels` that `Model.decide` takes for the images with these digests."""
+        if not self._standing:
+            return None
+        return torch.from_numpy(self._standing.labels_of(digests, self.record.class_names)).to(device)
+
+    def audited(self, digests: np.ndarray) -> np.ndarray:
+        """Whether the run's audit stands for each image, which is only so in its own target."""
+        starts = starts_of(digests)
+        return np.searchsorted(self._audited, starts, "right") > np.searchsorted(self._audited, starts)
+
+    @cached_property
+    def _audited(self) -> np.ndarray:
+        checked = self.record.checked
+        return (
+            np.sort(starts_of(self.digests)) if checked and checked.precision and checked.covers else np.empty(0, int)
+        )
+
+    def score_quantiles(self) -> list[float]:
+        return self.record.unknown_score_quantiles
+
+    def remembered(self) -> Memory | None:
+        """Its memory, if its folder has that."""
+        return Memory.read(self.path, self.record, self.provenance) if self.is_whole(run_files.MEMORY) else None
+
+    def memory(self, options: ImageOptions) -> Memory:
+        return Memory.read(self.path, self.record, self.provenance)
+
+    def lineage(self) -> list[Ancestor]:
+        """Its ancestors, and last itself."""
+        target = self.record.target
+        mark = target_mark(self.digests) if self.digests.any() else ""
+        last = Ancestor(
+            mark=mark, classes=self.record.class_names, places=[target.absolute[0], target.domains[0]], root=target.root
+        )
+        return [*(ancestor for ancestor in self.record.lineage if ancestor != last), last]
+
+    def review_sample(self, root: str | Path | None, method: Method) -> dict[str, Tensor]:
+        return self.tensors(run_files.SAMPLE)
+
+    def nearest(self) -> Nearest:
+        return Nearest.read(self.path, self.record)
+
+    def examples(self) -> dict[str, list[Picture]]:
+        """A few source images of each class."""
+        stored = integrity.read_json(self.path, self.record, run_files.EXAMPLES)
+        return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
+
+    def thumbnails(self) -> dict[str, str]:
+        file = self.path / run_files.THUMBNAILS
+        return files.read_json(file) if file.exists() else {}
+
+
+def reopen(
+    run: Path,
+    places: Sequence[str],
+    root: str | Path | None,
+    like: Origin,
+    options: ImageOptions,
+    labelled: bool = False,
+) -> ImageSet:
+    """A domain of the `run` with features `like` its own, from the first of the `places` that is at hand."""
+    place = next((place for place in places if Path(place).exists()), None)
+    if place is None:
+        raise InputError(
+            f"{run} does not remember all that this needs of {places[-1]}, which is not at hand. Put it back, and run "
+            "this from the folder where the run was made."
+        )
+    return with_features([find_domain(place, root, labelled)], options, like=like)[0]
+
+
+def same_images(at_hand: ImageSet, wanted: ImageSet) -> ImageSet | None:
+    """The `wanted` images with the features of those `at_hand`, or None if any is missing or has changed."""
+    if not set(wanted.paths) <= set(at_hand.paths):
+        return None
+    images = at_hand.named(wanted.paths)
+    unchanged = not wanted.digests.any() or np.array_equal(images.digests, wanted.digests)
+    return images.relabelled(wanted.labels) if unchanged else None

@@ -5,21 +5,20 @@ import os
 import re
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from ..domains.class_names import group_folder
 from ..extract.errors import InputError, some
 from ..extract.files.decoding import content_of, digest_of, is_at_hand
 from ..extract.files.file_kinds import split_box
+from ..extract.images import ImageSet
+from ..runs.predictions import Row
 
 log = logging.getLogger("unida")
 
 
-def export(
-    predictions: Sequence[Mapping[str, Any]], digests: Mapping[str, bytes | None], root: Path, out: Path, copy: bool
-) -> dict[str, int]:
+def export(predictions: Sequence[Row], images: ImageSet, root: Path, out: Path, copy: bool) -> dict[str, int]:
     """The folder appears whole or not at all. The originals are only read, and must still have their digests."""
     if out.is_file() or (out.is_dir() and any(out.iterdir())):
         raise InputError(f"{out} is not empty. Choose another `out=`, or remove it.")
@@ -32,6 +31,7 @@ def export(
         raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     if gone := sorted({row["path"] for row in predictions} - {row["path"] for row in present}):
         log.warning("No longer under %s, and left out: %s.", root, some(gone))
+    digests = {path: digest for path, (_, digest) in zip(images.paths, images.pictures(), strict=True)}
     changed = {path for path in (row["path"] for row in present) if not _has_digest(root / path, digests[path])}
     if 2 * len(changed) > len(present) or 2 * len(present) < len(predictions):
         raise InputError(

@@ -9,16 +9,15 @@ import numpy as np
 
 from ..extract.errors import InputError
 from ..extract.files.file_kinds import split_box
-from ..formats import files, run_files
-from ..formats.run_record import RunRecord
+from ..formats import run_files
 from ..runs import integrity
-from ..runs.columns import Columns
+from ..runs.stored import StoredRun
 from ..system.extras import from_extra
 
 _FIELDS = ("path", "closest", "runner_up", "unknown_score", "group", "group_name", "status", "annotation_id")
 
 
-def as_dataset(run: Path, record: RunRecord, rows: Sequence[Mapping[str, Any]], root: Path, name: str | None) -> Any:
+def as_dataset(run: StoredRun, rows: Sequence[Mapping[str, Any]], root: Path, name: str | None) -> Any:
     """A box is a sample of its whole image. The map has the few thousand images whose embeddings the run keeps."""
     os.environ.setdefault("FIFTYONE_DO_NOT_TRACK", "true")
     fiftyone = from_extra("fiftyone", "A FiftyOne data set", "fiftyone")
@@ -28,30 +27,31 @@ def as_dataset(run: Path, record: RunRecord, rows: Sequence[Mapping[str, Any]], 
             f"FiftyOne shows only files on disk, and the target's are not under {root}. Give their folder with "
             "`root=`, after unpacking it if it is an archive."
         )
-    places, labels, samples = _map(run, record), Columns.read(run, record).true_labels(), []
-    for row, image, label in zip(rows, images, labels, strict=True):
+    on_the_map = _map(run)
+    places = [on_the_map.get(key) for key in integrity.path_keys(row["path"] for row in rows).tolist()]
+    samples = []
+    for row, image, label, place in zip(rows, images, run.table.true_labels(), places, strict=True):
         fields = {key: row[key] for key in _FIELDS if row.get(key) is not None}
         # The confidence is that in the closest class, so it says nothing of any other answer.
         confidence = row["confidence"] if row["prediction"] == row["closest"] else None
         fields["prediction"] = fiftyone.Classification(label=row["prediction"], confidence=confidence)
         fields |= {"ground_truth": fiftyone.Classification(label=label)} if label else {}
-        fields |= {"map": place} if (place := places.get(integrity.path_key(row["path"]))) else {}
+        fields |= {"map": place} if place else {}
         samples.append(fiftyone.Sample(filepath=str(image), **fields))
     dataset = fiftyone.Dataset(name)
     ids = dataset.add_samples(samples, progress=False)
-    keys = (integrity.path_key(row["path"]) for row in rows)
-    if points := {sample: np.array(places[key]) for sample, key in zip(ids, keys, strict=True) if key in places}:
+    if points := {sample: np.array(place) for sample, place in zip(ids, places, strict=True) if place}:
         brain = from_extra("fiftyone", "The map", "fiftyone.brain")
         brain.compute_visualization(dataset.select(list(points)), points=points, brain_key="map")
     return dataset
 
 
-def _map(run: Path, record: RunRecord) -> dict[int, list[float]]:
+def _map(run: StoredRun) -> dict[int, list[float]]:
     from ..pages.charts import map_places
 
-    if run_files.SAMPLE not in integrity.written(record):
+    if not run.is_whole(run_files.SAMPLE):
         return {}
-    sample = files.read_tensors(integrity.require_whole(run, record, run_files.SAMPLE))
+    sample = run.tensors(run_files.SAMPLE)
     rows = sample["embedding"].numpy()
     places = map_places({"source": rows[:0], "target": rows})[1].tolist() if len(rows) > 3 else []
     return dict(zip(sample["paths"].tolist(), places, strict=False))

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 from ..extract.files.decoding import digest_of
+from ..extract.files.writing import write_whole
 from ..extract.inputs.folders import IMAGE_SUFFIXES
-from ..formats.files import write_whole
 from ..runs.predictions import CHECKED, CLOSE_CALL, UNSURE
 
 log = logging.getLogger("unida")

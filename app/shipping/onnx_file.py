@@ -5,7 +5,9 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,27 +19,27 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ..domains.class_names import UNKNOWN_NAME
-from ..extract.errors import InputError
+from ..extract.errors import InputError, counted, some
 from ..extract.extraction.extractor import Extractor
+from ..extract.files.writing import write_whole
+from ..extract.images import digest_array, starts_of
 from ..extract.inference.calibration import photographs
-from ..formats.files import write_whole
-from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model
-from ..runs.memory import MOST_IMAGES, Memory
-from ..runs.predictions import class_names
+from ..heads.model.recognition import Recogniser
+from ..predicting.checked_images import recogniser_of
 from ..runs.stored import StoredRun
 from ..version import __version__
-from .one_image import Decision, Features
+from .one_image import OneImageFeatures, outputs
 from .onnx_graph import FILTERS, OPSET, for_batches
 
 log = logging.getLogger("unida")
 
 _MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
+Decision = Callable[[Tensor], tuple[Tensor, ...]]
 _TRIALS, _TOLERANCE = 4, 0.02
 
 
-def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path) -> Path:
+def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, root: str | Path | None) -> Path:
     """The file is only written if onnxruntime gives some trial images the unknown scores that torch gives them."""
     if out.suffix.lower() != ".onnx" or (out.exists() and not _is_ours(out)):
         raise InputError(f"{out} must end in .onnx, and hold no other model. Choose another `onnx=`.")
@@ -48,10 +50,12 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path) ->
     if extractor.provenance.precision == "int8":
         log.warning("This run was made with `fast=True`. The file computes in fp32, so a few answers will differ.")
     model.head.search.backend = "torch"
-    features = Features(extractor, model.head.reads_middle(model.head.settings)).eval()
+    features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
         raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
-    decision = _decision(run, model, extractor)
+    decision = partial(
+        outputs, replace(model, describer=None, sure_from=None), _recogniser(run, model, extractor, root)
+    )
     try:
         with torch.no_grad(), _quietly():
             views = tuple(torch.zeros(steps.size, steps.size, 3, dtype=torch.uint8) for steps in features.steps)
@@ -75,15 +79,18 @@ def _is_ours(file: Path) -> bool:
         return b"unida" in opened.read(64)
 
 
-def _decision(run: StoredRun, model: Model, extractor: Extractor) -> Decision:
-    memory = Memory.read(run.path, run.record)
-    said = memory.standing() if memory else {}
-    if not (memory and said):
-        return Decision(model, None, [], extractor.provenance.precision)
-    rows = [row for row, digest in enumerate(map(bytes, memory.past.digests)) if digest in said][:MOST_IMAGES]
-    number = {name: place for place, name in enumerate(class_names(run.record))} | {UNKNOWN_NAME: UNKNOWN}
-    labels = [number[said[bytes(memory.past.digests[row])]] for row in rows]
-    return Decision(model, torch.from_numpy(memory.past.features[rows]), labels, extractor.provenance.precision)
+def _recogniser(run: StoredRun, model: Model, extractor: Extractor, root: str | Path | None) -> Recogniser | None:
+    """The file never sees an image's digest, so it knows a checked image by its features."""
+    recogniser, missing = recogniser_of(run, model, extractor, root)
+    lacking = f"{counted(len(missing), 'checked image')} that the run does not remember and that cannot be found"
+    paths = some([answer.path for answer in missing], 3)
+    if np.isin(starts_of(digest_array(answer.digest for answer in missing)), starts_of(run.digests)).any():
+        raise InputError(
+            f"The file would lose the labels of {lacking}: {paths}. Give the target's folder with `root=`."
+        )
+    if missing:  # They had already gone when their labels were handed in.
+        log.warning("The file cannot know %s: %s.", lacking, paths)
+    return recogniser
 
 
 class _Whole(nn.Module):
@@ -118,7 +125,7 @@ def _forget_sources(graph: onnx.GraphProto) -> None:
         _forget_sources(inner)
 
 
-def _try_out(content: bytes, features: Features, decision: Decision) -> None:
+def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> None:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
     for pixels, found in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
@@ -128,16 +135,20 @@ def _try_out(content: bytes, features: Features, decision: Decision) -> None:
             raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
 
 
-def _metadata(run: StoredRun, features: Features) -> dict[str, str]:
+def _metadata(run: StoredRun, features: OneImageFeatures) -> dict[str, str]:
     given = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, crops and standardises them itself."
-    steps = {"input": given, "backbones": [own.to_json() for own in features.steps], "negatives": features.refined}
-    outputs = {
+    steps = {
+        "input": given,
+        "backbones": [own.to_json() for own in features.steps],
+        "negatives": features.provenance.refined,
+    }
+    meanings = {
         "label": "an index into classes, or -1 for unknown",
         "unknown_score": "higher is more likely unknown",
         "group": "an unknown image's group from 1, 0 for an outlier, and -1 for a known image",
     }
-    names = {note["group"]: note["words"][0] for note in run.record.groups if note.get("words")}
-    values = {"classes": class_names(run.record), "preprocessing": steps, "outputs": outputs, "group_names": names}
+    names = {note["group"]: note["words"][0] for note in run.record.groups if note["words"]}
+    values = {"classes": run.record.class_names, "preprocessing": steps, "outputs": meanings, "group_names": names}
     return {key: json.dumps(value) for key, value in values.items()} | {
         "run": run.record.identity,
         "unida": __version__,

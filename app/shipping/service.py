@@ -18,8 +18,8 @@ from pydantic import BaseModel
 
 from ..extract.errors import InputError
 from ..formats.run_record import RunRecord
-from ..predicting.predictor import Answering, Prepared, Row
-from ..runs.predictions import class_names
+from ..predicting.predictor import BatchPredictor, Prepared
+from ..runs.predictions import Row
 from ..version import __version__
 from .keeping import Keeper
 
@@ -49,8 +49,8 @@ class Prediction(BaseModel):
 class _Batcher:
     """The images that arrive while the network is busy go through it together, whichever request they are from."""
 
-    def __init__(self, answering: Answering) -> None:
-        self._answering, self._thread = answering, ThreadPoolExecutor(1)
+    def __init__(self, predictor: BatchPredictor) -> None:
+        self._batches, self._thread = predictor, ThreadPoolExecutor(1)
         self._waiting: asyncio.Queue[tuple[Prepared, asyncio.Future[Row]]] = asyncio.Queue()
 
     def answer(self, image: Prepared) -> Awaitable[Row]:
@@ -63,7 +63,7 @@ class _Batcher:
             batch = [await self._waiting.get()]
             batch += [self._waiting.get_nowait() for _ in range(min(_BATCH - 1, self._waiting.qsize()))]
             count(len(batch))
-            done = asyncio.wrap_future(self._thread.submit(self._answering.rows, [image for image, _ in batch]))
+            done = asyncio.wrap_future(self._thread.submit(self._batches.rows, [image for image, _ in batch]))
             await asyncio.wait([done])
             for place, (_, row) in enumerate(batch):
                 if not row.done():  # Its client may have gone.
@@ -108,8 +108,8 @@ class _SizeLimit:
         await self.app(scope, counted, send)
 
 
-def service_for(answering: Answering, run: Path, record: RunRecord, keep: Path | None) -> FastAPI:
-    batcher, metrics, keeper = _Batcher(answering), _Metrics(record), Keeper(keep) if keep else None
+def service_for(predictor: BatchPredictor, run: Path, record: RunRecord, keep: Path | None) -> FastAPI:
+    batcher, metrics, keeper = _Batcher(predictor), _Metrics(record), Keeper(keep) if keep else None
     at_work, decoders = asyncio.Semaphore(_AT_WORK), ThreadPoolExecutor(_DECODERS)
 
     @asynccontextmanager
@@ -125,7 +125,7 @@ def service_for(answering: Answering, run: Path, record: RunRecord, keep: Path |
         images, problems = [], []
         for place, upload in enumerate(uploads):
             try:
-                images.append(answering.prepare(upload.file.read(), f"Image {place}, {upload.filename!r},"))
+                images.append(predictor.prepare(upload.file.read(), f"Image {place}, {upload.filename!r},"))
             except InputError as error:
                 problems.append(str(error))
         if problems:
@@ -153,7 +153,7 @@ def service_for(answering: Answering, run: Path, record: RunRecord, keep: Path |
     @app.get("/health")
     async def health() -> dict[str, Any]:
         """The service only answers once its model is ready."""
-        return {"status": "ok", "run": run.resolve().name, "identity": record.identity, "classes": class_names(record)}
+        return {"status": "ok", "run": run.resolve().name, "identity": record.identity, "classes": record.class_names}
 
     @app.get("/metrics", response_class=Response)
     async def measured() -> Response:

@@ -15,8 +15,7 @@ _SMALL_CLASS = 0.2  # Likewise a class with less than this share of the largest 
 
 def reference_predictions(task: Task) -> np.ndarray:
     head = Auto(Auto.Settings(), task.source.device)
-    scores = head.fit(task, Monitor())
-    return scores.closest.masked_fill(scores.unknown_score > head.threshold, UNKNOWN).cpu().numpy()
+    return head.fit(task, Monitor()).prediction(head.threshold).cpu().numpy()
 
 
 def agreement(reference: np.ndarray, predicted: np.ndarray) -> float:

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..extract.errors import InputError
 from ..extract.files.tables import write_csv
-from ..formats.files import fingerprint, read_json, write_json, write_whole
+from ..extract.files.writing import write_whole
+from ..formats.files import fingerprint, read_json, write_json
 from ..formats.run_files import REPORT
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text

@@ -12,17 +12,17 @@ from typing import Any
 import torch
 
 from ..backbones.options import ImageOptions
-from ..domains.cache import open_domains
-from ..domains.opening import ListedDomain, OpenDomain, find_domain
+from ..domains.opening import find_domain, with_digests, with_features
+from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
-from ..fitting.end_to_end import fine_tune, live_domain, starting_backbone
+from ..fitting.fit import fit
 from ..fitting.folder import RunFolder
 from ..fitting.identity import run_identity
-from ..fitting.processes import Processes
 from ..fitting.scores import evaluate
+from ..fitting.tuned_backbone import starting_backbone
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..heads.core.training import Monitor
-from ..heads.model.model import fit_models, require_words
+from ..heads.model.fitting import fit_models, require_words
 from ..run import Run
 from ..system.slurm import ends_the_job
 from ..tasks.attribute_tables import read_attributes
@@ -98,12 +98,10 @@ class Workload:
         listed = list(self.listed.values())
 
         @cache
-        def opened(options: ImageOptions | None) -> dict[str, OpenDomain]:
+        def opened(options: ImageOptions | None) -> dict[str, ImageSet]:
             if options is None:
-                return dict(zip(self.listed, map(live_domain, listed), strict=True))
-            middle = any(entry.experiment.reads_middle for entry in self.plan.entries)
-            domains = open_domains(listed, options, self.views[options], middle=middle)
-            return dict(zip(self.listed, domains, strict=True))
+                return dict(zip(self.listed, map(with_digests, listed), strict=True))
+            return dict(zip(self.listed, with_features(listed, options, self.views[options]), strict=True))
 
         @cache
         def paired(cell: Cell, options: ImageOptions | None, worded: bool = False) -> DomainPair:
@@ -122,8 +120,8 @@ class Workload:
             pair = paired(cell, None if experiment.end_to_end else options, experiment.reads_words(bool(self.table)))
             require_text(None, None, pair.table)  # Text has filled in a bare list of attributes by now, if it can.
             require_words(experiment.method, pair.wording is not None)
-            store = pair.source.domains[0].store
-            provenance, entry = store.provenance if store else starts[options], replace(entry, experiment=experiment)
+            provenance = starts[options] if experiment.end_to_end else pair.source.origin.provenance
+            entry = replace(entry, experiment=experiment)
             jobs.append(Job(run_identity(experiment, pair, provenance), cell, entry, pair, provenance))
             warnings |= dict.fromkeys(f"{cell.source} → {cell.target}: {warning}" for warning in pair.warnings)
         for warning in warnings:
@@ -133,7 +131,7 @@ class Workload:
     def _options(self, entry: Entry) -> ImageOptions:
         return self.plan.options_of(entry, list(self.listed.values()))
 
-    def _domains(self, cell: Cell) -> list[ListedDomain]:
+    def _domains(self, cell: Cell) -> list[ImageSet]:
         return [self.listed[cell.source], self.listed[cell.target]]
 
     def _rules(self, cell: Cell) -> PairingRules:
@@ -194,7 +192,7 @@ class Workload:
 
     def _run_live(self, job: Job) -> dict[str, Any]:
         listed, options = self._domains(job.cell), self._options(job.entry)
-        folder, alone = RunFolder(self.out / RUNS / job.identity), Processes(options.torch_device)
-        fine_tune(job.entry.experiment, listed, self._rules(job.cell), options, folder, alone)
+        folder = RunFolder(self.out / RUNS / job.identity)
+        fit(job.entry.experiment, listed, self._rules(job.cell), options, folder)
         run = Run(folder.path)
         return (run.metrics or {}) | {"unknown_share": round(100 * run.unknown_share, 4), "agreement": None}

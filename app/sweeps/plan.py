@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ..backbones.options import ImageOptions
-from ..domains.opening import ListedDomain
 from ..extract.backbones.text import reads_text
 from ..extract.errors import InputError
 from ..extract.files.tables import MEGABYTE, read_text
+from ..extract.images import ImageSet
 from ..heads.core.errors import MethodError
 from ..heads.core.settings import Settings
-from ..heads.model.model import require_attributes
+from ..heads.model.fitting import require_attributes
 from ..methods.experiment import Experiment
 from ..tasks.splits import Split
 from .plan_splits import read_splits
@@ -70,10 +70,10 @@ class Plan:
     quoted: bool = False
     precisions: tuple[str | None, str | None] = (None, None)  # For cached and end-to-end runs, where all must agree.
 
-    def options_of(self, entry: Entry, domains: Sequence[ListedDomain]) -> ImageOptions:
+    def options_of(self, entry: Entry, domains: Sequence[ImageSet]) -> ImageOptions:
         options = replace(self.options, backbone=entry.backbone, weights=None) if entry.backbone else self.options
         options, live = entry.experiment.image_options(options, domains), entry.experiment.end_to_end
-        inherits = not live and any(domain.store for domain in domains)
+        inherits = not live and any(images.origin.store for images in domains)
         return options if inherits else replace(options, precision=options.precision or self.precisions[live])
 
     def on(self, device: str) -> "Plan":

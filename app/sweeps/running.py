@@ -76,14 +76,14 @@ def sweep(
 
 def _extract_on_slurm(workload: Workload, device: str | None, jobs: int, slurm: Mapping[str, str] | None) -> None:
     """Fill the cache through Slurm. Beside stores, images must inherit their provenance, and are extracted here."""
-    if any(listed.store for listed in workload.listed.values()):
+    if any(listed.origin.store for listed in workload.listed.values()):
         return
     for (options, views), listed in itertools.product(workload.views.items(), workload.listed.values()):
         store = cache_path(listed, options.extractor().provenance, views)
         with suppress(InputError):  # What cannot be opened is made again.
             if Store(store).finished:
                 continue
-        extract_on_slurm(listed.path, store, replace(options, device=device), views, jobs, slurm, overwrite=True)
+        extract_on_slurm(listed.origin.path, store, replace(options, device=device), views, jobs, slurm, overwrite=True)
 
 
 def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:

@@ -10,9 +10,9 @@ import numpy as np
 
 from ..domains.class_names import Names
 from ..extract.errors import InputError, some
-from ..extract.files.array_files import open_arrays
 from ..extract.files.tables import MEGABYTE, read_text, separator_of, split_rows
 from ..extract.files.vocabulary import read_names
+from ..extract.inputs.array_files import open_arrays
 
 MAX_TABLE_BYTES = 64 * MEGABYTE
 _MISSING = -1.0  # AwA's mark.

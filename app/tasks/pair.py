@@ -7,19 +7,22 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from ..answers.finding import OWN, ImageFinder
-from ..answers.table import CheckedFiles, CheckedImages
+from ..answers.reading import target_mark
+from ..answers.rounds import add_files, add_source
+from ..answers.spelling import spellings
+from ..answers.table import RANDOM, Answer, Answers, require_audit
 from ..domains.class_names import Names, near_twins
-from ..domains.opening import ListedDomain, OpenDomain
 from ..extract.errors import InputError, some
-from ..heads.core.features import UNCHECKED, Features, Task
+from ..extract.images import ImageSet, digest_array
+from ..formats.run_record import Ancestor
+from ..heads.core.features import Checked, Features, Task
 from ..heads.core.metrics import UNKNOWN
 from ..heads.core.words import Words
 from .attribute_tables import AttributeTable
 from .conditions import under_condition
-from .features import cached_features
+from .features import features_of
 from .overlap import refuse_same_files, shared_images_warning
-from .selection import SelectedImages, select_source, select_target, source_labels, target_labels
+from .selection import select_source, select_target, target_labels, warn_of_left_out
 from .splits import Split
 
 
@@ -32,58 +35,59 @@ class Wording:
 
 @dataclass(frozen=True)
 class DomainPair:
-    source: SelectedImages
-    target: SelectedImages
-    table: AttributeTable | None
-    checked_files: CheckedFiles | None = None
+    """Both are in the order of their images' content. Target labels stop here, but for the `answers`."""
+
+    source: ImageSet
+    target: ImageSet
+    table: AttributeTable | None = None
+    earlier: Sequence[ImageSet] = ()  # In an update, the remembered images of earlier targets.
+    answers: Answers = field(default_factory=Answers)
+    precision: float | None = None
+    notes: Sequence[str] = ()  # What is to be said of the answers.
     wording: Wording | None = None
-    ages: np.ndarray | None = None  # In an update, which of the target's images are OWN, and which are remembered.
 
     @cached_property
     def classes(self) -> list[str]:
         return sorted(set(self.source.labels))
 
     @cached_property
-    def checked(self) -> CheckedImages | None:
-        if not self.checked_files:
-            return None
-        target, own = (
-            self.target,
-            {label for label, part in zip(self.source.labels, self.source.parts, strict=True) if not part},
-        )
-        finder = ImageFinder(target.paths, target.domains[0].root, target.digests, self.ages)
-        return self.checked_files.match(finder, self.classes, [name for name in self.classes if name not in own])
-
-    def without_remembered(self) -> "DomainPair":
-        """The pair as a run reports it. Its `checked` serves only to say which images have a label."""
-        if self.ages is None:
-            return self
-        own = np.flatnonzero(self.ages == OWN)
-        target = replace(self.target.only(own), domains=self.target.domains[:1])
-        pair = replace(self, target=target, ages=None)
-        vars(pair)["checked"] = self.checked and replace(self.checked, labels=self.checked.labels[own])
-        return pair
-
-    @property
     def new_classes(self) -> list[str]:
-        return self.checked.new_classes if self.checked else []
+        return sorted(self.answers.classes() - set(self.classes))
+
+    @cached_property
+    def targets(self) -> ImageSet:
+        """What the method is fitted on: the target, whose images keep their order, and the earlier images."""
+        if not self.earlier:
+            return self.target
+        others = [images.only(np.flatnonzero(~images.among(self.target.digests))) for images in self.earlier]
+        return ImageSet.join([self.target, *others]).by_content()
+
+    @cached_property
+    def audit(self) -> tuple[set[bytes], bool]:
+        """Its images, and whether it was drawn from this target."""
+        return self.answers.audit(target_mark(self.target.digests) if self.answers else "", self.precision)
+
+    @cached_property
+    def checked(self) -> Checked | None:
+        classes = [*self.classes, *self.new_classes]
+        return self.answers.for_head(self.targets.digests, classes, self.audit[0], self.precision)
+
+    @cached_property
+    def answered(self) -> np.ndarray:
+        return self.target.among(digest_array(self.answers.by_digest))
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """The target's images that are scored: those with a label that the user did not hand over."""
+        return np.array([bool(label) for label in self.target.labels]) & ~self.answered
 
     @property
     def has_middle(self) -> bool:
-        return self.source.middle > 0 and self.target.middle > 0
-
-    def cached_task(self, views: int | None, device: torch.device, middle: bool = False) -> Task:
-        return self.task(lambda images: cached_features(images, views, device, middle and self.has_middle))
+        return self.source.middle > 0 and self.targets.middle > 0
 
     @cached_property
     def source_attributes(self) -> np.ndarray | None:
         return self.table.scaled(self.classes)[self.table.source_rows(self.classes)] if self.table else None
-
-    @cached_property
-    def labelled(self) -> np.ndarray:
-        """The images that are scored: those with a label that the user did not hand over."""
-        labelled = np.array([bool(label) for label in self.target.labels])
-        return labelled & (self.checked.labels == UNCHECKED) if self.checked else labelled
 
     @cached_property
     def truth(self) -> np.ndarray:
@@ -99,8 +103,8 @@ class DomainPair:
         """
         names, labels = Names(self.classes, "the source"), set(self.target.labels) - {""}
         by_name = {label: name for label in labels if (name := names.find(label))}
-        numbered = {number: name for name, number in self.source.domains[0].numbers.items() if name in self.classes}
-        theirs = self.target.domains[0].numbers
+        numbered = {number: name for name, number in self.source.origin.numbers.items() if name in self.classes}
+        theirs = self.target.origin.numbers
         by_number = {label: numbered[theirs[label]] for label in labels if theirs.get(label) in numbered}
         real_names = {label: name for label, name in by_name.items() if theirs.get(label) != label}
         if len(by_number) > 2 * len(by_name) and real_names.items() <= by_number.items():
@@ -110,22 +114,21 @@ class DomainPair:
     @cached_property
     def warnings(self) -> list[str]:
         """What is odd about the two domains, whatever the method."""
-        found = shared_images_warning(self.source, self.target)
-        matches, by_number = self._matches
-        found += self.checked_files.warnings if self.checked_files else []
-        found += self.checked.warnings if self.checked else []
-        unchecked = int((self.checked.labels == UNCHECKED).sum()) if self.checked else len(self.target)
-        if 0 < self.labelled.sum() < unchecked:
-            found.append(
+        warnings = [*shared_images_warning(self.source, self.target, self.answered), *self.notes]
+        if 0 < self.labelled.sum() < (~self.answered).sum():
+            warnings.append(
                 f"The scores rest on {self.labelled.sum()} labelled images of the target's {len(self.target)}."
             )
+        matches, by_number = self._matches
         if by_number:
-            found.append("The two lists' classes have different names, so they are matched by number for the scores.")
+            warnings.append(
+                "The two lists' classes have different names, so they are matched by number for the scores."
+            )
         classes = set(self.classes)
         twins = near_twins(classes | set(self.target.labels) - matches.keys())
         if pairs := [f"'{first}' and '{second}'" for first, second in twins if {first, second} & classes]:
-            found.append(f"These count as different classes: {some(pairs)}. If they are one, give them one name.")
-        return found
+            warnings.append(f"These count as different classes: {some(pairs)}. If they are one, give them one name.")
+        return warnings
 
     def under(self, condition: str, draw: int) -> "DomainPair":
         """The target's labels choose its images here, as they do for any split."""
@@ -139,15 +142,23 @@ class DomainPair:
         source = replace(self.source.only(kept[order]), labels=labels[order].tolist())
         return replace(self, source=source, target=self.target.only(rows))
 
-    def task(self, features_of: Callable[[SelectedImages], Features]) -> Task:
-        source, number = features_of(self.source), {name: place for place, name in enumerate(self.classes)}
-        labels = torch.tensor([number[label] for label in self.source.labels], device=source.device)
-        table = self.source_attributes
-        attributes = None if table is None else torch.from_numpy(table).to(source.device)
-        checked = self.checked.for_head(len(self.classes), source.device) if self.checked else None
-        words = self.wording.words if self.wording else None
-        own = None if self.ages is None else torch.from_numpy(self.ages == OWN).to(source.device)
-        return Task(source, labels, len(self.classes), features_of(self.target), attributes, checked, words, own)
+    def cached_task(self, views: int | None, device: torch.device, middle: bool = False) -> Task:
+        return self.task(lambda images: features_of(images, views, device, middle and self.has_middle))
+
+    def task(self, features: Callable[[ImageSet], Features]) -> Task:
+        source = features(self.source)
+        device = source.device
+        number = {name: place for place, name in enumerate(self.classes)}
+        return Task(
+            source=source,
+            labels=torch.tensor([number[label] for label in self.source.labels], device=device),
+            classes=len(self.classes),
+            target=features(self.targets),
+            attributes=None if self.source_attributes is None else torch.from_numpy(self.source_attributes).to(device),
+            checked=self.checked and self.checked.to(device),
+            words=self.wording.words if self.wording else None,
+            own=torch.from_numpy(self.targets.origin_of == 0).to(device) if self.earlier else None,
+        )
 
 
 @dataclass(frozen=True)
@@ -157,23 +168,40 @@ class PairingRules:
     split: Split = field(default_factory=Split)
     unlabelled: bool = False
     table: AttributeTable | None = None
-    checked: CheckedFiles | None = None
     vocabulary: list[str] | None = None
+    files: Sequence[Sequence[Answer]] = ()  # The rows of each checked file.
+    notes: Sequence[str] = ()  # What is to be said of those files.
+    precision: float | None = None
+    # What an update takes from its parent.
+    answers: Answers = field(default_factory=Answers)
+    earlier: Sequence[ImageSet] = ()
+    lineage: Sequence[Ancestor] = ()
 
-    def check(self, domains: Sequence[ListedDomain]) -> None:
+    def check(self, listed: Sequence[ImageSet]) -> None:
         """Refuse now what `pair` would refuse after the slow extraction."""
-        *sources, target = domains
+        *sources, target = listed
         refuse_same_files(sources[0], target)
-        kept = source_labels([(domain.path, domain.labels) for domain in sources], self.split)
-        target_labels(target.path, target.labels, self.split, self.unlabelled)
-        classes = sorted({label for labels in kept for label in labels if label})
+        source = select_source(sources, self.split)
+        target_labels(target.origin.path, target.labels, self.split, self.unlabelled)
+        classes = sorted(set(source.labels))
         if self.table and self.table.classes:
             self.table.scaled(classes)
-        if self.checked:
-            self.checked.match(ImageFinder(target.paths, target.root), classes)
+        rows = [row for rows in self.files for row in rows if row.label]
+        drawn = {row.digest or row.path for row in [*rows, *self.answers] if row.sample == RANDOM or row.audit}
+        require_audit(len(drawn), self.precision)
+        if self.earlier or any(row.digest for row in rows):  # Their images are only known once the files are read.
+            spellings([row for row in rows if not row.path.startswith("# ")], classes, self.answers.classes())
+        elif rows:
+            numbers = np.arange(len(target), dtype=np.int64).repeat(2).view(np.uint8)  # They stand in for the digests.
+            add_files(Answers(), self.files, source, replace(target, digests=numbers.reshape(len(target), -1)))
 
-    def pair(self, domains: Sequence[OpenDomain]) -> DomainPair:
-        *sources, target = domains
-        selected = select_source(sources, self.split), select_target(target, self.split, self.unlabelled)
-        pair = DomainPair(*selected, self.table, self.checked)
-        return pair.under(self.split.condition, self.split.draw) if self.split.condition else pair
+    def pair(self, sets: Sequence[ImageSet]) -> DomainPair:
+        *sources, target = sets
+        warn_of_left_out(sources[0], target, self.split, self.unlabelled)
+        source = select_source(sources, self.split)
+        pair = DomainPair(source, select_target(target, self.split, self.unlabelled), self.table, self.earlier)
+        if self.split.condition:
+            pair = pair.under(self.split.condition, self.split.draw)
+        answers, notes = add_files(self.answers, self.files, pair.source, pair.targets, self.lineage)
+        answers = add_source(answers, pair.source, pair.targets)
+        return replace(pair, answers=answers, precision=self.precision, notes=[*self.notes, *notes])

@@ -1,83 +1,17 @@
 """Which images of the domains take part, and in what order. Target labels stop here."""
 
-import hashlib
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 
-import numpy as np
-
 from ..domains.class_names import UNKNOWN_NAME, Names, is_group_name
-from ..domains.opening import OpenDomain
 from ..extract.errors import InputError, counted, some
 from ..extract.files.spelling import name_key
+from ..extract.images import ImageSet
 from .splits import Split
 
 log = logging.getLogger("unida")
 _MOST_MISSING = 0.05  # Of a preset's classes. Published lists have gaps: DomainNet has no painting of a t-shirt.
-
-
-@dataclass(frozen=True)
-class SelectedImages:
-    """Image i is row `rows[i]` of `domains[parts[i]]`. The order follows the images' content, not their names."""
-
-    domains: Sequence[OpenDomain]
-    parts: np.ndarray
-    rows: np.ndarray
-    labels: list[str]
-
-    @classmethod
-    def of(
-        cls, domains: Sequence[OpenDomain], labels: Sequence[Sequence[str | None]], by_label: bool
-    ) -> "SelectedImages":
-        """Keep the images whose label is not None, sorted by digest, or by label and then digest."""
-        kept = [np.flatnonzero([label is not None for label in given]) for given in labels]
-        names = [str(given[row]) for given, rows in zip(labels, kept, strict=True) for row in rows.tolist()]
-        digests = np.concatenate([domain.index.digests[rows] for domain, rows in zip(domains, kept, strict=True)])
-        keys = list(np.ascontiguousarray(digests).view(">u8").T[::-1])
-        if by_label:
-            number = {name: place for place, name in enumerate(sorted(set(names)))}
-            keys.append(np.array([number[name] for name in names]))
-        order, parts = np.lexsort(keys), np.repeat(np.arange(len(kept)), [len(rows) for rows in kept])
-        return cls(domains, parts[order], np.concatenate(kept)[order], [names[place] for place in order])
-
-    def only(self, kept: np.ndarray) -> "SelectedImages":
-        return SelectedImages(self.domains, self.parts[kept], self.rows[kept], [self.labels[row] for row in kept])
-
-    def __len__(self) -> int:
-        return len(self.rows)
-
-    @property
-    def middle(self) -> int:
-        """How many middle features every one of the images has."""
-        return min(domain.store.middle if domain.store else 0 for domain in self.domains)
-
-    @cached_property
-    def paths(self) -> list[str]:
-        return [self.domains[part].index.paths[row] for part, row in zip(self.parts, self.rows, strict=True)]
-
-    def file(self, image: int) -> str:
-        """Its path with its domain's root, if that has one."""
-        domain = self.domains[self.parts[image]]
-        return str(Path(domain.root or "", domain.index.paths[self.rows[image]]))
-
-    @cached_property
-    def digests(self) -> np.ndarray:
-        """(images, 16) bytes."""
-        starts = np.cumsum([0, *(len(domain.index.paths) for domain in self.domains)])
-        return np.concatenate([domain.index.digests for domain in self.domains])[starts[self.parts] + self.rows]
-
-    @property
-    def listed_order(self) -> np.ndarray:
-        """The images in the order in which their domain lists them."""
-        return np.lexsort([self.rows, self.parts])
-
-    @cached_property
-    def checksum(self) -> str:
-        text = "\0".join([*(domain.index.checksum for domain in self.domains), *self.labels]).encode()
-        return hashlib.sha256(text + self.parts.astype("<i8").tobytes() + self.rows.astype("<i8").tobytes()).hexdigest()
 
 
 def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -> list[list[str | None]]:
@@ -117,23 +51,25 @@ def target_labels(path: Path, labels: Sequence[str], split: Split, unlabelled: b
     return _keep(labels, split.target, path, split, "`target_classes=`")
 
 
-def select_source(domains: Sequence[OpenDomain], split: Split) -> SelectedImages:
-    first = domains[0]
-    labels = source_labels([(domain.path, domain.index.labels) for domain in domains], split)
-    if loose := [path for path, label in zip(first.index.paths, first.index.labels, strict=True) if not label]:
-        log.warning("%s: left out %s with no class: %s.", first.path, counted(len(loose), "image"), some(loose))
-    _warn_of_missing(first, split.source, split)
-    return SelectedImages.of(domains, labels, by_label=True)
+def select_source(sets: Sequence[ImageSet], split: Split) -> ImageSet:
+    """The sets after the first are the added sources."""
+    labels = source_labels([(images.origin.path, images.labels) for images in sets], split)
+    kept = [images.relabelled(new) for images, new in zip(sets, labels, strict=True)]
+    return ImageSet.join(kept).by_content(classes_first=True)
 
 
-def select_target(domain: OpenDomain, split: Split | None = None, unlabelled: bool = False) -> SelectedImages:
-    split = split or Split()
-    labels = target_labels(domain.path, domain.index.labels, split, unlabelled)
-    if split.target is not None and not any(labels):
-        log.warning("%s is used without labels, so %s selects source classes only.", domain.path, split.name)
+def select_target(images: ImageSet, split: Split, unlabelled: bool) -> ImageSet:
+    return images.relabelled(target_labels(images.origin.path, images.labels, split, unlabelled)).by_content()
+
+
+def warn_of_left_out(source: ImageSet, target: ImageSet, split: Split, unlabelled: bool) -> None:
+    if loose := [path for path, label in zip(source.paths, source.labels, strict=True) if not label]:
+        log.warning("%s: left out %s with no class: %s.", source.origin.path, counted(len(loose), "image"), some(loose))
+    _warn_of_missing(source, split.source, split)
+    if split.target is not None and (unlabelled or not any(target.labels)):
+        log.warning("%s is used without labels, so %s selects source classes only.", target.origin.path, split.name)
     else:
-        _warn_of_missing(domain, split.target, split)
-    return SelectedImages.of([domain], [labels], by_label=False)
+        _warn_of_missing(target, split.target, split)
 
 
 def _keep(
@@ -163,6 +99,7 @@ def _matched(
     return kept, [name for name, label in found.items() if label is None]
 
 
-def _warn_of_missing(domain: OpenDomain, wanted: Sequence[str] | None, split: Split) -> None:
-    if wanted and (missing := _matched(domain.index.labels, wanted, domain.path, split)[1]):
-        log.warning("%s has no %s, which %s includes. The run goes on without.", domain.path, some(missing), split.name)
+def _warn_of_missing(images: ImageSet, wanted: Sequence[str] | None, split: Split) -> None:
+    path = images.origin.path
+    if wanted and (missing := _matched(images.labels, wanted, path, split)[1]):
+        log.warning("%s has no %s, which %s includes. The run goes on without.", path, some(missing), split.name)

@@ -56,26 +56,25 @@ def with_words(
     pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, carried: Path | None = None
 ) -> DomainPair:
     """The pair itself unless its features come from a backbone that reads text."""
-    store, table = pair.source.domains[0].store, pair.table
-    made = store.provenance if store else None
+    made, parts, table = pair.source.origin.provenance, pair.source.origin.parts, pair.table
     require_text(made.backbone if made else None, vocabulary, table)
     readers = [
         (place, part) for place, part in enumerate(made.plain_parts if made else ()) if reads_text(part.backbone)
     ]
-    if not (store and readers):
+    if not readers:
         return pair
     place, reader = readers[0]
     try:
         wording = embedded(
             TextCache(reader, device, carried), pair.classes, vocabulary, table.attributes if table else ()
         )
-    except InputError as error:  # Stores work without their backbone, and always have.
+    except InputError as error:  # Stores work without their backbone.
         if vocabulary or (table and not table.classes):
             raise
         log.warning("This run goes without text. %s", error)
         return pair
-    start = sum(final for final, _ in store.parts[:place])
-    wording = replace(wording, words=replace(wording.words, columns=(start, start + store.parts[place][0])))
+    start = sum(final for final, _ in parts[:place])
+    wording = replace(wording, words=replace(wording.words, columns=(start, start + parts[place][0])))
     return replace(
         pair, wording=wording, table=_filled(pair, wording.words, device) if table and not table.classes else table
     )

@@ -14,10 +14,11 @@ from ..backbones.backbones import Backbone
 from ..backbones.weights import weights_bytes
 from ..errors import InputError
 from ..files.decoding import UnreadableImage
+from ..images import digest_array
 from ..inference.encoder import Encoder, Request
 from ..stores.provenance import Provenance
-from .digests import Donors
 from .joining import Widths, encode_joined
+from .reuse import StoredFeatures
 
 _WORTH_COMPILING = 8 << 20  # Bytes of weights. With fewer, decoding takes longer than the network does.
 
@@ -60,21 +61,21 @@ class Extractor:
         return self.new_encoder()
 
     def new_encoder(self, alone: bool = False) -> Encoder:
-        made, backbone, shelf = self.provenance, self.backbone, None
+        made, backbone, cache = self.provenance, self.backbone, None
         steps = made.preprocessing
         if self.cache and (made.precision == "int8" or weights_bytes(backbone.weights) > _WORTH_COMPILING):
             network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std])
-            shelf = self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
-        return Encoder(partial(backbone.build, middle=True), steps, made.precision, self.device, shelf, alone)
+            cache = self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
+        return Encoder(partial(backbone.build, middle=True), steps, made.precision, self.device, cache, alone)
 
     def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
         if self.parts:
             return encode_joined(self.provenance, [part.encoder for part in self.parts], requests)
         return self.encoder.encode(requests)
 
-    def widths(self, donors: Sequence[Path]) -> list[Widths]:
+    def widths(self, other_stores: Sequence[Path]) -> list[Widths]:
         """Those of each backbone. A network is only built if none of the stores can tell."""
         if self.parts:
-            return [part.widths(donors)[0] for part in self.parts if not part.provenance.preprocessing.negative]
-        known = Donors(donors, self.provenance, np.empty(0)).widths
+            return [part.widths(other_stores)[0] for part in self.parts if not part.provenance.preprocessing.negative]
+        known = StoredFeatures(other_stores, self.provenance, digest_array([])).widths
         return [known if known and (known[1] or not self.has_middle) else (self.encoder.dimension, self.encoder.middle)]

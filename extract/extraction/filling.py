@@ -15,13 +15,13 @@ from ..locking import locked
 from ..stores import replacement
 from ..stores.store import FINISHED, Store
 from .extractor import Extractor
-from .joining import JoinedDonors
+from .reuse import StoredFeatures
 
 
 def fill(
     store: Store,
     extractor: Extractor,
-    donors: Sequence[Path],
+    other_stores: Sequence[Path],
     shard: tuple[int, int] = (0, 1),
     progress: Callable[[int, int], None] = lambda done, total: None,
 ) -> tuple[int, dict[str, UnreadableImage]]:
@@ -32,9 +32,10 @@ def fill(
     if not blocks:
         return 0, problems
     first, root = store.span(blocks[0]).start, Path(store.manifest["root"])
-    paths, digests = store.files(slice(first, store.span(blocks[-1]).stop))
-    others = [path for path in donors if path.resolve() != store.path]
-    offered = JoinedDonors([*replacement.predecessors(store.path), *others], extractor.provenance, digests)
+    share = slice(first, store.span(blocks[-1]).stop)
+    paths, digests = store.paths(share), store.digests(share)
+    others = [path for path in other_stores if path.resolve() != store.path]
+    offered = StoredFeatures([*replacement.predecessors(store.path), *others], extractor.provenance, digests)
     total, done, computed = sum(len(finished[block]) for block in blocks), 0, 0
     # The encoder works ahead, across blocks. These are the blocks that still wait for some of its features.
     waiting: deque[tuple[int, np.ndarray, deque[int]]] = deque()

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..inputs.folders import Listing
+from ..images import ImageSet
 from ..locking import locked
 from ..stores import replacement
 from ..stores.store import BLOCK_ROWS, DamagedStore, Store, is_store, read_manifest
-from .digests import Survey, known_digests, survey
+from .digests import read_digests, without, without_unreadable
 from .extractor import Extractor
 from .filling import fill
 
@@ -27,28 +27,27 @@ _ELSEWHERE = "Choose another `out=`, or add `overwrite=True`."
 
 def update_store(
     path: Path,
-    listing: Listing,
+    listing: ImageSet,
     extractor: Extractor,
     views: int = 1,
-    donors: Sequence[Path] = (),
+    other_stores: Sequence[Path] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
     overwrite: bool = False,
-    upgrade: bool = False,
 ) -> tuple[Store, int]:
     """Returns the finished store, and how many images went through the backbone.
 
-    A store of other images or other features is only replaced with `overwrite`. One from before middle features were
-    kept goes on without them, unless `upgrade` asks for every image to be extracted again.
+    A store of other images or other features is only replaced with `overwrite`. Without that, a store that lacks the
+    middle features goes on without them.
     """
-    job = _Job(path.resolve(), listing, extractor, views, donors, overwrite, upgrade)
+    job = _Job(path.resolve(), listing, extractor, views, other_stores, overwrite)
     with locked(job.path):
-        found, store = job.prepare()
-        computed, _ = fill(store, extractor, donors, progress=progress)
-        return job.conclude(found), computed
+        images, stamps, store = job.prepare()
+        computed, _ = fill(store, extractor, other_stores, progress=progress)
+        return job.conclude(images, stamps), computed
 
 
 def store_for_shards(
-    path: Path, given: list[str], listing: Callable[[], Listing], extractor: Extractor, views: int, overwrite: bool
+    path: Path, given: list[str], listing: Callable[[], ImageSet], extractor: Extractor, views: int, overwrite: bool
 ) -> Store:
     """The store, laid out. The first shard lists and reads every file, while the others wait and then need not.
 
@@ -62,7 +61,7 @@ def store_for_shards(
             own = (store.manifest.get("given"), store.views) == (given, views)
             if own and not store.finished and extractor.provenance.same_features(store.provenance):
                 return store
-        store = _Job(path, listing(), extractor, views, (), overwrite, upgrade=overwrite).prepare()[1]
+        store = _Job(path, listing(), extractor, views, (), overwrite).prepare()[2]
         if not store.finished:
             store.update_manifest(given=given)
         return store
@@ -71,30 +70,30 @@ def store_for_shards(
 @dataclass(frozen=True)
 class _Job:
     path: Path
-    listing: Listing
+    listing: ImageSet
     extractor: Extractor
     views: int
-    donors: Sequence[Path]
+    other_stores: Sequence[Path]
     overwrite: bool
-    upgrade: bool
 
     def __post_init__(self) -> None:
         if not 1 <= self.views <= MAX_VIEWS:
             raise InputError(f"`views=` must be between 1 and {MAX_VIEWS}, not {self.views}.")
 
-    def open_earlier(self) -> Store | None:
-        """The store that is there, if it is whole enough to go on from."""
+    def open_earlier(self) -> ImageSet | None:
+        """The images of the store that is there, if it is whole enough to go on from."""
         replacement.recover(self.path, self.overwrite)
         if not is_store(self.path):
             return None
         try:
-            earlier = Store(self.path, writable=True)
-            earlier.stamps(), earlier.index
+            store = Store(self.path, writable=True)
+            store.stamps()
+            earlier = ImageSet.of_store(store)
         except DamagedStore:
             if not (self.overwrite or self._made_from_here(read_manifest(self.path))):
                 raise InputError(f"{self.path} is damaged, and was made from other images. {_ELSEWHERE}") from None
             return None
-        wanted, held = self.extractor.provenance, earlier.provenance
+        wanted, held = self.extractor.provenance, store.provenance
         if wanted.same_recipe(held):
             return earlier
         if self.overwrite:
@@ -106,65 +105,78 @@ class _Job:
         )
 
     def _origin(self) -> dict[str, Any]:
-        return {"root": str(self.listing.root), "list": self.listing.file and str(self.listing.file)}
+        return {
+            "root": str(self.listing.origin.root),
+            "list": self.listing.origin.list_file and str(self.listing.origin.list_file),
+        }
 
     def _made_from_here(self, manifest: dict[str, Any]) -> bool:
         return all(manifest.get(key) == value for key, value in self._origin().items())
 
-    def _require_own(self, earlier: Store, found: Survey) -> None:
+    def _require_own(self, earlier: ImageSet, images: ImageSet) -> None:
         """A store belongs to the folder or list that it was made from, and wherever most of its images have gone."""
-        if self.overwrite or self._made_from_here(earlier.manifest):
+        if self.overwrite or self._made_from_here(read_manifest(self.path)):
             return
-        held, given = set(map(bytes, earlier.index.digests)), set(map(bytes, found.index.digests))
-        origin = earlier.manifest.get("list") or earlier.manifest["root"]
-        sizes = sorted([len(held), len(given)])
-        if 2 * len(held & given) <= (sizes[1] if Path(origin).exists() else sizes[0]):
+        held, listed = set(map(bytes, earlier.digests)), set(map(bytes, images.digests))
+        origin = Path(earlier.origin.list_file or earlier.origin.root or "")
+        sizes = len(held), len(listed)
+        if 2 * len(held & listed) <= (max(sizes) if origin.exists() else min(sizes)):
             raise InputError(f"{self.path} holds the features of other images, those of {origin}. {_ELSEWHERE}")
 
-    def prepare(self) -> tuple[Survey, Store]:
+    def prepare(self) -> tuple[ImageSet, dict[str, int], Store]:
         earlier = self.open_earlier()
-        found = survey(self.listing, known_digests(earlier))
+        images, stamps = read_digests(self.listing, earlier)
         if earlier:
-            self._require_own(earlier, found.require_most())
-        found = found.without_unreadable(earlier)
-        store = self.lay_out(found, earlier)
-        if store is earlier:
+            self._require_own(earlier, images)
+        images = without_unreadable(images, earlier)
+        before = earlier.origin.store if earlier else None
+        store = self.lay_out(images, stamps, before)
+        if store is before:
             for block in store.damaged_blocks():
                 store.reopen_block(block)
-        return found, store
+        return images, stamps, store
 
-    def lay_out(self, found: Survey, earlier: Store | None) -> Store:
-        manifest = {"recipe": self.extractor.provenance.to_json(), **self._origin()}
-        manifest |= {"numbers": self.listing.numbers, "skipped": found.skipped}
-        outdated = earlier and earlier.provenance and not self.extractor.provenance.same_features(earlier.provenance)
-        if earlier and outdated:
-            log.info("%s holds the int8 features of an earlier release, so every image is extracted again.", self.path)
-        outdated = outdated or (earlier and any(map(earlier.misread, earlier.index.paths)))
-        kept = earlier and (earlier.middle or not (self.upgrade and self.extractor.has_middle))
-        parts = earlier.parts if earlier and kept else self.extractor.widths(self.donors)
+    def lay_out(self, images: ImageSet, stamps: Mapping[str, int], earlier: Store | None) -> Store:
+        extractor, origin = self.extractor, images.origin
+        gains_middle = self.overwrite and extractor.has_middle and not (earlier and earlier.middle)
+        parts = earlier.parts if earlier and not gains_middle else extractor.widths(self.other_stores)
         dimension, middle = map(sum, zip(*parts, strict=True))
-        manifest |= {"parts": parts} if self.extractor.parts else {}
-        layout = found.index.checksum, self.views, middle
-        if earlier and not outdated and (earlier.manifest["index"], earlier.views, earlier.middle) == layout:
+        manifest = {"recipe": extractor.provenance.to_json(), **self._origin()}
+        manifest |= {"numbers": origin.numbers, "skipped": origin.skipped}
+        if extractor.parts:
+            manifest["parts"] = parts
+        if earlier and self._can_go_on(earlier, images, middle):
             store = earlier
             if json.loads(json.dumps(manifest)) != {key: store.manifest.get(key) for key in manifest}:
                 store.update_manifest(**manifest)
         else:
-            shape = (self.views, dimension, BLOCK_ROWS, middle)
-            store = replacement.swap_in(self.path, lambda new: Store.create(new, found.index, *shape, **manifest))
-        if not np.array_equal(store.stamps(), found.stamps):
-            store.write_stamps(found.stamps)
+            layout = images.paths, images.labels, images.digests, self.views, dimension, BLOCK_ROWS, middle
+            store = replacement.swap_in(self.path, lambda new: Store.create(new, *layout, **manifest))
+        in_order = np.array([stamps[path] for path in images.paths], np.int64)
+        if not np.array_equal(store.stamps(), in_order):
+            store.write_stamps(in_order)
         return store
 
-    def conclude(self, found: Survey) -> Store:
+    def _can_go_on(self, earlier: Store, images: ImageSet, middle: int) -> bool:
+        if not self.extractor.provenance.same_features(earlier.provenance):
+            log.info("%s holds int8 features of an earlier version, so every image is extracted again.", self.path)
+            return False
+        same_layout = (earlier.manifest["index"], earlier.views, earlier.middle) == (
+            images.origin.checksum,
+            self.views,
+            middle,
+        )
+        return same_layout and not any(map(earlier.is_stale, images.paths))
+
+    def conclude(self, images: ImageSet, stamps: Mapping[str, int]) -> Store:
         """Try the failed images again, drop those that still fail, and finish."""
         store = Store(self.path, writable=True)
         if not store.finished:
-            _, problems = fill(store, self.extractor, self.donors)
+            _, problems = fill(store, self.extractor, self.other_stores)
             if problems:
-                found = found.without(problems)
-                self.lay_out(found, store)
-                fill(Store(self.path, writable=True), self.extractor, self.donors)
-                return self.conclude(found)
+                images = without(images, problems)
+                self.lay_out(images, stamps, store)
+                fill(Store(self.path, writable=True), self.extractor, self.other_stores)
+                return self.conclude(images, stamps)
         replacement.finish(store)
         return store

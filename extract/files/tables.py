@@ -1,6 +1,7 @@
 """Text tables as people type them and spreadsheets save them."""
 
 import csv
+import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -9,6 +10,7 @@ from pathlib import Path
 from ..errors import InputError
 from .archives import bytes_of, status_of
 from .file_kinds import refuse_pointer
+from .writing import replacing
 
 MEGABYTE = 1 << 20
 _MOST_TITLE_LINES = 50
@@ -109,15 +111,16 @@ def unguard(text: str) -> str:
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """Write a table whole or not at all. Strings are guarded; numbers stay numbers."""
-    partial = path.with_name(f".{path.name}.partial")
-    try:
-        with partial.open("w", newline="", encoding="utf-8") as file:
-            writer = csv.writer(file)
-            writer.writerow(map(guard, header))
-            writer.writerows(
-                [guard(cell) if isinstance(cell, str) and cell[:1] in _GUARDED_STARTS else cell for cell in row]
-                for row in rows
-            )
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
+        writer = csv.writer(file)
+        writer.writerow(map(guard, header))
+        writer.writerows(
+            [guard(cell) if isinstance(cell, str) and cell[:1] in _GUARDED_STARTS else cell for cell in row]
+            for row in rows
+        )
+
+
+def has_header(path: Path, header: Sequence[str]) -> bool:
+    """Whether the file starts as `write_csv` starts it."""
+    with path.open(newline="", encoding="utf-8", errors="replace") as file:
+        return next(csv.reader(io.StringIO(file.read(1 << 16), newline="")), []) == list(map(guard, header))

@@ -14,6 +14,7 @@ import numpy as np
 
 from ..backbones.preprocessing import Preprocessing
 from ..files.decoding import UnavailableImage, UnreadableImage, decode
+from ..files.writing import replacing, write_whole
 from ..locking import locked
 
 _KEPT_SECONDS = 7 * 24 * 3600  # A file that no run has used for this long makes way when another is made.
@@ -50,9 +51,7 @@ class Canvases:
                 note.unlink(missing_ok=True)
                 problems = _write(file, {digest: files[digest] for digest in digests}, preprocessing, progress)
                 if not any(isinstance(problem, UnavailableImage) for problem in problems.values()):
-                    partial = file.with_suffix(".partial")
-                    partial.write_text(json.dumps({key.hex(): str(why) for key, why in problems.items()}))
-                    partial.replace(note)
+                    write_whole(note, json.dumps({key.hex(): str(why) for key, why in problems.items()}).encode())
             os.utime(file)
             pixels = np.memmap(file, np.uint8, "r", shape=shape)
         return cls(pixels, {digest: row for row, digest in enumerate(digests)}, problems)
@@ -72,18 +71,14 @@ def _write(
 
     # Not torch's number of threads, which torchrun sets to one.
     pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
-    digests, partial = list(images), file.with_suffix(".partial")
+    digests = list(images)
     try:
-        with partial.open("wb") as out:
+        with replacing(file) as partial, partial.open("wb") as out:
             for start in range(0, len(digests), _AT_ONCE):
                 out.writelines(pool.map(canvas, digests[start : start + _AT_ONCE]))
                 progress(min(start + _AT_ONCE, len(digests)), len(digests))
-            out.flush()
-            os.fsync(out.fileno())
-        partial.replace(file)
     finally:
         pool.shutdown(cancel_futures=True)
-        partial.unlink(missing_ok=True)
     return problems
 
 

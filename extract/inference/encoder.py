@@ -56,7 +56,7 @@ class Request:
 class Encoder:
     """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode.
 
-    With a `shelf` to keep it on, the network is compiled for the CPU. An encoder that is `alone` gets one image at a
+    With a `cache` to keep it on, the network is compiled for the CPU. An encoder that is `alone` gets one image at a
     time, and puts every core to work on it.
     """
 
@@ -66,15 +66,15 @@ class Encoder:
         preprocessing: Preprocessing,
         precision: str,
         device: torch.device,
-        shelf: Path | None = None,
+        cache: Path | None = None,
         alone: bool = False,
     ) -> None:
         self.preprocessing, self.device, self.compiled = preprocessing, device, None
         reason = "it needs an x86 CPU and the package openvino"
-        if shelf and device.type == "cpu" and runtime.can_run(precision):
+        if cache and device.type == "cpu" and runtime.can_run(precision):
             try:
                 streams = 1 if alone else torch.get_num_threads()
-                self.compiled = runtime.Compiled(build, preprocessing, precision, shelf, streams)
+                self.compiled = runtime.Compiled(build, preprocessing, precision, cache, streams)
             except (runtime.Unconvertible, OSError) as problem:  # Then torch runs it, and nothing is kept.
                 reason = str(problem)
         if self.compiled:

@@ -61,14 +61,14 @@ def openvino() -> Any:
 class Compiled:
     """From (images, size, size, 3) bytes to features. `streams` threads may call it at once, and share the cores.
 
-    The converted network is kept in a subfolder of `shelf`, so that `build` is only called the first time.
+    The converted network is kept in a subfolder of `cache`, so that `build` is only called the first time.
     """
 
     def __init__(
-        self, build: Callable[[], nn.Module], steps: Preprocessing, precision: str, shelf: Path, streams: int
+        self, build: Callable[[], nn.Module], steps: Preprocessing, precision: str, cache: Path, streams: int
     ) -> None:
         kind = "int8" if precision == "int8" else "float"
-        folder = shelf / f"{kind}-{_VERSION}-{openvino().__version__.split('-')[0]}"
+        folder = cache / f"{kind}-{_VERSION}-{openvino().__version__.split('-')[0]}"
         self._precision, self._streams = precision, streams
         with locked(folder):
             with suppress(Unconvertible):  # It is missing or damaged.

@@ -11,10 +11,10 @@ from typing import Any
 from xml.etree import ElementTree
 
 from ..errors import InputError, counted, some
-from ..files.array_files import as_name
 from ..files.file_kinds import Box
 from ..files.tables import column_key, read_text
 from . import label_studio
+from .array_files import as_name
 from .finding import is_address
 from .label_columns import Marked, choices_in, label_column, labels_in
 from .list_files import MAX_LIST_BYTES, PATH_COLUMNS

@@ -4,7 +4,6 @@ import logging
 import os
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 from itertools import groupby
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from ..errors import InputError, some
 from ..files.archives import open_archive
 from ..files.decoding import looks_like_image
 from ..files.file_kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES
+from ..images import ImageSet, Origin
 
 log = logging.getLogger("unida")
 
@@ -26,18 +26,6 @@ _PART_OF_A_SET = re.compile(
 _OTHER_SUFFIXES = (*ARCHIVE_SUFFIXES, ".csv", ".json", ".jsonl", ".xml", ".parquet")
 _UNTAGGED = ("no_label", "_unlabeled")  # The folders in which CVAT and FiftyOne put images that have no class.
 _LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"})
-
-
-@dataclass(frozen=True)
-class Listing:
-    """Images by their `/`-separated paths from `root`. An image without a class has the label ""."""
-
-    root: Path
-    paths: list[str]
-    labels: list[str]
-    file: Path | None = None  # The list, if they come from one.
-    dropped: str = ""  # The leading folders of the list's paths that `root` stands in for.
-    numbers: dict[str, str] = field(default_factory=dict)  # For each class, the number that the list gives it.
 
 
 def files_under(root: Path) -> list[tuple[str, ...]]:
@@ -58,7 +46,7 @@ def _is_litter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _LITTER
 
 
-def list_folder(root: Path, files: list[tuple[str, ...]] | None = None) -> Listing:
+def list_folder(root: Path, files: list[tuple[str, ...]] | None = None) -> ImageSet:
     """Every image under `root`. The classes are the first level of folders at which the images part ways."""
     files = files_under(root) if files is None else files
     found = [parts for parts in files if is_image(parts)]
@@ -69,7 +57,7 @@ def list_folder(root: Path, files: list[tuple[str, ...]] | None = None) -> Listi
     if archives:
         log.warning("%s: archives are not opened. Unpack them if they hold images to use: %s.", root, archives)
     labels = ["" if label in _UNTAGGED else label for label in _labels(root, found, 0)]
-    return Listing(root.resolve(), ["/".join(parts) for parts in found], labels)
+    return ImageSet.of(Origin(root, root.resolve()), ["/".join(parts) for parts in found], labels)
 
 
 def _labels(root: Path, found: list[tuple[str, ...]], depth: int) -> list[str]:

@@ -7,10 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError, some
-from ..files.array_files import LABEL_KEYS, PATH_KEYS, as_name, open_arrays
+from ..images import digest_array
 from ..locking import locked
 from ..stores import replacement
-from ..stores.store import Index, Store, is_store, read_manifest
+from ..stores.store import Store, index_checksum, is_store, read_manifest
+from .array_files import LABEL_KEYS, PATH_KEYS, as_name, open_arrays
 from .list_labels import NO_LABEL
 
 log = logging.getLogger("unida")
@@ -77,13 +78,12 @@ def write_features(
         raise InputError(
             f"{origin} has NaN or infinite features in {some(named)}, counting from 0. Remove or fix them."
         )
-    index = Index(paths, labels or [""] * rows, np.frombuffer(b"".join(digests), np.uint8).reshape(rows, 16))
-
+    index = paths, labels or [""] * rows, digest_array(digests)
     source = [str(origin.resolve()), key]
 
     def create(path: Path) -> None:
         store = Store.create(
-            path, index, views, dimension, step, recipe=None, root=None, skipped=[], file=origin.name, origin=source
+            path, *index, views, dimension, step, recipe=None, root=None, skipped=[], file=origin.name, origin=source
         )
         for block in range(store.block_count):
             store.write_block(block, features[store.span(block)].astype(np.float32))
@@ -93,7 +93,7 @@ def write_features(
         replacement.recover(out, overwrite)
         if is_store(out):
             held = read_manifest(out)
-            if not (overwrite or held.get("origin") == source or held["index"] == index.checksum):
+            if not (overwrite or held.get("origin") == source or held["index"] == index_checksum(*index)):
                 raise InputError(f"{out} already holds other features. Choose another `out=`, or add `overwrite=True`.")
         store = replacement.swap_in(out, create)
         replacement.finish(store)

@@ -13,8 +13,9 @@ from ..errors import InputError, some
 from ..files.decoding import is_at_hand
 from ..files.spelling import name_key
 from ..files.tables import MEGABYTE, column_key, read_text, separator_of, split_rows
+from ..images import ImageSet, Origin
 from .finding import find_files, is_address
-from .folders import IMAGE_SUFFIXES, Listing
+from .folders import IMAGE_SUFFIXES
 from .label_columns import label_column, labels_in, one_label_each
 from .list_labels import Entry, class_names
 
@@ -27,7 +28,7 @@ _HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
 _PLAIN_LINE = re.compile(rf"""["']?(.+?{_SUFFIX})["']?(?:([\s,;|]+)(.*))?""", re.IGNORECASE)
 
 
-def list_file(path: Path, root: Path | None, labelled: bool = True) -> Listing:
+def list_file(path: Path, root: Path | None, labelled: bool = True) -> ImageSet:
     """Read a list whose paths start at `root`, which is the list's own folder by default."""
     base = (root or path.parent).resolve()
     entries = list_entries(path, base, labelled)
@@ -43,7 +44,7 @@ def list_file(path: Path, root: Path | None, labelled: bool = True) -> Listing:
         if not bare:
             raise
         return listing_of(entries, find_files(names, base, path), base, path, labelled)
-    return Listing(base, paths, list(labels.values()), path.resolve(), dropped, numbers)
+    return ImageSet.of(Origin(path, base, path.resolve(), dropped, numbers), paths, list(labels.values()))
 
 
 def list_entries(path: Path, root: Path, labelled: bool) -> list[Entry]:
@@ -59,11 +60,11 @@ def list_entries(path: Path, root: Path, labelled: bool) -> list[Entry]:
     return entries
 
 
-def listing_of(entries: Sequence[Entry], paths: Sequence[str], root: Path, origin: Path, labelled: bool) -> Listing:
+def listing_of(entries: Sequence[Entry], paths: Sequence[str], root: Path, origin: Path, labelled: bool) -> ImageSet:
     """`paths` are where the entries' images were found."""
     placed = [entry._replace(path=path) for entry, path in zip(entries, paths, strict=True)]
     labels, numbers = class_names(placed, origin, labelled)
-    return Listing(root, list(labels), list(labels.values()), origin.resolve(), "", numbers)
+    return ImageSet.of(Origin(origin, root, origin.resolve(), numbers=numbers), list(labels), list(labels.values()))
 
 
 def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[str], bool]) -> list[Entry] | None:

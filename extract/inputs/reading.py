@@ -1,4 +1,4 @@
-"""Any form in which a domain's images may come, to a listing of them."""
+"""Any form in which a domain's images may come, to the set of them."""
 
 import logging
 from collections.abc import Sequence
@@ -7,12 +7,13 @@ from pathlib import Path
 
 from ..errors import InputError, counted, some
 from ..files.archives import READ_IN_PLACE, TAR_SUFFIXES, open_archive, parquet_file
-from ..files.array_files import FEATURE_SUFFIXES
 from ..files.file_kinds import ARCHIVE_SUFFIXES, box_in, split_box
 from ..files.tiff import is_partly_read
+from ..images import ImageSet, Origin
 from . import annotations, shards
+from .array_files import FEATURE_SUFFIXES
 from .finding import find_files
-from .folders import IMAGE_SUFFIXES, Listing, files_under, is_image, list_folder
+from .folders import IMAGE_SUFFIXES, files_under, is_image, list_folder
 from .label_columns import Marked, one_label_each
 from .list_files import list_entries, list_file, listing_of
 from .list_labels import Entry, class_names
@@ -26,11 +27,11 @@ _LABEL_FILES |= {"_annotations.coco.json"}
 Files = list[tuple[str, ...]]
 
 
-def list_images(path: Path, root: Path | None, labelled: bool) -> Listing:
+def list_images(path: Path, root: Path | None, labelled: bool) -> ImageSet:
     """Unless the images are to be used as `labelled`, nothing is said of their labels."""
     listing = _listing(path, root, labelled)
-    tiffs = [name for name in listing.paths if name.lower().endswith((".tif", ".tiff"))]
-    if partly := [name for name in tiffs if is_partly_read(listing.root / name)]:
+    tiffs = [image for image, name in enumerate(listing.paths) if name.lower().endswith((".tif", ".tiff"))]
+    if partly := [listing.paths[image] for image in tiffs if is_partly_read(listing.file(image))]:
         log.warning(
             "%s: only the first page, and its first three bands, is read of %s with more: %s. Save what tells the "
             "classes apart as three bands, or as three grey pages.",
@@ -39,7 +40,7 @@ def list_images(path: Path, root: Path | None, labelled: bool) -> Listing:
     return listing
 
 
-def _listing(path: Path, root: Path | None, labelled: bool) -> Listing:
+def _listing(path: Path, root: Path | None, labelled: bool) -> ImageSet:
     name = path.name.lower()
     if not path.exists():
         named = shards.shards_named(path)
@@ -60,7 +61,7 @@ def _listing(path: Path, root: Path | None, labelled: bool) -> Listing:
     if name.endswith(ARCHIVE_SUFFIXES):
         raise InputError(f"{path} is an archive, but not a zip or a tar. Unpack it, and give the folder.")
     if path.suffix.lower() in IMAGE_SUFFIXES:
-        return Listing(path.parent.resolve(), [path.name], [""], path.resolve())
+        return ImageSet.of(Origin(path, path.parent.resolve(), path.resolve()), [path.name], [""])
     return list_file(path, root, labelled)
 
 
@@ -80,7 +81,7 @@ def _found(entries: Sequence[Entry], root: Path, origin: Path, files: Files | No
     return [box.within(path) if box else path for path, box in zip(paths, boxes, strict=True)]
 
 
-def _from_shards(root: Path, names: Sequence[str], origin: Path, labelled: bool) -> Listing:
+def _from_shards(root: Path, names: Sequence[str], origin: Path, labelled: bool) -> ImageSet:
     marked: list[Marked] = []
     for shard in names:
         own = shards.marked_in(root / shard)
@@ -97,10 +98,12 @@ def _from_shards(root: Path, names: Sequence[str], origin: Path, labelled: bool)
     # A shard is no class folder, so numbers are never named after it.
     if not labels or set(labels.values()) & {Path(name).name for name in names}:
         labels, numbers = {entry.path: entry.label for entry in entries}, {}
-    return Listing(root.resolve(), list(labels), list(labels.values()), origin.resolve(), "", numbers)
+    return ImageSet.of(
+        Origin(origin, root.resolve(), origin.resolve(), numbers=numbers), list(labels), list(labels.values())
+    )
 
 
-def _from_tree(root: Path, labelled: bool) -> Listing:
+def _from_tree(root: Path, labelled: bool) -> ImageSet:
     """A folder or an archive. Its labels are in its shards, in a file that a tool left in it, or in its folders."""
     files, is_tar = files_under(root), root.is_file() and root.name.lower().endswith(TAR_SUFFIXES)
     if is_tar and any(labels for _, _, labels in shards.marked_in(root)):
@@ -125,7 +128,8 @@ def _from_tree(root: Path, labelled: bool) -> Listing:
         entries = [own.get(path, Entry(0, path, "")) for path in listing.paths] + [
             e for e in entries if e.path not in there
         ]
-    return replace(listing_of(entries, [entry.path for entry in entries], listing.root, root, labelled), file=None)
+    images = listing_of(entries, [entry.path for entry in entries], root.resolve(), root, labelled)
+    return replace(images, origins=[replace(images.origin, list_file=None)])
 
 
 def _left_beside(

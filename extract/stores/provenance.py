@@ -53,7 +53,7 @@ class Provenance:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
         del saved["parts"]
-        if self.precision != "int8" or self.int8_version == 1:
+        if self.precision != "int8":
             del saved["int8_version"]
         return saved | {"parts": [part.to_json() for part in self.parts]} if self.parts else saved
 
@@ -62,7 +62,6 @@ class Provenance:
         if saved is None:
             return None
         parts = tuple(map(cls.from_json, saved.get("parts", ())))
-        saved = {"int8_version": 1} | saved if saved["precision"] == "int8" else saved
         return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"]), "parts": parts})
 
     def same_features(self, other: "Provenance | None") -> bool:
@@ -70,7 +69,7 @@ class Provenance:
         return other is not None and self.same_recipe(other) and self.int8_version == other.int8_version
 
     def same_recipe(self, other: "Provenance | None") -> bool:
-        """As `same_features`, but another release's int8 will do."""
+        """As `same_features`, but another version of int8 will do."""
         mine = (self.weights, self.preprocessing, self.precision)
         return other is not None and mine == (other.weights, other.preprocessing, other.precision)
 
@@ -103,8 +102,10 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
             "Extract both with `fast=True`, which is `precision='int8'`, or neither."
         )
     elif provenance.int8_version != other.int8_version:
+        rougher, finer = (name, other_name) if provenance.int8_version < other.int8_version else (other_name, name)
         log.warning(
-            "%s has the int8 features of an earlier release, which are rougher than those of %s. They can be compared, "
+            "%s has int8 features of an earlier version, which are rougher than those of %s. They can be compared, "
             "but it is more accurate to make it again from its images.",
-            *((name, other_name) if provenance.int8_version < other.int8_version else (other_name, name)),
+            rougher,
+            finer,
         )

@@ -3,8 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +11,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from ..errors import InputError
+from .migration import migrated_manifest
 from .provenance import Provenance
 
 FORMAT_VERSION = 3
@@ -30,22 +29,8 @@ class DamagedStore(InputError):
         super().__init__(f"{path} is damaged: {what}. Run the command that made it again, which repairs it.")
 
 
-@dataclass(frozen=True)
-class Index:
-    """What each row is. `digests` is (rows, 16) bytes: of the image file, or of the imported features."""
-
-    paths: list[str]
-    labels: list[str]
-    digests: np.ndarray
-
-    @cached_property
-    def checksum(self) -> str:
-        return hashlib.sha256(json.dumps([self.paths, self.labels]).encode() + self.digests.tobytes()).hexdigest()
-
-
-def starts_of(digests: np.ndarray) -> np.ndarray:
-    """One number for each digest, which is as good as unique and quick to search."""
-    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]
+def index_checksum(paths: list[str], labels: list[str], digests: np.ndarray) -> str:
+    return hashlib.sha256(json.dumps([paths, labels]).encode() + digests.tobytes()).hexdigest()
 
 
 def is_store(path: Path) -> bool:
@@ -70,22 +55,32 @@ class Store:
         try:
             self._group = zarr.open_group(path, mode="r+" if writable else "r")
             self._features, self._state = self._group["features"], self._group["state"]
-            self._middle = self._group["middle"] if self.manifest.get("middle") else None
+            self._middle = self._group["middle"] if self.manifest["middle"] else None
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None
         self.rows, self.views, self.dimension = self._features.shape
-        self.middle: int = self.manifest.get("middle", 0)
+        self.middle: int = self.manifest["middle"]
         # How many of the final and of the middle features each backbone gives.
         self.parts: list[tuple[int, int]] = [*map(tuple, self.manifest.get("parts", [(self.dimension, self.middle)]))]
         self.block_rows: int = self._features.chunks[0]
 
     @classmethod
     def create(
-        cls, path: Path, index: Index, views: int, dimension: int, block_rows: int, middle: int = 0, **manifest: Any
+        cls,
+        path: Path,
+        paths: list[str],
+        labels: list[str],
+        digests: np.ndarray,
+        views: int,
+        dimension: int,
+        block_rows: int,
+        middle: int = 0,
+        **manifest: Any,
     ) -> "Store":
         """Lay out an empty store. `manifest` gives `root`, the provenance as `recipe`, and `skipped`."""
         group: Any = zarr.create_group(path, zarr_format=3)
-        rows, classes = len(index.paths), sorted(set(index.labels) - {""})
+        rows = len(paths)
+        classes = sorted(set(labels) - {""})
         number = {name: position for position, name in enumerate(classes)} | {"": -1}
 
         def array(name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any, **more: Any) -> Any:
@@ -97,26 +92,15 @@ class Store:
             array("middle", (rows, views, middle), (block_rows, 1, middle), "float32", fill_value=np.nan)
         array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
         chunk = (min(rows, _INDEX_CHUNK),)
-        array("paths", (rows,), chunk, str)[:] = np.array(index.paths, dtype="T")
-        array("labels", (rows,), chunk, "int32")[:] = np.array([number[label] for label in index.labels])
+        array("paths", (rows,), chunk, str)[:] = np.array(paths, dtype="T")
+        array("labels", (rows,), chunk, "int32")[:] = np.array([number[label] for label in labels])
         array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, dtype="T")
-        array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = index.digests
+        array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = digests
         array("stamps", (rows,), chunk, "int64")
-        layout = {"format_version": FORMAT_VERSION, "finished": False, "index": index.checksum, "middle": middle}
+        checksum = index_checksum(paths, labels, digests)
+        layout = {"format_version": FORMAT_VERSION, "finished": False, "index": checksum, "middle": middle}
         group.attrs["unida"] = layout | manifest
         return cls(path, writable=True)
-
-    @cached_property
-    def index(self) -> Index:
-        classes = [*self._read("classes").tolist(), ""]
-        try:
-            labels = [classes[number] for number in self._read("labels").tolist()]
-        except IndexError:
-            raise DamagedStore(self.path, "its class names are incomplete") from None
-        index = Index(self._read("paths").tolist(), labels, self._read("digests"))
-        if index.checksum != self.manifest["index"] or len(index.paths) != self.rows:
-            raise DamagedStore(self.path, "its list of images fails its checksum")
-        return index
 
     @property
     def finished(self) -> bool:
@@ -134,16 +118,22 @@ class Store:
         number, count = shard[0] % shard[1], shard[1]
         return range(self.block_count * number // count, self.block_count * (number + 1) // count)
 
-    def digests(self) -> np.ndarray:
-        return self._read("digests")
+    def paths(self, rows: slice = slice(None)) -> list[str]:
+        return self._read("paths", rows).tolist()
 
-    def misread(self, path: str) -> bool:
-        """Before format 3, some scientific TIFFs were decoded wrongly, so no TIFF's features are used again."""
-        return self.manifest["format_version"] < 3 and path.lower().endswith((".tif", ".tiff"))
+    def digests(self, rows: slice = slice(None)) -> np.ndarray:
+        return self._read("digests", rows)
 
-    def files(self, rows: slice) -> tuple[list[str], np.ndarray]:
-        """The paths and digests of some rows."""
-        return self._read("paths", rows).tolist(), self._read("digests", rows)
+    def labels(self) -> list[str]:
+        classes = [*self._read("classes").tolist(), ""]
+        try:
+            return [classes[number] for number in self._read("labels").tolist()]
+        except IndexError:
+            raise DamagedStore(self.path, "its class names are incomplete") from None
+
+    def is_stale(self, path: str) -> bool:
+        """Whether this image's features must be computed again."""
+        return path.lower().endswith(self.manifest["stale_suffixes"])
 
     def require_finished(self) -> "Store":
         if not self.finished:
@@ -168,7 +158,7 @@ class Store:
             raise InputError(f"Another command changed {self.path} while it was being read. Run this one again.")
 
     def width(self, middle: bool) -> int:
-        return self.dimension + middle * self.middle
+        return self.dimension + (self.middle if middle else 0)
 
     def features(self, rows: slice, views: int, middle: bool = False) -> np.ndarray:
         """The first views of some rows, with NaN for whatever is missing or fails its checksum."""
@@ -226,8 +216,9 @@ class Store:
         self._state[self.span(block)] = np.full_like(np.arange(self.rows)[self.span(block)], PENDING, np.uint8)
 
     def update_manifest(self, **changes: Any) -> None:
-        self.manifest = read_manifest(self.path) | json.loads(json.dumps(changes))
-        self._group.attrs["unida"] = self.manifest
+        saved = _saved_manifest(self.path) | json.loads(json.dumps(changes))
+        self._group.attrs["unida"] = saved
+        self.manifest = migrated_manifest(saved)
 
     def _read(self, name: str, rows: slice = slice(None)) -> np.ndarray:
         try:
@@ -237,6 +228,10 @@ class Store:
 
 
 def read_manifest(path: Path) -> dict[str, Any]:
+    return migrated_manifest(_saved_manifest(path))
+
+
+def _saved_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((path / "zarr.json").read_bytes())["attributes"]["unida"]
         version = int(manifest["format_version"])

@@ -11,7 +11,7 @@ ANY = "any"
 _NUMBER = r"\s*((?:\d+\.?\d*|\.\d+)(?:e-\d+)?)\s*(%?)\s*"
 _FORMS = (_NUMBER, rf"{_NUMBER}(?:-|–|to){_NUMBER}", rf"[(\[]{_NUMBER},{_NUMBER}[)\]]")
 _ROUGHLY = 1.25  # A single share is a guess, so its odds may be off by this factor.
-_SWAY = 2.5  # In log-odds. Images that are clearer than this keep their answer, whatever was expected.
+_MOST_SHIFT = 2.5  # In log-odds. Images that are clearer than this keep their answer, whatever was expected.
 
 
 def spelt(given: str) -> str:
@@ -55,7 +55,7 @@ def expected_threshold(unknown_score: Tensor, threshold: float, expected: str) -
         return threshold, True
     ranked = [1.0, *unknown_score.sort(descending=True).values.tolist(), 0.0]
     needed = (ranked[wanted] + ranked[wanted + 1]) / 2
-    least, most = (shifted(threshold, sway) for sway in (-_SWAY, _SWAY))
+    least, most = (shifted(threshold, shift) for shift in (-_MOST_SHIFT, _MOST_SHIFT))
     return min(max(needed, least), most), least <= needed <= most
 
 

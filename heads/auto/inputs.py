@@ -1,4 +1,4 @@
-"""From one or more backbones' features to the rows that the default rule compares."""
+"""From one or more backbones' features to the rows that the default head compares."""
 
 from dataclasses import dataclass
 from itertools import accumulate, pairwise

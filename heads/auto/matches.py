@@ -7,13 +7,13 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from ..core.linear import best_two
-from .modes import two_modes
-from .refinement import best_rows, core_size
 from .settings import AutoSettings
 
 _CLEAR = 0.97  # The quantile of the best scores that a clear known image reaches, even where most are unknown.
 _FLAT, _BIMODAL = 0.7, 0.85  # The shares of the variance that two modes explain in evenly spread and in split scores.
 _USUAL_VALLEY = 0.4
+_CORE = 4  # A class's core is its best-scoring images: one in this many of an equal share of the target.
+_ROUNDS = 10  # Two means on a line settle within these.
 _LEAST_LEVEL = 0.02  # No score is taken relative to less, which would only magnify noise.
 
 
@@ -67,3 +67,25 @@ def _valley(relative: Tensor) -> float:
 
 def _clear_level(target: Tensor, weights: Tensor) -> Tensor:
     return best_two(target, weights)[0].quantile(_CLEAR).clamp_min(_LEAST_LEVEL)
+
+
+def core_size(images: int, classes: int) -> int:
+    return min(images, max(3, images // (_CORE * classes)))
+
+
+def best_rows(weights: Tensor, target: Tensor, size: int) -> tuple[Tensor, Tensor]:
+    """For each class, its best-scoring rows' mean score (classes,), and those rows (classes, size)."""
+    tops = [(part @ target.T).topk(size) for part in weights.T.split(32)]
+    return torch.cat([top.values.mean(1) for top in tops]), torch.cat([top.indices for top in tops])
+
+
+def two_modes(best: Tensor, start: float) -> tuple[float, float]:
+    """Two-means on the scores: the point midway between the means, and the share of the variance that they explain."""
+    middle, explained = start, 0.0
+    for _ in range(_ROUNDS):
+        low, high = best[best < middle], best[best >= middle]
+        if len(low) < 3 or not len(high):
+            break
+        middle, gap = float(low.mean() + high.mean()) / 2, float(high.mean() - low.mean())
+        explained = len(low) * len(high) / len(best) ** 2 * gap**2 / float(best.var(correction=0))
+    return middle, explained

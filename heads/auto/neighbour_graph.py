@@ -16,10 +16,10 @@ _SAME_IMAGE = 0.98, 0.995  # Between these cosines, an image passes into its anc
 
 
 @dataclass(frozen=True)
-class Placed:
+class Smoothed:
     """Some images: by themselves, smoothed over the `near` graph and over the `wide` one, and how close these lie."""
 
-    own: Tensor
+    plain: Tensor
     near: Tensor
     wide: Tensor
     density: Tensor  # (images, 1): the mean cosine to the nearest neighbours.
@@ -29,46 +29,50 @@ class Placed:
         """Both smoothings as one row of unit length."""
         return normalize(normalize(self.near, dim=1) + normalize(self.wide, dim=1), dim=1)
 
-    def __getitem__(self, rows: Tensor | slice) -> "Placed":
-        return Placed(self.own[rows], self.near[rows], self.wide[rows], self.density[rows])
+    def __getitem__(self, rows: Tensor | slice) -> "Smoothed":
+        return Smoothed(self.plain[rows], self.near[rows], self.wide[rows], self.density[rows])
 
 
 @dataclass(frozen=True)
-class Surroundings:
-    """`reach` is each anchor's cosine to its farthest neighbour, and `own_weight` that of a typical nearest one."""
+class NeighbourGraph:
+    """`reach` is each anchor's cosine to its farthest neighbour, and `self_weight` a typical nearest one's weight."""
 
-    anchors: Placed
+    anchors: Smoothed
     reach: Tensor
-    own_weight: Tensor
+    self_weight: Tensor
 
     @classmethod
-    def fit(cls, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings, share: float) -> "Surroundings":
+    def fit(
+        cls, rows: Tensor, cosines: Tensor, nearest: Tensor, settings: AutoSettings, share: float
+    ) -> "NeighbourGraph":
         """From the rows' neighbour graph. `share` of each smoothed row comes from its neighbours."""
-        k, links = neighbours(settings, len(rows), LEAST_NEIGHBOURS), pad(cosines, (0, int(not cosines.shape[1])))
+        k = neighbours(settings, len(rows), LEAST_NEIGHBOURS)
+        links = cosines if cosines.shape[1] else pad(cosines, (0, 1))
         affinities = links.clamp_min(0.01) ** _SHARPNESS
-        own_weight = affinities[:, 0].median()
-        near = Graph(affinities[:, : found.shape[1]], found, float(own_weight)).smooth(rows, share)
-        wide = Graph(cosines[:, :k], found[:, :k]).smooth(rows, share)
-        return cls(Placed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True)), links[:, -1], own_weight)
+        self_weight = affinities[:, 0].median()
+        near = Graph(affinities[:, : nearest.shape[1]], nearest, float(self_weight)).smooth(rows, share)
+        wide = Graph(cosines[:, :k], nearest[:, :k]).smooth(rows, share)
+        return cls(Smoothed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True)), links[:, -1], self_weight)
 
-    def place(self, rows: Tensor, cosines: Tensor, found: Tensor, settings: AutoSettings, share: float) -> Placed:
+    def smooth(self, rows: Tensor, cosines: Tensor, nearest: Tensor, settings: AutoSettings, share: float) -> Smoothed:
         """New images with their nearest anchors, each where it would be as one more row of the graphs."""
         anchors = self.anchors
-        k = neighbours(settings, len(anchors.own), LEAST_NEIGHBOURS)
+        k = neighbours(settings, len(anchors.plain), LEAST_NEIGHBOURS)
         if not k:
-            return Placed(rows, rows, rows, torch.zeros_like(rows[:, :1]))
-        weights = cosines.clamp_min(0.01) ** _SHARPNESS * torch.where(cosines >= self.reach[found], 1, ONE_WAY)
-        total = weights.sum(1, keepdim=True) + self.own_weight
-        near = torch.lerp(rows, _blend(anchors.near, found, weights / total), share) / (
-            1 - share * self.own_weight / total
+            return Smoothed(rows, rows, rows, torch.zeros_like(rows[:, :1]))
+        weights = cosines.clamp_min(0.01) ** _SHARPNESS * torch.where(cosines >= self.reach[nearest], 1, ONE_WAY)
+        total = weights.sum(1, keepdim=True) + self.self_weight
+        near = torch.lerp(rows, _blend(anchors.near, nearest, weights / total), share) / (
+            1 - share * self.self_weight / total
         )
         weights = normalize(cosines[:, :k].clamp_min(1e-6), p=1, dim=1)
-        wide = torch.lerp(rows, _blend(anchors.wide, found[:, :k], weights), share)
+        wide = torch.lerp(rows, _blend(anchors.wide, nearest[:, :k], weights), share)
         low, high = _SAME_IMAGE
-        same, twin = ((cosines[:, :1] - low) / (high - low)).clamp(0, 1), anchors[found[:, 0]]
+        same = ((cosines[:, :1] - low) / (high - low)).clamp(0, 1)
+        twin = anchors[nearest[:, 0]]
         density = cosines[:, :k].mean(1, keepdim=True)
-        return Placed(rows, near.lerp(twin.near, same), wide.lerp(twin.wide, same), density.lerp(twin.density, same))
+        return Smoothed(rows, near.lerp(twin.near, same), wide.lerp(twin.wide, same), density.lerp(twin.density, same))
 
 
-def _blend(values: Tensor, found: Tensor, weights: Tensor) -> Tensor:
-    return embedding_bag(found, values, mode="sum", per_sample_weights=weights)
+def _blend(values: Tensor, nearest: Tensor, weights: Tensor) -> Tensor:
+    return embedding_bag(nearest, values, mode="sum", per_sample_weights=weights)

@@ -2,20 +2,15 @@
 
 from dataclasses import dataclass
 
-from ..core.errors import MethodError
 from ..core.settings import GROUP_REACH, Settings, setting
 from .expectation import ANY, spelt
-
-# Each of these gives the predictions of an earlier version.
-SECOND_VERSION = {"rule": "evidence", "width": 160, "compaction": 3.0}
-FIRST_VERSION = SECOND_VERSION | {"rule": "first", "width": 128, "whitening": 0.5, "group_reach": 0.0}
 
 
 @dataclass(frozen=True, kw_only=True)
 class AutoSettings(Settings):
     expect_unknown: str = setting(ANY, "The share of unknowns that you expect, such as 0.05 or 0.02-0.2.")
-    middle: float = setting(0.75, "The weight of a ResNet's middle features; 0 leaves them out.", most=10, past=0.0)
-    group_reach: float = setting(0.4, GROUP_REACH, most=1, stacks=True, past=0.0)
+    middle: float = setting(0.75, "The weight of a ResNet's middle features; 0 leaves them out.", most=10)
+    group_reach: float = setting(0.4, GROUP_REACH, most=1, stacks=True)
     width: int = setting(96, "Principal directions kept, or one per source class if that is more.", least=2, most=4096)
     whitening: float = setting(0.4, "Each direction is divided by its singular value to this power.", most=1)
     compaction: float = setting(0.7, "How strongly directions that vary within classes are shrunk.")
@@ -25,14 +20,7 @@ class AutoSettings(Settings):
     anchoring: bool = setting(True, "Add to each class the direction of its best matches in the target.")
     lift: float = setting(0.4, "How far classes that match weakly are raised towards the others.", most=1)
     strictness: float = setting(0.5, "A higher value calls more images unknown.", most=1)
-    rule: str = setting(
-        "relative", "evidence and first are versions 2 and 1 of auto.", ["relative", "evidence", "first"], past="first"
-    )
-    alignment_rounds: int = setting(2, "With rule=first: times that the source is moved towards its matches.", most=100)
-    humps: bool = setting(True, "With rule=first: where the scores are bimodal, put the threshold between the modes.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "expect_unknown", spelt(self.expect_unknown))
-        if self.expect_unknown != ANY and self.rule != "relative":
-            raise MethodError(f"rule={self.rule} takes no expected share of unknowns. Leave out one of the two.")

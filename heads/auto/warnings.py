@@ -2,45 +2,44 @@
 
 from torch import Tensor
 
-from ..core.findings import Caution, Step
+from ..core.findings import Advice, Step
 
-TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
-SURELY = 0.95, 0.03  # The unknown scores of the surely unknown and the surely known.
+_SURELY = 0.95, 0.03  # The unknown scores of the surely unknown and the surely known.
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
 _MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this, and few with some do.
 _FEW_IMAGES = 50
 
 
-def unknown_range(unknown_score: Tensor, surely_unknown: float, surely_known: float) -> tuple[float, float]:
+def unknown_range(unknown_score: Tensor) -> tuple[float, float]:
     """From the images that are surely unknown to all that are not surely known, with room for what cannot be seen."""
-    low, high = (float((unknown_score > level).float().mean()) for level in (surely_unknown, surely_known))
+    low, high = (float((unknown_score > level).float().mean()) for level in _SURELY)
     room = _UNSEEN + 1 / len(unknown_score)
     return max(0.0, low - room), min(1.0, high + room)
 
 
-def against_expectation(expected: str, rejected: float) -> Caution:
-    found = (
+def against_expectation(expected: str, rejected: float) -> Advice:
+    text = (
         f"You expected a share of {expected} to be unknown, but the images are too clear to agree: {rejected:.0%} are."
     )
-    return Caution(found, Step.LOOK, Step.FIX_THE_SHARE, once_checked="")
+    return Advice(text, Step.LOOK, Step.FIX_THE_SHARE, once_checked="")
 
 
-def warnings_for(unclear: bool, rejected: float, images: int) -> list[str]:
+def warnings_for(far_apart: bool, rejected: float, images: int) -> list[str]:
     warnings: list[str] = []
-    if unclear:
-        found = (
+    if far_apart:
+        text = (
             "Few target images match any source class clearly, so these predictions may be poor. Either the domains "
             "share no class, or they are too far apart for these features."
         )
         leaning = "The domains are far apart, so these predictions lean on your checked labels."
-        warnings.append(Caution(found, Step.STRONGER_FEATURES, Step.REVIEW, once_checked=leaning))
+        warnings.append(Advice(text, Step.STRONGER_FEATURES, Step.REVIEW, once_checked=leaning))
     elif rejected > _MOSTLY_UNKNOWN:
-        found = "Most target images match no source class. If the domains share none, the rest are only look-alikes."
-        warnings.append(Caution(found, Step.LOOK, least_unknown=_MOSTLY_UNKNOWN))
+        text = "Most target images match no source class. If the domains share none, the rest are only look-alikes."
+        warnings.append(Advice(text, Step.LOOK, least_unknown=_MOSTLY_UNKNOWN))
     if images < _FEW_IMAGES:
-        found = (
+        text = (
             f"The target has only {images} distinct {'images' if images > 1 else 'image'}, too few to place the "
             "threshold between known and unknown well."
         )
-        warnings.append(Caution(found, Step.MORE_IMAGES, Step.FIX_THE_SHARE))
+        warnings.append(Advice(text, Step.MORE_IMAGES, Step.FIX_THE_SHARE))
     return warnings

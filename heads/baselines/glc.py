@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
-from ...retrieval.kmeans import kmeans, refine
+from ...retrieval.kmeans import kmeans, lloyd
 from ...retrieval.search import Search
 from ..core.features import Task
 from ..core.linear import thinned
@@ -84,7 +84,7 @@ def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: f
             torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False).nonzero()[:, 0]
         )
         others = features[thinned(rest, _KMEANS_SAMPLE)]
-        centres = refine(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
+        centres = lloyd(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
         rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
     return torch.where((cosine >= rivals)[:, None], one_hot(nearest, classes), 1 / classes)
 

@@ -69,10 +69,10 @@ class ZeroShot(Head[Any]):
         temperature = self.settings.temperature or calibrated_temperature(cosines, task.labels[rows])
         self.projection, self.weights = words.projection_from(task.source.dimension), words.classes.T / temperature
         self.centre = words.joint(task.target.take(task.target.spread(SAMPLE))).mean(0)
-        self._refine(task, monitor)
+        self._distil(task, monitor)
         return self.score_all(task.target)
 
-    def _refine(self, task: Task, monitor: Monitor) -> None:
+    def _distil(self, task: Task, monitor: Monitor) -> None:
         pass
 
     def score(self, features: Tensor) -> Scores:
@@ -93,7 +93,7 @@ class Distill(ZeroShot):
     version = 2
     Settings = DistillSettings
 
-    def _refine(self, task: Task, monitor: Monitor) -> None:
+    def _distil(self, task: Task, monitor: Monitor) -> None:
         settings, words = self.settings, task.words
         assert words is not None
         target, student = task.target.reduce(words.joint)[:, 0], words.classes.T.clone().requires_grad_()

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -124,6 +125,10 @@ class Checked:
     outdated: Tensor | None = None  # The images that were called unknown before some class existed,
     open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
     earlier: Tensor | None = None  # What the run that is being updated predicts for each image.
+
+    def to(self, device: torch.device) -> "Checked":
+        moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return replace(self, **moved)
 
     def only(self, images: Tensor) -> "Checked":
         """For some images of the target, in their order, which include all that have a label."""

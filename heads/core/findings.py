@@ -15,7 +15,7 @@ class Step(Enum):
     FIX_THE_SHARE = auto()
 
 
-class Caution(str):
+class Advice(str):
     """A warning with its next steps. It is the text of what was found, as a method of one's own gives its warnings."""
 
     steps: tuple[Step, ...]
@@ -23,9 +23,9 @@ class Caution(str):
     least_unknown: float = 0  # It is only given while the final share of unknowns is at least this.
 
     def __new__(cls, text: str, *steps: Step, once_checked: str | None = None, least_unknown: float = 0) -> Self:
-        caution = super().__new__(cls, text)
-        caution.steps, caution.once_checked, caution.least_unknown = steps, once_checked, least_unknown
-        return caution
+        advice = super().__new__(cls, text)
+        advice.steps, advice.once_checked, advice.least_unknown = steps, once_checked, least_unknown
+        return advice
 
 
 @dataclass

@@ -1,5 +1,6 @@
 """What a method must provide."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
@@ -12,7 +13,6 @@ from .batching import in_one_shape, small_blocks
 from .errors import MethodError
 from .features import Features, Task
 from .findings import Findings
-from .metrics import UNKNOWN
 from .scores import Scores
 from .settings import Settings
 from .source_code import source_digest
@@ -93,8 +93,7 @@ class Head(ABC, Generic[S]):
 
     def predict_all(self, features: Features) -> Tensor:
         """Each image's class, or -1, by the head's own threshold."""
-        scores = self.score_all(features)
-        return scores.closest.masked_fill(scores.unknown_score > self.threshold, UNKNOWN)
+        return self.score_all(features).prediction(self.threshold)
 
     def score_block(self, block: Tensor) -> Scores:
         return in_one_shape(lambda rows: self.sound(self.score(rows), len(rows)), block)
@@ -108,3 +107,12 @@ class Head(ABC, Generic[S]):
         if rule := scores.broken_rule(images, classes):
             raise MethodError(f"{self.name} broke a rule: {rule}. Fix the method.")
         return scores
+
+
+def version_of(method: type[Head]) -> str:
+    """A built-in method's number. For any other: that of the method that it extends, and a hash of its source code."""
+    sources = [digest for base in method.__mro__ if (digest := vars(base).get("_source_digest"))]
+    if not sources:
+        return str(method.version)
+    built_in = next(base for base in method.__mro__ if issubclass(base, Head) and "_source_digest" not in vars(base))
+    return f"{built_in.version}+{hashlib.sha256(' '.join(sources).encode()).hexdigest()[:12]}"

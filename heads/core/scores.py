@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 import torch
 from torch import Tensor
 
+from .metrics import UNKNOWN
+
 
 @dataclass(frozen=True)
 class Scores:
@@ -22,6 +24,10 @@ class Scores:
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self._present().items()})
+
+    def prediction(self, threshold: float) -> Tensor:
+        """Each image's class, or UNKNOWN."""
+        return torch.where(self.unknown_score > threshold, UNKNOWN, self.closest)
 
     def broken_rule(self, images: int, classes: int | None = None) -> str | None:
         """What is wrong with these as a method's scores of so many images, if anything."""

@@ -15,20 +15,11 @@ _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no"
 
 
 def setting(
-    default: Any,
-    help: str,
-    choices: Sequence[str] = (),
-    least: float = 0,
-    most: float = math.inf,
-    stacks: bool = False,
-    past: Any = None,
+    default: Any, help: str, choices: Sequence[str] = (), least: float = 0, most: float = math.inf, stacks: bool = False
 ) -> Any:
-    """Declare a setting. Its type is the default's. Runs that differ only where `stacks` is set can share a stack.
-
-    `past` is the value that reproduces runs from before the setting existed, if that is not the default.
-    """
+    """Declare a setting. Its type is the default's. Runs that differ only where `stacks` is set can share a stack."""
     rules = {"help": help, "choices": tuple(choices), "least": least, "most": most, "stacks": stacks}
-    return dataclasses.field(default=default, metadata=rules | {"past": default if past is None else past})
+    return dataclasses.field(default=default, metadata=rules)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -84,11 +75,6 @@ class Settings:
     @staticmethod
     def spelt(name: str) -> str:
         return name.strip().lower().replace("-", "_")
-
-    @classmethod
-    def past(cls) -> dict[str, Any]:
-        """For each setting, what a run that does not record it had in effect."""
-        return {field.name: field.metadata["past"] for field in dataclasses.fields(cls)}
 
     def stack_key(self) -> tuple[Any, ...]:
         """Equal for runs that can train as one stack."""

@@ -28,7 +28,7 @@ class FamilySettings(GradientSettings):
     epoch_steps: int = setting(0, "Steps between renewals of the neighbourhoods; 0 is a tenth of all.", most=10**6)
     adapter_width: int = setting(128, "Hidden units of the residual adapter; 0 leaves it out.", most=65536)
     adapter_rate: float = setting(8.0, "The adapter's learning rate, relative to the heads'.")
-    many_classes: int = setting(100, "From this many, the heads start at the classes' means; 0 never.", past=0)
+    many_classes: int = setting(100, "From this many, the heads start at the classes' means; 0 never.")
 
     def has_many(self, classes: int) -> bool:
         return bool(self.width) and 0 < self.many_classes <= classes
@@ -42,7 +42,7 @@ class FamilySettings(GradientSettings):
 
 @dataclass(frozen=True, kw_only=True)
 class SourceOnlySettings(FamilySettings):
-    project_with_target: bool = setting(False, "Fit the projection on both domains, as MLNet does.", past=True)
+    project_with_target: bool = setting(False, "Fit the projection on both domains, as MLNet does.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,8 +62,8 @@ class MLNetSettings(OVANetSettings):
     epsilon: float = setting(0.875, "ε: a neighbour's cosine, relative to the best (eq. 7).", most=1, stacks=True)
     neighbours: int = setting(0, "A fixed number of nearest neighbours in place of eq. 7.", most=4096, stacks=True)
     max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights; 0 is none.", most=4096)
-    sample_neighbours: bool = setting(True, "Where that cap binds, keep a fair sample and not the nearest.", past=False)
-    bank_size: int = setting(20_000, "On cached features, train on at most so many target images; 0 is all.", past=0)
+    sample_neighbours: bool = setting(True, "Where that cap binds, keep a fair sample and not the nearest.")
+    bank_size: int = setting(20_000, "On cached features, train on at most so many target images; 0 is all.")
     confidence: bool = setting(True, "Weigh neighbours by their Jaccard index (eq. 8).", stacks=True)
     mixup: str = setting(
         "cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from ..core.features import UNCHECKED, Task
-from ..core.findings import Caution, Findings
+from ..core.findings import Advice, Findings
 from ..core.metrics import UNKNOWN
 from .audit import share_interval
 
@@ -14,13 +14,17 @@ _SURELY = 0.8, 0.25  # The corrected unknown scores of the surely unknown and th
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged.
 
 
-def complete_findings(findings: Findings, task: Task, prediction: Tensor, score: Tensor, threshold: float) -> None:
-    """`threshold` is the model's own on the unknown `score`, whatever share the user asked for."""
+def complete_findings(
+    findings: Findings, task: Task, prediction: Tensor, score: Tensor, threshold: float, heads_share: float
+) -> None:
+    """`threshold` is the model's own on the unknown `score`, whatever share the user asked for.
+
+    `heads_share` is what the head rejected by itself, around which it drew its range.
+    """
     own = torch.ones_like(prediction, dtype=torch.bool) if task.own is None else task.own
     checked, known, score = task.checked, prediction[own & (prediction != UNKNOWN)], score[own]
     counts = torch.bincount(known, minlength=task.classes)[: task.classes]
     revised = checked is not None or task.own is not None  # The head then spoke of another answer, or of more images.
-    heads_share = findings.unknown_share
     if findings.unknown_share is None or revised:
         findings.unknown_share = float((score > threshold).float().mean())
     if findings.absent_classes is None or revised:
@@ -32,7 +36,7 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, score:
         low, high = (float((score > level).float().mean()) for level in _SURELY)
         room = _UNSEEN + 1 / len(score)
         # A few answers leave the corrected scores timid. The head's own range, moved with its share, also bounds it.
-        moved = 0.0 if heads_share is None else findings.unknown_share - heads_share
+        moved = findings.unknown_share - heads_share
         least, most = (end + moved for end in findings.unknown_range)
         findings.unknown_range = max(0.0, low - room, least), min(1.0, high + room, most)
     audit = checked.rows[checked.audited & own[checked.rows]] if checked else prediction[:0]
@@ -51,8 +55,8 @@ def complete_findings(findings: Findings, task: Task, prediction: Tensor, score:
 
 def _final(warning: str, unknown_share: float, checked: bool, audited: bool) -> str:
     """Empty if it no longer holds. An audit measures what a warning could only suspect."""
-    if not isinstance(warning, Caution):
+    if not isinstance(warning, Advice):
         return warning
     if checked and warning.once_checked is not None:
-        return Caution("" if audited else warning.once_checked, *warning.steps)
+        return Advice("" if audited else warning.once_checked, *warning.steps)
     return warning if unknown_share >= warning.least_unknown else ""

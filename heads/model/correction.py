@@ -17,12 +17,16 @@ from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 
 _REACH = 0.3  # The cosine distance over which a checked image's influence falls by a factor of e.
-PENALTY = 0.1  # A lone checked image moves its own probabilities 1 / (1 + this) of the way.
-_SOFTNESS = 2  # Of the unknown scores' spread: how far from the threshold the head counts as fairly sure.
-_LEAST_SWAY, _SWAY = 0.85, 0.8  # An image gives and takes a correction by the first, and the second times its doubt.
-_VOTE = 0.45  # The linear classifier's share. From a half on, it would overrule a lone correction.
-_VOTE_PENALTY, _VOTE_CONSTANT = 4, 0.3  # The ridge penalty, and the constant input beside a unit-length row.
-_LOYALTY = 0.5  # The answers were chosen for an earlier run's errors, so its predictions count in the vote too.
+PENALTY = 0.1  # The ridge penalty. A lone checked image moves its own probabilities 1 / (1 + PENALTY) of the way.
+_SOFTNESS = 2  # How far from the threshold the head counts as fairly sure, in spreads of the unknown scores.
+# Each image has a weight, with which it both gives and takes corrections: _LEAST_WEIGHT + _DOUBT_WEIGHT × its doubt.
+# So an image that the head is unsure of is corrected more than one that it is sure of.
+_LEAST_WEIGHT = 0.85
+_DOUBT_WEIGHT = 0.8
+_VOTE = 0.45  # The linear classifier's share of the result. From a half on, it would overrule a lone correction.
+_VOTE_PENALTY = 4  # That classifier's ridge penalty.
+_VOTE_CONSTANT = 0.3  # Its constant input, beside a row of unit length.
+_PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
 _BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
 _MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
 _BLOCK = 4096
@@ -44,30 +48,32 @@ class Corrector:
     @classmethod
     def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
         """The corrector, and the scores that each audited image would have had if it alone had been left out."""
-        scale, centres = torch.tensor([threshold, _spread(scores)], dtype=torch.float64), scores.embedding[:0]
-        start, own = cls(centres, centres.new_zeros(0, checked.classes + 1), scale), scores[checked.rows]
-        nearby, left_out = start._regressed(own, checked.labels[checked.rows])
+        scale = torch.tensor([threshold, _spread(scores)], dtype=torch.float64)
+        start = cls(scores.embedding[:0], scores.embedding.new_zeros(0, checked.classes + 1), scale)
+        answered = scores[checked.rows]
+        nearby, left_out = start._regressed(answered, checked.labels[checked.rows])
         teacher, chosen = nearby, checked.rows[~checked.audited]
         if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
             teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
         corrector = replace(nearby, votes=teacher._votes_from(scores, checked.earlier))
-        return corrector, _as_scores(corrector._with_votes(left_out, own), own)[checked.audited]
+        return corrector, _as_scores(corrector._with_votes(left_out, answered), answered)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
-        parts = ((rows, self.correct_block(scores[rows])) for rows in _blocks(scores))
-        return Scores.gather(parts, len(scores.closest))
-
-    def correct_block(self, scores: Scores) -> Scores:
+        if len(scores.closest) > _BLOCK:
+            parts = ((rows, self.correct(scores[rows])) for rows in _blocks(scores))
+            return Scores.gather(parts, len(scores.closest))
         return _as_scores(self._with_votes(self._corrected(scores), scores), scores)
 
-    def _regressed(self, own: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
+    def _regressed(self, answered: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
         """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
-        centres, before = thinned(own.embedding, _MOST_CENTRES), self._probabilities(own)
+        centres, before = thinned(answered.embedding, _MOST_CENTRES), self._probabilities(answered)
         wrong = one_hot(labels % before.shape[1], before.shape[1]) - before
         # Ridge regression on Nyström features, which is exact while every checked image is a centre.
         values, turns = torch.linalg.eigh(kernel(centres, centres).double())
         whiten = (turns[:, values > 1e-5] / values[values > 1e-5].sqrt()).float()
-        inputs = self._sway(own) * torch.cat([kernel(part, centres) @ whiten for part in own.embedding.split(_BLOCK)])
+        inputs = self._image_weights(answered) * torch.cat(
+            [kernel(part, centres) @ whiten for part in answered.embedding.split(_BLOCK)]
+        )
         gram = (inputs.T @ inputs).double() + PENALTY * torch.eye(whiten.shape[1], device=centres.device)
         inverse = torch.linalg.inv(gram).float()
         solution = inverse @ (inputs.T @ wrong)
@@ -76,18 +82,18 @@ class Corrector:
         return replace(self, centres=centres, weights=whiten @ solution), left_out
 
     def _corrected(self, scores: Scores) -> Tensor:
-        return self._probabilities(scores) + self._sway(scores) * (
+        return self._probabilities(scores) + self._image_weights(scores) * (
             kernel(scores.embedding, self.centres) @ self.weights
         )
 
-    def _sway(self, scores: Scores) -> Tensor:
-        return _LEAST_SWAY + _SWAY * doubt(scores, *self.scale.tolist())[:, None]
+    def _image_weights(self, scores: Scores) -> Tensor:
+        return _LEAST_WEIGHT + _DOUBT_WEIGHT * doubt(scores, *self.scale.tolist())[:, None]
 
     def _votes_from(self, scores: Scores, earlier: Tensor | None) -> Tensor:
         def taught(rows: Tensor) -> Tensor:
             table = self._corrected(scores[rows])
             if earlier is not None:
-                table += _LOYALTY * one_hot(earlier[rows] % table.shape[1], table.shape[1])
+                table += _PARENT_WEIGHT * one_hot(earlier[rows] % table.shape[1], table.shape[1])
             return table.argmax(1)
 
         predicted = torch.cat(list(map(taught, _blocks(scores))))
@@ -116,10 +122,10 @@ def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checke
     """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
     if checked.outdated is None or checked.open_to is None:
         return checked
-    firm, own = checked.without(checked.outdated), scores[checked.outdated]
+    firm, answered = checked.without(checked.outdated), scores[checked.outdated]
     if len(firm.rows):
-        own = Corrector.fit(scores, threshold, replace(firm, audited=firm.audited & False))[0].correct(own)
-    standing = checked.without(checked.outdated[checked.open_to.gather(1, own.closest[:, None])[:, 0]])
+        answered = Corrector.fit(scores, threshold, replace(firm, audited=firm.audited & False))[0].correct(answered)
+    standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
     return standing if len(standing.rows) else None
 
 

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...retrieval.kmeans import assign, kmeans, refine
+from ...retrieval.kmeans import assign, kmeans, lloyd
 from ...retrieval.search import Search
 from ..core.linear import class_means, thinned
 from ..core.settings import Settings
@@ -32,7 +32,7 @@ def find_groups(embeddings: Tensor, settings: Settings, search: Search) -> Tenso
     if strays and not len(centres):
         return centres
     centres = centres if len(centres) else sample.mean(0, keepdim=True)
-    centres = refine(embeddings[group_of(embeddings, centres, settings) != NO_GROUP], centres, search)[0]
+    centres = lloyd(embeddings[group_of(embeddings, centres, settings) != NO_GROUP], centres, search)[0]
     sizes = torch.bincount(group_of(embeddings, centres, settings) + 1, minlength=len(centres) + 1)[1:]
     order = sizes.argsort(descending=True, stable=True)
     return centres[order[sizes[order] >= _LEAST_GROUP] if strays else order]

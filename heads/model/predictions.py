@@ -26,12 +26,13 @@ class Predictions:
         return self.sample or (torch.arange(len(self.group), device=self.group.device), self)
 
     def only(self, kept: Tensor) -> "Predictions":
-        """Of the images for which `kept` is true."""
+        """Of the images for which `kept` is true. Without a sample, it may also hold their numbers."""
         columns = {name: values[kept] for name, values in self._columns().items()}
-        sample = self.sample and (
-            (kept.cumsum(0) - 1)[self.sample[0]][kept[self.sample[0]]],
-            self.sample[1].only(kept[self.sample[0]]),
-        )
+        sample = None
+        if self.sample:
+            rows, sampled = self.sample
+            new_numbers = kept.cumsum(0) - 1
+            sample = new_numbers[rows][kept[rows]], sampled.only(kept[rows])
         return replace(self, scores=self.scores[kept], sample=sample, **columns)
 
     @staticmethod

@@ -7,17 +7,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..auto.settings import FIRST_VERSION, AutoSettings
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, train, under
 from . import propagation
-from .guide import FirstRule
+from .guide import SETTINGS, Guide
 from .learner import RecoveryLearner
 from .losses import joint
 from .networks import Networks
-from .pseudo_labels import by_confidence, refine_labels
+from .pseudo_labels import by_confidence, settle_labels
 from .settings import RecoverySettings
 
 _ANCHORS = 2048
@@ -25,7 +24,7 @@ _PAPER_EPOCHS = 100
 
 
 class Recovery(Head[RecoverySettings]):
-    """`guide` is the default head's first rule, in whose space the networks work unless they take raw features.
+    """The networks work in the space of the `guide`, unless they take raw features.
 
     `anchors` holds target images' `embeddings`, their propagated `attributes`, and the affinity's `bandwidth`.
     """
@@ -72,15 +71,14 @@ class Recovery(Head[RecoverySettings]):
             "bandwidth": propagation.bandwidth(anchors, settings.affinity),
         }
 
-    def _default_head(self) -> FirstRule:
-        search = {"search": self.settings.search, "search_backend": self.settings.search_backend}
-        head = FirstRule(AutoSettings.build("auto", FIRST_VERSION | search), self.device)
-        head.search = self.search
-        return head
+    def _new_guide(self) -> Guide:
+        guide = Guide(SETTINGS, self.device)
+        guide.search = self.search
+        return guide
 
     def _pseudo_labels(self, task: Task) -> Tensor:
-        settings, guide = self.settings, self._default_head()
-        self.guide: FirstRule | None = None if settings.raw_features else guide
+        settings, guide = self.settings, self._new_guide()
+        self.guide: Guide | None = None if settings.raw_features else guide
         if settings.start == "auto" or self.guide:
             first = guide.fit(task, Monitor())
             self.findings.warnings = guide.findings.warnings
@@ -99,7 +97,7 @@ class Recovery(Head[RecoverySettings]):
             closest, high = first.closest, first.unknown_score <= guide.threshold
         else:
             closest, high = by_confidence(prototypes, target)
-        return refine_labels(
+        return settle_labels(
             prototypes, target, closest, high, settings, self.search, lengths if settings.raw_kmeans else None
         )
 
@@ -138,9 +136,7 @@ class Recovery(Head[RecoverySettings]):
             self.network.d(joint(embeddings, attributes)).argmax(1) == 1 if self.settings.recovery_gate == "d" else None
         )
         attributes = attributes.round() if self.settings.round_attributes else attributes
-        embedding = normalize(
-            inputs, dim=1
-        )  # C and D train GZ to treat all unknowns alike, so groups are in its input.
+        embedding = normalize(inputs, dim=1)  # Groups are in GZ's input, since it learns to treat all unknowns alike.
         return Scores(closest, unseen.sigmoid(), confidence, embedding, attributes, runner_up(seen, closest), by_d)
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
@@ -154,7 +150,7 @@ class Recovery(Head[RecoverySettings]):
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.table, self.anchors = state["table"], under("anchors", state)
-        self.guide = None if self.settings.raw_features else self._default_head()
+        self.guide = None if self.settings.raw_features else self._new_guide()
         if self.guide:
             self.guide.load_state(under("guide", state))
         self.network = Networks(state["network.gz.0.weight"].shape[1], self.table, self.settings).to(self.device)

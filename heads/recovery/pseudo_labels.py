@@ -20,7 +20,7 @@ def by_confidence(prototypes: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([part.indices for part in best]), confidence >= confidence.mean().minimum(confidence.max())
 
 
-def refine_labels(
+def settle_labels(
     prototypes: Tensor,
     target: Tensor,
     closest: Tensor,

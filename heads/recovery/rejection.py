@@ -1,22 +1,17 @@
-"""The threshold between known and unknown, from the target's scores alone."""
+"""The guide's threshold between known and unknown, from the target's scores alone."""
 
 import math
 
-import torch
 from torch import Tensor
 
-from ..auto.modes import two_modes
-from ..auto.refinement import clear_level
+from ..auto.matches import two_modes
+from .alignment import clear_level
 
 _RUNNER_UP = 0.7  # The quantile of the runner-up scores that counts as a wrong class's level. Higher ones are noisy.
 _LEAST_RUNNER_UP = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
 _RISE = 1.7  # The threshold reaches its full height once about a third of the images seem unknown.
 _LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
-_PRESENT = 0.5  # Of the clear level. Few images of other classes score above this.
-_FLAT, _BIMODAL = (
-    0.75,
-    0.8,
-)  # Two means explain 3/4 of a flat distribution's variance, and more only of a bimodal one's.
+_FLAT, _BIMODAL = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more of a bimodal one's.
 
 
 def runner_up_share(best: Tensor, second: Tensor) -> float:
@@ -28,22 +23,15 @@ def runner_up_share(best: Tensor, second: Tensor) -> float:
     return min(1.0, float((best <= runner_up).float().mean()) / _RUNNER_UP)
 
 
-def least_known_score(best: Tensor, second: Tensor, strictness: float, humps: bool) -> float:
+def least_known_score(best: Tensor, second: Tensor, strictness: float) -> float:
     """The threshold rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
 
-    With `humps`, bimodal scores move that level, so that a strictness of a half falls between the modes.
+    Bimodal scores move that level, so that a strictness of a half falls between the modes.
     """
     rise = min(1.0, _RISE * math.sqrt(runner_up_share(best, second)))
     level = clear_level(best)
     if level < _LEAST_CLEAR:
         return strictness * _LEAST_CLEAR
-    if humps:
-        middle, explained = two_modes(best, level / 2)
-        level += min(1.0, max(0.0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (2 * middle - level)
+    middle, explained = two_modes(best, level / 2)
+    level += min(1.0, max(0.0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (2 * middle - level)
     return strictness * level * rise
-
-
-def absent_classes(best: Tensor, closest: Tensor, classes: int) -> list[int]:
-    """The classes with next to no clear members. Stray images grow with the target, so the allowance does too."""
-    clear = best > _PRESENT * clear_level(best)
-    return (torch.bincount(closest[clear], minlength=classes) <= 0.05 * clear.sum() / classes).nonzero()[:, 0].tolist()

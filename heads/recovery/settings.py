@@ -57,8 +57,8 @@ class RecoverySettings(TrainingSettings):
     backbone_learning_rate: float = setting(1e-5, "End to end: the backbone's learning rate.")
     weight_decay: float = setting(1e-4, "Weight decay.")
 
-    raw_features: bool = setting(False, "Use the backbone's features as they are, not the default head's space.")
-    start: str = setting("auto", "The first high set: the default head's knowns, or eq. 2.", ["auto", "confidence"])
+    raw_features: bool = setting(False, "Use the backbone's features as they are, not the guide's space.")
+    start: str = setting("auto", "The first high set: the guide's knowns, or eq. 2.", ["auto", "confidence"])
     rounds: int = setting(2, "Rounds that refine the prototypes and pseudo-labels.", most=100)
     prototype_step: float = setting(1.0, "α: how far a seen prototype moves to its high set (eq. 3).", most=1)
 

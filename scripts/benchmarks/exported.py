@@ -10,7 +10,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from evaluation.image_sets import subfolders
+from evaluation.data_sets import subfolders
 
 import unida
 

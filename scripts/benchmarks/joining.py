@@ -8,7 +8,7 @@ from pathlib import Path
 
 import unida
 from unida.extract.backbones.backbones import CANDIDATES
-from unida.fitting import refining
+from unida.fitting import frozen_backbone
 from unida.system.places import cache_folder
 
 from . import synthetic
@@ -31,7 +31,7 @@ def each_once(scratch: Path) -> Callable[[], object]:
 
 
 def adapting(scratch: Path, refine: bool) -> Callable[[], object]:
-    refining.NEAR = 2  # The generated domains are alike, and the second pass is what is to be timed.
+    frozen_backbone.NEAR = 2  # The generated domains are alike, and the second pass is what is to be timed.
     given, adapt = (scratch / "labelled", scratch / "unlabelled", with_empty_cache(scratch) / "run"), unida.adapt
     return lambda: adapt(*given, backbone="auto", refine=refine, report=False)
 

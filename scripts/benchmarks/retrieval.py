@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from unida.retrieval.bank import MemoryBank
-from unida.retrieval.kmeans import refine
+from unida.retrieval.kmeans import lloyd
 from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
 from unida.retrieval.packed_sets import PackedSets
 from unida.retrieval.search import Search
@@ -69,7 +69,7 @@ def plain_kmeans(count: int) -> Callable[[], object]:
 
 def our_kmeans(count: int) -> Callable[[], object]:
     rows, search = unit_rows(count), Search()
-    return lambda: refine(rows, rows[:_CLUSTERS], search, _ITERATIONS)
+    return lambda: lloyd(rows, rows[:_CLUSTERS], search, _ITERATIONS)
 
 
 def neighbour_search(count: int, mode: str) -> Callable[[], object]:

@@ -20,14 +20,7 @@ from .synthetic import store
 from .waiting import python
 
 _COMPARED = 5000
-# Imported stores are the same in every format, so an earlier release may read these.
-_AS_RELEASED = """
-import sys
-sys.path.insert(0, sys.argv.pop(1))
-import unida.commands, unida.extract.store
-unida.extract.store.FORMAT_VERSION = 99
-unida.commands.main()
-"""
+_AS_RELEASED = "import sys; sys.path.insert(0, sys.argv.pop(1)); import unida.commands; unida.commands.main()"
 
 
 def growth_rows(table: Table, scratch: Path) -> None:
@@ -82,7 +75,7 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
 
 
 def streaming_rows(table: Table, scratch: Path, sizes: list[int], released: Path | None) -> None:
-    """Whole commands with their reports. `released` is a folder with an earlier unida, for the first size."""
+    """Whole commands with their reports. `released` is a folder with another unida, for the first size."""
     source = store(scratch, "source", 20_000)
     for count in sizes:
         target, out = store(scratch, "target", count), scratch / f"streamed-{count}"

@@ -23,7 +23,7 @@ Odds = Callable[[Tensor], Tensor]  # From (images, evidence) to the log-odds of 
 
 
 @dataclass(frozen=True)
-class Surveyed:
+class Evidence:
     """One task's evidence, with each image's closest class and its true one."""
 
     field: str
@@ -52,7 +52,7 @@ class Surveyed:
         return self.evidence[picked], torch.from_numpy(~unknown[picked]), torch.tensor(shares, dtype=torch.float32)
 
 
-def shares_of(tasks: Sequence[Surveyed]) -> np.ndarray:
+def shares_of(tasks: Sequence[Evidence]) -> np.ndarray:
     """Every field weighs the same, however many tasks it has."""
     alike = Counter((task.field, task.kind) for task in tasks)
     shares = np.array([KINDS[task.kind] / alike[task.field, task.kind] for task in tasks])
@@ -60,15 +60,15 @@ def shares_of(tasks: Sequence[Surveyed]) -> np.ndarray:
     return shares / shares.sum()
 
 
-def mean_score(tasks: Sequence[Surveyed], odds: Odds) -> float:
+def mean_score(tasks: Sequence[Evidence], odds: Odds) -> float:
     return float(shares_of(tasks) @ [task.score(odds) for task in tasks])
 
 
-def evidence_of(tasks: Sequence[Surveyed]) -> Tensor:
+def evidence_of(tasks: Sequence[Evidence]) -> Tensor:
     return torch.cat([task.rows[0] for task in tasks])
 
 
-def maximise(tasks: Sequence[Surveyed], odds: Odds, weights: list[Tensor], penalty: Callable[[], Tensor]) -> None:
+def maximise(tasks: Sequence[Evidence], odds: Odds, weights: list[Tensor], penalty: Callable[[], Tensor]) -> None:
     """The mean score with soft decisions, plus a little likelihood so that the output stays log-odds."""
     evidence, known, weight = (torch.cat(column) for column in zip(*(task.rows for task in tasks), strict=True))
     number = torch.arange(len(tasks)).repeat_interleave(torch.tensor([len(task.rows[1]) for task in tasks]))

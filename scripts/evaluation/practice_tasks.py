@@ -8,8 +8,8 @@ import numpy as np
 
 from unida.tasks.conditions import CONDITIONS
 
+from .data_sets import DataSet
 from .field_tasks import FieldTask, Labelled
-from .image_sets import ImageSet
 
 FIRST_DRAW = 100  # The field score's draws, which count from 0, are not among these.
 PER_CLASS = 60  # More images of a class only make the fit slower.
@@ -24,7 +24,7 @@ class Practice:
     task: FieldTask
 
 
-def practice(images: ImageSet, splits: int) -> Iterator[Practice]:
+def practice(images: DataSet, splits: int) -> Iterator[Practice]:
     """The field's own scenarios, then `splits` other divisions of its classes, and the field conditions."""
     random = np.random.default_rng([*images.name.encode()])
     yield from (Practice("scenario", _capped(images.field_task(pair))) for pair in images.distinct_pairs())

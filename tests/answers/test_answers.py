@@ -8,8 +8,8 @@ import pytest
 from samples import fill, refusal, unida, write_images, write_store
 
 from unida import InputError, adapt
-from unida.answers.reading import CheckedRow
-from unida.answers.spelling import numbered
+from unida.answers.spelling import spellings
+from unida.answers.table import Answer
 
 
 def checked_of(run):
@@ -32,13 +32,13 @@ def test_answers_follow_their_images_through_a_renaming_and_stop_on_other_images
     assert "is now another picture" in refusal("adapt", folders[0], other, *options)
 
 
-def number_of(label, classes=("001", "002", "1-2", "mountain")):
-    return numbered([CheckedRow("a.csv, line 2", "", label, "")], classes)
+def spelt(label, classes=("001", "002", "1-2", "mountain")):
+    return spellings([Answer(where="a.csv, line 2", path="", label=label)], classes)[label]
 
 
-@pytest.mark.parametrize(("label", "wanted"), [("1", 0), ("2.0", 1), ("2,0", 1), ("1-2", 2)])
+@pytest.mark.parametrize(("label", "wanted"), [("1", "001"), ("2.0", "002"), ("2,0", "002"), ("1-2", "1-2")])
 def test_a_class_that_a_spreadsheet_has_rewritten_is_still_that_class(label, wanted):
-    assert number_of(label) == ({label: wanted}, [])
+    assert spelt(label) == wanted
 
 
 @pytest.mark.parametrize(
@@ -46,12 +46,12 @@ def test_a_class_that_a_spreadsheet_has_rewritten_is_still_that_class(label, wan
 )
 def test_what_a_spreadsheet_or_a_slip_has_made_is_queried_unless_it_is_meant(label):
     with pytest.raises(InputError, match="is no class"):
-        number_of(label)
-    assert number_of(f"new:{label}")[1] == [label]
+        spelt(label)
+    assert spelt(f"new:{label}") == label
 
 
 def test_classes_that_are_plain_numbers_may_get_another():
-    assert number_of("3", ["0", "1", "2"])[1] == ["3"] and number_of("1.0", ["0", "1"])[0] == {"1.0": 1}
+    assert spelt("3", ["0", "1", "2"]) == "3" and spelt("1.0", ["0", "1"]) == "1"
 
 
 def test_odd_file_names_and_notes_survive_every_step(on_images, folders):

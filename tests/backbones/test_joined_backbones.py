@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
 from unida.extract.backbones import backbones, building
-from unida.fitting import backbone_choice, refining
+from unida.fitting import backbone_choice, frozen_backbone
 
 
 @pytest.fixture
@@ -84,7 +84,7 @@ def test_refining_carries_shapes_from_light_on_dark_to_dark_on_light(backbone):
 def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(
     folders, backbone, other, method, monkeypatch
 ):
-    monkeypatch.setattr(refining, "NEAR", 2)
+    monkeypatch.setattr(frozen_backbone, "NEAR", 2)
     Path("checked.csv").write_text("path,label\nyellow/000.png,lemon\n")
     given = {"backbone": f"{backbone}+{other}", "refine": True, "checked": "checked.csv", "method": method}
     run = adapt(*folders, "run", settings={"steps": 20} if method == "mlnet" else {}, views=1, report=False, **given)

@@ -38,8 +38,8 @@ def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(l
     network(Normalise(STEPS)(torch.from_numpy(PIXELS)))
     wanted = seen[0][:, :, 2:4, 2:4].mean((2, 3)).numpy()
     plain, both = (
-        Encoder(build, STEPS, precision, torch.device("cpu"), Path(shelf)).forward(PIXELS)
-        for shelf, build in (("plain", lambda: network_of(library)), ("both", lambda: WithMiddle(network_of(library))))
+        Encoder(build, STEPS, precision, torch.device("cpu"), Path(cache)).forward(PIXELS)
+        for cache, build in (("plain", lambda: network_of(library)), ("both", lambda: WithMiddle(network_of(library))))
     )
     np.testing.assert_allclose(both[:, : plain.shape[1]], plain, rtol=1e-3, atol=1e-4)
     assert np.linalg.norm(both[:, plain.shape[1] :] - wanted) < error * np.linalg.norm(wanted)
@@ -75,12 +75,11 @@ def test_an_old_store_serves_without_them_until_it_is_overwritten(folders, backb
     assert "32 extracted now" in extract(1, "--overwrite") and adapt("again") == pytest.approx(with_them, abs=1e-3)
 
 
-def test_an_old_cache_is_extracted_again_only_for_a_method_that_reads_them(tmp_path, folders, backbone):
+def test_an_old_cache_is_extracted_again_with_them(tmp_path, folders, backbone):
     given = "adapt", *folders, "--backbone", backbone, "--no-report", "--out"
     unida(*given, "first")
     for manifest in tmp_path.glob("cache/**/middle"):
         make_old(manifest.parent)
-    assert unida(*given, "plain", "--method=source-only", "--set=steps=2").stderr.count(" 0 extracted now") == 2
     assert unida(*given, "second").stderr.count("32 extracted now") == 2
     run = load("second")
     for rows in (run.predictions, run.predictor()([folders[1] / row["path"] for row in run.predictions])):

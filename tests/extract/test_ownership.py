@@ -23,9 +23,9 @@ def command(backbone):
     return lambda domain, out, *more: ["extract", domain, "--out", out, "--backbone", backbone, *more]
 
 
-def after_the_survey(monkeypatch, action):
-    survey = extraction.survey
-    monkeypatch.setattr(updating, "survey", lambda *arguments: (survey(*arguments), action())[0])
+def after_the_digests(monkeypatch, action):
+    read_digests = updating.read_digests
+    monkeypatch.setattr(updating, "read_digests", lambda *arguments: (read_digests(*arguments), action())[0])
 
 
 def assert_right(command, images):
@@ -42,7 +42,7 @@ def test_files_swapped_during_extraction_never_get_each_others_features(images, 
         second.write_bytes(held)
 
     with monkeypatch.context() as patch:
-        after_the_survey(patch, swap)
+        after_the_digests(patch, swap)
         assert "red/000.png (changed while" in unida(*command(images, "s.zarr")).stderr
     swap()
     assert_right(command, images)
@@ -50,7 +50,7 @@ def test_files_swapped_during_extraction_never_get_each_others_features(images, 
 
 def test_a_disk_that_goes_away_stops_the_run_and_nothing_is_held_against_its_files(images, command, monkeypatch):
     with monkeypatch.context() as patch:
-        after_the_survey(patch, lambda: (images / "red").rename("away"))
+        after_the_digests(patch, lambda: (images / "red").rename("away"))
         assert "60 of the 180 images" in refusal(*command(images, "s.zarr"))
     Path("away").rename(images / "red")
     assert "60 extracted now" in unida(*command(images, "s.zarr")).stderr

@@ -34,22 +34,22 @@ def never():
 @pytest.mark.parametrize(("precision", "error"), [("fp32", 1e-4), ("int8", 0.03)])
 def test_a_network_is_converted_once_and_again_if_its_file_is_damaged(precision, error):
     wanted = network()(Normalise(STEPS)(torch.from_numpy(PIXELS))).detach().numpy()
-    first = Encoder(network, STEPS, precision, CPU, Path("shelf")).forward(PIXELS)
+    first = Encoder(network, STEPS, precision, CPU, Path("cache")).forward(PIXELS)
     assert 0 < np.linalg.norm(first - wanted) < error * np.linalg.norm(wanted)
-    np.testing.assert_array_equal(Encoder(never, STEPS, precision, CPU, Path("shelf")).forward(PIXELS), first)
-    (weights,) = Path("shelf").glob("*/*.bin")
+    np.testing.assert_array_equal(Encoder(never, STEPS, precision, CPU, Path("cache")).forward(PIXELS), first)
+    (weights,) = Path("cache").glob("*/*.bin")
     weights.write_bytes(bytes(weights.stat().st_size))
-    np.testing.assert_array_equal(Encoder(network, STEPS, precision, CPU, Path("shelf")).forward(PIXELS), first)
+    np.testing.assert_array_equal(Encoder(network, STEPS, precision, CPU, Path("cache")).forward(PIXELS), first)
 
 
 def test_without_the_runtime_torch_does_the_work_and_int8_is_refused(folders, backbone, monkeypatch):
     monkeypatch.setattr(runtime, "can_run", lambda precision: False)
-    assert Encoder(network, STEPS, "fp32", CPU, Path("shelf")).forward(PIXELS).shape == (3, 32)
+    assert Encoder(network, STEPS, "fp32", CPU, Path("cache")).forward(PIXELS).shape == (3, 32)
     assert "the package openvino" in refusal("extract", folders[0], "--out", "s", "--backbone", backbone, "--fast")
 
 
 def test_the_runtimes_telemetry_is_never_loaded():
-    Encoder(network, STEPS, "fp32", CPU, Path("shelf"))
+    Encoder(network, STEPS, "fp32", CPU, Path("cache"))
     assert "openvino.tools.ovc.telemetry_stub" in sys.modules
     assert not [name for name in sys.modules if name.startswith("openvino_telemetry")]
 
@@ -84,7 +84,7 @@ def test_what_the_earlier_int8_made_still_works(folders, backbone):
         Path(name, "zarr.json").write_text(json.dumps(saved))
     run = adapt("a", "b", "run", report=False)
     shutil.rmtree("cache")
-    assert "int8 features of an earlier release" in unida("predict", "run", folders[1], "--out", "new.csv").stderr
+    assert "int8 features of an earlier version" in unida("predict", "run", folders[1], "--out", "new.csv").stderr
     assert [row["prediction"] for row in run.predict(folders[1])] == [row["prediction"] for row in run.predictions]
     assert "32 extracted now" in unida("extract", folders[0], "--out", "a", *options).stderr
     assert load("a")._store.provenance.int8_version == 2

@@ -15,7 +15,8 @@ from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.training import Monitor
 from unida.heads.gradient import sampling
 from unida.heads.methods import METHODS
-from unida.heads.model.model import Model, fit_model
+from unida.heads.model.fitting import fit_model
+from unida.heads.model.model import Model
 
 DEVICE = torch.device("xpu")
 # These may take tensors from both sides.

@@ -122,7 +122,7 @@ def test_other_methods_and_attributes_go_on_too(stores, method):
     assert run.metrics["closed_set_accuracy"] == 100 and (run.path / "attributes.csv").exists()
 
 
-@pytest.mark.parametrize(("version", "name"), [("v1", "auto"), ("v2", "checked"), ("v3", "tuned")])
+@pytest.mark.parametrize(("version", "name"), [("v1", "auto"), ("v2", "checked"), ("v4", "tuned")])
 def test_a_run_that_kept_no_memory_is_updated_from_its_images(version, name):
     shutil.copytree(FORMATS / version, ".", dirs_exist_ok=True)
     run = load(name).update(write_images(Path("week"), ["red", "yellow"], 3, seed=4), "next", report=False)

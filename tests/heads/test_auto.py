@@ -9,8 +9,7 @@ from sklearn.metrics import adjusted_rand_score
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from unida.heads.auto.head import Auto
-from unida.heads.auto.modes import two_modes
-from unida.heads.auto.refinement import refine_in_target
+from unida.heads.auto.matches import two_modes
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.findings import Findings
 from unida.heads.core.linear import ridge
@@ -18,8 +17,9 @@ from unida.heads.core.principal import principal_directions
 from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model.completing import complete_findings
+from unida.heads.model.fitting import fit_model
 from unida.heads.model.hard_images import hard_images_of
-from unida.heads.model.model import fit_model
+from unida.heads.recovery.alignment import anchor_in_target
 from unida.heads.recovery.rejection import least_known_score
 from unida.retrieval import search
 
@@ -77,7 +77,7 @@ def test_a_target_with_no_known_class_is_warned_of_and_a_varied_one_is_mostly_re
 
 def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
     target = torch.tensor([[0.8, 0, 0.6, 0], [0, 0.6, 0, 0.8]]).repeat(20, 1)
-    weights = refine_in_target(torch.eye(4)[:, :2], target)
+    weights = anchor_in_target(torch.eye(4)[:, :2], target)
     # Each class gains its core times the core's score.
     wanted = torch.tensor([[1 + 0.8 * 0.8, 0, 0.8 * 0.6, 0], [0, 1 + 0.6 * 0.6, 0, 0.6 * 0.8]])
     torch.testing.assert_close(torch.cosine_similarity(weights.T, wanted), torch.ones(2))
@@ -126,10 +126,8 @@ def test_two_means_by_hand():
 def test_the_threshold_clears_a_high_mode_of_unknowns_and_ignores_flat_scores():
     humped = torch.cat([torch.linspace(0.3, 0.5, 100), torch.linspace(0.8, 0.9, 100)])
     flat, second = torch.linspace(0.1, 0.9, 200), torch.full((200,), 0.45)
-    assert least_known_score(humped, second, 0.5, humps=False) < 0.45
-    assert least_known_score(humped, second, 0.5, humps=True) == pytest.approx((0.4 + 0.85) / 2)
-    cuts = [least_known_score(flat, second, 0.5, humps) for humps in (False, True)]
-    assert cuts == pytest.approx([0.86 / 2] * 2, abs=1e-3)
+    assert least_known_score(humped, second, 0.5) == pytest.approx((0.4 + 0.85) / 2)
+    assert least_known_score(flat, second, 0.5) == pytest.approx(0.86 / 2, abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -150,7 +148,7 @@ def test_one_big_class_leaves_the_small_ones_known_and_present():
 
 def test_a_class_with_a_dozen_images_is_never_absent():
     findings, predicted = Findings(absent_classes=[1, 2]), torch.tensor([0] * 9000 + [1] * 12 + [2])
-    complete_findings(findings, make_task()[0], predicted, predicted < 0, 0.5)
+    complete_findings(findings, make_task()[0], predicted, predicted < 0, 0.5, 0)
     assert findings.absent_classes == [2]
 
 
@@ -173,11 +171,12 @@ def test_unrelated_images_are_rejected_however_many_classes_are_added():
 
 
 def test_new_images_against_an_index_get_the_exact_answers_whatever_their_batch(monkeypatch):
+    monkeypatch.setattr(search, "APPROXIMATE_ABOVE", 500)
     monkeypatch.setattr(search, "INDEXED_ABOVE", 500)
     new = torch.from_numpy(clusters([0, 1, 2, 10, 11, 20], 100, 7, 0.4)[0])
     model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), make_task(count=200)[0], Monitor())
     together, alone = (model.predict(ArrayFeatures(rows)) for rows in (new, new[[5, 599]]))
-    assert "cell-scan" in model.head.search.used and torch.equal(
+    assert "faiss-ivf" in model.head.search.used and torch.equal(
         together.scores.unknown_score[[5, 599]], alone.scores.unknown_score
     )
     model.head.search.mode = "exact"

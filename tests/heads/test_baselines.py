@@ -11,7 +11,7 @@ from torch.nn.functional import normalize
 from unida.heads.baselines import dance, glc, transport, uniot
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 from unida.retrieval.search import Search
 
 

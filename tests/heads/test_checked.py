@@ -17,7 +17,7 @@ from unida.heads.model.audit import share_interval
 from unida.heads.model.choosing import most_useful
 from unida.heads.model.completing import complete_findings
 from unida.heads.model.correction import PENALTY, Corrector, kernel
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 
 
 def checked(count, rows, labels, classes, audited=()):
@@ -37,10 +37,10 @@ def test_the_corrector_is_kernel_ridge_regression(scores):
     rows, labels = list(range(12)), torch.arange(12) % 4 - 1
     corrector, _ = Corrector.fit(scores, 0.5, checked(30, rows, labels, 3))
     wrong = one_hot(labels % 4) - corrector._probabilities(scores[:12])
-    sway = corrector._sway(scores[:12])
+    weights = corrector._image_weights(scores[:12])
     theirs = KernelRidge(alpha=PENALTY, kernel="precomputed")
-    theirs.fit(sway * kernel(*[scores.embedding[:12]] * 2) * sway.T, wrong)
-    np.testing.assert_allclose(corrector.weights / sway, theirs.dual_coef_, atol=1e-3)
+    theirs.fit(weights * kernel(*[scores.embedding[:12]] * 2) * weights.T, wrong)
+    np.testing.assert_allclose(corrector.weights / weights, theirs.dual_coef_, atol=1e-3)
 
 
 @pytest.mark.parametrize("audited", [range(12), range(5, 12)])
@@ -99,7 +99,7 @@ def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class_and_never_widen
     prediction = torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
     task, score = replace(make_task()[0], checked=checked(175, [110], [6], 7)), (prediction < 0).float()
     score[:doubted] = 0.4
-    complete_findings(findings, task, prediction, score, 0.5)
+    complete_findings(findings, task, prediction, score, 0.5, findings.unknown_share)
     # A fifth is surely unknown, give or take 0.03 and one image. The head's range has moved to (0.1, 0.4).
     assert findings.unknown_range == pytest.approx(wanted, abs=1e-4)
 

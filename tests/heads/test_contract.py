@@ -12,7 +12,7 @@ from unida.heads.contract import CHECKS, Trial
 from unida.heads.core.errors import MethodError
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 
 CPU = torch.device("cpu")
 _, TRUTH, CLASSES = make_task(views=2)

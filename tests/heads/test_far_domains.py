@@ -16,7 +16,7 @@ from unida.heads.auto.gates import Gates
 from unida.heads.core.features import ArrayFeatures, Task
 from unida.heads.core.metrics import overall_score
 from unida.heads.core.training import Monitor
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 
 
 def far_apart(seed, kept, target=(0, 1, 2, 3, 4, 5, 10, 11), shots=30, noise=0.6):

@@ -19,7 +19,7 @@ from unida.heads.mlnet import losses
 from unida.heads.mlnet.heads import MLNetHead, OVANet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.settings import MLNetSettings
-from unida.heads.model.model import fit_model, fit_models
+from unida.heads.model.fitting import fit_model, fit_models
 from unida.retrieval.search import Search
 
 CPU = torch.device("cpu")

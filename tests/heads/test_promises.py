@@ -13,7 +13,7 @@ from unida.heads.auto.head import Auto
 from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.training import Monitor
 from unida.heads.model.audit import RISK, least_certainty, least_rows, rows_needed
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 
 CASES = ["46% tie at 0", "60 images", "100 images", "150 images", "150 images, 90 audited", "topped up four times"]
 

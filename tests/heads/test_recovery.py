@@ -9,13 +9,13 @@ from torch.nn.functional import normalize
 
 from unida.heads.core.metrics import os_scores
 from unida.heads.core.training import Monitor
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 from unida.heads.recovery import losses
 from unida.heads.recovery.head import Recovery
 from unida.heads.recovery.learner import RecoveryLearner
 from unida.heads.recovery.networks import Networks
 from unida.heads.recovery.propagation import propagate
-from unida.heads.recovery.pseudo_labels import by_confidence, refine_labels
+from unida.heads.recovery.pseudo_labels import by_confidence, settle_labels
 from unida.heads.recovery.settings import RecoverySettings
 from unida.retrieval.search import Search
 
@@ -72,7 +72,7 @@ def test_pseudo_labels_find_the_unseen_clusters(count):
     target = normalize(torch.eye(4)[truth] + 0.05 * torch.randn(80, 4, generator=torch.Generator().manual_seed(0)))
     closest, high = by_confidence(torch.eye(4)[:2], target)
     assert torch.equal(high, truth < 2)
-    labels = refine_labels(torch.eye(4)[:2], target, closest, high, RecoverySettings(groups=count, rounds=2), Search())
+    labels = settle_labels(torch.eye(4)[:2], target, closest, high, RecoverySettings(groups=count, rounds=2), Search())
     assert torch.equal(labels[:40], truth[:40]) and {*labels[40:].view(2, 20).float().mean(1).tolist()} == {2, 3}
 
 
@@ -132,8 +132,8 @@ def test_k_means_on_raw_features_sees_their_lengths():
     target, lengths = torch.stack([angles.cos(), angles.sin(), 0 * angles], 1), torch.tensor([[9.0], *[[1]] * 5])
     given = torch.eye(3)[2:], target, torch.zeros(6).long(), angles < 0, RecoverySettings(groups=2, rounds=1), Search()
     # With its length, the first row is a cluster of its own, and the centre of the rest moves to an angle of 0.7.
-    assert sorted(refine_labels(*given, lengths).unique(return_counts=True)[1].tolist()) == [2, 4]
-    assert refine_labels(*given).unique(return_counts=True)[1].tolist() == [3, 3]
+    assert sorted(settle_labels(*given, lengths).unique(return_counts=True)[1].tolist()) == [2, 4]
+    assert settle_labels(*given).unique(return_counts=True)[1].tolist() == [3, 3]
 
 
 def test_os_diamond_is_a_mean_over_the_unseen_classes():

@@ -12,7 +12,8 @@ from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.linear import class_means
 from unida.heads.core.training import Monitor
 from unida.heads.core.words import Words
-from unida.heads.model.model import Model, fit_model
+from unida.heads.model.fitting import fit_model
+from unida.heads.model.model import Model
 from unida.heads.model.naming import best_names, name_groups, split_by_names
 from unida.retrieval.search import Search
 
@@ -60,7 +61,7 @@ def test_text_reads_its_own_columns_of_joined_features():
     ]
     words = replace(WORDS, columns=(48, 96))
     model, predictions = fit(replace(task, source=wide[0], target=wide[1], words=words))
-    assert model.head.rule.reading.trust[0] > 0.5
+    assert model.head.text.trust[0] > 0.5
     assert sorted(named.places[0] for named in name_groups(words, wide[1], predictions.group).values()) == [4, 5, 6]
 
 

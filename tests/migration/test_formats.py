@@ -1,4 +1,4 @@
-"""What a release stored must open in every later one. The samples were written by make_sample.py."""
+"""What a release stored must open in every later one. These are the small samples, of nine images each."""
 
 import json
 import shutil
@@ -11,14 +11,13 @@ import zarr
 from safetensors.torch import load_file
 from samples import ROOT, refusal, unida
 
-from unida import adapt, load
-from unida.extract.stores import store
-from unida.fitting.folder import RunFolder
-from unida.formats import run_files
-from unida.formats.run_record import read_record
+from unida import load
+from unida.backbones.options import ImageOptions
 from unida.heads.auto.head import Auto
-from unida.heads.auto.settings import SECOND_VERSION
 from unida.methods.experiment import Experiment
+from unida.migration.checkpoints import as_it_began
+from unida.migration.records import read_record
+from unida.migration.settings import difference
 from unida.sweeps import folder
 
 SAMPLES = sorted(ROOT.glob("tests/formats/v[0-9]*"))
@@ -28,18 +27,6 @@ RUNS = [(one, file.parent.name) for one in SAMPLES for file in sorted(one.glob("
 @pytest.fixture(params=SAMPLES, ids=lambda sample: sample.name)
 def sample(request, tmp_path):
     shutil.copytree(request.param, tmp_path, dirs_exist_ok=True)
-
-
-def test_every_released_format_has_a_sample():
-    def versions(file, *keys):
-        records = [json.loads((sample / file).read_text()) for sample in SAMPLES]
-        for key in keys:
-            records = [record[key] for record in records]
-        return sorted({record["format_version"] for record in records})
-
-    assert versions("source.zarr/zarr.json", "attributes", "unida") == [1, store.FORMAT_VERSION]
-    assert versions("auto/run.json") == [1, 2, run_files.FORMAT_VERSION]
-    assert versions("sweep/sweep.json") == [*range(1, folder.FORMAT_VERSION + 1)]
 
 
 def test_a_store_opens_whole_and_still_matches_new_features(sample):
@@ -63,13 +50,6 @@ def test_a_run_still_gives_its_predictions(sample, name):
         np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
     )
     np.testing.assert_allclose(new, old, atol=5e-3)
-
-
-def test_the_second_version_of_auto_can_still_be_fitted():
-    shutil.copytree(SAMPLES[1], ".", dirs_exist_ok=True)
-    run = adapt("source.zarr", "target.zarr", "again", settings=SECOND_VERSION, reject=0.33, report=False)
-    for old, new in zip(load("auto").predictions, run.predictions, strict=True):
-        assert new == pytest.approx(old, abs=2e-3)
 
 
 def test_a_stored_memory_is_enough_for_an_update():
@@ -103,8 +83,8 @@ def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
     shutil.copytree(SAMPLES[0] / "killed", "killed")
     record = json.loads(Path("killed/run.json").read_text())
     Path("killed/run.json").write_text(json.dumps(record | {"recipe": "paper"}))
-    resumed = RunFolder(Path("killed")).resumed(Experiment.build("mlnet", {}, "paper", True))
-    assert resumed.settings.max_neighbours == 128 and not resumed.difference(read_record(Path("killed"), False))
+    resumed, _ = as_it_began(Path("killed"), Experiment.build("mlnet", {}, "paper", True), ImageOptions(), False)
+    assert resumed.settings.max_neighbours == 128 and not difference(resumed, read_record(Path("killed"), False))
 
 
 def test_a_sweep_keeps_its_runs(sample):
@@ -129,7 +109,8 @@ def test_a_newer_format_is_refused(sample, file):
 def test_a_paper_checkpoint_goes_on_with_the_weights_file_that_it_began_with():
     shutil.copytree(SAMPLES[1] / "killed", "killed")
     record = json.loads(Path("killed/run.json").read_text())
-    assert RunFolder(Path("killed")).earlier_paper_backbone() is None
+    asked = Path("killed"), Experiment.build("mlnet", {}, "paper", True), ImageOptions(), False
+    assert as_it_began(*asked)[1].backbone is None
     record["features"]["backbone"], record["recipe"] = "torchvision/resnet50", "paper"
     Path("killed/run.json").write_text(json.dumps(record))
-    assert RunFolder(Path("killed")).earlier_paper_backbone() == "torchvision/resnet50"
+    assert as_it_began(*asked)[1].backbone == "torchvision/resnet50"

@@ -14,7 +14,6 @@ from unida.heads.core.metrics import ccr_curve
 from unida.pages import thumbnails
 from unida.reports import finder
 from unida.reports.figures import RunFigures
-from unida.runs.columns import Columns
 
 HOSTILE = '<img src=x onerror=alert(1)> $\\frac$ & "é猫"'
 LONG = "PXL_20240612_100001237.PORTRAIT.png"
@@ -143,7 +142,7 @@ def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
     wanted = 100 * roc_auc_score(
         [row["answer"] == "unknown" for row in labelled], [scores[row["path"]] for row in labelled]
     )
-    across, up = ccr_curve(*RunFigures(run.path, run._record, Columns.read(run.path, run._record)).open_set_columns())
+    across, up = ccr_curve(*RunFigures(run._stored, run._stored.table).open_set_columns())
     assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3) and f"<b>{wanted:.1f}</b>" in text_of(run)
     assert run.metrics["ucr"] == pytest.approx(100 * np.trapezoid(up, across), abs=1e-3)
 
@@ -167,7 +166,9 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
         write_features(tmp_path / name, rows, [f"{number} {'x' * 60}" for number in classes], None, tmp_path / "made")
     page = text_of(adapt("a", "b", "run"))
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
-    heaviest = len(thumbnails.thumbnails(tmp_path / "kept.json", {"noise": (tmp_path / "noise.png", None)})["noise"])
+    heaviest = len(
+        thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": (tmp_path / "noise.png", None)})["noise"]
+    )
     assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS and page.count("<th><span>") == 250
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000
 

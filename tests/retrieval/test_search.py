@@ -7,7 +7,6 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
-from unida.retrieval import cell_scan
 from unida.retrieval import search as searching
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.kmeans import kmeans
@@ -126,16 +125,15 @@ def test_a_real_gpu_finds_the_same_neighbours(backend):
 
 
 @pytest.mark.parametrize(("rows", "k"), [(20, 10), (400, 1), (1200, 10)])
-def test_scanning_every_cell_equals_brute_force(monkeypatch, rows, k):
+def test_searching_every_cell_equals_brute_force(monkeypatch, rows, k):
     monkeypatch.setattr(searching, "INDEXED_ABOVE", 10)
-    monkeypatch.setattr(cell_scan, "_QUERIES", 32)
+    monkeypatch.setattr(searching, "_MANY_PROBES", 1000)
     queries, bank = unit_rows(70, seed=1), unit_rows(rows)
     assert torch.equal(Search().among(queries, bank, k)[1], (queries.double() @ bank.double().T).topk(k).indices)
 
 
-def test_a_scan_of_some_cells_finds_most_neighbours_whatever_the_company(monkeypatch):
+def test_a_search_of_some_cells_finds_most_neighbours_whatever_the_company(monkeypatch):
     monkeypatch.setattr(searching, "INDEXED_ABOVE", 10)
-    monkeypatch.setattr(cell_scan, "_PROBES", 12)
     rows = normalize(unit_rows(30).repeat(110, 1) + 0.6 * unit_rows(3300, seed=2), dim=1)
     search, queries, bank = Search(), rows[:300], rows[300:]
     found, right = search.among(queries, bank, 10)[1], (queries @ bank.T).topk(10).indices

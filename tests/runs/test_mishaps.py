@@ -65,16 +65,16 @@ def test_a_method_that_breaks_a_rule_is_told_which(stores, spoil, rule):
         adapt(*stores, "run", method=AtScoring, report=False).predict(stores[1], method=AtScoring)
 
 
-@pytest.mark.parametrize("writes", range(4))
+@pytest.mark.parametrize("writes", range(5))
 def test_naming_that_is_killed_between_any_two_writes_leaves_a_whole_run(stores, monkeypatch, writes):
     run, rename, left = adapt(*stores, "run", report=False), Path.replace, [0] * writes
     names = {1: {"words": ["fox"], "guess": False}}
     with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(Path, "replace", lambda *paths: [left.pop(), rename(*paths)])
-        store_names(run.path, run._record, run.predictions, names)
+        store_names(run._stored, run.predictions, names)
     again = load("run")
     assert "damaged" not in again.summary()
-    store_names(again.path, again._record, again.predictions, names)
+    store_names(again._stored, again.predictions, names)
     assert "damaged" not in load("run").summary() and "fox" in Path("run/predictions.csv").read_text()
 
 

@@ -1,5 +1,6 @@
 import json
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,15 +18,15 @@ from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
-from unida.heads.model.model import fit_model
+from unida.heads.model.fitting import fit_model
 from unida.shipping import onnx_file, onnx_graph
-from unida.shipping.one_image import Decision
+from unida.shipping.one_image import outputs
 
 
 def test_the_file_gives_what_predict_gives_with_joined_refined_backbones_text_and_answers(
     folders, backbone, monkeypatch
 ):
-    monkeypatch.setattr("unida.fitting.refining.NEAR", 2)
+    monkeypatch.setattr("unida.fitting.frozen_backbone.NEAR", 2)
     Path("names.txt").write_text("lemon\nlime\n")
     Path("said.csv").write_text("path,label\nred/000.png,blue\nred/001.png,red\nred/002.png,red\ngreen/000.png,leaf\n")
     joined = f"{backbone}+{write_text_model(Path('reader'), 'clip').resolve()}"
@@ -75,17 +76,14 @@ class Rows(torch.nn.Module):
         return row[None]
 
 
-@pytest.mark.parametrize(
-    ("method", "settings"),
-    [("auto", {"rule": "first"}), ("auto", {"rule": "evidence"}), *((name, {}) for name in METHODS if name != "auto")],
-)
-def test_every_method_can_be_traced(method, settings):
-    trial = Trial(METHODS[method], settings)
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_can_be_traced(method):
+    trial = Trial(METHODS[method], {})
     model, rows = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0], trial.target.array[::9, 1]
     wanted, model.head.search.backend = model.predict(ArrayFeatures(rows)), "torch"
     vars(model.head.search).pop("faiss", None)
     with torch.no_grad():
-        graph = onnx_file._traced(Rows(), Decision(model, None, [], "fp32"), (rows[0] * 0 + 1,))
+        graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[0] * 0 + 1,))
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     label, score, _ = np.array([session.run(None, {session.get_inputs()[0].name: row.numpy()}) for row in rows]).T
     assert label.tolist() == wanted.prediction.tolist() and score == pytest.approx(

@@ -11,7 +11,7 @@ from unida.commands import main
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.stores.provenance import Provenance
 from unida.fitting.advice import steps_for_a_run, worded
-from unida.heads.core.findings import Caution, Step
+from unida.heads.core.findings import Advice, Step
 from unida.system.flags import as_flags
 
 
@@ -43,9 +43,9 @@ def test_every_option_that_a_message_names_is_a_flag():
 
 def test_a_step_that_was_taken_is_not_advised_again():
     one, other = (Provenance(name, name, Preprocessing(), "fp32") for name in "ab")
-    caution = Caution("Far.", Step.STRONGER_FEATURES, Step.REVIEW)
+    advice = Advice("Far.", Step.STRONGER_FEATURES, Step.REVIEW)
     plain, joined, imported = (
-        worded([caution], steps_for_a_run(made, checked))[0]
+        worded([advice], steps_for_a_run(made, checked))[0]
         for made, checked in ((one, False), (Provenance.joining([one, other]), False), (None, True))
     )
     assert plain == "Far. Next, adapt again with --backbone auto --refine, or check 40 images with `unida review`."

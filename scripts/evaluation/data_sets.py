@@ -9,18 +9,17 @@ from pathlib import Path
 from typing import Any
 
 from unida.backbones.options import ImageOptions
-from unida.domains.cache import open_domains
-from unida.domains.opening import find_domain
+from unida.domains.opening import find_domain, with_features
 from unida.fitting.scores import evaluate
 from unida.heads.auto.gates import Gates
 from unida.heads.core.training import Monitor
-from unida.heads.model.model import Model, fit_model
+from unida.heads.model.fitting import fit_model
+from unida.heads.model.model import Model
 from unida.heads.model.predictions import Predictions
 from unida.methods.experiment import Experiment
 from unida.tasks.attribute_tables import AttributeTable
-from unida.tasks.features import cached_features
+from unida.tasks.features import features_of
 from unida.tasks.pair import DomainPair, PairingRules
-from unida.tasks.selection import select_target
 from unida.tasks.splits import Split, find_split
 from unida.tasks.wording import with_words
 
@@ -50,7 +49,7 @@ def parser(
     return arguments
 
 
-class ImageSet:
+class DataSet:
     """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
 
     `left_out` is the default head's settings and gates from the fit without this set, if it is in the shipped fit.
@@ -60,10 +59,10 @@ class ImageSet:
         self.name = name
         self.options = ImageOptions(backbone=arguments.backbone, precision=arguments.precision, refine=arguments.refine)
         paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
-        self.domains = open_domains(list(map(find_domain, paths)), self.options, views, middle=True)
+        self.domains = with_features(list(map(find_domain, paths)), self.options, views)
         self.has_preset = folder is None and name != "aerial"
         self.left_out = None if arguments.shipped else json.loads(LEFT_OUT.read_text()).get(name)
-        provenance = self.domains[0].store.provenance
+        provenance = self.domains[0].origin.provenance
         self.title = f"{name}, {provenance.title} in {provenance.precision}{', left out' if self.left_out else ''}"
 
     def pairs_of(self, split: Split, table: AttributeTable | None = None) -> list[DomainPair]:
@@ -75,7 +74,7 @@ class ImageSet:
         """By the set's preset. Without one, the classes that all its domains have are the shared ones."""
         if self.has_preset:
             return self.pairs_of(find_split(f"{self.name}-{scenario}"))
-        shared = tuple(sorted(set.intersection(*({*domain.index.labels} for domain in self.domains))))
+        shared = tuple(sorted(set.intersection(*({*domain.labels} for domain in self.domains))))
         return self.pairs_of(
             Split(None, *(None if scenario in own else shared for own in (("opda", "pda"), ("opda", "oda"))))
         )
@@ -87,19 +86,20 @@ class ImageSet:
 
     def labelled(self) -> list[Labelled]:
         """Each whole domain, in the order of its images' digests."""
-        selected, device = map(select_target, self.domains), self.options.torch_device
-        return [Labelled.whole(cached_features(images, 1, device, middle=True), images.labels) for images in selected]
+        selected = [images.by_content() for images in self.domains]
+        device = self.options.torch_device
+        return [Labelled.whole(features_of(images, 1, device, middle=True), images.labels) for images in selected]
 
     def field_task(self, pair: DomainPair) -> FieldTask:
         return FieldTask.of(pair, pair.cached_task(None, self.options.torch_device, middle=True))
 
     def head(self, method: str = "auto", recipe: str | None = None, **settings: Any) -> Any:
-        fitted = self.left_out if method == "auto" and "rule" not in settings else None
+        fitted = self.left_out if method == "auto" else None
         experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
         head: Any = experiment.head(self.options.torch_device)
         if fitted:
-            head.rule.gates = Gates.from_json(fitted["gates"], head.device)
-            head.rule.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.rule.slopes)
+            head.gates = Gates.from_json(fitted["gates"], head.device)
+            head.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.slopes)
         return head
 
     def fit(
@@ -118,13 +118,13 @@ def subfolders(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("[!.]*") if path.is_dir())
 
 
-def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[ImageSet]:
-    return [ImageSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
+def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[DataSet]:
+    return [DataSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
 
 
-def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[ImageSet]:
+def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[DataSet]:
     names = [name for name in DOMAINS if (arguments.data / name).is_dir() and name not in without]
-    present = [ImageSet(arguments, name) for name in names]
+    present = [DataSet(arguments, name) for name in names]
     return [*pairs_in(arguments, arguments.data / "fields"), *present]
 
 

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..inputs.label_columns import LABEL_COLUMNS
-from .tables import MEGABYTE, column_key, read_text, separator_of, split_rows
+from ..files.tables import MEGABYTE, column_key, read_text, separator_of, split_rows
+from .label_columns import LABEL_COLUMNS
 
 MAX_TABLE_BYTES = 4096 * MEGABYTE
 

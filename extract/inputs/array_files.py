@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError, some
-from ..inputs.label_columns import LABEL_COLUMNS
-from ..inputs.list_files import PATH_COLUMNS
-from .file_kinds import refuse_pointer
+from ..files.file_kinds import refuse_pointer
+from ..files.tables import column_key
+from ..files.tensor_files import read_tensor_file
+from .label_columns import LABEL_COLUMNS
+from .list_files import PATH_COLUMNS
 from .number_tables import read_columns
-from .tables import column_key
-from .tensor_files import read_tensor_file
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
 FEATURE_SUFFIXES = (".npz", ".npy", ".safetensors", ".mat", ".pt", ".pth", ".h5", ".hdf5", ".parquet")

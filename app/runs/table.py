@@ -1,4 +1,4 @@
-"""A run's predictions.csv and labels.csv as columns. Every number on a page or in a chart is counted from these."""
+"""A run's predictions.csv and labels.csv, read back as columns. Pages and charts count from these."""
 
 from array import array
 from dataclasses import dataclass, replace
@@ -13,14 +13,14 @@ from ..formats.run_record import RunRecord
 from ..heads.core import metrics
 from ..heads.core.metrics import UNKNOWN
 from . import integrity
-from .predictions import CHECKED, MAX_TABLE_BYTES, SURE, UNAUDITED, UNSURE, class_names, each_prediction
+from .predictions import CHECKED, MAX_TABLE_BYTES, SURE, UNAUDITED, UNSURE, each_prediction
 
 STATUSES = ("", CHECKED, SURE, UNSURE, UNAUDITED)
 NONE = -1
 
 
 @dataclass(frozen=True)
-class Columns:
+class PredictionTable:
     """Classes are numbers among `names`, of which the first `source_classes` are the source's, and -1 is unknown.
 
     `group` is NONE for a known image. `label` is a number among `label_names`, and NONE for an image that is not
@@ -43,28 +43,38 @@ class Columns:
     edited: bool
 
     @classmethod
-    def read(cls, run: Path, record: RunRecord) -> "Columns":
-        names, paths, whole, real = class_names(record), [], array("i"), array("d")
-        number, statuses = ({name: place for place, name in enumerate(some)} for some in (names, STATUSES))
+    def read(cls, run: Path, record: RunRecord) -> "PredictionTable":
+        names = record.class_names
+        number = {name: place for place, name in enumerate(names)}
+        statuses = {name: place for place, name in enumerate(STATUSES)}
+        paths, whole, real = [], array("i"), array("d")
         for row in each_prediction(run, record):
             paths.append(row["path"])
             whole.extend([number.get(row[key], UNKNOWN) for key in ("prediction", "closest", "runner_up")])
             whole.extend((NONE if row["group"] is None else row["group"], statuses.get(row["status"], 0)))
             real.extend((row["unknown_score"], row["confidence"]))
-        columns = [*np.array(whole).reshape(-1, 5).T, *np.array(real).reshape(-1, 2).T]
-        edited = bool(integrity.damage(run, record, run_files.PREDICTIONS))
+        prediction, closest, runner_up, group, status = np.array(whole).reshape(-1, 5).T
+        unknown_score, confidence = np.array(real).reshape(-1, 2).T
         table = cls(
-            names, len(record.classes), paths, *columns, np.full(len(paths), NONE), [], np.empty(0, int), edited
-        )  # type: ignore[arg-type, call-arg]
-        listed = record.files is None or run_files.LABELS in record.files
-        whole_labels = (
-            listed and (run / run_files.LABELS).is_file() and not integrity.damage(run, record, run_files.LABELS)
+            names,
+            len(record.classes),
+            paths,
+            prediction,
+            closest,
+            runner_up,
+            group,
+            status,
+            unknown_score,
+            confidence,
+            label=np.full(len(paths), NONE),
+            label_names=[],
+            answer=np.empty(0, int),
+            edited=not integrity.is_whole(run, record, run_files.PREDICTIONS),
         )
-        return (
-            table._with_labels(run / run_files.LABELS) if whole_labels and (run / run_files.METRICS).exists() else table
-        )
+        scored = integrity.is_whole(run, record, run_files.LABELS) and (run / run_files.METRICS).exists()
+        return table._with_labels(run / run_files.LABELS) if scored else table
 
-    def _with_labels(self, file: Path) -> "Columns":
+    def _with_labels(self, file: Path) -> "PredictionTable":
         kinds, label = dict[tuple[str, str], int](), np.full(len(self.paths), NONE)
         place = {path: row for row, path in enumerate(self.paths)}
         for _, cells in read_table(file, MAX_TABLE_BYTES, ["path", "label", "answer"], as_typed=False):
@@ -75,14 +85,12 @@ class Columns:
         return replace(self, label=label, label_names=[name for name, _ in kinds], answer=answers)
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
-        """The row of each image, from its `path_key`."""
-        own, order = self._keys
-        return order[np.searchsorted(own, keys)]
+        """The row of each image, from its number among the `path_keys`."""
+        return integrity.places_of(keys, self._keys)
 
     @cached_property
-    def _keys(self) -> tuple[np.ndarray, np.ndarray]:
-        keys = np.fromiter(map(integrity.path_key, self.paths), np.int64)
-        return np.sort(keys), np.argsort(keys)
+    def _keys(self) -> np.ndarray:
+        return integrity.path_keys(self.paths)
 
     def true_labels(self) -> list[str]:
         return np.array([*self.label_names, ""], object)[self.label].tolist()

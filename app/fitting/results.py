@@ -1,0 +1,125 @@
+"""From a fitted model to the files of its run."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from ..answers.table import Answers
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.files.tables import write_csv
+from ..extract.images import digest_array, starts_of
+from ..formats import files, run_files
+from ..formats.run_record import CheckedRecord, GroupName, RunRecord
+from ..heads.core.findings import Findings
+from ..heads.core.metrics import UNKNOWN
+from ..heads.model.audit import share_interval
+from ..heads.model.model import Model
+from ..heads.model.predictions import Predictions
+from ..predicting.drift import score_quantiles
+from ..runs import integrity
+from ..runs.groups import describe_groups
+from ..runs.memory import Memory
+from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
+from ..runs.samples import write_samples
+from ..system.notes import noted_warnings
+from ..tasks.pair import DomainPair
+from .advice import steps_for_a_run, worded
+from .scores import evaluate
+
+
+def write_results(
+    folder: Path,
+    record: RunRecord,
+    pair: DomainPair,
+    model: Model,
+    predictions: Predictions,
+    memory: Memory,
+    group_names: Mapping[int, GroupName],
+) -> None:
+    """`predictions` are those of all the pair's `targets`. The record comes last, with the other files' checksums."""
+    target = pair.target
+    answers = _after_weighing(pair, predictions)
+    if pair.earlier:
+        predictions = predictions.only(torch.from_numpy(pair.targets.origin_of == 0).to(predictions.group.device))
+    record = _with_findings(record, pair, model, predictions, group_names)
+    if answers:
+        record = replace(record, checked=_checked(pair, answers, model.head.findings, predictions))
+        files.write_json(folder / run_files.ANSWERS, answers.to_json())
+
+    audited = np.full(len(target), pair.audit[1])
+    rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
+    write_predictions(folder / run_files.PREDICTIONS, rows, has_boxes(target.paths))
+    if pair.table:
+        write_attributes(folder / run_files.ATTRIBUTES, target, pair.table.attributes, predictions)
+    if (scores := evaluate(pair, predictions)) is not None:
+        classes = [*pair.classes, UNKNOWN_NAME]
+        scored = target.listed_order[pair.labelled[target.listed_order]]
+        labels = ((target.paths[row], target.labels[row], classes[pair.truth[row]]) for row in scored)
+        write_csv(folder / run_files.LABELS, ("path", "label", "answer"), labels)
+        files.write_json(folder / run_files.METRICS, scores)
+
+    # Which files the predictions are of, so that a lost row or a replaced image can be told.
+    images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
+    files.write_tensors(folder / run_files.IMAGES, images)
+    files.write_tensors(folder / run_files.MODEL, model.state())
+    memory.write(folder)
+    write_samples(folder, target, pair.classes, model, predictions, memory)
+    written = [name for name in run_files.RESULTS if (folder / name).exists() and name != run_files.THUMBNAILS]
+    replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
+
+
+def _after_weighing(pair: DomainPair, predictions: Predictions) -> Answers:
+    """An answer has yielded if the model was given it, and did not keep it."""
+    yielded = set[bytes]()
+    if pair.checked:
+        rows = pair.checked.rows
+        dropped = rows if predictions.checked is None else rows[~predictions.checked.cpu()[rows]]
+        yielded = set(map(bytes, pair.targets.digests[dropped.numpy()]))
+    return pair.answers.changed(lambda answer: replace(answer, yielded=answer.digest in yielded))
+
+
+def _with_findings(
+    record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, group_names: Mapping[int, GroupName]
+) -> RunRecord:
+    findings = model.head.findings
+    groups = describe_groups(pair, predictions, model.threshold, group_names)
+    absent = [pair.classes[number] for number in findings.absent_classes or []]
+    doubted = {note["hard_images_of"] for note in groups}
+    return replace(
+        record,
+        finished=True,
+        search=sorted(model.head.search.used),
+        cut=model.threshold if math.isfinite(model.threshold) else None,
+        unknown_images=int((predictions.prediction == UNKNOWN).sum()),
+        unknown_share=round(findings.unknown_share or 0.0, 4),
+        unknown_range=[round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
+        unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
+        absent_classes=[name for name in absent if name not in doubted],
+        groups=groups,
+        warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
+        history=findings.history,
+    )
+
+
+def _checked(pair: DomainPair, answers: Answers, findings: Findings, predictions: Predictions) -> CheckedRecord:
+    standing = digest_array(answers.standing().by_digest)
+    kept = pair.target.among(standing)
+    right, audited = findings.audit or (0, 0)
+    covers = pair.audit[1]
+    return CheckedRecord(
+        images=int(kept.sum()),
+        in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
+        audited=audited,
+        right=right,
+        interval=list(share_interval(right, audited, int((~kept).sum()))) if audited and covers else None,
+        precision=pair.precision,
+        sure=None if predictions.sure is None else int((predictions.sure.cpu().numpy() & ~kept).sum()),
+        covers=covers,
+        remembered=len(standing) - len(np.unique(starts_of(pair.target.digests[kept]))),
+        corrected=len(answers.corrected),
+        yielded=len(answers) - len(standing),
+    )

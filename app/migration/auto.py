@@ -1,0 +1,95 @@
+"""The scorers of earlier versions of auto. They load a stored model, and fit nothing."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..heads.auto.head import Auto
+from ..heads.auto.neighbour_graph import NeighbourGraph, Smoothed
+from ..heads.auto.settings import AutoSettings
+from ..heads.auto.space import Space
+from ..heads.auto.text import TextEvidence
+from ..heads.core.head import Head
+from ..heads.core.training import under
+from ..heads.recovery.guide import Guide
+
+_RENAMED = {"reading.": "text.", "anchors.own": "anchors.plain", "own_weight": "self_weight"}
+_NEAREST_EXEMPLARS = 3
+_TEXT_SLOPE = 260  # From a margin to log-odds.
+
+
+def scorer_of(version: int | None, method: type[Head]) -> type[Head]:
+    """Version 1 lives on as the guide of semantic recovery."""
+    return Guide if version == 1 else SecondAuto if version == 2 else method
+
+
+def renamed_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    for old, new in _RENAMED.items():
+        state = {name.replace(f"head.{old}", f"head.{new}"): value for name, value in state.items()}
+    return state
+
+
+class SecondAuto(Auto):
+    """Twelve kinds of evidence about an image and seven about its task, weighed by one small network."""
+
+    @classmethod
+    def reads_middle(cls, settings: AutoSettings) -> bool:
+        return False
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self.space = Space(**under("space", state))
+        self.graph = NeighbourGraph(Smoothed(**under("anchors", state)), state["reach"], state["self_weight"])
+        self.classes = under("classes", state)
+        self.network = under("weighing", state)
+        self.text = None
+        if text := under("text", state):
+            self.text = TextEvidence(trust=text.pop("weight"), slopes=torch.tensor(_TEXT_SLOPE), **text)
+
+    @property
+    def smoothing(self) -> float:
+        return self.settings.smoothing
+
+    def project(self, features: Tensor, of_source: bool = False) -> Tensor:
+        return self.space.project(features, of_source)
+
+    def embedding(self, images: Smoothed) -> Tensor:
+        return images.blend
+
+    def judge(self, images: Smoothed) -> tuple[Tensor, Tensor]:
+        fits, evidence = self._class_evidence(images)
+        inputs = (evidence - self.network["mean"]) / self.network["spread"]
+        linear, hidden = self.network["linear"], self.network["hidden"]
+        odds = inputs @ linear[:-1] + linear[-1] + (inputs @ hidden[:-1] + hidden[-1]).tanh() @ self.network["output"]
+        if not self.text:
+            return fits, odds
+        cosines = self.text.cosines((images.near + images.wide) / 2)
+        by_name = cosines[:, : len(self.text.naming)]
+        fits = fits + self.text.naming * (by_name - by_name.amax(1, keepdim=True))
+        trust, least, most = self.text.trust
+        return fits, odds + trust * (self.text.slopes * self.text.margin(cosines, fits.argmax(1))).clamp(least, most)
+
+    def _class_evidence(self, images: Smoothed) -> tuple[Tensor, Tensor]:
+        classes = self.classes
+        near, wide = normalize(images.near, dim=1), normalize(images.wide, dim=1)
+        fits = (near + wide) @ classes["refined"] / 2
+        closest = fits.argmax(1)
+        plain = wide @ classes["plain"]
+        exemplars = classes["exemplars"].index_select(0, closest)
+        cosines, plain_cosines = (torch.stack([near, images.plain], 1) @ exemplars.mT).unbind(1)
+        cosines = cosines.masked_fill(~classes["exemplars"].any(2)[closest], -torch.inf)
+        nearest = cosines.topk(min(_NEAREST_EXEMPLARS, cosines.shape[1])).values
+        of_the_image = [
+            (near * classes["refined"].T[closest]).sum(1),
+            (wide * classes["refined"].T[closest]).sum(1),
+            (images.plain * classes["plain"].T[closest]).sum(1) / classes["levels"][closest],
+            plain.gather(1, closest[:, None])[:, 0] - plain.scatter(1, closest[:, None], -1).amax(1),
+            nearest.masked_fill(nearest.isinf(), torch.nan).nanmean(1).nan_to_num(),
+            (wide * classes["cores"][closest]).sum(1),
+            torch.linalg.vector_norm(images.wide, dim=1),
+            images.density[:, 0],
+            (images.plain * wide).sum(1),
+            torch.linalg.vector_norm(images.near, dim=1),
+            fits.topk(2).values.diff()[:, 0].abs(),
+            plain_cosines.amax(1),
+        ]
+        return fits, torch.cat([torch.stack(of_the_image, 1), classes["task"].expand(len(fits), -1)], 1)

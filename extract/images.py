@@ -1,0 +1,198 @@
+"""A set of images, whether it comes from files, from a store or from a run's memory."""
+
+import hashlib
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from .errors import InputError
+from .files.decoding import DIGEST_BYTES
+from .stores.provenance import Provenance
+from .stores.store import DamagedStore, Store, index_checksum
+
+Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """Where some images come from, and their features once they have any."""
+
+    path: Path  # As the user named it.
+    root: Path | None  # Where the images' paths start. Imported features have none.
+    list_file: Path | None = None
+    dropped: str = ""  # The leading folders of the list's paths that `root` stands in for.
+    numbers: Mapping[str, str] = field(default_factory=dict)  # For each class, the number that the list gives it.
+    skipped: Sequence[dict[str, str]] = ()  # The `path`, `reason` and `digest` of each file that cannot be used.
+    checksum: str = ""  # Of all its images' paths, labels and digests. It is empty until the files have been read.
+    imported: bool = False  # Whether the digests are those of imported features, and say nothing of a file.
+    provenance: Provenance | None = None
+    parts: Sequence[tuple[int, int]] = ()  # How many final and middle features each backbone gives.
+    store: Store | None = None
+    held: dict[int, np.ndarray] = field(default_factory=dict)  # All its features in memory, by their number of views.
+
+    @property
+    def dimension(self) -> int:
+        return sum(final for final, _ in self.parts)
+
+    @property
+    def middle(self) -> int:
+        return sum(middle for _, middle in self.parts)
+
+    @property
+    def views(self) -> int:
+        return self.store.views if self.store else 1
+
+    def features(self, views: int) -> np.ndarray:
+        """(images, views, final + middle). They are read only once."""
+        if self.store and max(self.held, default=0) < views:
+            self.held.clear()
+            self.held[views] = np.concatenate([block for _, block in self.store.blocks(views, middle=True)])
+        return self.held[max(self.held)][:, :views]
+
+
+@dataclass(frozen=True, eq=False)
+class ImageSet:
+    """Image i is number `rows[i]` of `origins[origin_of[i]]`, and its path starts at that origin's root.
+
+    An image without a class has the label "". `digests` is (images, 16) bytes, of the file or else of the imported
+    features, and is all zeros while that is not known.
+    """
+
+    paths: list[str]
+    labels: list[str]
+    digests: np.ndarray
+    origins: Sequence[Origin]
+    origin_of: np.ndarray
+    rows: np.ndarray
+
+    @classmethod
+    def of(cls, origin: Origin, paths: list[str], labels: list[str], digests: np.ndarray | None = None) -> "ImageSet":
+        """All the images of an origin."""
+        origin = replace(origin, checksum="" if digests is None else index_checksum(paths, labels, digests))
+        if digests is None:
+            digests = np.zeros((len(paths), DIGEST_BYTES), np.uint8)
+        return cls(paths, labels, digests, [origin], np.zeros(len(paths), int), np.arange(len(paths)))
+
+    @classmethod
+    def of_store(cls, store: Store, path: Path | None = None) -> "ImageSet":
+        """`path` is the domain that the store was made of, if the user named that."""
+        manifest = store.manifest
+        origin = Origin(
+            path=path or store.path,
+            root=Path(manifest["root"]) if manifest["root"] else None,
+            list_file=Path(manifest["list"]) if manifest["list"] else None,
+            numbers=manifest["numbers"],
+            skipped=manifest["skipped"],
+            imported=store.provenance is None,
+            provenance=store.provenance,
+            parts=store.parts,
+            store=store,
+        )
+        images = cls.of(origin, store.paths(), store.labels(), store.digests())
+        if images.origin.checksum != manifest["index"] or len(images) != store.rows:
+            raise DamagedStore(store.path, "its list of images fails its checksum")
+        return images
+
+    @classmethod
+    def join(cls, sets: Sequence["ImageSet"]) -> "ImageSet":
+        if len(sets) == 1:
+            return sets[0]
+        firsts = accumulate((len(images.origins) for images in sets), initial=0)
+        return cls(
+            paths=[path for images in sets for path in images.paths],
+            labels=[label for images in sets for label in images.labels],
+            digests=np.concatenate([images.digests for images in sets]),
+            origins=[origin for images in sets for origin in images.origins],
+            origin_of=np.concatenate([images.origin_of + first for images, first in zip(sets, firsts, strict=False)]),
+            rows=np.concatenate([images.rows for images in sets]),
+        )
+
+    def __len__(self) -> int:
+        return len(self.paths)
+
+    @property
+    def origin(self) -> Origin:
+        """The first. Any others are added sources, or an update's earlier images."""
+        return self.origins[0]
+
+    @property
+    def middle(self) -> int:
+        """How many middle features every one of the images has."""
+        return min(origin.middle for origin in self.origins)
+
+    @property
+    def views(self) -> int:
+        return min(origin.views for origin in self.origins)
+
+    def only(self, kept: np.ndarray) -> "ImageSet":
+        """The images with these numbers, in that order."""
+        numbers = kept.tolist()
+        paths = [self.paths[number] for number in numbers]
+        labels = [self.labels[number] for number in numbers]
+        return ImageSet(paths, labels, self.digests[kept], self.origins, self.origin_of[kept], self.rows[kept])
+
+    def relabelled(self, labels: Sequence[str | None]) -> "ImageSet":
+        """Without the images whose new label is None."""
+        images = replace(self, labels=[label or "" for label in labels])
+        return images.only(np.flatnonzero([label is not None for label in labels])) if None in labels else images
+
+    def by_content(self, classes_first: bool = False) -> "ImageSet":
+        """In the order of their digests, so that no result depends on a file's name."""
+        keys = list(np.ascontiguousarray(self.digests).view(">u8").T[::-1])
+        if classes_first:
+            number = {name: place for place, name in enumerate(sorted(set(self.labels)))}
+            keys.append(np.array([number[label] for label in self.labels]))
+        return self.only(np.lexsort(keys))
+
+    @property
+    def listed_order(self) -> np.ndarray:
+        """The images' numbers, in the order in which their origins list them."""
+        return np.lexsort([self.rows, self.origin_of])
+
+    def as_files(self) -> "ImageSet":
+        """A store's images without its features."""
+        origin = self.origin
+        if origin.store is None:
+            return self
+        if origin.root is None or not origin.root.exists():
+            raise InputError(f"The images behind {origin.path} are not at hand. Give a folder or a list of images.")
+        listed = Origin(origin.path, origin.root, origin.list_file, numbers=origin.numbers)
+        return ImageSet.of(listed, self.paths, self.labels)
+
+    def file(self, image: int) -> Path:
+        return Path(self.origins[self.origin_of[image]].root or "", self.paths[image])
+
+    def pictures(self) -> list[Picture]:
+        return list(map(self.picture, range(len(self))))
+
+    def picture(self, image: int) -> Picture:
+        of_the_file = self.digests[image].any() and not self.origins[self.origin_of[image]].imported
+        return self.file(image), bytes(self.digests[image]) if of_the_file else None
+
+    def named(self, paths: Iterable[str]) -> "ImageSet":
+        """The images with these paths, in that order."""
+        number = {path: image for image, path in enumerate(self.paths)}
+        return self.only(np.array([number[path] for path in paths], int))
+
+    def among(self, digests: np.ndarray) -> np.ndarray:
+        """Whether each image has one of these digests."""
+        return np.isin(starts_of(self.digests), starts_of(digests))
+
+    @cached_property
+    def checksum(self) -> str:
+        text = "\0".join([*(origin.checksum for origin in self.origins), *self.labels]).encode()
+        places = self.origin_of.astype("<i8").tobytes() + self.rows.astype("<i8").tobytes()
+        return hashlib.sha256(text + places).hexdigest()
+
+
+def digest_array(digests: Iterable[bytes]) -> np.ndarray:
+    return np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, DIGEST_BYTES)
+
+
+def starts_of(digests: np.ndarray) -> np.ndarray:
+    """One number for each digest, which is as good as unique and quick to search."""
+    return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]

@@ -1,0 +1,136 @@
+"""Fitting a head, and the model around it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from torch import Tensor
+
+from ..core.errors import MethodError
+from ..core.features import UNCHECKED, Checked, Task
+from ..core.head import Head
+from ..core.metrics import UNKNOWN
+from ..core.scores import Scores
+from ..core.training import Monitor
+from . import correction
+from .audit import least_certainty, still_a_sample
+from .completing import complete_findings
+from .correction import Corrector, certainty, still_standing
+from .describer import Describer
+from .grouping import find_groups
+from .model import Model
+from .naming import split_by_names
+from .predictions import Predictions
+from .sampling import fitting_rows, sampled
+
+
+def require_attributes(method: type[Head], given: bool) -> None:
+    if method.needs_attributes and not given:
+        raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give `attributes=`.")
+
+
+def require_words(method: type[Head], given: bool) -> None:
+    if method.needs_words and not given:
+        raise MethodError(
+            f"{method.name} reads the classes' names, so it needs a SigLIP or CLIP backbone and the setting text. "
+            "Add `backbone='google/siglip-base-patch16-224'`."
+        )
+
+
+def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tuple[Model, Predictions] | Exception]:
+    """Fit one head, or a stack of one method's heads. A run that fails alone gives its error."""
+    if task.classes < 2:
+        raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
+    first = heads[0]
+    require_attributes(type(first), task.attributes is not None)
+    require_words(type(first), task.words is not None)
+    sample = fitting_rows(task, first.settings.fit_on)
+    fitted_on = task if sample is None else sampled(task, sample)
+    # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
+    blind = replace(fitted_on, checked=None, own=None)
+    results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
+    return [
+        result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample)
+        for head, result in zip(heads, results, strict=True)
+    ]
+
+
+def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predictions]:
+    (result,) = fit_models([head], task, monitor)
+    if isinstance(result, Exception):
+        raise result
+    return result
+
+
+def complete(
+    head: Head, scores: Scores, fitted_on: Task, whole: Task, sample: Tensor | None = None
+) -> tuple[Model, Predictions]:
+    """The model around a head that gave these `scores`. It was `fitted_on` the `whole` task, or on a `sample` of it."""
+    head.sound(scores, fitted_on.target.rows, fitted_on.classes)
+    threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
+    model = Model(head, whole.source.dimension - whole.source.middle, threshold, scores.embedding[:0])
+
+    checked = fitted_on.checked and still_standing(fitted_on.checked, scores, threshold)
+    audit = None
+    if checked:
+        checked = replace(checked, audited=still_a_sample(checked, scores.embedding, head.search))
+        audit = _learn(model, checked, scores)
+    labels = checked.labels if checked else None
+    _group_and_describe(model, fitted_on, scores, labels)
+
+    predictions = model.decide(scores, labels)
+    if sample is not None:
+        if checked:
+            labels = checked.labels.new_full((whole.target.rows,), UNCHECKED).index_copy(0, sample, checked.labels)
+            checked = replace(checked, labels=labels, rows=sample[checked.rows])
+        predictions = replace(model.predict(whole.target, labels), sample=(sample, predictions))
+
+    if checked and audit and checked.precision is not None:
+        certain = certainty(predictions.scores, model.threshold)
+        promised = checked.labels == UNCHECKED
+        if whole.own is not None:
+            promised &= whole.own
+        model.sure_from = least_certainty(*audit, certain[promised].cpu().numpy(), checked.precision)
+        predictions = replace(predictions, sure=certain >= model.sure_from)
+
+    complete_findings(
+        head.findings,
+        replace(whole, checked=checked),
+        predictions.prediction,
+        predictions.scores.unknown_score,
+        correction.THRESHOLD if checked else head.threshold,
+        heads_share=float((scores.unknown_score > head.threshold).float().mean()),
+    )
+    return model, predictions
+
+
+def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor | None) -> None:
+    head = model.head
+    unknowns = scores.embedding[model.decide(scores, labels).prediction == UNKNOWN]
+    model.centres = find_groups(unknowns, head.settings, head.search)
+    if task.words and head.reads_words and head.settings.text and not head.settings.groups:
+        group = model.decide(scores, labels).group
+        model.centres = split_by_names(task.words, task.target, scores.embedding, group, model.centres, head.search)
+    if task.attributes is not None:
+        model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
+
+
+def _learn(model: Model, checked: Checked, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """Returns how certain each audited image's prediction is without its own label, and whether it is right."""
+    model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
+    corrected = model.corrector.correct(scores)
+    model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected.unknown_score)
+    right = (left_out.prediction(model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
+    model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
+    return certainty(left_out, model.threshold).cpu().numpy(), right
+
+
+def _threshold(reject: str, estimate: float, unknown_score: Tensor) -> float:
+    if reject == "auto":
+        return estimate
+    share = 0.0 if reject == "never" else float(reject)
+    kept = len(unknown_score) - round(share * len(unknown_score))
+    if not share or not kept:
+        return math.inf if kept else -math.inf
+    return float(unknown_score.sort().values[kept - 1 : kept + 1].double().mean())

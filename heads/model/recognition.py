@@ -1,0 +1,40 @@
+"""Knowing a checked image again by its features, where there is no file to take a digest of."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from ..core.features import UNCHECKED
+
+_SAME_PIXELS = 1e-6  # A cosine distance that only rounding explains.
+
+
+@dataclass(frozen=True)
+class Recogniser:
+    """`directions` is (dimension, checked images). An image is one of those if their cosine is above its `least`."""
+
+    directions: Tensor
+    labels: Tensor
+    least: Tensor
+
+    @classmethod
+    def fit(cls, features: Tensor, labels: Tensor, tolerance: float) -> "Recogniser":
+        """From some images, of which those that are UNCHECKED show how near another image can come.
+
+        A checked image reaches `tolerance` far in cosine distance, but at most half of the way to any other image.
+        """
+        rows, checked = normalize(features, dim=1), labels != UNCHECKED
+        reach = []
+        for block in rows[checked].split(1024):
+            distances = 1 - block @ rows.T
+            reach.append(
+                distances.where(distances > _SAME_PIXELS, torch.inf).amin(1) / 4
+            )  # A cosine distance grows with the square of the way.
+        return cls(rows[checked].T.contiguous(), labels[checked], 1 - torch.cat(reach).clamp(_SAME_PIXELS, tolerance))
+
+    def __call__(self, features: Tensor) -> Tensor:
+        """Each image's label, or UNCHECKED. Middle features, which come last, play no part."""
+        cosine, nearest = (normalize(features[:, : len(self.directions)], dim=1) @ self.directions).max(1)
+        return torch.where(cosine > self.least[nearest], self.labels[nearest], UNCHECKED)
