@@ -20,8 +20,8 @@ from .formats.run_files import CARRIED, REPORT
 from .heads.core.head import Head
 from .heads.model.fitting import require_attributes, require_words
 from .methods.experiment import Experiment
-from .migration.checkpoints import as_it_began
 from .migration.runs import open_run
+from .migration.settings import as_it_began
 from .run import Run, as_list
 from .system.notes import noting_warnings
 from .tasks.attribute_tables import read_attributes

@@ -100,7 +100,6 @@ def draw_domains(folder: Path, per_class: int = _PER_CLASS) -> tuple[Path, Path]
     random = np.random.default_rng(0)
     for domain, (paint, classes) in domains.items():
         for name in classes:
-            (folder / domain / name).mkdir(parents=True, exist_ok=True)
             for number in range(per_class):
                 buffer = io.BytesIO()
                 paint(_placed(_SHAPES[name], random), random).reduce(_FINER).save(buffer, "PNG", compress_level=1)

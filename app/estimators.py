@@ -1,7 +1,6 @@
 """Each method as a scikit-learn-style estimator on plain arrays or tensors."""
 
 import dataclasses
-import hashlib
 import inspect
 from typing import Any, ClassVar, Self
 
@@ -12,13 +11,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from .domains.class_names import UNKNOWN_NAME
 from .extract.errors import InputError, some
+from .extract.files.decoding import digest_of
+from .extract.files.tensor_files import as_array
 from .fitting.advice import FOR_AN_ESTIMATOR, worded
 from .heads.core.features import ArrayFeatures, Task
 from .heads.core.metrics import UNKNOWN
 from .heads.core.training import Monitor
 from .heads.methods import METHODS
 from .heads.model.fitting import fit_model
-from .heads.model.predictions import Predictions
+from .heads.model.model import Predictions
 from .system.devices import choose_device, for_heads
 
 
@@ -55,7 +56,7 @@ class Estimator(BaseEstimator):
         values = self.get_params()
         device, method = for_heads(choose_device(values.pop("device"))), METHODS[self.method]
         head = method(method.Settings.build(method.name, values), device)
-        source, given = _features(X, "X"), _array(y)
+        source, given = _features(X, "X"), as_array(y)
         target = _features(X_target, "X_target", source.shape[2])
         if given.shape != source.shape[:1]:
             raise InputError(f"X has {len(source)} rows but y has shape {given.shape}. Give one label for each row.")
@@ -65,7 +66,7 @@ class Estimator(BaseEstimator):
             raise InputError(
                 f"y holds the label {unknown!r}, which is the prediction for unknown images. Rename that class."
             )
-        table = None if attributes is None else torch.tensor(_array(attributes).astype(np.float32), device=device)
+        table = None if attributes is None else torch.tensor(as_array(attributes).astype(np.float32), device=device)
         if table is not None and (
             table.ndim != 2 or len(table) != len(classes) or not (table == table.clamp(0, 1)).all()
         ):
@@ -160,14 +161,8 @@ class GLC(Estimator):
     method = "glc"
 
 
-def _array(values: Any) -> np.ndarray:
-    if isinstance(values, torch.Tensor):
-        return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
-    return np.asarray(values)
-
-
 def _features(values: Any, name: str, dimension: int | None = None) -> np.ndarray:
-    array = _array(values)
+    array = as_array(values)
     if array.dtype.kind not in "fiub" or array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × dimension.")
     array = (array[:, None] if array.ndim == 2 else array).astype(np.float32, copy=False)
@@ -182,4 +177,4 @@ def _features(values: Any, name: str, dimension: int | None = None) -> np.ndarra
 
 def _digests(rows: np.ndarray) -> np.ndarray:
     """Sorting by these gives the order that an imported store has, whatever order the rows came in."""
-    return np.array([hashlib.sha256(row.tobytes()).hexdigest()[:32] for row in rows])
+    return np.array([digest_of(row.tobytes()).hex() for row in rows])

@@ -8,9 +8,9 @@ from typing import Any
 from .backbones.options import ImageOptions
 from .extract.backbones.backbones import TEXT_BACKBONE
 from .extract.backbones.text import reads_text
-from .extract.errors import InputError
+from .extract.errors import InputError, from_extra
 from .extract.files.vocabulary import read_names
-from .extract.locking import locked
+from .extract.files.writing import locked
 from .fitting.folder import RunFolder
 from .fitting.parent import Parent
 from .fitting.update import update
@@ -24,9 +24,7 @@ from .reports.summary import run_summary
 from .runs.outputs import outside
 from .runs.predictions import as_dictionary, each_prediction
 from .runs.stored import Method
-from .runs.table import PredictionTable
 from .shipping.class_folders import export
-from .system.extras import from_extra
 from .system.notes import noting_warnings
 
 Paths = str | Path | Sequence[str | Path]
@@ -56,10 +54,10 @@ class Run:
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv."""
-        return list(each_prediction(self.path, self._record))
+        return list(each_prediction(self._stored))
 
     def summary(self) -> str:
-        return run_summary(self.path, self._record, self.metrics)
+        return run_summary(self._stored)
 
     def predict(
         self,
@@ -151,11 +149,8 @@ class Run:
         device: str | None = None,
     ) -> dict[int, list[str]]:
         """Name the groups with a backbone that reads text, and keep the names in the run. As `unida name`."""
-        names, reader = (
-            None if vocabulary is None else read_names(Path(vocabulary).expanduser()),
-            backbone or TEXT_BACKBONE,
-        )
-        reader = TEXT_BACKBONE if ImageOptions(backbone=reader).automatic else reader
+        names = None if vocabulary is None else read_names(Path(vocabulary).expanduser())
+        reader = backbone if backbone and not ImageOptions(backbone=backbone).automatic else TEXT_BACKBONE
         if not reads_text(str(reader)):
             raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
         with locked(self.path):
@@ -230,28 +225,9 @@ class Run:
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
-        from .pages.writing import figure_style, save_for_print
-        from .reports.figures import RunFigures, compared
+        from .reports.figures import save_figures
 
-        runs, folder = [self, *others], outside(self._record, out)
-        distinct = len({run.path.resolve().name for run in runs}) == len(runs)
-        drawn = {
-            run.path.resolve().name if distinct else str(run.path): RunFigures(
-                run._stored, PredictionTable.read(run.path, run._record)
-            )
-            for run in runs
-        }
-        own = next(iter(drawn.values()))
-        with figure_style():
-            figures = compared(drawn) if others else own.plain() | own.against_labels()
-            if not figures:
-                raise InputError(
-                    "These runs have no curves to compare. They need labelled unknowns, or training steps."
-                )
-            folder.mkdir(parents=True, exist_ok=True)
-            return [
-                file for name, figure in figures.items() for file in save_for_print(figure, folder / f"unida-{name}")
-            ]
+        return save_figures([run._stored for run in (self, *others)], outside(self._record, out))
 
     def explain(
         self,

@@ -1,4 +1,10 @@
-"""The error for input that the user can put right."""
+"""What is said to the user: errors for input that can be put right, and the log."""
+
+import importlib
+import logging
+from typing import Any
+
+log = logging.getLogger("unida")
 
 
 class InputError(ValueError):
@@ -14,3 +20,13 @@ def some(names: list[str], most: int = 5) -> str:
 def counted(number: int, noun: str, plural: str | None = None) -> str:
     """`1 image`, `2 images`."""
     return f"{number} {noun if number == 1 else plural or noun + 's'}"
+
+
+def from_extra(extra: str, use: str, *modules: str) -> Any:
+    """Import the modules of a library that only some users need, and return the first."""
+    try:
+        imported = [importlib.import_module(module.replace("-", "_")) for module in modules]
+    except ImportError:
+        packages = " ".join(module.partition(".")[0] for module in modules)
+        raise InputError(f"{use} needs the extra `{extra}`. Run: pip install {packages}") from None
+    return imported[0]

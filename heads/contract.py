@@ -17,8 +17,7 @@ from .core.metrics import UNKNOWN
 from .core.training import Monitor
 from .core.words import Words
 from .model.fitting import fit_model
-from .model.model import Model
-from .model.predictions import Predictions
+from .model.model import Model, Predictions
 
 _DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
 _TARGET = (0, 1, 2, 3, 10, 11, 12)

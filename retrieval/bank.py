@@ -4,8 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .neighbourhoods import Neighbourhoods
-from .packed_sets import PackedSets
+from .neighbourhoods import Neighbourhoods, PackedSets
 from .search import Search
 
 

@@ -2,6 +2,7 @@
 
 import importlib
 import importlib.util
+import math
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,8 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from .cells import Cells
-
+# Cells over the root of the rows, and how many are searched. A graph can do with few: its smoothing hides a miss.
+_DENSITY, _PROBES = 2, 16
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
 _MANY_PROBES = 24  # For very many rows, where nearly every neighbour is then found.
@@ -20,6 +21,31 @@ _FEW_PROBES = 8  # For very many queries. Twice as many would change a third few
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
 _FAISS_GPU_CAPABILITY = (7, 0)  # Its wheel has no kernels for an older card, and aborts the process there.
 _BLOCK_VALUES = 1 << 22
+
+
+class Cells:
+    """FAISS's inverted file over some rows, for about `k` neighbours. No query's answer depends on another."""
+
+    def __init__(self, rows: Tensor, k: int, faiss: Any, probes: int = _PROBES) -> None:
+        self.rows, data = rows, rows.detach().float().cpu().contiguous().numpy()
+        cells = max(1, min(round(_DENSITY * math.sqrt(len(data))), len(data) // max(16, k // 4)))
+        self._centres = faiss.IndexFlatIP(data.shape[1])
+        self._index = index = faiss.IndexIVFFlat(self._centres, data.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
+        index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+        index.train(data)
+        index.add(data)
+        index.nprobe = probes
+        # Near-duplicates all fall in one cell. A bound on the rows compared keeps the cost linear.
+        index.max_codes = 4 * probes * len(data) // cells + k
+
+    def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
+        """As `Search.nearest`, with -1 where the cells hold too few rows."""
+        data = queries.detach().float().cpu().contiguous().numpy()
+        values, found = torch.empty(len(data), k), torch.empty(len(data), k, dtype=torch.long)
+        # Queries from one cell read the same cells, which then stay in the processor's cache.
+        for part in torch.from_numpy(self._centres.search(data, 1)[1][:, 0]).argsort(stable=True).split(16384):
+            values[part], found[part] = map(torch.from_numpy, self._index.search(data[part.numpy()], k))
+        return values.to(queries.device), found.to(queries.device)
 
 
 class Search:

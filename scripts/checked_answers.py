@@ -17,8 +17,7 @@ from unida.heads.model.audit import share_interval
 from unida.heads.model.choosing import most_useful
 from unida.heads.model.correction import doubt
 from unida.heads.model.fitting import complete
-from unida.heads.model.model import Model
-from unida.heads.model.predictions import Predictions
+from unida.heads.model.model import Model, Predictions
 
 COUNTS = (0, 10, 20, 40, 80, 160)
 ROUND = 40

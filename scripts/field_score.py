@@ -12,8 +12,7 @@ from evaluation.field_tasks import FieldTask, Labelled
 from unida.heads.core.findings import Findings
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.model.hard_images import hard_images_of
-from unida.heads.model.model import Model
-from unida.heads.model.predictions import Predictions
+from unida.heads.model.model import Model, Predictions
 from unida.tasks.conditions import CONDITIONS
 
 

@@ -14,7 +14,7 @@ from evaluation.field_tasks import FieldTask
 
 from unida.backbones.text_cache import TextCache
 from unida.extract.backbones.backbones import TEXT_BACKBONE
-from unida.extract.files.spelling import name_key
+from unida.extract.files.tables import name_key
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.core.words import Words
 from unida.heads.model.naming import name_groups

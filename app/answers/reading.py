@@ -15,7 +15,7 @@ from ..extract.files.tables import MEGABYTE, read_table
 from ..extract.inputs import label_studio
 from ..extract.inputs.annotations import as_cell, read_json
 from ..extract.inputs.finding import is_address, path_in
-from ..extract.inputs.label_columns import choices_in
+from ..extract.inputs.list_labels import choices_in
 from .table import GROUP, Answer
 
 NEW = "new:"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from ..domains.class_names import UNKNOWN_NAME, Names, is_group_name, near_twins
 from ..extract.errors import InputError
-from ..extract.files.spelling import name_key
+from ..extract.files.tables import name_key, number_in
 from .reading import NEW
 from .table import Answer
 
@@ -63,11 +63,9 @@ def _bare(label: str) -> str:
 
 def _same_number(row: Answer, classes: Sequence[str]) -> str | None:
     """A spreadsheet writes 001 as 1, and 1 as 1.0."""
-
-    def value(text: str) -> float | None:
-        return float(text.replace(",", ".")) if _NUMBER.fullmatch(text) else None
-
-    alike = [name for name in classes if value(name) == value(row.label)] if value(row.label) is not None else []
+    if not _NUMBER.fullmatch(row.label):
+        return None
+    alike = [name for name in classes if number_in(name) == number_in(row.label)]
     if len(alike) > 1:
         raise InputError(f"{row.where}: '{row.label}' could be {' or '.join(alike)}. Format the column as text.")
     return alike[0] if alike else None

@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from ..extract.backbones.backbones import Backbone
+from ..extract.backbones.building import Backbone
 from ..extract.backbones.text import reads_text
 from ..extract.backbones.weights import weights_parts
 from ..extract.errors import InputError

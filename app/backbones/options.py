@@ -1,15 +1,14 @@
 """From a command's options, or the provenance of earlier features, to the backbone that will run."""
 
-import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from ..extract.backbones.backbones import AUTO, DEFAULT_BACKBONE, Backbone, backbone_names, find_backbone
-from ..extract.backbones.building import require_library
+from ..extract.backbones.backbones import AUTO, DEFAULT_BACKBONE, backbone_names, find_backbone
+from ..extract.backbones.building import Backbone, require_library
 from ..extract.backbones.preprocessing import Preprocessing
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
 from ..extract.stores.provenance import Provenance
@@ -19,7 +18,6 @@ from ..system.devices import choose_device, fastest_precision, for_heads
 from ..system.places import cache_folder
 from .carried import carried_backbone
 
-log = logging.getLogger("unida")
 _IMAGE_SIZES = range(32, 1025)
 
 

@@ -1,6 +1,5 @@
 """Each prompt is embedded once, and kept in the cache beside the stores."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cached_property
@@ -13,8 +12,9 @@ from torch.nn.functional import normalize
 from ..extract.backbones.backbones import find_backbone
 from ..extract.backbones.text import TextTower
 from ..extract.errors import InputError
+from ..extract.files.decoding import key_of
 from ..extract.files.vocabulary import DEFAULT_NAMES, general_names
-from ..extract.locking import locked
+from ..extract.files.writing import locked
 from ..extract.stores.provenance import Provenance
 from ..formats import files
 from ..system.places import cache_folder
@@ -45,7 +45,6 @@ class TextCache:
         file = self.folder / f"names-{DEFAULT_NAMES}.json"
         with locked(self.folder):
             if not file.exists():
-                self.folder.mkdir(parents=True, exist_ok=True)
                 files.write_json(file, general_names(self._tower.pieces))
         return files.read_json(file)
 
@@ -53,18 +52,16 @@ class TextCache:
         file = self.folder / "projection.safetensors"
         with locked(self.folder):
             if not file.exists():
-                self.folder.mkdir(parents=True, exist_ok=True)
                 files.write_tensors(file, {"projection": self._tower.image_projection()})
         return files.read_tensors(file)["projection"].to(self.device)
 
     def embed(self, prompts: Sequence[str]) -> Tensor:
         """(prompts, joint dimension), at unit length."""
         with locked(self.folder):
-            self.folder.mkdir(parents=True, exist_ok=True)
             known = self._stored()
-            if missing := [prompt for prompt in dict.fromkeys(prompts) if _key(prompt) not in known]:
+            if missing := [prompt for prompt in dict.fromkeys(prompts) if key_of(prompt) not in known]:
                 known |= self._compute(missing)
-        return normalize(torch.stack([known[_key(prompt)] for prompt in prompts]).float(), dim=1).to(self.device)
+        return normalize(torch.stack([known[key_of(prompt)] for prompt in prompts]).float(), dim=1).to(self.device)
 
     def _stored(self) -> dict[int, Tensor]:
         known: dict[int, Tensor] = {}
@@ -82,12 +79,8 @@ class TextCache:
                 for batch in self._tower.embed(part):
                     rows += batch.half()
                     progress(start + len(rows), len(prompts))
-                keys = list(map(_key, part))
+                keys = list(map(key_of, part))
                 saved = {"keys": torch.tensor(keys), "embeddings": torch.stack(rows)}
                 files.write_tensors(self.folder / f"prompts-{files.fingerprint(keys)}.safetensors", saved)
                 made |= zip(keys, rows, strict=True)
         return made
-
-
-def _key(prompt: str) -> int:
-    return int.from_bytes(hashlib.sha256(prompt.encode()).digest()[:7])

@@ -7,9 +7,9 @@ from typing import Any
 
 import click
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
-from ..system.flags import as_flags
+from ..system.notes import as_flags
 from ..version import __version__
 from . import after_a_run, stage_one, stage_two
 
@@ -30,7 +30,7 @@ class _ToStderr(logging.Handler):
 
 class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
-        log, handler = logging.getLogger("unida"), _ToStderr()
+        handler = _ToStderr()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from ..extract.errors import InputError, some
-from ..extract.files.spelling import name_key
+from ..extract.files.tables import name_key
 
 UNKNOWN_NAME = "unknown"
 STRAYS = 0  # The group of an unknown image that belongs to none.

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from ..extract.backbones.backbones import find_backbone
-from ..extract.backbones.middle import RESNETS
+from ..extract.backbones.building import RESNETS
 from ..extract.errors import InputError, counted, some
 from ..extract.images import ImageSet
 from ..extract.stores.provenance import INT8_VERSION, Provenance

@@ -1,21 +1,17 @@
 """Filling one store from several processes, here or through Slurm."""
 
-import logging
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 
 from ..backbones.options import ImageOptions
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.extraction.filling import fill
 from ..extract.extraction.updating import store_for_shards
 from ..extract.stores.store import Store, is_store
 from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
-from .cache import cached_stores, extract_into
-from .opening import find_domain, report_skipped
-
-log = logging.getLogger("unida")
+from .opening import cached_stores, extract_into, find_domain, report_skipped
 
 
 def extract_on_slurm(

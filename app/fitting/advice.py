@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from ..extract.stores.provenance import Provenance
 from ..heads.core.findings import Advice, Step
-from ..system.flags import as_flags
+from ..system.notes import as_flags
 
 FOR_AN_ESTIMATOR = {Step.MORE_IMAGES: "add more images", Step.FIX_THE_SHARE: "fix the share of unknowns with `reject=`"}
 

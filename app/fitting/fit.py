@@ -1,16 +1,16 @@
 """The one fit. A first run and an update, on cached features or end to end, all take these steps."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ..backbones.options import ImageOptions
+from ..extract.errors import log
 from ..extract.images import ImageSet
 from ..formats.run_record import GroupName
 from ..heads.core.features import SomeFeatures, Task
 from ..heads.model.fitting import fit_model
+from ..heads.model.model import Predictions
 from ..heads.model.naming import name_groups
-from ..heads.model.predictions import Predictions
 from ..methods.experiment import Experiment
 from ..runs.groups import name_note
 from ..runs.memory import Memory
@@ -24,8 +24,6 @@ from .parent import Parent
 from .processes import Processes
 from .results import write_results
 from .tuned_backbone import TunedBackbone
-
-log = logging.getLogger("unida")
 
 
 def fit(

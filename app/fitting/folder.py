@@ -1,6 +1,5 @@
 """Claiming a run folder, so that nothing in it is lost unasked."""
 
-import logging
 import shutil
 import tempfile
 from collections.abc import Collection, Iterable, Iterator
@@ -8,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.stores.provenance import Provenance
 from ..formats import files, run_files
 from ..formats.run_record import RunRecord
@@ -16,9 +15,8 @@ from ..methods.experiment import Experiment
 from ..migration.records import read_record
 from ..migration.settings import difference
 from ..runs import integrity
+from ..runs.integrity import RunFiles
 from ..system.notes import PASSING
-
-log = logging.getLogger("unida")
 
 _UNFINISHED = ".unfinished"  # Where a run keeps its checkpoint while the folder holds a finished one.
 _TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS)  # People edit these.
@@ -50,9 +48,9 @@ class RunFolder:
             )
         if not record.finished or identity is None:
             return False
-        damage = integrity.damage(self.path, record)
+        damage = RunFiles(self.path, record).damage()
         # A file that has changed may hold the user's corrections, and a tuned backbone took hours.
-        if "changed" in damage.values() or (damage and experiment.end_to_end):
+        if integrity.CHANGED in damage.values() or (damage and experiment.end_to_end):
             raise InputError(
                 f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
                 "`out=`, or add `overwrite=True`, which replaces no table that you have edited."
@@ -87,7 +85,6 @@ class RunFolder:
         before = RunFolder(checkpoint.parent)._record()
         if before and (before.identity != record.identity or (self.overwrite and not files.opens(checkpoint))):
             checkpoint.unlink(missing_ok=True)
-        checkpoint.parent.mkdir(parents=True, exist_ok=True)
         record.write(checkpoint.parent)
 
     @contextmanager
@@ -113,7 +110,7 @@ class RunFolder:
         record = self._record()
         if record is None:
             return []
-        ours = {name for name in _TABLES if integrity.is_whole(self.path, record, name)}
+        ours = {name for name in _TABLES if RunFiles(self.path, record).is_whole(name)}
         ours |= {run_files.METRICS} & record.files.keys()
         return [name for name in (*_TABLES, run_files.METRICS) if (self.path / name).is_file() and name not in ours]
 

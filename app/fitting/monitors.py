@@ -1,6 +1,5 @@
 """Watching a training run: the progress bar, TensorBoard and checkpoints."""
 
-import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
@@ -10,19 +9,16 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, from_extra, log
 from ..formats.files import read_tensors, write_tensors
 from ..formats.run_files import TENSORBOARD
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import overall_score
 from ..heads.core.settings import Settings
-from ..heads.core.training import Monitor, TrainingSettings, under
-from ..system.extras import from_extra
+from ..heads.core.training import Monitor, TrainingSettings, as_one_state, under
 from ..system.progress import progress_bar
 from ..tasks.pair import DomainPair
 from .processes import Processes
-
-log = logging.getLogger("unida")
 
 
 def summary_writer() -> Any:
@@ -89,8 +85,8 @@ class _RunMonitor(Monitor):
 
     def save(self, checkpoint: dict[str, Tensor]) -> None:
         if self.file and self.processes.leads:
-            fitted = {f"fitted.{name}": value for name, value in self._fitted.items()}
-            write_tensors(self.file, checkpoint | fitted | {"oracle": torch.tensor(self._curve, dtype=torch.float64)})
+            curve = torch.tensor(self._curve, dtype=torch.float64)
+            write_tensors(self.file, checkpoint | as_one_state(fitted=self._fitted) | {"oracle": curve})
 
     def look(self, step: int, predict: Callable[[], Tensor]) -> None:
         if self.oracle_every and step % self.oracle_every == 0:

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..answers.table import Answer
 from ..backbones.options import ImageOptions
-from ..domains.cache import cached_stores
 from ..domains.class_names import UNKNOWN_NAME
+from ..domains.opening import cached_stores
 from ..extract.errors import InputError
 from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
@@ -20,8 +20,7 @@ from ..extract.stores.store import Store
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, Changes, GroupName, RunRecord
 from ..heads.core.features import Task
-from ..heads.model.model import Model
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Model, Predictions
 from ..pages.thumbnails import source_key
 from ..runs import integrity
 from ..runs.memory import Memory, held_features

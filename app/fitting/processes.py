@@ -15,7 +15,7 @@ from torch import Tensor, distributed, nn
 
 from ..backbones.options import ImageOptions
 from ..extract.errors import InputError
-from ..extract.locking import locked
+from ..extract.files.writing import locked
 
 
 @dataclass(frozen=True)

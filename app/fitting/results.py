@@ -17,9 +17,8 @@ from ..formats.run_record import CheckedRecord, GroupName, RunRecord
 from ..heads.core.findings import Findings
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import share_interval
-from ..heads.model.model import Model
-from ..heads.model.predictions import Predictions
-from ..predicting.drift import score_quantiles
+from ..heads.model.model import Model, Predictions
+from ..predicting.domain import score_quantiles
 from ..runs import integrity
 from ..runs.groups import describe_groups
 from ..runs.memory import Memory

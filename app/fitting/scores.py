@@ -1,16 +1,12 @@
 """Scoring a finished model's predictions against the target's labels."""
 
-import logging
-
 import numpy as np
 
-from ..extract.errors import some
+from ..extract.errors import log, some
 from ..heads.core import metrics
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Predictions
 from ..runs.predictions import as_written
 from ..tasks.pair import DomainPair
-
-log = logging.getLogger("unida")
 
 
 def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | None] | None:

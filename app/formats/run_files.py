@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..extract.locking import locked
+from ..extract.files.writing import locked
 from .files import read_json, write_json
 
 FORMAT_VERSION = 5

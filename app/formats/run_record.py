@@ -130,6 +130,10 @@ class RunRecord:
         """The source's classes, and then those that answers brought."""
         return [*self.classes, *self.new_classes]
 
+    @property
+    def group_names(self) -> dict[int, str]:
+        return {note["group"]: note["words"][0] for note in self.groups if note["words"]}
+
     def write(self, run: Path) -> None:
         write_json(run / RECORD, asdict(self) | {"features": self.features and self.features.to_json()})
 

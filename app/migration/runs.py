@@ -28,11 +28,10 @@ from ..heads.core.features import UNCHECKED
 from ..heads.core.head import Head
 from ..heads.core.metrics import UNKNOWN
 from ..pages.thumbnails import source_key
-from ..predicting.drift import score_quantiles
+from ..predicting.domain import score_quantiles
 from ..runs import integrity
 from ..runs.memory import Memory
-from ..runs.nearest import Nearest, source_pictures
-from ..runs.samples import EXAMPLES_A_CLASS, review_sample
+from ..runs.samples import EXAMPLES_A_CLASS, Nearest, review_sample, source_pictures
 from ..runs.stored import Method, StoredRun, reopen, same_images
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair

@@ -1,14 +1,19 @@
 """The settings of stored runs, and of the identities by which stored runs, checkpoints and sweeps are recognised."""
 
-from dataclasses import fields
+from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
+from ..backbones.options import ImageOptions
+from ..extract.backbones.backbones import TORCHVISION_BACKBONE
+from ..formats import run_files
 from ..formats.run_record import RunRecord
 from ..heads.auto.settings import AutoSettings
 from ..heads.core.head import Head, version_of
 from ..heads.core.settings import Settings
 from ..heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
 from ..methods.experiment import Experiment
+from .records import read_record
 
 # What a run had in effect before each setting existed, where that is not its default. Add to this, and never change it.
 PAST_VALUES: dict[type[Settings], dict[str, Any]] = {
@@ -93,3 +98,24 @@ def difference(experiment: Experiment, record: RunRecord) -> str | None:
     held = settings_as_fitted(record, experiment.method) | {"end_to_end": record.end_to_end}
     wanted = {"end_to_end": experiment.end_to_end} | experiment.effective()
     return next((f"its {name} is {held[name]}" for name, value in wanted.items() if held[name] != value), None)
+
+
+def as_it_began(
+    run: Path, experiment: Experiment, options: ImageOptions, overwrite: bool
+) -> tuple[Experiment, ImageOptions]:
+    """An unfinished end-to-end run goes on as it began, whatever the defaults have become since."""
+    if not run_files.is_run(run):
+        return experiment, options
+    record = read_record(run, finished=False)
+    from_torchvision = record.features and record.features.backbone == TORCHVISION_BACKBONE
+    if record.recipe == "paper" and from_torchvision and not overwrite:  # The recipes once fetched their weights there.
+        options = replace(options, backbone=options.backbone or TORCHVISION_BACKBONE)
+    if not (run / run_files.CHECKPOINT).exists() or record.method != experiment.name:
+        return experiment, options
+    fitted = settings_as_fitted(record, experiment.method)
+    recipe_was_corrected = record.format_version < 4 and record.recipe == experiment.recipe == "paper"
+    kept = vars(experiment.settings).keys() - experiment.given
+    if not recipe_was_corrected:
+        kept -= record.settings.keys()
+    began = replace(experiment, settings=replace(experiment.settings, **{name: fitted[name] for name in kept}))
+    return (experiment if difference(began, record) else began), options

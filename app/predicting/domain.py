@@ -1,7 +1,6 @@
-"""Predicting for a whole domain of new images."""
+"""Predicting for a whole domain of new images, and noticing if they are unlike the run's target."""
 
-import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,16 +9,18 @@ import numpy as np
 
 from ..backbones.options import ImageOptions
 from ..domains.opening import find_domain, with_features
-from ..extract.errors import InputError, counted
+from ..extract.errors import InputError, counted, log
 from ..extract.images import ImageSet
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Predictions
 from ..runs.outputs import table_file
 from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
 from ..runs.stored import Method, StoredRun
 from ..tasks.features import features_of
-from .drift import drift_warning
 
-log = logging.getLogger("unida")
+_QUANTILES = np.linspace(0.01, 0.99, 50)
+# A new image outscores a target image half of the time if both are alike, and somewhat more as it was not adapted to.
+_MUCH_HIGHER = 0.62
+_CHANCE = 0.6  # Over the root of the count, this is two standard errors of a mean rank.
 
 
 @dataclass(frozen=True)
@@ -75,3 +76,18 @@ def _warn(predicted: Predicted) -> None:
             "`unida review --random 150`.",
             counted(others, "image"),
         )
+
+
+def score_quantiles(unknown_scores: np.ndarray) -> list[float]:
+    return [float(f"{value:.6g}") for value in np.quantile(unknown_scores, _QUANTILES)]
+
+
+def drift_warning(quantiles: Sequence[float], unknown_scores: np.ndarray) -> str | None:
+    ranks = sum(np.searchsorted(quantiles, unknown_scores, side) for side in ("left", "right")) / (2 * len(quantiles))
+    if np.mean(ranks) <= _MUCH_HIGHER + _CHANCE / len(unknown_scores) ** 0.5:
+        return None
+    return (
+        f"These images are much stranger than the run's target: their median unknown score is "
+        f"{np.median(unknown_scores):.2f}, and the target's was {np.median(quantiles):.2f}. If they come from another "
+        "domain, adapt to that one. The run's accuracy and precision do not hold for them."
+    )

@@ -17,6 +17,7 @@ from ..extract.files.decoding import (
     is_at_hand,
     upright_rgb,
 )
+from ..extract.files.tensor_files import as_array
 
 OneImage = Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | memoryview | str | Path
 _OVERSHOOT = 0.1  # Of the range. Resampling and sharpening leave values a little outside it.
@@ -34,10 +35,8 @@ def open_image(given: OneImage, side: int) -> tuple[Image.Image, bytes]:
             raise UnreadableImage(f"cannot be opened ({error.strerror})") from None
     if isinstance(given, bytes | bytearray | memoryview):
         return decode_bytes(bytes(given), side), digest_of(bytes(given))
-    if isinstance(given, torch.Tensor):
-        given = (given.float() if given.is_floating_point() else given).detach().cpu().numpy()
-    if isinstance(given, np.ndarray):
-        given = _from_array(given)
+    if isinstance(given, np.ndarray | torch.Tensor):
+        given = _from_array(as_array(given))
     if not isinstance(given, Image.Image):
         raise UnreadableImage(f"it is a {type(given).__name__}; give a PIL image, an array, bytes or a path")
     if not 0 < given.width * given.height <= MAX_PIXELS:

@@ -23,8 +23,7 @@ from ..extract.files.decoding import (
 )
 from ..extract.images import digest_array
 from ..extract.inference.encoder import Encoder
-from ..heads.model.model import Model
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Model, Predictions
 from ..heads.model.recognition import Recogniser
 from ..runs.predictions import Row, as_dictionary, prediction_rows
 from ..runs.stored import StoredRun

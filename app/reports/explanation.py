@@ -1,6 +1,5 @@
 """A picture of what a run says of some images and why: the nearest source images, and Grad-CAM maps where it can."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -13,7 +12,7 @@ from PIL import Image
 from ..backbones.options import ImageOptions
 from ..extract.backbones.gradcam import grad_cam
 from ..extract.backbones.preprocessing import Normalise
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.files.decoding import UnreadableImage, decode, is_at_hand
 from ..extract.files.writing import write_whole
@@ -24,11 +23,9 @@ from ..heads.model.model import Model
 from ..pages.thumbnails import from_data_uri, source_key
 from ..pages.writing import ending, figure_style, rendered, short
 from ..predicting.predictor import BatchPredictor, Prepared
-from ..runs.nearest import Nearest
 from ..runs.predictions import Row
+from ..runs.samples import Nearest
 from ..runs.stored import Method, StoredRun
-
-log = logging.getLogger("unida")
 
 MAX_IMAGES = 32
 _SIDE, _INCHES = 224, 1.9
@@ -67,7 +64,6 @@ def explain(run: StoredRun, given: Sequence[str | Path], out: Path, method: Meth
         cells += [_Cell(f"{kind} Grad-CAM", image.views[0], heat) for kind, heat in heats.items()]
         cells += [_Cell(f"source: {short(label, 18)}", _pixels(picture, kept)) for label, picture in sources]
         lines.append((said, cells))
-    out.parent.mkdir(parents=True, exist_ok=True)
     with figure_style():
         write_whole(out, rendered(_drawn(lines), "png"))
     return out

@@ -1,16 +1,19 @@
 """The charts of one run, for its report and for print, and those that lay several runs over each other."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
 
+from ..extract.errors import InputError
 from ..formats import run_files
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages import charts
+from ..pages.writing import figure_style, save_for_print
 from ..runs.stored import StoredRun
 from ..runs.table import NONE, PredictionTable
 from .confusion import Confusion
@@ -74,6 +77,20 @@ class RunFigures:
     @cached_property
     def _places(self) -> list[np.ndarray]:
         return charts.map_places(self._points)
+
+
+def save_figures(runs: Sequence[StoredRun], folder: Path) -> list[Path]:
+    """One run's charts, or the curves of several together."""
+    names = [run.path.resolve().name for run in runs]
+    if len(set(names)) < len(names):
+        names = [str(run.path) for run in runs]
+    drawn = {name: RunFigures(run, PredictionTable.read(run)) for name, run in zip(names, runs, strict=True)}
+    first = drawn[names[0]]
+    with figure_style():
+        figures = compared(drawn) if len(runs) > 1 else first.plain() | first.against_labels()
+        if not figures:
+            raise InputError("These runs have no curves to compare. They need labelled unknowns, or training steps.")
+        return [file for name, figure in figures.items() for file in save_for_print(figure, folder / f"unida-{name}")]
 
 
 def compared(runs: Mapping[str, RunFigures]) -> dict[str, Figure]:

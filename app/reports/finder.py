@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from ..runs.nearest import Nearest
+from ..heads.core.features import evenly
+from ..runs.samples import Nearest
 from ..runs.table import STATUSES, PredictionTable
 
 MOST_LISTED = 200_000
@@ -32,7 +33,7 @@ class Finder:
             nearest = np.full((count, stored.of_target.shape[1]), -1, np.int32)
             nearest[known] = stored.of_target.numpy()
             rows = rows if count <= MOST_LISTED else np.sort(known)
-        return cls(rows[np.arange(min(len(rows), MOST_LISTED)) * len(rows) // min(len(rows), MOST_LISTED)], nearest)
+        return cls(rows[evenly(len(rows), MOST_LISTED).numpy()], nearest)
 
     def sources_to_picture(self, pictured: Sequence[int]) -> list[int]:
         """Those beside the pictured images come first, and then those that are most often the nearest."""

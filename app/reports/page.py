@@ -1,6 +1,5 @@
 """A run's report: what goes on the page. Its counts and scores come from the run's tables as they are now."""
 
-import logging
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -9,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..extract.errors import counted
+from ..extract.errors import counted, log
 from ..extract.images import Picture
 from ..formats import run_files
 from ..formats.run_record import RunRecord
@@ -28,16 +27,14 @@ from .finder import Finder
 from .galleries import Galleries
 from .verdict import Verdict
 
-log = logging.getLogger("unida")
-
 _MOST_LINES, _MOST_ERRORS = 500, 10
 
 
 @noting_warnings()
 def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     run, record, metrics = stored.path, stored.record, stored.metrics()
-    table, nearest = PredictionTable.read(run, record), stored.nearest()
-    if damage := {name: how for name, how in integrity.damage(run, record).items() if name != run_files.PREDICTIONS}:
+    table, nearest = PredictionTable.read(stored), stored.nearest()
+    if damage := stored.damage(name for name in run_files.RESULTS if name != run_files.PREDICTIONS):
         log.warning("This run is damaged: %s. Restore that, or adapt again.", integrity.damage_in_words(damage))
     record = _recounted(record, table)
     finder = Finder.of(table, nearest)

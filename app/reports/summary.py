@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import counted, some
@@ -11,6 +10,7 @@ from ..formats.run_record import Changes, CheckedRecord, RunRecord
 from ..heads.model.audit import INTERVAL, RISK, rows_needed
 from ..runs import integrity
 from ..runs.groups import group_line, is_described
+from ..runs.stored import StoredRun
 
 SCORE_NAMES = {
     "h_score": "H-score",
@@ -162,13 +162,14 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
     return [(name, value) for key, name in SCORE_NAMES.items() if (value := (metrics or {}).get(key)) is not None]
 
 
-def run_summary(path: Path, record: RunRecord, metrics: Mapping[str, float | None] | None) -> str:
+def run_summary(run: StoredRun) -> str:
+    path, record, metrics = run.path, run.record, run.metrics()
     lines = [method_line(record), *findings(record)]
     lines[3:3] = [f"  {group_line(note)}" for note in record.groups if is_described(note)][:_GROUPS_SHOWN]
     if record.changes:
         lines += [f"Since {record.changes.parent}:", *(f"  {line}" for line in change_lines(record.changes))]
     lines += [f"Warning: {warning}" for warning in record.warnings]
-    if damage := integrity.damage(path, record):
+    if damage := run.damage():
         lines.append(
             f"Warning: this run is damaged: {integrity.damage_in_words(damage)}. Restore that, or adapt again."
         )

@@ -1,7 +1,6 @@
 """The page on which a person labels a review's images. It needs no server."""
 
 import itertools
-import logging
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,14 +8,13 @@ from typing import Any
 from ..answers.reading import filled_name
 from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import log
 from ..extract.files.tables import guard
 from ..extract.images import Picture
 from ..formats import files
 from ..pages.thumbnails import pictures, source_key
 from ..pages.writing import write_page
 from ..runs.stored import StoredRun
-
-log = logging.getLogger("unida")
 
 _LARGE, _SMALL = 448, 112
 _MOST_CLASSES_SHOWN = 400

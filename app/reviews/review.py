@@ -1,6 +1,5 @@
 """Which of a run's images a person is asked about, and the table in which they answer."""
 
-import logging
 import zlib
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ from torch import Tensor
 
 from ..answers.reading import MOST_BYTES, asked_cell, fingerprint_cell
 from ..answers.table import CHOSEN, GROUP, RANDOM
-from ..extract.errors import InputError, counted
+from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
 from ..extract.images import Picture, digest_array
 from ..formats import run_files
@@ -22,8 +21,6 @@ from ..runs import integrity
 from ..runs.predictions import CHECKED, Row
 from ..runs.stored import Method, StoredRun
 from . import label_studio, page
-
-log = logging.getLogger("unida")
 
 _NEEDED_COLUMNS = (
     "path",
@@ -82,7 +79,6 @@ class Review:
         for row, digest in zip(picked, map(bytes, images.digests), strict=True):
             row = row | {"label": label, "sample": how, "fingerprint": fingerprint_cell(digest), "asked": self._asked}
             rows.append({name: row[name] for name in COLUMNS})
-        self.out.parent.mkdir(parents=True, exist_ok=True)
         self._save(rows, images.pictures() if images.origin.root else [])
         return rows
 

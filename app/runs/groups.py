@@ -7,8 +7,8 @@ import numpy as np
 from ..extract.errors import counted
 from ..formats.run_record import GroupName, GroupNote
 from ..heads.model.hard_images import hard_images_of
+from ..heads.model.model import Predictions
 from ..heads.model.naming import Named
-from ..heads.model.predictions import Predictions
 from ..tasks.pair import DomainPair
 
 _HAS, _LACKS, _NAMES = 5, 3, 3

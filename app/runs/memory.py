@@ -15,12 +15,11 @@ from ..domains.class_names import UNKNOWN_NAME
 from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
 from ..formats import files, run_files
-from ..formats.run_record import RunRecord
-from ..heads.core.features import Features, Task
+from ..heads.core.features import Features, Task, evenly
 from ..heads.core.linear import place_in_class
 from ..tasks.attribute_tables import AttributeTable
 from ..tasks.pair import DomainPair
-from . import integrity
+from .integrity import RunFiles
 
 MOST_IMAGES = 4096  # Of each domain.
 _LEAST_A_CLASS = 8
@@ -90,12 +89,12 @@ class Memory:
         files.write_json(run / run_files.MEMORY_NOTES, notes)
 
     @classmethod
-    def read(cls, run: Path, record: RunRecord, provenance: Provenance | None) -> "Memory":
-        tensors = integrity.read_tensors(run, record, run_files.MEMORY)
-        notes = integrity.read_json(run, record, run_files.MEMORY_NOTES)
+    def read(cls, run: RunFiles, provenance: Provenance | None) -> "Memory":
+        tensors = run.tensors(run_files.MEMORY)
+        notes = run.json(run_files.MEMORY_NOTES)
         parts = [(final, middle) for final, middle in notes["parts"]]
         like = Origin(
-            run, Path() if provenance else None, imported=provenance is None, provenance=provenance, parts=parts
+            run.path, Path() if provenance else None, imported=provenance is None, provenance=provenance, parts=parts
         )
 
         def images(role: str) -> ImageSet:
@@ -137,11 +136,10 @@ def source_rows(labels: Tensor) -> np.ndarray:
 
 
 def _past_rows(latest: np.ndarray, answered: np.ndarray, room: int) -> np.ndarray:
-    """Rows are in the order of their digests, so evenly spaced ones are a fair sample."""
+    """The answered images, and a fair sample of the others."""
     rows = [answered]
     for part in (latest, ~latest):
         free = np.setdiff1d(np.flatnonzero(part), answered)
-        count = min(room, len(free))
-        rows.append(free[np.arange(count) * len(free) // max(1, count)])
-        room -= count
+        rows.append(free[evenly(len(free), room).numpy()])
+        room -= len(rows[-1])
     return np.sort(np.concatenate(rows))

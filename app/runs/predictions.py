@@ -1,7 +1,6 @@
 """A model's predictions as the rows of predictions.csv and attributes.csv."""
 
 import csv
-import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -12,17 +11,17 @@ import numpy as np
 import torch
 
 from ..domains.class_names import STRAYS, UNKNOWN_NAME
-from ..extract.errors import InputError, some
+from ..extract.errors import InputError, log, some
 from ..extract.files.file_kinds import box_in
 from ..extract.files.tables import MEGABYTE, read_table, write_csv
 from ..extract.images import ImageSet
 from ..formats import run_files
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Predictions
 from . import integrity
+from .integrity import RunFiles
 
-log = logging.getLogger("unida")
 MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
 COLUMNS = (*NEEDED_COLUMNS, "status", "runner_up", "group_name")
@@ -40,7 +39,6 @@ def prediction_rows(
 ) -> Iterator[tuple[Any, ...]]:
     """Groups count from 1. A stray has group 0, and a known image none. `audited` says which images may be sure."""
     names = np.array([*record.class_names, UNKNOWN_NAME], object)
-    group_names = {note["group"]: note["words"][0] for note in record.groups if note["words"]}
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
         part = replace(predictions, sample=None).only(torch.from_numpy(rows).to(predictions.group.device))
@@ -60,7 +58,7 @@ def prediction_rows(
             scores.confidence.cpu().numpy().astype(float).round(4).tolist(),
             status,
             [None] * len(rows) if scores.runner_up is None else names[scores.runner_up.cpu().numpy()],
-            map(group_names.get, groups),
+            map(record.group_names.get, groups),
             strict=True,
         )
 
@@ -106,13 +104,13 @@ def looks_unedited(file: Path) -> bool:
     return False
 
 
-def each_prediction(run: Path, record: RunRecord) -> Iterator[Row]:
+def each_prediction(run: RunFiles) -> Iterator[Row]:
     """The table may have been sorted, corrected or saved again from a spreadsheet. It must still have every image."""
-    path = run / run_files.PREDICTIONS
+    path, record = run.path / run_files.PREDICTIONS, run.record
     fix = "Restore it, or move it away and adapt again."
     if not path.is_file():
-        integrity.require_whole(run, record, path.name)
-    changed = not integrity.is_whole(run, record, path.name)
+        run.require_whole(path.name)
+    changed = not run.is_whole(path.name)
     names = {*record.class_names, UNKNOWN_NAME}
     count, paths = 0, []
     for line, cells in read_table(path, MAX_TABLE_BYTES, NEEDED_COLUMNS, as_typed=False):
@@ -134,7 +132,7 @@ def each_prediction(run: Path, record: RunRecord) -> Iterator[Row]:
         raise InputError(f"{path} has {count} rows, but the run had {record.target.images} images. {fix}")
     if changed:
         if run_files.IMAGES in record.files:
-            keys = integrity.read_tensors(run, record, run_files.IMAGES)["paths"].numpy()
+            keys = run.tensors(run_files.IMAGES)["paths"].numpy()
             if not np.array_equal(np.sort(integrity.path_keys(paths)), np.sort(keys)):
                 raise InputError(f"{path} lists other images than the run had. {fix}")
         log.warning("%s has changed since the run wrote it, and is read as it is now.", path)

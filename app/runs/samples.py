@@ -1,28 +1,31 @@
-"""The few images that a run keeps in view: for its map, for choosing what to review, and as examples of each class."""
+"""The few images that a run keeps in view: for its map, for reviews, as examples, and as the nearest source images."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..extract.images import ImageSet
+from ..extract.files.decoding import DIGEST_BYTES
+from ..extract.images import ImageSet, Origin, digest_array
 from ..formats import files, run_files
+from ..heads.core.features import evenly
 from ..heads.core.linear import class_means, place_in_class, thinned
+from ..heads.core.scores import Scores
 from ..heads.model.choosing import MOST_CANDIDATES
 from ..heads.model.correction import doubt
-from ..heads.model.model import Model
-from ..heads.model.predictions import Predictions
+from ..heads.model.model import Model, Predictions
 from . import integrity
+from .integrity import RunFiles
 from .memory import Memory, held_features
-from .nearest import Nearest
 
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 EXAMPLES_A_CLASS = 3
 _EXAMPLE_POOL = 12  # The images of a class among which the most typical are sought.
 _MOST_CHECKED = 1000  # Of the checked images, kept so that a later review can look elsewhere.
+SHOWN = 3
 
 
 def write_samples(
@@ -37,23 +40,19 @@ def write_samples(
     rows, in_view = predictions.in_view()
     keys = torch.from_numpy(integrity.path_keys(target.paths[row] for row in rows.tolist()))
 
-    sources, targets = _evenly(len(source), _MAP_POINTS, device), _evenly(len(rows), _MAP_POINTS, device)
+    sources, targets = evenly(len(source), _MAP_POINTS), evenly(len(rows), _MAP_POINTS)
     points = {
         "source": embedded[sources].half(),
         "source_class": labels[sources],
         "target": in_view.scores.embedding[targets].half(),
         "target_class": in_view.prediction[targets],
-        "target_paths": keys[targets.cpu()],
+        "target_paths": keys[targets],
     }
     files.write_tensors(run / run_files.MAP, points)
     files.write_tensors(run / run_files.SAMPLE, review_sample(keys, model, in_view))
     files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes))
     nearest = Nearest(source, labels, embedded.half())
     replace(nearest, keys=keys, of_target=nearest.to(in_view.scores)).write(run)
-
-
-def _evenly(rows: int, most: int, device: torch.device) -> Tensor:
-    return torch.arange(min(most, rows), device=device) * rows // min(most, rows)
 
 
 def review_sample(keys: Tensor, model: Model, predictions: Predictions) -> dict[str, Tensor]:
@@ -81,3 +80,54 @@ def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Seque
         if digest and len(kept) < EXAMPLES_A_CLASS:
             kept.append([str(file), digest.hex()])
     return examples
+
+
+@dataclass(frozen=True)
+class Nearest:
+    """Some source images with their classes, and their `embedding` in the head's space if that is known.
+
+    `of_target` has the nearest ones' numbers for each of the target images with the path `keys`.
+    """
+
+    images: ImageSet
+    classes: Tensor
+    embedding: Tensor | None = None
+    keys: Tensor | None = None
+    of_target: Tensor | None = None
+
+    def to(self, scores: Scores) -> Tensor:
+        """(images, SHOWN + 1): the nearest of all, and then the nearest of the closest class, or -1 if it is one."""
+        rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed
+        assert self.embedding is not None
+        source = self.embedding.to(rows.device).float()
+        classes = self.classes.to(rows.device)
+        nearest = []
+        for part, closest in zip(rows.split(2048), scores.closest.split(2048), strict=True):
+            cosines = part.float() @ source.T
+            best = cosines.topk(min(SHOWN, len(source))).indices
+            lacking = ((classes[best] != closest[:, None]).all(1) & (closest <= classes.max())).nonzero()[:, 0]
+            of_its_class = torch.full_like(closest, -1)
+            of_its_class[lacking] = (
+                cosines[lacking].masked_fill(classes != closest[lacking, None], -torch.inf).argmax(1)
+            )
+            nearest.append(torch.cat([best, of_its_class[:, None]], 1))
+        return torch.cat(nearest).int().cpu()
+
+    def write(self, run: Path) -> None:
+        tensors = {name: value for name, value in vars(self).items() if isinstance(value, Tensor)}
+        files.write_tensors(run / run_files.NEAREST, tensors)
+        digests = [(digest or b"").hex() for _, digest in self.images.pictures()]
+        files.write_json(run / run_files.NEAREST_NOTES, {"files": self.images.paths, "digests": digests})
+
+    @classmethod
+    def read(cls, run: RunFiles) -> "Nearest":
+        tensors = run.tensors(run_files.NEAREST)
+        notes = run.json(run_files.NEAREST_NOTES)
+        labels = [run.record.classes[number] for number in tensors["classes"].tolist()]
+        return cls(source_pictures(run.path, notes["files"], labels, notes["digests"]), **tensors)
+
+
+def source_pictures(run: Path, paths: list[str], labels: list[str], digests: Iterable[str]) -> ImageSet:
+    """From whole paths, and digests as they are stored: in hexadecimal, or empty."""
+    known = digest_array(bytes.fromhex(digest) or bytes(DIGEST_BYTES) for digest in digests)
+    return ImageSet.of(Origin(run, Path()), paths, labels, known)

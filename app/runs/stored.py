@@ -1,6 +1,5 @@
 """A finished run on disk: its backbone, its model and what it keeps. `migration.open_run` opens one."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,30 +14,26 @@ from ..answers.reading import target_mark
 from ..answers.table import Answers
 from ..backbones.options import ImageOptions, tuned_backbone
 from ..domains.opening import find_domain, with_features
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.images import ImageSet, Origin, Picture, starts_of
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..formats import files, run_files
-from ..formats.run_record import Ancestor, RunRecord
+from ..formats.run_record import Ancestor
 from ..heads.core.head import Head, version_of
 from ..heads.model.model import Model
 from ..methods.finding import stored_method
 from . import integrity
+from .integrity import RunFiles
 from .memory import Memory
-from .nearest import Nearest
+from .samples import Nearest
 from .table import PredictionTable
-
-log = logging.getLogger("unida")
 
 Method = str | type[Head] | None
 
 
 @dataclass(frozen=True)
-class StoredRun:
-    path: Path
-    record: RunRecord
-
+class StoredRun(RunFiles):
     def options(self, **given: Any) -> ImageOptions:
         return ImageOptions(carried=self.path / run_files.CARRIED, **given)
 
@@ -47,7 +42,7 @@ class StoredRun:
         """Of the features that its model takes."""
         provenance = self.record.features
         if provenance and self.record.end_to_end:
-            integrity.require_whole(self.path, self.record, run_files.BACKBONE)
+            self.require_whole(run_files.BACKBONE)
             tuned = tuned_backbone(self.path)
             return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
         return provenance
@@ -84,18 +79,12 @@ class StoredRun:
     def _head(self, method: type[Head], device: torch.device) -> Head:
         return method(method.Settings.build(self.record.method, self.settings(method)), device)
 
-    def tensors(self, name: str) -> dict[str, Tensor]:
-        return integrity.read_tensors(self.path, self.record, name)
-
-    def is_whole(self, name: str) -> bool:
-        return integrity.is_whole(self.path, self.record, name)
-
     def metrics(self) -> dict[str, float | None] | None:
         return files.read_json(self.path / run_files.METRICS) if self.is_whole(run_files.METRICS) else None
 
     @cached_property
     def table(self) -> PredictionTable:
-        return PredictionTable.read(self.path, self.record)
+        return PredictionTable.read(self)
 
     @cached_property
     def digests(self) -> np.ndarray:
@@ -126,7 +115,7 @@ class StoredRun:
     def answers(self) -> Answers:
         if not self.record.checked:
             return Answers()
-        return Answers.from_json(integrity.read_json(self.path, self.record, run_files.ANSWERS))
+        return Answers.from_json(self.json(run_files.ANSWERS))
 
     @cached_property
     def _standing(self) -> Answers:
@@ -155,10 +144,10 @@ class StoredRun:
 
     def remembered(self) -> Memory | None:
         """Its memory, if its folder has that."""
-        return Memory.read(self.path, self.record, self.provenance) if self.is_whole(run_files.MEMORY) else None
+        return Memory.read(self, self.provenance) if self.is_whole(run_files.MEMORY) else None
 
     def memory(self, options: ImageOptions) -> Memory:
-        return Memory.read(self.path, self.record, self.provenance)
+        return Memory.read(self, self.provenance)
 
     def lineage(self) -> list[Ancestor]:
         """Its ancestors, and last itself."""
@@ -173,11 +162,11 @@ class StoredRun:
         return self.tensors(run_files.SAMPLE)
 
     def nearest(self) -> Nearest:
-        return Nearest.read(self.path, self.record)
+        return Nearest.read(self)
 
     def examples(self) -> dict[str, list[Picture]]:
         """A few source images of each class."""
-        stored = integrity.read_json(self.path, self.record, run_files.EXAMPLES)
+        stored = self.json(run_files.EXAMPLES)
         return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
 
     def thumbnails(self) -> dict[str, str]:

@@ -9,14 +9,16 @@ import numpy as np
 
 from ..extract.files.tables import read_table
 from ..formats import run_files
-from ..formats.run_record import RunRecord
 from ..heads.core import metrics
 from ..heads.core.metrics import UNKNOWN
 from . import integrity
+from .integrity import RunFiles
 from .predictions import CHECKED, MAX_TABLE_BYTES, SURE, UNAUDITED, UNSURE, each_prediction
 
 STATUSES = ("", CHECKED, SURE, UNSURE, UNAUDITED)
 NONE = -1
+_CLASS_COLUMNS = ("prediction", "closest", "runner_up")
+_SCORE_COLUMNS = ("unknown_score", "confidence")
 
 
 @dataclass(frozen=True)
@@ -43,36 +45,33 @@ class PredictionTable:
     edited: bool
 
     @classmethod
-    def read(cls, run: Path, record: RunRecord) -> "PredictionTable":
-        names = record.class_names
+    def read(cls, run: RunFiles) -> "PredictionTable":
+        names = run.record.class_names
         number = {name: place for place, name in enumerate(names)}
         statuses = {name: place for place, name in enumerate(STATUSES)}
-        paths, whole, real = [], array("i"), array("d")
-        for row in each_prediction(run, record):
+        paths = []
+        columns: dict[str, array] = {name: array("i") for name in (*_CLASS_COLUMNS, "group", "status")}
+        columns |= {name: array("d") for name in _SCORE_COLUMNS}
+        for row in each_prediction(run):
             paths.append(row["path"])
-            whole.extend([number.get(row[key], UNKNOWN) for key in ("prediction", "closest", "runner_up")])
-            whole.extend((NONE if row["group"] is None else row["group"], statuses.get(row["status"], 0)))
-            real.extend((row["unknown_score"], row["confidence"]))
-        prediction, closest, runner_up, group, status = np.array(whole).reshape(-1, 5).T
-        unknown_score, confidence = np.array(real).reshape(-1, 2).T
+            for name in _CLASS_COLUMNS:
+                columns[name].append(number.get(row[name], UNKNOWN))
+            for name in _SCORE_COLUMNS:
+                columns[name].append(row[name])
+            columns["group"].append(NONE if row["group"] is None else row["group"])
+            columns["status"].append(statuses.get(row["status"], 0))
         table = cls(
-            names,
-            len(record.classes),
-            paths,
-            prediction,
-            closest,
-            runner_up,
-            group,
-            status,
-            unknown_score,
-            confidence,
+            names=names,
+            source_classes=len(run.record.classes),
+            paths=paths,
             label=np.full(len(paths), NONE),
             label_names=[],
             answer=np.empty(0, int),
-            edited=not integrity.is_whole(run, record, run_files.PREDICTIONS),
+            edited=not run.is_whole(run_files.PREDICTIONS),
+            **{name: np.array(values) for name, values in columns.items()},
         )
-        scored = integrity.is_whole(run, record, run_files.LABELS) and (run / run_files.METRICS).exists()
-        return table._with_labels(run / run_files.LABELS) if scored else table
+        scored = run.is_whole(run_files.LABELS) and (run.path / run_files.METRICS).exists()
+        return table._with_labels(run.path / run_files.LABELS) if scored else table
 
     def _with_labels(self, file: Path) -> "PredictionTable":
         kinds, label = dict[tuple[str, str], int](), np.full(len(self.paths), NONE)

@@ -1,21 +1,18 @@
 """Laying a run's target out as one folder per class and per group of unknowns."""
 
-import logging
 import os
 import re
-import tempfile
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from ..domains.class_names import group_folder
-from ..extract.errors import InputError, some
+from ..extract.errors import InputError, log, some
 from ..extract.files.decoding import content_of, digest_of, is_at_hand
 from ..extract.files.file_kinds import split_box
+from ..extract.files.writing import new_folder
 from ..extract.images import ImageSet
 from ..runs.predictions import Row
-
-log = logging.getLogger("unida")
 
 
 def export(predictions: Sequence[Row], images: ImageSet, root: Path, out: Path, copy: bool) -> dict[str, int]:
@@ -45,9 +42,7 @@ def export(predictions: Sequence[Row], images: ImageSet, root: Path, out: Path, 
     for row in present:
         members[row["group"], row["group_name"], row["prediction"]].append(row["path"])
     folders = _distinct([name if group is None else group_folder(group, words) for group, words, name in members])
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".export-", dir=out.resolve().parent) as scratch:
-        staged = Path(scratch, "folders")
+    with new_folder(out.resolve()) as staged:
         for folder, paths in zip(folders, members.values(), strict=True):
             (staged / folder).mkdir(parents=True)
             for path, name in zip(paths, _distinct(list(map(_file_name, paths))), strict=True):
@@ -55,7 +50,6 @@ def export(predictions: Sequence[Row], images: ImageSet, root: Path, out: Path, 
                     (staged / folder / name).write_bytes(content_of(root / path))
                 else:
                     _link(staged / folder / name, root / path)
-        staged.replace(out.resolve())
     return dict(sorted(zip(folders, map(len, members.values()), strict=True)))
 
 

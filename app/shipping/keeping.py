@@ -1,17 +1,15 @@
 """The served images that are worth a look, saved as a folder to adapt to later."""
 
-import logging
 import threading
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from ..extract.errors import log
 from ..extract.files.decoding import digest_of
 from ..extract.files.writing import write_whole
 from ..extract.inputs.folders import IMAGE_SUFFIXES
 from ..runs.predictions import CHECKED, CLOSE_CALL, UNSURE
-
-log = logging.getLogger("unida")
 
 
 class Keeper:
@@ -33,7 +31,6 @@ class Keeper:
         content, suffix = upload.read(), next((end for end in IMAGE_SUFFIXES if name.lower().endswith(end)), "")
         with self._lock:
             try:
-                self.folder.mkdir(parents=True, exist_ok=True)  # It may have been taken away for an update.
                 write_whole(self.folder / (digest_of(content).hex() + suffix), content)
                 self._failing = False
             except OSError as error:

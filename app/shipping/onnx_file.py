@@ -19,7 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ..extract.errors import InputError, counted, some
+from ..extract.errors import InputError, counted, log, some
 from ..extract.extraction.extractor import Extractor
 from ..extract.files.writing import write_whole
 from ..extract.images import digest_array, starts_of
@@ -31,8 +31,6 @@ from ..runs.stored import StoredRun
 from ..version import __version__
 from .one_image import OneImageFeatures, outputs
 from .onnx_graph import FILTERS, OPSET, for_batches
-
-log = logging.getLogger("unida")
 
 _MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
 Decision = Callable[[Tensor], tuple[Tensor, ...]]
@@ -69,7 +67,6 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
         raise InputError(f"{what}: {str(error).strip().partition(chr(10))[0][:300]}. Use `unida serve`.") from error
-    out.parent.mkdir(parents=True, exist_ok=True)
     write_whole(out, content)
     return out
 
@@ -147,12 +144,14 @@ def _metadata(run: StoredRun, features: OneImageFeatures) -> dict[str, str]:
         "unknown_score": "higher is more likely unknown",
         "group": "an unknown image's group from 1, 0 for an outlier, and -1 for a known image",
     }
-    names = {note["group"]: note["words"][0] for note in run.record.groups if note["words"]}
-    values = {"classes": run.record.class_names, "preprocessing": steps, "outputs": meanings, "group_names": names}
-    return {key: json.dumps(value) for key, value in values.items()} | {
-        "run": run.record.identity,
-        "unida": __version__,
+    record = run.record
+    values = {
+        "classes": record.class_names,
+        "preprocessing": steps,
+        "outputs": meanings,
+        "group_names": record.group_names,
     }
+    return {key: json.dumps(value) for key, value in values.items()} | {"run": record.identity, "unida": __version__}
 
 
 @contextlib.contextmanager

@@ -1,7 +1,6 @@
 """A run as a web service. This module needs the extra `serve`."""
 
 import asyncio
-import logging
 import socket
 from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -16,14 +15,12 @@ from fastapi import FastAPI, File, HTTPException, Response, UploadFile
 from fastapi.concurrency import run_in_threadpool
 from pydantic import BaseModel
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..formats.run_record import RunRecord
 from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.predictions import Row
 from ..version import __version__
 from .keeping import Keeper
-
-log = logging.getLogger("unida")
 
 MOST_BYTES, MOST_IMAGES = 64 << 20, 256  # Of one request.
 _BATCH = 32

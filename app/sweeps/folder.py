@@ -28,9 +28,7 @@ def claim(path: Path) -> None:
     elif path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
         raise InputError(f"{path} exists and is not a sweep's folder. Choose another `out=`.")
     else:
-        path.mkdir(parents=True, exist_ok=True)
         write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": [], "failures": []})
-    (path / RUNS).mkdir(exist_ok=True)
 
 
 def save_outcomes(path: Path, outcomes: Mapping[str, Mapping[str, Any]]) -> None:

@@ -1,7 +1,6 @@
 """A plan's runs, bound to its data: their identities, which share a stack, and running one stack."""
 
 import itertools
-import logging
 from collections import defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
@@ -13,6 +12,7 @@ import torch
 
 from ..backbones.options import ImageOptions
 from ..domains.opening import find_domain, with_digests, with_features
+from ..extract.errors import log
 from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
 from ..fitting.fit import fit
@@ -33,7 +33,6 @@ from .folder import RUNS
 from .plan import Cell, Entry, Plan
 from .published import published_row
 
-log = logging.getLogger("unida")
 _STACKED_ROWS = 1_000_000  # Target images over all runs of a stack, which bounds its banks' memory.
 _PAIRS_A_ROW = 4096  # Exact neighbourhoods take a bit for each pair of images, and a bank's row about this many.
 

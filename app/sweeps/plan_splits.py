@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..extract.errors import InputError, some
-from ..extract.files.spelling import name_key
+from ..extract.files.tables import name_key
 from ..heads.core.settings import Settings
 from ..tasks.conditions import CONDITIONS
 from ..tasks.splits import ROLES, Split, find_split, presets

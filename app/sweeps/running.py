@@ -1,7 +1,6 @@
 """A sweep as users call it."""
 
 import itertools
-import logging
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -10,10 +9,10 @@ from typing import Any
 
 import torch
 
-from ..domains.cache import cache_path
+from ..domains.opening import cache_path
 from ..domains.shards import extract_on_slurm
-from ..extract.errors import InputError
-from ..extract.locking import locked
+from ..extract.errors import InputError, log
+from ..extract.files.writing import locked
 from ..extract.stores.store import Store
 from ..methods.finding import search_path
 from ..system.devices import every_card, fastest_precision
@@ -22,8 +21,6 @@ from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
 from .jobs import Job, Workload
 from .workers import Request, importable, run_on_cards, run_share, run_stacks
-
-log = logging.getLogger("unida")
 
 
 @noting_warnings()

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
 from ..methods.finding import search_path
@@ -20,7 +20,6 @@ from . import folder
 from .jobs import Job, Workload
 from .plan import Plan, read_plan
 
-log = logging.getLogger("unida")
 # Not multiprocessing, whose children would run the user's script again.
 _WORKER = f"from {__name__} import work; work()"
 

@@ -1,14 +1,12 @@
 """Choosing a device, and the precision that suits it."""
 
 import functools
-import logging
 import re
 
 import torch
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 
-log = logging.getLogger("unida")
 _INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
 
 

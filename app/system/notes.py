@@ -1,15 +1,22 @@
-"""Keeping the warnings that the terminal gives while something is made, so that its page can give them too."""
+"""Messages as the command shows them, and keeping its warnings so that a page can give them too."""
 
 import logging
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
-from .flags import as_flags
+from ..extract.errors import log
 
+_OPTION = re.compile(r"`([a-z_]+)=(?:True|'([^'`]*)'|([^`]*))`")
 PASSING = {"passing": True}  # The `extra` of a warning that no longer holds once the work is done.
 _MOST = 200
 _NOTES: ContextVar[dict[str, None] | None] = ContextVar("notes", default=None)
+
+
+def as_flags(message: str) -> str:
+    """Messages name options as Python does, such as `overwrite=True` or `out=`. The command shows them as flags."""
+    return _OPTION.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2] or found[3] or ''}".rstrip(), message)
 
 
 def _note(record: logging.LogRecord) -> bool:
@@ -21,7 +28,7 @@ def _note(record: logging.LogRecord) -> bool:
 
 @contextmanager
 def noting_warnings() -> Iterator[None]:
-    logging.getLogger("unida").addFilter(_note)  # Not a handler, which would silence Python's own last resort.
+    log.addFilter(_note)  # Not a handler, which would silence Python's own last resort.
     token = _NOTES.set({})
     try:
         yield

@@ -1,6 +1,5 @@
 """Sending restartable work to Slurm, through submitit."""
 
-import logging
 import operator
 import re
 import shlex
@@ -9,9 +8,8 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 
-log = logging.getLogger("unida")
 _DEFAULTS = {"time": "720", "cpus-per-task": "2"}
 _MAX_JOBS = 1000
 

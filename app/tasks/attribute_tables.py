@@ -10,7 +10,7 @@ import numpy as np
 
 from ..domains.class_names import Names
 from ..extract.errors import InputError, some
-from ..extract.files.tables import MEGABYTE, read_text, separator_of, split_rows
+from ..extract.files.tables import MEGABYTE, number_in, read_text, separator_of, split_rows
 from ..extract.files.vocabulary import read_names
 from ..extract.inputs.array_files import open_arrays
 
@@ -99,10 +99,10 @@ def read_attributes(given: str | Path) -> AttributeTable:
 def _value(cell: str) -> float | None:
     if cell.lower() in _WORDS:
         return _WORDS[cell.lower()]
-    try:
-        value = float(cell.replace(",", ".").removesuffix("%")) / (100 if cell.endswith("%") else 1)
-    except ValueError:
+    if (value := number_in(cell.removesuffix("%"))) is None:
         return None
+    if cell.endswith("%"):
+        value /= 100
     return value if value == _MISSING or 0 <= value < np.inf else None
 
 

@@ -21,8 +21,14 @@ from ..heads.core.words import Words
 from .attribute_tables import AttributeTable
 from .conditions import under_condition
 from .features import features_of
-from .overlap import refuse_same_files, shared_images_warning
-from .selection import select_source, select_target, target_labels, warn_of_left_out
+from .selection import (
+    refuse_same_files,
+    select_source,
+    select_target,
+    shared_images_warning,
+    target_labels,
+    warn_of_left_out,
+)
 from .splits import Split
 
 

@@ -8,7 +8,7 @@ from functools import cache
 from importlib import resources
 
 from ..extract.errors import InputError
-from ..extract.files.spelling import name_key
+from ..extract.files.tables import name_key
 from .conditions import CONDITIONS
 
 ROLES = ("shared", "source_only", "target_only")

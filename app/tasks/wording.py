@@ -1,6 +1,5 @@
 """The text side of a pair of domains: its classes, vocabulary and attributes, embedded by its own backbone."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -10,7 +9,7 @@ import torch
 from ..backbones.text_cache import TextCache
 from ..extract.backbones.backbones import TEXT_BACKBONE
 from ..extract.backbones.text import reads_text
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.files.vocabulary import in_words
 from ..formats.files import fingerprint
 from ..heads.core.linear import class_means
@@ -18,7 +17,6 @@ from ..heads.core.words import Words
 from .attribute_tables import AttributeTable
 from .pair import DomainPair, Wording
 
-log = logging.getLogger("unida")
 NAME, ATTRIBUTE = "a photo of a {}.", "a photo of something {}."
 ANYTHING = ("a photo.", "a photo of something.", "a photo of an object.", "a picture.")
 

@@ -2,19 +2,17 @@
 
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from torch import nn
 
 from ..errors import InputError
-from .building import BUILDERS, Blueprint, headless
-from .middle import RESNETS, WithMiddle
+from .building import RESNETS, Backbone, headless
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from .weights import WEIGHTS_FILES, file_digest, fitted_to, hub_file, read_weights, url_file
+from .weights import WEIGHTS_FILES, fitted_to, folder_file, hub_file, read_weights, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 # The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
@@ -25,29 +23,6 @@ AUTO = "auto"
 CANDIDATES = {DEFAULT_BACKBONE: 1.0, "facebook/dinov2-small": 1.7, TEXT_BACKBONE: 4.2}
 _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
-
-
-@dataclass(frozen=True)
-class Backbone(Blueprint):
-    """A network that has been found but not built."""
-
-    @cached_property
-    def digest(self) -> str:
-        return file_digest(self.weights)
-
-    def file(self, name: str) -> Path:
-        """Another file of the model, from its folder or from the hub."""
-        return _in_folder(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
-
-    @property
-    def has_middle(self) -> bool:
-        return self.architecture.get("model") in RESNETS
-
-    def build(self, middle: bool = False) -> nn.Module:
-        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension), and any `middle` features."""
-        with torch.random.fork_rng(devices=[]):
-            network = BUILDERS[self.architecture["library"]](self)
-        return (WithMiddle(network) if middle and self.has_middle else network).eval()
 
 
 def backbone_names(given: str) -> list[str]:
@@ -70,7 +45,7 @@ def find_backbone(name: str, weights: Path | None = None) -> Backbone:
     if local.is_file():
         return _from_file(local.resolve())
     if (local / "config.json").is_file():
-        return _from_config(str(local.resolve()), partial(_in_folder, local.resolve()), weights)
+        return _from_config(str(local.resolve()), partial(folder_file, local.resolve()), weights)
     if name.lower().endswith(_WEIGHTS_SUFFIXES) or name.startswith((".", "/", "~")):
         raise InputError(f"{name} is neither a weights file nor a model's folder with a config.json. Check the path.")
     if name.startswith("torchvision/"):
@@ -78,13 +53,6 @@ def find_backbone(name: str, weights: Path | None = None) -> Backbone:
     if "/" not in name or (name.startswith("timm/") and (weights or "." not in name)):
         return _from_timm_name(name.removeprefix("timm/"), weights)
     return _from_config(name, partial(hub_file, name), weights)
-
-
-def _in_folder(folder: Path, *names: str) -> Path:
-    for name in names:
-        if (folder / name).is_file():
-            return folder / name
-    raise InputError(f"{folder} has no {names[0]}. Copy it there from where the model came from.")
 
 
 def read_config(path: Path) -> dict[str, Any]:

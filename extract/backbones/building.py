@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from functools import cached_property
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,17 +12,60 @@ from torch import Tensor, nn
 
 from ..errors import InputError
 from .preprocessing import Preprocessing
-from .weights import load_into, read_weights, under_prefix
+from .weights import file_digest, folder_file, hub_file, load_into, read_weights, under_prefix
+
+RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
+GRID = 3  # The centre is the middle cell of a grid with this many cells a side.
+
+
+class WithMiddle(nn.Module):
+    """A ResNet of timm's or torchvision's that returns its final features, and after them `middle` more.
+
+    Those carry further between far domains. They are the output of the third of its four stages, averaged over the
+    centre of the image. Nearer the edges, that stage sees the padding and the background, which differ more between
+    domains than between classes.
+    """
+
+    def __init__(self, resnet: nn.Module) -> None:
+        super().__init__()
+        names, layers = zip(*resnet.named_children(), strict=True)
+        last = names.index("layer4")
+        self.early, self.late = nn.Sequential(*layers[:last]), nn.Sequential(*layers[last:])
+        self.middle: int = layers[last][0].conv1.in_channels
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = self.early(images)
+        down, across = (slice(side // GRID, side - side // GRID) for side in maps.shape[2:])
+        centre = maps[:, :, down, across].mean((2, 3))
+        return torch.cat([self.late(maps).flatten(1), centre], 1)
 
 
 @dataclass(frozen=True)
-class Blueprint:
-    """`architecture` is enough to rebuild the network from `weights`."""
+class Backbone:
+    """A network that has been found but not built. `architecture` is enough to rebuild it from `weights`."""
 
     name: str
     architecture: dict[str, Any]
     weights: Path
     preprocessing: Preprocessing
+
+    @cached_property
+    def digest(self) -> str:
+        return file_digest(self.weights)
+
+    def file(self, name: str) -> Path:
+        """Another file of the model, from its folder or from the hub."""
+        return folder_file(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
+
+    @property
+    def has_middle(self) -> bool:
+        return self.architecture.get("model") in RESNETS
+
+    def build(self, middle: bool = False) -> nn.Module:
+        """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension), and any `middle` features."""
+        with torch.random.fork_rng(devices=[]):
+            network = _BUILDERS[self.architecture["library"]](self)
+        return (WithMiddle(network) if middle and self.has_middle else network).eval()
 
 
 def headless(model: str) -> nn.Module:
@@ -36,12 +80,12 @@ def headless(model: str) -> nn.Module:
     return network
 
 
-def _build_torchvision(backbone: Blueprint) -> nn.Module:
+def _build_torchvision(backbone: Backbone) -> nn.Module:
     network = headless(backbone.architecture["model"])
     return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 
-def _build_timm(backbone: Blueprint) -> nn.Module:
+def _build_timm(backbone: Backbone) -> nn.Module:
     import timm
 
     model, arguments = backbone.architecture["model"], backbone.architecture["arguments"]
@@ -65,12 +109,12 @@ class _Pooled(nn.Module):
         return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
 
-def require_library(backbone: Blueprint) -> None:
+def require_library(backbone: Backbone) -> None:
     if backbone.architecture["library"] == "transformers" and not find_spec("transformers"):
         raise InputError(f"{backbone.name} needs the transformers library. Run: pip install transformers")
 
 
-def transformers_model(backbone: Blueprint) -> tuple[Any, bool]:
+def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
     """The whole model, and whether it lacks a trained pooling layer. A tuned one is the vision tower alone."""
     require_library(backbone)
     import transformers
@@ -98,11 +142,11 @@ def transformers_model(backbone: Blueprint) -> tuple[Any, bool]:
     return model, bool(loading["missing_keys"])
 
 
-def _build_transformers(backbone: Blueprint) -> nn.Module:
+def _build_transformers(backbone: Backbone) -> nn.Module:
     model, class_token = transformers_model(backbone)
     if class_token:  # A classifier's checkpoint has no trained pooling layer; its class token is the feature.
         model.pooler = None
     return _Pooled(getattr(model, "vision_model", model), class_token)
 
 
-BUILDERS = {"timm": _build_timm, "torchvision": _build_torchvision, "transformers": _build_transformers}
+_BUILDERS = {"timm": _build_timm, "torchvision": _build_torchvision, "transformers": _build_transformers}

@@ -12,8 +12,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..errors import InputError
-from .backbones import TEXT_BACKBONE, Backbone, backbone_names, read_config
-from .building import transformers_model
+from .backbones import TEXT_BACKBONE, backbone_names, read_config
+from .building import Backbone, transformers_model
 
 _KINDS = ("siglip", "clip")
 _BATCH = {"cpu": 8, "cuda": 256}

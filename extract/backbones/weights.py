@@ -55,6 +55,13 @@ def hub_file(repository: str, *names: str) -> Path:
         ) from None
 
 
+def folder_file(folder: Path, *names: str) -> Path:
+    for name in names:
+        if (folder / name).is_file():
+            return folder / name
+    raise InputError(f"{folder} has no {names[0]}. Copy it there from where the model came from.")
+
+
 def url_file(url: str, backbone: str) -> Path:
     """A torchvision checkpoint, in the folder where torchvision itself keeps it."""
     path = Path(torch.hub.get_dir()) / "checkpoints" / url.rsplit("/", 1)[1]

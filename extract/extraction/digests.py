@@ -1,6 +1,5 @@
 """Knowing a domain's files by their content, and setting aside those that cannot be used."""
 
-import hashlib
 import stat
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -11,7 +10,7 @@ import numpy as np
 
 from ..errors import InputError, some
 from ..files.archives import status_of
-from ..files.decoding import MAX_BYTES, UnavailableImage, UnreadableImage, content_of, decode, digest_of
+from ..files.decoding import MAX_BYTES, UnavailableImage, UnreadableImage, content_of, decode, digest_of, key_of
 from ..files.file_kinds import RAW_REASON, RAW_SUFFIXES, split_box
 from ..images import ImageSet, Origin, digest_array
 
@@ -37,8 +36,7 @@ def read_digests(images: ImageSet, earlier: ImageSet | None) -> tuple[ImageSet, 
             status, size = status_of(split_box(root / path)[0])
             if not stat.S_ISREG(status.st_mode) or size > MAX_BYTES:
                 return f"not an ordinary file of at most {MAX_BYTES >> 20} MB"
-            times = f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}".encode()
-            stamp = int.from_bytes(hashlib.sha256(times).digest()[:7])
+            stamp = key_of(f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}")
             return stamp, known.get((path, stamp)) or digest_of(content_of(root / path))
         except UnreadableImage as problem:
             return str(problem)

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..backbones.backbones import Backbone
+from ..backbones.building import Backbone
 from ..backbones.weights import weights_bytes
 from ..errors import InputError
 from ..files.decoding import UnreadableImage

@@ -10,8 +10,8 @@ import numpy as np
 
 from ..errors import InputError
 from ..files.decoding import UnreadableImage
+from ..files.writing import locked
 from ..inference.encoder import Request
-from ..locking import locked
 from ..stores import replacement
 from ..stores.store import FINISHED, Store
 from .extractor import Extractor

@@ -1,7 +1,6 @@
 """Bring a store up to date with a domain's images, computing only what is missing."""
 
 import json
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -10,16 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import InputError, log
+from ..files.writing import locked
 from ..images import ImageSet
-from ..locking import locked
 from ..stores import replacement
 from ..stores.store import BLOCK_ROWS, DamagedStore, Store, is_store, read_manifest
 from .digests import read_digests, without, without_unreadable
 from .extractor import Extractor
 from .filling import fill
-
-log = logging.getLogger("unida")
 
 MAX_VIEWS = 64
 _ELSEWHERE = "Choose another `out=`, or add `overwrite=True`."

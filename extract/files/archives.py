@@ -1,7 +1,6 @@
 """Files inside a zip, a tar or a Parquet file, which are named as if that were a folder and are read in place."""
 
 import errno
-import importlib
 import os
 import posixpath
 import re
@@ -16,7 +15,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any
 
-from ..errors import InputError
+from ..errors import InputError, from_extra
 from .file_kinds import refuse_pointer
 
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
@@ -126,10 +125,7 @@ class _Tar(Archive):
 
 
 def parquet_file(path: Path) -> Any:
-    try:
-        return importlib.import_module("pyarrow.parquet").ParquetFile(path)
-    except ImportError:
-        raise InputError(f"Reading {path} needs the pyarrow package. Run: pip install pyarrow") from None
+    return from_extra("parquet", f"Reading {path}", "pyarrow.parquet").ParquetFile(path)
 
 
 class Parquet(Archive):

@@ -42,6 +42,11 @@ def digest_of(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()[:DIGEST_BYTES]
 
 
+def key_of(text: str) -> int:
+    """A number that stands for a text in an array, and is as good as unique."""
+    return int.from_bytes(digest_of(text.encode())[:7])
+
+
 def content_of(path: Path) -> bytes:
     """The bytes of a file on disk or in an archive. Those of a box in an image are a BMP file of its pixels."""
     whole, box = split_box(path)

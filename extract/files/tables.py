@@ -3,6 +3,7 @@
 import csv
 import io
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
@@ -69,6 +70,14 @@ def split_rows(
         raise InputError(f"{origin}, line {line}: a quote opens that is not closed. Close it, or remove it.") from None
 
 
+def number_in(cell: str) -> float | None:
+    """A cell's number, with a point or a comma as its decimal mark."""
+    try:
+        return None if "_" in cell else float(cell.replace(",", "."))
+    except ValueError:
+        return None
+
+
 def column_key(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.casefold())
 
@@ -124,3 +133,9 @@ def has_header(path: Path, header: Sequence[str]) -> bool:
     """Whether the file starts as `write_csv` starts it."""
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
         return next(csv.reader(io.StringIO(file.read(1 << 16), newline="")), []) == list(map(guard, header))
+
+
+def name_key(name: str) -> str:
+    """A name without case, spaces, `_`, or the `-` and `+` between words. `A+`, `A-` and `-1` keep their signs."""
+    folded = re.sub(r"[\s_]", "", unicodedata.normalize("NFKC", name).casefold())
+    return re.sub(r"(?<=[^+-])[+-]+(?=[^+-])", "", folded)

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import Tensor
@@ -26,6 +27,13 @@ def read_tensor_file(path: Path) -> dict[str, Any]:
     except Exception:  # Each reader has its own errors for a broken file.
         return {}
     return found if any(isinstance(value, Tensor) for value in found.values()) else {}
+
+
+def as_array(values: Any) -> np.ndarray:
+    """Also from a tensor on a device, or in a precision that NumPy lacks."""
+    if isinstance(values, Tensor):
+        return (values.float() if values.is_floating_point() else values).detach().cpu().numpy()
+    return np.asarray(values)
 
 
 def _unpickled(path: Path) -> Any:

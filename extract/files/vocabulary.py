@@ -6,8 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError
-from .spelling import name_key
-from .tables import MEGABYTE, read_text, separator_of, split_rows
+from .tables import MEGABYTE, name_key, read_text, separator_of, split_rows
 
 DEFAULT_NAMES = 3500  # As many as two cores embed in five minutes.
 MOST_NAMES = 50_000

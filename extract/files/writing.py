@@ -1,14 +1,20 @@
-"""Writing a file whole or not at all."""
+"""Writing safely: a file or a folder whole or not at all, and one writer at a time."""
 
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from filelock import FileLock, SoftFileLock, Timeout
+
+from ..errors import log
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a file to write, which then replaces `path` in one step. A kill or a full disk leaves the old one."""
+    path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{path.name}.partial")
     try:
         yield partial
@@ -22,3 +28,34 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: bytes) -> None:
     with replacing(path) as partial:
         partial.write_bytes(content)
+
+
+@contextmanager
+def new_folder(path: Path) -> Iterator[Path]:
+    """Gives a folder to fill, which then becomes `path` in one step. That must be missing or empty."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=f".{path.name}-", dir=path.parent) as scratch:
+        staged = Path(scratch, "new")
+        staged.mkdir()
+        yield staged
+        staged.replace(path)
+
+
+@contextmanager
+def locked(path: Path, announce: bool = True) -> Iterator[None]:
+    """Hold the lock on `path` against other processes. It is re-entrant, and dies with the process."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        if announce:
+            log.info("Waiting for another command that is writing %s.", path)
+        if isinstance(lock, SoftFileLock):
+            log.warning("This disk has no locks. If no other command is running, delete %s.", lock.lock_file)
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()

@@ -14,8 +14,7 @@ import numpy as np
 
 from ..backbones.preprocessing import Preprocessing
 from ..files.decoding import UnavailableImage, UnreadableImage, decode
-from ..files.writing import replacing, write_whole
-from ..locking import locked
+from ..files.writing import locked, replacing, write_whole
 
 _KEPT_SECONDS = 7 * 24 * 3600  # A file that no run has used for this long makes way when another is made.
 _AT_ONCE = 512

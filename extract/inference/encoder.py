@@ -11,13 +11,13 @@ from pathlib import Path
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.fx.experimental.optimization import fuse
 
-from ..backbones.middle import WithMiddle
+from ..backbones.building import WithMiddle
 from ..backbones.preprocessing import Normalise, Preprocessing
 from ..errors import InputError
 from ..files.decoding import UnreadableImage, decode
 from . import runtime
-from .fusion import fold_batch_norm
 
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = (*DTYPES, "int8")
@@ -150,11 +150,9 @@ class Encoder:
 
     def _upload(self, pixels: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(pixels)
-        return (
-            tensor.pin_memory().to(self.device, non_blocking=True)
-            if self.device.type == "cuda"
-            else tensor.to(self.device)
-        )
+        if self.device.type == "cuda":
+            return tensor.pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
 
 
 def _accelerate(network: nn.Module, device: torch.device, precision: str) -> Callable[[Tensor], Tensor]:
@@ -170,3 +168,13 @@ def _accelerate(network: nn.Module, device: torch.device, precision: str) -> Cal
             return network(images)
 
     return mixed
+
+
+def fold_batch_norm(network: nn.Module) -> nn.Module:
+    """The network as a graph without batch norm, or unchanged if it has none or cannot be traced."""
+    if not any(type(module) is nn.BatchNorm2d for module in network.modules()):
+        return network
+    try:
+        return fuse(network, inplace=True)
+    except Exception:  # Tracing fails in many ways on control flow that depends on the input.
+        return network

@@ -4,12 +4,10 @@ import functools
 import importlib
 import importlib.util
 import json
-import logging
 import platform
 import queue
 import shutil
 import sys
-import tempfile
 import warnings
 from collections.abc import Callable
 from contextlib import suppress
@@ -21,12 +19,11 @@ import torch
 from torch import nn
 
 from ..backbones.preprocessing import Normalise, Preprocessing
-from ..locking import locked
+from ..errors import log
+from ..files.writing import locked, new_folder
 from .calibration import calibration_pixels, photographs
 from .plain_blocks import rebuild
 from .quantisation import quantise
-
-log = logging.getLogger("unida")
 
 _VERSION = 1  # Of what `_convert` writes.
 _GRAPH, _NOTE, _PROBE = "network.xml", "network.json", "probe.npy"
@@ -125,13 +122,10 @@ def _convert(network: nn.Module, steps: Preprocessing, int8: bool, folder: Path)
         except Exception as error:  # Tracing fails in many ways.
             raise Unconvertible(str(error).strip().partition("\n")[0]) from None
     shutil.rmtree(folder, ignore_errors=True)
-    with tempfile.TemporaryDirectory(prefix=".", dir=folder.parent) as scratch:
-        staged = Path(scratch, "new")
-        staged.mkdir()
+    with new_folder(folder) as staged:
         try:
             library.save_model(graph, staged / _GRAPH, compress_to_fp16=False)
         except RuntimeError as error:
             raise Unconvertible(f"{folder.parent} cannot be written: {error}") from None
         (staged / _NOTE).write_text(json.dumps(note))
         np.save(staged / _PROBE, probe)
-        staged.rename(folder)

@@ -1,7 +1,6 @@
 """What a JSON or XML export says of each image: Label Studio's, CVAT's, FiftyOne's, COCO's, or plain records."""
 
 import json
-import logging
 import math
 import re
 from collections import defaultdict
@@ -10,16 +9,14 @@ from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
-from ..errors import InputError, counted, some
+from ..errors import InputError, counted, log, some
 from ..files.file_kinds import Box
 from ..files.tables import column_key, read_text
 from . import label_studio
 from .array_files import as_name
 from .finding import is_address
-from .label_columns import Marked, choices_in, label_column, labels_in
 from .list_files import MAX_LIST_BYTES, PATH_COLUMNS
-
-log = logging.getLogger("unida")
+from .list_labels import Marked, choices_in, label_column, labels_in
 
 SUFFIXES = (".json", ".jsonl", ".xml")
 _KINDS = "an export of Label Studio, CVAT for images, FiftyOne's classification or COCO, or a list of records"

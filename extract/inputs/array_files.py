@@ -1,6 +1,5 @@
 """The named arrays in a file of features, and the columns in a table of them."""
 
-import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..errors import InputError, from_extra, some
+from ..files.archives import parquet_file
 from ..files.file_kinds import refuse_pointer
 from ..files.tables import column_key
-from ..files.tensor_files import read_tensor_file
-from .label_columns import LABEL_COLUMNS
+from ..files.tensor_files import as_array, read_tensor_file
 from .list_files import PATH_COLUMNS
+from .list_labels import LABEL_COLUMNS
 from .number_tables import read_columns
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -113,7 +113,7 @@ def open_arrays(file: Path) -> Arrays:
             loaded = np.load(file, mmap_mode="r", allow_pickle=False)
             arrays = {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
         else:
-            arrays = {name or "features": _from_torch(value) for name, value in read_tensor_file(file).items()}
+            arrays = {name or "features": as_array(value) for name, value in read_tensor_file(file).items()}
         if not arrays:
             raise ValueError
     return Arrays(file, list(arrays), arrays.__getitem__, suffix in (*TABLE_SUFFIXES, ".parquet"))
@@ -132,16 +132,8 @@ def _reading(file: Path) -> Iterator[None]:
         ) from None
 
 
-def _extra(module: str, file: Path) -> Any:
-    try:
-        return importlib.import_module(module)
-    except ImportError:
-        package = module.partition(".")[0]
-        raise InputError(f"Reading {file} needs the {package} package. Run: pip install {package}") from None
-
-
 def _from_parquet(file: Path) -> dict[str, np.ndarray]:
-    table, columns = _extra("pyarrow.parquet", file).read_table(file), {}
+    table, columns = parquet_file(file).read(), {}
     for name in table.column_names:
         if not name.startswith("__index_level_"):  # pandas's row numbers.
             cells = table[name].to_numpy()
@@ -150,7 +142,7 @@ def _from_parquet(file: Path) -> dict[str, np.ndarray]:
 
 
 def _from_hdf5(file: Path, reverse: bool = False) -> Arrays:
-    h5py, names = _extra("h5py", file), list[str]()
+    h5py, names = from_extra("hdf5", f"Reading {file}", "h5py"), list[str]()
     with h5py.File(file) as root:
         root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
 
@@ -162,10 +154,6 @@ def _from_hdf5(file: Path, reverse: bool = False) -> Arrays:
         return values.T if reverse else values
 
     return Arrays(file, [name for name in names if not name.startswith("#")], read)
-
-
-def _from_torch(value: Any) -> Any:
-    return value if isinstance(value, list) else (value.float() if value.is_floating_point() else value).numpy()
 
 
 def _from_matlab(value: np.ndarray) -> np.ndarray:

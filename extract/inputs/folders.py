@@ -1,19 +1,16 @@
 """Which images a domain has, and their class names: from a folder."""
 
-import logging
 import os
 import re
 from collections.abc import Iterator
 from itertools import groupby
 from pathlib import Path
 
-from ..errors import InputError, some
+from ..errors import InputError, log, some
 from ..files.archives import open_archive
 from ..files.decoding import looks_like_image
 from ..files.file_kinds import ARCHIVE_SUFFIXES, RAW_SUFFIXES
 from ..images import ImageSet, Origin
-
-log = logging.getLogger("unida")
 
 # Includes formats that cannot be decoded, so that such files are named as skipped rather than overlooked.
 IMAGE_SUFFIXES = frozenset(

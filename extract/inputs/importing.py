@@ -1,20 +1,18 @@
 """Features made elsewhere, into a store."""
 
-import hashlib
-import logging
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import InputError, some
+from ..errors import InputError, log, some
+from ..files.decoding import digest_of
+from ..files.writing import locked
 from ..images import digest_array
-from ..locking import locked
 from ..stores import replacement
 from ..stores.store import Store, index_checksum, is_store, read_manifest
 from .array_files import LABEL_KEYS, PATH_KEYS, as_name, open_arrays
 from .list_labels import NO_LABEL
 
-log = logging.getLogger("unida")
 _BLOCK_BYTES = 4 << 20
 
 
@@ -72,7 +70,7 @@ def write_features(
         with np.errstate(over="ignore"):
             block = features[start : start + step].astype(np.float32)
         bad += (start + np.flatnonzero(~np.isfinite(block).all(axis=(1, 2)))).tolist()
-        digests += [hashlib.sha256(row.tobytes()).digest()[:16] for row in block]
+        digests += [digest_of(row.tobytes()) for row in block]
     if bad:
         named = [f"row {row}" + ("" if paths[row] == str(row) else f" ({paths[row]})") for row in bad]
         raise InputError(

@@ -7,7 +7,7 @@ from typing import Any
 from ..errors import InputError, some
 from .finding import is_address
 from .folders import IMAGE_SUFFIXES
-from .label_columns import Marked, label_column
+from .list_labels import Marked, label_column
 
 Task = Mapping[str, Any]
 

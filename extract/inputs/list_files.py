@@ -1,6 +1,5 @@
 """Which images a domain has: from a `path label` list, or a table with a header."""
 
-import logging
 import os
 import re
 import unicodedata
@@ -9,17 +8,14 @@ from functools import cache
 from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from ..errors import InputError, some
+from ..errors import InputError, log, some
 from ..files.decoding import is_at_hand
-from ..files.spelling import name_key
-from ..files.tables import MEGABYTE, column_key, read_text, separator_of, split_rows
+from ..files.tables import MEGABYTE, column_key, name_key, read_text, separator_of, split_rows
 from ..images import ImageSet, Origin
 from .finding import find_files, is_address
 from .folders import IMAGE_SUFFIXES
-from .label_columns import label_column, labels_in, one_label_each
-from .list_labels import Entry, class_names
+from .list_labels import Entry, class_names, label_column, labels_in, one_label_each
 
-log = logging.getLogger("unida")
 MAX_LIST_BYTES = 1024 * MEGABYTE
 PATH_COLUMNS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile", "image", "img")
 ID_COLUMNS = ("imageid", "imgid", "imagename", "id", "idcode", "uuid")  # These name files without their extension.

@@ -6,8 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
-from ..files.tables import MEGABYTE, column_key, read_text, separator_of, split_rows
-from .label_columns import LABEL_COLUMNS
+from ..files.tables import MEGABYTE, column_key, number_in, read_text, separator_of, split_rows
+from .list_labels import LABEL_COLUMNS
 
 MAX_TABLE_BYTES = 4096 * MEGABYTE
 
@@ -16,7 +16,7 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
     """Each column by its name, or without a header by its number from 0. Row numbers without a name are left out."""
     text = read_text(file, MAX_TABLE_BYTES)
     separator = separator_of(text)
-    if separator not in text and _number(text[-200:].split()[-1]) is not None:  # As numpy.savetxt writes.
+    if separator not in text and number_in(text[-200:].split()[-1]) is not None:  # As numpy.savetxt writes.
         separator = " "
     rows = split_rows(text, separator, file)
     start = list(islice(rows, 50))
@@ -33,7 +33,7 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
     texts: dict[int, list[str]] = {
         column: []
         for column, cell in enumerate(example[: len(header)])
-        if _number(cell) is None or column in (0, len(header) - 1) or column_key(header[column]) in LABEL_COLUMNS
+        if number_in(cell) is None or column in (0, len(header) - 1) or column_key(header[column]) in LABEL_COLUMNS
     }
     numbers = []
     for line, cells in chain(start, rows):
@@ -47,11 +47,11 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
         try:
             numbers.append(np.array([cell.replace(",", ".") for cell in cells[: len(header)]], np.float32))
         except ValueError:
-            wrong = next(cell for cell in cells if _number(cell) is None)
+            wrong = next(cell for cell in cells if number_in(cell) is None)
             raise InputError(f"{file}, line {line}: '{wrong[:40]}' is not a number. Fix or remove that row.") from None
     columns = list(np.stack(numbers, axis=1))
     for column, kept in texts.items():
-        values = [_number(cell or "nan") for cell in kept]
+        values = [number_in(cell or "nan") for cell in kept]
         columns[column] = np.array(kept if None in values else values)
     names = [name or str(column) for column, name in enumerate(header)]
     if any(header) and header[0] in ("", "Unnamed: 0") and columns[0].dtype.kind == "f":
@@ -61,18 +61,11 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
     return dict(zip(names, columns, strict=True))
 
 
-def _number(cell: str) -> float | None:
-    try:
-        return None if "_" in cell else float(cell.replace(",", "."))
-    except ValueError:
-        return None
-
-
 def _is_header(cells: list[str], below: list[str]) -> bool:
     """A header has words above numbers, or counts its columns as pandas does."""
-    counts = [cell for cell in cells if _number(cell) is not None]
+    counts = [cell for cell in cells if number_in(cell) is not None]
     worded = any(
-        cell and _number(cell) is None and _number(b) is not None for cell, b in zip(cells, below, strict=False)
+        cell and number_in(cell) is None and number_in(b) is not None for cell, b in zip(cells, below, strict=False)
     )
     counting = len(counts) > 2 and counts == [str(number) for number in range(len(counts))]
     return worded or counting or any(column_key(cell) in LABEL_COLUMNS for cell in cells)

@@ -1,11 +1,10 @@
 """Any form in which a domain's images may come, to the set of them."""
 
-import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from ..errors import InputError, counted, some
+from ..errors import InputError, counted, log, some
 from ..files.archives import READ_IN_PLACE, TAR_SUFFIXES, open_archive, parquet_file
 from ..files.file_kinds import ARCHIVE_SUFFIXES, box_in, split_box
 from ..files.tiff import is_partly_read
@@ -14,11 +13,8 @@ from . import annotations, shards
 from .array_files import FEATURE_SUFFIXES
 from .finding import find_files
 from .folders import IMAGE_SUFFIXES, files_under, is_image, list_folder
-from .label_columns import Marked, one_label_each
 from .list_files import list_entries, list_file, listing_of
-from .list_labels import Entry, class_names
-
-log = logging.getLogger("unida")
+from .list_labels import Entry, Marked, class_names, one_label_each
 
 # The files in which tools leave the labels of the images around them.
 _LABEL_FILES = {"metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "annotations.xml", "labels.json"}

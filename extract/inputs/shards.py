@@ -10,7 +10,7 @@ from ..errors import InputError
 from ..files.archives import Archive, Parquet, open_archive
 from .annotations import as_cell
 from .folders import IMAGE_SUFFIXES
-from .label_columns import Marked, choices_in, label_column
+from .list_labels import Marked, choices_in, label_column
 
 _MOST_SHARDS = 100_000
 _LONGEST_NOTE = 1 << 20

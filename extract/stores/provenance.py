@@ -2,15 +2,12 @@
 
 import hashlib
 import json
-import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ..backbones.preprocessing import Preprocessing
-from ..errors import InputError
-
-log = logging.getLogger("unida")
+from ..errors import InputError, log
 
 INT8_VERSION = 2  # Raised whenever int8 stops giving the same numbers.
 

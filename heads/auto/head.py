@@ -11,20 +11,18 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..core.batching import SCORED_TOGETHER, in_one_shape, small_blocks
 from ..core.features import Features, MappedFeatures, Task
-from ..core.head import Head
+from ..core.head import SCORED_TOGETHER, Head, in_one_shape, small_blocks
 from ..core.linear import balanced_weights, best_two, class_directions
 from ..core.scores import Scores, runner_up
-from ..core.training import Monitor, under
+from ..core.training import Monitor, as_one_state, under
 from ..core.words import SAMPLE
 from .expectation import expected_threshold
 from .gates import Gates
-from .inputs import Inputs
 from .matches import Matches
 from .neighbour_graph import LEAST_NEIGHBOURS, NeighbourGraph, Smoothed
 from .settings import AutoSettings
-from .space import Sample, Space
+from .space import Inputs, Sample, Space
 from .text import TextEvidence, fitted_slopes
 from .warnings import against_expectation, unknown_range, warnings_for
 
@@ -185,13 +183,9 @@ class Auto(Head[AutoSettings]):
 
     def state(self) -> dict[str, Tensor]:
         """With the gates, so that a stored run keeps its predictions when they are fitted again."""
-        parts = {"inputs": self.inputs, "space": self.space, "anchors": self.graph.anchors}
-        parts |= {"matches": self.matches, "gates": self.gates, "text": self.text}
         state = {"reach": self.graph.reach, "self_weight": self.graph.self_weight, "task_values": self.task_values}
-        for prefix, part in parts.items():
-            if part is not None:
-                state |= {f"{prefix}.{name}": value for name, value in vars(part).items()}
-        return state
+        state |= as_one_state(inputs=self.inputs, space=self.space, anchors=self.graph.anchors)
+        return state | as_one_state(matches=self.matches, gates=self.gates, text=self.text)
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.inputs = Inputs(**under("inputs", state))

@@ -1,7 +1,7 @@
 """The sources of features that every method is written against."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,6 +15,23 @@ Batches = Callable[[Tensor, Tensor], Tensor]
 Parts = Sequence[tuple[int, int]]
 Mapping = Callable[[Tensor], Tensor]
 UNCHECKED = -2
+
+
+def gathered(parts: Iterable[tuple[Tensor, dict[str, Tensor]]], count: int) -> dict[str, Tensor]:
+    """Join the named columns of some parts, each given with its row numbers."""
+    whole: dict[str, Tensor] = {}
+    for rows, part in parts:
+        for name, values in part.items():
+            if name not in whole:
+                whole[name] = values.new_empty(count, *values.shape[1:])
+            whole[name][rows] = values
+    return whole
+
+
+def evenly(rows: int, most: int) -> Tensor:
+    """The numbers of at most `most` evenly spaced rows. Images are in hash order, so this is a fair sample."""
+    count = min(most, rows)
+    return torch.arange(count) * rows // max(1, count)
 
 
 class Features(ABC):
@@ -37,14 +54,8 @@ class Features(ABC):
 
     def reduce(self, mapping: Mapping, views: int = 1) -> Tensor:
         """Apply a row-wise `mapping` of (..., dimension) to everything: (rows, views, new dimension)."""
-        reduced = None
         with torch.no_grad():
-            for rows, block in self.blocks(views):
-                mapped = mapping(block)
-                reduced = mapped.new_empty(self.rows, *mapped.shape[1:]) if reduced is None else reduced
-                reduced[rows] = mapped
-        assert reduced is not None
-        return reduced
+            return gathered(((rows, {"": mapping(block)}) for rows, block in self.blocks(views)), self.rows)[""]
 
     def take(self, rows: Tensor) -> Tensor:
         """The plain view of a few distinct rows: (rows, dimension)."""
@@ -61,9 +72,8 @@ class Features(ABC):
         return taken
 
     def spread(self, most: int) -> Tensor:
-        """The numbers of at most `most` evenly spaced rows. Rows are in hash order, so this is a fair sample."""
-        count = min(most, self.rows)
-        return torch.arange(count, device=self.device) * self.rows // count
+        """The numbers of a fair sample of at most `most` rows."""
+        return evenly(self.rows, most).to(self.device)
 
     def batches(self, mapping: Mapping, augment: bool = True) -> Batches:
         """Training batches, passed through a fixed `mapping`. Live features carry gradients to the backbone."""

@@ -1,15 +1,14 @@
-"""What a method must provide."""
+"""What a method must provide, and how its scores are taken so that no image's depend on its company."""
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from ...retrieval.search import Search
-from .batching import in_one_shape, small_blocks
 from .errors import MethodError
 from .features import Features, Task
 from .findings import Findings
@@ -19,6 +18,7 @@ from .source_code import source_digest
 from .training import Monitor
 
 S = TypeVar("S", bound=Settings)
+SCORED_TOGETHER = 256
 
 
 class Head(ABC, Generic[S]):
@@ -116,3 +116,17 @@ def version_of(method: type[Head]) -> str:
         return str(method.version)
     built_in = next(base for base in method.__mro__ if issubclass(base, Head) and "_source_digest" not in vars(base))
     return f"{built_in.version}+{hashlib.sha256(' '.join(sources).encode()).hexdigest()[:12]}"
+
+
+def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
+    """Row numbers and their plain views, a few at a time."""
+    for numbers, block in features.blocks():
+        yield from zip(numbers.split(SCORED_TOGETHER), block[:, 0].split(SCORED_TOGETHER), strict=True)
+
+
+def in_one_shape(row_wise: Callable[..., Any], *blocks: Tensor) -> Any:
+    """Fill small blocks up. One shape means one set of kernels, so not even rounding depends on an image's company."""
+    lacking = SCORED_TOGETHER - len(blocks[0])
+    filled = (torch.cat([block, block[:1].expand(lacking, -1)]) for block in blocks)
+    with torch.no_grad():
+        return row_wise(*filled)[: len(blocks[0])]

@@ -1,11 +1,12 @@
 """What a head says of each image."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
+from .features import gathered
 from .metrics import UNKNOWN
 
 
@@ -23,7 +24,7 @@ class Scores:
     unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
-        return Scores(**{name: values[rows] for name, values in self._present().items()})
+        return Scores(**{name: values[rows] for name, values in self.columns().items()})
 
     def prediction(self, threshold: float) -> Tensor:
         """Each image's class, or UNKNOWN."""
@@ -31,7 +32,7 @@ class Scores:
 
     def broken_rule(self, images: int, classes: int | None = None) -> str | None:
         """What is wrong with these as a method's scores of so many images, if anything."""
-        for name, values in self._present().items():
+        for name, values in self.columns().items():
             axes = 2 if name in ("embedding", "attributes", "unsmoothed") else 1
             if not isinstance(values, Tensor) or values.ndim != axes or len(values) != images:
                 given = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
@@ -50,16 +51,10 @@ class Scores:
     @staticmethod
     def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
         """Join parts, each given with its row numbers."""
-        whole: dict[str, Tensor] = {}
-        for rows, part in parts:
-            for name, values in part._present().items():
-                if name not in whole:
-                    whole[name] = values.new_empty(count, *values.shape[1:])
-                whole[name][rows] = values
-        return Scores(**whole)
+        return Scores(**gathered(((rows, part.columns()) for rows, part in parts), count))
 
-    def _present(self) -> dict[str, Tensor]:
-        return {entry.name: value for entry in fields(self) if (value := getattr(self, entry.name)) is not None}
+    def columns(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if values is not None}
 
 
 def runner_up(logits: Tensor, closest: Tensor) -> Tensor:

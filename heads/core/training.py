@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, is_dataclass
 from typing import Any, ClassVar
 
 import torch
@@ -139,15 +139,22 @@ def train(
         if predict and not record.failed:
             monitor.look(done, predict)
         if saving:
-            checkpoint = {
-                f"{name}.{key}": value for name, (state, _) in parts.items() for key, value in state().items()
-            }
+            checkpoint = as_one_state(**{name: state() for name, (state, _) in parts.items()})
             if not all(value.isfinite().all() for value in checkpoint.values()):
                 raise _diverged(done, monitor)
             monitor.save(checkpoint)
         monitor.progress(done, settings.steps, means)
     runs = range(record.means[0].shape[1])
     return [_diverged(record.failed[run], monitor) if run in record.failed else record.history(run) for run in runs]
+
+
+def as_one_state(**parts: Any) -> dict[str, Tensor]:
+    """Each tensor `x` of each part, as `part.x`. A part is a dictionary, a dataclass or None."""
+    state: dict[str, Tensor] = {}
+    for prefix, part in parts.items():
+        tensors = vars(part) if is_dataclass(part) else part or {}
+        state |= {f"{prefix}.{name}": value for name, value in tensors.items() if value is not None}
+    return state
 
 
 def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:

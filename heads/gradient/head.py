@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores
-from ..core.training import Monitor, train, under
+from ..core.training import Monitor, as_one_state, train, under
 from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection
 from .settings import GradientSettings
@@ -70,7 +70,9 @@ class GradientHead(Head[G]):
         return self.classify(self.projection.of_source(features)).embedding
 
     def state(self) -> dict[str, Tensor]:
-        return self.projection.saved() | self.network.state_dict(prefix="network.") | {"sizes": self._sizes}
+        return as_one_state(projection=self.projection.state, network=self.network.state_dict()) | {
+            "sizes": self._sizes
+        }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))

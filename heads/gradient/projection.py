@@ -5,9 +5,8 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..core.features import Task
-from ..core.linear import balanced_weights, class_means
-from ..core.principal import principal_directions, shrinking
-from ..core.training import Monitor, under
+from ..core.linear import balanced_weights, class_means, principal_directions, shrinking
+from ..core.training import Monitor, as_one_state, under
 from .settings import GradientSettings
 
 _SAMPLE, _VIEWS = 2048, 4  # Rows of each domain behind the directions, and views of each row.
@@ -58,7 +57,8 @@ class Projection:
 
     def kept_by(self, monitor: Monitor) -> "Projection":
         """This one, or on resuming the one that training began with: another card would fit a slightly other one."""
-        state = monitor.fitted(self.saved() | {"head_rate": torch.tensor(self.head_rate, dtype=torch.float64)})
+        head_rate = torch.tensor(self.head_rate, dtype=torch.float64)
+        state = monitor.fitted(as_one_state(projection=self.state) | {"head_rate": head_rate})
         return Projection(under("projection", state), float(state["head_rate"]))
 
     def dimension(self, given: int) -> int:
@@ -73,6 +73,3 @@ class Projection:
         scale, offset = self.state["lengths"]
         reduced = normalize((normalize(features, dim=-1) - self.state[centre]) @ self.state["directions"], dim=-1)
         return torch.cat([reduced * scale, offset.expand_as(reduced[..., :1])], dim=-1)
-
-    def saved(self) -> dict[str, Tensor]:
-        return {f"projection.{name}": value for name, value in self.state.items()}

@@ -1,4 +1,4 @@
-"""Training batches that depend only on the seed and the step."""
+"""Training batches that depend only on the seed and the step, and reach the device without waiting for it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,8 +6,6 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-
-from ..core.transfers import upload, with_host_copy
 
 _STRETCH = 100  # Steps drawn, and sent to the device, at once.
 
@@ -64,3 +62,17 @@ class Sampler:
             for count in {step // per_pass for step in steps}
         }
         return np.stack([orders[step // per_pass][step % per_pass * self.batch :][: self.batch] for step in steps])
+
+
+def upload(tensor: Tensor, device: torch.device) -> Tensor:
+    return tensor.pin_memory().to(device, non_blocking=True) if device.type == "cuda" else tensor.to(device)
+
+
+def with_host_copy(sent: Tensor, kept: Tensor) -> Tensor:
+    sent.host_copy = kept  # type: ignore[attr-defined]
+    return sent
+
+
+def on_host(tensor: Tensor) -> Tensor:
+    """A batch's row numbers were drawn on the host, where images that do not fit on the device must be looked up."""
+    return tensor.host_copy if hasattr(tensor, "host_copy") else tensor.cpu()

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from ..core.features import SomeFeatures, Task
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
-from ..core.training import Monitor, train, under
+from ..core.training import Monitor, as_one_state, train, under
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
 from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
@@ -99,7 +99,9 @@ class Family(Head[Any]):
         return {"closed-set": self.network.logits(self.network.adapt(self.projection(features)[None]))[0].amax(1)}
 
     def state(self) -> dict[str, Tensor]:
-        return self.projection.saved() | self.network.state_dict(prefix="network.") | {"centre": self.centre}
+        return as_one_state(projection=self.projection.state, network=self.network.state_dict()) | {
+            "centre": self.centre
+        }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from ...retrieval.bank import MemoryBank
-from ...retrieval.neighbourhoods import adaptive_members
-from ...retrieval.packed_sets import MOST_ROWS
+from ...retrieval.neighbourhoods import MOST_ROWS, adaptive_members
 from ...retrieval.search import Search
 from ..core.errors import MethodError
 from ..core.features import Task

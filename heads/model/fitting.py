@@ -1,14 +1,15 @@
-"""Fitting a head, and the model around it."""
+"""Fitting a head, on the whole target or on a sample of a large one, and the model around it."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
 from ..core.errors import MethodError
-from ..core.features import UNCHECKED, Checked, Task
+from ..core.features import UNCHECKED, ArrayFeatures, Checked, Features, SomeFeatures, Task
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
@@ -19,10 +20,11 @@ from .completing import complete_findings
 from .correction import Corrector, certainty, still_standing
 from .describer import Describer
 from .grouping import find_groups
-from .model import Model
+from .model import Model, Predictions
 from .naming import split_by_names
-from .predictions import Predictions
-from .sampling import fitting_rows, sampled
+
+HELD_WHOLE, SAMPLE = 200_000, 60_000  # Images.
+_HELD_BYTES = 1 << 30  # A sample with more features than this is read again at each pass.
 
 
 def require_attributes(method: type[Head], given: bool) -> None:
@@ -134,3 +136,21 @@ def _threshold(reject: str, estimate: float, unknown_score: Tensor) -> float:
     if not share or not kept:
         return math.inf if kept else -math.inf
     return float(unknown_score.sort().values[kept - 1 : kept + 1].double().mean())
+
+
+def fitting_rows(task: Task, most: int) -> Tensor | None:
+    """A fair sample and every checked image, or None for the whole target. `most` is the setting fit_on."""
+    target = task.target
+    if target.backbone is not None or target.rows <= (most or HELD_WHOLE):
+        return None
+    rows = target.spread(most or SAMPLE)
+    return torch.cat([rows, (task.checked.labels != UNCHECKED).nonzero()[:, 0]]).unique() if task.checked else rows
+
+
+def sampled(task: Task, rows: Tensor) -> Task:
+    whole = task.target
+    target: Features = SomeFeatures(whole, rows)
+    if 4 * len(rows) * whole.views * whole.dimension <= _HELD_BYTES:
+        target = ArrayFeatures(whole.take_views(rows, whole.views), whole.middle, whole.parts)
+    own = None if task.own is None else task.own[rows]
+    return replace(task, target=target, checked=task.checked and task.checked.only(rows), own=own)

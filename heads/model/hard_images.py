@@ -4,7 +4,7 @@ import torch
 from torch.nn.functional import normalize
 
 from ..core.metrics import UNKNOWN
-from .predictions import Predictions
+from .model import Predictions
 
 _AROUND = 0.25  # How much lower than its members' mean an image's cosine to a group may be, to count as around it.
 _BARELY = 0.4  # Of the unknown scores' spread. A new class lies further beyond the threshold than this.

@@ -1,23 +1,65 @@
 """A fitted head with what every method gets on top: the threshold, checked labels, groups and attributes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
 
-from ..core.features import UNCHECKED, Features
+from ..core.features import UNCHECKED, Features, gathered
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
-from ..core.training import under
+from ..core.training import as_one_state, under
 from .correction import Corrector, certainty
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
-from .predictions import Predictions
 
 _DECIDED_TOGETHER = 64  # Small blocks.
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray."""
+
+    scores: Scores
+    prediction: Tensor
+    group: Tensor
+    attributes: Tensor | None = None
+    checked: Tensor | None = None  # Which predictions are the user's own labels.
+    sure: Tensor | None = None  # Which meet the precision that was asked for.
+    sample: "tuple[Tensor, Predictions] | None" = None  # Of a large target, only these rows keep their embeddings.
+
+    def in_view(self) -> tuple[Tensor, "Predictions"]:
+        """The rows that have embeddings, and their predictions."""
+        return self.sample or (torch.arange(len(self.group), device=self.group.device), self)
+
+    def only(self, kept: Tensor) -> "Predictions":
+        """Of the images for which `kept` is true. Without a sample, it may also hold their numbers."""
+        columns = {name: values[kept] for name, values in self._columns().items()}
+        sample = None
+        if self.sample:
+            rows, sampled = self.sample
+            new_numbers = kept.cumsum(0) - 1
+            sample = new_numbers[rows][kept[rows]], sampled.only(kept[rows])
+        return replace(self, scores=self.scores[kept], sample=sample, **columns)
+
+    @staticmethod
+    def gather_bare(parts: Iterable[tuple[Tensor, "Predictions"]], count: int) -> "Predictions":
+        """Join parts, each given with its row numbers, and leave out their embeddings."""
+
+        def bare(part: Predictions) -> dict[str, Tensor]:
+            scores = replace(part.scores, embedding=part.scores.embedding[:, :0], unsmoothed=None, attributes=None)
+            return part._columns() | as_one_state(scores=scores)
+
+        whole: dict[str, Any] = gathered(((rows, bare(part)) for rows, part in parts), count)
+        columns = {name: values for name, values in whole.items() if "." not in name}
+        return Predictions(Scores(**under("scores", whole)), **columns)
+
+    def _columns(self) -> dict[str, Tensor]:
+        return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
 
 
 @dataclass
@@ -84,12 +126,7 @@ class Model:
         state["centres"] = self.centres
         if self.sure_from is not None:
             state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
-        for prefix, part in (
-            ("head", self.head.state()),
-            ("describer", vars(self.describer) if self.describer else {}),
-            ("corrector", vars(self.corrector) if self.corrector else {}),
-        ):
-            state |= {f"{prefix}.{name}": value for name, value in part.items() if value is not None}
+        state |= as_one_state(head=self.head.state(), describer=self.describer, corrector=self.corrector)
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
     @classmethod

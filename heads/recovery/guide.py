@@ -3,26 +3,38 @@
 It has one smoothed score for each image, and a threshold on it that is estimated from the target.
 """
 
+import math
+
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
+from torch.nn.functional import embedding_bag, normalize
 
 from ...retrieval.diffusion import Graph
 from ..auto.head import TEMPERATURE
+from ..auto.matches import best_rows, core_size, two_modes
 from ..auto.settings import AutoSettings
 from ..auto.space import Sample, Space, distinct, neighbours
 from ..auto.warnings import warnings_for
 from ..core.features import Features, Task
 from ..core.head import Head
-from ..core.linear import balanced_weights, best_two
+from ..core.linear import balanced_weights, best_two, class_directions, class_means
 from ..core.scores import Scores, runner_up
-from ..core.training import Monitor
-from .alignment import anchor_in_target, fit_classifier
-from .rejection import least_known_score
+from ..core.training import Monitor, as_one_state
 
 SETTINGS = AutoSettings(width=128, whitening=0.5, compaction=3.0)
 _CLEAR_LEAD = 0.29  # The domains are too far apart unless a tenth of the images lead their runner-up by this much.
 _SAME_IMAGE = 1 - 1e-5
+_SURE = 0.995  # An image matches its class if its score beats this quantile of the second-best scores.
+_ROUNDS = 2  # Times that the source is moved towards its matches.
+_CLEAR_QUANTILE = 0.95  # This quantile of the best scores is what a clear member of a class reaches.
+_STRONGEST = 1.2  # Of the clear level. A stronger class is lowered no further.
+_WEAKEST = 0.6  # Of the clear level. A weaker class may well be absent, so it is lifted no further.
+_DOUBT = 0.5  # Classes' worth of evidence for no offset, so that one chance match cannot move the source onto itself.
+_RUNNER_UP = 0.7  # The quantile of the runner-up scores that counts as a wrong class's level. Higher ones are noisy.
+_LEAST_RUNNER_UP = 0.35  # Of the clear level. Where classes are few or far apart, unknowns outscore the runner-up.
+_RISE = 1.7  # The threshold reaches its full height once about a third of the images seem unknown.
+_LEAST_CLEAR = 0.4  # Below this even the best matches are likely to be chance.
+_FLAT, _BIMODAL = 0.75, 0.8  # Two means explain 3/4 of a flat distribution's variance, and more of a bimodal one's.
 
 
 class Guide(Head[AutoSettings]):
@@ -75,10 +87,7 @@ class Guide(Head[AutoSettings]):
     def state(self) -> dict[str, Tensor]:
         space = {name: value for name, value in vars(self.space).items() if name != "source_centre"}
         space |= {"anchors": self.anchors, "smoothed": self.smoothed}
-        return {f"space.{name}": value for name, value in space.items()} | {
-            "weights": self.weights,
-            "offset": self.offset,
-        }
+        return as_one_state(space=space) | {"weights": self.weights, "offset": self.offset}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         centre = state["space.centre"]
@@ -90,3 +99,65 @@ class Guide(Head[AutoSettings]):
 def _midpoint(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     centre = (normalize(balanced_weights(labels), p=1, dim=0) @ source + target.mean(0)) / 2
     return centre, centre
+
+
+def fit_classifier(
+    source: Tensor, labels: Tensor, target: Tensor, smoothed: Tensor, penalty: float
+) -> tuple[Tensor, Tensor]:
+    """Unit-length class weights (dimension, classes), and the offset (dimension,) that was added to the source."""
+    classes = int(labels.max()) + 1
+    means, offset = class_means(source, labels, classes), torch.zeros_like(source[0])
+
+    def classifier() -> Tensor:
+        return class_directions(normalize(source + offset, dim=1), labels, penalty)
+
+    for _ in range(_ROUNDS):
+        best, second, closest = best_two(smoothed, classifier())
+        sure = best > second.quantile(_SURE)
+        counts = torch.bincount(closest[sure], minlength=classes).float()
+        # The domains' plain means differ by their private classes too, so only matched classes are compared.
+        trust = (counts * (counts > 0).sum() / counts.sum().clamp_min(1)).clamp_max(1)
+        offset = trust @ (class_means(target[sure], closest[sure], classes) - means) / (trust.sum() + _DOUBT)
+    return classifier(), offset
+
+
+def clear_level(best: Tensor) -> float:
+    return max(1e-6, float(best.quantile(_CLEAR_QUANTILE)))
+
+
+def anchor_in_target(weights: Tensor, target: Tensor) -> Tensor:
+    """New (dimension, classes) weights for unit-length target rows, with the same clear level.
+
+    Each class gains the direction of its core, as far as the core is convincing. Then classes whose cores score
+    lower than others are lifted, the more so the wider the shift: some classes suffer more from it than others do.
+    """
+    size = core_size(len(target), weights.shape[1])
+    clear = clear_level(best_two(target, weights)[0])
+    levels, members = best_rows(weights, target, size)
+    weights = weights + levels.clamp(0, clear) * normalize(embedding_bag(members, target), dim=1).T
+    relative = best_rows(weights, target, size)[0] / clear_level(best_two(target, weights)[0])
+    weights = weights / relative.clamp(_WEAKEST, _STRONGEST) ** (1 - clear)
+    return weights * clear / clear_level(best_two(target, weights)[0])
+
+
+def runner_up_share(best: Tensor, second: Tensor) -> float:
+    """The share of images that score no better than a wrong class does: a low estimate of the share of unknowns.
+
+    The second-best score is what the best would be if the image's class were missing from the source.
+    """
+    runner_up = max(float(second.quantile(_RUNNER_UP)), _LEAST_RUNNER_UP * clear_level(best))
+    return min(1.0, float((best <= runner_up).float().mean()) / _RUNNER_UP)
+
+
+def least_known_score(best: Tensor, second: Tensor, strictness: float) -> float:
+    """The threshold rises from zero with the evidence for unknowns, up to `strictness` times the clear level.
+
+    Bimodal scores move that level, so that a strictness of a half falls between the modes.
+    """
+    rise = min(1.0, _RISE * math.sqrt(runner_up_share(best, second)))
+    level = clear_level(best)
+    if level < _LEAST_CLEAR:
+        return strictness * _LEAST_CLEAR
+    middle, explained = two_modes(best, level / 2)
+    level += min(1.0, max(0.0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (2 * middle - level)
+    return strictness * level * rise

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
-from ..core.training import Monitor, train, under
+from ..core.training import Monitor, as_one_state, train, under
 from . import propagation
 from .guide import SETTINGS, Guide
 from .learner import RecoveryLearner
@@ -144,9 +144,10 @@ class Recovery(Head[RecoverySettings]):
         return {"closed-set": seen.amax(1), "open-set": -unseen}
 
     def state(self) -> dict[str, Tensor]:
-        state = {f"anchors.{name}": value for name, value in self.anchors.items()} | {"table": self.table}
-        state |= {f"guide.{name}": value for name, value in (self.guide.state() if self.guide else {}).items()}
-        return state | self.network.state_dict(prefix="network.")
+        guide = self.guide and self.guide.state()
+        return as_one_state(anchors=self.anchors, guide=guide, network=self.network.state_dict()) | {
+            "table": self.table
+        }
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.table, self.anchors = state["table"], under("anchors", state)

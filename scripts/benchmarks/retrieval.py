@@ -7,8 +7,7 @@ from torch import Tensor
 
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.kmeans import lloyd
-from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
-from unida.retrieval.packed_sets import PackedSets
+from unida.retrieval.neighbourhoods import Neighbourhoods, PackedSets, adaptive_members
 from unida.retrieval.search import Search
 
 from .measuring import Table, measure

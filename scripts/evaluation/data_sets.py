@@ -14,8 +14,7 @@ from unida.fitting.scores import evaluate
 from unida.heads.auto.gates import Gates
 from unida.heads.core.training import Monitor
 from unida.heads.model.fitting import fit_model
-from unida.heads.model.model import Model
-from unida.heads.model.predictions import Predictions
+from unida.heads.model.model import Model, Predictions
 from unida.methods.experiment import Experiment
 from unida.tasks.attribute_tables import AttributeTable
 from unida.tasks.features import features_of

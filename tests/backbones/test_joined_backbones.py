@@ -12,7 +12,7 @@ from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
 from unida.extract.backbones import backbones, building
-from unida.fitting import backbone_choice, frozen_backbone
+from unida.fitting import frozen_backbone
 
 
 @pytest.fixture
@@ -134,8 +134,8 @@ def test_a_missing_library_is_named(folders, candidates, monkeypatch):
 
 
 def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, candidates, other, monkeypatch):
-    monkeypatch.setattr(backbone_choice, "LARGE_TARGET", 100)
-    monkeypatch.setattr(backbone_choice, "SAMPLE", 60)
+    monkeypatch.setattr(frozen_backbone, "LARGE_TARGET", 100)
+    monkeypatch.setattr(frozen_backbone, "SAMPLE", 60)
     target = write_images(Path("large"), ["red", "green", "blue"], 50, seed=2)
     shown = unida("adapt", folders[0], target, "--out", "run", "--backbone", "auto", "--no-report")
     assert f"auto chose {other}: on a sample of 60" in shown.stdout

@@ -12,7 +12,7 @@ import zarr
 from samples import refusal, unida
 
 from unida import load
-from unida.extract.backbones.middle import WithMiddle
+from unida.extract.backbones.building import WithMiddle
 from unida.extract.backbones.preprocessing import Normalise, Preprocessing
 from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder

@@ -14,9 +14,8 @@ from unida import InputError, adapt, load, sweep
 from unida.extract.inference import canvases, encoder
 from unida.extract.inference.live import LiveBackbone
 from unida.fitting.monitors import _RunMonitor
-from unida.heads.core.transfers import on_host
 from unida.heads.gradient.projection import Projection
-from unida.heads.gradient.sampling import Sampler
+from unida.heads.gradient.sampling import Sampler, on_host
 from unida.sweeps import jobs, running
 from unida.system import devices, slurm
 

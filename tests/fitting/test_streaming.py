@@ -6,13 +6,13 @@ import pytest
 from samples import fill, write_attributes, write_store
 
 from unida import adapt
-from unida.heads.model import model, sampling
+from unida.heads.model import fitting, model
 from unida.tasks import features
 
 
 @pytest.fixture
 def large(monkeypatch):
-    monkeypatch.setattr(sampling, "HELD_WHOLE", 1000), monkeypatch.setattr(sampling, "SAMPLE", 400)
+    monkeypatch.setattr(fitting, "HELD_WHOLE", 1000), monkeypatch.setattr(fitting, "SAMPLE", 400)
     monkeypatch.setattr(features, "HELD_WHOLE_BYTES", 0), monkeypatch.setattr(model, "_DECIDED_TOGETHER", 2)
     return write_store(Path("large"), [0, 1, 2, 3, 10, 11, 12], 2, 0.4, count=300)
 

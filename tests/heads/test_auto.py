@@ -12,15 +12,13 @@ from unida.heads.auto.head import Auto
 from unida.heads.auto.matches import two_modes
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.findings import Findings
-from unida.heads.core.linear import ridge
-from unida.heads.core.principal import principal_directions
+from unida.heads.core.linear import principal_directions, ridge
 from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model.completing import complete_findings
 from unida.heads.model.fitting import fit_model
 from unida.heads.model.hard_images import hard_images_of
-from unida.heads.recovery.alignment import anchor_in_target
-from unida.heads.recovery.rejection import least_known_score
+from unida.heads.recovery.guide import anchor_in_target, least_known_score
 from unida.retrieval import search
 
 

@@ -8,7 +8,7 @@ from scipy.special import softmax
 from scipy.stats import entropy
 from torch.nn.functional import normalize
 
-from unida.heads.baselines import dance, glc, transport, uniot
+from unida.heads.baselines import dance, glc, uniot
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
@@ -43,7 +43,7 @@ def test_the_unbalanced_plan_equals_pots_with_real_copies(seed):
     prior, every = torch.tensor([0.1, 0.2, 0.3, 0.4]), cosines.repeat_interleave(copies, 0)
     given = ot.unif(60), prior.double().numpy(), -every.double().numpy(), 0.01, 0.5
     theirs = ot.unbalanced.sinkhorn_knopp_unbalanced(*given, reg_type="entropy", numItermax=5000, stopThr=1e-12)
-    ours = transport.Coupling.solve(cosines, copies, prior, 600)
+    ours = uniot.Coupling.solve(cosines, copies, prior, 600)
     np.testing.assert_allclose(ours.rows(every) / 60, theirs / theirs.sum(), atol=1e-5)
     np.testing.assert_allclose(ours.masses, theirs.sum(0) / theirs.sum(), atol=1e-5)
 
@@ -54,8 +54,8 @@ def test_filling_keeps_a_target_without_unknowns_known():
     known = [
         (coupling.rows(features @ prototypes.T).amax(1) > 1).float().mean()
         for coupling in (
-            transport.filled_coupling(features, prototypes, torch.ones(3) / 3, 0.7, 100),
-            transport.Coupling.solve(features @ prototypes.T, torch.ones(60), torch.ones(3) / 3, 100),
+            uniot.filled_coupling(features, prototypes, torch.ones(3) / 3, 0.7, 100),
+            uniot.Coupling.solve(features @ prototypes.T, torch.ones(60), torch.ones(3) / 3, 100),
         )
     ]
     assert known[0] == 1 and known[1] < 0.7

@@ -15,9 +15,8 @@ from unida import load
 from unida.backbones.options import ImageOptions
 from unida.heads.auto.head import Auto
 from unida.methods.experiment import Experiment
-from unida.migration.checkpoints import as_it_began
 from unida.migration.records import read_record
-from unida.migration.settings import difference
+from unida.migration.settings import as_it_began, difference
 from unida.sweeps import folder
 
 SAMPLES = sorted(ROOT.glob("tests/formats/v[0-9]*"))

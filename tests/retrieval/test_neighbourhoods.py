@@ -4,8 +4,7 @@ from torch.nn.functional import normalize
 
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.diffusion import ONE_WAY, Graph
-from unida.retrieval.neighbourhoods import Neighbourhoods, adaptive_members
-from unida.retrieval.packed_sets import PackedSets
+from unida.retrieval.neighbourhoods import Neighbourhoods, PackedSets, adaptive_members
 from unida.retrieval.search import Search
 
 

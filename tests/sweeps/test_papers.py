@@ -14,9 +14,9 @@ from unida import adapt, sweep
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.methods import experiment
 from unida.sweeps import plan as planning
-from unida.sweeps.charts import mean_ranks
 from unida.sweeps.comparisons import paired_interval
 from unida.sweeps.jobs import Workload
+from unida.sweeps.page import mean_ranks
 from unida.tasks.splits import find_split, presets
 
 AWA = "Animals_with_Attributes2"

@@ -12,7 +12,7 @@ from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.stores.provenance import Provenance
 from unida.fitting.advice import steps_for_a_run, worded
 from unida.heads.core.findings import Advice, Step
-from unida.system.flags import as_flags
+from unida.system.notes import as_flags
 
 
 def texts_in(*folders):
