@@ -96,7 +96,7 @@ def adapt(
     experiment, options = as_it_began(folder.path, experiment.for_split(classes), options, overwrite)
     folder.check(experiment)
     sources = [source, *as_list(add_source)]
-    listed = [*(find_domain(given, root) for given in sources), find_domain(target, root, labelled=not unlabelled)]
+    listed = [*(find_domain(domain, root) for domain in sources), find_domain(target, root, labelled=not unlabelled)]
     require_attributes(experiment.method, attributes is not None)
     rounds, notes = read_checked(as_list(checked))
     rules = PairingRules(

@@ -107,8 +107,8 @@ def draw_domains(folder: Path, per_class: int = _PER_CLASS) -> tuple[Path, Path]
     return folder / "icons", folder / "drawings"
 
 
-def draw_only(given: str | Path) -> str:
-    folder = Path(given).expanduser()
+def draw_only(out: str | Path) -> str:
+    folder = Path(out).expanduser()
     if any((folder / domain).exists() for domain in ("icons", "drawings")):
         raise InputError(f"{folder} already holds icons or drawings, which would be lost. Choose another folder.")
     source, target = draw_domains(folder)

@@ -56,11 +56,11 @@ class Estimator(BaseEstimator):
         values = self.get_params()
         device, method = for_heads(choose_device(values.pop("device"))), METHODS[self.method]
         head = method(method.Settings.build(method.name, values), device)
-        source, given = _features(X, "X"), as_array(y)
+        source, names = _features(X, "X"), as_array(y)
         target = _features(X_target, "X_target", source.shape[2])
-        if given.shape != source.shape[:1]:
-            raise InputError(f"X has {len(source)} rows but y has shape {given.shape}. Give one label for each row.")
-        classes, labels = np.unique(given, return_inverse=True)
+        if names.shape != source.shape[:1]:
+            raise InputError(f"X has {len(source)} rows but y has shape {names.shape}. Give one label for each row.")
+        classes, labels = np.unique(names, return_inverse=True)
         unknown = UNKNOWN if classes.dtype.kind in "iufb" else UNKNOWN_NAME
         if unknown in classes.tolist():
             raise InputError(
@@ -72,18 +72,14 @@ class Estimator(BaseEstimator):
         ):
             raise InputError(f"attributes needs one row for each of the {len(classes)} classes, with values in 0 to 1.")
         order = np.lexsort([_digests(source), labels])
-        source_features, target_features = (
-            ArrayFeatures(torch.from_numpy(rows).to(device))
-            for rows in (source[order], target[_digests(target).argsort()])
-        )
+        source_features = ArrayFeatures(torch.from_numpy(source[order]).to(device))
+        target_features = ArrayFeatures(torch.from_numpy(target[_digests(target).argsort()]).to(device))
         task = Task(source_features, torch.from_numpy(labels[order]).to(device), len(classes), target_features, table)
         self._model, _ = fit_model(head, task, Monitor())
         self._names = np.append(classes.astype(np.int64) if classes.dtype.kind == "u" else classes, unknown)
         self.classes_, self.n_features_in_ = classes, source.shape[2]
-        self.unknown_share_, self.warnings_ = (
-            head.findings.unknown_share,
-            worded(head.findings.warnings, FOR_AN_ESTIMATOR),
-        )
+        self.unknown_share_ = head.findings.unknown_share
+        self.warnings_ = worded(head.findings.warnings, FOR_AN_ESTIMATOR)
         self.absent_classes_ = classes[head.findings.absent_classes]
         return self
 

@@ -45,18 +45,20 @@ def group_names(
         raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
     wording = embedded(TextCache(reader.provenance, for_heads(reader.device)), [], vocabulary)
     pictures = run.images([path for _, path in wanted], root).pictures()
-    found = defaultdict(list)
+    embeddings = defaultdict(list)
     with progress_bar("Looking at the groups", "images") as progress:
         features = reader.encoder.encode(Request(file, digest, [0]) for file, digest in pictures)
         for done, ((group, _), result) in enumerate(zip(wanted, features, strict=True), 1):
             if isinstance(result, np.ndarray):
-                found[group].append(wording.words.joint(torch.from_numpy(result).to(wording.words.vocabulary.device)))
+                embeddings[group].append(
+                    wording.words.joint(torch.from_numpy(result).to(wording.words.vocabulary.device))
+                )
             progress(done, len(wanted))
-    images = {group: torch.cat(parts) for group, parts in found.items()}
+    images = {group: torch.cat(parts) for group, parts in embeddings.items()}
     if not (seen := [group for group in groups if group in images]):
         raise InputError(f"The images under {root} are not those of the run. Give their folder with `root=`.")
     named = best_names(wording.words, [images[group] for group in seen], torch.cat([*images.values()]).mean(0))
-    return {group: name_note(found, wording.vocabulary) for group, found in zip(seen, named, strict=True)}
+    return {group: name_note(name, wording.vocabulary) for group, name in zip(seen, named, strict=True)}
 
 
 def store_names(run: StoredRun, rows: Sequence[Row], names: Mapping[int, GroupName]) -> None:

@@ -30,8 +30,8 @@ from .system.notes import noting_warnings
 Paths = str | Path | Sequence[str | Path]
 
 
-def as_list(given: Paths | None) -> list[str | Path]:
-    return [given] if isinstance(given, str | Path) else list(given or ())
+def as_list(paths: Paths | None) -> list[str | Path]:
+    return [paths] if isinstance(paths, str | Path) else list(paths or ())
 
 
 class Run:
@@ -74,9 +74,8 @@ class Run:
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
         options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
-        return list(
-            map(as_dictionary, predict_domain(self._stored, domain, out, attributes_out, method, options).rows())
-        )
+        predicted = predict_domain(self._stored, domain, out, attributes_out, method, options)
+        return list(map(as_dictionary, predicted.rows()))
 
     def predictor(
         self,
@@ -245,7 +244,7 @@ class Run:
         options = self._stored.options(backbone=backbone, weights=weights, device=device)
         return explain(self._stored, as_list(images), outside(self._record, out), method, options)
 
-    def _batches(self, method: Method, alone: bool = True, **given: Any) -> BatchPredictor:
-        options = self._stored.options(**given)
+    def _batches(self, method: Method, alone: bool = True, **arguments: Any) -> BatchPredictor:
+        options = self._stored.options(**arguments)
         extractor = self._stored.extractor(options)
         return BatchPredictor(self._stored, self._stored.model(options, method), extractor, alone)

@@ -38,12 +38,12 @@ class Trial:
             return ArrayFeatures(torch.from_numpy(views).float())
 
         labels, self.classes = (torch.tensor(list(c)).repeat_interleave(_IMAGES) for c in (range(_CLASSES), _TARGET))
-        self.target, table = domain(self.classes, 2, 0.4), torch.from_numpy(centres[:_CLASSES, :12] > 0).float()
+        self.target = domain(self.classes, 2, 0.4)
+        table = torch.from_numpy(centres[:_CLASSES, :12] > 0).float()
         names = normalize(torch.from_numpy(centres - centres.mean(1, keepdims=True)).float(), dim=1)
         words = Words(names[:_CLASSES], names[_CLASSES:-1], names[-1:], None, torch.empty(0, 0))
-        self.task = Task(
-            domain(labels, 1, 0), labels, _CLASSES, self.target, table, None, words if method.needs_words else None
-        )
+        source = domain(labels, 1, 0)
+        self.task = Task(source, labels, _CLASSES, self.target, table, words=words if method.needs_words else None)
 
     def head(self, steps: int = _STEPS, **values: Any) -> Head:
         """A method that trains is given few steps, unless the settings say how many."""
@@ -55,12 +55,10 @@ class Trial:
     def task_on(self, device: torch.device | str) -> Task:
         task = self.task
         assert task.attributes is not None
-        source, target = (
-            ArrayFeatures(part.reduce(lambda rows: rows, _VIEWS).to(device)) for part in (task.source, task.target)
-        )
-        parts = (
-            {name: part.to(device) for name, part in vars(task.words).items() if part is not None} if task.words else {}
-        )
+        source = ArrayFeatures(task.source.reduce(lambda rows: rows, _VIEWS).to(device))
+        target = ArrayFeatures(self.target.array.to(device))
+        parts = vars(task.words) if task.words else {}
+        parts = {name: part.to(device) for name, part in parts.items() if part is not None}
         words = task.words and dataclasses.replace(task.words, **parts)
         return Task(source, task.labels.to(device), task.classes, target, task.attributes.to(device), None, words)
 
@@ -132,9 +130,9 @@ def rejects_the_share_that_is_set(trial: Trial) -> None:
 def takes_tiny_targets(trial: Trial) -> None:
     for rows in ([0], [0, 100], [5] * 30):
         task = dataclasses.replace(trial.task, target=ArrayFeatures(trial.target.array[rows]))
-        found = fit_model(trial.head(_FEW_STEPS), task, Monitor())[1]
-        assert found.attributes is not None
-        finite = found.scores.unknown_score.isfinite().all() and found.attributes.isfinite().all()
+        predictions = fit_model(trial.head(_FEW_STEPS), task, Monitor())[1]
+        assert predictions.attributes is not None
+        finite = predictions.scores.unknown_score.isfinite().all() and predictions.attributes.isfinite().all()
         _require(finite, f"A target of {len(set(rows))} distinct images gives scores that are not finite.")
 
 

@@ -29,8 +29,8 @@ class MemoryBank:
         k, rows = min(k, cosines.shape[1] - 1), self.rows[run]
         if not search.faiss_on_gpu:
             return cosines.topk(k).indices
-        values, found = search.nearest(rows[images], rows, k + 1)
-        return found.gather(1, values.masked_fill(found == images[:, None], -torch.inf).topk(k).indices)
+        values, neighbours = search.nearest(rows[images], rows, k + 1)
+        return neighbours.gather(1, values.masked_fill(neighbours == images[:, None], -torch.inf).topk(k).indices)
 
     def take_snapshot(self, run: int, search: Search, epsilon: float, cap: int, fixed: int, sample: bool) -> None:
         """A `cap` of 0 keeps every neighbour."""

@@ -11,24 +11,22 @@ _ROUNDS = 10
 class Graph:
     """The symmetrised graph of the nearest neighbours that `Search.graph` found. Each row's weights sum to one.
 
-    `affinities` weigh the (rows, k) links, and `own` is the weight of a link from each row to itself.
+    `affinities` weigh the (rows, k) links, and `self_weight` is the weight of a link from each row to itself.
     """
 
-    def __init__(self, affinities: Tensor, found: Tensor, own: float = 0) -> None:
-        numbers = torch.arange(len(found), device=found.device)
-        parts = zip(found.split(16384), numbers.split(16384), strict=True)
-        mutual = torch.cat([(found[part] == rows[:, None, None]).any(2) for part, rows in parts])
+    def __init__(self, affinities: Tensor, neighbours: Tensor, self_weight: float = 0) -> None:
+        numbers = torch.arange(len(neighbours), device=neighbours.device)
+        parts = zip(neighbours.split(16384), numbers.split(16384), strict=True)
+        mutual = torch.cat([(neighbours[part] == rows[:, None, None]).any(2) for part, rows in parts])
         # Every link is listed in both directions, so a mutual one is listed twice in each.
         weights = (affinities.clamp_min(1e-6) * torch.where(mutual, 0.5, ONE_WAY)).flatten().repeat(2)
-        choosers, chosen = numbers.repeat_interleave(found.shape[1]), found.flatten()
-        loops = numbers if own else numbers[:0]
+        choosers, chosen = numbers.repeat_interleave(neighbours.shape[1]), neighbours.flatten()
+        loops = numbers if self_weight else numbers[:0]
         ends, order = torch.cat([choosers, chosen, loops]).sort(stable=True)
-        self._members, weights = (
-            torch.cat([chosen, choosers, loops])[order],
-            pad(weights, (0, len(loops)), value=own)[order],
-        )
-        self._starts = pad(torch.bincount(ends, minlength=len(found)).cumsum(0), (1, 0))
-        self._weights = weights / self._sum(weights.new_ones(len(found), 1), weights)[ends, 0]
+        self._members = torch.cat([chosen, choosers, loops])[order]
+        weights = pad(weights, (0, len(loops)), value=self_weight)[order]
+        self._starts = pad(torch.bincount(ends, minlength=len(neighbours)).cumsum(0), (1, 0))
+        self._weights = weights / self._sum(weights.new_ones(len(neighbours), 1), weights)[ends, 0]
 
     def _sum(self, values: Tensor, weights: Tensor) -> Tensor:
         return embedding_bag(

@@ -44,8 +44,10 @@ class Neighbourhoods:
         Where there are more than `cap`, it keeps a `sample` of them, or else the nearest.
         """
         adaptive = not fixed and len(rows) > 1
-        cosines, found = search.graph(rows, fixed or cap + (sample and adaptive))
-        inside = adaptive_members(cosines, epsilon).bool() if adaptive else torch.ones_like(found, dtype=torch.bool)
+        cosines, neighbours = search.graph(rows, fixed or cap + (sample and adaptive))
+        inside = (
+            adaptive_members(cosines, epsilon).bool() if adaptive else torch.ones_like(neighbours, dtype=torch.bool)
+        )
         covered = torch.ones(len(rows), device=rows.device)
         if sample and adaptive and inside.shape[1] > cap:
             large = inside[:, cap].nonzero()[:, 0]
@@ -55,9 +57,10 @@ class Neighbourhoods:
                 passing = (rows[part] @ pool.T > epsilon * cosines[part, :1]) & (order != part[:, None])
                 # The sample ends before the first member that it has no room for.
                 places = torch.searchsorted(passing.cumsum(1, dtype=torch.int32), _counting(cap + 1, part))
-                found[part], inside[part] = order[places.clamp_max(len(order) - 1)], places < places[:, -1:]
+                neighbours[part] = order[places.clamp_max(len(order) - 1)]
+                inside[part] = places < places[:, -1:]
                 covered[part] = places[:, -1] / len(rows)
-        return cls(found[inside], functional.pad(inside.sum(1).cumsum(0), (1, 0)), covered)
+        return cls(neighbours[inside], functional.pad(inside.sum(1).cumsum(0), (1, 0)), covered)
 
     def jaccard(self, rows: Tensor, wanted: Tensor | None = None) -> Tensor:
         """The Jaccard index of each given row's neighbourhood with every row's: (given, all rows) (eq. 8)."""
@@ -93,7 +96,8 @@ class PackedSets:
     @classmethod
     def find(cls, rows: Tensor, epsilon: float) -> "PackedSets":
         count, words = len(rows), -(-len(rows) // 64)
-        bits, values = rows.new_empty(count, 8 * words, dtype=torch.uint8), 2.0 ** torch.arange(8, device=rows.device)
+        bits = rows.new_empty(count, 8 * words, dtype=torch.uint8)
+        values = 2.0 ** torch.arange(8, device=rows.device)
         for part in torch.arange(count, device=rows.device).split(max(1, _BLOCK_VALUES // count)):
             members = adaptive_members((rows[part] @ rows.T).scatter_(1, part[:, None], -1.0), epsilon)
             bits[part] = (pad(members, (0, 64 * words - count)).view(len(part), -1, 8) @ values).byte()

@@ -41,11 +41,11 @@ class Cells:
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `Search.nearest`, with -1 where the cells hold too few rows."""
         data = queries.detach().float().cpu().contiguous().numpy()
-        values, found = torch.empty(len(data), k), torch.empty(len(data), k, dtype=torch.long)
+        values, neighbours = torch.empty(len(data), k), torch.empty(len(data), k, dtype=torch.long)
         # Queries from one cell read the same cells, which then stay in the processor's cache.
         for part in torch.from_numpy(self._centres.search(data, 1)[1][:, 0]).argsort(stable=True).split(16384):
-            values[part], found[part] = map(torch.from_numpy, self._index.search(data[part.numpy()], k))
-        return values.to(queries.device), found.to(queries.device)
+            values[part], neighbours[part] = map(torch.from_numpy, self._index.search(data[part.numpy()], k))
+        return values.to(queries.device), neighbours.to(queries.device)
 
 
 class Search:
@@ -103,8 +103,8 @@ class Search:
             with self.on_card() as (resources, card):
                 return self.faiss.knn_gpu(resources, queries, rows, k, metric=metric, device=card)
         self.used.add("faiss-cpu")
-        values, found = self.faiss.knn(queries.cpu().numpy(), rows.cpu().numpy(), k, metric=metric)
-        return torch.from_numpy(values).to(rows.device), torch.from_numpy(found).to(rows.device)
+        values, neighbours = self.faiss.knn(queries.cpu().numpy(), rows.cpu().numpy(), k, metric=metric)
+        return torch.from_numpy(values).to(rows.device), torch.from_numpy(neighbours).to(rows.device)
 
     def graph(self, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Each row's min(k, rows - 1) nearest other rows, as from `nearest`. Approximate for many rows on a CPU."""
@@ -112,12 +112,12 @@ class Search:
         large = self.mode == "auto" and len(rows) > APPROXIMATE_ABOVE and self.device.type == "cpu"
         if (large or self.mode == "approximate") and self.faiss is not None:
             self.used.add("faiss-ivf")
-            values, found = self._approximate(rows, Cells(rows, k + 1, self.faiss), k + 1)
+            values, neighbours = self._approximate(rows, Cells(rows, k + 1, self.faiss), k + 1)
         else:
-            values, found = self.nearest(rows, rows, k + 1)
-        own = found == torch.arange(len(rows), device=rows.device)[:, None]
-        own[:, -1] |= ~own.any(1)  # Among many equal rows, a row need not find itself.
-        return values[~own].view(len(rows), k), found[~own].view(len(rows), k)
+            values, neighbours = self.nearest(rows, rows, k + 1)
+        itself = neighbours == torch.arange(len(rows), device=rows.device)[:, None]
+        itself[:, -1] |= ~itself.any(1)  # Among many equal rows, a row need not find itself.
+        return values[~itself].view(len(rows), k), neighbours[~itself].view(len(rows), k)
 
     def among(self, queries: Tensor, rows: Tensor, k: int, in_all: int = 0) -> tuple[Tensor, Tensor]:
         """As `nearest`, for rows that are searched again and again. On a CPU it is approximate among very many rows,
@@ -132,10 +132,10 @@ class Search:
         return self._approximate(queries, self._cells, k)
 
     def _approximate(self, queries: Tensor, cells: Cells, k: int) -> tuple[Tensor, Tensor]:
-        values, found = cells.nearest(queries, k)
-        if (short := found[:, -1] < 0).any():
-            values[short], found[short] = self.nearest(queries[short], cells.rows, k)
-        return values, found
+        values, neighbours = cells.nearest(queries, k)
+        if (short := neighbours[:, -1] < 0).any():
+            values[short], neighbours[short] = self.nearest(queries[short], cells.rows, k)
+        return values, neighbours
 
 
 @cache
@@ -150,10 +150,10 @@ def _gpu_resources(faiss: Any, card: int) -> Any:
 def _nearest_by_torch(queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
     budget = _BLOCK_VALUES * (32 if rows.is_cuda else 1)
     values = queries.new_empty(len(queries), k)
-    found = torch.empty(len(queries), k, dtype=torch.long, device=queries.device)
+    neighbours = torch.empty(len(queries), k, dtype=torch.long, device=queries.device)
     step = max(16, min(512, len(rows) // 2) if not rows.is_cuda else 4096)
     step = max(16, min(step, budget // max(1, len(rows))))
     for start in range(0, len(queries), step):
         part = slice(start, start + step)
-        values[part], found[part] = (queries[part] @ rows.T).topk(k)
-    return values, found
+        values[part], neighbours[part] = (queries[part] @ rows.T).topk(k)
+    return values, neighbours

@@ -42,21 +42,20 @@ def add_files(
     if not rounds:
         return answers, []
 
-    own = targets.digests[targets.origin_of == 0]
-    mark = target_mark(own)
+    latest = targets.digests[targets.origin_of == 0]
+    mark = target_mark(latest)
     warnings = []
     for rows in _with_their_classes(rounds, answers.classes(), source, lineage):
         drawn = digest_array(row.digest for row in rows if row.sample == RANDOM)
-        audit = mark if np.isin(starts_of(drawn), starts_of(own)).all() else _EARLIER
+        audit = mark if np.isin(starts_of(drawn), starts_of(latest)).all() else _EARLIER
         late = [row.where for row in rows if row.predates(answers.by_digest.get(row.digest, row))]
         if late:
             warnings.append(
                 f"{counted(len(late), 'answer')} came from before the class that the image has since been given, "
                 f"which stands: {some(late, 3)}. To change it, hand in a table with only the columns path and label."
             )
-        answers = answers.add(
-            replace(row, audit=row.asked_target or audit) if row.sample == RANDOM else row for row in rows
-        )
+        rows = [replace(row, audit=row.asked_target or audit) if row.sample == RANDOM else row for row in rows]
+        answers = answers.add(rows)
     return answers, [*warnings, *_warnings(files, rounds, answers, targets, mark)]
 
 

@@ -43,9 +43,8 @@ def spellings(rows: Sequence[Answer], classes: Sequence[str], settled: Collectio
         raise InputError(f"The checked labels name over {_MOST_NEW_CLASSES} new classes. Check the column `label`.")
 
     typed = {_bare(labels[0]): labels for labels in new.values()}
-    meant = {
-        name for name, labels in typed.items() if name and any(one in settled or one != _bare(one) for one in labels)
-    }
+    on_purpose = {label for label in {*settled, *first_row} if label in settled or label != _bare(label)}
+    meant = {name for name, labels in typed.items() if name and on_purpose.intersection(labels)}
     twins = dict(near_twins(typed))
     for name, labels in typed.items():
         if name not in meant:

@@ -137,10 +137,8 @@ class Answers:
     @classmethod
     def from_json(cls, saved: Mapping[str, Any]) -> "Answers":
         sets = list(map(frozenset, saved["classes"]))
-        rows = (
-            row | {"digest": bytes.fromhex(row["digest"]), "classes": sets[row["classes"]]} for row in saved["answers"]
-        )
-        return cls({row["digest"]: Answer(**row) for row in rows})
+        rows = [row | {"digest": bytes.fromhex(row["digest"])} for row in saved["answers"]]
+        return cls({row["digest"]: Answer(**row | {"classes": sets[row["classes"]]}) for row in rows})
 
 
 def _merged(before: Answer, answer: Answer) -> Answer:

@@ -15,23 +15,23 @@ _NOTE, _TOKENISER = "backbone.json", "tokenizer.json"
 
 
 def carried_backbone(folder: Path | None, made: Provenance) -> Backbone | None:
-    own = folder / made.weights[:16] if folder else None
-    if not (own and (own / _NOTE).is_file()):
+    subfolder = folder / made.weights[:16] if folder else None
+    if not (subfolder and (subfolder / _NOTE).is_file()):
         return None
-    note = read_json(own / _NOTE)
-    weights = own / Path(note["weights"]).name
+    note = read_json(subfolder / _NOTE)
+    weights = subfolder / Path(note["weights"]).name
     if not weights.is_file():
-        raise InputError(f"{own} has lost its {weights.name}. Restore that file, or remove the folder.")
-    return Backbone(str(own.resolve()), note["architecture"], weights, made.preprocessing)
+        raise InputError(f"{subfolder} has lost its {weights.name}. Restore that file, or remove the folder.")
+    return Backbone(str(subfolder.resolve()), note["architecture"], weights, made.preprocessing)
 
 
 def carry(folder: Path, extractor: Extractor) -> None:
     """The weights are copied byte for byte, since a run knows them by their digest. The note is written last."""
     for part in extractor.parts or [extractor]:
-        backbone, own = part.backbone, folder / part.provenance.weights[:16]
-        if not (own / _NOTE).exists():
-            own.mkdir(parents=True, exist_ok=True)
+        backbone, subfolder = part.backbone, folder / part.provenance.weights[:16]
+        if not (subfolder / _NOTE).exists():
+            subfolder.mkdir(parents=True, exist_ok=True)
             text = [backbone.file(_TOKENISER)] if reads_text(part.provenance.backbone) else []
             for file in {backbone.weights, *weights_parts(backbone.weights), *text}:
-                shutil.copyfile(file, own / file.name)
-            write_json(own / _NOTE, {"architecture": backbone.architecture, "weights": backbone.weights.name})
+                shutil.copyfile(file, subfolder / file.name)
+            write_json(subfolder / _NOTE, {"architecture": backbone.architecture, "weights": backbone.weights.name})

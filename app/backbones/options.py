@@ -75,8 +75,8 @@ class ImageOptions:
     def _one_extractor(self, like: Provenance | None) -> Extractor:
         inherits = like is not None and self.backbone is None
         name = like.backbone if like and inherits else str(self.backbone)
-        given = self.weights or (like.weights_file if like and inherits else None)
-        weights = Path(given).expanduser().resolve() if given else None
+        weights_file = self.weights or (like.weights_file if like and inherits else None)
+        weights = Path(weights_file).expanduser().resolve() if weights_file else None
         folder = Path(name).expanduser()
         carried = carried_backbone(self.carried, like) if like and inherits and not self.weights else None
         backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights))
@@ -92,13 +92,8 @@ class ImageOptions:
         # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
         kept = like.precision if like and like.precision in ("fp32", "int8") else None
         precision = self.precision or kept or fastest_precision(choose_device(self.device))
-        provenance = Provenance(
-            name if carried else backbone.name,
-            backbone.digest,
-            preprocessing,
-            precision,
-            str(weights) if weights else None,
-        )
+        name = name if carried else backbone.name
+        provenance = Provenance(name, backbone.digest, preprocessing, precision, str(weights) if weights else None)
         backbone = replace(backbone, preprocessing=preprocessing)
         return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
 

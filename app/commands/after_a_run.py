@@ -26,12 +26,12 @@ def _open(run: str) -> "Run":
 @options.method
 @options.same_backbone
 @options.reading
-def predict(run: str, domain: str, out: str, attributes_out: str | None, method: str | None, **given: Any) -> None:
+def predict(run: str, domain: str, out: str, attributes_out: str | None, method: str | None, **arguments: Any) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
     from ..predicting.domain import predict_domain
 
     stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
-    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**given)).predictions
+    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**arguments)).predictions
     click.echo(
         f"{counted(len(predicted.group), 'image')}, {int((predicted.prediction < 0).sum())} of them unknown: {out}"
     )
@@ -48,9 +48,9 @@ def predict(run: str, domain: str, out: str, attributes_out: str | None, method:
 @options.method
 @options.same_backbone
 @options.reading
-def update(run: str, images: str | None, out: str, **given: Any) -> None:
+def update(run: str, images: str | None, out: str, **arguments: Any) -> None:
     """Carry a RUN on to new images, answers or classes. It keeps every answer so far."""
-    click.echo(_open(run).update(images, out, **given).summary())
+    click.echo(_open(run).update(images, out, **arguments).summary())
 
 
 @click.command()
@@ -66,18 +66,18 @@ def update(run: str, images: str | None, out: str, **given: Any) -> None:
 )
 @click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
 @options.method
-def review(run: str, out: str, **given: Any) -> None:
+def review(run: str, out: str, **arguments: Any) -> None:
     """List target images of a RUN to check, for --checked."""
     from ..reviews.label_studio import config_of
     from ..reviews.page import page_of
 
     opened, file = _open(run), Path(out).expanduser()
-    click.echo(f"{counted(len(opened.review(out, **given)), 'image')}: {out}")
-    if given["format"] == "label-studio":
-        folder = opened._stored.root(given["root"])
+    click.echo(f"{counted(len(opened.review(out, **arguments)), 'image')}: {out}")
+    if arguments["format"] == "label-studio":
+        folder = opened._stored.root(arguments["root"])
         click.echo(f"In Label Studio, use {config_of(file)} as the labelling config and import {out}.")
         click.echo(f"Serve local files from the document root {folder.parent}, and add {folder} as a local storage.")
-    elif given["group"] is None:
+    elif arguments["group"] is None:
         click.echo(f"Open {page_of(file)} in a browser, or fill in the column `label`.")
     elif page_of(file).exists():
         click.echo(f"{page_of(file)} lets you go through them.")
@@ -90,12 +90,12 @@ def review(run: str, out: str, **given: Any) -> None:
 @click.option("--backbone", metavar="ID", help="A SigLIP or CLIP model. Default: google/siglip-base-patch16-224.")
 @click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
 @options.device
-def name(run: str, **given: Any) -> None:
+def name(run: str, **arguments: Any) -> None:
     """Name the groups of unknowns of a RUN that was made with any backbone."""
     from ..runs.groups import group_line
 
     opened = _open(run)
-    opened.name(**given)
+    opened.name(**arguments)
     for note in opened.groups:
         click.echo(group_line(note) + ("" if note["words"] else " (no name)"))
     if not opened.groups:
@@ -110,14 +110,15 @@ def name(run: str, **given: Any) -> None:
 @click.option("--onnx", metavar="FILE.onnx", help="Write the whole model as one file for onnxruntime.")
 @options.method
 @options.same_backbone
-def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | None, **given: Any) -> None:
+def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | None, **arguments: Any) -> None:
     """Lay a RUN's target out as one folder per class and per group, or write its model as an ONNX file."""
     if not (out or onnx):
         raise click.UsageError("Give --out for the images, or --onnx for the model.")
-    for folder, count in _open(run).export(out, copy=copy, root=root).items() if out else ():
-        click.echo(f"{count:>7}  {Path(out or '', folder)}")
+    if out:
+        for folder, count in _open(run).export(out, copy=copy, root=root).items():
+            click.echo(f"{count:>7}  {Path(out, folder)}")
     if onnx:
-        click.echo(_open(run).to_onnx(onnx, root=root, **given))
+        click.echo(_open(run).to_onnx(onnx, root=root, **arguments))
 
 
 @click.command()
@@ -128,10 +129,10 @@ def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | 
 @options.method
 @options.same_backbone
 @options.device
-def serve(run: str, **given: Any) -> None:
+def serve(run: str, **arguments: Any) -> None:
     """Answer POST /predict with a RUN, and GET /health and /metrics."""
     try:
-        _open(run).serve(**given)
+        _open(run).serve(**arguments)
     except KeyboardInterrupt:
         click.echo("Stopped.", err=True)
 
@@ -163,9 +164,9 @@ def figures(runs: tuple[str, ...], out: str) -> None:
 @options.method
 @options.same_backbone
 @options.device
-def explain(run: str, images: tuple[str, ...], out: str, **given: Any) -> None:
+def explain(run: str, images: tuple[str, ...], out: str, **arguments: Any) -> None:
     """Show what a RUN says of each IMAGE and why: the nearest source images, and Grad-CAM where it can."""
-    click.echo(_open(run).explain(images, out, **given))
+    click.echo(_open(run).explain(images, out, **arguments))
 
 
 COMMANDS = (predict, review, update, name, export, serve, report, figures, explain)

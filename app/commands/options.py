@@ -17,11 +17,11 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def pairs(context: click.Context, parameter: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
-    for entry in given:
+def pairs(context: click.Context, parameter: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
+    for entry in entries:
         if "=" not in entry:
             raise click.BadParameter(f"'{entry}' has no '='. Write NAME=VALUE.")
-    return dict(entry.split("=", 1) for entry in given)
+    return dict(entry.split("=", 1) for entry in entries)
 
 
 def out(metavar: str, help: str) -> Decorator:

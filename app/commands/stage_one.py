@@ -19,9 +19,9 @@ from . import options
 @click.option("--overwrite", is_flag=True, help="Replace a store of other images or features in STORE.")
 @options.reading
 @options.executor
-def extract(domain: str, out: str, **given: Any) -> None:
+def extract(domain: str, out: str, **arguments: Any) -> None:
     """Run a frozen backbone over a DOMAIN's images, into a store."""
-    click.echo(unida.extract_features(domain, out, **given).summary(check=False))
+    click.echo(unida.extract_features(domain, out, **arguments).summary(check=False))
 
 
 @click.command("import")
@@ -32,11 +32,11 @@ def extract(domain: str, out: str, **given: Any) -> None:
 @click.option("--labels-key", metavar="K", help="The labels' array or column; -1 is the last column. Default: labels.")
 @click.option("--paths-key", metavar="K", help="The array or column of image paths. Default: paths, if there.")
 @click.option("--overwrite", is_flag=True, help="Replace a store of other features in STORE.")
-def import_(file: str, out: str, labels: str | None, **given: Any) -> None:
+def import_(file: str, out: str, labels: str | None, **arguments: Any) -> None:
     """Make a store of the features in a NumPy, PyTorch, safetensors, MATLAB, HDF5, Parquet or CSV FILE."""
     from ..extract.inputs.importing import import_file
 
-    import_file(Path(file), Path(out), labels_file=Path(labels) if labels else None, **given)
+    import_file(Path(file), Path(out), labels_file=Path(labels) if labels else None, **arguments)
     click.echo(unida.load(out).summary())
 
 

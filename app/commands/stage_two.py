@@ -46,10 +46,10 @@ from . import options
 @options.backbone
 @click.option("--views", type=int, help="Views to extract of each image. Default: what the method wants.")
 @options.reading
-def adapt(source: str, target: str, out: str, **given: Any) -> None:
+def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
     """Give each TARGET image a class of the labelled SOURCE, or "unknown"."""
-    run = unida.adapt(source, target, out, **given)
-    if not given["end_to_end"] or os.environ.get("RANK", "0") == "0":
+    run = unida.adapt(source, target, out, **arguments)
+    if not arguments["end_to_end"] or os.environ.get("RANK", "0") == "0":
         click.echo(run.summary())
 
 
@@ -71,9 +71,9 @@ def demo(out: str, draw: str | None) -> None:
 @options.report
 @options.device
 @options.executor
-def sweep(plan: str, out: str, **given: Any) -> None:
+def sweep(plan: str, out: str, **arguments: Any) -> None:
     """Run every task, variant, seed and grid point of a plan, and print the tables."""
-    done = unida.sweep(plan, out, **given)
+    done = unida.sweep(plan, out, **arguments)
     click.echo(done.summary())
     if done.failures:
         raise click.ClickException(

@@ -84,17 +84,9 @@ def mending_advice(images: ImageSet) -> str | None:
         faults.append("has rougher int8 features than a new store would")
     if not faults:
         return None
-    command = [
-        "unida",
-        "extract",
-        str(store.path),
-        "--out",
-        str(store.path),
-        "--views",
-        str(store.views),
-        "--overwrite",
-    ]
-    return f"{store.path} {', and '.join(faults)}. To mend it, run: {shlex.join(command)}"
+    path = shlex.quote(str(store.path))
+    command = f"unida extract {path} --out {path} --views {store.views} --overwrite"
+    return f"{store.path} {', and '.join(faults)}. To mend it, run: {command}"
 
 
 def _may_have_middle(provenance: Provenance) -> bool:

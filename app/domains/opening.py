@@ -20,9 +20,9 @@ from ..system.progress import progress_bar
 from .feature_store import mending_advice
 
 
-def find_domain(given: str | Path, root: str | Path | None = None, labelled: bool = True) -> ImageSet:
+def find_domain(domain: str | Path, root: str | Path | None = None, labelled: bool = True) -> ImageSet:
     """Unless it is to be used as `labelled`, a list's labels may contradict each other."""
-    path = Path(given).expanduser()
+    path = Path(domain).expanduser()
     if is_store(path):
         return ImageSet.of_store(Store(path))
     return list_images(path, Path(root).expanduser() if root else None, labelled)

@@ -38,10 +38,8 @@ def extract_shard(
     extractor = options.extractor(mended)
     other_stores = [domain] if is_store(domain) else []
     if images is None:
-        given = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
-        store = store_for_shards(
-            out, given, lambda: find_domain(domain, options.root).as_files(), extractor, views, overwrite
-        )
+        arguments = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
+        store = store_for_shards(out, arguments, lambda: find_domain(domain, options.root), extractor, views, overwrite)
         with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
             computed, _ = fill(store, extractor, [*other_stores, *cached_stores(extractor.provenance)], shard, progress)
         log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)

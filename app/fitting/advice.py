@@ -6,6 +6,8 @@ from ..extract.stores.provenance import Provenance
 from ..heads.core.findings import Advice, Step
 from ..system.notes import as_flags
 
+_REVIEW = "check 40 images with `unida review`"
+_AUDIT = "measure the accuracy with `unida review --random 150`"
 FOR_AN_ESTIMATOR = {Step.MORE_IMAGES: "add more images", Step.FIX_THE_SHARE: "fix the share of unknowns with `reject=`"}
 
 
@@ -13,9 +15,7 @@ def steps_for_a_run(made: Provenance | None, checked: bool) -> dict[Step, str]:
     """A run folder is shared, so it always speaks of commands. A step that the run has taken is not repeated."""
     steps = {step: as_flags(words) for step, words in FOR_AN_ESTIMATOR.items()}
     steps[Step.LOOK] = "look at the images in the report"
-    steps[Step.REVIEW] = (
-        "measure the accuracy with `unida review --random 150`" if checked else "check 40 images with `unida review`"
-    )
+    steps[Step.REVIEW] = _AUDIT if checked else _REVIEW
     if made and len(made.plain_parts) == 1:
         steps[Step.STRONGER_FEATURES] = "adapt again with --backbone auto --refine"
     elif made and not made.refined:

@@ -70,7 +70,8 @@ def fit(
             model.head.findings.warnings += backbone.warnings
             record = monitor.noted_in(record)
 
-            prediction, groups = predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy() + 1
+            prediction = predictions.prediction.cpu().numpy()
+            groups = predictions.group.cpu().numpy() + 1
             memory = Memory.take(pair, task, prediction, groups, rules.vocabulary, parent.memory.room if parent else 0)
             names = _group_names(pair, task, predictions)
             if parent:
@@ -89,7 +90,7 @@ def _group_names(pair: DomainPair, task: Task, predictions: Predictions) -> dict
     if not (task.words and pair.wording):
         return {}
     target, group = task.target, predictions.group
-    if task.own is not None:
-        target, group = SomeFeatures(target, task.own.nonzero()[:, 0]), group[task.own]
+    if task.latest is not None:
+        target, group = SomeFeatures(target, task.latest.nonzero()[:, 0]), group[task.latest]
     named = name_groups(task.words, target, group)
     return {number + 1: name_note(name, pair.wording.vocabulary) for number, name in named.items()}

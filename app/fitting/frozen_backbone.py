@@ -48,9 +48,8 @@ class FrozenBackbone:
         self._experiment = experiment
         self._device = options.torch_device
         self.warnings = list(map(as_flags, choice.missing))
-        self.images = with_features(
-            listed, options, experiment.method.views_wanted if options.views is None else options.views
-        )
+        views = experiment.method.views_wanted if options.views is None else options.views
+        self.images = with_features(listed, options, views)
         self.provenance = self.images[0].origin.provenance
 
     def noted_in(self, record: RunRecord) -> RunRecord:

@@ -91,9 +91,8 @@ class _RunMonitor(Monitor):
     def look(self, step: int, predict: Callable[[], Tensor]) -> None:
         if self.oracle_every and step % self.oracle_every == 0:
             scored = self.pair.labelled
-            self._curve.append(
-                [step, round(overall_score(self.pair.truth[scored], predict().cpu().numpy()[scored]), 4)]
-            )
+            score = overall_score(self.pair.truth[scored], predict().cpu().numpy()[scored])
+            self._curve.append([step, round(score, 4)])
             if self.writer:
                 self.writer.add_scalar("oracle/score", self._curve[-1][1], step)
 

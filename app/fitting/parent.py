@@ -57,9 +57,8 @@ class Parent:
         wanted = self.run.images(table.paths).relabelled(table.true_labels())
         if wanted.among(past.digests).all():
             rows = integrity.places_of(starts_of(wanted.digests), starts_of(past.digests))
-            origin = replace(
-                past.origin, path=wanted.origin.path, root=wanted.origin.root, held={1: held_features(past)[rows, None]}
-            )
+            features = held_features(past)[rows, None]
+            origin = replace(past.origin, path=wanted.origin.path, root=wanted.origin.root, held={1: features})
             return ImageSet.of(origin, wanted.paths, wanted.labels, wanted.digests)
         for at_hand in self._holders(wanted.digests, self.lineage[-1]):
             if images := same_images(at_hand, wanted):
@@ -102,14 +101,13 @@ class Parent:
     def _holders(self, digests: np.ndarray, ancestor: Ancestor) -> Iterator[ImageSet]:
         """The cache's stores that have any of these images, and last the ancestor's target itself."""
         like = self.source().origin
-        for path in cached_stores(like.provenance) if like.provenance else ():
-            with suppress(InputError, OSError):
-                store = Store(path).require_finished()
-                alike = (
-                    like.provenance and like.provenance.same_features(store.provenance) and store.middle >= like.middle
-                )
-                if alike and holds_any(store, digests):
-                    yield ImageSet.of_store(store)
+        if like.provenance:
+            for path in cached_stores(like.provenance):
+                with suppress(InputError, OSError):
+                    store = Store(path).require_finished()
+                    alike = like.provenance.same_features(store.provenance) and store.middle >= like.middle
+                    if alike and holds_any(store, digests):
+                        yield ImageSet.of_store(store)
         yield reopen(self.run.path, ancestor.places, ancestor.root, like, self.options)
 
     def continued_by(self, record: RunRecord, pair: DomainPair) -> RunRecord:
@@ -159,27 +157,26 @@ class Parent:
     def changes(self, pair: DomainPair, model: Model, predictions: Predictions) -> Changes:
         table, past = self.run.table, self.memory.past
         names = np.array([*pair.classes, *pair.new_classes, UNKNOWN_NAME], object)
-        predicted, groups = predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy() + 1
-        own = pair.targets.origin_of == 0
+        predicted = predictions.prediction.cpu().numpy()
+        groups = predictions.group.cpu().numpy() + 1
+        latest = pair.targets.origin_of == 0
         then = Counter(np.array([*table.names, UNKNOWN_NAME], object)[table.prediction])
-        now = Counter(names[predicted[own]])
+        now = Counter(names[predicted[latest]])
 
         features = features_of(past, 1, model.head.device, pair.has_middle and model.reads_middle)
-        unaided = dict(
-            zip(map(bytes, past.digests), names[model.predict(features).prediction.cpu().numpy()], strict=True)
-        )
+        relabelled = names[model.predict(features).prediction.cpu().numpy()]
+        unaided = dict(zip(map(bytes, past.digests), relabelled, strict=True))
         answered = pair.checked.rows.tolist() if pair.checked else []
         final = unaided | {bytes(pair.targets.digests[row]): names[predicted[row]] for row in answered}
         answers = {answer.digest: answer.label for answer in self.run.answers.standing() if answer.digest in unaided}
-        earlier = {
-            key: label for key, label in zip(map(bytes, past.digests), past.labels, strict=True) if key not in answers
-        }
+        remembered = zip(map(bytes, past.digests), past.labels, strict=True)
+        earlier = {digest: label for digest, label in remembered if digest not in answers}
         return Changes(
             parent=str(self.run.path),
             same_images=not self.new_images,
             new_classes=[name for name in names[:-1] if name not in table.names],
             shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in names},
-            new_groups=sorted(set(groups[own].tolist()) - {0} - self._groups_then(pair, groups).keys()),
+            new_groups=sorted(set(groups[latest].tolist()) - {0} - self._groups_then(pair, groups).keys()),
             earlier=len(earlier),
             flipped=sum(final[digest] != label for digest, label in earlier.items()),
             answers=len(answers),

@@ -17,15 +17,10 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     from sklearn.metrics import normalized_mutual_info_score  # Slow to import, and only a labelled target needs it.
 
     truth, labels = pair.truth[scored], np.array(pair.target.labels)[scored]
-    predicted, group, closest, unknown_score = (
-        values.cpu().numpy()[scored]
-        for values in (
-            predictions.prediction,
-            predictions.group,
-            predictions.scores.closest,
-            predictions.scores.unknown_score,
-        )
-    )
+    predicted = predictions.prediction.cpu().numpy()[scored]
+    group = predictions.group.cpu().numpy()[scored]
+    closest = predictions.scores.closest.cpu().numpy()[scored]
+    unknown_score = predictions.scores.unknown_score.cpu().numpy()[scored]
     # A class that checked labels brought is no source class, so it counts as a group of unknowns.
     new = predicted >= len(pair.classes)
     group, unknown_score = np.where(new, -predicted, group), as_written(unknown_score)

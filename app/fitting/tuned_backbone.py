@@ -81,15 +81,15 @@ class LiveFeatures(features.Features):
         shared = len(rows) >= self.processes.count
         mine = rows.cpu()[self.processes.share(len(rows))] if shared else rows.cpu()
         with torch.no_grad():
-            found = torch.cat([self.backbone(self.pixels.take(part)) for part in mine.split(self._batch)])
-        return (self.processes.gather(found, len(rows)) if shared else found)[:, None]
+            computed = torch.cat([self.backbone(self.pixels.take(part)) for part in mine.split(self._batch)])
+        return (self.processes.gather(computed, len(rows)) if shared else computed)[:, None]
 
     def batches(self, mapping: features.Mapping, augment: bool = True) -> features.Batches:
         def forward(rows: Tensor, draws: Tensor) -> Tensor:
             self.backbone.train()
             mine = self.processes.share(rows.shape[1])
-            found = self.parallel(self.pixels.take(on_host(rows)[0, mine]), draws[0, mine] if augment else None)
-            return mapping(self.processes.gather(found, rows.shape[1]))[None]
+            computed = self.parallel(self.pixels.take(on_host(rows)[0, mine]), draws[0, mine] if augment else None)
+            return mapping(self.processes.gather(computed, rows.shape[1]))[None]
 
         return forward
 
@@ -135,9 +135,10 @@ class TunedBackbone:
         with progress_bar(f"Decoding {images.origin.path.name}", "images") as progress:
             canvases = Canvases.of(files, self.provenance.preprocessing, cache_folder() / "pixels", progress)
         failed = canvases.unreadable
-        images = without(
-            images, {path: failed[key] for path, key in zip(images.paths, digests, strict=True) if key in failed}
-        )
+        problems = {
+            path: failed[digest] for path, digest in zip(images.paths, digests, strict=True) if digest in failed
+        }
+        images = without(images, problems)
         self.images.append(images)
         self._canvases[images.origin] = canvases
 
@@ -147,13 +148,11 @@ class TunedBackbone:
     def task(self, pair: DomainPair) -> Task:
         settings, processes = self._settings, self._processes
         device = processes.device
-        self._live = LiveBackbone(
-            self._start.backbone.build(),
-            self.provenance.preprocessing,
-            self.provenance.precision,
-            settings.frozen_stages,
-            settings.frozen_batch_norm,
-        ).to(device)
+        network = self._start.backbone.build()
+        steps = self.provenance.preprocessing
+        precision = self.provenance.precision
+        self._live = LiveBackbone(network, steps, precision, settings.frozen_stages, settings.frozen_batch_norm)
+        self._live.to(device)
         pixels = {images: Pixels(images, self._canvases, device) for images in (pair.target, pair.source)}
         example = pixels[pair.source].take(torch.zeros(1, dtype=torch.long))
         parallel = processes.parallel(self._live, example, min(settings.batch_size, len(pair.target)))
@@ -163,9 +162,8 @@ class TunedBackbone:
     def training(self) -> Iterator[None]:
         device = self._processes.device
         cards = [device] if device.type == "cuda" else []
-        quickest_kernels = torch.backends.cudnn.flags(
-            True, benchmark=True, allow_tf32=self.provenance.precision != "fp32"
-        )
+        may_round = self.provenance.precision != "fp32"
+        quickest_kernels = torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=may_round)
         with torch.random.fork_rng(cards), quickest_kernels:
             yield
 

@@ -54,7 +54,7 @@ def update(
         earlier=parent.earlier_images([row for rows in rounds for row in rows if row.label]),
         lineage=parent.lineage,
     )
-    sources = [parent.source(), *(find_domain(given, options.root) for given in added)]
+    sources = [parent.source(), *(find_domain(domain, options.root) for domain in added)]
     target = parent.target() if images is None else find_domain(images, options.root, labelled=not unlabelled)
     fit(experiment, [*sources, target], rules, options, folder, parent=parent)
     if extractor:

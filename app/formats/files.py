@@ -33,16 +33,16 @@ def read_json(path: Path) -> Any:
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
     """Straight to the file. In memory, safetensors would make another copy, and abort the process if it could not."""
-    own = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+    copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with replacing(path) as partial:
         partial.touch()
         usual = partial.stat().st_mode
         try:
-            save_file(own, partial)
+            save_file(copies, partial)
         except SafetensorError as error:
-            if not (found := re.search(r"os error (\d+)", str(error))):
+            if not (match := re.search(r"os error (\d+)", str(error))):
                 raise
-            raise OSError(int(found[1]), os.strerror(int(found[1])), str(path)) from None
+            raise OSError(int(match[1]), os.strerror(int(match[1])), str(path)) from None
         partial.chmod(usual)  # safetensors lets only the owner read what it writes.
 
 

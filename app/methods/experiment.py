@@ -60,21 +60,20 @@ class Experiment:
     def for_split(self, split: Split) -> "Experiment":
         """The paper recipe takes a benchmark's own settings from its preset, unless the user gave them."""
         theirs = dict(split.paper).get(self.method.paper_protocol or "", ()) if self.recipe == "paper" else ()
-        own: dict[str, Any] = {
-            name: value for name, value in theirs if name in vars(self.settings) and name not in self.given
-        }
-        return replace(self, settings=replace(self.settings, **own))
+        open_settings = vars(self.settings).keys() - self.given
+        changes: dict[str, Any] = {name: value for name, value in theirs if name in open_settings}
+        return replace(self, settings=replace(self.settings, **changes))
 
-    def image_options(self, given: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
+    def image_options(self, options: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
         protocol = self.method.paper_protocol if self.recipe == "paper" else None
-        backbone = given.backbone or (TORCHVISION_BACKBONE if given.weights else PAPER_BACKBONE)
+        backbone = options.backbone or (TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE)
         if protocol == "recovery" and not self.end_to_end and not any(images.origin.parts for images in domains):
-            return replace(given, backbone=backbone, preprocessing=given.preprocessing or "whole")
+            return replace(options, backbone=backbone, preprocessing=options.preprocessing or "whole")
         if protocol in (None, "recovery") or not self.end_to_end:
-            return given
-        preprocessing, precision = given.preprocessing or "paper", given.precision or "fp32"
-        return replace(given, backbone=backbone, preprocessing=preprocessing, precision=precision)
+            return options
+        preprocessing, precision = options.preprocessing or "paper", options.precision or "fp32"
+        return replace(options, backbone=backbone, preprocessing=preprocessing, precision=precision)
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the result."""

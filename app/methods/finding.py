@@ -19,13 +19,13 @@ ENTRY_POINTS = "unida.methods"
 search_path: list[str] = []  # The folders that were added to `sys.path`, which other processes need too.
 
 
-def find_method(given: str | type[Head], folder: Path | None = None) -> tuple[str, type[Head]]:
+def find_method(method: str | type[Head], folder: Path | None = None) -> tuple[str, type[Head]]:
     """The name under which runs are stored, and the class. Modules may also lie in `folder` or the current one."""
-    if isinstance(given, type):
-        registered = [name for name, head in METHODS.items() if head is given]
-        name = registered[0] if registered else f"{given.__module__}:{given.__qualname__}"
-        return name, _checked(name, given)
-    name = str(given).strip()
+    if isinstance(method, type):
+        registered = [name for name, head in METHODS.items() if head is method]
+        name = registered[0] if registered else f"{method.__module__}:{method.__qualname__}"
+        return name, _checked(name, method)
+    name = str(method).strip()
     if ":" in name:
         for place in (str(path.resolve()) for path in (folder, Path()) if path):
             if place not in sys.path:
@@ -45,15 +45,15 @@ def find_method(given: str | type[Head], folder: Path | None = None) -> tuple[st
     )
 
 
-def stored_method(name: str, given: str | type[Head] | None, run: Path) -> type[Head]:
+def stored_method(name: str, method: str | type[Head] | None, run: Path) -> type[Head]:
     """The class of a stored run. A run may come from anyone, so its record never chooses what is imported."""
-    if given is not None:
-        found, head = find_method(given)
+    if method is not None:
+        named, head = find_method(method)
         # The class may have moved, or become an entry point, since.
-        both_outside = name not in METHODS and found not in METHODS
+        both_outside = name not in METHODS and named not in METHODS
         renamed = ":" in name and name.rpartition(":")[2] != head.__qualname__
-        if found != name and (renamed or not both_outside):
-            raise MethodError(f"{run} was made by {name}, not by {found}. Give that as `method=`.")
+        if named != name and (renamed or not both_outside):
+            raise MethodError(f"{run} was made by {name}, not by {named}. Give that as `method=`.")
         return head
     if name in METHODS:
         return METHODS[name]
@@ -80,7 +80,7 @@ def _imported(reference: str) -> type[Head]:
         raise MethodError(f"'{reference}' names no class. For the class Mine in lab/mine.py, write lab.mine:Mine.")
     importlib.invalidate_caches()
     try:
-        found: Any = importlib.import_module(module)
+        member: Any = importlib.import_module(module)
     except Exception as error:  # Whatever the researcher's module raises.
         if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(f"{error.name}."):
             raise MethodError(
@@ -90,10 +90,10 @@ def _imported(reference: str) -> type[Head]:
         place = "" if isinstance(error, SyntaxError) else f" ({frame.filename}, line {frame.lineno})"
         raise MethodError(f"Importing {module} failed: {type(error).__name__}: {error}{place}. Fix that.") from error
     for part in name.split("."):
-        if not hasattr(found, part):
+        if not hasattr(member, part):
             raise MethodError(f"{module} has no class {name}. Check the name after the colon.")
-        found = getattr(found, part)
-    return _checked(reference, found)
+        member = getattr(member, part)
+    return _checked(reference, member)
 
 
 def _checked(name: str, head: Any) -> type[Head]:

@@ -60,9 +60,9 @@ def _first_files(run: Path, saved: dict[str, Any]) -> dict[str, str]:
         if file.name == LABELS:
             return has_header(file, ["path", "label", "answer"])
         complete = content.endswith(b"\n") and content.count(b"\n") > saved["target"]["images"]
-        return complete and (
-            looks_unedited(file) if file.name == PREDICTIONS else has_header(file, ["path", *saved["attributes"]])
-        )
+        if file.name == PREDICTIONS:
+            return complete and looks_unedited(file)
+        return complete and has_header(file, ["path", *saved["attributes"]])
 
     needed = [MODEL, MAP, PREDICTIONS]
     if saved["end_to_end"]:

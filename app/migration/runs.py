@@ -66,6 +66,8 @@ class _EarlierFormat(_EarlierSettings):
         tensors = super().tensors(name)
         if name == run_files.MODEL and self.record.method == "auto":
             return renamed_state(tensors)
+        if name == run_files.MODEL and "head.projection.centre" in tensors:  # Both domains once had the same.
+            tensors.setdefault("head.projection.source_centre", tensors["head.projection.centre"])
         if name == run_files.MAP:
             tensors.setdefault("target_paths", torch.empty(0, dtype=torch.long))
         return tensors
@@ -84,9 +86,8 @@ class _EarlierFormat(_EarlierSettings):
         if not self.record.checked:
             return Answers()
         whole = self.is_whole(run_files.MEMORY_NOTES)
-        return Answers(
-            {answer.digest: answer for answer in (self._remembered_answers() if whole else self._bare_answers())}
-        )
+        answers = self._remembered_answers() if whole else self._bare_answers()
+        return Answers({answer.digest: answer for answer in answers})
 
     def _remembered_answers(self) -> Iterator[Answer]:
         notes = files.read_json(self.path / run_files.MEMORY_NOTES)

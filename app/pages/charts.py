@@ -24,9 +24,8 @@ def _axes(across: str, up: str, size: tuple[float, float] = (5.2, 3.4)) -> tuple
 
 def score_histogram(scores: np.ndarray, rejected: np.ndarray, threshold: float | None) -> Figure:
     figure, axes = _axes("unknown score", "images", (5.2, 4.4))
-    axes.hist(
-        [scores[~rejected], scores[rejected]], 50, stacked=True, color=[_KNOWN, _UNKNOWN], label=["known", "unknown"]
-    )
+    parts = [scores[~rejected], scores[rejected]]
+    axes.hist(parts, 50, stacked=True, color=[_KNOWN, _UNKNOWN], label=["known", "unknown"])
     if threshold is not None:
         axes.axvline(threshold, color="black", linestyle="--", label="threshold")
     figure.legend(frameon=False, loc="outside lower center", ncols=3)
@@ -46,25 +45,13 @@ def map_places(points: Mapping[str, np.ndarray]) -> list[np.ndarray]:
 
 
 def true_map(target: np.ndarray, labels: np.ndarray, unknown: np.ndarray) -> Figure:
-    figure, axes = _axes("", "", (5.2, 4.4))
     names, numbers = np.unique(labels, return_inverse=True)
     colours = colormaps["tab20" if len(names) <= 20 else "turbo"].resampled(max(20, len(names)))(numbers)
-    axes.scatter(target[~unknown, 0], target[~unknown, 1], s=9, c=colours[~unknown], label="shared classes")
-    axes.scatter(
-        target[unknown, 0],
-        target[unknown, 1],
-        s=14,
-        c=colours[unknown],
-        marker="x",
-        linewidths=0.8,
-        label="new classes",
-    )
-    for name in names if len(names) <= _NAMED else ():
-        middle = tuple(np.median(target[labels == name], axis=0))
-        axes.annotate(short(name), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")
-    axes.set_axis_off()
-    figure.legend(frameon=False, loc="outside lower center", ncols=2)
-    return figure
+    across, up = target.T
+    figure, axes = _axes("", "", (5.2, 4.4))
+    axes.scatter(across[~unknown], up[~unknown], s=9, c=colours[~unknown], label="shared classes")
+    axes.scatter(across[unknown], up[unknown], 14, colours[unknown], marker="x", linewidths=0.8, label="new classes")
+    return _as_a_map(figure, target, numbers, names.tolist())
 
 
 def domain_map(
@@ -72,18 +59,24 @@ def domain_map(
 ) -> Figure:
     labels, predictions, colour = points["source_class"], points["target_class"], colormaps["tab20"]
     known = predictions != UNKNOWN
+    across, up = target.T
     figure, axes = _axes("", "", (5.2, 4.4))
     rings: dict = {"facecolors": "none", "edgecolors": colour(labels % 20), "linewidths": 0.8}
     axes.scatter(source[:, 0], source[:, 1], s=18, label="source", **rings)
-    axes.scatter(target[known, 0], target[known, 1], s=9, c=colour(predictions[known] % 20), label="target, known")
-    axes.scatter(
-        target[~known, 0], target[~known, 1], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown"
-    )
-    for label in np.unique(labels) if len(classes) <= _NAMED else ():
-        middle = tuple(np.median(source[labels == label], axis=0))
-        axes.annotate(short(classes[label]), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")
+    axes.scatter(across[known], up[known], s=9, c=colour(predictions[known] % 20), label="target, known")
+    axes.scatter(across[~known], up[~known], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown")
+    return _as_a_map(figure, source, labels, classes)
+
+
+def _as_a_map(figure: Figure, places: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Figure:
+    """With a legend in place of the axes, and each class's name at the middle of its `places`."""
+    axes = figure.axes[0]
+    if len(names) <= _NAMED:
+        for label in np.unique(labels):
+            middle = tuple(np.median(places[labels == label], axis=0))
+            axes.annotate(short(names[label]), middle, (0, 7), textcoords="offset points", fontsize=7, ha="center")
     axes.set_axis_off()
-    figure.legend(frameon=False, loc="outside lower center", ncols=3)
+    figure.legend(frameon=False, loc="outside lower center", ncols=len(axes.collections))
     return figure
 
 

@@ -23,26 +23,26 @@ OneImage = Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | memoryv
 _OVERSHOOT = 0.1  # Of the range. Resampling and sharpening leave values a little outside it.
 
 
-def open_image(given: OneImage, side: int) -> tuple[Image.Image, bytes]:
+def open_image(image: OneImage, side: int) -> tuple[Image.Image, bytes]:
     """Upright RGB pixels, and the digest of the file if there is one."""
-    if isinstance(given, str | Path):
-        file = Path(given).expanduser()
+    if isinstance(image, str | Path):
+        file = Path(image).expanduser()
         if not is_at_hand(file) or (file.is_file() and file.stat().st_size > MAX_BYTES):
             raise UnreadableImage(f"it is not a file of at most {MAX_BYTES >> 20} MB; check the path")
         try:
-            given = content_of(file)
+            image = content_of(file)
         except OSError as error:
             raise UnreadableImage(f"cannot be opened ({error.strerror})") from None
-    if isinstance(given, bytes | bytearray | memoryview):
-        return decode_bytes(bytes(given), side), digest_of(bytes(given))
-    if isinstance(given, np.ndarray | torch.Tensor):
-        given = _from_array(as_array(given))
-    if not isinstance(given, Image.Image):
-        raise UnreadableImage(f"it is a {type(given).__name__}; give a PIL image, an array, bytes or a path")
-    if not 0 < given.width * given.height <= MAX_PIXELS:
+    if isinstance(image, bytes | bytearray | memoryview):
+        return decode_bytes(bytes(image), side), digest_of(bytes(image))
+    if isinstance(image, np.ndarray | torch.Tensor):
+        image = _from_array(as_array(image))
+    if not isinstance(image, Image.Image):
+        raise UnreadableImage(f"it is a {type(image).__name__}; give a PIL image, an array, bytes or a path")
+    if not 0 < image.width * image.height <= MAX_PIXELS:
         raise UnreadableImage(f"it must have from 1 to {MAX_PIXELS:,} pixels")
     try:
-        return upright_rgb(given.copy()), bytes(DIGEST_BYTES)
+        return upright_rgb(image.copy()), bytes(DIGEST_BYTES)
     except MemoryError:
         raise
     except Exception as error:  # Pillow raises many types on a closed or broken image.

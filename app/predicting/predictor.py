@@ -55,14 +55,14 @@ class BatchPredictor:
         # So that the first real call is as quick as the rest.
         self.rows([replace(self.prepare(Image.new("RGB", (8, 8)), ""), digest=digest_of(b""))])
 
-    def prepare(self, given: OneImage, name: str) -> Prepared:
+    def prepare(self, image: OneImage, name: str) -> Prepared:
         try:
             # A large JPEG is decoded at a size that depends on the backbone, as it is for a store.
-            opened = {side: open_image(given, side) for side in {steps.resize for steps in self._steps}}
+            opened = {side: open_image(image, side) for side in {steps.resize for steps in self._steps}}
         except UnreadableImage as problem:
             raise InputError(f"{name} cannot be used: {problem}.") from None
         views = [np.array(steps.view(opened[steps.resize][0], 0, b"")) for steps in self._steps]
-        return Prepared(str(given) if isinstance(given, str | Path) else None, views, opened[self._steps[0].resize][1])
+        return Prepared(str(image) if isinstance(image, str | Path) else None, views, opened[self._steps[0].resize][1])
 
     def features(self, images: Sequence[Prepared]) -> Tensor:
         parts = []
@@ -92,9 +92,8 @@ class BatchPredictor:
     def rows(self, images: Sequence[Prepared], predictions: Predictions | None = None) -> list[Row]:
         paths = [image.path for image in images]
         audited = self._run.audited(digest_array(image.digest for image in images))
-        rows = prediction_rows(
-            paths, np.arange(len(paths)), self._run.record, predictions or self.predictions(images), audited
-        )
+        predictions = predictions or self.predictions(images)
+        rows = prediction_rows(paths, np.arange(len(paths)), self._run.record, predictions, audited)
         return list(map(as_dictionary, rows))
 
 
@@ -115,6 +114,6 @@ class Predictor:
             return [self._row(image, f"Item {place} of the batch") for place, image in enumerate(images)]
         return self._row(images, "The image")
 
-    def _row(self, given: OneImage, name: str) -> Row:
-        named = f"{name}, {given}," if isinstance(given, str | Path) else name
-        return self._batches.rows([self._batches.prepare(given, named)])[0]
+    def _row(self, image: OneImage, name: str) -> Row:
+        named = f"{name}, {image}," if isinstance(image, str | Path) else name
+        return self._batches.rows([self._batches.prepare(image, named)])[0]

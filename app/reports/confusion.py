@@ -24,33 +24,31 @@ class Confusion:
         names = [*table.names[: table.source_classes], UNKNOWN_NAME]
         truth, predicted = table.truth % len(names), table.as_scored % len(names)
         if len(names) > MOST_NAMES:
-            errors = np.bincount(
-                np.concatenate([truth, predicted])[np.tile(truth != predicted, 2)], minlength=len(names)
-            )
+            wrong = truth != predicted
+            errors = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(names))
             kept = [*np.sort(np.argsort(-errors[:-1], kind="stable")[: MOST_NAMES - 2]).tolist(), len(names) - 1]
             place = np.full(len(names), len(kept))
             place[kept] = range(len(kept))
             shown = (place[truth] < len(kept)) | (place[predicted] < len(kept))  # The others' own cell would mislead.
-            names, truth, predicted = [*(names[n] for n in kept), _OTHERS], place[truth[shown]], place[predicted[shown]]
-        return cls(
-            names, np.bincount(truth * len(names) + predicted, minlength=len(names) ** 2).reshape(len(names), -1)
-        )
+            names = [*(names[n] for n in kept), _OTHERS]
+            truth = place[truth[shown]]
+            predicted = place[predicted[shown]]
+        counts = np.bincount(truth * len(names) + predicted, minlength=len(names) ** 2)
+        return cls(names, counts.reshape(len(names), -1))
 
 
 def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, int]]:
     """The true class, the prediction and how often."""
     wrong, names = table.scored[table.truth != table.as_scored], [*table.names, UNKNOWN_NAME]
     pairs = Counter(zip(table.label[wrong].tolist(), table.prediction[wrong].tolist(), strict=True))
-    return [
-        (table.label_names[label], names[predicted], count) for (label, predicted), count in pairs.most_common(most)
-    ]
+    commonest = pairs.most_common(most)
+    return [(table.label_names[label], names[predicted], count) for (label, predicted), count in commonest]
 
 
 def accuracies(table: PredictionTable) -> list[tuple[str, bool, int, float]]:
     """Each target class, the worst first: its name, whether the source has it, its size and its accuracy."""
     labels = table.label[table.scored]
     sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.as_scored)
-    rows = zip(
-        table.label_names, (table.answer >= 0).tolist(), sizes.tolist(), (100 * right / sizes).tolist(), strict=True
-    )
+    in_source, percent = table.answer >= 0, 100 * right / sizes
+    rows = zip(table.label_names, in_source.tolist(), sizes.tolist(), percent.tolist(), strict=True)
     return sorted(rows, key=lambda row: (row[3], row[0]))

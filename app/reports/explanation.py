@@ -38,23 +38,24 @@ class _Cell:
     heat: np.ndarray | None = None
 
 
-def explain(run: StoredRun, given: Sequence[str | Path], out: Path, method: Method, options: ImageOptions) -> Path:
+def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Method, options: ImageOptions) -> Path:
     """An image may also be named by its path in the run's target."""
-    if not 1 <= len(given) <= MAX_IMAGES:
-        raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(given)}. Give fewer at a time.")
+    if not 1 <= len(names) <= MAX_IMAGES:
+        raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(names)}. Give fewer at a time.")
     if out.suffix.lower() != ".png" or out.exists():
         raise InputError(f"{out} must be a new file whose name ends in .png. Choose another `out=`.")
     extractor, model = run.extractor(options), run.model(options, method)
-    predictor, root = BatchPredictor(run, model, extractor, alone=True), Path(run.record.target.root or "")
-    paths = [path if is_at_hand(path := Path(image).expanduser()) else root / path for image in given]
-    images = [predictor.prepare(path, str(name)) for path, name in zip(paths, given, strict=True)]
+    predictor = BatchPredictor(run, model, extractor, alone=True)
+    root = Path(run.record.target.root or "")
+    paths = [path if is_at_hand(path := Path(image).expanduser()) else root / path for image in names]
+    images = [predictor.prepare(path, str(name)) for path, name in zip(paths, names, strict=True)]
     predictions = predictor.predictions(images)
     rows = predictor.rows(images, predictions)
     nearest = _embedded(run.nearest(), model, predictor, rows)
-    found = nearest.to(predictions.scores).tolist() if len(nearest.images) else [[] for _ in images]
+    neighbours = nearest.to(predictions.scores).tolist() if len(nearest.images) else [[] for _ in images]
     kept, lines = run.thumbnails(), []
     for name, image, row, numbers, heats in zip(
-        given, images, rows, found, _heats(model, extractor, images), strict=True
+        names, images, rows, neighbours, _heats(model, extractor, images), strict=True
     ):
         sources = [(nearest.images.labels[number], nearest.images.picture(number)) for number in numbers if number >= 0]
         said = _in_words(row, run.record.cut)
@@ -83,9 +84,8 @@ def _embedded(nearest: Nearest, model: Model, predictor: BatchPredictor, rows: S
     if nearest.embedding is not None:
         return nearest
     source, likely = nearest.images, {row[key] for row in rows for key in ("closest", "runner_up")}
-    kept = np.flatnonzero(
-        [label in likely and is_at_hand(source.file(image)) for image, label in enumerate(source.labels)]
-    )
+    usable = [label in likely and is_at_hand(source.file(image)) for image, label in enumerate(source.labels)]
+    kept = np.flatnonzero(usable)
     nearest = Nearest(source.only(kept), nearest.classes[torch.from_numpy(kept)])
     if not len(kept):
         return nearest
@@ -106,7 +106,7 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
     except (InputError, MethodError) as error:
         log.info("There are no saliency maps. %s", error)
         return [{} for _ in images]
-    return [{kind: heat.cpu().numpy() for kind, heat in own.items()} for own in maps]
+    return [{kind: heat.cpu().numpy() for kind, heat in heats.items()} for heats in maps]
 
 
 def _pixels(picture: Picture, kept: dict[str, str]) -> np.ndarray | None:

@@ -56,7 +56,8 @@ class RunFigures:
         figures["confidences"] = charts.confidences(table.truth, table.confidence[scored], table.unknown_score[scored])
         labels = table.label[self._mapped]
         if (shown := labels != NONE).any():
-            names, unknown = np.array(table.label_names)[labels[shown]], table.answer[labels[shown]] == UNKNOWN
+            names = np.array(table.label_names)[labels[shown]]
+            unknown = table.answer[labels[shown]] == UNKNOWN
             figures["true-map"] = charts.true_map(self._places[1][shown], names, unknown)
         return figures
 
@@ -95,7 +96,7 @@ def save_figures(runs: Sequence[StoredRun], folder: Path) -> list[Path]:
 
 def compared(runs: Mapping[str, RunFigures]) -> dict[str, Figure]:
     figures = {}
-    if columns := {name: found for name, run in runs.items() if (found := run.open_set_columns())}:
+    if columns := {name: open_set for name, run in runs.items() if (open_set := run.open_set_columns())}:
         figures["ccr-fpr"] = charts.ccr_against_fpr(columns)
     if curves := _curves({name: run.record.oracle_curve for name, run in runs.items()}):
         figures["oracle"] = charts.overlaid(curves, "step", "score against the target's labels (oracle)")

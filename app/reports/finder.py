@@ -44,10 +44,8 @@ class Finder:
     def data(self, table: PredictionTable, stored: Nearest) -> dict[str, Any]:
         rows, folders = self.rows, dict[str, int]()
         split = [table.paths[row].rpartition("/") for row in rows.tolist()]
-        columns = {
-            name: getattr(table, name)[rows].tolist()
-            for name in ("prediction", "closest", "runner_up", "group", "status")
-        }
+        as_they_are = ("prediction", "closest", "runner_up", "group", "status")
+        columns = {name: getattr(table, name)[rows].tolist() for name in as_they_are}
         columns |= {
             "folder": [folders.setdefault(folder + slash, len(folders)) for folder, slash, _ in split],
             "file": [name for _, _, name in split],

@@ -46,22 +46,12 @@ class Galleries:
     @classmethod
     def of(cls, record: RunRecord, table: PredictionTable, listed: np.ndarray) -> "Galleries":
         rows = listed[np.argsort(table.unknown_score[listed], kind="stable")]
-        sizes, predicted, grouped = (
-            np.bincount(table.prediction[table.prediction != UNKNOWN]),
-            table.prediction[rows],
-            table.group[rows],
-        )
-        classes = [
-            Gallery(
-                f"{table.names[number]}, {counted(size, 'image')}",
-                size,
-                rows[predicted == number],
-                [table.names[number]],
-                {"class": number},
-            )
-            for number, size in Counter(dict(enumerate(sizes.tolist()))).most_common(_MOST_CLASSES)
-            if size
-        ]
+        known = np.sort(table.prediction[table.prediction != UNKNOWN]).tolist()
+        classes = []
+        for number, size in Counter(known).most_common(_MOST_CLASSES):
+            name = table.names[number]
+            title = f"{name}, {counted(size, 'image')}"
+            classes.append(Gallery(title, size, rows[table.prediction[rows] == number], [name], {"class": number}))
         titled = [
             (note["group"], group_line(note), note["images"], note["hard_images_of"])
             for note in record.groups[:_MOST_GROUPS]
@@ -69,7 +59,7 @@ class Galleries:
         if strays := int((table.group == STRAYS).sum()):
             titled.append((STRAYS, f"in no group, {counted(strays, 'image')}", strays, None))
         groups = [
-            Gallery(title, size, rows[grouped == group][::-1], [like] if like else [], {"group": group})
+            Gallery(title, size, rows[table.group[rows] == group][::-1], [like] if like else [], {"group": group})
             for group, title, size, like in titled
         ]
         pairs = _confused_pairs(table, listed)
@@ -93,9 +83,8 @@ def _confused_pairs(table: PredictionTable, listed: np.ndarray) -> list[Gallery]
     rows, galleries = listed[np.argsort(table.confidence[listed], kind="stable")], []
     for key, size in Counter(pair[torn].tolist()).most_common(_MOST_PAIRS):
         names = sorted(table.names[number] for number in divmod(key, len(table.names)))
-        galleries.append(
-            Gallery(f"{' or '.join(names)}, {counted(size, 'image')}", size, rows[pair[rows] == key], names)
-        )
+        title = f"{' or '.join(names)}, {counted(size, 'image')}"
+        galleries.append(Gallery(title, size, rows[pair[rows] == key], names))
     return galleries
 
 

@@ -1,12 +1,13 @@
 """A run's report: what goes on the page. Its counts and scores come from the run's tables as they are now."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
 from ..extract.errors import counted, log
 from ..extract.images import Picture
@@ -53,18 +54,14 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     scored = bool(scores) and not unmatched
     drawn = RunFigures(stored, table)
     with figure_style():
-        figures, scored_figures = (
-            [(CAPTIONS[name], embedded(figure)) for name, figure in part.items()]
-            for part in (drawn.plain(), drawn.against_labels(confusion=False) if scored else {})
-        )
+        figures = _captioned(drawn.plain())
+        scored_figures = _captioned(drawn.against_labels(confusion=False)) if scored else []
     data = finder.data(table, nearest) | {"threshold": record.cut}
     data["source_pictures"] = {n: pictures[source_key(p)] for n, p in sources.items() if source_key(p) in pictures}
     domains = {"source": record.source, "target": record.target}
-    hint = (
-        [f"{summary.NO_CLASS_MATCHES} If they are, {scores['unknown_accuracy']:.0f}% are rightly unknown."]
-        if unmatched
-        else []
-    )
+    hint = []
+    if unmatched:
+        hint.append(f"{summary.NO_CLASS_MATCHES} If they are, {scores['unknown_accuracy']:.0f}% are rightly unknown.")
     return write_page(
         run / run_files.REPORT,
         Path(__file__).with_suffix(".html"),
@@ -86,7 +83,8 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         statuses=[(number, STATUSES[number]) for number in np.unique(table.status).tolist() if number],
         galleries=galleries,
         examples={
-            name: [pictures[key] for key in map(source_key, own) if key in pictures] for name, own in examples.items()
+            name: [pictures[key] for key in map(source_key, of_class) if key in pictures]
+            for name, of_class in examples.items()
         },
         pictures=pictures,
         figures=figures,
@@ -99,6 +97,10 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     )
 
 
+def _captioned(figures: Mapping[str, Figure]) -> list[tuple[str, str]]:
+    return [(CAPTIONS[name], embedded(figure)) for name, figure in figures.items()]
+
+
 def _pictures(
     run: StoredRun, root: str | Path | None, paths: Sequence[str], sources: Sequence[Picture]
 ) -> dict[str, str]:
@@ -106,28 +108,27 @@ def _pictures(
     folder = images.origin.root
     wanted = dict(zip(paths, images.pictures(), strict=True)) if folder else {}
     at_hand = {source_key(picture): picture for picture in sources if run.record.source.root}
-    found = thumbnails(run.path / run_files.THUMBNAILS, run.thumbnails(), wanted | at_hand)
-    if missing := len(wanted.keys() - found.keys()):
+    made = thumbnails(run.path / run_files.THUMBNAILS, run.thumbnails(), wanted | at_hand)
+    if missing := len(wanted.keys() - made.keys()):
         log.warning(
             "The report has no picture of %s, which moved from %s or changed. Give the folder to `unida report` "
             "with `root=`.",
             *(counted(missing, "image"), folder),
         )
-    return found
+    return made
 
 
 def _recounted(record: RunRecord, table: PredictionTable) -> RunRecord:
     """What the record would have said of a table that has been edited."""
     if not table.edited:
         return record
-    notes, sizes = {note["group"]: note for note in record.groups}, Counter(table.group[table.group > 0].tolist())
+    notes = {note["group"]: note for note in record.groups}
+    sizes = Counter(table.group[table.group > 0].tolist())
     groups = [notes.get(group, blank_note(group, 0)).copy() for group in sorted(sizes)]
     for note in groups:
         note["images"] = sizes[note["group"]]
-    unknown, given = (
-        int((table.prediction == UNKNOWN).sum()),
-        {table.names[n] for n in np.unique(table.prediction) if n >= 0},
-    )
+    unknown = int((table.prediction == UNKNOWN).sum())
+    predicted = {table.names[n] for n in np.unique(table.prediction) if n >= 0}
     new = int((table.prediction >= table.source_classes).sum())
     return replace(
         record,
@@ -135,7 +136,7 @@ def _recounted(record: RunRecord, table: PredictionTable) -> RunRecord:
         unknown_images=unknown,
         unknown_share=unknown / len(table.paths),
         unknown_range=None,
-        absent_classes=[name for name in record.absent_classes if name not in given],
+        absent_classes=[name for name in record.absent_classes if name not in predicted],
         checked=record.checked and replace(record.checked, in_new_classes=new),
         changes=None,
     )

@@ -140,11 +140,10 @@ def change_lines(changes: Changes) -> list[str]:
     gaps = {name: abs(now - then) for name, (then, now) in changes.shares.items() if name != UNKNOWN_NAME}
     notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if gaps[name] >= _NOTABLE]
     lines = [f"The share of unknowns went {moved(UNKNOWN_NAME)}."]
-    lines.append(
-        f"Class shares: {some(notable, _SHARES_SHOWN)}."
-        if notable
-        else f"No class's share moved by {100 * _NOTABLE:g} points."
-    )
+    if notable:
+        lines.append(f"Class shares: {some(notable, _SHARES_SHOWN)}.")
+    else:
+        lines.append(f"No class's share moved by {100 * _NOTABLE:g} points.")
     lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
     lines.append(f"New groups of unknowns: {some(list(map(str, changes.new_groups)), 10) or 'none'}.")
     lines.append(

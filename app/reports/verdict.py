@@ -22,7 +22,8 @@ class Verdict:
     @classmethod
     def of(cls, record: RunRecord, scores: Mapping[str, float | None]) -> "Verdict":
         """An audit measures this target as it is, so it counts before the labels, and they before the warnings."""
-        checked, groups = record.checked, ["Look at the groups of unknowns, and name those that are classes."]
+        checked = record.checked
+        groups = ["Look at the groups of unknowns, and name those that are classes."]
         groups = groups if record.groups else []
         if checked and checked.interval:
             share, low = 100 * checked.right / checked.audited, 100 * checked.interval[0]
@@ -39,12 +40,8 @@ class Verdict:
             return cls("mixed", "Check this run before you rely on it.", reason, [_REVIEW, *groups])
         else:
             reason = "It gave no warning, but a run can be wrong without one."
-            return cls(
-                "mixed",
-                "This run looks sound, but nothing has measured it.",
-                reason,
-                [*groups, _AUDIT if checked else _REVIEW],
-            )
+            steps = [*groups, _AUDIT if checked else _REVIEW]
+            return cls("mixed", "This run looks sound, but nothing has measured it.", reason, steps)
         if level < _POOR:
             return cls("poor", "Do not rely on this run.", reason, [_REVIEW])
         if level < _GOOD:

@@ -47,9 +47,8 @@ def write_tasks(
         choice = {"from_name": "label", "to_name": "image", "type": "choices"}
         choice |= {"value": {"choices": [named or row["prediction"]]}}  # type: ignore[dict-item]
         prediction = {"model_version": "unida", "result": [choice]}
-        tasks.append(
-            {"data": {"image": address} | {key: row[key] for key in _HANDED_BACK}, "predictions": [prediction]}
-        )
+        data = {"image": address} | {key: row[key] for key in _HANDED_BACK}
+        tasks.append({"data": data, "predictions": [prediction]})
     write_json(out, tasks)
     write_whole(config_of(out), _config([*dict.fromkeys([*classes, *filter(None, [named]), UNKNOWN_NAME])]))
 

@@ -55,7 +55,7 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
     likely = [row[key] for key in ("closest", "runner_up") for row in rows]
     shown = [name for name in dict.fromkeys([*likely, *classes]) if name in examples][:_MOST_CLASSES_SHOWN]
     small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))
-    found = ([next(small) or kept.get(source_key(picture)) for picture in examples[name]] for name in shown)
+    thumbnails = ([next(small) or kept.get(source_key(picture)) for picture in examples[name]] for name in shown)
     kind = rows[0]["sample"]
     review = {
         # The browser keeps labels under this, so no other run, review or group's name shares them.
@@ -63,7 +63,10 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
         "file": filled_name(table),
         "unknown": UNKNOWN_NAME,
         "classes": classes,
-        "examples": [[name, list(filter(None, own))] for name, own in zip(shown, found, strict=True)],
+        "examples": [
+            [name, list(filter(None, pictures_of_class))]
+            for name, pictures_of_class in zip(shown, thumbnails, strict=True)
+        ],
         "rows": rows,
         "columns": list(rows[0]),
         "cells": [[guard(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows],

@@ -73,7 +73,8 @@ class Review:
         elif random is not None:
             picked, how = self._at_random(left, wanted, seed), RANDOM
         else:
-            picked, how = self._chosen(left, self.run.review_sample(self.root, method), wanted), CHOSEN
+            picked = self._chosen(left, self.run.review_sample(self.root, method), wanted)
+            how = CHOSEN
         images = self.run.images([row["path"] for row in picked], self.root)
         rows = []
         for row, digest in zip(picked, map(bytes, images.digests), strict=True):
@@ -142,10 +143,8 @@ class Review:
             other = "" if self.format != "csv" else " For Label Studio, add `format='label-studio'`."
             raise InputError(f"`out=` must end in {FORMATS[self.format]}, and {self.out} does not.{other}")
         beside = page.page_of(self.out) if self.format == "csv" else label_studio.config_of(self.out)
-        if run_files.is_run(self.out.parent) and {self.out.name, beside.name} & {
-            run_files.RECORD,
-            *run_files.RESULTS,
-        }:
+        taken = {run_files.RECORD, *run_files.RESULTS} if run_files.is_run(self.out.parent) else set()
+        if self.out.name in taken or beside.name in taken:
             raise InputError(f"{self.out} or {beside.name} is a name that the run uses. Choose another `out=`.")
         if beside.exists() and b"unida review" not in beside.read_bytes()[:2000]:
             raise InputError(f"{beside} holds something else, which would be lost. Choose another `out=`.")

@@ -50,11 +50,10 @@ def _in_words(pair: DomainPair, attributes: np.ndarray) -> tuple[list[str], list
     spare = sorted(set(range(len(table.classes))) - set(table.source_rows(pair.classes)))
     rows = table.scaled(pair.classes)[spare]
     fits = rows @ attributes / np.linalg.norm(rows, axis=1).clip(1e-12)
-    return (
-        [table.attributes[column] for column in order[:_HAS] if apart[column] > 0],
-        [table.attributes[column] for column in order[::-1][:_LACKS] if apart[column] < 0],
-        [table.classes[spare[place]] for place in np.argsort(-fits, kind="stable")[:_NAMES]],
-    )
+    has = [table.attributes[column] for column in order[:_HAS] if apart[column] > 0]
+    lacks = [table.attributes[column] for column in order[::-1][:_LACKS] if apart[column] < 0]
+    names = [table.classes[spare[place]] for place in np.argsort(-fits, kind="stable")[:_NAMES]]
+    return has, lacks, names
 
 
 def is_described(note: GroupNote) -> bool:

@@ -93,9 +93,8 @@ class Memory:
         tensors = run.tensors(run_files.MEMORY)
         notes = run.json(run_files.MEMORY_NOTES)
         parts = [(final, middle) for final, middle in notes["parts"]]
-        like = Origin(
-            run.path, Path() if provenance else None, imported=provenance is None, provenance=provenance, parts=parts
-        )
+        root = Path() if provenance else None
+        like = Origin(run.path, root, imported=provenance is None, provenance=provenance, parts=parts)
 
         def images(role: str) -> ImageSet:
             features = (tensors[f"{role}.features"].float() * tensors[f"{role}.scales"]).numpy()

@@ -9,9 +9,9 @@ from ..formats.run_record import RunRecord
 from .predictions import looks_unedited
 
 
-def outside(record: RunRecord, given: str | Path) -> Path:
+def outside(record: RunRecord, out: str | Path) -> Path:
     """A place for images where they do not become part of a domain."""
-    path = Path(given).expanduser()
+    path = Path(out).expanduser()
     for role, domain in (("source", record.source), ("target", record.target)):
         for folder in domain.folders:
             if path.resolve().is_relative_to(Path(folder).resolve()):
@@ -21,9 +21,9 @@ def outside(record: RunRecord, given: str | Path) -> Path:
     return path
 
 
-def table_file(record: RunRecord, given: str | Path) -> Path:
+def table_file(record: RunRecord, out: str | Path) -> Path:
     """Only a table that `predict` wrote may be written over, and not one that was edited, nor a run's own."""
-    path = Path(given).expanduser()
+    path = Path(out).expanduser()
     if path.exists() and path.stat().st_size:
         of_a_run = run_files.is_run(path.parent) and path.name in run_files.RESULTS
         of_attributes = record.attributes and has_header(path, ["path", *record.attributes])

@@ -107,9 +107,8 @@ class Nearest:
             best = cosines.topk(min(SHOWN, len(source))).indices
             lacking = ((classes[best] != closest[:, None]).all(1) & (closest <= classes.max())).nonzero()[:, 0]
             of_its_class = torch.full_like(closest, -1)
-            of_its_class[lacking] = (
-                cosines[lacking].masked_fill(classes != closest[lacking, None], -torch.inf).argmax(1)
-            )
+            of_others = classes != closest[lacking, None]
+            of_its_class[lacking] = cosines[lacking].masked_fill(of_others, -torch.inf).argmax(1)
             nearest.append(torch.cat([best, of_its_class[:, None]], 1))
         return torch.cat(nearest).int().cpu()
 

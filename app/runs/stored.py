@@ -34,8 +34,8 @@ Method = str | type[Head] | None
 
 @dataclass(frozen=True)
 class StoredRun(RunFiles):
-    def options(self, **given: Any) -> ImageOptions:
-        return ImageOptions(carried=self.path / run_files.CARRIED, **given)
+    def options(self, **arguments: Any) -> ImageOptions:
+        return ImageOptions(carried=self.path / run_files.CARRIED, **arguments)
 
     @cached_property
     def provenance(self) -> Provenance | None:
@@ -58,15 +58,15 @@ class StoredRun(RunFiles):
         """What the features of any new images must be like."""
         return Origin(self.path, None, provenance=self.provenance, parts=[(dimension, 0)])
 
-    def method(self, given: Method) -> type[Head]:
-        return stored_method(self.record.method, given, self.path)
+    def method(self, method: Method) -> type[Head]:
+        return stored_method(self.record.method, method, self.path)
 
     def settings(self, method: type[Head]) -> dict[str, Any]:
         """Those that it was fitted with, and that an update of it takes."""
         return self.record.settings
 
-    def model(self, options: ImageOptions, given: Method) -> Model:
-        method = self.method(given)
+    def model(self, options: ImageOptions, named: Method) -> Model:
+        method = self.method(named)
         if "+" in (version := version_of(method)) and version != self.record.method_version:
             log.warning(
                 "The code of %s has changed since %s was made, so its predictions may too.",
@@ -94,20 +94,17 @@ class StoredRun(RunFiles):
     def images(self, paths: Sequence[str], root: str | Path | None = None) -> ImageSet:
         """Images of its target, without labels. `root` is the target's folder, if that has moved."""
         folder = root or self.record.target.root
-        origin = Origin(
-            Path(self.record.target.domains[0]),
-            Path(folder).expanduser().resolve() if folder else None,
-            imported=self.record.features is None,
-        )
+        whole_path = Path(folder).expanduser().resolve() if folder else None
+        origin = Origin(Path(self.record.target.domains[0]), whole_path, imported=self.record.features is None)
         return ImageSet.of(origin, list(paths), [""] * len(paths), self._digests_of(paths))
 
     def _digests_of(self, paths: Sequence[str]) -> np.ndarray:
         keys = self.tensors(run_files.IMAGES)["paths"].numpy()
         return self.digests[integrity.places_of(integrity.path_keys(paths), keys)]
 
-    def root(self, given: str | Path | None) -> Path:
+    def root(self, root: str | Path | None) -> Path:
         """The target's folder."""
-        if (folder := given or self.record.target.root) is None:
+        if (folder := root or self.record.target.root) is None:
             raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
         return Path(folder).expanduser().resolve()
 
@@ -135,9 +132,8 @@ class StoredRun(RunFiles):
     @cached_property
     def _audited(self) -> np.ndarray:
         checked = self.record.checked
-        return (
-            np.sort(starts_of(self.digests)) if checked and checked.precision and checked.covers else np.empty(0, int)
-        )
+        promises = checked and checked.precision and checked.covers
+        return np.sort(starts_of(self.digests)) if promises else np.empty(0, int)
 
     def score_quantiles(self) -> list[float]:
         return self.record.unknown_score_quantiles
@@ -153,9 +149,8 @@ class StoredRun(RunFiles):
         """Its ancestors, and last itself."""
         target = self.record.target
         mark = target_mark(self.digests) if self.digests.any() else ""
-        last = Ancestor(
-            mark=mark, classes=self.record.class_names, places=[target.absolute[0], target.domains[0]], root=target.root
-        )
+        places = [target.absolute[0], target.domains[0]]
+        last = Ancestor(mark=mark, classes=self.record.class_names, places=places, root=target.root)
         return [*(ancestor for ancestor in self.record.lineage if ancestor != last), last]
 
     def review_sample(self, root: str | Path | None, method: Method) -> dict[str, Tensor]:

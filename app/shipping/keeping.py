@@ -28,7 +28,8 @@ class Keeper:
     def save(self, upload: BinaryIO, name: str) -> None:
         """A full disk does not fail the request."""
         upload.seek(0)
-        content, suffix = upload.read(), next((end for end in IMAGE_SUFFIXES if name.lower().endswith(end)), "")
+        content = upload.read()
+        suffix = next((end for end in IMAGE_SUFFIXES if name.lower().endswith(end)), "")
         with self._lock:
             try:
                 write_whole(self.folder / (digest_of(content).hex() + suffix), content)

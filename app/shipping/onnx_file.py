@@ -51,9 +51,8 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
     features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
         raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
-    decision = partial(
-        outputs, replace(model, describer=None, sure_from=None), _recogniser(run, model, extractor, root)
-    )
+    recogniser = _recogniser(run, model, extractor, root)
+    decision = partial(outputs, replace(model, describer=None, sure_from=None), recogniser)
     try:
         with torch.no_grad(), _quietly():
             views = tuple(torch.zeros(steps.size, steps.size, 3, dtype=torch.uint8) for steps in features.steps)
@@ -125,18 +124,18 @@ def _forget_sources(graph: onnx.GraphProto) -> None:
 def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> None:
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
-    for pixels, found in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
+    for pixels, score in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
         views = (torch.from_numpy(np.array(steps.view(Image.fromarray(pixels), 0, b""))) for steps in features.steps)
         wanted = float(decision(features(*views))[1])
-        if not abs(found - wanted) <= _TOLERANCE * max(1, abs(wanted)):
+        if not abs(score - wanted) <= _TOLERANCE * max(1, abs(wanted)):
             raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
 
 
 def _metadata(run: StoredRun, features: OneImageFeatures) -> dict[str, str]:
-    given = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, crops and standardises them itself."
+    takes = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, crops and standardises them itself."
     steps = {
-        "input": given,
-        "backbones": [own.to_json() for own in features.steps],
+        "input": takes,
+        "backbones": [preprocessing.to_json() for preprocessing in features.steps],
         "negatives": features.provenance.refined,
     }
     meanings = {

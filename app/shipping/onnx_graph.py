@@ -42,7 +42,7 @@ def _views(add: _Nodes, steps: Preprocessing) -> str:
 def for_batches(one_image: onnx.ModelProto, steps: Sequence[Preprocessing]) -> onnx.ModelProto:
     """`one_image` takes a view for each of the `steps`. Memory then does not grow with the batch."""
     add, body = _Nodes(), one_image.graph
-    views = [_views(add, own) for own in steps]
+    views = [_views(add, preprocessing) for preprocessing in steps]
     add.nodes.append(helper.make_node("Scan", views, list(_OUTPUTS), body=body, num_scan_inputs=len(views)))
     images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["N", "H", "W", 3])
     outputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in _OUTPUTS.items()]

@@ -70,14 +70,14 @@ class _Batcher:
 class _Metrics:
     def __init__(self, record: RunRecord) -> None:
         self.registry, self.recent = prometheus.CollectorRegistry(), deque[bool](maxlen=_RECENT)
-        own: dict[str, Any] = {"namespace": "unida", "registry": self.registry}
-        self.images = prometheus.Counter("images", "Images that were answered.", ["prediction"], **own)
-        self.refused = prometheus.Counter("refused_images", "Images that could not be read.", **own)
-        self.seconds = prometheus.Histogram("request_seconds", "The time to answer a request.", **own)
-        self.batches = prometheus.Summary("batch_images", "Images that went through the network together.", **own)
-        share = prometheus.Gauge("unknown_share", f"The share of unknowns among the last {_RECENT} images.", **own)
+        shared: dict[str, Any] = {"namespace": "unida", "registry": self.registry}
+        self.images = prometheus.Counter("images", "Images that were answered.", ["prediction"], **shared)
+        self.refused = prometheus.Counter("refused_images", "Images that could not be read.", **shared)
+        self.seconds = prometheus.Histogram("request_seconds", "The time to answer a request.", **shared)
+        self.batches = prometheus.Summary("batch_images", "Images that went through the network together.", **shared)
+        share = prometheus.Gauge("unknown_share", f"The share of unknowns among the last {_RECENT} images.", **shared)
         share.set_function(lambda: sum(self.recent) / len(self.recent) if self.recent else float("nan"))
-        usual = prometheus.Gauge("run_unknown_share", "The share of unknowns in the run's own target.", **own)
+        usual = prometheus.Gauge("run_unknown_share", "The share of unknowns in the run's own target.", **shared)
         usual.set(record.unknown_images / record.target.images)
 
     def count(self, row: Row) -> None:

@@ -19,9 +19,8 @@ def paired_interval(differences: np.ndarray) -> float | None:
     """
     from scipy.special import stdtrit
 
-    parts = [
-        (means.var(ddof=1) / len(means), len(means) - 1) for means in map(differences.mean, (0, 1)) if len(means) > 1
-    ]
+    samples = [means for means in (differences.mean(0), differences.mean(1)) if len(means) > 1]
+    parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in samples]
     if not (variance := sum(part for part, _ in parts)):
         return 0.0 if parts else None
     return float(stdtrit(variance**2 / sum(part**2 / free for part, free in parts), 0.975) * variance**0.5)
@@ -39,12 +38,12 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
             (line, {(task_of(run), run["seed"]): run["scores"][metric] for run in mine})
             for line, mine in grouped(alike, line_of).items()
         )
-        for line, own in others:
-            both = [key for key in own if key in base]
+        for line, scores in others:
+            both = [key for key in scores if key in base]
             tasks = list(dict.fromkeys(task for task, _ in both))
             seeds = [seed for seed in {seed for _, seed in both} if all((task, seed) in both for task in tasks)]
             if seeds:
-                gaps = np.array([[own[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
+                gaps = np.array([[scores[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
                 mean, half = gaps.mean(), paired_interval(gaps)
                 span = "-" if half is None else f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
                 span = "too few tasks or seeds to tell" if half and half > _WIDEST else span
@@ -77,7 +76,8 @@ def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
         if len(free) < 2 and len(true) < 2:
             continue
         chosen = max(free, key=free.__getitem__) if len(free) > 1 else "-"
-        best, both = max(true, key=true.__getitem__, default="-"), [line for line in free if line in true]
+        best = max(true, key=true.__getitem__, default="-")
+        both = [line for line in free if line in true]
         shown = [Number(true.get(line)) for line in (best, chosen)]
         correlation = _rank_correlation([true[line] for line in both], [free[line] for line in both])
         table.rows.append(Line(split or "All classes", [best, shown[0], chosen, shown[1], correlation]))

@@ -49,9 +49,8 @@ def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnings: list[str]) -> "Sweep":
-    write_json(
-        path / RECORD, {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures, "warnings": warnings}
-    )
+    record = {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures, "warnings": warnings}
+    write_json(path / RECORD, record)
     sweep, tables = Sweep(path), build_tables(runs)
     header = list(dict.fromkeys(column for row in sweep.results for column in row))
     write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))

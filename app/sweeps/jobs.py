@@ -88,7 +88,8 @@ class Workload:
         self.views: dict[ImageOptions, int] = {}  # For each backbone that some cached run needs.
         for entry in plan.entries:
             if not entry.experiment.end_to_end:
-                options, wanted = self._options(entry), plan.views or entry.experiment.method.views_wanted
+                options = self._options(entry)
+                wanted = plan.views or entry.experiment.method.views_wanted
                 self.views[options] = max(wanted, self.views.get(options, 1))
         self._references: dict[int, Any] = {}
 
@@ -154,21 +155,18 @@ class Workload:
         """Each run's `scores` or `error`, by identity."""
         outcomes: Sequence[dict[str, Any] | Exception]
         try:
-            outcomes = (
-                [self._run_live(stack[0])] if stack[0].entry.experiment.end_to_end else self._run_cached(stack, monitor)
-            )
+            live = stack[0].entry.experiment.end_to_end
+            outcomes = [self._run_live(stack[0])] if live else self._run_cached(stack, monitor)
         except Exception as error:
             if isinstance(error, OSError) or ends_the_job(error):  # A full disk would fail every other run too.
                 raise
-            outcomes = [MethodError(OUT_OF_GPU_MEMORY) if isinstance(error, torch.OutOfMemoryError) else error] * len(
-                stack
-            )
-        return {
-            job.identity: {"error": str(outcome) or repr(outcome)}
-            if isinstance(outcome, Exception)
-            else {"scores": outcome}
-            for job, outcome in zip(stack, outcomes, strict=True)
-        }
+            failure = MethodError(OUT_OF_GPU_MEMORY) if isinstance(error, torch.OutOfMemoryError) else error
+            outcomes = [failure for _ in stack]
+        saved: dict[str, dict[str, Any]] = {}
+        for job, outcome in zip(stack, outcomes, strict=True):
+            failed = isinstance(outcome, Exception)
+            saved[job.identity] = {"error": str(outcome) or repr(outcome)} if failed else {"scores": outcome}
+        return saved
 
     def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
         first, device = stack[0], self.plan.options.torch_device

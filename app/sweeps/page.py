@@ -89,11 +89,12 @@ def _score_label(metric: str) -> str:
 def _line_plot(title: str, setting: str, runs: Sequence[Row]) -> Figure:
     """Values are evenly spaced, in the plan's order. The bars are the standard deviation over seeds."""
     metric, tasks = headline(runs), len(set(map(task_of, runs)))
-    values, figure = list(dict.fromkeys(str(run["point"][setting]) for run in runs)), Figure((5.2, 3.6))
+    values = list(dict.fromkeys(str(run["point"][setting]) for run in runs))
+    figure = Figure((5.2, 3.6))
     axes, lines, names = figure.subplots(), [], []
     for variant, mine in grouped(runs, lambda run: run["variant"]).items():
-        own = grouped(mine, lambda run: str(run["point"][setting]))
-        seeds = [list(seed_means(own.get(value, []), metric, tasks).values()) or [np.nan] for value in values]
+        by_value = grouped(mine, lambda run: str(run["point"][setting]))
+        seeds = [list(seed_means(by_value.get(value, []), metric, tasks).values()) or [np.nan] for value in values]
         spread = [np.std(means, ddof=len(means) > 1) for means in seeds]
         lines.append(axes.errorbar(range(len(values)), list(map(np.mean, seeds)), spread, marker="o", capsize=3)[0])
         names.append(short(variant, 40))

@@ -5,7 +5,7 @@ import itertools
 import math
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -72,7 +72,8 @@ class Plan:
 
     def options_of(self, entry: Entry, domains: Sequence[ImageSet]) -> ImageOptions:
         options = replace(self.options, backbone=entry.backbone, weights=None) if entry.backbone else self.options
-        options, live = entry.experiment.image_options(options, domains), entry.experiment.end_to_end
+        options = entry.experiment.image_options(options, domains)
+        live = entry.experiment.end_to_end
         inherits = not live and any(images.origin.store for images in domains)
         return options if inherits else replace(options, precision=options.precision or self.precisions[live])
 
@@ -93,9 +94,9 @@ def read_plan(path: Path, data: Path | None, mode: Mapping[str, Any], device: st
         raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
 
 
-def _checked(given: dict[str, Any]) -> dict[str, Any]:
+def _checked(table: dict[str, Any]) -> dict[str, Any]:
     plan = {}
-    for key, value in _lowered(given).items():
+    for key, value in _lowered(table).items():
         if key not in _KEYS:
             raise InputError(
                 f"A plan has no '{key}'. The nearest is '{difflib.get_close_matches(key, _KEYS, 1, 0)[0]}'."
@@ -126,23 +127,18 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
     def backbone(name: str | Path | None) -> str | Path | None:
         if name and (local := base / Path(name).expanduser()).exists():
             return local
-        return (
-            "+".join(str(backbone(one.strip())) for one in name.split("+"))
-            if isinstance(name, str) and "+" in name
-            else name
-        )
+        if isinstance(name, str) and "+" in name:
+            return "+".join(str(backbone(part.strip())) for part in name.split("+"))
+        return name
 
-    tasks = plan.get("tasks") or list(
-        itertools.islice(itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2), MAX_RUNS + 1)
-    )
+    every_pair = itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2)
+    tasks = plan.get("tasks") or list(itertools.islice(every_pair, MAX_RUNS + 1))
     if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
         raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
     splits = read_splits(plan["splits"]) if "splits" in plan else [Split()]
     variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
-    grid = {
-        name: values if isinstance(values, list) else [values]
-        for name, values in _lowered(plan.get("grid", {})).items()
-    }
+    grid = _lowered(plan.get("grid", {}))
+    grid = {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
     count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
     if not 0 < count <= MAX_RUNS:
         raise InputError(f"It makes {count:,} runs, and must make 1 to {MAX_RUNS:,}. Change its grid, or split it up.")
@@ -152,9 +148,8 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         for entry in _entries(name, values, grid, seeds, mode, home)
     ]
     if "backbone" in grid:  # A method that reads text runs only with those of the grid's backbones that can.
-        entries = [
-            one for one in entries if not one.experiment.method.needs_words or reads_text(str(one.backbone))
-        ] or entries
+        possible = [one for one in entries if not one.experiment.method.needs_words or reads_text(str(one.backbone))]
+        entries = possible or entries
     for name in grid:
         if all(entry.point[name] is None for entry in entries):
             entries[0].experiment.method.Settings.build(entries[0].experiment.name, {name: None})
@@ -179,11 +174,11 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
 
 
 def _entries(
-    variant: str, given: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any], home: Path
+    variant: str, table: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any], home: Path
 ) -> list[Entry]:
-    if not isinstance(given, dict):
+    if not isinstance(table, dict):
         raise InputError(f"'{variant}' is not a variant. Put its settings under a line such as [variants.mine].")
-    values = _lowered(given) | dict(mode)
+    values = _lowered(table) | dict(mode)
     both = sorted(values.keys() & grid.keys())
     if "seed" in grid or (seeds and "seed" in values):
         both.append("seed")
@@ -199,12 +194,9 @@ def _entries(
             raise InputError(f"end_to_end must be true or false, without quotes, in the variant '{variant}'.")
         try:
             settings = {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
-            own = {
-                field.name
-                for field in fields(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
-            }
-            settings |= {name: value for name, value in point.items() if name in own}
-            point = {name: value if name in own or name in _NOT_SETTINGS else None for name, value in point.items()}
+            takes = vars(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
+            settings |= {name: value for name, value in point.items() if name in takes}
+            point = {name: value if name in takes or name in _NOT_SETTINGS else None for name, value in point.items()}
             for seed in seeds or [settings.get("seed", 0)]:
                 experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end), home)
                 entries[repr(point), seed] = Entry(variant, point, experiment, backbone, latex_name)

@@ -38,11 +38,8 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
         theirs = vars(Experiment.build(experiment.name, changes, "paper", True).for_split(find_split(split)).settings)
         if all(ours[key] == theirs[key] for key in loss):
             same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
-            same_input = (
-                provenance
-                and provenance.preprocessing == provenance.preprocessing.as_in_paper()
-                and provenance.precision == "fp32"
-            )
+            same_crop = provenance and provenance.preprocessing == provenance.preprocessing.as_in_paper()
+            same_input = same_crop and provenance and provenance.precision == "fp32"
             differs = [] if provenance and provenance.weights.startswith(_V1_DIGESTS) else ["weights"]
             differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
             return {"name": name, "differs": differs}

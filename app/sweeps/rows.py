@@ -42,18 +42,14 @@ def task_of(run: Row) -> tuple[str, str]:
 
 
 def line_of(run: Row) -> str:
-    return ", ".join(
-        [run["variant"], *(f"{name}={value}" for name, value in run["point"].items() if value is not None)]
-    )
+    point = [f"{name}={value}" for name, value in run["point"].items() if value is not None]
+    return ", ".join([run["variant"], *point])
 
 
-def domain_name(given: str) -> str:
-    parts = (
-        [part for part in PurePath(given).with_suffix("").parts if part.lower() != "images"]
-        if given.strip("./")
-        else []
-    )
-    return (parts[-1] if parts else given).removeprefix("source_").removeprefix("target_")
+def domain_name(domain: str) -> str:
+    parts = list(PurePath(domain).with_suffix("").parts) if domain.strip("./") else []
+    parts = [part for part in parts if part.lower() != "images"]
+    return (parts[-1] if parts else domain).removeprefix("source_").removeprefix("target_")
 
 
 def own_score(run: Row) -> float | None:

@@ -20,7 +20,9 @@ _QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to 
 def build_tables(runs: Sequence[Row]) -> list[Table]:
     splits = grouped(runs, lambda run: run["split"])
     tables = [_by_task(split, mine) for split, mine in splits.items()]
-    tables += [_by_backbone(split, mine) for split, mine in splits.items()]
+    tables += [
+        _by_backbone(split, mine) for split, mine in splits.items() if len({run["backbone"] for run in mine}) > 1
+    ]
     for benchmark, mine in grouped(runs, lambda run: run["split"].rpartition("-")[0]).items():
         if len({run["split"] for run in mine if run["split"].rpartition("-")[2] in _BLIND}) > 1:
             tables += [_averages(benchmark, mine), _by_scenario(benchmark, mine)]
@@ -37,7 +39,7 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
 def _protocol(runs: Sequence[Row]) -> str:
     modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
     seeds = len({run["seed"] for run in runs})
-    spread = " A figure after ± is the standard deviation over the seeds." * (seeds > 1)
+    spread = " A figure after ± is the standard deviation over the seeds." if seeds > 1 else ""
     return f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"
 
 
@@ -56,22 +58,22 @@ def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
 
 def _by_task(split: str, runs: Sequence[Row]) -> Table:
     metric, tasks = headline(runs), list(dict.fromkeys(map(task_of, runs)))
-    names = {given: domain_name(given) for task in tasks for given in task}
+    names = {domain: domain_name(domain) for task in tasks for domain in task}
     if len(set(names.values())) < len(names):
-        names = {given: given for given in names}
+        names = {domain: domain for domain in names}
     brief = len({name[:1].upper() for name in names.values()}) == len(names) > 2
     header = [f"{names[s][0]}→{names[t][0]}".upper() if brief else f"{names[s]} → {names[t]}" for s, t in tasks]
-    table = Table(
-        f"{split or 'All classes'}: {metric_name(metric)}", ["", *header, "Avg"], ranked=metric != "unknown_share"
-    )
+    title = f"{split or 'All classes'}: {metric_name(metric)}"
+    table = Table(title, ["", *header, "Avg"], ranked=metric != "unknown_share")
 
     def paper_row(name: str) -> list[float | None]:
-        found = [published_figure(name, split, names[s], names[t]) for s, t in tasks]
-        return [*found, published_mean(name, split, len(tasks))] if metric in ("h_score", "closed_set_accuracy") else []
+        figures = [published_figure(name, split, names[s], names[t]) for s, t in tasks]
+        return (
+            [*figures, published_mean(name, split, len(tasks))] if metric in ("h_score", "closed_set_accuracy") else []
+        )
 
-    quoted = {
-        name: row for name in (quoted_names(split) if runs[0].get("quoted") else []) if any(row := paper_row(name))
-    }
+    methods = quoted_names(split) if runs[0].get("quoted") else []
+    quoted = {name: row for name in methods if any(row := paper_row(name))}
     table.rows += [Line(f"{name} (quoted)", [*map(Number, row)], aside=True) for name, row in quoted.items()]
     for line, mine in grouped(runs, line_of).items():
         by_task = grouped(mine, task_of)
@@ -83,7 +85,9 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
             table.rows.append(Line(_paper_label(published), [*map(Number, theirs)], aside=True))
             table.rows.append(Line("distance", gaps, aside=True))
     initials = ", ".join(f"{name[:1].upper()} is {name}" for name in dict.fromkeys(names.values()))
-    legend = "Each column is a task, from the source → to the target, and Avg is their mean." + f" {initials}." * brief
+    legend = "Each column is a task, from the source → to the target, and Avg is their mean."
+    if brief:
+        legend += f" {initials}."
     table.notes = [legend, *_notes(runs, labelled=metric != "unknown_share"), *([_QUOTED] if quoted else [])]
     return table
 
@@ -91,9 +95,8 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
 def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 3 of the MLNet paper, with the blind score."""
     tasks = len(set(map(task_of, runs)))
-    present = [
-        kind for kind in ("cda", "oda", "opda", "pda") if any(run["split"] == f"{benchmark}-{kind}" for run in runs)
-    ]
+    splits = {run["split"] for run in runs}
+    present = [kind for kind in ("cda", "oda", "opda", "pda") if f"{benchmark}-{kind}" in splits]
     open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score"}
     columns = [
         (kind, suffix, metric)
@@ -101,11 +104,8 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
         for suffix, metric in (open_set if _BLIND[kind] == "h_score" else {"": "closed_set_accuracy"}).items()
     ]
     blind = len(present) == len(_BLIND)
-    table = Table(
-        f"{benchmark}: all scenarios",
-        ["", *(kind.upper() + suffix for kind, suffix, _ in columns), *(["Blind"] if blind else [])],
-        ranked=True,
-    )
+    header = [kind.upper() + suffix for kind, suffix, _ in columns]
+    table = Table(f"{benchmark}: all scenarios", ["", *header, "Blind"] if blind else ["", *header], ranked=True)
     for line, mine in grouped(runs, line_of).items():
         by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
         row = [Number.mean_of(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
@@ -120,7 +120,8 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
                 for kind, suffix, _ in columns
             ]
             if any(theirs):
-                table.rows.append(Line(_paper_label(published), [*map(Number, theirs + [None] * blind)], aside=True))
+                cells = [*theirs, None] if blind else theirs
+                table.rows.append(Line(_paper_label(published), [*map(Number, cells)], aside=True))
     legend = "CDA and PDA: closed-set accuracy. K, U, H: known accuracy, unknown accuracy, H-score."
     if blind:
         legend += " Blind: rejection stays on in all four scenarios."
@@ -140,13 +141,8 @@ def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
         if len(means) == 6:
             table.rows.append(Line(line, [*map(Number, means)]))
             if first:
-                table.rows.append(
-                    Line(
-                        "gain on the first",
-                        [Number(a - b, signed=True) for a, b in zip(means, first, strict=True)],
-                        aside=True,
-                    )
-                )
+                gains = [Number(mean - base, signed=True) for mean, base in zip(means, first, strict=True)]
+                table.rows.append(Line("gain on the first", gains, aside=True))
             first = first or means
     table.notes = ["CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.", _protocol(runs)]
     return table
@@ -157,26 +153,23 @@ def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
     backbones = list(dict.fromkeys(run["backbone"] for run in runs))
     table = Table(f"{split or 'All classes'}: {metric_name(metric)} by backbone", ["", *backbones], ranked=True)
     lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))
-    for line, mine in lines.items() if len(backbones) > 1 else ():
-        own = grouped(mine, lambda run: run["backbone"])
-        table.rows.append(
-            Line(line, [Number.mean_of(seed_means(own.get(name, []), metric, tasks).values()) for name in backbones])
-        )
+    for line, mine in lines.items():
+        by_backbone = grouped(mine, lambda run: run["backbone"])
+        means = [Number.mean_of(seed_means(by_backbone.get(name, []), metric, tasks).values()) for name in backbones]
+        table.rows.append(Line(line, means))
     table.notes = [f"The mean over {counted(tasks, 'task')}.", *_notes(runs)]
     return table
 
 
 def _by_condition(split: str, runs: Sequence[Row]) -> Table:
-    tasks, table = (
-        len(set(map(task_of, runs))),
-        Table(f"{split or 'All classes'}: field score", ["", *CONDITIONS, "field"]),
-    )
+    tasks = len(set(map(task_of, runs)))
+    table = Table(f"{split or 'All classes'}: field score", ["", *CONDITIONS, "field"], ranked=True)
     for line, mine in grouped(runs, line_of).items():
         scored = ({**run, "scores": {"own": own_score(run)}} for run in mine)
-        own = grouped(scored, lambda run: run["split"].rpartition("/")[2])
-        parts = [seed_means(own.get(name, []), "own", tasks).values() for name in CONDITIONS]
+        by_condition = grouped(scored, lambda run: run["split"].rpartition("/")[2])
+        parts = [seed_means(by_condition.get(name, []), "own", tasks).values() for name in CONDITIONS]
         if all(parts):
             means = list(map(statistics.fmean, parts))
             table.rows.append(Line(line, [*map(Number, (*means, statistics.fmean(means)))]))
-    table.ranked, table.notes = True, ["H, or with nothing known the share that is rejected.", *_notes(runs)]
+    table.notes = ["H, or with nothing known the share that is rejected.", *_notes(runs)]
     return table

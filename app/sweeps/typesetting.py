@@ -44,9 +44,8 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
     blocks = []
     for table in tables:
-        header, *rows = (
-            "| " + " | ".join(map(text, row)) + " |" for row in (table.header, *(line.texts for line in table.rows))
-        )
+        cells = [table.header, *(line.texts for line in table.rows)]
+        header, *rows = ("| " + " | ".join(map(text, row)) + " |" for row in cells)
         rule = "|---|" + "--:|" * (len(table.header) - 1)
         blocks.append("\n".join([f"### {text(table.title)}", "", header, rule, *rows, "", *map(text, table.notes), ""]))
     return "\n".join(blocks)
@@ -76,6 +75,6 @@ def _latex_rows(table: Table) -> Iterator[list[str]]:
     """With each column's best in bold. Only a variant's `latex_name` is not escaped."""
     best = table.best()
     for place, line in enumerate(table.rows):
-        own, rest = (r"\quad ", line.name) if line.aside else table.latex_names.get(line.name, ("", line.name))
+        latex, rest = (r"\quad ", line.name) if line.aside else table.latex_names.get(line.name, ("", line.name))
         cells = enumerate(_latex(str(cell)) for cell in line.cells)
-        yield [own + _latex(rest), *(rf"\textbf{{{text}}}" if (place, at) in best else text for at, text in cells)]
+        yield [latex + _latex(rest), *(rf"\textbf{{{text}}}" if (place, at) in best else text for at, text in cells)]

@@ -82,9 +82,8 @@ def run_share(plan: Plan, out: Path, stacks: list[list[str]]) -> None:
 def importable(plan: Plan) -> bool:
     """Whether another process can find every method. It cannot find one that a script put among the built-in ones."""
     used = {entry.experiment.name: entry.experiment.method.__module__ for entry in plan.entries}
-    return all(
-        module.startswith("unida.") if name in METHODS else module != "__main__" for name, module in used.items()
-    )
+    put_among_ours = [name for name, module in used.items() if name in METHODS and not module.startswith("unida.")]
+    return not put_among_ours and "__main__" not in used.values()
 
 
 def run_on_cards(
@@ -95,19 +94,16 @@ def run_on_cards(
     logs.mkdir(exist_ok=True)
     cards = cards[: len(stacks)]
     log.info("Running on %s. Their logs are in %s.", ", ".join(cards), logs)
-    environment = os.environ | {
-        "PYTHONPATH": os.pathsep.join([*filter(None, [os.environ.get("PYTHONPATH")]), *search_path])
-    }
+    folders = filter(None, [os.environ.get("PYTHONPATH"), *search_path])
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(cards))))
     with ExitStack() as running:
         for number, card in enumerate(cards):
             order = vars(request) | {"device": card, "precisions": precisions, "stacks": stacks[number :: len(cards)]}
             (logs / f"card-{number}.json").write_text(json.dumps(order, default=str))
-            given, shown = (
-                running.enter_context((logs / f"card-{number}.{kind}").open(mode))
-                for kind, mode in (("json", "rb"), ("log", "wb"))
-            )
-            worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=given, stderr=shown, env=environment)
+            orders = running.enter_context((logs / f"card-{number}.json").open("rb"))
+            shown = running.enter_context((logs / f"card-{number}.log").open("wb"))
+            worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=orders, stderr=shown, env=environment)
             workers[shown.name] = running.enter_context(worker)
             running.callback(worker.terminate)
         return [f"A GPU's process failed; see {file}." for file, worker in workers.items() if worker.wait()]
@@ -118,6 +114,5 @@ def work() -> None:
     log.setLevel(logging.INFO)
     order = json.load(sys.stdin)
     request = Request(Path(order["plan"]), order["data"] and Path(order["data"]), order["mode"], Path(order["out"]))
-    run_share(
-        replace(request.read(order["device"]), precisions=tuple(order["precisions"])), request.out, order["stacks"]
-    )
+    plan = replace(request.read(order["device"]), precisions=tuple(order["precisions"]))
+    run_share(plan, request.out, order["stacks"])

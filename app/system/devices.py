@@ -54,7 +54,7 @@ def _unusable(card: int) -> str | None:
     if not torch.cuda.is_available():
         return f"The NVIDIA driver is too old for this torch. Update it, or run `{_INSTALL}`."
     major, minor = torch.cuda.get_device_capability(card)
-    built = [int(found[1]) for name in torch.cuda.get_arch_list() if (found := re.match(r"sm_(\d+)", name))]
+    built = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
     if 10 * major + minor < min(built, default=0):
         return f"This torch has no code for the {torch.cuda.get_device_name(card)}. Run `{_INSTALL}`."
     return None

@@ -16,7 +16,7 @@ _NOTES: ContextVar[dict[str, None] | None] = ContextVar("notes", default=None)
 
 def as_flags(message: str) -> str:
     """Messages name options as Python does, such as `overwrite=True` or `out=`. The command shows them as flags."""
-    return _OPTION.sub(lambda found: f"--{found[1].replace('_', '-')} {found[2] or found[3] or ''}".rstrip(), message)
+    return _OPTION.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(), message)
 
 
 def _note(record: logging.LogRecord) -> bool:

@@ -39,8 +39,8 @@ class AttributeTable:
         return Names(self.classes, str(self.path))
 
     def row(self, name: str) -> int | None:
-        found = self._names.find(name)
-        return None if found is None else self.classes.index(found)
+        spelt = self._names.find(name)
+        return None if spelt is None else self.classes.index(spelt)
 
     def source_rows(self, source: Sequence[str]) -> list[int]:
         if missing := [name for name in source if self.row(name) is None]:
@@ -52,14 +52,14 @@ class AttributeTable:
     def scaled(self, source: Sequence[str]) -> np.ndarray:
         """Every row in 0 to 1. The scale and the missing values come from the source's rows alone."""
         seen = self.values[self.source_rows(source)]
-        given = ~np.isnan(seen)
-        top = seen[given].max(initial=0)
+        filled_in = ~np.isnan(seen)
+        top = seen[filled_in].max(initial=0)
         if not top:
             raise InputError(f"{self.path} gives the source's classes no attribute at all. Fill in their rows.")
         # Where only "yes" is ever marked, an empty cell means no.
-        means = np.nansum(seen, axis=0) / given.sum(0).clip(1) if seen[given].min() < top else 0
+        means = np.nansum(seen, axis=0) / filled_in.sum(0).clip(1) if seen[filled_in].min() < top else 0
         filled = np.where(np.isnan(self.values), means, self.values)
-        tops = np.where(given, seen, 0).max(0)
+        tops = np.where(filled_in, seen, 0).max(0)
         return (filled / np.maximum(1, top if _one_unit(seen, tops) else tops)).clip(0, 1).astype(np.float32)
 
 
@@ -69,8 +69,8 @@ def _one_unit(values: np.ndarray, tops: np.ndarray) -> bool:
     return not yes_or_no.any() and (tops[tops > 0] < tops.max() / 10).mean() < 0.25 and tops.max() <= 100
 
 
-def read_attributes(given: str | Path) -> AttributeTable:
-    path = Path(given).expanduser()
+def read_attributes(file: str | Path) -> AttributeTable:
+    path = Path(file).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. Give a table of class by attribute, or AwA's folder.")
     if path.is_dir() or path.name.lower() in _AWA_MATRICES:
@@ -81,7 +81,7 @@ def read_attributes(given: str | Path) -> AttributeTable:
         attributes, rows = _from_table(path)
         if not rows:
             return AttributeTable(path, [], attributes, np.empty((0, len(attributes))), given=False)
-    found: dict[str, list[float]] = {}
+    by_class: dict[str, list[float]] = {}
     for name, *cells in rows:
         values = [_value(cell) for cell in cells]
         for attribute, cell, value in zip(attributes, cells, values, strict=True):
@@ -90,10 +90,10 @@ def read_attributes(given: str | Path) -> AttributeTable:
                     f"{path} has '{cell}' for {name}, {attribute}. Write a number from 0 up, yes or no, "
                     "or remove the column if it is not an attribute."
                 )
-        if found.setdefault(name, values) != values:  # type: ignore[arg-type]
+        if by_class.setdefault(name, values) != values:  # type: ignore[arg-type]
             raise InputError(f"{path} has two different rows for '{name}'. Keep one.")
-    array = np.array(list(found.values()))
-    return AttributeTable(path, list(found), attributes, np.where(array == _MISSING, np.nan, array))
+    array = np.array(list(by_class.values()))
+    return AttributeTable(path, list(by_class), attributes, np.where(array == _MISSING, np.nan, array))
 
 
 def _value(cell: str) -> float | None:
@@ -165,9 +165,8 @@ def _from_awa(path: Path) -> tuple[list[str], list[list[str]]]:
                 return [line.strip() for line in read_text(files[name], MAX_TABLE_BYTES).split("\n") if line.strip()]
         raise InputError(f"{folder} has no {' or '.join(names)}. Give AwA's folder, or a CSV file.")
 
-    classes, attributes = (
-        [re.sub(r"^\d+\s+", "", line) for line in lines(n)] for n in ("classes.txt", "predicates.txt")
-    )
+    classes = [re.sub(r"^\d+\s+", "", line) for line in lines("classes.txt")]
+    attributes = [re.sub(r"^\d+\s+", "", line) for line in lines("predicates.txt")]
     matrix = [line.split() for line in (lines(*_AWA_MATRICES) if path.is_dir() else lines(path.name.lower()))]
     if not matrix or len(matrix) != len(classes) or any(len(row) != len(attributes) for row in matrix):
         raise InputError(
@@ -183,7 +182,8 @@ def _from_matlab(path: Path) -> tuple[list[str], list[list[str]]]:
     matrix = next((name for name in ("original_att", "att") if name in arrays.names), None)
     if matrix is None or "allclasses_names" not in arrays.names:
         raise InputError(f"{path} must hold att and allclasses_names, as att_splits.mat does. Or save it as CSV.")
-    classes, values = [str(name).strip() for name in arrays.load("allclasses_names").ravel()], arrays.load(matrix)
+    classes = [str(name).strip() for name in arrays.load("allclasses_names").ravel()]
+    values = arrays.load(matrix)
     if values.ndim != 2 or len(classes) not in values.shape:
         raise InputError(f"{path} names {len(classes)} classes, but {matrix} has shape {values.shape}. Restore it.")
     values = values.T if values.shape[1] == len(classes) else values

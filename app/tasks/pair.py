@@ -163,7 +163,7 @@ class DomainPair:
             attributes=None if self.source_attributes is None else torch.from_numpy(self.source_attributes).to(device),
             checked=self.checked and self.checked.to(device),
             words=self.wording.words if self.wording else None,
-            own=torch.from_numpy(self.targets.origin_of == 0).to(device) if self.earlier else None,
+            latest=torch.from_numpy(self.targets.origin_of == 0).to(device) if self.earlier else None,
         )
 
 

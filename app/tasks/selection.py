@@ -95,12 +95,12 @@ def _matched(
 ) -> tuple[dict[str, str], list[str]]:
     """What each label that is wanted is called from now on, and the wanted classes that are not there."""
     names = Names(labels, str(path))
-    found = {name: names.find(name) for name in wanted}
-    kept = {label: label for label in found.values() if label}
+    label_of = {name: names.find(name) for name in wanted}
+    kept = {label: label for label in label_of.values() if label}
     for alias, name in split.aliases:
-        if name in found and not found[name] and (label := names.find(alias)):
-            kept[label], found[name] = name, label
-    return kept, [name for name, label in found.items() if label is None]
+        if name in label_of and not label_of[name] and (label := names.find(alias)):
+            kept[label], label_of[name] = name, label
+    return kept, [name for name, label in label_of.items() if label is None]
 
 
 def _warn_of_missing(images: ImageSet, wanted: Sequence[str] | None, split: Split) -> None:

@@ -31,10 +31,10 @@ class Split:
     counts: tuple[int | tuple[str, ...], ...] = ()  # A plan's shared, source-only and target-only, until `between`.
 
     def under(self, condition: str) -> "Split":
-        found = next((name for name in CONDITIONS if name_key(name) == name_key(condition)), None)
-        if found is None:
+        spelt = next((name for name in CONDITIONS if name_key(name) == name_key(condition)), None)
+        if spelt is None:
             raise InputError(f"There is no field condition '{condition}'. Use one of {', '.join(CONDITIONS)}.")
-        return replace(self, name=f"{self.name}/{found}" if self.name else found, condition=found)
+        return replace(self, name=f"{self.name}/{spelt}" if self.name else spelt, condition=spelt)
 
     def between(self, source: Collection[str], target: Collection[str]) -> "Split":
         """With counts turned into these domains' classes, which are taken in the order of their names as presets do."""
@@ -42,7 +42,8 @@ class Split:
             return self
         ours, theirs = ({name_key(name): name for name in sorted(set(labels) - {""})} for labels in (source, target))
         taken = {name_key(name) for part in self.counts if not isinstance(part, int) for name in part}
-        pools, parts = (sorted(ours.keys() & theirs.keys()), sorted(ours), sorted(theirs, reverse=True)), []
+        pools = (sorted(ours.keys() & theirs.keys()), sorted(ours), sorted(theirs, reverse=True))
+        parts = []
         for role, wanted, pool in zip(ROLES, self.counts, pools, strict=True):
             free = [key for key in pool if key not in taken]
             if isinstance(wanted, int):
@@ -58,7 +59,7 @@ class Split:
 
 @cache
 def presets() -> dict[str, Split]:
-    found = {}
+    splits = {}
     for benchmark, entry in tomllib.loads(resources.files(__package__).joinpath("splits.toml").read_text()).items():
         classes = tuple(entry.pop("classes").split())
         aliases = tuple(entry.pop("aliases", {}).items())
@@ -66,8 +67,8 @@ def presets() -> dict[str, Split]:
         for scenario, (shared, source_only, target_only) in entry.items():
             target = None if target_only == "all" else classes[:shared] + classes[len(classes) - target_only :]
             name = f"{benchmark}-{scenario}"
-            found[name] = Split(name, classes[: shared + source_only], target, aliases, paper)
-    return found
+            splits[name] = Split(name, classes[: shared + source_only], target, aliases, paper)
+    return splits
 
 
 def find_split(name: str) -> Split:
@@ -85,12 +86,11 @@ def find_split(name: str) -> Split:
 def choose_split(preset: str | None, source: str | Sequence[str] | None, target: str | Sequence[str] | None) -> Split:
     """A preset, or the classes that the user named for each domain."""
 
-    def names(given: str | Sequence[str] | None) -> tuple[str, ...] | None:
-        if given is None:
+    def names(classes: str | Sequence[str] | None) -> tuple[str, ...] | None:
+        if classes is None:
             return None
-        listed = tuple(
-            filter(None, (str(name).strip() for name in (given.split(",") if isinstance(given, str) else given)))
-        )
+        typed = classes.split(",") if isinstance(classes, str) else classes
+        listed = tuple(filter(None, (str(name).strip() for name in typed)))
         if not listed:
             raise InputError("A list of classes is empty. Name some, as in `source_classes='cat,dog'`.")
         return listed

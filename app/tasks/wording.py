@@ -42,11 +42,10 @@ def embedded(
     names = list(rarities)
     parts = [[NAME.format(in_words(name)) for name in part] for part in (classes, names)]
     parts += [list(ANYTHING), [ATTRIBUTE.format(in_words(name)) for name in attributes]]
-    own, general, anything, traits = text.embed([prompt for part in parts for prompt in part]).split(
-        list(map(len, parts))
-    )
+    embeddings = text.embed([prompt for part in parts for prompt in part])
+    of_classes, general, anything, traits = embeddings.split(list(map(len, parts)))
     rarity = general.new_tensor(list(rarities.values()))
-    words = Words(own, general, anything, traits if attributes else None, text.image_projection(), rarity=rarity)
+    words = Words(of_classes, general, anything, traits if attributes else None, text.image_projection(), rarity=rarity)
     return Wording(words, names, fingerprint(parts))
 
 
@@ -56,16 +55,14 @@ def with_words(
     """The pair itself unless its features come from a backbone that reads text."""
     made, parts, table = pair.source.origin.provenance, pair.source.origin.parts, pair.table
     require_text(made.backbone if made else None, vocabulary, table)
-    readers = [
-        (place, part) for place, part in enumerate(made.plain_parts if made else ()) if reads_text(part.backbone)
-    ]
+    backbones = made.plain_parts if made else []
+    readers = [(place, part) for place, part in enumerate(backbones) if reads_text(part.backbone)]
     if not readers:
         return pair
     place, reader = readers[0]
     try:
-        wording = embedded(
-            TextCache(reader, device, carried), pair.classes, vocabulary, table.attributes if table else ()
-        )
+        text = TextCache(reader, device, carried)
+        wording = embedded(text, pair.classes, vocabulary, table.attributes if table else ())
     except InputError as error:  # Stores work without their backbone.
         if vocabulary or (table and not table.classes):
             raise
@@ -73,9 +70,9 @@ def with_words(
         return pair
     start = sum(final for final, _ in parts[:place])
     wording = replace(wording, words=replace(wording.words, columns=(start, start + parts[place][0])))
-    return replace(
-        pair, wording=wording, table=_filled(pair, wording.words, device) if table and not table.classes else table
-    )
+    if table and not table.classes:
+        table = _filled(pair, wording.words, device)
+    return replace(pair, wording=wording, table=table)
 
 
 def _filled(pair: DomainPair, words: Words, device: torch.device) -> AttributeTable:
@@ -86,6 +83,5 @@ def _filled(pair: DomainPair, words: Words, device: torch.device) -> AttributeTa
     fits = task.source.reduce(lambda block: words.joint(block) @ attributes.T)[:, 0]
     means = class_means(fits, task.labels, task.classes)
     values = (2 * (means - means.mean(0)) / fits.std(0, correction=0).clamp_min(1e-6) - 1).sigmoid()
-    return replace(
-        pair.table, classes=pair.classes, values=values.double().round(decimals=2).cpu().numpy(), given=False
-    )
+    rounded = values.double().round(decimals=2).cpu().numpy()
+    return replace(pair.table, classes=pair.classes, values=rounded, given=False)

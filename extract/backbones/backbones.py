@@ -25,15 +25,15 @@ _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
-def backbone_names(given: str) -> list[str]:
+def backbone_names(backbone: str) -> list[str]:
     """The backbones that `A+B` or `auto` stands for. A path that exists may have a plus in it."""
-    if given.strip().lower() == AUTO:
+    if backbone.strip().lower() == AUTO:
         return list(CANDIDATES)
-    if "+" not in given or Path(given).expanduser().exists():
-        return [given]
-    names = [name.strip() for name in given.split("+")]
+    if "+" not in backbone or Path(backbone).expanduser().exists():
+        return [backbone]
+    names = [name.strip() for name in backbone.split("+")]
     if not all(names) or AUTO in map(str.lower, names):
-        raise InputError(f"The backbone cannot be '{given}'. Join names as A+B, or give auto by itself.")
+        raise InputError(f"The backbone cannot be '{backbone}'. Join names as A+B, or give auto by itself.")
     return names
 
 
@@ -101,9 +101,8 @@ def _from_torchvision(name: str, weights: Path | None) -> Backbone:
             f"torchvision has no weights called '{name}'. Use an id such as {TORCHVISION_BACKBONE}."
         ) from None
     steps = published.transforms()
-    preprocessing = Preprocessing(
-        steps.crop_size[0], steps.resize_size[0], False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std)
-    )
+    size, resize = steps.crop_size[0], steps.resize_size[0]
+    preprocessing = Preprocessing(size, resize, False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std))
     architecture = {"library": "torchvision", "model": model}
     return Backbone(name, architecture, weights or url_file(published.url, name), preprocessing)
 
@@ -130,13 +129,13 @@ def _transformers_preprocessing(config: dict[str, Any]) -> Preprocessing:
     def side(entry: int | dict[str, int]) -> int:
         return entry if isinstance(entry, int) else entry.get("shortest_edge") or entry["height"]
 
-    given = config.get("size", 224)
-    size = resize = side(given)
-    squash = isinstance(given, int) or "height" in given
+    stated = config.get("size", 224)
+    size = resize = side(stated)
+    squash = isinstance(stated, int) or "height" in stated
     if config.get("crop_pct"):  # ConvNeXt's processor, which from 384 pixels on warps the whole image.
         resize, squash = (int(size / config["crop_pct"]), False) if size < 384 else (size, True)
     elif config.get("do_center_crop"):
-        size, squash = side(config["crop_size"]), squash and not isinstance(given, int)
+        size, squash = side(config["crop_size"]), squash and not isinstance(stated, int)
     mean, std = config.get("image_mean", IMAGENET_MEAN), config.get("image_std", IMAGENET_STD)
     interpolation = _PIL_FILTERS[config.get("resample", 2)]
     return Preprocessing(size, max(size, resize), squash, interpolation, tuple(mean), tuple(std))

@@ -130,9 +130,8 @@ def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
     kind: Any = transformers.MODEL_MAPPING[type(config)]
     state = read_weights(backbone.weights)
     start = re.compile(r"(.*?)(?<![^.])(vision_model|embeddings|embedder)\.")  # Where the model itself begins.
-    state = under_prefix(
-        state, [match[1] for name in state if (match := start.match(name)) and "text_model" not in name] or [""]
-    )[0]
+    prefixes = [match[1] for name in state if (match := start.match(name)) and "text_model" not in name]
+    state = under_prefix(state, prefixes or [""])[0]
     model, loading = kind.from_pretrained(
         None, config=config, state_dict=state, output_loading_info=True, dtype=torch.float32
     )

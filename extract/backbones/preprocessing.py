@@ -78,7 +78,8 @@ class Preprocessing:
         else:
             area = image.width * image.height * (SMALLEST_CROP + (1 - SMALLEST_CROP) * draw())
             aspect = (4 / 3) ** (2 * draw() - 1)
-            width, height = min(image.width, math.sqrt(area * aspect)), min(image.height, math.sqrt(area / aspect))
+            width = min(image.width, math.sqrt(area * aspect))
+            height = min(image.height, math.sqrt(area / aspect))
             corner = draw() * (image.width - width), draw() * (image.height - height)
             pixels = self._cut(image, *corner, width, height, self.size)
         return pixels[:, ::-1] if number % 2 else pixels

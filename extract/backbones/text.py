@@ -74,10 +74,12 @@ class TextTower:
 
     def _tokens(self, prompts: Sequence[str]) -> Tensor:
         # SigLIP reads its last position and attends to the padding, so it needs its full length. CLIP looks only back.
-        config, rows = self._model.config, [self._tokeniser.encode(prompt).ids for prompt in prompts]
+        config = self._model.config
+        rows = [self._tokeniser.encode(prompt).ids for prompt in prompts]
         if config.model_type == "clip":
             return torch.tensor([row + row[-1:] * (max(map(len, rows)) - len(row)) for row in rows])
-        length, pad = config.text_config.max_position_embeddings, self._tokeniser.token_to_id("<pad>")
+        length = config.text_config.max_position_embeddings
+        pad = self._tokeniser.token_to_id("<pad>")
         # SigLIP pads with its end token, and SigLIP 2, whose tokeniser starts with <pad> and <eos>, with <pad>.
         own_pad = self._tokeniser.token_to_id("<eos>") is not None
         return torch.tensor([row + [pad if own_pad else row[-1]] * (length - len(row)) for row in rows])

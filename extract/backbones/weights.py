@@ -32,7 +32,7 @@ def hub_file(repository: str, *names: str) -> Path:
         return Path(cached(name) or hf_hub_download(repository, name))
 
     def cached(name: str) -> str | None:
-        return found if isinstance(found := try_to_load_from_cache(repository, name), str) else None
+        return path if isinstance(path := try_to_load_from_cache(repository, name), str) else None
 
     try:
         *firsts, last = [name for name in names if cached(name)][:1] or names
@@ -127,9 +127,9 @@ def fitted_to(network: nn.Module, state: dict[str, Tensor]) -> tuple[dict[str, T
     wanted = {name: value for name, value in network.state_dict().items() if not name.endswith("num_batches_tracked")}
     modules, probe = {name.partition(".")[0] for name in wanted}, next(iter(wanted))
 
-    def misfits(found: dict[str, Tensor]) -> list[str]:
-        wrong = [name for name, value in wanted.items() if name not in found or found[name].shape != value.shape]
-        spare = [name for name in found if name not in wanted and not name.endswith("num_batches_tracked")]
+    def misfits(tensors: dict[str, Tensor]) -> list[str]:
+        wrong = [name for name, value in wanted.items() if name not in tensors or tensors[name].shape != value.shape]
+        spare = [name for name in tensors if name not in wanted and not name.endswith("num_batches_tracked")]
         return wrong + spare
 
     prefixes = [name.removesuffix(probe) for name in state if f".{name}".endswith(f".{probe}")]

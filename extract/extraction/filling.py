@@ -62,9 +62,8 @@ def fill(
             else:
                 write(block, features)
             for row in rows:
-                yield Request(
-                    root / paths[start + row], bytes(digests[start + row]), np.flatnonzero(missing[row]).tolist()
-                )
+                views = np.flatnonzero(missing[row]).tolist()
+                yield Request(root / paths[start + row], bytes(digests[start + row]), views)
 
     with closing(_encode(extractor, requests())) as results:
         for result in results:

@@ -44,23 +44,23 @@ def update_store(
 
 
 def store_for_shards(
-    path: Path, given: list[str], listing: Callable[[], ImageSet], extractor: Extractor, views: int, overwrite: bool
+    path: Path, arguments: list[str], listing: Callable[[], ImageSet], extractor: Extractor, views: int, overwrite: bool
 ) -> Store:
     """The store, laid out. The first shard lists and reads every file, while the others wait and then need not.
 
-    `given` is how the command named its images, by which a later shard knows that the layout is its own.
+    `arguments` is how the command named its images, by which a later shard knows that the layout is its own.
     """
     path = path.resolve()
     with locked(path):
         replacement.recover(path, overwrite)
         with suppress(InputError):  # Whatever is wrong with the store is dealt with below.
             store = Store(path, writable=True)
-            own = (store.manifest.get("given"), store.views) == (given, views)
-            if own and not store.finished and extractor.provenance.same_features(store.provenance):
+            same_command = (store.manifest.get("given"), store.views) == (arguments, views)
+            if same_command and not store.finished and extractor.provenance.same_features(store.provenance):
                 return store
-        store = _Job(path, listing(), extractor, views, (), overwrite).prepare()[2]
+        store = _Job(path, listing().as_files(), extractor, views, (), overwrite).prepare()[2]
         if not store.finished:
-            store.update_manifest(given=given)
+            store.update_manifest(given=arguments)
         return store
 
 
@@ -102,10 +102,8 @@ class _Job:
         )
 
     def _origin(self) -> dict[str, Any]:
-        return {
-            "root": str(self.listing.origin.root),
-            "list": self.listing.origin.list_file and str(self.listing.origin.list_file),
-        }
+        origin = self.listing.origin
+        return {"root": str(origin.root), "list": origin.list_file and str(origin.list_file)}
 
     def _made_from_here(self, manifest: dict[str, Any]) -> bool:
         return all(manifest.get(key) == value for key, value in self._origin().items())
@@ -156,13 +154,10 @@ class _Job:
 
     def _can_go_on(self, earlier: Store, images: ImageSet, middle: int) -> bool:
         if not self.extractor.provenance.same_features(earlier.provenance):
-            log.info("%s holds int8 features of an earlier version, so every image is extracted again.", self.path)
+            log.info("%s holds rougher int8 features, so every image is extracted again.", self.path)
             return False
-        same_layout = (earlier.manifest["index"], earlier.views, earlier.middle) == (
-            images.origin.checksum,
-            self.views,
-            middle,
-        )
+        same_images = earlier.manifest["index"] == images.origin.checksum
+        same_layout = same_images and earlier.views == self.views and earlier.middle == middle
         return same_layout and not any(map(earlier.is_stale, images.paths))
 
     def conclude(self, images: ImageSet, stamps: Mapping[str, int]) -> Store:

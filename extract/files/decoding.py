@@ -187,6 +187,5 @@ def _to_bytes(values: np.ndarray) -> Image.Image:
         low, high = 0, fitting[0] if fitting else max(high, 1)
     values -= low
     values *= 255 / (high - low)
-    return Image.fromarray(
-        np.nan_to_num(values, copy=False).clip(0, 255, out=values).round(out=values).astype(np.uint8)
-    )
+    np.nan_to_num(values, copy=False).clip(0, 255, out=values).round(out=values)
+    return Image.fromarray(values.astype(np.uint8))

@@ -27,8 +27,8 @@ class Box(NamedTuple):
 
 
 def box_in(path: str) -> Box | None:
-    found = "#id=" in path and re.search(r"#id=([^&/#]*)&xywh=(\d+),(\d+),(\d+),(\d+)$", path)
-    return Box(found[1], *map(int, found.groups()[1:])) if found else None
+    match = "#id=" in path and re.search(r"#id=([^&/#]*)&xywh=(\d+),(\d+),(\d+),(\d+)$", path)
+    return Box(match[1], *map(int, match.groups()[1:])) if match else None
 
 
 def split_box(path: Path) -> tuple[Path, Box | None]:

@@ -21,12 +21,12 @@ def read_tensor_file(path: Path) -> dict[str, Any]:
     with path.open("rb") as file:
         is_safetensors = file.read(9).endswith(b"{")  # By content: the files in the hub's cache have no suffix.
     try:
-        found = dict(_flattened("", load_file(path) if is_safetensors else _unpickled(path)))
+        contents = dict(_flattened("", load_file(path) if is_safetensors else _unpickled(path)))
     except MemoryError:
         raise
     except Exception:  # Each reader has its own errors for a broken file.
         return {}
-    return found if any(isinstance(value, Tensor) for value in found.values()) else {}
+    return contents if any(isinstance(value, Tensor) for value in contents.values()) else {}
 
 
 def as_array(values: Any) -> np.ndarray:

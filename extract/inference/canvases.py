@@ -42,9 +42,8 @@ class Canvases:
         note, shape = file.with_suffix(".json"), (len(digests), side, side, 3)
         with locked(file):
             if note.exists() and file.exists() and file.stat().st_size == np.prod(shape):
-                problems = {
-                    bytes.fromhex(key): UnreadableImage(why) for key, why in json.loads(note.read_bytes()).items()
-                }
+                reasons = json.loads(note.read_bytes())
+                problems = {bytes.fromhex(digest): UnreadableImage(why) for digest, why in reasons.items()}
             else:
                 _remove_unused(folder)
                 note.unlink(missing_ok=True)

@@ -125,9 +125,8 @@ class Encoder:
         for request in group:
             try:
                 image = decode(request.path, self.preprocessing.resize, request.digest)
-                decoded.append(
-                    np.stack([self.preprocessing.view(image, v, request.digest or b"") for v in request.views])
-                )
+                views = [self.preprocessing.view(image, view, request.digest or b"") for view in request.views]
+                decoded.append(np.stack(views))
             except UnreadableImage as problem:
                 decoded.append(problem)
         return decoded

@@ -31,7 +31,9 @@ class LiveBackbone(nn.Module):
     ) -> None:
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.normalise, self.size, self.dtype = Normalise(preprocessing), preprocessing.size, DTYPES[precision]
+        self.normalise = Normalise(preprocessing)
+        self.size = preprocessing.size
+        self.dtype = DTYPES[precision]
         frozen = _first_stages(network, frozen_stages)
         for module in frozen:
             for parameter in module.parameters(recurse=False):

@@ -34,9 +34,8 @@ class Block(nn.Module):
         self.down = _joined([down], layers[layers.index(down) + 1 :])
 
     def forward(self, tokens: Tensor, class_token_only: bool) -> Tensor:
-        queries, keys, values = (
-            self.inputs(self.first_norm(tokens)).unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        )
+        inputs = self.inputs(self.first_norm(tokens))
+        queries, keys, values = inputs.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if class_token_only:
             queries, tokens = queries[:, :, :1], tokens[:, :1]
         attended = scaled_dot_product_attention(queries, keys, values)

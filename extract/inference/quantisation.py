@@ -59,18 +59,21 @@ class _Inputs:
 
     def __init__(self, layer: nn.Conv2d | nn.Linear) -> None:
         self.layer, width, channels = layer, layer.weight[0].numel(), layer.weight.shape[1]
-        self.low, self.high = torch.full((channels,), torch.inf), torch.full((channels,), -torch.inf)
+        self.low = torch.full((channels,), torch.inf)
+        self.high = torch.full((channels,), -torch.inf)
         self.total, self.rows, self.calls = torch.zeros(channels), 0, 0
         self.moments = torch.zeros(width + 1, width + 1) if width <= _WIDEST else None
 
-    def __call__(self, layer: Any, given: tuple[Tensor, ...]) -> None:
+    def __call__(self, layer: Any, inputs: tuple[Tensor, ...]) -> None:
         is_conv = isinstance(layer, nn.Conv2d)
-        rows = (given[0].movedim(1, -1) if is_conv else given[0]).flatten(0, -2)
+        rows = (inputs[0].movedim(1, -1) if is_conv else inputs[0]).flatten(0, -2)
         self.low, self.high = self.low.minimum(rows.amin(0)), self.high.maximum(rows.amax(0))
-        self.total, self.rows, self.calls = self.total + rows.sum(0), self.rows + len(rows), self.calls + 1
+        self.total = self.total + rows.sum(0)
+        self.rows = self.rows + len(rows)
+        self.calls = self.calls + 1
         if self.moments is not None:
             if is_conv:
-                rows = functional.unfold(given[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride)[0].T
+                rows = functional.unfold(inputs[0], layer.kernel_size, layer.dilation, layer.padding, layer.stride)[0].T
             rows = functional.pad(rows[:: max(1, len(rows) // _ROWS) | 1], (0, 1), value=1.0)
             self.moments.addmm_(rows.T, rows)
 
@@ -102,12 +105,12 @@ def _rounded(wanted: Tensor, covariance: Tensor) -> Tensor:
     carry = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(damped)), upper=True).float()
     levels = wanted.T.contiguous()
     for start in range(0, len(levels), _BLOCK):
-        block, own = levels[start : start + _BLOCK], carry[start : start + _BLOCK, start:]
+        block, carried = levels[start : start + _BLOCK], carry[start : start + _BLOCK, start:]
         errors = torch.empty_like(block)
         for row in range(len(block)):
-            errors[row] = (block[row] - block[row].round().clamp(-64, 64)) / own[row, row]
-            block[row:].addr_(own[row, row : len(block)], errors[row], alpha=-1)
-        levels[start + _BLOCK :] -= own[:, len(block) :].T @ errors
+            errors[row] = (block[row] - block[row].round().clamp(-64, 64)) / carried[row, row]
+            block[row:].addr_(carried[row, row : len(block)], errors[row], alpha=-1)
+        levels[start + _BLOCK :] -= carried[:, len(block) :].T @ errors
     return levels.T.round()
 
 

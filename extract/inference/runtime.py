@@ -81,7 +81,8 @@ class Compiled:
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             network = openvino().Core().compile_model(folder / _GRAPH, "CPU", options)
-            probe, wanted, self.middle = np.load(folder / _PROBE), np.array(note["probe"]), int(note["middle"])
+            probe, wanted = np.load(folder / _PROBE), np.array(note["probe"])
+            self.middle = int(note["middle"])
         except (OSError, ValueError, KeyError, EOFError, RuntimeError) as error:
             raise Unconvertible(str(error)) from None
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()

@@ -60,16 +60,16 @@ def as_cell(value: Any) -> str:
 def from_records(records: Sequence[Mapping[str, Any]], file: Path) -> list[Marked]:
     """Hugging Face's metadata, or Label Studio's JSON-MIN, whose records lack the keys that have no value."""
     header = list(dict.fromkeys(key for record in records for key in record))
-    rows, keys = [[as_cell(record.get(key)) for key in header] for record in records], list(map(column_key, header))
+    rows = [[as_cell(record.get(key)) for key in header] for record in records]
+    keys = list(map(column_key, header))
     addresses = [at for at, cell in enumerate(rows[0]) if is_address(cell)]
     images = next(iter(addresses + [keys.index(name) for name in PATH_COLUMNS if name in keys]), None)
     if images is None:
         raise InputError(f"{file} has the keys {some(header, 12)}. Rename the one with the images to `file_name`.")
     named, exported = label_column(header), bool(addresses) or "annotationid" in keys
-    labels = labels_in(header, rows, images, file, exported) or [
-        [] if named is None else choices_in(row[named]) for row in rows
-    ]
-    return [(line, row[images], own) for line, (row, own) in enumerate(zip(rows, labels, strict=True), 1)]
+    labels = labels_in(header, rows, images, file, exported)
+    labels = labels or [[] if named is None else choices_in(row[named]) for row in rows]
+    return [(line, row[images], marks) for line, (row, marks) in enumerate(zip(rows, labels, strict=True), 1)]
 
 
 def _from_cvat(file: Path) -> list[Marked]:
@@ -101,7 +101,7 @@ def _from_fiftyone(saved: Mapping[str, Any]) -> list[Marked]:
 
 
 def _from_coco(saved: Mapping[str, Any], file: Path) -> list[Marked]:
-    names = {category["id"]: str(own) for category in saved.get("categories", []) if (own := category["name"])}
+    names = {category["id"]: str(of_one) for category in saved.get("categories", []) if (of_one := category["name"])}
     images = {image["id"]: str(image["file_name"]) for image in saved["images"]}
     labels, boxes, left_out = defaultdict[Any, list[str]](list), defaultdict(list), []
     for number, note in enumerate(saved.get("annotations", []), 1):
@@ -127,4 +127,4 @@ def _from_coco(saved: Mapping[str, Any], file: Path) -> list[Marked]:
         return [(number, name, labels[image]) for number, (image, name) in enumerate(images.items(), 1)]
     if empty := [name for image, name in images.items() if image not in boxes]:
         log.warning("%s: left out %s without a box: %s.", file, counted(len(empty), "image"), some(empty, 20))
-    return [box for own in boxes.values() for box in own]
+    return [box for of_one in boxes.values() for box in of_one]

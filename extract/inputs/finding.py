@@ -24,8 +24,8 @@ def is_address(name: str) -> bool:
 
 def path_in(name: str) -> str:
     """The path within an address of Label Studio's or of a server. Any other name is a path already."""
-    found = _LOCAL_FILE.fullmatch(name) or _ADDRESS.fullmatch(name)
-    return (unquote(found[1]) if found else name).replace("\\", "/")
+    match = _LOCAL_FILE.fullmatch(name) or _ADDRESS.fullmatch(name)
+    return (unquote(match[1]) if match else name).replace("\\", "/")
 
 
 def uploaded_as(name: str) -> str:
@@ -59,16 +59,16 @@ def find_files(names: Sequence[str], root: Path, origin: Path, files: Sequence[P
         return [(parts[: -most - 1], parts) for parts, count in zip(files or [], shared, strict=True) if count == most]
 
     candidates, words = list(map(fitting, paths)), _USUAL_FOLDERS | _words(origin.stem) - {"labels"}
-    votes = Counter(above for own in candidates for above, _ in own)
+    votes = Counter(above for fits in candidates for above, _ in fits)
     ranks = {above: (not above, len(words & _words(" ".join(above))), count) for above, count in votes.items()}
     if not votes:
         raise InputError(
             f"{origin} names images such as {paths[0]}, and no file under {root} is called so. Give the images' folder "
             "with `root=`."
         )
-    for row, own in enumerate(candidates):
-        best = max((ranks[above] for above, _ in own), default=None)
-        chosen = ["/".join(parts) for above, parts in own if ranks[above] == best]
+    for row, fits in enumerate(candidates):
+        best = max((ranks[above] for above, _ in fits), default=None)
+        chosen = ["/".join(parts) for above, parts in fits if ranks[above] == best]
         if len(chosen) > 1:
             raise InputError(
                 f"{origin} names {paths[row]}, which could be any of {some(chosen)}. Give the images' own folder with "

@@ -46,28 +46,28 @@ def _is_litter(name: str) -> bool:
 def list_folder(root: Path, files: list[tuple[str, ...]] | None = None) -> ImageSet:
     """Every image under `root`. The classes are the first level of folders at which the images part ways."""
     files = files_under(root) if files is None else files
-    found = [parts for parts in files if is_image(parts)]
+    images = [parts for parts in files if is_image(parts)]
     archives = some(["/".join(parts) for parts in files if parts[-1].lower().endswith(ARCHIVE_SUFFIXES)])
-    if not found:
+    if not images:
         fix = f"Unpack its archives: {archives}" if archives else "Give a folder of JPEG, PNG, HEIC or other images"
         raise InputError(f"{root} holds no images. {fix}.")
     if archives:
         log.warning("%s: archives are not opened. Unpack them if they hold images to use: %s.", root, archives)
-    labels = ["" if label in _UNTAGGED else label for label in _labels(root, found, 0)]
-    return ImageSet.of(Origin(root, root.resolve()), ["/".join(parts) for parts in found], labels)
+    labels = ["" if label in _UNTAGGED else label for label in _labels(root, images, 0)]
+    return ImageSet.of(Origin(root, root.resolve()), ["/".join(parts) for parts in images], labels)
 
 
-def _labels(root: Path, found: list[tuple[str, ...]], depth: int) -> list[str]:
+def _labels(root: Path, images: list[tuple[str, ...]], depth: int) -> list[str]:
     """Of sorted files that have their first `depth` folders in common."""
-    while len({parts[depth] for parts in found}) == 1 and any(len(parts) > depth + 2 for parts in found):
+    while len({parts[depth] for parts in images}) == 1 and any(len(parts) > depth + 2 for parts in images):
         depth += 1
-    labels = [parts[depth] if len(parts) > depth + 1 else "" for parts in found]
+    labels = [parts[depth] if len(parts) > depth + 1 else "" for parts in images]
     folders = set(labels) - {""}
     parts_of_set = sorted(name for name in folders if _PART_OF_A_SET.fullmatch(name))
     if len(parts_of_set) < 2:  # VisDA has a class called train.
         return labels
-    where = root.joinpath(*found[0][:depth])
-    if len(parts_of_set) < len(folders) and not any(len(parts) > depth + 2 for parts in found):
+    where = root.joinpath(*images[0][:depth])
+    if len(parts_of_set) < len(folders) and not any(len(parts) > depth + 2 for parts in images):
         log.warning("%s: %s are taken for classes, like the folders beside them.", where, some(parts_of_set))
         return labels
     log.warning(
@@ -76,7 +76,7 @@ def _labels(root: Path, found: list[tuple[str, ...]], depth: int) -> list[str]:
         some(parts_of_set),
     )
     labels = []
-    for name, group in groupby(found, lambda parts: parts[depth]):
+    for name, group in groupby(images, lambda parts: parts[depth]):
         inside = list(group)
         labels += _labels(root, inside, depth + 1) if name in parts_of_set else [""] * len(inside)
     return labels

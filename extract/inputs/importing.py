@@ -1,6 +1,7 @@
 """Features made elsewhere, into a store."""
 
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,8 @@ def import_file(
             "%s is imported without classes. If they are in %s, add `labels_key=`.", file, " or ".join(spare[:3])
         )
     rows = len(features)
-    labels_, paths_ = _names(labels, rows, "labels", labels_file or file), _names(paths, rows, "paths", file)
+    labels_ = _names(labels, rows, "labels", labels_file or file)
+    paths_ = _names(paths, rows, "paths", file)
     labels_ = labels_ and ["" if label.lower() in NO_LABEL else label for label in labels_]
     return write_features(out, features, labels_, paths_, file, key, overwrite)
 
@@ -80,9 +82,8 @@ def write_features(
     source = [str(origin.resolve()), key]
 
     def create(path: Path) -> None:
-        store = Store.create(
-            path, *index, views, dimension, step, recipe=None, root=None, skipped=[], file=origin.name, origin=source
-        )
+        manifest: dict[str, Any] = {"recipe": None, "root": None, "skipped": [], "file": origin.name, "origin": source}
+        store = Store.create(path, *index, views, dimension, step, **manifest)
         for block in range(store.block_count):
             store.write_block(block, features[store.span(block)].astype(np.float32))
 

@@ -39,15 +39,12 @@ def choices_of(tasks: Sequence[Task], origin: Path) -> list[list[str]]:
                 "the classes to `label`."
             )
         questions = ["choice" if named is None else questions[named]]
-    return [
-        [
-            str(choice)
-            for result in results_of(task, "choices")
-            if str(result.get("from_name")) in questions
-            for choice in result["value"]["choices"]
-        ]
-        for task in tasks
-    ]
+
+    def chosen(task: Task) -> list[str]:
+        answers = [result for result in results_of(task, "choices") if str(result.get("from_name")) in questions]
+        return [str(choice) for answer in answers for choice in answer["value"]["choices"]]
+
+    return list(map(chosen, tasks))
 
 
 def marked_in(tasks: Sequence[Task], origin: Path) -> list[Marked]:

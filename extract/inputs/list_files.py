@@ -97,7 +97,7 @@ def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[
         addressed = any(is_address(row[images]) for row in islice(rows.values(), 1))
         exported = labelled and (addressed or bool(ids and what is None and sum(map(bool, cells)) == 2))
         if labels := labels_in(cells, list(rows.values()), images, origin, exported):
-            marked = ((line, row[images], own) for (line, row), own in zip(rows.items(), labels, strict=True))
+            marked = ((line, row[images], marks) for (line, row), marks in zip(rows.items(), labels, strict=True))
             return one_label_each(marked, origin, labelled)
         if labelled and what is None and (others := [cell for at, cell in enumerate(cells) if cell and at != images]):
             log.warning("%s is read without labels. If they are in %s, rename that to `label`.", origin, some(others))
@@ -156,13 +156,13 @@ def _under_root(paths: list[str], root: Path, origin: Path) -> tuple[list[str], 
         return folder + composed_names(folder).get(unicodedata.normalize("NFC", name), name)
 
     sample = paths[:: max(1, len(paths) // 50)]
-    found = [sum(os.path.isfile(root / placed(path, drop)) for path in sample) for drop in range(len(shared) + 1)]
-    if not any(found):
+    hits = [sum(os.path.isfile(root / placed(path, drop)) for path in sample) for drop in range(len(shared) + 1)]
+    if not any(hits):
         raise InputError(
             f"{origin} lists images such as {paths[0]}, which are not under {root}. With `root=`, give the folder that "
             "holds all the domains' folders."
         )
-    drop = found.index(max(found))
+    drop = hits.index(max(hits))
     if drop and shared[drop - 1] and not same_folder(shared[drop - 1], root.name):
         beside = os.listdir(root.parent) if os.access(root.parent, os.R_OK) else []
         if meant := [name for name in beside if same_folder(shared[drop - 1], name)]:

@@ -60,7 +60,8 @@ def class_names(entries: Sequence[Entry], origin: Path, labelled: bool) -> tuple
 
 def _spellings(entries: Sequence[Entry], origin: Path) -> dict[str, str]:
     """For each label as typed, the commonest way to type it, or "" if it says that there is none."""
-    counts, own_folder = Counter(entry.label for entry in entries), {e.label for e in entries if e.label == e.folder}
+    counts = Counter(entry.label for entry in entries)
+    own_folder = {e.label for e in entries if e.label == e.folder}
     spelt, usual = {}, dict[str, str]()
     for label, _ in counts.most_common():
         if _INTEGER.fullmatch(label):
@@ -116,10 +117,10 @@ def labels_in(
         marked = [[header[at] for at in binary if _bit(row[at])] for row in rows]
         # A class may be called target, but a column of 0 and 1 beside another is more often the label itself.
         like_a_class = named is not None and (len(binary) > 2 or column_key(header[named]) == "target")
-        if named is None or (like_a_class and sum(len(own) == 1 for own in marked) >= 0.75 * len(rows)):
+        if named is None or (like_a_class and sum(len(marks) == 1 for marks in marked) >= 0.75 * len(rows)):
             for row, at in ((row, at) for row in rows for at in binary if _bit(row[at]) is None):
                 raise InputError(f"{origin} has '{row[at]}' for {row[images]}, {header[at]}. Write 0 or 1 there.")
-            return [[name for name in own if name_key(name) not in _NO_CLASS] for own in marked]
+            return [[name for name in marks if name_key(name) not in _NO_CLASS] for marks in marked]
     if not exported:
         return None
     left = [at for at in others if column_key(header[at]) not in _BOOKKEEPING]

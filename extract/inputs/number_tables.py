@@ -64,8 +64,7 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
 def _is_header(cells: list[str], below: list[str]) -> bool:
     """A header has words above numbers, or counts its columns as pandas does."""
     counts = [cell for cell in cells if number_in(cell) is not None]
-    worded = any(
-        cell and number_in(cell) is None and number_in(b) is not None for cell, b in zip(cells, below, strict=False)
-    )
+    above_numbers = [cell for cell, under in zip(cells, below, strict=False) if number_in(under) is not None]
+    worded = any(cell and number_in(cell) is None for cell in above_numbers)
     counting = len(counts) > 2 and counts == [str(number) for number in range(len(counts))]
     return worded or counting or any(column_key(cell) in LABEL_COLUMNS for cell in cells)

@@ -80,13 +80,12 @@ def _found(entries: Sequence[Entry], root: Path, origin: Path, files: Files | No
 def _from_shards(root: Path, names: Sequence[str], origin: Path, labelled: bool) -> ImageSet:
     marked: list[Marked] = []
     for shard in names:
-        own = shards.marked_in(root / shard)
-        if not any(labels for _, _, labels in own) and own and not (root / shard).name.endswith(".parquet"):
+        in_shard = shards.marked_in(root / shard)
+        if not any(labels for _, _, labels in in_shard) and in_shard and not (root / shard).name.endswith(".parquet"):
             folders = list_folder(root / shard)
-            own = [
-                (0, path, [*filter(None, [label])]) for path, label in zip(folders.paths, folders.labels, strict=True)
-            ]
-        marked += [(line, f"{shard}/{name}".lstrip("/"), labels) for line, name, labels in own]
+            pairs = zip(folders.paths, folders.labels, strict=True)
+            in_shard = [(0, path, [label] if label else []) for path, label in pairs]
+        marked += [(line, f"{shard}/{name}".lstrip("/"), labels) for line, name, labels in in_shard]
     if not marked:
         raise InputError(f"{origin} holds no images. Give a folder of JPEG, PNG, HEIC or other images.")
     entries = one_label_each(marked, origin, labelled)
@@ -94,9 +93,8 @@ def _from_shards(root: Path, names: Sequence[str], origin: Path, labelled: bool)
     # A shard is no class folder, so numbers are never named after it.
     if not labels or set(labels.values()) & {Path(name).name for name in names}:
         labels, numbers = {entry.path: entry.label for entry in entries}, {}
-    return ImageSet.of(
-        Origin(origin, root.resolve(), origin.resolve(), numbers=numbers), list(labels), list(labels.values())
-    )
+    shards_origin = Origin(origin, root.resolve(), origin.resolve(), numbers=numbers)
+    return ImageSet.of(shards_origin, list(labels), list(labels.values()))
 
 
 def _from_tree(root: Path, labelled: bool) -> ImageSet:
@@ -120,10 +118,9 @@ def _from_tree(root: Path, labelled: bool) -> ImageSet:
             log.warning(
                 "%s: its files of labels do not name %s: %s.", root, counted(len(others), "image"), some(others)
             )
-        own = {entry.path: entry for entry in entries}
-        entries = [own.get(path, Entry(0, path, "")) for path in listing.paths] + [
-            e for e in entries if e.path not in there
-        ]
+        by_path = {entry.path: entry for entry in entries}
+        missing = [entry for entry in entries if entry.path not in there]
+        entries = [by_path.get(path, Entry(0, path, "")) for path in listing.paths] + missing
     images = listing_of(entries, [entry.path for entry in entries], root.resolve(), root, labelled)
     return replace(images, origins=[replace(images.origin, list_file=None)])
 
@@ -139,7 +136,12 @@ def _left_beside(
             raise InputError("It has boxes. To classify those, give that file in place of the folder.")
         if not any(entry.label for entry in entries):
             return []
-        paths = _found(entries, folder, file, [own[len(above) :] for own in files if own[: len(above)] == above])
+        paths = _found(
+            entries,
+            folder,
+            file,
+            [file_parts[len(above) :] for file_parts in files if file_parts[: len(above)] == above],
+        )
     except InputError as error:
         log.warning("%s is not used. %s", file, error)
         return []

@@ -18,11 +18,11 @@ _LONGEST_NOTE = 1 << 20
 
 def shards_named(pattern: Path) -> list[Path]:
     """The files that WebDataset's `shard-{000..012}.tar` stands for, or none if that is no such pattern."""
-    if not (found := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", pattern.name)):
+    if not (match := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", pattern.name)):
         return []
-    if len(numbers := range(int(found[2]), int(found[3]) + 1)) > _MOST_SHARDS:
+    if len(numbers := range(int(match[2]), int(match[3]) + 1)) > _MOST_SHARDS:
         raise InputError(f"{pattern} names more than {_MOST_SHARDS:,} shards. Check the numbers.")
-    return [pattern.with_name(f"{found[1]}{number:0{len(found[2])}}{found[4]}") for number in numbers]
+    return [pattern.with_name(f"{match[1]}{number:0{len(match[2])}}{match[4]}") for number in numbers]
 
 
 def marked_in(shard: Path) -> list[Marked]:
@@ -62,4 +62,4 @@ def _from_parquet(table: Parquet) -> list[Marked]:
             listed = feature.get("feature", feature)["names"]
             names = {str(number): str(name) for number, name in enumerate(listed)}
     labels = ([names.get(label, label) for label in choices_in(as_cell(cell)) if label != "-1"] for cell in cells)
-    return [(row, name, own) for row, (name, own) in enumerate(zip(table.sizes, labels, strict=True), 1)]
+    return [(row, name, marks) for row, (name, marks) in enumerate(zip(table.sizes, labels, strict=True), 1)]

@@ -83,7 +83,8 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
     elif provenance.weights != other.weights:
         ours, theirs = provenance.title, other.title
         if ours == theirs:
-            ours, theirs = f"{ours} (weights {provenance.weights[:8]})", f"{theirs} (weights {other.weights[:8]})"
+            ours = f"{ours} (weights {provenance.weights[:8]})"
+            theirs = f"{theirs} (weights {other.weights[:8]})"
         raise InputError(
             f"{name} holds {ours} features, but {other_name} holds {theirs} ones. "
             f"Extract both with the same `backbone=`{' and `refine=`' if provenance.refined != other.refined else ''}."

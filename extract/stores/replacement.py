@@ -40,10 +40,10 @@ def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
 
 
 def predecessors(path: Path) -> list[Path]:
-    found = []
+    stores = []
     while (path := path / "previous").is_dir():
-        found.append(path)
-    return found
+        stores.append(path)
+    return stores
 
 
 def finish(store: Store) -> None:

@@ -14,21 +14,20 @@ _ROUGHLY = 1.25  # A single share is a guess, so its odds may be off by this fac
 _MOST_SHIFT = 2.5  # In log-odds. Images that are clearer than this keep their answer, whatever was expected.
 
 
-def spelt(given: str) -> str:
+def spelt(typed: str) -> str:
     """A share, a range or a pair of shares, in the one form that a run records."""
-    text = given.strip().lower()
+    text = typed.strip().lower()
     if text in (ANY, "none"):
         return ANY
     if match := next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None):
         numbers, signs = match.groups()[::2], match.groups()[1::2]
         # In 2-20%, the last sign serves both numbers.
-        shares = [
-            float(number) / (100 if sign or signs[-1] else 1) for number, sign in zip(numbers, signs, strict=True)
-        ]
+        wholes = [100 if sign or signs[-1] else 1 for sign in signs]
+        shares = [float(number) / whole for number, whole in zip(numbers, wholes, strict=True)]
         if shares[0] <= shares[-1] <= 1:
             return "-".join(f"{share:.6f}".rstrip("0").rstrip(".") for share in shares)
     raise MethodError(
-        f"The expected share of unknowns cannot be '{given}'. Give a share from 0 to 1, such as 0.05, or a range "
+        f"The expected share of unknowns cannot be '{typed}'. Give a share from 0 to 1, such as 0.05, or a range "
         "with the lower share first, such as 0.02-0.2."
     )
 

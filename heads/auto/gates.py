@@ -39,8 +39,6 @@ class Gates:
 
     def __call__(self, evidence: Tensor) -> Tensor:
         """From (images, EVIDENCE) to the log-odds of being known. The odds against it are the two tests' added."""
-        relative, absolute = (
-            (evidence[:, columns] * weights[:-1]).sum(1) + weights[-1]
-            for columns, weights in ((RELATIVE, self.relative), (ABSOLUTE, self.absolute))
-        )
+        relative = (evidence[:, RELATIVE] * self.relative[:-1]).sum(1) + self.relative[-1]
+        absolute = (evidence[:, ABSOLUTE] * self.absolute[:-1]).sum(1) + self.absolute[-1]
         return -torch.logaddexp(-relative, -absolute)

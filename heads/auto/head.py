@@ -79,9 +79,8 @@ class Auto(Head[AutoSettings]):
         parts = task.source.parts or [(task.source.dimension - task.source.middle, task.source.middle)]
         self.inputs = Inputs.fit(sample, parts, settings.middle)
         sample = replace(sample, source=self.inputs(sample.source), target=self.inputs(sample.target))
-        scaled = replace(
-            task, source=MappedFeatures(task.source, self.inputs), target=MappedFeatures(task.target, self.inputs)
-        )
+        scaled = replace(task, source=MappedFeatures(task.source, self.inputs))
+        scaled = replace(scaled, target=MappedFeatures(task.target, self.inputs))
         self.space, source, anchors, anchor_of = Space.fit(
             scaled, sample, settings, self.search, domain_centres, LEAST_NEIGHBOURS
         )
@@ -204,9 +203,7 @@ def domain_centres(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tens
 def _gap(sample: Sample) -> float:
     """The distance between the domains' centres, in units of their spread, and at most 1."""
     ours, theirs = domain_centres(sample.source, sample.labels, sample.target)
-    spread = sum(
-        (rows - centre).square().sum(1).mean() for rows, centre in ((sample.source, ours), (sample.target, theirs))
-    )
+    spread = (sample.source - ours).square().sum(1).mean() + (sample.target - theirs).square().sum(1).mean()
     return min(1.0, (float((ours - theirs).square().sum()) / max(float(spread), 1e-12)) ** 0.5)
 
 

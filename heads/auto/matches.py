@@ -55,7 +55,8 @@ class Matches:
         """The (images, classes) scores with what names add, and (images, 4): the first of the gates' EVIDENCE."""
         fits, (clear, valley) = images @ self.adapted, self.levels
         closest = (fits + by_name).argmax(1)
-        best, plain = fits.gather(1, closest[:, None])[:, 0], (images * self.plain.T[closest]).sum(1)
+        best = fits.gather(1, closest[:, None])[:, 0]
+        plain = (images * self.plain.T[closest]).sum(1)
         return fits + by_name, torch.stack([best / clear, valley.expand_as(best), plain, self.cores[closest]], 1)
 
 

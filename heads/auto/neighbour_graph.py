@@ -62,9 +62,8 @@ class NeighbourGraph:
             return Smoothed(rows, rows, rows, torch.zeros_like(rows[:, :1]))
         weights = cosines.clamp_min(0.01) ** _SHARPNESS * torch.where(cosines >= self.reach[nearest], 1, ONE_WAY)
         total = weights.sum(1, keepdim=True) + self.self_weight
-        near = torch.lerp(rows, _blend(anchors.near, nearest, weights / total), share) / (
-            1 - share * self.self_weight / total
-        )
+        from_itself = share * self.self_weight / total
+        near = torch.lerp(rows, _blend(anchors.near, nearest, weights / total), share) / (1 - from_itself)
         weights = normalize(cosines[:, :k].clamp_min(1e-6), p=1, dim=1)
         wide = torch.lerp(rows, _blend(anchors.wide, nearest[:, :k], weights), share)
         low, high = _SAME_IMAGE

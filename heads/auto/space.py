@@ -52,9 +52,8 @@ class Space:
         least_neighbours: int,
     ) -> tuple["Space", Tensor, Tensor, Tensor]:
         """The space, the source in it, the anchors, which are the target's distinct images, and each image's anchor."""
-        source_centre, centre, directions = _principal_space(
-            sample, max(settings.width, task.classes), settings, centring
-        )
+        width = max(settings.width, task.classes)
+        source_centre, centre, directions = _principal_space(sample, width, settings, centring)
         source = task.source.reduce(lambda block: _project(block, source_centre, directions))[:, 0]
         anchors, anchor_of = distinct(task.target.reduce(lambda block: _project(block, centre, directions))[:, 0])
         k = neighbours(settings, len(anchors), least_neighbours)
@@ -66,7 +65,8 @@ class Space:
             within = source - class_means(source, task.labels, task.classes)[task.labels]
             scatter = within.T @ (within * balanced_weights(task.labels)[:, None]) / task.classes
             compaction = shrinking(scatter + spread.T @ spread / len(spread), settings.compaction)
-        source, anchors = normalize(source @ compaction, dim=1), normalize(anchors @ compaction, dim=1)
+        source = normalize(source @ compaction, dim=1)
+        anchors = normalize(anchors @ compaction, dim=1)
         return cls(source_centre, centre, directions, compaction), source, anchors, anchor_of
 
     def project(self, features: Tensor, of_source: bool = False) -> Tensor:
@@ -120,8 +120,8 @@ class Inputs:
     @classmethod
     def fit(cls, sample: Sample, parts: Parts, middle: float) -> "Inputs":
         """Every backbone varies as much as another. Its middle features vary `middle` times as much as its final."""
-        shares = [(final, 1 / (1 + middle**2) ** 0.5 if own else 1) for final, own in parts]
-        shares += [(own, middle / (1 + middle**2) ** 0.5) for _, own in parts if own]
+        shares = [(final, 1 / (1 + middle**2) ** 0.5 if in_middle else 1) for final, in_middle in parts]
+        shares += [(in_middle, middle / (1 + middle**2) ** 0.5) for _, in_middle in parts if in_middle]
         spans = pairwise(accumulate((width for width, _ in shares), initial=0))
         pieces, usual = [], []
         for (start, stop), (_, share) in zip(spans, shares, strict=True):

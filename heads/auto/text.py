@@ -107,8 +107,8 @@ def class_scores(source: Tensor, labels: Tensor, names: Tensor) -> Tensor:
 
 def margins_if_new(scores: Tensor, meaning: Tensor) -> Tensor:
     """For each class of the source: the best margin that its images would get if the source lacked it."""
-    own = torch.eye(*scores.shape, dtype=torch.bool, device=scores.device)
-    shares = (scores / _TEMPERATURE).masked_fill(own, -torch.inf).softmax(1) @ meaning.T
+    diagonal = torch.eye(*scores.shape, dtype=torch.bool, device=scores.device)
+    shares = (scores / _TEMPERATURE).masked_fill(diagonal, -torch.inf).softmax(1) @ meaning.T
     return _margin(shares.fill_diagonal_(0).amax(1))
 
 

@@ -78,11 +78,11 @@ def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: f
     likeliest = probabilities.T.topk(count)
     prototypes = normalize(torch.stack([features[rows].mean(0) for rows in likeliest.indices]), dim=1)
     cosine, nearest = (features @ prototypes.T).max(1)
-    cosine, rivals = cosine * (rho + (1 - rho) * likeliest.values.mean(1))[nearest], torch.full_like(cosine, -1)
+    cosine = cosine * (rho + (1 - rho) * likeliest.values.mean(1))[nearest]
+    rivals = torch.full_like(cosine, -1)
     for label in nearest.unique().tolist() if count < len(features) else ():
-        rest = (
-            torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False).nonzero()[:, 0]
-        )
+        unlikely = torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False)
+        rest = unlikely.nonzero()[:, 0]
         others = features[thinned(rest, _KMEANS_SAMPLE)]
         centres = lloyd(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
         rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
@@ -121,11 +121,10 @@ class GLC(GradientHead[GLCSettings]):
         features = task.target.reduce(lambda block: network.embed(self.projection(block[:, 0]))[:, None])[:, 0]
         memory |= {"features": normalize(features, dim=1), "probabilities": network.classes(features).softmax(1)}
         if "clusters" not in memory:
-            memory["clusters"] = torch.tensor(
-                cluster_count(memory["features"], task.classes, self.settings, self.search)
-            )
-        given = memory["features"], memory["probabilities"], int(memory["clusters"]), self.settings.rho
-        memory["labels"] = pseudo_labels(*given, self.search)
+            clusters = cluster_count(memory["features"], task.classes, self.settings, self.search)
+            memory["clusters"] = torch.tensor(clusters)
+        arguments = memory["features"], memory["probabilities"], int(memory["clusters"]), self.settings.rho
+        memory["labels"] = pseudo_labels(*arguments, self.search)
         network.train()
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
@@ -139,7 +138,8 @@ class GLC(GradientHead[GLCSettings]):
         with torch.no_grad():
             cosines = (normalize(features, dim=1) @ memory["features"].T).scatter_(1, rows[:, None], -1.0)
             agreed = memory["probabilities"][cosines.topk(min(settings.neighbours, cosines.shape[1])).indices].mean(1)
-            memory["features"][rows], memory["probabilities"][rows] = normalize(features, dim=1), logits.softmax(1)
+            memory["features"][rows] = normalize(features, dim=1)
+            memory["probabilities"][rows] = logits.softmax(1)
         return terms | {
             "global": settings.global_weight * cross_entropy(logits, memory["labels"][rows]),
             "local": settings.local_weight * cross_entropy(logits, agreed),

@@ -61,5 +61,6 @@ def entropy(logits: Tensor) -> Tensor:
 def by_entropy(logits: Tensor, features: Tensor) -> Scores:
     """The unknown score is the entropy, as a share of the greatest possible."""
     confidence, closest = logits.softmax(1).max(1)
-    unknown_score, embedding = entropy(logits) / math.log(logits.shape[1]), normalize(features, dim=1)
+    unknown_score = entropy(logits) / math.log(logits.shape[1])
+    embedding = normalize(features, dim=1)
     return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest))

@@ -46,9 +46,8 @@ def calibrated_temperature(cosines: Tensor, labels: Tensor) -> float:
     def cost(temperature: float) -> float:
         confidence = (cosines / temperature).softmax(1).amax(1)
         bins = (confidence[known] * _BINS).ceil().long()
-        miscalibration = right.new_zeros(_BINS + 1).index_add_(0, bins, confidence[known] - right).abs().sum() / len(
-            right
-        )
+        gaps = right.new_zeros(_BINS + 1).index_add_(0, bins, confidence[known] - right)
+        miscalibration = gaps.abs().sum() / len(right)
         overconfidence = confidence[~known].sum() / (~known).sum().clamp_min(1)
         return float(cross_entropy(cosines[known] / temperature, labels[known]) + miscalibration + overconfidence)
 
@@ -67,7 +66,8 @@ class ZeroShot(Head[Any]):
         assert words is not None
         cosines = words.joint(task.source.take(rows)) @ words.classes.T
         temperature = self.settings.temperature or calibrated_temperature(cosines, task.labels[rows])
-        self.projection, self.weights = words.projection_from(task.source.dimension), words.classes.T / temperature
+        self.projection = words.projection_from(task.source.dimension)
+        self.weights = words.classes.T / temperature
         self.centre = words.joint(task.target.take(task.target.spread(SAMPLE))).mean(0)
         self._distil(task, monitor)
         return self.score_all(task.target)
@@ -96,7 +96,8 @@ class Distill(ZeroShot):
     def _distil(self, task: Task, monitor: Monitor) -> None:
         settings, words = self.settings, task.words
         assert words is not None
-        target, student = task.target.reduce(words.joint)[:, 0], words.classes.T.clone().requires_grad_()
+        target = task.target.reduce(words.joint)[:, 0]
+        student = words.classes.T.clone().requires_grad_()
         sampler = Sampler(task.labels, len(target), settings.batch_size, [settings.seed])
         optimiser = torch.optim.SGD([student], settings.learning_rate, momentum=0.9, weight_decay=5e-4)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)

@@ -102,11 +102,13 @@ class UniOTSettings(BaselineSettings):
     rounds: int = setting(20, "Sinkhorn rounds of each step's unbalanced problem.", least=1, most=10_000)
 
 
-def discovery_loss(own: Tensor, neighbours: Tensor, queued: Tensor, tau: float) -> Tensor:
+def discovery_loss(to_clusters: Tensor, neighbours: Tensor, queued: Tensor, tau: float) -> Tensor:
     """From cosines to the target's prototypes: an image predicts its own balanced assignment and its neighbour's."""
-    mine, theirs = balanced_assignment(torch.cat([own, neighbours, queued]).detach())[: 2 * len(own)].chunk(2)
-    local = (cross_entropy(own / tau, theirs) + cross_entropy(neighbours / tau, mine)) / 2
-    return (cross_entropy(own / tau, mine) + local) / 2
+    mine, theirs = balanced_assignment(torch.cat([to_clusters, neighbours, queued]).detach())[
+        : 2 * len(to_clusters)
+    ].chunk(2)
+    local = (cross_entropy(to_clusters / tau, theirs) + cross_entropy(neighbours / tau, mine)) / 2
+    return (cross_entropy(to_clusters / tau, mine) + local) / 2
 
 
 class _Network(nn.Module):
@@ -135,7 +137,8 @@ class UniOT(GradientHead[UniOTSettings]):
 
     def start_epoch(self, task: Task, step: int) -> None:
         if step == 0:
-            rows, prior = task.target.spread(self.settings.queue), torch.ones(task.classes, device=self.device)
+            rows = task.target.spread(self.settings.queue)
+            prior = torch.ones(task.classes, device=self.device)
             queue = self.network(self.projection(task.target.take(rows))).detach()
             self.memory |= {"queue": queue, "queued": rows, "prior": prior / task.classes}
 
@@ -144,15 +147,18 @@ class UniOT(GradientHead[UniOTSettings]):
         target, rows = network(batch.target), batch.target_rows
         pool, pooled = torch.cat([target, memory["queue"]]), torch.cat([rows, memory["queued"]])
         nearest = (target @ pool.T).detach().masked_fill(rows[:, None] == pooled, -1).argmax(1)
-        own, theirs, queued = map(network.clusters, (target, pool[nearest], memory["queue"][-settings.clusters :]))
-        discovery = discovery_loss(own, theirs, queued, tau)
+        to_clusters, theirs, queued = map(
+            network.clusters, (target, pool[nearest], memory["queue"][-settings.clusters :])
+        )
+        discovery = discovery_loss(to_clusters, theirs, queued, tau)
         cosines, detection = network.classes(target), torch.zeros_like(discovery)
         if batch.step > _WARM_UP:
             coupling = self._coupling(pool.detach(), settings.rounds)
             classes, counted = coupling.confident(cosines.detach())
             detection = cross_entropy(cosines / tau, classes, reduction="none") @ counted / counted.sum().clamp_min(1)
             memory["prior"] = coupling.masses.lerp(memory["prior"], settings.prior_momentum).clamp_min(1e-12)
-        memory["queue"], memory["queued"] = pool.detach()[: settings.queue], pooled[: settings.queue]
+        memory["queue"] = pool.detach()[: settings.queue]
+        memory["queued"] = pooled[: settings.queue]
         return {
             "closed": cross_entropy(network.classes(network(batch.source)) / tau, batch.labels),
             "discovery": settings.target_weight * discovery,
@@ -160,9 +166,8 @@ class UniOT(GradientHead[UniOTSettings]):
         }
 
     def end_training(self, task: Task) -> None:
-        coupling = self._coupling(
-            task.target.reduce(lambda block: self.network(self.projection(block)))[:, 0], _LAST_ROUNDS
-        )
+        target = task.target.reduce(lambda block: self.network(self.projection(block)))[:, 0]
+        coupling = self._coupling(target, _LAST_ROUNDS)
         self.network.scaling, self.network.mean_row = coupling.scaling, coupling.mean_row
 
     def classify(self, inputs: Tensor) -> Scores:

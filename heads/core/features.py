@@ -85,7 +85,9 @@ class ArrayFeatures(Features):
     """Features in memory: (rows, dimension) or (rows, views, dimension)."""
 
     def __init__(self, array: Tensor, middle: int = 0, parts: Parts = ()) -> None:
-        self.array, self.middle, self.parts = array[:, None] if array.ndim == 2 else array, middle, parts
+        self.array = array[:, None] if array.ndim == 2 else array
+        self.middle = middle
+        self.parts = parts
         self.rows, self.views, self.dimension = self.array.shape
         self.device = array.device
 
@@ -101,7 +103,10 @@ class SomeFeatures(Features):
     """Some distinct rows of cached features."""
 
     def __init__(self, whole: Features, rows: Tensor) -> None:
-        self.whole, self.rows, self.views, self.dimension = whole, len(rows), whole.views, whole.dimension
+        self.whole = whole
+        self.rows = len(rows)
+        self.views = whole.views
+        self.dimension = whole.dimension
         self.device, self._place = whole.device, torch.full((whole.rows,), -1, device=whole.device)
         self.middle, self.parts = whole.middle, whole.parts
         self._place[rows] = torch.arange(len(rows), device=whole.device)
@@ -143,7 +148,8 @@ class Checked:
     def only(self, images: Tensor) -> "Checked":
         """For some images of the target, in their order, which include all that have a label."""
         outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
-        earlier, rows = None if self.earlier is None else self.earlier[images], torch.searchsorted(images, self.rows)
+        earlier = None if self.earlier is None else self.earlier[images]
+        rows = torch.searchsorted(images, self.rows)
         return replace(self, labels=self.labels[images], rows=rows, outdated=outdated, earlier=earlier)
 
     def without(self, images: Tensor) -> "Checked":
@@ -168,4 +174,6 @@ class Task:
     attributes: Tensor | None = None
     checked: Checked | None = None
     words: Words | None = None  # Where the backbone reads text.
-    own: Tensor | None = None  # Where earlier runs' images are learnt from too: which of the target's are this run's.
+    latest: Tensor | None = (
+        None  # Where earlier runs' images are learnt from too: which of the target's are this run's.
+    )

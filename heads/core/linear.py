@@ -59,7 +59,8 @@ def principal_directions(rows: Tensor, count: int) -> tuple[Tensor, Tensor]:
         basis = torch.linalg.qr(rows.T @ (rows @ basis)).Q
     reduced = (rows @ basis).double()
     variances, turns = torch.linalg.eigh(reduced.T @ reduced)
-    values, directions = variances.flip(0).clamp_min(0).sqrt().float(), basis @ turns.flip(1).float()
+    values = variances.flip(0).clamp_min(0).sqrt().float()
+    directions = basis @ turns.flip(1).float()
     kept = max(1, min(count, int((values > 1e-4 * values[0]).sum())))
     directions = directions[:, :kept]
     signs = directions.gather(0, directions.abs().argmax(0, keepdim=True)).sign()

@@ -35,9 +35,9 @@ class Scores:
         for name, values in self.columns().items():
             axes = 2 if name in ("embedding", "attributes", "unsmoothed") else 1
             if not isinstance(values, Tensor) or values.ndim != axes or len(values) != images:
-                given = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
+                actual = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
                 wanted = "a row" if axes == 2 else "one value"
-                return f"`{name}` must be a tensor with {wanted} for each of the {images} images, and has {given}"
+                return f"`{name}` must be a tensor with {wanted} for each of the {images} images, and has {actual}"
             if name in ("closest", "runner_up"):
                 highest = torch.inf if classes is None else classes - 1
                 if values.is_floating_point() or values.min() < 0 or values.max() > highest:

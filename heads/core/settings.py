@@ -81,29 +81,29 @@ class Settings:
         return tuple(getattr(self, field.name) for field in dataclasses.fields(self) if not field.metadata["stacks"])
 
 
-def _checked(field: dataclasses.Field, given: Any) -> Any:
+def _checked(field: dataclasses.Field, typed: Any) -> Any:
     kind: Any = type(field.default)
-    rules, text = field.metadata, str(given).strip().lower()
+    rules, text = field.metadata, str(typed).strip().lower()
     if kind is bool:
         if text in _TRUTH:
             return _TRUTH[text]
         wanted = "true or false"
     elif kind is str:
         if not rules["choices"]:
-            return str(given).strip()
+            return str(typed).strip()
         if text in rules["choices"]:
             return text
         wanted = "one of " + ", ".join(rules["choices"])
     else:
         try:
-            value = float(given if isinstance(given, numbers.Real) and not isinstance(given, bool) else text)
+            value = float(typed if isinstance(typed, numbers.Real) and not isinstance(typed, bool) else text)
         except (ValueError, OverflowError):
             value = math.nan
         if math.isfinite(value) and rules["least"] <= value <= rules["most"] and (kind is float or value.is_integer()):
             return kind(value)
         limits = f"{rules['least']} or more" if rules["most"] == math.inf else f"{rules['least']} to {rules['most']}"
         wanted = f"a whole number, {limits}" if kind is int else f"a number, {limits}"
-    raise MethodError(f"The setting {field.name} cannot be '{given}'. It must be {wanted}.")
+    raise MethodError(f"The setting {field.name} cannot be '{typed}'. It must be {wanted}.")
 
 
 def _checked_reject(text: str) -> str:

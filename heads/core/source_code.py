@@ -19,14 +19,14 @@ def source_digest(kind: type) -> str:
     A class without a source file, as in a notebook, is never taken for one that was defined before.
     """
     module = sys.modules.get(kind.__module__)
-    file, own = Path(getattr(module, "__file__", None) or ""), kind.__module__.partition(".")[0]
+    file, users_package = Path(getattr(module, "__file__", None) or ""), kind.__module__.partition(".")[0]
     tree = ast.parse(file.read_bytes()) if file.suffix == ".py" and file.is_file() else ast.Module([], [])
     if not any(isinstance(node, ast.ClassDef) and node.name == kind.__name__ for node in ast.walk(tree)):
         return secrets.token_hex(16)
     tree.body = _used(tree.body, kind.__qualname__.partition(".")[0])
     trees, waiting = {file: tree}, [(tree, getattr(module, "__package__", None))]
     while waiting:
-        for spec in filter(None, (_users_module(name, own) for name in _imports(*waiting.pop()))):
+        for spec in filter(None, (_users_module(name, users_package) for name in _imports(*waiting.pop()))):
             if (path := Path(str(spec.origin))) not in trees:
                 trees[path] = ast.parse(path.read_bytes())
                 waiting.append((trees[path], spec.parent))
@@ -58,7 +58,7 @@ def _imports(tree: ast.Module, package: str | None) -> Iterator[str]:
             yield from (f"{module}.{alias.name}" for alias in node.names)
 
 
-def _users_module(name: str, own: str) -> ModuleSpec | None:
+def _users_module(name: str, users_package: str) -> ModuleSpec | None:
     """The module that holds `name`, found without running it, unless it is part of Python or an installed library."""
     top, *rest = name.split(".")
     spec = None if top in ("unida", "__main__") else getattr(sys.modules.get(top), "__spec__", None)
@@ -73,4 +73,4 @@ def _users_module(name: str, own: str) -> ModuleSpec | None:
         return None
     file = Path(str(spec.origin))
     installed = "site-packages" in file.parts or any(map(file.is_relative_to, _LIBRARIES))
-    return spec if top == own or not installed else None
+    return spec if top == users_package or not installed else None

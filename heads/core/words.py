@@ -33,8 +33,8 @@ class Words:
         if self.columns in (None, (0, dimension)):
             return self.projection
         start, stop = self.columns or (0, dimension)
-        own = self.projection if self.projection.numel() else torch.eye(stop - start, device=self.classes.device)
-        return pad(own, (0, 0, start, dimension - stop))
+        projection = self.projection if self.projection.numel() else torch.eye(stop - start, device=self.classes.device)
+        return pad(projection, (0, 0, start, dimension - stop))
 
 
 def linear_map(inputs: Tensor, outputs: Tensor) -> Tensor:

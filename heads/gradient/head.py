@@ -70,9 +70,8 @@ class GradientHead(Head[G]):
         return self.classify(self.projection.of_source(features)).embedding
 
     def state(self) -> dict[str, Tensor]:
-        return as_one_state(projection=self.projection.state, network=self.network.state_dict()) | {
-            "sizes": self._sizes
-        }
+        state = as_one_state(projection=self.projection.state, network=self.network.state_dict())
+        return state | {"sizes": self._sizes}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))
@@ -89,7 +88,8 @@ class GradientHead(Head[G]):
 
     def _start(self, dimension: int, classes: int) -> None:
         torch.manual_seed(self.settings.seed)
-        self.network, self._sizes = self.build(dimension, classes).to(self.device), torch.tensor([dimension, classes])
+        self.network = self.build(dimension, classes).to(self.device)
+        self._sizes = torch.tensor([dimension, classes])
 
 
 class _Learner(SGDLearner):
@@ -103,7 +103,8 @@ class _Learner(SGDLearner):
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
-        source, target = self.source(draw.source, draw.source_views), self.target(draw.target, draw.target_views)
+        source = self.source(draw.source, draw.source_views)
+        target = self.target(draw.target, draw.target_views)
         batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
         return stacked_terms([self.head.losses(batch)])
 

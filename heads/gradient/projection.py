@@ -32,7 +32,8 @@ class Projection:
         source = normalize(task.source.take_views(rows, views), dim=-1)
         target = normalize(task.target.take_views(task.target.spread(_SAMPLE), views), dim=-1)
         labels = task.labels[rows]
-        source_centre, centre = normalize(balanced_weights(labels), p=1, dim=0) @ source.mean(1), target.mean((0, 1))
+        source_centre = normalize(balanced_weights(labels), p=1, dim=0) @ source.mean(1)
+        centre = target.mean((0, 1))
         if not settings.own_centres:
             source_centre = centre = (source_centre + centre) / 2
         source, target = source - source_centre, target - centre
@@ -47,12 +48,8 @@ class Projection:
         means = class_means(normalize(source @ shrink, dim=-1).mean(1), labels, task.classes)[labels]
         signal = max(0.1, float(means.square().sum(1).mean())) / task.classes
         lengths = centre.new_tensor([settings.input_scale, settings.input_scale * settings.input_offset])
-        state = {
-            "centre": centre,
-            "source_centre": source_centre,
-            "directions": directions @ shrink,
-            "lengths": lengths,
-        }
+        directions = directions @ shrink
+        state = {"centre": centre, "source_centre": source_centre, "directions": directions, "lengths": lengths}
         return cls(state, max(1.0, _USUAL_SIGNAL / signal))
 
     def kept_by(self, monitor: Monitor) -> "Projection":
@@ -61,11 +58,11 @@ class Projection:
         state = monitor.fitted(as_one_state(projection=self.state) | {"head_rate": head_rate})
         return Projection(under("projection", state), float(state["head_rate"]))
 
-    def dimension(self, given: int) -> int:
-        return self.state["directions"].shape[1] + 1 if self.state else given
+    def dimension(self, of_features: int) -> int:
+        return self.state["directions"].shape[1] + 1 if self.state else of_features
 
     def of_source(self, features: Tensor) -> Tensor:
-        return self(features, "source_centre" if "source_centre" in self.state else "centre")
+        return self(features, "source_centre")
 
     def __call__(self, features: Tensor, centre: str = "centre") -> Tensor:
         if not self.state:

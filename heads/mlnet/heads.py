@@ -99,9 +99,8 @@ class Family(Head[Any]):
         return {"closed-set": self.network.logits(self.network.adapt(self.projection(features)[None]))[0].amax(1)}
 
     def state(self) -> dict[str, Tensor]:
-        return as_one_state(projection=self.projection.state, network=self.network.state_dict()) | {
-            "centre": self.centre
-        }
+        state = as_one_state(projection=self.projection.state, network=self.network.state_dict())
+        return state | {"centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))

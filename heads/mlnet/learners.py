@@ -40,13 +40,9 @@ class SourceOnlyLearner(SGDLearner):
         if shared.has_many(task.classes):
             rows, head_rate = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0], 1.0
             self.network.start_at_means(projection.of_source(task.source.take(rows)), task.labels[rows])
-        heads, adapter = [self.network.closed, self.network.open], [self.network.into, self.network.back]
-        self.optimise(
-            [
-                {"params": heads, "lr": shared.learning_rate * head_rate},
-                {"params": adapter, "lr": shared.learning_rate * shared.adapter_rate},
-            ]
-        )
+        heads = {"params": [self.network.closed, self.network.open], "lr": shared.learning_rate * head_rate}
+        adapter = {"params": [self.network.into, self.network.back], "lr": shared.learning_rate * shared.adapter_rate}
+        self.optimise([heads, adapter])
         numeric = [name for name, value in vars(shared).items() if isinstance(value, float | int)]
         self.each = {
             name: torch.tensor([float(getattr(run, name)) for run in runs], device=task.labels.device)

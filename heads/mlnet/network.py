@@ -38,15 +38,12 @@ class Network(nn.Module):
         rows, constant = inputs[:, :-1], inputs[0, -1]
         means = normalize(class_means(rows, labels, self.closed.shape[2]), dim=1).T
         scores = rows @ means
-        own, hardest = (
-            scores.gather(1, labels[:, None]).mean(),
-            scores.scatter(1, labels[:, None], -torch.inf).amax(1).mean(),
-        )
+        for_its_class = scores.gather(1, labels[:, None]).mean()
+        hardest = scores.scatter(1, labels[:, None], -torch.inf).amax(1).mean()
         scale = _START_LOGITS / scores.std()
         self.closed.copy_(pad(scale * means, (0, 0, 0, 1)))
-        margins = pad(
-            scale * means, (0, 0, 0, 1), value=float(-scale * (own + hardest) / 2 / constant) if constant else 0
-        )
+        bias = float(-scale * (for_its_class + hardest) / 2 / constant) if constant else 0
+        margins = pad(scale * means, (0, 0, 0, 1), value=bias)
         self.open.copy_(torch.cat([-margins, margins], 1) / 2)
 
     def only(self, run: int) -> "Network":

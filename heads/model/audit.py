@@ -91,6 +91,6 @@ def still_a_sample(checked: Checked, embedding: Tensor, search: Search) -> Tenso
     if checked.audited.all() or not checked.audited.any():
         return checked.audited
     rest = torch.ones_like(checked.labels, dtype=torch.bool).index_fill_(0, checked.rows[checked.audited], False)
-    found = search.nearest(embedding[checked.rows[checked.audited]], embedding[rest], _NEIGHBOURS)[1]
-    covered = (checked.labels[rest][found] != UNCHECKED).float().mean(1) > 0.5
+    nearest = search.nearest(embedding[checked.rows[checked.audited]], embedding[rest], _NEIGHBOURS)[1]
+    covered = (checked.labels[rest][nearest] != UNCHECKED).float().mean(1) > 0.5
     return checked.audited.masked_scatter(checked.audited, ~covered)

@@ -21,15 +21,19 @@ def complete_findings(
 
     `heads_share` is what the head rejected by itself, around which it drew its range.
     """
-    own = torch.ones_like(prediction, dtype=torch.bool) if task.own is None else task.own
-    checked, known, score = task.checked, prediction[own & (prediction != UNKNOWN)], score[own]
+    latest = torch.ones_like(prediction, dtype=torch.bool) if task.latest is None else task.latest
+    checked = task.checked
+    known = prediction[latest & (prediction != UNKNOWN)]
+    score = score[latest]
     counts = torch.bincount(known, minlength=task.classes)[: task.classes]
-    revised = checked is not None or task.own is not None  # The head then spoke of another answer, or of more images.
+    revised = (
+        checked is not None or task.latest is not None
+    )  # The head then spoke of another answer, or of more images.
     if findings.unknown_share is None or revised:
         findings.unknown_share = float((score > threshold).float().mean())
     if findings.absent_classes is None or revised:
         findings.absent_classes = (counts <= _ABSENT_BELOW * len(known) / task.classes).nonzero()[:, 0].tolist()
-    seen = set(checked.labels[own & (checked.labels != UNCHECKED)].tolist()) if checked else set()
+    seen = set(checked.labels[latest & (checked.labels != UNCHECKED)].tolist()) if checked else set()
     small = (counts <= _MOST_IN_ABSENT).tolist()
     findings.absent_classes = [number for number in findings.absent_classes if small[number] and number not in seen]
     if checked and findings.unknown_range:
@@ -39,7 +43,7 @@ def complete_findings(
         moved = findings.unknown_share - heads_share
         least, most = (end + moved for end in findings.unknown_range)
         findings.unknown_range = max(0.0, low - room, least), min(1.0, high + room, most)
-    audit = checked.rows[checked.audited & own[checked.rows]] if checked else prediction[:0]
+    audit = checked.rows[checked.audited & latest[checked.rows]] if checked else prediction[:0]
     if checked and len(audit):
         unknown = int((checked.labels[audit] == UNKNOWN).sum())
         findings.unknown_range = share_interval(unknown, len(audit), len(score) - len(audit))
@@ -47,9 +51,8 @@ def complete_findings(
         low, high = findings.unknown_range
         findings.unknown_range = min(low, findings.unknown_share), max(high, findings.unknown_share)
     if revised:
-        final = (
-            _final(warning, findings.unknown_share, bool(checked), len(audit) > 0) for warning in findings.warnings
-        )
+        audited = len(audit) > 0
+        final = (_final(warning, findings.unknown_share, bool(checked), audited) for warning in findings.warnings)
         findings.warnings = list(filter(None, final))
 
 

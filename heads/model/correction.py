@@ -71,9 +71,8 @@ class Corrector:
         # Ridge regression on Nyström features, which is exact while every checked image is a centre.
         values, turns = torch.linalg.eigh(kernel(centres, centres).double())
         whiten = (turns[:, values > 1e-5] / values[values > 1e-5].sqrt()).float()
-        inputs = self._image_weights(answered) * torch.cat(
-            [kernel(part, centres) @ whiten for part in answered.embedding.split(_BLOCK)]
-        )
+        blocks = [kernel(part, centres) @ whiten for part in answered.embedding.split(_BLOCK)]
+        inputs = self._image_weights(answered) * torch.cat(blocks)
         gram = (inputs.T @ inputs).double() + PENALTY * torch.eye(whiten.shape[1], device=centres.device)
         inverse = torch.linalg.inv(gram).float()
         solution = inverse @ (inputs.T @ wrong)
@@ -82,9 +81,8 @@ class Corrector:
         return replace(self, centres=centres, weights=whiten @ solution), left_out
 
     def _corrected(self, scores: Scores) -> Tensor:
-        return self._probabilities(scores) + self._image_weights(scores) * (
-            kernel(scores.embedding, self.centres) @ self.weights
-        )
+        corrections = kernel(scores.embedding, self.centres) @ self.weights
+        return self._probabilities(scores) + self._image_weights(scores) * corrections
 
     def _image_weights(self, scores: Scores) -> Tensor:
         return _LEAST_WEIGHT + _DOUBT_WEIGHT * doubt(scores, *self.scale.tolist())[:, None]
@@ -97,7 +95,8 @@ class Corrector:
             return table.argmax(1)
 
         predicted = torch.cat(list(map(taught, _blocks(scores))))
-        inputs, sizes = _voters(scores), torch.bincount(predicted, minlength=self.weights.shape[1]).float()
+        inputs = _voters(scores)
+        sizes = torch.bincount(predicted, minlength=self.weights.shape[1]).float()
         sums = inputs.new_zeros(len(sizes), inputs.shape[1]).index_add_(0, predicted, inputs)
         votes = ridge(inputs, torch.ones_like(inputs[:, 0]), sums.T, _VOTE_PENALTY)
         return votes / (sizes.clamp_min(5) / sizes.mean()) ** _BALANCE
@@ -134,9 +133,8 @@ def _blocks(scores: Scores) -> tuple[Tensor, ...]:
 
 
 def _voters(scores: Scores) -> Tensor:
-    return pad(
-        scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float(), (0, 1), value=_VOTE_CONSTANT
-    )
+    rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float()
+    return pad(rows, (0, 1), value=_VOTE_CONSTANT)
 
 
 def _spread(scores: Scores) -> float:

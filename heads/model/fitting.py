@@ -27,13 +27,13 @@ HELD_WHOLE, SAMPLE = 200_000, 60_000  # Images.
 _HELD_BYTES = 1 << 30  # A sample with more features than this is read again at each pass.
 
 
-def require_attributes(method: type[Head], given: bool) -> None:
-    if method.needs_attributes and not given:
+def require_attributes(method: type[Head], at_hand: bool) -> None:
+    if method.needs_attributes and not at_hand:
         raise MethodError(f"{method.name} needs a table of the source classes' attributes. Give `attributes=`.")
 
 
-def require_words(method: type[Head], given: bool) -> None:
-    if method.needs_words and not given:
+def require_words(method: type[Head], at_hand: bool) -> None:
+    if method.needs_words and not at_hand:
         raise MethodError(
             f"{method.name} reads the classes' names, so it needs a SigLIP or CLIP backbone and the setting text. "
             "Add `backbone='google/siglip-base-patch16-224'`."
@@ -50,7 +50,7 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     sample = fitting_rows(task, first.settings.fit_on)
     fitted_on = task if sample is None else sampled(task, sample)
     # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
-    blind = replace(fitted_on, checked=None, own=None)
+    blind = replace(fitted_on, checked=None, latest=None)
     results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
     return [
         result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample)
@@ -91,8 +91,8 @@ def complete(
     if checked and audit and checked.precision is not None:
         certain = certainty(predictions.scores, model.threshold)
         promised = checked.labels == UNCHECKED
-        if whole.own is not None:
-            promised &= whole.own
+        if whole.latest is not None:
+            promised &= whole.latest
         model.sure_from = least_certainty(*audit, certain[promised].cpu().numpy(), checked.precision)
         predictions = replace(predictions, sure=certain >= model.sure_from)
 
@@ -152,5 +152,5 @@ def sampled(task: Task, rows: Tensor) -> Task:
     target: Features = SomeFeatures(whole, rows)
     if 4 * len(rows) * whole.views * whole.dimension <= _HELD_BYTES:
         target = ArrayFeatures(whole.take_views(rows, whole.views), whole.middle, whole.parts)
-    own = None if task.own is None else task.own[rows]
-    return replace(task, target=target, checked=task.checked and task.checked.only(rows), own=own)
+    latest = None if task.latest is None else task.latest[rows]
+    return replace(task, target=target, checked=task.checked and task.checked.only(rows), latest=latest)

@@ -58,10 +58,8 @@ def _linked_centres(sample: Tensor, alike: float, small: float) -> Tensor:
     from scipy.spatial.distance import squareform
 
     distances = squareform((1 - sample @ sample.T).clamp_min(0).cpu().numpy(), checks=False)
-    group = (
-        torch.from_numpy(fcluster(linkage(distances, "average"), 1 - alike, "distance") - 1).long().to(sample.device)
-    )
+    clusters = fcluster(linkage(distances, "average"), 1 - alike, "distance")
+    group = torch.from_numpy(clusters - 1).long().to(sample.device)
     sizes = torch.bincount(group)
-    return class_means(sample, group, len(sizes))[
-        sizes >= max(_LEAST_GROUP, small * float(sizes[group].float().mean()))
-    ]
+    least_size = max(_LEAST_GROUP, small * float(sizes[group].float().mean()))
+    return class_means(sample, group, len(sizes))[sizes >= least_size]

@@ -12,9 +12,11 @@ _CLEAR = 0.8  # A group with this confidence in its class may lie twice as far.
 
 
 def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]:
-    """The class of each group that is mostly closest to it, and with its surroundings only just unknown."""
+    """The class of each group that is mostly closest to it, and with its neighbours only just unknown."""
     predictions = predictions.in_view()[1]
-    scores, rejected, found = predictions.scores, predictions.prediction == UNKNOWN, dict[int, int]()
+    scores = predictions.scores
+    rejected = predictions.prediction == UNKNOWN
+    class_of = dict[int, int]()
     spread = scores.unknown_score.std(correction=0)
     for group in predictions.group[predictions.group >= 0].unique().tolist():
         members = predictions.group == group
@@ -26,5 +28,5 @@ def hard_images_of(predictions: Predictions, threshold: float) -> dict[int, int]
         said_unknown = predictions.checked is not None and (predictions.checked & members).any()
         beyond = _BARELY * (2 if scores.confidence[members].mean() > _CLEAR else 1) * spread
         if agreed and not said_unknown and scores.unknown_score[around].mean() < threshold + beyond:
-            found[group] = likeliest
-    return found
+            class_of[group] = likeliest
+    return class_of

@@ -96,9 +96,8 @@ class Model:
         group = torch.where(unknown, group_of(scores.embedding, self.centres, settings), NO_GROUP)
         attributes = None
         if self.describer:
-            attributes = self.describer.describe(
-                scores, unknown, group, settings.attribute_pull, settings.attribute_contrast
-            )
+            pull, contrast = settings.attribute_pull, settings.attribute_contrast
+            attributes = self.describer.describe(scores, unknown, group, pull, contrast)
         sure = None if self.sure_from is None else certainty(scores, self.threshold) >= self.sure_from
         return Predictions(scores, prediction, group, attributes, checked, sure)
 

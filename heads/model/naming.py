@@ -45,7 +45,7 @@ def split_by_names(
     """The centres, with two in place of each whose group has halves with different names. The largest come first."""
     members = [(group == number).nonzero()[: 2 * _EACH, 0] for number in range(len(centres))]
     groups, usual = _in_joint_space(words, target, members)
-    found: list[tuple[float, Tensor]] = []
+    sized: list[tuple[float, Tensor]] = []
     for number, (rows, images) in enumerate(zip(members, groups, strict=True)):
         size, parts = float((group == number).sum()), centres[number, None]
         shares = parts.new_ones(1)
@@ -53,8 +53,8 @@ def split_by_names(
             halves, half = kmeans(embedding[rows], 2, search)
             if len(halves) == 2 and _differ(words, [images[half == 0], images[half == 1]], usual):
                 parts, shares = halves, torch.bincount(half) / len(half)
-        found += zip((size * shares).tolist(), parts, strict=True)
-    return torch.stack([centre for _, centre in sorted(found, key=lambda part: -part[0])]) if found else centres
+        sized += zip((size * shares).tolist(), parts, strict=True)
+    return torch.stack([centre for _, centre in sorted(sized, key=lambda part: -part[0])]) if sized else centres
 
 
 def _differ(words: Words, halves: Sequence[Tensor], usual: Tensor) -> bool:

@@ -29,9 +29,8 @@ class Recogniser:
         reach = []
         for block in rows[checked].split(1024):
             distances = 1 - block @ rows.T
-            reach.append(
-                distances.where(distances > _SAME_PIXELS, torch.inf).amin(1) / 4
-            )  # A cosine distance grows with the square of the way.
+            nearest_other = distances.where(distances > _SAME_PIXELS, torch.inf).amin(1)
+            reach.append(nearest_other / 4)  # A cosine distance grows with the square of the way.
         return cls(rows[checked].T.contiguous(), labels[checked], 1 - torch.cat(reach).clamp(_SAME_PIXELS, tolerance))
 
     def __call__(self, features: Tensor) -> Tensor:

@@ -89,7 +89,8 @@ class Recovery(Head[RecoverySettings]):
             sums.index_add_(0, task.labels[rows], inputs)
         assert sums is not None
         prototypes = normalize(sums, dim=1)
-        target, lengths = first.embedding if self.guide else task.target.reduce(lambda block: block)[:, 0], None
+        target = first.embedding if self.guide else task.target.reduce(lambda block: block)[:, 0]
+        lengths = None
         if not self.guide:
             lengths = torch.linalg.vector_norm(target, dim=1, keepdim=True).clamp_min(1e-12)
             target /= lengths
@@ -97,9 +98,8 @@ class Recovery(Head[RecoverySettings]):
             closest, high = first.closest, first.unknown_score <= guide.threshold
         else:
             closest, high = by_confidence(prototypes, target)
-        return settle_labels(
-            prototypes, target, closest, high, settings, self.search, lengths if settings.raw_kmeans else None
-        )
+        lengths = lengths if settings.raw_kmeans else None
+        return settle_labels(prototypes, target, closest, high, settings, self.search, lengths)
 
     def embed_source(self, features: Tensor) -> Tensor:
         return self.guide.embed_source(features) if self.guide else features
@@ -132,9 +132,9 @@ class Recovery(Head[RecoverySettings]):
         embeddings, attributes = self._recover(inputs)
         seen, unseen = self._logits(embeddings, attributes)
         confidence, closest = seen.softmax(1).max(1)
-        by_d = (
-            self.network.d(joint(embeddings, attributes)).argmax(1) == 1 if self.settings.recovery_gate == "d" else None
-        )
+        by_d = None
+        if self.settings.recovery_gate == "d":
+            by_d = self.network.d(joint(embeddings, attributes)).argmax(1) == 1
         attributes = attributes.round() if self.settings.round_attributes else attributes
         embedding = normalize(inputs, dim=1)  # Groups are in GZ's input, since it learns to treat all unknowns alike.
         return Scores(closest, unseen.sigmoid(), confidence, embedding, attributes, runner_up(seen, closest), by_d)
@@ -145,9 +145,8 @@ class Recovery(Head[RecoverySettings]):
 
     def state(self) -> dict[str, Tensor]:
         guide = self.guide and self.guide.state()
-        return as_one_state(anchors=self.anchors, guide=guide, network=self.network.state_dict()) | {
-            "table": self.table
-        }
+        state = as_one_state(anchors=self.anchors, guide=guide, network=self.network.state_dict())
+        return state | {"table": self.table}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.table, self.anchors = state["table"], under("anchors", state)

@@ -44,10 +44,8 @@ class RecoveryLearner(Learner):
     def start_epoch(self, step: int) -> None:
         if not self.settings.structure_weight:
             return
-        rows, count = (
-            self.task.target.spread(_PROTOTYPE_SAMPLE),
-            max(self.task.classes, int(self.pseudo_labels.max()) + 1),
-        )
+        rows = self.task.target.spread(_PROTOTYPE_SAMPLE)
+        count = max(self.task.classes, int(self.pseudo_labels.max()) + 1)
         parts = rows.tensor_split(max(1, len(rows) // self.settings.batch_size))
         with torch.no_grad():
             embeddings = torch.cat([self.network.embed(self.target(part[None], 0 * part[None])[0]) for part in parts])
@@ -56,7 +54,10 @@ class RecoveryLearner(Learner):
         self.prototypes = torch.lerp(renewed, self.prototypes, self.settings.prototype_momentum) if step else renewed
 
     def losses(self, step: int) -> dict[str, Tensor]:
-        draw, network, settings, classes = self.sampler(step), self.network, self.settings, self.task.classes
+        draw = self.sampler(step)
+        network = self.network
+        settings = self.settings
+        classes = self.task.classes
         labels, pseudo = self.task.labels[draw.source[0]], self.pseudo_labels[draw.target[0]]
         high, seen = (pseudo < classes).float(), pseudo.clamp_max(classes - 1)
         source = network.embed(self.source(draw.source, draw.source_views)[0])
@@ -65,18 +66,20 @@ class RecoveryLearner(Learner):
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
         ]
         shown = guesses if settings.attribute_feedback else [guess.detach() for guess in guesses]
-        source_given, source_guessed = losses.joint(source, self.table[labels]), losses.joint(source, shown[0])
+        source_given = losses.joint(source, self.table[labels])
+        source_guessed = losses.joint(source, shown[0])
         given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, shown[1])
 
         wanted, counted = (self.table[labels], self.table[seen]), (torch.ones_like(high), high)
         if settings.sum_losses:
-            each, attributes = 1.0, torch.stack(list(map(losses.attribute_loss, guesses, wanted, counted))).sum()
+            each = 1.0
+            attributes = torch.stack(list(map(losses.attribute_loss, guesses, wanted, counted))).sum()
         else:
-            each, attributes = 0.5, losses.attribute_loss(torch.cat(guesses), torch.cat(wanted), torch.cat(counted))
+            each = 0.5
+            attributes = losses.attribute_loss(torch.cat(guesses), torch.cat(wanted), torch.cat(counted))
         on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels, each)
-        on_target = losses.target_class_loss(
-            network.c(given), network.c(guessed), pseudo.clamp_max(classes), high, each
-        )
+        or_unseen = pseudo.clamp_max(classes)
+        on_target = losses.target_class_loss(network.c(given), network.c(guessed), or_unseen, high, each)
         gate = losses.target_class_loss(network.d(given), network.d(guessed), 1 - high.long(), high, each)
         terms = {
             "attributes": settings.attribute_weight * attributes,
@@ -86,8 +89,8 @@ class RecoveryLearner(Learner):
         }
         if settings.structure_weight:
             ramp = 2 / (1 + math.exp(-10 * self._progress(step))) - 1
-            for embeddings, own in ((source, labels), (target, pseudo)):
-                pull = losses.structure_loss(embeddings, own, self.prototypes, self.present, settings.push)
+            for embeddings, their_labels in ((source, labels), (target, pseudo)):
+                pull = losses.structure_loss(embeddings, their_labels, self.prototypes, self.present, settings.push)
                 terms["structure"] = terms["structure"] + settings.structure_weight * ramp * pull
         return {name: term[None] for name, term in terms.items()}
 
@@ -102,8 +105,6 @@ class RecoveryLearner(Learner):
         return {"prototypes": self.prototypes, "present": self.present, "pseudo_labels": self.pseudo_labels}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.prototypes, self.present, self.pseudo_labels = (
-            state["prototypes"],
-            state["present"],
-            state["pseudo_labels"],
-        )
+        self.prototypes = state["prototypes"]
+        self.present = state["present"]
+        self.pseudo_labels = state["pseudo_labels"]

@@ -41,6 +41,6 @@ def structure_loss(embeddings: Tensor, labels: Tensor, prototypes: Tensor, prese
     """
     squared = embeddings.square().sum(1, keepdim=True) + prototypes.square().sum(1) - 2 * embeddings @ prototypes.T
     distances = squared.clamp_min(1e-12).sqrt()
-    own = distances.gather(1, labels[:, None])[:, 0]
-    others = (distances @ present - own) / (present.sum() - 1).clamp_min(1)
-    return masked_mean(own - push * others, present[labels])
+    to_its_prototype = distances.gather(1, labels[:, None])[:, 0]
+    others = (distances @ present - to_its_prototype) / (present.sum() - 1).clamp_min(1)
+    return masked_mean(to_its_prototype - push * others, present[labels])

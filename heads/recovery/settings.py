@@ -59,7 +59,7 @@ class RecoverySettings(TrainingSettings):
 
     raw_features: bool = setting(False, "Use the backbone's features as they are, not the guide's space.")
     start: str = setting("auto", "The first high set: the guide's knowns, or eq. 2.", ["auto", "confidence"])
-    rounds: int = setting(2, "Rounds that refine the prototypes and pseudo-labels.", most=100)
+    rounds: int = setting(2, "Rounds that renew the prototypes and pseudo-labels.", most=100)
     prototype_step: float = setting(1.0, "α: how far a seen prototype moves to its high set (eq. 3).", most=1)
 
     embedding_hidden: int = setting(128, "GZ's hidden units.", least=1, most=65536)

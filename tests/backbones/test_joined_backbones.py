@@ -24,7 +24,7 @@ def other(tmp_path):
 def candidates(monkeypatch, backbone, other):
     """What `auto` stands for, and each one's cost."""
     found = {str(backbone): 2.0, str(other): 1.0}
-    for module in (backbones, backbone_choice):
+    for module in (backbones, frozen_backbone):
         monkeypatch.setattr(module, "CANDIDATES", found)
     return found
 
