@@ -1,47 +1,65 @@
 """A run's checked images as features, for pixels that come without a file, as arrays and the ONNX file's input do."""
 
+from collections.abc import Callable
 from pathlib import Path
 
-import numpy as np
 import torch
+from PIL import Image
+from torch import Tensor
 
 from ..answers.table import Answer
-from ..extract.extraction.extractor import Extractor
+from ..extract.files.decoding import MAX_PIXELS, UnreadableImage
 from ..extract.images import digest_array
-from ..extract.inference.encoder import Request
 from ..heads.model.model import Model
 from ..heads.model.recognition import Recogniser
 from ..runs.memory import held_features
 from ..runs.stored import StoredRun
+from .pixels import open_image
 
-# How far apart one image's features may be, in cosine distance, if they were computed in a run's precision and again.
-_TOLERANCE = {"fp32": 1e-3, "bf16": 2e-3, "fp16": 2e-3, "int8": 5e-2}
+# How far one image's features may move, as a share of the usual cosine distance between two images. With ResNet-50,
+# another library's resizing moves them by up to 0.01%. Remembered ones may also be in bf16, and from a JPEG that was
+# decoded at a reduced size, which moves them by up to 0.5%. The nearest other image is some 20% away.
+_COMPUTED_NOW, _REMEMBERED = 0.0005, 0.02
 
 
 def recogniser_of(
-    run: StoredRun, model: Model, extractor: Extractor, root: str | Path | None = None
+    run: StoredRun,
+    model: Model,
+    features_of: Callable[[Image.Image], Tensor],
+    root: str | Path | None = None,
+    afresh: bool = False,
 ) -> tuple[Recogniser | None, list[Answer]]:
-    """Also returns the answers whose images are neither remembered nor at hand. `root` is the target's, if it moved."""
+    """Also returns the answers whose images are neither remembered nor at hand. `root` is the target's, if it moved.
+
+    `features_of` gives one image's features. It is used where the run remembers none, or with `afresh` wherever it can.
+    """
     answers = run.answers.standing()
     if not answers:
         return None, []
-    features: dict[bytes, np.ndarray] = {}
+    features: dict[bytes, Tensor] = {}
     if memory := run.remembered():
-        features = dict(zip(map(bytes, memory.past.digests), held_features(memory.past), strict=True))
-    if others := [answer for answer in answers if answer.digest not in features]:
-        requests = (Request(_file_of(answer, run, root), answer.digest, [0]) for answer in others)
-        for answer, views in zip(others, extractor.encode(requests), strict=True):
-            if isinstance(views, np.ndarray):
-                features[answer.digest] = views[0]
+        features = dict(zip(map(bytes, memory.past.digests), torch.from_numpy(held_features(memory.past)), strict=True))
+    tolerances = dict.fromkeys(features, _REMEMBERED)
+    for answer in answers:
+        if (afresh or answer.digest not in features) and (image := _image_of(answer, run, root)):
+            features[answer.digest] = features_of(image)[0].cpu()
+            tolerances[answer.digest] = _COMPUTED_NOW
     missing = [answer for answer in answers if answer.digest not in features]
     if len(missing) == len(answers):
         return None, missing
-    rows = torch.from_numpy(np.stack([row[: model.dimension] for row in features.values()])).to(model.head.device)
+    rows = torch.stack([row[: model.dimension] for row in features.values()]).to(model.head.device)
     labels = run.checked_labels(digest_array(features), rows.device)
     assert labels is not None
-    return Recogniser.fit(rows, labels, _TOLERANCE[extractor.provenance.precision]), missing
+    return Recogniser.fit(rows, labels, rows.new_tensor(list(tolerances.values()))), missing
 
 
-def _file_of(answer: Answer, run: StoredRun, root: str | Path | None) -> Path:
-    file, was = Path(answer.path), Path(run.record.target.root or "")
-    return run.root(root) / file.relative_to(was) if root and file.is_relative_to(was) else file
+def _image_of(answer: Answer, run: StoredRun, root: str | Path | None) -> Image.Image | None:
+    """At its full size, if the file is still the one that was checked."""
+    file, old_root = Path(answer.path), Path(run.record.target.root or "")
+    if root and file.is_relative_to(old_root):
+        file = run.root(root) / file.relative_to(old_root)
+    try:
+        image, digest = open_image(file, side=MAX_PIXELS)
+    except UnreadableImage:
+        return None
+    return image if digest == answer.digest else None

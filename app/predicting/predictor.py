@@ -87,7 +87,7 @@ class BatchPredictor:
 
     @cached_property
     def _recogniser(self) -> Recogniser | None:
-        return recogniser_of(self._run, self._model, self._extractor)[0]
+        return recogniser_of(self._run, self._model, lambda image: self.features([self.prepare(image, "")]))[0]
 
     def rows(self, images: Sequence[Prepared], predictions: Predictions | None = None) -> list[Row]:
         paths = [image.path for image in images]

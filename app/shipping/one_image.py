@@ -1,6 +1,8 @@
 """All that a run does to one image's views, as a single module that can be traced."""
 
+import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor, nn
 
 from ..extract.backbones.preprocessing import Normalise
@@ -39,6 +41,10 @@ class OneImageFeatures(nn.Module):
                 parts.append(features)
                 dimensions.append(features.shape[1] - getattr(network, "middle", 0))
         return join(self.provenance, parts, dimensions)
+
+    @torch.no_grad()
+    def of(self, image: Image.Image) -> Tensor:
+        return self(*(torch.from_numpy(np.array(steps.view(image, 0, b""))) for steps in self.steps))
 
 
 def outputs(model: Model, recogniser: Recogniser | None, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -51,7 +51,7 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
     features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
         raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
-    recogniser = _recogniser(run, model, extractor, root)
+    recogniser = _recogniser(run, model, features, root)
     decision = partial(outputs, replace(model, describer=None, sure_from=None), recogniser)
     try:
         with torch.no_grad(), _quietly():
@@ -75,9 +75,10 @@ def _is_ours(file: Path) -> bool:
         return b"unida" in opened.read(64)
 
 
-def _recogniser(run: StoredRun, model: Model, extractor: Extractor, root: str | Path | None) -> Recogniser | None:
+def _recogniser(run: StoredRun, model: Model, features: OneImageFeatures, root: str | Path | None) -> Recogniser | None:
     """The file never sees an image's digest, so it knows a checked image by its features."""
-    recogniser, missing = recogniser_of(run, model, extractor, root)
+    in_int8 = features.provenance.precision == "int8"  # Such features can be as far from fp32 as another image's are.
+    recogniser, missing = recogniser_of(run, model, features.of, root, afresh=in_int8)
     lacking = f"{counted(len(missing), 'checked image')} that the run does not remember and that cannot be found"
     paths = some([answer.path for answer in missing], 3)
     if np.isin(starts_of(digest_array(answer.digest for answer in missing)), starts_of(run.digests)).any():
@@ -125,8 +126,7 @@ def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> 
     session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
     images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
     for pixels, score in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
-        views = (torch.from_numpy(np.array(steps.view(Image.fromarray(pixels), 0, b""))) for steps in features.steps)
-        wanted = float(decision(features(*views))[1])
+        wanted = float(decision(features.of(Image.fromarray(pixels)))[1])
         if not abs(score - wanted) <= _TOLERANCE * max(1, abs(wanted)):
             raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
 

@@ -20,18 +20,22 @@ class Recogniser:
     least: Tensor
 
     @classmethod
-    def fit(cls, features: Tensor, labels: Tensor, tolerance: float) -> "Recogniser":
-        """From some images, of which those that are UNCHECKED show how near another image can come.
+    def fit(cls, features: Tensor, labels: Tensor, tolerances: Tensor) -> "Recogniser":
+        """From some images, of which those that are UNCHECKED only show how near another image can come.
 
-        A checked image reaches `tolerance` far in cosine distance, but at most half of the way to any other image.
+        A checked image reaches as far as its tolerance, which is a share of its median cosine distance to the others,
+        but at most half of the way to the nearest of them.
         """
         rows, checked = normalize(features, dim=1), labels != UNCHECKED
         reach = []
-        for block in rows[checked].split(1024):
-            distances = 1 - block @ rows.T
-            nearest_other = distances.where(distances > _SAME_PIXELS, torch.inf).amin(1)
-            reach.append(nearest_other / 4)  # A cosine distance grows with the square of the way.
-        return cls(rows[checked].T.contiguous(), labels[checked], 1 - torch.cat(reach).clamp(_SAME_PIXELS, tolerance))
+        for block in checked.nonzero()[:, 0].split(1024):
+            distances = 1 - rows[block] @ rows.T
+            same = distances <= _SAME_PIXELS
+            usual = distances.masked_fill(same, torch.nan).nanmedian(1).values.nan_to_num(1)
+            nearest = distances.masked_fill(same, torch.inf).amin(1)
+            halfway = nearest / 4  # A cosine distance grows with the square of the way.
+            reach.append(torch.minimum(tolerances[block] * usual, halfway))
+        return cls(rows[checked].T.contiguous(), labels[checked], 1 - torch.cat(reach).clamp_min(_SAME_PIXELS))
 
     def __call__(self, features: Tensor) -> Tensor:
         """Each image's label, or UNCHECKED. Middle features, which come last, play no part."""

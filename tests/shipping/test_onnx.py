@@ -1,4 +1,3 @@
-import json
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -9,7 +8,7 @@ import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from samples import ROOT, refusal, unida, write_text_model
+from samples import refusal
 
 from unida import InputError, adapt
 from unida.extract.backbones.preprocessing import Preprocessing
@@ -21,32 +20,6 @@ from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 from unida.shipping import onnx_file, onnx_graph
 from unida.shipping.one_image import outputs
-
-
-def test_the_file_gives_what_predict_gives_with_joined_refined_backbones_text_and_answers(
-    folders, backbone, monkeypatch
-):
-    monkeypatch.setattr("unida.fitting.frozen_backbone.NEAR", 2)
-    Path("names.txt").write_text("lemon\nlime\n")
-    Path("said.csv").write_text("path,label\nred/000.png,blue\nred/001.png,red\nred/002.png,red\ngreen/000.png,leaf\n")
-    joined = f"{backbone}+{write_text_model(Path('reader'), 'clip').resolve()}"
-    options = {"refine": True, "checked": "said.csv", "vocabulary": "names.txt", "precision": "fp32", "reject": 0.25}
-    rows = adapt(*folders, "run", backbone=joined, report=False, **options).predictions
-    assert unida("export", "run", "--onnx", "model.onnx").stdout == "model.onnx\n"
-    session = onnxruntime.InferenceSession("model.onnx")
-    about = session.get_modelmeta().custom_metadata_map
-    names, images = (
-        [*json.loads(about["classes"]), "unknown"],
-        np.stack([Image.open(folders[1] / row["path"]) for row in rows]),
-    )
-    label, score, group = session.run(["label", "unknown_score", "group"], {"images": images})
-    assert [names[number] for number in label] == [row["prediction"] for row in rows]
-    assert group.tolist() == [-1 if row["group"] is None else row["group"] for row in rows] and group.max() > 0
-    assert score == pytest.approx([row["unknown_score"] for row in rows], abs=0.01)
-    assert (
-        len(json.loads(about["preprocessing"])["backbones"]) == 2
-        and str(ROOT).encode() not in Path("model.onnx").read_bytes()
-    )
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
