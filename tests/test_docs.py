@@ -15,7 +15,7 @@ from samples import ROOT, serving, unida, write_images
 from unida.backbones import options
 from unida.heads.methods import METHODS
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 CLASSES = {"red": "mug", "green": "pen", "blue": "stapler", "yellow": "lamp"}
 FILES = {"toml": "plan.toml", "csv": "traits.csv"}
 
