@@ -105,7 +105,8 @@ def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
             break
     for line, cells in read_table(file, MOST_BYTES, columns, comments=False):
         label = cells.get(columns[1], "")
-        yield f"{file}, line {line}", cells, choices_in(label) if label.startswith('{"') else [label] if label else []
+        labels = choices_in(label) if label.startswith('{"') else [label]
+        yield f"{file}, line {line}", cells, list(filter(None, labels))
 
 
 def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:

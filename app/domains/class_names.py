@@ -57,9 +57,10 @@ def near_twins(names: Iterable[str]) -> list[tuple[str, str]]:
     pairs = {(first, other) for first, *others in by_key.values() for other in others}
     for key, (name, *_) in by_key.items():
         forms = {key.removesuffix("s"), key.removesuffix("es"), re.sub("ies$", "y", key)} if len(key) > 3 else set()
-        for at in range(1, len(key) - 1) if len(key) >= _SHORTEST_WITH_TYPO else ():
-            if key[at : at + 2].isalpha():
-                forms |= {key[:at] + key[at + 1 :], key[:at] + key[at + 1] + key[at] + key[at + 2 :]}
+        if len(key) >= _SHORTEST_WITH_TYPO:
+            for at in range(1, len(key) - 1):
+                if key[at : at + 2].isalpha():
+                    forms |= {key[:at] + key[at + 1 :], key[:at] + key[at + 1] + key[at] + key[at + 2 :]}
         pairs |= {(min(name, other), max(name, other)) for form in forms - {key} for other in by_key.get(form, [])[:1]}
     return sorted(pairs)
 

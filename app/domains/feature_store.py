@@ -1,16 +1,12 @@
 """A store as users see it."""
 
-import shlex
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 
-from ..extract.backbones.backbones import find_backbone
-from ..extract.backbones.building import RESNETS
-from ..extract.errors import InputError, counted, some
+from ..extract.errors import some
 from ..extract.images import ImageSet
-from ..extract.stores.provenance import INT8_VERSION, Provenance
 from ..extract.stores.store import FINISHED, Store
 
 
@@ -64,36 +60,7 @@ class FeatureStore:
             lines |= {"images": store.manifest["root"], "backbone": provenance.title}
             lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
             lines["precision"] = provenance.precision
-        if advice := mending_advice(self._images):
+        if advice := store.mending_advice(self._images.paths):
             lines["outdated"] = advice
         skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
         return "\n".join(f"{name:<14}{value}" for name, value in [*lines.items(), *skipped])
-
-
-def mending_advice(images: ImageSet) -> str | None:
-    """What a store lacks that a new one would have, with the command that mends it."""
-    store = images.origin.store
-    if not (store and store.provenance):
-        return None
-    faults = []
-    if not store.middle and any(map(_may_have_middle, store.provenance.plain_parts)):
-        faults.append("lacks a ResNet's middle features, which make `auto` more accurate")
-    if stale := sum(map(store.is_stale, images.paths)):
-        faults.append(f"has {counted(stale, 'TIFF')} that may have been misread")
-    if store.provenance.int8_version < INT8_VERSION:
-        faults.append("has rougher int8 features than a new store would")
-    if not faults:
-        return None
-    path = shlex.quote(str(store.path))
-    command = f"unida extract {path} --out {path} --views {store.views} --overwrite"
-    return f"{store.path} {', and '.join(faults)}. To mend it, run: {command}"
-
-
-def _may_have_middle(provenance: Provenance) -> bool:
-    """Judged without the network, since a store may be used where there is none."""
-    if not provenance.backbone.startswith((".", "/")):
-        return any(name in provenance.backbone for name in RESNETS)
-    try:
-        return find_backbone(provenance.backbone).has_middle
-    except InputError:
-        return True

@@ -100,12 +100,14 @@ class Processes:
 
     def copy_leaders_buffers(self, module: nn.Module) -> None:
         """Batch-norm statistics differ between processes. Those of the leader are the ones that are saved."""
-        for buffer in module.buffers() if self.count > 1 else ():
-            distributed.broadcast(buffer, 0)
+        if self.count > 1:
+            for buffer in module.buffers():
+                distributed.broadcast(buffer, 0)
 
     def average_gradients(self, module: nn.Module) -> None:
         """The heads' gradients are equal up to a GPU's rounding, which must not add up."""
-        for parameter in module.parameters() if self.count > 1 else ():
-            if parameter.grad is not None:
-                distributed.all_reduce(parameter.grad)
-                parameter.grad /= self.count
+        if self.count > 1:
+            for parameter in module.parameters():
+                if parameter.grad is not None:
+                    distributed.all_reduce(parameter.grad)
+                    parameter.grad /= self.count

@@ -20,7 +20,8 @@ _TEXT_SLOPE = 260  # From a margin to log-odds.
 
 def scorer_of(version: int | None, method: type[Head]) -> type[Head]:
     """Version 1 lives on as the guide of semantic recovery."""
-    return Guide if version == 1 else SecondAuto if version == 2 else method
+    scorers: dict[int | None, type[Head]] = {1: Guide, 2: SecondAuto}
+    return scorers.get(version, method)
 
 
 def renamed_state(state: dict[str, Tensor]) -> dict[str, Tensor]:

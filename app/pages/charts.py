@@ -99,9 +99,11 @@ def confusion_matrix(counts: np.ndarray, names: Sequence[str]) -> Figure:
     size = min(7, 60 * side / len(names) / 1.4)
     axes.set_xticks(range(len(names)), list(map(short, names)), rotation=90, fontsize=size)
     axes.set_yticks(range(len(names)), list(map(short, names)), fontsize=size)
-    for row, column in np.argwhere(counts).tolist() if np.count_nonzero(counts) <= _POINTS else ():
-        colour = "white" if shares[row, column] > 55 else "black"
-        axes.text(column, row, str(counts[row, column]), ha="center", va="center", color=colour, fontsize=0.8 * size)
+    if np.count_nonzero(counts) <= _POINTS:
+        for row, column in np.argwhere(counts).tolist():
+            colour = "white" if shares[row, column] > 55 else "black"
+            count = str(counts[row, column])
+            axes.text(column, row, count, ha="center", va="center", color=colour, fontsize=0.8 * size)
     return figure
 
 

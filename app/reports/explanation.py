@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from ..backbones.options import ImageOptions
+from ..domains.class_names import STRAYS
 from ..extract.backbones.gradcam import grad_cam
 from ..extract.backbones.preprocessing import Normalise
 from ..extract.errors import InputError, log
@@ -71,7 +72,7 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
 
 
 def _in_words(row: Row, threshold: float | None) -> list[str]:
-    group = "" if row["group"] is None else f", group {row['group']}" if row["group"] else ", in no group"
+    group = {None: "", STRAYS: ", in no group"}.get(row["group"], f", group {row['group']}")
     said = [f"{row['prediction']}{group}" + (f" ({row['status']})" if row["status"] else "")]
     said.append(f"closest {row['closest']} ({row['confidence']:.2f})")
     said += [f"runner-up {row['runner_up']}"] if row["runner_up"] else []

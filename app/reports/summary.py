@@ -54,7 +54,9 @@ _NOTABLE = 0.03  # A change in a class's share that the summary names.
 def method_line(record: RunRecord) -> str:
     made = record.features
     features = made.title if made else "imported features"
-    mode = "end to end from" if record.end_to_end else "on frozen" if made and not made.refined else "on"
+    mode = "on frozen" if made and not made.refined else "on"
+    if record.end_to_end:
+        mode = "end to end from"
     recipe = " (paper recipe)" if record.recipe == "paper" else ""
     split = f", split {record.split}" if record.split else ""
     ran = f"Device: {record.device}. Search: {', '.join(record.search) or 'none'}."
@@ -163,8 +165,9 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
 
 def run_summary(run: StoredRun) -> str:
     path, record, metrics = run.path, run.record, run.metrics()
-    lines = [method_line(record), *findings(record)]
-    lines[3:3] = [f"  {group_line(note)}" for note in record.groups if is_described(note)][:_GROUPS_SHOWN]
+    classes, counts, *others = findings(record)
+    groups = [f"  {group_line(note)}" for note in record.groups if is_described(note)]
+    lines = [method_line(record), classes, counts, *groups[:_GROUPS_SHOWN], *others]
     if record.changes:
         lines += [f"Since {record.changes.parent}:", *(f"  {line}" for line in change_lines(record.changes))]
     lines += [f"Warning: {warning}" for warning in record.warnings]

@@ -58,7 +58,7 @@ class Review:
     ) -> list[Row]:
         if sum(option is not None for option in (count, random, group)) > 1:
             raise InputError("Give one of `count=`, `random=` and `group=`. Several files can be given to `checked=`.")
-        if (group is None) != (not label):
+        if (group is not None) != bool(label):
             raise InputError("`group=` and `label=` go together, as in `group=3` `label='zebra'`.")
         wanted = next(number for number in (count, random, _DEFAULT_COUNT) if number is not None)
         if not 1 <= wanted <= MOST_ROWS or (seed or 0) < 0:

@@ -50,8 +50,10 @@ class Table:
     def best(self) -> set[tuple[int, int]]:
         """The row and cell of each column's highest number, as it is shown, if there are several rows to compare."""
         rivals = {place: line for place, line in enumerate(self.rows) if self.ranked and not line.aside}
+        if len(rivals) < 2:
+            return set()
         marked = set()
-        for column in range(len(self.header) - 1) if len(rivals) > 1 else ():
+        for column in range(len(self.header) - 1):
             cells = {place: line.cells[column] for place, line in rivals.items()}
             shown = {at: round(c.value, 1) for at, c in cells.items() if isinstance(c, Number) and c.value is not None}
             marked |= {(place, column) for place, value in shown.items() if value == max(shown.values())}

@@ -146,7 +146,9 @@ class Workload:
         stacks = []
         for (_, method, live, _), jobs in alike.items():
             exact = getattr(jobs[0].entry.experiment.settings, "max_neighbours", None) == 0
-            rows = len(jobs[0].pair.target) * (1 + exact * len(jobs[0].pair.target) // _PAIRS_A_ROW)
+            rows = len(jobs[0].pair.target)
+            if exact:
+                rows *= 1 + rows // _PAIRS_A_ROW
             size = max(1, min(self.plan.stack, _STACKED_ROWS // rows)) if method.stacks and not live else 1
             stacks += [jobs[start : start + size] for start in range(0, len(jobs), size)]
         return stacks

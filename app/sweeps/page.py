@@ -128,7 +128,8 @@ def _coloured(cells: dict[tuple[str, str], float], colours: str, label: str, **n
     axes.set(**names)
     axes.set_xticks(range(len(columns)), list(map(short, columns)))
     axes.set_yticks(range(len(rows)), list(map(short, rows)))
-    for row, column in np.argwhere(np.isfinite(values)) if values.size <= 150 else ():
-        light = image.to_rgba(values[row, column])[1] > 0.65
-        axes.text(column, row, f"{values[row, column]:.1f}", ha="center", va="center", color="k" if light else "w")
+    if values.size <= 150:
+        for row, column in np.argwhere(np.isfinite(values)):
+            light = image.to_rgba(values[row, column])[1] > 0.65
+            axes.text(column, row, f"{values[row, column]:.1f}", ha="center", va="center", color="k" if light else "w")
     return figure

@@ -75,7 +75,10 @@ class Plan:
         options = entry.experiment.image_options(options, domains)
         live = entry.experiment.end_to_end
         inherits = not live and any(images.origin.store for images in domains)
-        return options if inherits else replace(options, precision=options.precision or self.precisions[live])
+        if inherits or options.precision:
+            return options
+        for_cached, for_live = self.precisions
+        return replace(options, precision=for_live if live else for_cached)
 
     def on(self, device: str) -> "Plan":
         return replace(self, options=replace(self.options, device=device))
@@ -169,8 +172,8 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         raise InputError("'stack' must be 1 or more.")
     cells = list(dict.fromkeys(Cell(split, *task) for split in splits for task in tasks))
     domains = {name: base / Path(name).expanduser() for task in tasks for name in task}
-    rest = place("attributes"), plan.get("views"), plan.get("stack", 32), plan.get("quoted", False)
-    return Plan(domains, cells, entries, options, *rest)
+    stack, quoted = plan.get("stack", 32), plan.get("quoted", False)
+    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), stack, quoted)
 
 
 def _entries(

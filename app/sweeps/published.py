@@ -41,7 +41,10 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
             same_crop = provenance and provenance.preprocessing == provenance.preprocessing.as_in_paper()
             same_input = same_crop and provenance and provenance.precision == "fp32"
             differs = [] if provenance and provenance.weights.startswith(_V1_DIGESTS) else ["weights"]
-            differs += ["mode"] if not experiment.end_to_end else [] if same_settings and same_input else ["recipe"]
+            if not experiment.end_to_end:
+                differs.append("mode")
+            elif not (same_settings and same_input):
+                differs.append("recipe")
             return {"name": name, "differs": differs}
     return None
 

@@ -152,7 +152,8 @@ def _class_column_first(used: list[int], header: list[str], grid: list[list[str]
         return used
     counting = [[str(start + row) for row in range(len(grid))] for start in (0, 1) if start + len(grid) > 2]
     numbered = header[used[0]].lower() in ("", "id", "index") or [cells[used[0]] for cells in grid] in counting
-    return [worded[0], *(column for column in used[numbered:] if column != worded[0])]
+    kept = used[1:] if numbered else used
+    return [worded[0], *(column for column in kept if column != worded[0])]
 
 
 def _from_awa(path: Path) -> tuple[list[str], list[list[str]]]:

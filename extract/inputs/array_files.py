@@ -170,5 +170,8 @@ def as_name(value: object) -> str:
     if isinstance(value, bytes):
         return value.decode(errors="replace").strip()
     if isinstance(value, float | np.floating):
-        return "" if np.isnan(value) else str(int(value)) if float(value).is_integer() else str(value)
+        if np.isnan(value):
+            return ""
+        if float(value).is_integer():
+            return str(int(value))
     return str(value).strip()

@@ -49,7 +49,9 @@ def _listing(path: Path, root: Path | None, labelled: bool) -> ImageSet:
         return _from_shards(path, [""], path, labelled)
     if name.endswith(annotations.SUFFIXES) or name == "metadata.parquet":
         above = path.resolve().parent
-        base = root.resolve() if root else above.parent if above.name.lower() == "annotations" else above
+        if above.name.lower() == "annotations":
+            above = above.parent
+        base = root.resolve() if root else above
         entries = _entries(path, base, labelled)
         return listing_of(entries, _found(entries, base, path), base, path, labelled)
     if name.endswith(FEATURE_SUFFIXES):
@@ -106,10 +108,11 @@ def _from_tree(root: Path, labelled: bool) -> ImageSet:
     if packed and root.is_dir() and not any(map(is_image, files)):
         return _from_shards(root, packed, root, labelled)
     listing, entries = list_folder(root, files), list[Entry]()
-    for parts in files if labelled or root.is_file() else ():
-        coco = parts[-2:-1] == ("annotations",) and parts[-1].endswith(".json")
-        if coco or parts[-1].lower() in _LABEL_FILES:
-            entries += _left_beside(root, parts, parts[: -2 if coco else -1], files, labelled)
+    if labelled or root.is_file():
+        for parts in files:
+            coco = parts[-2:-1] == ("annotations",) and parts[-1].endswith(".json")
+            if coco or parts[-1].lower() in _LABEL_FILES:
+                entries += _left_beside(root, parts, parts[: -2 if coco else -1], files, labelled)
     if not entries:
         return listing
     if not any(box_in(entry.path) for entry in entries):

@@ -1,6 +1,14 @@
 """The manifests of earlier releases, turned into today's as they are read. Nothing else in `extract` knows of them."""
 
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+from ..backbones.backbones import find_backbone
+from ..backbones.building import RESNETS
+from ..errors import InputError, counted
+from .provenance import INT8_VERSION, Provenance
 
 
 def migrated_manifest(saved: dict[str, Any]) -> dict[str, Any]:
@@ -18,3 +26,32 @@ def migrated_provenance(saved: dict[str, Any] | None) -> dict[str, Any] | None:
     if saved is None or saved["precision"] != "int8":
         return saved
     return {"int8_version": 1} | saved | {"parts": list(map(migrated_provenance, saved.get("parts", ())))}
+
+
+def mending_advice(store: Path, manifest: Mapping[str, Any], views: int, paths: Sequence[str]) -> str | None:
+    """What a store lacks that a new one would have, with the command that mends it."""
+    provenance = Provenance.from_json(manifest["recipe"])
+    if provenance is None:
+        return None
+    faults = []
+    if not manifest["middle"] and any(map(_may_have_middle, provenance.plain_parts)):
+        faults.append("lacks a ResNet's middle features, which make `auto` more accurate")
+    if stale := sum(path.lower().endswith(manifest["stale_suffixes"]) for path in paths):
+        faults.append(f"has {counted(stale, 'TIFF')} that may have been misread")
+    if provenance.int8_version < INT8_VERSION:
+        faults.append("has rougher int8 features than a new store would")
+    if not faults:
+        return None
+    quoted = shlex.quote(str(store))
+    command = f"unida extract {quoted} --out {quoted} --views {views} --overwrite"
+    return f"{store} {', and '.join(faults)}. To mend it, run: {command}"
+
+
+def _may_have_middle(provenance: Provenance) -> bool:
+    """Judged without the network, since a store may be used where there is none."""
+    if not provenance.backbone.startswith((".", "/")):
+        return any(name in provenance.backbone for name in RESNETS)
+    try:
+        return find_backbone(provenance.backbone).has_middle
+    except InputError:
+        return True

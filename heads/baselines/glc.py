@@ -80,12 +80,13 @@ def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: f
     cosine, nearest = (features @ prototypes.T).max(1)
     cosine = cosine * (rho + (1 - rho) * likeliest.values.mean(1))[nearest]
     rivals = torch.full_like(cosine, -1)
-    for label in nearest.unique().tolist() if count < len(features) else ():
-        unlikely = torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False)
-        rest = unlikely.nonzero()[:, 0]
-        others = features[thinned(rest, _KMEANS_SAMPLE)]
-        centres = lloyd(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
-        rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
+    if count < len(features):
+        for label in nearest.unique().tolist():
+            unlikely = torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False)
+            rest = unlikely.nonzero()[:, 0]
+            others = features[thinned(rest, _KMEANS_SAMPLE)]
+            centres = lloyd(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
+            rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
     return torch.where((cosine >= rivals)[:, None], one_hot(nearest, classes), 1 / classes)
 
 

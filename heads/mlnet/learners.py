@@ -101,7 +101,7 @@ class MLNetLearner(OVANetLearner):
         self.bank = MemoryBank(torch.zeros(len(runs), 0, 1, device=device))
         self.source_mixup = torch.tensor([run.mixup == "source" for run in runs], device=device)[:, None]
         self.cc_weights = {
-            kind: torch.tensor([run.cc_weight * (run.consistency == kind) for run in runs], device=device)
+            kind: torch.tensor([run.cc_weight if run.consistency == kind else 0.0 for run in runs], device=device)
             for kind in sorted({run.consistency for run in runs})
         }
 

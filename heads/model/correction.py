@@ -123,7 +123,8 @@ def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checke
         return checked
     firm, answered = checked.without(checked.outdated), scores[checked.outdated]
     if len(firm.rows):
-        answered = Corrector.fit(scores, threshold, replace(firm, audited=firm.audited & False))[0].correct(answered)
+        corrector, _ = Corrector.fit(scores, threshold, replace(firm, audited=torch.zeros_like(firm.audited)))
+        answered = corrector.correct(answered)
     standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
     return standing if len(standing.rows) else None
 

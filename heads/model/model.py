@@ -17,7 +17,7 @@ from .correction import Corrector, certainty
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
 
-_DECIDED_TOGETHER = 64  # Small blocks.
+_DECIDED_TOGETHER = 64  # Of the small blocks in which a head scores.
 
 
 @dataclass(frozen=True)
