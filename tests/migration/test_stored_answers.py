@@ -1,5 +1,6 @@
 """Work that a release stored opens whole, and gives the answers that it gave. make_sample.py wrote the samples."""
 
+import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -8,9 +9,12 @@ import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file
-from samples import ROOT, contents, rows_of, unida
+from samples import ROOT, contents, fill, rows_of, unida
 
 from unida import load
+from unida.extract.stores import store
+from unida.formats import run_files
+from unida.sweeps import folder
 
 HERE = ROOT / "tests/formats"
 SAMPLES = sorted(set(HERE.glob("*.zip")) - {HERE / "inputs.zip"})
@@ -66,3 +70,44 @@ def test_a_checkpoint_resumes(release):
     assert "Resuming" in unida("adapt", *TUNED, "--out", "killed").stderr
     resumed, unbroken = (load_file(f"{run}/backbone.safetensors") for run in ("killed", "tuned"))
     torch.testing.assert_close(resumed, unbroken, rtol=1e-2, atol=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [run for run in RUNS if run[1] in ("auto", "auto-1", "checked", "updated")],
+    indirect=["release"],
+)
+def test_a_run_can_be_reviewed_and_updated_and_keeps_its_answers(release, name):
+    before, run = contents(Path(name)), load(name)
+    checked = {row["path"]: row["prediction"] for row in run.predict("target") if row["status"] == "checked"}
+    assert len(checked) > 50 if name in ("checked", "updated") else not checked
+    run.review("more.csv", count=5)
+    more = fill("more.csv", lambda path: "grey")
+    later = run.update(out="next", checked="more.csv", report=False)
+    assert {row["path"] for row in later.predictions if row["prediction"] == "grey"} >= {row["path"] for row in more}
+    assert {row["path"]: row["prediction"] for row in later.predict("target")}.items() >= checked.items()
+    assert contents(Path(name)) == before
+
+
+def test_a_sweep_keeps_its_results(release):
+    stored = rows_of("sweep/results.csv")
+    assert [row["h_score"] for row in load("sweep").results] == pytest.approx(
+        [float(row["h_score"]) for row in stored], abs=0.01
+    )
+    to_do = {"9126f3c": 4, "cd5e1c4": 2}.get(release, 0)  # Those of methods whose version has risen since.
+    assert f"{to_do} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
+
+
+@pytest.mark.parametrize("release", ["793445d"], indirect=True)
+def test_the_command_that_made_a_run_still_knows_it(release):
+    command = ["adapt", "source.zarr", "target.zarr", "--attributes=table.csv", "--out", "auto", "--no-report"]
+    assert "already holds this very run" in unida(*command).stderr
+
+
+def test_todays_formats_have_a_sample():
+    versions = set()
+    for sample in map(zipfile.ZipFile, SAMPLES):
+        manifest = json.loads(sample.read("source.zarr/zarr.json"))["attributes"]["unida"]
+        records = (json.loads(sample.read(file)) for file in ("auto/run.json", "sweep/sweep.json"))
+        versions.add(tuple(saved["format_version"] for saved in (manifest, *records)))
+    assert (store.FORMAT_VERSION, run_files.FORMAT_VERSION, folder.FORMAT_VERSION) in versions
