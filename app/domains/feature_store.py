@@ -1,5 +1,6 @@
 """A store as users see it."""
 
+import shlex
 from functools import cached_property
 from pathlib import Path
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from ..extract.errors import some
 from ..extract.images import ImageSet
+from ..extract.stores.migration import shortcomings
 from ..extract.stores.store import FINISHED, Store
 
 
@@ -60,7 +62,17 @@ class FeatureStore:
             lines |= {"images": store.manifest["root"], "backbone": provenance.title}
             lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
             lines["precision"] = provenance.precision
-        if advice := store.mending_advice(self._images.paths):
+        if advice := mending_advice(self._images):
             lines["outdated"] = advice
         skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
         return "\n".join(f"{name:<14}{value}" for name, value in [*lines.items(), *skipped])
+
+
+def mending_advice(images: ImageSet) -> str | None:
+    """What the images' store lacks that a new one would have, with the command that mends it."""
+    store = images.origin.store
+    if not (store and (faults := shortcomings(store.manifest, images.paths))):
+        return None
+    path = shlex.quote(str(store.path))
+    command = f"unida extract {path} --out {path} --views {store.views} --overwrite"
+    return f"{store.path} {', and '.join(faults)}. To mend it, run: {command}"

@@ -17,6 +17,7 @@ from ..extract.stores.store import Store, is_store
 from ..formats.files import fingerprint
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
+from .feature_store import mending_advice
 
 
 def find_domain(domain: str | Path, root: str | Path | None = None, labelled: bool = True) -> ImageSet:
@@ -58,7 +59,7 @@ def with_features(
             out = cache_path(images, extractor.provenance, views)
             store = extract_into(out, images, extractor, views, [store.path for store in stores], overwrite=True)
             images = ImageSet.of_store(store, images.origin.path)
-        elif images.origin.store and (advice := images.origin.store.mending_advice(images.paths)):
+        elif advice := mending_advice(images):
             log.warning("%s", advice)
         report_skipped(images.origin.path, images.origin.skipped, options.strict)
         opened.append(images)

@@ -1,8 +1,6 @@
 """The manifests of earlier releases, turned into today's as they are read. Nothing else in `extract` knows of them."""
 
-import shlex
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from ..backbones.backbones import find_backbone
@@ -28,11 +26,11 @@ def migrated_provenance(saved: dict[str, Any] | None) -> dict[str, Any] | None:
     return {"int8_version": 1} | saved | {"parts": list(map(migrated_provenance, saved.get("parts", ())))}
 
 
-def mending_advice(store: Path, manifest: Mapping[str, Any], views: int, paths: Sequence[str]) -> str | None:
-    """What a store lacks that a new one would have, with the command that mends it."""
+def shortcomings(manifest: Mapping[str, Any], paths: Sequence[str]) -> list[str]:
+    """How a store falls short of a new one, in words."""
     provenance = Provenance.from_json(manifest["recipe"])
     if provenance is None:
-        return None
+        return []
     faults = []
     if not manifest["middle"] and any(map(_may_have_middle, provenance.plain_parts)):
         faults.append("lacks a ResNet's middle features, which make `auto` more accurate")
@@ -40,11 +38,7 @@ def mending_advice(store: Path, manifest: Mapping[str, Any], views: int, paths: 
         faults.append(f"has {counted(stale, 'TIFF')} that may have been misread")
     if provenance.int8_version < INT8_VERSION:
         faults.append("has rougher int8 features than a new store would")
-    if not faults:
-        return None
-    quoted = shlex.quote(str(store))
-    command = f"unida extract {quoted} --out {quoted} --views {views} --overwrite"
-    return f"{store} {', and '.join(faults)}. To mend it, run: {command}"
+    return faults
 
 
 def _may_have_middle(provenance: Provenance) -> bool:

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +11,7 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from ..errors import InputError
-from .migration import mending_advice, migrated_manifest
+from .migration import migrated_manifest
 from .provenance import Provenance
 
 FORMAT_VERSION = 3
@@ -130,9 +130,6 @@ class Store:
             return [classes[number] for number in self._read("labels").tolist()]
         except IndexError:
             raise DamagedStore(self.path, "its class names are incomplete") from None
-
-    def mending_advice(self, paths: Sequence[str]) -> str | None:
-        return mending_advice(self.path, self.manifest, self.views, paths)
 
     def is_stale(self, path: str) -> bool:
         """Whether this image's features must be computed again."""

@@ -36,10 +36,6 @@ def answer_at_random(seed):
     Path("answers.csv").write_text("path,label\n" + "".join(f"{path},{label}\n" for path, label in answers))
 
 
-def cached(monkeypatch):
-    return adapt("source", "target", "run", **PLAIN)
-
-
 def joined(monkeypatch):
     monkeypatch.setattr("unida.fitting.frozen_backbone.NEAR", 2)
     options = PLAIN | {"backbone": "./backbone+./reader", "refine": True, "vocabulary": "names.txt", "reject": 0.25}
@@ -50,7 +46,7 @@ def end_to_end(monkeypatch):
     return adapt("source", "target", "run", **PLAIN | TUNED)
 
 
-def updated_and_larger_than_its_memory(monkeypatch):
+def cached_and_larger_than_its_memory(monkeypatch):
     monkeypatch.setattr("unida.runs.memory.MOST_IMAGES", 40)
     first = adapt("source", "target", "first", **PLAIN | {"checked": ()})
     return first.update(out="run", checked="answers.csv", report=False)
@@ -61,12 +57,7 @@ def released_without_a_memory(monkeypatch):
     return load("checked")
 
 
-def released_end_to_end(monkeypatch):
-    shutil.unpack_archive(SAMPLES / "793445d.zip")
-    return load("tuned-checked")
-
-
-KINDS = [cached, joined, end_to_end, updated_and_larger_than_its_memory, released_without_a_memory, released_end_to_end]
+KINDS = [cached_and_larger_than_its_memory, joined, end_to_end, released_without_a_memory]
 
 
 def served(run, files):
@@ -133,6 +124,13 @@ def test_a_file_that_would_lose_checked_labels_is_not_written():
     message = refusal("export", "checked", "--onnx", "model.onnx")
     assert "would lose the labels" in message and "--root" in message and not Path("model.onnx").exists()
     assert label_in_the_file("checked", "moved/green/001.png", root="moved") == "blue"
+
+
+def test_a_released_end_to_end_runs_checked_images_are_known_again():
+    for sample in ("inputs.zip", "793445d.zip"):
+        shutil.unpack_archive(SAMPLES / sample)
+    assert label_in_the_file("tuned-checked", "target/green/001.png") == "blue"
+    assert label_in_the_file("tuned-checked", "target/red/018.png") is None
 
 
 def test_an_int8_runs_checked_images_are_computed_again_for_the_file(on_images, monkeypatch):

@@ -71,7 +71,9 @@ def test_one_command_goes_from_the_folders_to_the_table(name, backbone, monkeypa
         "for_split",
         lambda *given: replace(one := for_split(*given), settings=replace(one.settings, steps=1)),
     )
-    mode = ["--recipe", "paper", *([] if cached else ["--end-to-end"])]
+    monkeypatch.setattr("unida.backbones.options.DEFAULT_BACKBONE", str(backbone))
+    quickly = cached or name.startswith("officehome")  # Its 48 runs take long end to end.
+    mode = ["--recipe", "paper", *([] if quickly else ["--end-to-end"])]
     shown = unida(
         "sweep", ROOT / f"scripts/plans/{name}.toml", "--data", "data", "--out", "out", "--no-report", *mode
     ).stdout
