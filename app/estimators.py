@@ -14,7 +14,7 @@ from .extract.errors import InputError, some
 from .extract.files.decoding import digest_of
 from .extract.files.tensor_files import as_array
 from .fitting.advice import FOR_AN_ESTIMATOR, worded
-from .heads.core.features import ArrayFeatures, Task
+from .heads.core.features import ArrayFeatures, Task, gathered
 from .heads.core.metrics import UNKNOWN
 from .heads.core.training import Monitor
 from .heads.methods import METHODS
@@ -88,6 +88,12 @@ class Estimator(BaseEstimator):
         prediction = self._predictions(X).prediction
         return self._names[prediction.cpu().numpy()]
 
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """(images, classes + 1) probabilities: a column for each of `classes_`, and last one for unknown."""
+        features = self._new_features(X)
+        parts = ((rows, {"": table}) for rows, table in self._model.chances(features))
+        return gathered(parts, features.rows)[""].cpu().numpy()
+
     def unknown_score(self, X: Any) -> np.ndarray:
         """Higher is more likely unknown."""
         return self._predictions(X).scores.unknown_score.cpu().numpy()
@@ -104,9 +110,12 @@ class Estimator(BaseEstimator):
         return attributes.cpu().numpy()
 
     def _predictions(self, X: Any) -> Predictions:
+        features = self._new_features(X)
+        return self._model.predict(features)
+
+    def _new_features(self, X: Any) -> ArrayFeatures:
         check_is_fitted(self)
-        rows = torch.tensor(_features(X, "X", self.n_features_in_)[:, 0], device=self._model.head.device)
-        return self._model.predict(ArrayFeatures(rows))
+        return ArrayFeatures(torch.tensor(_features(X, "X", self.n_features_in_)[:, 0], device=self._model.head.device))
 
 
 class Auto(Estimator):

@@ -64,6 +64,7 @@ class Run:
         domain: str | Path,
         out: str | Path | None = None,
         *,
+        top: int | None = None,
         attributes_out: str | Path | None = None,
         method: Method = None,
         backbone: str | Path | None = None,
@@ -74,7 +75,7 @@ class Run:
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
         options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
-        predicted = predict_domain(self._stored, domain, out, attributes_out, method, options)
+        predicted = predict_domain(self._stored, domain, out, attributes_out, method, options, top)
         return list(map(as_dictionary, predicted.rows()))
 
     def predictor(

@@ -1,4 +1,4 @@
-"""Each method's score under the ten field conditions, and whether what the default head says of itself is true."""
+"""Each method's score under the field conditions, and whether what the default head says of itself is true."""
 
 import argparse
 import statistics
@@ -6,14 +6,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from evaluation.altered_pictures import Altered
 from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, parser, print_row
 from evaluation.field_tasks import FieldTask, Labelled
 
 from unida.heads.core.findings import Findings
 from unida.heads.core.metrics import UNKNOWN, overall_score
-from unida.heads.model.hard_images import hard_images_of
 from unida.heads.model.model import Model, Predictions
 from unida.tasks.conditions import CONDITIONS
+
+EVERY_CONDITION = (*CONDITIONS, "burst", "off-centre")
 
 
 @dataclass(frozen=True)
@@ -22,31 +24,32 @@ class Outcome:
     findings: Findings
     share: float  # The true share of unknowns.
     most_in_absent: int
-    groups: list[tuple[bool, bool | None]]  # Whether each is mostly of a known class, and its mark, if any, is right.
     grouped: list[int]  # The grouped unknowns, and those of them that are of their group's commonest class.
 
 
 def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
     truth, predicted, group = task.truth(), predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy()
-    findings, marked, groups, alike = model.head.findings, hard_images_of(predictions, model.threshold), [], 0
+    findings, alike = model.head.findings, 0
     for number in np.unique(group[group >= 0]).tolist():
-        classes, counts = np.unique(truth[group == number], return_counts=True)
-        commonest = int(classes[counts.argmax()]) if 2 * counts.max() > counts.sum() else UNKNOWN
-        groups.append((commonest != UNKNOWN, marked[number] == commonest if number in marked else None))
         alike += int(np.unique(task.target.labels[group == number], return_counts=True)[1].max())
     in_absent = max((int((predicted == number).sum()) for number in findings.absent_classes or []), default=0)
     share = float((truth == UNKNOWN).mean())
-    return Outcome(
-        overall_score(truth, predicted), findings, share, in_absent, groups, [int((group >= 0).sum()), alike]
-    )
+    return Outcome(overall_score(truth, predicted), findings, share, in_absent, [int((group >= 0).sum()), alike])
+
+
+def drawn_tasks(altered: Altered, condition: str, draws: int) -> list[FieldTask]:
+    if condition == "burst":
+        return [altered.with_a_burst(draw)[0] for draw in range(draws)]
+    if condition == "off-centre":
+        return [altered.with_subjects_off_centre()[0]]
+    return [altered.task.under(condition, draw) for draw in range(1 if condition == "balanced" else draws)]
 
 
 def outcomes(images: DataSet, method: str, draws: int) -> list[list[Outcome]]:
     """The runs of each condition."""
-    tasks, runs = [images.field_task(pair) for pair in images.pairs("opda")], []
-    for condition in CONDITIONS:
-        numbers = range(1 if condition == "balanced" else draws)
-        drawn = (task.under(condition, draw) for task in tasks for draw in numbers)
+    pairs, runs = [Altered.of(images, pair) for pair in images.pairs("opda")], []
+    for condition in EVERY_CONDITION:
+        drawn = (task for pair in pairs for task in drawn_tasks(pair, condition, draws))
         runs.append([outcome(task, *images.fit(task, method)) for task in drawn])
     return runs
 
@@ -64,14 +67,11 @@ def share_of(flags: Sequence[object]) -> str:
 
 
 def print_claims(runs: Sequence[Outcome]) -> None:
-    ranges = [(run.findings.unknown_range or (0, 1), run.share) for run in runs]
-    groups = [group for run in runs for group in run.groups]
+    ranges = [(run.findings.unknown_range, run.share) for run in runs if run.findings.unknown_range]
     grouped, alike = np.sum([run.grouped for run in runs], axis=0)
+    print(f"  runs that give a range for the share of unknowns: {len(ranges)}")
     print(f"  the range holds the true share: {share_of([low <= true <= high for (low, high), true in ranges])}")
-    print(f"  its median width: {statistics.median(high - low for (low, high), _ in ranges):.0%}")
     print(f"  the most images in a class called absent: {max(run.most_in_absent for run in runs)}")
-    print(f"  groups of a known class that are marked with it: {share_of([right for known, right in groups if known])}")
-    print(f"  other groups that are marked: {share_of([right is not None for known, right in groups if not known])}")
     print(f"  grouped images that are of their group's commonest class: {alike / max(1, grouped):.0%}")
     print(f"  warnings under {POOR}: {share_of([run.findings.warnings for run in runs if run.score < POOR])}")
     good = [run for run in runs if run.score > GOOD and run.share < 1]
@@ -109,7 +109,9 @@ def field_row(images: DataSet, method: str, draws: int) -> list[Outcome]:
 def report(arguments: argparse.Namespace, name: str) -> list[Outcome]:
     images, own = DataSet(arguments, name), []
     print(f"\n{images.title}")
-    print_row("", *(condition.replace("-", " ")[:7] for condition in CONDITIONS), "field", width=8)
+    print_row(
+        "", *(condition.removeprefix("one-").replace("-", " ")[:7] for condition in EVERY_CONDITION), "field", width=8
+    )
     for method in arguments.methods:
         runs = field_row(images, method, arguments.draws)
         own = runs if method == "auto" else own

@@ -1,4 +1,4 @@
-"""Choose the default head's settings and fit its gates: on all the fields, and again without each in turn."""
+"""Choose the default head's settings and fit its weights: on all the fields, and again without each in turn."""
 
 import functools
 import sys
@@ -6,28 +6,23 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from evaluation.data_sets import GOOD, POOR, every_field, parser, print_row
-from evaluation.fitting import Evidence, evidence_of, maximise, mean_score, save, shares_of
+from evaluation.calibrating import fit_calibration
+from evaluation.data_sets import every_field, parser, print_row
+from evaluation.fitting import Evidence, evidence_of, maximise, mean_score, save, unscaled
 from evaluation.practice_tasks import Practice, practice
 from torch import Tensor
+from torch.nn.functional import pad
 
-from unida.heads.auto.gates import ABSOLUTE, RELATIVE, Gates
+from unida.heads.auto.gates import COLUMNS, Gates, as_tensors
 from unida.heads.auto.head import Auto
 from unida.heads.auto.settings import AutoSettings
-from unida.heads.core.metrics import UNKNOWN
 
-# Each setting starts at its first value, which is version 2's, and takes another if that scores higher.
-CHOICES: dict[str, list[float]] = {
-    "middle": [0.0, 0.75],
-    "compaction": [3.0, 0.7],
-    "width": [160, 96],
-    "whitening": [0.4, 0.2],
-    "lift": [0.0, 0.4],
-}
-START = [2.0, 0, 2], [2.0, 0, 0, 0, 2]  # For standardised evidence.
+# Each setting starts at its first value, and takes another if that scores higher.
+CHOICES: dict[str, list[float]] = {"middle": [0.75, 1.0], "width": [96, 128], "penalty": [0.3, 1.0]}
+START = 2.0  # Each test's first weight and its constant, for standardised evidence. The others start at nought.
 DECAY = 1e-4
+BEST = 12  # Of each image's classes. The others have next to no probability.
 CPU = torch.device("cpu")
 
 
@@ -35,35 +30,30 @@ def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) ->
     head = Auto(AutoSettings(**settings), CPU)
     anchor_of = head.fit_evidence(given.task.task_for(head.settings.middle > 0))
     fits, evidence, _ = head.evidence(head.graph.anchors[anchor_of])
-    return Evidence(field, given.kind, evidence, fits.argmax(1).numpy(), given.task.truth(), head.matches.clear_level)
+    clear_level, _, spread = head.matches.levels
+    best = pad(fits / clear_level, (0, BEST), value=-30).topk(BEST).values
+    levels = torch.stack([clear_level, spread, head.task_values[0]])
+    return Evidence(field, given.kind, evidence, fits.argmax(1).numpy(), given.task.truth(), best, levels)
 
 
 def fit_gates(tasks: Sequence[Evidence]) -> Gates:
     mean, spread = evidence_of(tasks).mean(0), evidence_of(tasks).std(0).clamp_min(1e-2)
-    gates = Gates(*(torch.tensor(values, requires_grad=True) for values in START), torch.zeros(()))
+    starts = {name: [START, *[0] * (len(mean[part]) - 1), START] for name, part in COLUMNS.items()}
+    tests = {name: torch.tensor(values, requires_grad=True) for name, values in starts.items()}
 
     def penalty() -> Tensor:
-        return DECAY * (gates.relative[:-1].square().sum() + gates.absolute[:-1].square().sum())
+        return DECAY * torch.cat([weights[:-1] for weights in tests.values()]).square().sum()
 
-    def unscaled(weights: Tensor, columns: slice) -> Tensor:
-        slopes = weights[:-1] / spread[columns]
-        return torch.cat([slopes, weights[-1:] - slopes @ mean[columns]]).detach()
-
-    maximise(tasks, lambda evidence: gates((evidence - mean) / spread), [gates.relative, gates.absolute], penalty)
-    return Gates(unscaled(gates.relative, RELATIVE), unscaled(gates.absolute, ABSOLUTE), gates.far)
+    maximise(tasks, lambda evidence: Gates(**tests)((evidence - mean) / spread), list(tests.values()), penalty)
+    return Gates(**{name: unscaled(tests[name], mean[part], spread[part]) for name, part in COLUMNS.items()})
 
 
-def far_level(tasks: Sequence[Evidence], gates: Gates) -> float:
-    """The clear level under which a warning best tells the poor runs from the good ones."""
-    tasks = [task for task in tasks if (task.truth != UNKNOWN).any()]
-    scores, levels = np.array([task.score(gates) for task in tasks]), np.arange(0, 1, 0.01)
-    warned, shares = np.array([task.clear_level for task in tasks]) < levels[:, None], shares_of(tasks)
-    found, false = (warned @ (shares * side) / max(1e-9, shares @ side) for side in (scores < POOR, scores > GOOD))
-    return float(levels[(found - false).argmax()])
+def rounded(fitted: object) -> dict[str, Any]:
+    return {name: values.double().round(decimals=2).tolist() for name, values in vars(fitted).items()}
 
 
 def choose(evidence_for: Callable[..., list[Evidence]], left_out: str | None) -> dict[str, Any]:
-    """The settings and the gates that serve the other fields best."""
+    """The settings, the gates and the calibration that serve the other fields best."""
 
     def tried(settings: dict[str, float]) -> tuple[float, dict[str, float], list[Evidence], Gates]:
         tasks = [task for task in evidence_for(**settings) if task.field != left_out]
@@ -74,8 +64,7 @@ def choose(evidence_for: Callable[..., list[Evidence]], left_out: str | None) ->
     for name, values in CHOICES.items():
         best = max([best, *(tried(best[1] | {name: value}) for value in values[1:])], key=lambda trial: trial[0])
     _, settings, tasks, gates = best
-    weights = {name: [round(value, 2) for value in getattr(gates, name).tolist()] for name in ("relative", "absolute")}
-    return {"settings": settings, "gates": weights | {"far": round(far_level(tasks, gates), 2)}}
+    return {"settings": settings, "gates": rounded(gates), "calibration": rounded(fit_calibration(tasks, gates))}
 
 
 def main() -> None:
@@ -101,8 +90,8 @@ def main() -> None:
         own = (
             ([t for t in evidence_for(**one["settings"]) if t.field == name], one["gates"]) for one in (whole, fitted)
         )
-        print_row(name, *(mean_score(tasks, Gates.from_json(gates, CPU)) for tasks, gates in own))
-    save(arguments.out, whole["gates"])
+        print_row(name, *(mean_score(tasks, Gates(**as_tensors(gates, CPU))) for tasks, gates in own))
+    save(arguments.out, {name: whole[name] for name in ("gates", "calibration")})
     save(arguments.left_out, without)
 
 

@@ -18,7 +18,7 @@ def gather_evidence(images: DataSet) -> Iterator[Evidence]:
         anchor_of = head.fit_evidence(task.task_for(middle=True))
         fits, evidence, read = head.evidence(head.graph.anchors[anchor_of])
         evidence = torch.cat([head.gates(evidence)[:, None], read], 1).cpu()
-        yield Evidence(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth(), 0)
+        yield Evidence(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth())
 
 
 def with_slopes(slopes: Tensor) -> Odds:

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from blind_score import blind_score
-from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, pairs_in, parser, print_row
+from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, pairs_in, parser, print_table
 from evaluation.field_tasks import FieldTask
 from field_score import field_score
 from sklearn.linear_model import LogisticRegression
@@ -70,13 +70,6 @@ def by_nearest_picture(task: FieldTask) -> float:
 
 def means(outcomes: Sequence[Outcome], *names: str) -> list[float]:
     return [statistics.fmean(getattr(outcome, name) for outcome in outcomes) for name in names]
-
-
-def print_table(rows: dict[str, list[float]], *titles: str) -> None:
-    print()
-    print_row(*titles, width=13)
-    for name, values in (rows | {"mean": np.mean(list(rows.values()), axis=0)}).items():
-        print_row(name, *values, width=13)
 
 
 def catalogue_row(images: DataSet, draws: int) -> list[float]:

@@ -18,6 +18,7 @@ from ..system.devices import choose_device, fastest_precision, for_heads
 from ..system.places import cache_folder
 from .carried import carried_backbone
 
+PREPROCESSINGS = ("full", "backbone", "paper", "whole")
 _IMAGE_SIZES = range(32, 1025)
 
 
@@ -36,10 +37,13 @@ class ImageOptions:
     strict: bool = False
     device: str | None = None
     carried: Path | None = None  # The folder in which a run may carry its backbones.
+    usual_preprocessing: str = "full"  # Where neither the user nor earlier features settle it.
 
     def __post_init__(self) -> None:
-        if self.preprocessing not in (None, "backbone", "paper", "whole"):
-            raise InputError(f"The preprocessing cannot be '{self.preprocessing}'. Use backbone, paper or whole.")
+        if self.preprocessing not in (None, *PREPROCESSINGS):
+            raise InputError(
+                f"The preprocessing cannot be '{self.preprocessing}'. Use one of {', '.join(PREPROCESSINGS)}."
+            )
         if self.precision not in (None, *PRECISIONS):
             raise InputError(f"The precision cannot be '{self.precision}'. Use one of {', '.join(PRECISIONS)}.")
         if self.image_size is not None and self.image_size not in _IMAGE_SIZES:
@@ -64,6 +68,11 @@ class ImageOptions:
         refine = self.refine or bool(like and like.refined)
         return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
 
+    def going_on_from(self, earlier: Provenance | None) -> "ImageOptions":
+        """A store or a run that was begun with the backbone's own crop goes on with it."""
+        cropped = earlier is not None and not earlier.preprocessing.full
+        return replace(self, usual_preprocessing="backbone") if cropped else self
+
     @property
     def name_a_backbone(self) -> bool:
         return any((self.backbone, self.weights, self.preprocessing, self.image_size, self.refine))
@@ -80,15 +89,7 @@ class ImageOptions:
         folder = Path(name).expanduser()
         carried = carried_backbone(self.carried, like) if like and inherits and not self.weights else None
         backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights))
-        preprocessing = backbone.preprocessing
-        if self.preprocessing == "paper":
-            preprocessing = preprocessing.as_in_paper()
-        elif self.preprocessing == "whole":
-            preprocessing = replace(preprocessing.as_in_paper(), resize=224)
-        elif self.preprocessing is None and like and like.weights == backbone.digest:
-            preprocessing = like.preprocessing
-        if self.image_size not in (None, preprocessing.size):
-            preprocessing = preprocessing.at_size(self.image_size or 0)
+        preprocessing = self._preprocessing(backbone, like)
         # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
         kept = like.precision if like and like.precision in ("fp32", "int8") else None
         precision = self.precision or kept or fastest_precision(choose_device(self.device))
@@ -96,6 +97,19 @@ class ImageOptions:
         provenance = Provenance(name, backbone.digest, preprocessing, precision, str(weights) if weights else None)
         backbone = replace(backbone, preprocessing=preprocessing)
         return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
+
+    def _preprocessing(self, backbone: Backbone, like: Provenance | None) -> Preprocessing:
+        steps = backbone.preprocessing
+        kind = self.preprocessing or ("backbone" if backbone.architecture.get("tuned") else self.usual_preprocessing)
+        if self.preprocessing is None and like and like.weights == backbone.digest:
+            steps = like.preprocessing
+        elif kind == "full":  # Only a ResNet's response tells which tile has the subject.
+            steps = steps.in_full(tiles=backbone.has_middle)
+        elif kind == "paper":
+            steps = steps.as_in_paper()
+        elif kind == "whole":
+            steps = replace(steps.as_in_paper(), resize=224)
+        return steps if self.image_size in (None, steps.size) else steps.at_size(self.image_size or 0)
 
 
 def available_backbones() -> tuple[list[str], list[str]]:

@@ -22,16 +22,21 @@ def _open(run: str) -> "Run":
 @click.argument("run")
 @click.argument("domain")
 @options.out("FILE.csv", "The table to write, with the columns of predictions.csv.")
+@click.option("--top", type=int, metavar="K", help="Add the K likeliest answers, each with its probability.")
 @click.option("--attributes-out", metavar="FILE.csv", help="Also write the attributes, for a run that has them.")
 @options.method
 @options.same_backbone
 @options.reading
-def predict(run: str, domain: str, out: str, attributes_out: str | None, method: str | None, **arguments: Any) -> None:
+def predict(
+    run: str, domain: str, out: str, top: int | None, attributes_out: str | None, method: str | None, **arguments: Any
+) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
     from ..predicting.domain import predict_domain
 
     stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
-    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**arguments)).predictions
+    predicted = predict_domain(
+        stored, domain, out, attributes_out, method, stored.options(**arguments), top
+    ).predictions
     click.echo(
         f"{counted(len(predicted.group), 'image')}, {int((predicted.prediction < 0).sum())} of them unknown: {out}"
     )

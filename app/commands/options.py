@@ -65,8 +65,8 @@ backbone = _together(
     weights,
     click.option(
         "--preprocessing",
-        type=click.Choice(["backbone", "paper", "whole"], case_sensitive=False),
-        help="The backbone's own (the default), MLNet's 256×256 with a crop of 224, or the whole image at 224×224.",
+        type=click.Choice(["full", "backbone", "paper", "whole"], case_sensitive=False),
+        help="All of the picture (the default), the backbone's own crop, MLNet's crop, or a plain 224×224.",
     ),
     click.option("--image-size", type=int, metavar="PIXELS", help="A smaller input is faster and less accurate."),
     click.option(

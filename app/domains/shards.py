@@ -1,6 +1,7 @@
 """Filling one store from several processes, here or through Slurm."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -8,7 +9,8 @@ from ..backbones.options import ImageOptions
 from ..extract.errors import InputError, log
 from ..extract.extraction.filling import fill
 from ..extract.extraction.updating import store_for_shards
-from ..extract.stores.store import Store, is_store
+from ..extract.stores.provenance import Provenance
+from ..extract.stores.store import Store, is_store, read_manifest
 from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
 from .opening import cached_stores, extract_into, find_domain, report_skipped
@@ -35,6 +37,9 @@ def extract_shard(
     images = find_domain(domain, options.root) if shard[1] == 1 else None
     # A store that is extracted into itself is being mended, and keeps its backbone.
     mended = Store(out).provenance if is_store(out) and domain.resolve() == out.resolve() else None
+    if is_store(out) and not overwrite:
+        with suppress(InputError):  # What is wrong with the store is dealt with as it is filled.
+            options = options.going_on_from(Provenance.from_json(read_manifest(out)["recipe"]))
     extractor = options.extractor(mended)
     other_stores = [domain] if is_store(domain) else []
     if images is None:

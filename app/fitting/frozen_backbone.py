@@ -15,7 +15,7 @@ from ..extract.backbones.backbones import CANDIDATES
 from ..extract.backbones.text import reads_text
 from ..extract.images import ImageSet, Origin
 from ..formats.run_record import RunRecord
-from ..heads.auto.head import Auto
+from ..heads.auto.head import NEAR, Auto
 from ..heads.auto.settings import AutoSettings
 from ..heads.core.features import Task
 from ..heads.core.linear import place_in_class
@@ -25,7 +25,6 @@ from ..system.notes import as_flags
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
 
-NEAR = 0.55  # Of the clear level: half as much again as that under which a run warns of far domains.
 SKIPPED = "--refine took no second pass: the domains already match well, and their colours help to tell classes apart."
 LARGE_TARGET = 5000  # Below this, choosing on a sample would save little.
 SAMPLE = 1000  # Images of each domain.

@@ -181,6 +181,7 @@ class Parent:
             flipped=sum(final[digest] != label for digest, label in earlier.items()),
             answers=len(answers),
             contradicted=sum(unaided[digest] != label for digest, label in answers.items()),
+            kept_by_serve=_named_by_content(pair.target),
         )
 
     def hand_on_thumbnails(self, run: Path, memory: Memory) -> None:
@@ -191,3 +192,9 @@ class Parent:
             wanted += self.run.table.paths
         if handed := {name: kept[name] for name in wanted if name in kept}:
             files.write_json(run / run_files.THUMBNAILS, handed)
+
+
+def _named_by_content(images: ImageSet) -> bool:
+    """As those are that `unida serve` keeps."""
+    named = zip(images.paths, images.digests, strict=True)
+    return all(Path(path).stem == bytes(digest).hex() for path, digest in named)

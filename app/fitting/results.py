@@ -63,6 +63,7 @@ def write_results(
 
     # Which files the predictions are of, so that a lost row or a replaced image can be told.
     images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
+    images["closed_set_confidence"] = predictions.scores.confidence.half()
     files.write_tensors(folder / run_files.IMAGES, images)
     files.write_tensors(folder / run_files.MODEL, model.state())
     memory.write(folder)
@@ -85,9 +86,8 @@ def _with_findings(
     record: RunRecord, pair: DomainPair, model: Model, predictions: Predictions, group_names: Mapping[int, GroupName]
 ) -> RunRecord:
     findings = model.head.findings
-    groups = describe_groups(pair, predictions, model.threshold, group_names)
+    groups = describe_groups(pair, predictions, group_names)
     absent = [pair.classes[number] for number in findings.absent_classes or []]
-    doubted = {note["hard_images_of"] for note in groups}
     return replace(
         record,
         finished=True,
@@ -97,7 +97,7 @@ def _with_findings(
         unknown_share=round(findings.unknown_share or 0.0, 4),
         unknown_range=[round(share, 4) for share in findings.unknown_range] if findings.unknown_range else None,
         unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
-        absent_classes=[name for name in absent if name not in doubted],
+        absent_classes=absent,
         groups=groups,
         warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
         history=findings.history,

@@ -103,9 +103,11 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ImageSet], option
     if options.precision not in (None, "fp32", "bf16"):
         raise InputError(f"`end_to_end=True` cannot train in {options.precision}. Use `precision='bf16'` or fp32.")
     extractor = options.extractor(like and replace(like, precision=options.precision or "bf16")).single("Fine-tuning")
-    if extractor.provenance.precision == "fp16":  # Gradients underflow in it.
-        return replace(extractor, provenance=replace(extractor.provenance, precision="fp32"))
-    return extractor
+    steps = replace(extractor.provenance.preprocessing, tiles=False)  # A training step takes one square of each image.
+    provenance = replace(extractor.provenance, preprocessing=steps)
+    if provenance.precision == "fp16":  # Gradients underflow in it.
+        provenance = replace(provenance, precision="fp32")
+    return replace(extractor, backbone=replace(extractor.backbone, preprocessing=steps), provenance=provenance)
 
 
 class TunedBackbone:

@@ -55,6 +55,7 @@ class Changes:
     flipped: int
     answers: int
     contradicted: int
+    kept_by_serve: bool = False  # Whether the images are only the doubtful ones, so that their shares say nothing.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -80,7 +81,6 @@ class GroupNote(GroupName):
     has: list[str]
     lacks: list[str]
     names: list[str]
-    hard_images_of: str | None
 
 
 @dataclass(frozen=True, kw_only=True)

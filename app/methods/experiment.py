@@ -66,7 +66,9 @@ class Experiment:
 
     def image_options(self, options: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
-        protocol = self.method.paper_protocol if self.recipe == "paper" else None
+        if self.recipe != "paper":
+            return options
+        protocol, options = self.method.paper_protocol, replace(options, usual_preprocessing="backbone")
         backbone = options.backbone or (TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE)
         if protocol == "recovery" and not self.end_to_end and not any(images.origin.parts for images in domains):
             return replace(options, backbone=backbone, preprocessing=options.preprocessing or "whole")

@@ -1,17 +1,22 @@
 """The scorers of earlier versions of auto. They load a stored model, and fit nothing."""
 
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..heads.auto.gates import weighed
 from ..heads.auto.head import Auto
-from ..heads.auto.neighbour_graph import NeighbourGraph, Smoothed
+from ..heads.auto.matches import Matches
+from ..heads.auto.neighbour_graph import SAME_IMAGE, NeighbourGraph, Smoothed
 from ..heads.auto.settings import AutoSettings
-from ..heads.auto.space import Space
+from ..heads.auto.space import Inputs, Space
 from ..heads.auto.text import TextEvidence
 from ..heads.core.head import Head
+from ..heads.core.scores import Scores
 from ..heads.core.training import under
-from ..heads.recovery.guide import Guide
+from ..heads.recovery.guide import TEMPERATURE, Guide
 
 _RENAMED = {"reading.": "text.", "anchors.own": "anchors.plain", "own_weight": "self_weight"}
 _NEAREST_EXEMPLARS = 3
@@ -20,7 +25,7 @@ _TEXT_SLOPE = 260  # From a margin to log-odds.
 
 def scorer_of(version: int | None, method: type[Head]) -> type[Head]:
     """Version 1 lives on as the guide of semantic recovery."""
-    scorers: dict[int | None, type[Head]] = {1: Guide, 2: SecondAuto}
+    scorers: dict[int | None, type[Head]] = {1: Guide, 2: SecondAuto, 3: ThirdAuto}
     return scorers.get(version, method)
 
 
@@ -30,7 +35,43 @@ def renamed_state(state: dict[str, Tensor]) -> dict[str, Tensor]:
     return state
 
 
-class SecondAuto(Auto):
+class _EarlierAuto(Auto):
+    """Its probabilities are not calibrated, and an image is never wholly taken for its anchor."""
+
+    def _load_graph(self, state: dict[str, Tensor]) -> None:
+        self.space = Space(**under("space", state))
+        same = state["reach"].new_tensor(SAME_IMAGE)
+        self.graph = NeighbourGraph(Smoothed(**under("anchors", state)), state["reach"], state["self_weight"], same)
+
+    def _score_among(self, rows: Tensor, cosines: Tensor, nearest: Tensor) -> Scores:
+        images = replace(self.graph.smooth(rows, cosines, nearest, self.settings, self.smoothing), plain=rows)
+        fits, odds = self.judge(images)
+        scores = Scores.of(fits / TEMPERATURE, (-odds).sigmoid(), self.embedding(images))
+        return replace(scores, unsmoothed=rows.half())
+
+
+class ThirdAuto(_EarlierAuto):
+    """Two tests, of which the relative one has a weight of its own for the valley."""
+
+    def load_state(self, state: dict[str, Tensor]) -> None:
+        self._load_graph(state)
+        self.inputs = Inputs(**under("inputs", state))
+        self.matches = Matches(**under("matches", state))
+        self.tests = under("gates", state)
+        self.task_values = state["task_values"]
+        self.text = TextEvidence(**saved) if (saved := under("text", state)) else None
+
+    def judge(self, images: Smoothed) -> tuple[Tensor, Tensor]:
+        fits, measured, from_text = self.class_evidence(self.embedding(images))
+        valley = self.matches.levels[1].expand(len(fits), 1)
+        relative = weighed(torch.cat([measured[:, :1] + valley, valley], 1), self.tests["relative"])
+        of_the_task = self.task_values[:2].expand(len(fits), -1)
+        absolute = weighed(torch.cat([measured[:, 1:], of_the_task], 1), self.tests["absolute"])
+        odds = -torch.logaddexp(-relative, -absolute)
+        return fits, odds + ((from_text * self.text.slopes).sum(1) if self.text else 0)
+
+
+class SecondAuto(_EarlierAuto):
     """Twelve kinds of evidence about an image and seven about its task, weighed by one small network."""
 
     @classmethod
@@ -38,8 +79,7 @@ class SecondAuto(Auto):
         return False
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.space = Space(**under("space", state))
-        self.graph = NeighbourGraph(Smoothed(**under("anchors", state)), state["reach"], state["self_weight"])
+        self._load_graph(state)
         self.classes = under("classes", state)
         self.network = under("weighing", state)
         self.text = None

@@ -1,4 +1,4 @@
-"""Earlier formats of run.json."""
+"""Earlier formats of run.json and sweep.json."""
 
 from pathlib import Path
 from typing import Any
@@ -29,6 +29,8 @@ def _migrated(run: Path, saved: dict[str, Any]) -> dict[str, Any]:
     saved["features"] = migrated_provenance(saved["features"])
     saved["source"], saved["target"] = _domain(saved["source"]), _domain(saved["target"])
     saved["groups"] = [blank_note(note["group"], note["images"]) | note for note in saved.get("groups", [])]
+    for note in saved["groups"]:
+        note.pop("hard_images_of", None)  # This hint was wrong more often than right.
     saved["unknown_score_quantiles"] = saved.get("unknown_score_quantiles") or []
     if saved.get("files") is None:
         saved["files"] = _first_files(run, saved) if saved["finished"] else {}
@@ -37,6 +39,11 @@ def _migrated(run: Path, saved: dict[str, Any]) -> dict[str, Any]:
         if name == PREDICTIONS and (run / name).is_file() and files.checksum(run / name) == checksum:
             saved["files"][name] = checksum
     return saved
+
+
+def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:
+    """A sweep that does not say how it sees images took the backbone's own crop."""
+    return {"preprocessing": "backbone"} | saved
 
 
 def _domain(saved: dict[str, Any]) -> dict[str, Any]:

@@ -27,6 +27,7 @@ from ..formats.run_record import Ancestor, DomainRecord
 from ..heads.core.features import UNCHECKED
 from ..heads.core.head import Head
 from ..heads.core.metrics import UNKNOWN
+from ..heads.model.model import Model
 from ..pages.thumbnails import source_key
 from ..predicting.domain import score_quantiles
 from ..runs import integrity
@@ -38,6 +39,7 @@ from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
 from ..tasks.splits import Split
 from .auto import renamed_state, scorer_of
+from .models import earlier_model
 from .records import read_record
 from .settings import auto_version, settings_as_fitted, settings_for_an_update
 
@@ -71,6 +73,12 @@ class _EarlierFormat(_EarlierSettings):
         if name == run_files.MAP:
             tensors.setdefault("target_paths", torch.empty(0, dtype=torch.long))
         return tensors
+
+    def _model(self, head: Head) -> Model:
+        return earlier_model(head, self.tensors(run_files.MODEL), float(np.std(self.score_quantiles() or [0, 1])))
+
+    def closed_set_confidence(self) -> np.ndarray:
+        return self.table.confidence
 
     @cached_property
     def digests(self) -> np.ndarray:

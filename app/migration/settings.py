@@ -107,6 +107,7 @@ def as_it_began(
     if not run_files.is_run(run):
         return experiment, options
     record = read_record(run, finished=False)
+    options = options if overwrite else options.going_on_from(record.features)
     from_torchvision = record.features and record.features.backbone == TORCHVISION_BACKBONE
     if record.recipe == "paper" and from_torchvision and not overwrite:  # The recipes once fetched their weights there.
         options = replace(options, backbone=options.backbone or TORCHVISION_BACKBONE)

@@ -2,16 +2,20 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from ..backbones.options import ImageOptions
+from ..domains.class_names import UNKNOWN_NAME
 from ..domains.opening import find_domain, with_features
 from ..extract.errors import InputError, counted, log
 from ..extract.images import ImageSet
-from ..heads.model.model import Predictions
+from ..heads.core.features import Features, gathered
+from ..heads.model.model import Model, Predictions
 from ..runs.outputs import table_file
 from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
 from ..runs.stored import Method, StoredRun
@@ -29,10 +33,17 @@ class Predicted:
     images: ImageSet
     predictions: Predictions
     audited: np.ndarray
+    likeliest: dict[str, Tensor]  # The `answers` and their `chances`, each (images, top). Unknown is the last answer.
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        images = self.images
-        return prediction_rows(images.paths, images.listed_order, self.run.record, self.predictions, self.audited)
+        order, record = self.images.listed_order, self.run.record
+        rows = prediction_rows(self.images.paths, order, record, self.predictions, self.audited)
+        if not self.likeliest:
+            return rows
+        names = np.array([*record.class_names, UNKNOWN_NAME], object)
+        answers, chances = (self.likeliest[name].cpu().numpy() for name in ("answers", "chances"))
+        pairs = (zip(names[answers[at]], chances[at].astype(float).round(4).tolist(), strict=True) for at in order)
+        return ((*row, *chain.from_iterable(more)) for row, more in zip(rows, pairs, strict=True))
 
 
 def predict_domain(
@@ -42,10 +53,14 @@ def predict_domain(
     attributes_out: str | Path | None,
     method: Method,
     options: ImageOptions,
+    top: int | None = None,
 ) -> Predicted:
     """Write the tables that are asked for, and warn of what the run's promises do not cover."""
     if attributes_out is not None and not run.record.attributes:
         raise InputError(f"{run.path} predicts no attributes. Adapt with `attributes=` first.")
+    if top is not None and top < 1:
+        raise InputError(f"`top=` cannot be {top}. Give how many of the likeliest answers you want, such as 3.")
+    top = min(top or 0, len(run.record.class_names) + 1)
     table, attribute_table = (table_file(run.record, file) if file else None for file in (out, attributes_out))
     named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
     if len(set(named)) < len(named):
@@ -54,14 +69,20 @@ def predict_domain(
     listed = find_domain(domain, options.root, labelled=False)
     images = with_features([listed], options, like=run.origin_of_features(model.dimension))[0].by_content()
     features = features_of(images, 1, options.torch_device, model.reads_middle)
-    predictions = model.predict(features, run.checked_labels(images.digests, features.device))
-    predicted = Predicted(run, images, predictions, run.audited(images.digests))
+    labels = run.checked_labels(images.digests, features.device)
+    likeliest = _likeliest(model, features, labels, top) if top else {}
+    predicted = Predicted(run, images, model.predict(features, labels), run.audited(images.digests), likeliest)
     _warn(predicted)
     if table:
-        write_predictions(table, predicted.rows(), has_boxes(images.paths))
+        write_predictions(table, predicted.rows(), has_boxes(images.paths), top)
     if attribute_table:
-        write_attributes(attribute_table, images, run.record.attributes or [], predictions)
+        write_attributes(attribute_table, images, run.record.attributes or [], predicted.predictions)
     return predicted
+
+
+def _likeliest(model: Model, features: Features, labels: Tensor | None, top: int) -> dict[str, Tensor]:
+    best = ((rows, table.topk(top)) for rows, table in model.chances(features, labels))
+    return gathered(((rows, {"answers": of.indices, "chances": of.values}) for rows, of in best), features.rows)
 
 
 def _warn(predicted: Predicted) -> None:

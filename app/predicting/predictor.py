@@ -13,7 +13,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from ..extract.backbones.preprocessing import Preprocessing
+from ..extract.backbones.preprocessing import Preprocessing, Squares
 from ..extract.errors import InputError
 from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.joining import join
@@ -36,8 +36,13 @@ class Prepared:
     """One image: its view for each part of the features, and its file's digest or noughts."""
 
     path: str | None
-    views: list[np.ndarray]
+    views: list[Squares]
     digest: bytes
+
+    @property
+    def whole(self) -> np.ndarray:
+        """The square in which the first backbone sees all of it."""
+        return self.views[0].pixels[0]
 
 
 class BatchPredictor:
@@ -61,16 +66,15 @@ class BatchPredictor:
             opened = {side: open_image(image, side) for side in {steps.resize for steps in self._steps}}
         except UnreadableImage as problem:
             raise InputError(f"{name} cannot be used: {problem}.") from None
-        views = [np.array(steps.view(opened[steps.resize][0], 0, b"")) for steps in self._steps]
+        views = [steps.squares(opened[steps.resize][0], 0, b"") for steps in self._steps]
         return Prepared(str(image) if isinstance(image, str | Path) else None, views, opened[self._steps[0].resize][1])
 
     def features(self, images: Sequence[Prepared]) -> Tensor:
         parts = []
         for place, encoder in enumerate(self._encoders):
-            views = np.stack([image.views[place] for image in images])
-            batches = [views[start : start + encoder.batch] for start in range(0, len(views), encoder.batch)]
+            views = [image.views[place] for image in images]
             each = self._pool.map if self._pool and encoder.compiled else map
-            rows = torch.from_numpy(np.concatenate(list(each(encoder.forward, batches))))
+            rows = torch.from_numpy(np.stack(list(encoder.features(views, each))))
             parts.append(rows if self._model.reads_middle else rows[:, : encoder.dimension])
         dimensions = [encoder.dimension for encoder in self._encoders]
         return join(self._extractor.provenance, parts, dimensions).to(self._model.head.device)

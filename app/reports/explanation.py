@@ -62,8 +62,8 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
         said = _in_words(row, run.record.cut)
         like = ", ".join(f"{file} ({label})" for label, (file, _) in sources)
         log.info("%s: %s.%s", name, "; ".join(said), like and f" The nearest source images are {like}.")
-        cells = [_Cell(ending(str(name), 28), image.views[0])]
-        cells += [_Cell(f"{kind} Grad-CAM", image.views[0], heat) for kind, heat in heats.items()]
+        cells = [_Cell(ending(str(name), 28), image.whole)]
+        cells += [_Cell(f"{kind} Grad-CAM", image.whole, heat) for kind, heat in heats.items()]
         cells += [_Cell(f"source: {short(label, 18)}", _pixels(picture, kept)) for label, picture in sources]
         lines.append((said, cells))
     with figure_style():
@@ -74,7 +74,8 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
 def _in_words(row: Row, threshold: float | None) -> list[str]:
     group = {None: "", STRAYS: ", in no group"}.get(row["group"], f", group {row['group']}")
     said = [f"{row['prediction']}{group}" + (f" ({row['status']})" if row["status"] else "")]
-    said.append(f"closest {row['closest']} ({row['confidence']:.2f})")
+    said.append(f"confidence {row['confidence']:.2f}")
+    said.append(f"closest {row['closest']}")
     said += [f"runner-up {row['runner_up']}"] if row["runner_up"] else []
     said.append(f"unknown score {row['unknown_score']:.3g}")
     return said + ([] if threshold is None else [f"threshold {threshold:.3g}"])
@@ -102,7 +103,7 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
     device, steps = extractor.device, extractor.provenance.preprocessing
     network, normalise = extractor.backbone.build().to(device), Normalise(steps).to(device)
     try:
-        views = (normalise(torch.from_numpy(image.views[0])[None].to(device)) for image in images)
+        views = (normalise(torch.tensor(image.whole)[None].to(device)) for image in images)
         maps = [grad_cam(network, view, model.head.decisions) for view in views]
     except (InputError, MethodError) as error:
         log.info("There are no saliency maps. %s", error)

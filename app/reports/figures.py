@@ -53,7 +53,8 @@ class RunFigures:
         counted = Confusion.of(table)
         figures = {"confusion": charts.confusion_matrix(counted.counts, counted.names)} if confusion else {}
         figures |= compared({"": self})
-        figures["confidences"] = charts.confidences(table.truth, table.confidence[scored], table.unknown_score[scored])
+        closed_set = self.run.closed_set_confidence()[scored]
+        figures["confidences"] = charts.confidences(table.truth, closed_set, table.unknown_score[scored])
         labels = table.label[self._mapped]
         if (shown := labels != NONE).any():
             names = np.array(table.label_names)[labels[shown]]

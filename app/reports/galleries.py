@@ -12,11 +12,12 @@ from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages.thumbnails import MOST_THUMBNAILS
 from ..runs.groups import group_line
-from ..runs.predictions import CHECKED, CLOSE_CALL
+from ..runs.predictions import CHECKED
 from ..runs.table import STATUSES, PredictionTable
 
 _MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8
 _IN_A_STRIP = 8
+_CLOSE_CALL = 0.8  # With less closed-set confidence than this, an image is torn between its class and the runner-up.
 _MOST_EXAMPLES = 300
 
 
@@ -44,7 +45,8 @@ class Galleries:
     examples: dict[str, int]  # How many source examples each class shows.
 
     @classmethod
-    def of(cls, record: RunRecord, table: PredictionTable, listed: np.ndarray) -> "Galleries":
+    def of(cls, record: RunRecord, table: PredictionTable, listed: np.ndarray, closed_set: np.ndarray) -> "Galleries":
+        """`closed_set` is each row's confidence in its closest class, among the classes."""
         rows = listed[np.argsort(table.unknown_score[listed], kind="stable")]
         known = np.sort(table.prediction[table.prediction != UNKNOWN]).tolist()
         classes = []
@@ -52,17 +54,14 @@ class Galleries:
             name = table.names[number]
             title = f"{name}, {counted(size, 'image')}"
             classes.append(Gallery(title, size, rows[table.prediction[rows] == number], [name], {"class": number}))
-        titled = [
-            (note["group"], group_line(note), note["images"], note["hard_images_of"])
-            for note in record.groups[:_MOST_GROUPS]
-        ]
+        titled = [(note["group"], group_line(note), note["images"]) for note in record.groups[:_MOST_GROUPS]]
         if strays := int((table.group == STRAYS).sum()):
-            titled.append((STRAYS, f"in no group, {counted(strays, 'image')}", strays, None))
+            titled.append((STRAYS, f"in no group, {counted(strays, 'image')}", strays))
         groups = [
-            Gallery(title, size, rows[table.group[rows] == group][::-1], [like] if like else [], {"group": group})
-            for group, title, size, like in titled
+            Gallery(title, size, rows[table.group[rows] == group][::-1], [], {"group": group})
+            for group, title, size in titled
         ]
-        pairs = _confused_pairs(table, listed)
+        pairs = _confused_pairs(table, listed, closed_set)
         everything = [*pairs, *groups, *classes]
         each = max(1, min(3, _MOST_EXAMPLES // max(1, sum(len(gallery.classes) for gallery in everything))))
         examples = {name: each for gallery in everything for name in gallery.classes}
@@ -75,12 +74,12 @@ class Galleries:
         return [*dict.fromkeys(row for part in ("strip", "folded") for one in galleries for row in getattr(one, part))]
 
 
-def _confused_pairs(table: PredictionTable, listed: np.ndarray) -> list[Gallery]:
+def _confused_pairs(table: PredictionTable, listed: np.ndarray, closed_set: np.ndarray) -> list[Gallery]:
     torn = (table.prediction != UNKNOWN) & (table.status != STATUSES.index(CHECKED))
-    torn &= (table.runner_up >= 0) & (table.confidence < CLOSE_CALL)
+    torn &= (table.runner_up >= 0) & (closed_set < _CLOSE_CALL)
     both = np.sort([table.closest, table.runner_up], axis=0).astype(np.int64)
     pair = np.where(torn, both[0] * len(table.names) + both[1], -1)
-    rows, galleries = listed[np.argsort(table.confidence[listed], kind="stable")], []
+    rows, galleries = listed[np.argsort(closed_set[listed], kind="stable")], []
     for key, size in Counter(pair[torn].tolist()).most_common(_MOST_PAIRS):
         names = sorted(table.names[number] for number in divmod(key, len(table.names)))
         title = f"{' or '.join(names)}, {counted(size, 'image')}"

@@ -76,7 +76,8 @@ function explain(row) {
   const limit = data.threshold === null ? "" : ` (unknown above ${number(data.threshold)})`;
   const facts = [
     ["Prediction", predictionOf(row) + (status ? ` (${status})` : "")],
-    ["Closest class", `${closest}, with confidence ${number(data.confidence[row])}`],
+    ["Confidence", number(data.confidence[row])],
+    ["Closest class", closest],
     ["Runner-up", data.names[data.runner_up[row]]],
     ["Unknown score", number(data.score[row]) + limit],
     ["Its label", data.labels[data.label[row]]],

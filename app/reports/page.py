@@ -39,7 +39,8 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         log.warning("This run is damaged: %s. Restore that, or adapt again.", integrity.damage_in_words(damage))
     record = _recounted(record, table)
     finder = Finder.of(table, nearest)
-    galleries = Galleries.of(record, table, finder.rows)
+    closed_set = table.confidence if run_files.IMAGES in damage else stored.closed_set_confidence()
+    galleries = Galleries.of(record, table, finder.rows, closed_set)
     every_example = stored.examples()
     examples = {name: every_example.get(name, [])[:count] for name, count in galleries.examples.items()}
     sources = {number: nearest.images.picture(number) for number in finder.sources_to_picture(galleries.pictured())}

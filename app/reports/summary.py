@@ -8,6 +8,7 @@ from ..extract.errors import counted, some
 from ..formats.run_files import PREDICTIONS, REPORT
 from ..formats.run_record import Changes, CheckedRecord, RunRecord
 from ..heads.model.audit import INTERVAL, RISK, rows_needed
+from ..heads.model.completing import WIDEST_RANGE
 from ..runs import integrity
 from ..runs.groups import group_line, is_described
 from ..runs.stored import StoredRun
@@ -90,8 +91,8 @@ def _grouped(record: RunRecord) -> str:
 
 def _share(record: RunRecord) -> str:
     estimate = f"The estimated share of unknowns is {record.unknown_share:.0%}"
-    if record.unknown_range is None:
-        return f"{estimate}, which counts only those that this method can see."
+    if record.unknown_range is None or record.unknown_range[1] - record.unknown_range[0] > WIDEST_RANGE:
+        return f"{estimate}. The true share may be far from that, and only an audit can measure it."
     return f"{estimate}, and the true share is likely to be {span(*record.unknown_range)}."
 
 
@@ -142,7 +143,9 @@ def change_lines(changes: Changes) -> list[str]:
     gaps = {name: abs(now - then) for name, (then, now) in changes.shares.items() if name != UNKNOWN_NAME}
     notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if gaps[name] >= _NOTABLE]
     lines = [f"The share of unknowns went {moved(UNKNOWN_NAME)}."]
-    if notable:
+    if changes.kept_by_serve:
+        lines = ["These are the unknown and unsure images that `unida serve` kept, so their shares are not compared."]
+    elif notable:
         lines.append(f"Class shares: {some(notable, _SHARES_SHOWN)}.")
     else:
         lines.append(f"No class's share moved by {100 * _NOTABLE:g} points.")

@@ -6,7 +6,6 @@ import numpy as np
 
 from ..extract.errors import counted
 from ..formats.run_record import GroupName, GroupNote
-from ..heads.model.hard_images import hard_images_of
 from ..heads.model.model import Predictions
 from ..heads.model.naming import Named
 from ..tasks.pair import DomainPair
@@ -14,19 +13,14 @@ from ..tasks.pair import DomainPair
 _HAS, _LACKS, _NAMES = 5, 3, 3
 
 
-def describe_groups(
-    pair: DomainPair, predictions: Predictions, threshold: float, names: Mapping[int, GroupName]
-) -> list[GroupNote]:
+def describe_groups(pair: DomainPair, predictions: Predictions, names: Mapping[int, GroupName]) -> list[GroupNote]:
     """For each group: its size and names, attributes that it has and lacks, and the spare rows that fit it best."""
-    hard = hard_images_of(predictions, threshold)
     numbers, sizes = predictions.group[predictions.group >= 0].unique(return_counts=True)
     notes = []
     for number, size in zip(numbers.tolist(), sizes.tolist(), strict=True):
         note = blank_note(number + 1, size)
         if name := names.get(number + 1):
             note["words"], note["guess"] = name["words"], name["guess"]
-        if number in hard:
-            note["hard_images_of"] = [*pair.classes, *pair.new_classes][hard[number]]
         if predictions.attributes is not None:
             attributes = predictions.attributes[predictions.group == number].mean(0).cpu().numpy()
             note["has"], note["lacks"], note["names"] = _in_words(pair, attributes)
@@ -35,7 +29,7 @@ def describe_groups(
 
 
 def blank_note(group: int, images: int) -> GroupNote:
-    return GroupNote(group=group, images=images, has=[], lacks=[], names=[], hard_images_of=None, words=[], guess=False)
+    return GroupNote(group=group, images=images, has=[], lacks=[], names=[], words=[], guess=False)
 
 
 def name_note(named: Named, vocabulary: Sequence[str]) -> GroupName:
@@ -57,13 +51,12 @@ def _in_words(pair: DomainPair, attributes: np.ndarray) -> tuple[list[str], list
 
 
 def is_described(note: GroupNote) -> bool:
-    return any(note.get(key) for key in ("has", "lacks", "words", "hard_images_of"))
+    return any(note.get(key) for key in ("has", "lacks", "words"))
 
 
 def group_line(note: GroupNote) -> str:
     parts = [
         " or ".join(f"'{word}'" for word in note["words"]) + (" (a guess)" if note["guess"] else ""),
-        f"may be hard images of {note['hard_images_of']}" if note["hard_images_of"] else "",
         ", ".join(note["has"]),
         ", ".join(f"not {name}" for name in note["lacks"]),
     ]

@@ -28,7 +28,6 @@ COLUMNS = (*NEEDED_COLUMNS, "status", "runner_up", "group_name")
 BOX_COLUMN = "annotation_id"  # It follows the others where the images are boxes.
 CHECKED, SURE, UNSURE = "checked", "sure", "unsure"
 UNAUDITED = "unaudited"  # As certain as a sure prediction, but of an image that no audit stands for.
-CLOSE_CALL = 0.8  # With less confidence than this, an image is torn between its class and the runner-up.
 _AT_ONCE = 1 << 16
 
 Row = dict[str, Any]
@@ -55,7 +54,7 @@ def prediction_rows(
             names[scores.closest.cpu().numpy()],
             as_written(scores.unknown_score.cpu().numpy()).tolist(),
             groups,
-            scores.confidence.cpu().numpy().astype(float).round(4).tolist(),
+            part.confidence.cpu().numpy().astype(float).round(4).tolist(),
             status,
             [None] * len(rows) if scores.runner_up is None else names[scores.runner_up.cpu().numpy()],
             map(record.group_names.get, groups),
@@ -71,15 +70,21 @@ def has_boxes(paths: Sequence[str | None]) -> bool:
     return bool(paths and paths[0] and box_in(paths[0]))
 
 
+def columns(top: int = 0) -> tuple[str, ...]:
+    """With two more for each of the `top` likeliest answers."""
+    return *COLUMNS, *(f"{name}_{place}" for place in range(1, top + 1) for name in ("class", "probability"))
+
+
 def as_dictionary(row: Sequence[Any]) -> Row:
     box = row[0] and box_in(row[0])
-    return dict(zip(COLUMNS, row, strict=True)) | ({BOX_COLUMN: box.annotation} if box else {})
+    names = columns((len(row) - len(COLUMNS)) // 2)
+    return dict(zip(names, row, strict=True)) | ({BOX_COLUMN: box.annotation} if box else {})
 
 
-def write_predictions(path: Path, rows: Iterable[Sequence[Any]], boxes: bool) -> None:
+def write_predictions(path: Path, rows: Iterable[Sequence[Any]], boxes: bool, top: int = 0) -> None:
     if boxes:
         rows = ([*row, as_dictionary(row).get(BOX_COLUMN)] for row in rows)
-    write_csv(path, (*COLUMNS, BOX_COLUMN) if boxes else COLUMNS, rows)
+    write_csv(path, (*columns(top), BOX_COLUMN) if boxes else columns(top), rows)
 
 
 def write_attributes(path: Path, images: ImageSet, names: Sequence[str], predictions: Predictions) -> None:
@@ -94,7 +99,7 @@ def looks_unedited(file: Path) -> bool:
     with file.open(newline="", encoding="utf-8", errors="replace") as text, suppress(csv.Error):
         rows = csv.reader(text)
         header = tuple(next(rows, ()))
-        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not {*header} <= {*COLUMNS, BOX_COLUMN}:
+        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not {*header} <= {*columns(len(header)), BOX_COLUMN}:
             return False
         prediction, closest, group = map(header.index, ("prediction", "closest", "group"))
         return all(

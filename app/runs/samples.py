@@ -12,7 +12,7 @@ from ..extract.files.decoding import DIGEST_BYTES
 from ..extract.images import ImageSet, Origin, digest_array
 from ..formats import files, run_files
 from ..heads.core.features import evenly
-from ..heads.core.linear import class_means, place_in_class, thinned
+from ..heads.core.linear import class_means, distinct, place_in_class, thinned
 from ..heads.core.scores import Scores
 from ..heads.model.choosing import MOST_CANDIDATES
 from ..heads.model.correction import doubt
@@ -59,7 +59,10 @@ def review_sample(keys: Tensor, model: Model, predictions: Predictions) -> dict[
     """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample."""
     numbers = torch.arange(len(keys), device=predictions.group.device)
     checked = torch.zeros_like(numbers, dtype=torch.bool) if predictions.checked is None else predictions.checked
-    rows = torch.cat([thinned(numbers[~checked], MOST_CANDIDATES), thinned(numbers[checked], _MOST_CHECKED)])
+    checked_first = torch.cat([numbers[checked], numbers[~checked]])
+    sightings = checked_first[distinct(predictions.scores.embedding[checked_first])[0]]  # One frame of each burst.
+    answered = checked[sightings]
+    rows = torch.cat([thinned(sightings[~answered], MOST_CANDIDATES), thinned(sightings[answered], _MOST_CHECKED)])
     return {
         "paths": keys[rows.cpu()],
         "embedding": predictions.scores.embedding[rows].half(),

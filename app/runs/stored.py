@@ -73,8 +73,10 @@ class StoredRun(RunFiles):
                 self.record.method,
                 self.path,
             )
-        model = Model.from_state(self._head(method, options.torch_device), self.tensors(run_files.MODEL))
-        return replace(model, classes=len(self.record.classes))
+        return replace(self._model(self._head(method, options.torch_device)), classes=len(self.record.classes))
+
+    def _model(self, head: Head) -> Model:
+        return Model.from_state(head, self.tensors(run_files.MODEL))
 
     def _head(self, method: type[Head], device: torch.device) -> Head:
         return method(method.Settings.build(self.record.method, self.settings(method)), device)
@@ -85,6 +87,13 @@ class StoredRun(RunFiles):
     @cached_property
     def table(self) -> PredictionTable:
         return PredictionTable.read(self)
+
+    def closed_set_confidence(self) -> np.ndarray:
+        """For each row of the `table`: the probability of its closest class, among the classes."""
+        saved = self.tensors(run_files.IMAGES)
+        confidence = np.empty(len(saved["paths"]))
+        confidence[self.table.rows_of(saved["paths"].numpy())] = saved["closed_set_confidence"].numpy()
+        return confidence
 
     @cached_property
     def digests(self) -> np.ndarray:

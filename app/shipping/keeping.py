@@ -9,7 +9,9 @@ from ..extract.errors import log
 from ..extract.files.decoding import digest_of
 from ..extract.files.writing import write_whole
 from ..extract.inputs.folders import IMAGE_SUFFIXES
-from ..runs.predictions import CHECKED, CLOSE_CALL, UNSURE
+from ..runs.predictions import CHECKED, UNSURE
+
+_LIKELY = 0.5
 
 
 class Keeper:
@@ -21,8 +23,8 @@ class Keeper:
 
     @staticmethod
     def wants(row: Mapping[str, Any]) -> bool:
-        """Without an audit, an image is unsure if it is torn between two classes."""
-        unsure = row["status"] == UNSURE if row["status"] else row["confidence"] < CLOSE_CALL
+        """Without an audit, an image is unsure if its prediction is more likely wrong than right."""
+        unsure = row["status"] == UNSURE if row["status"] else row["confidence"] < _LIKELY
         return row["status"] != CHECKED and (unsure or row["group"] is not None)
 
     def save(self, upload: BinaryIO, name: str) -> None:

@@ -1,11 +1,10 @@
 """All that a run does to one image's views, as a single module that can be traced."""
 
-import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..extract.backbones.preprocessing import Normalise
+from ..extract.backbones.preprocessing import Normalise, pool_squares
 from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.joining import join
 from ..extract.inference.plain_blocks import rebuild
@@ -18,7 +17,7 @@ _GREY = (19595, 38470, 7471)  # Pillow's weights of red, green and blue, in 65,5
 
 
 class OneImageFeatures(nn.Module):
-    """From one (size, size, 3) view for each backbone to (1, dimension) features, joined as a store's are."""
+    """From one image's `inputs` to (1, dimension) features, joined as a store's are."""
 
     def __init__(self, extractor: Extractor, middle: bool) -> None:
         super().__init__()
@@ -30,21 +29,31 @@ class OneImageFeatures(nn.Module):
         for steps, normalise, network in zip(self.steps, self.normalisers, self.networks, strict=True):
             rebuild(network, normalise(torch.linspace(0, 255, 3 * steps.size**2).view(1, steps.size, steps.size, 3)))
 
-    def forward(self, *views: Tensor) -> Tensor:
-        parts, dimensions = [], []
-        for view, normalise, network in zip(views, self.normalisers, self.networks, strict=True):
-            pixels = view.float()[None]
+    def forward(self, *inputs: Tensor) -> Tensor:
+        parts, dimensions, given = [], [], iter(inputs)
+        for steps, normalise, network in zip(self.steps, self.normalisers, self.networks, strict=True):
+            versions = [next(given).float()]
+            shares = next(given) if steps.tiles else None
             if self.provenance.refined:
-                grey = (((pixels * pixels.new_tensor(_GREY)).sum(3, keepdim=True) + 32768) / 65536).floor()
-                pixels = torch.cat([pixels, 255 - grey.expand_as(pixels)])
-            for features in network(normalise(pixels).contiguous()).split(1):
-                parts.append(features)
+                grey = (((versions[0] * versions[0].new_tensor(_GREY)).sum(3, keepdim=True) + 32768) / 65536).floor()
+                versions.append(255 - grey.expand_as(versions[0]))
+            for pixels in versions:
+                features = network(normalise(pixels).contiguous())
                 dimensions.append(features.shape[1] - getattr(network, "middle", 0))
+                parts.append(features if shares is None else pool_squares(features, shares, dimensions[-1]))
         return join(self.provenance, parts, dimensions)
+
+    def inputs(self, image: Image.Image) -> tuple[Tensor, ...]:
+        """For each backbone: the pixels of its squares, and their shares if it takes tiles."""
+        arrays = []
+        for steps in self.steps:
+            squares = steps.squares(image, 0, b"")
+            arrays += [squares.pixels, squares.shares] if steps.tiles else [squares.pixels]
+        return tuple(map(torch.tensor, arrays))
 
     @torch.no_grad()
     def of(self, image: Image.Image) -> Tensor:
-        return self(*(torch.from_numpy(np.array(steps.view(image, 0, b""))) for steps in self.steps))
+        return self(*self.inputs(image))
 
 
 def outputs(model: Model, recogniser: Recogniser | None, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -19,6 +19,7 @@ from PIL import Image
 from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from ..extract.backbones.preprocessing import TILES
 from ..extract.errors import InputError, counted, log, some
 from ..extract.extraction.extractor import Extractor
 from ..extract.files.writing import write_whole
@@ -55,7 +56,7 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
     decision = partial(outputs, replace(model, describer=None, sure_from=None), recogniser)
     try:
         with torch.no_grad(), _quietly():
-            views = tuple(torch.zeros(steps.size, steps.size, 3, dtype=torch.uint8) for steps in features.steps)
+            views = features.inputs(Image.new("RGB", (TILES, 1)))  # Long enough for tiles.
             graph = for_batches(_traced(features, decision, views), features.steps)
             onnx.helper.set_model_props(graph, _metadata(run, features))
             content = graph.SerializeToString()
@@ -107,7 +108,10 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
             node.args = tuple(float(bound) if isinstance(bound, int) else bound for bound in node.args)
     flat.graph.eliminate_dead_code()
     flat.recompile()
-    program = torch.onnx.export(_Whole(features, flat).eval(), views, opset_version=OPSET, dynamo=True, verbose=False)
+    squares = torch.export.Dim("squares")  # Only a long image has more than one.
+    shapes = tuple({0: squares} if len(view) > 1 else {} for view in views)
+    whole = _Whole(features, flat).eval()
+    program = torch.onnx.export(whole, views, dynamic_shapes=(shapes,), opset_version=OPSET, dynamo=True, verbose=False)
     assert program is not None
     graph = program.model_proto
     _forget_sources(graph.graph)
@@ -132,7 +136,7 @@ def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> 
 
 
 def _metadata(run: StoredRun, features: OneImageFeatures) -> dict[str, str]:
-    takes = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, crops and standardises them itself."
+    takes = "uint8 RGB, upright, as [N, H, W, 3] of any one size. The file resizes, cuts and standardises them itself."
     steps = {
         "input": takes,
         "backbones": [preprocessing.to_json() for preprocessing in features.steps],

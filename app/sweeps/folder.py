@@ -9,6 +9,7 @@ from ..extract.files.tables import write_csv
 from ..extract.files.writing import write_whole
 from ..formats.files import fingerprint, read_json, write_json
 from ..formats.run_files import REPORT
+from ..migration.records import migrated_sweep
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text
 
@@ -28,7 +29,16 @@ def claim(path: Path) -> None:
     elif path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
         raise InputError(f"{path} exists and is not a sweep's folder. Choose another `out=`.")
     else:
-        write_json(path / RECORD, {"format_version": FORMAT_VERSION, "runs": [], "failures": []})
+        write_json(path / RECORD, _heading(path) | {"runs": [], "failures": []})
+
+
+def usual_preprocessing(path: Path) -> str:
+    """A sweep goes on as it began, or its finished runs would all be run again."""
+    return migrated_sweep(_read(path))["preprocessing"] if is_sweep(path) else "full"
+
+
+def _heading(path: Path) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "preprocessing": usual_preprocessing(path)}
 
 
 def save_outcomes(path: Path, outcomes: Mapping[str, Mapping[str, Any]]) -> None:
@@ -49,7 +59,7 @@ def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnings: list[str]) -> "Sweep":
-    record = {"format_version": FORMAT_VERSION, "runs": runs, "failures": failures, "warnings": warnings}
+    record = _heading(path) | {"runs": runs, "failures": failures, "warnings": warnings}
     write_json(path / RECORD, record)
     sweep, tables = Sweep(path), build_tables(runs)
     header = list(dict.fromkeys(column for row in sweep.results for column in row))

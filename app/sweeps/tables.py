@@ -11,6 +11,7 @@ from .comparisons import choices, differences
 from .published import published_figure, published_mean, quoted_names
 from .rows import Row, domain_name, grouped, headline, line_of, metric_name, own_score, seed_means, task_of
 
+_LEAST_CONDITIONS = 10  # The mean of fewer is no field score.
 _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 _ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
 _DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
@@ -163,12 +164,13 @@ def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
 
 def _by_condition(split: str, runs: Sequence[Row]) -> Table:
     tasks = len(set(map(task_of, runs)))
-    table = Table(f"{split or 'All classes'}: field score", ["", *CONDITIONS, "field"], ranked=True)
+    conditions = [name for name in CONDITIONS if any(run["split"].rpartition("/")[2] == name for run in runs)]
+    table = Table(f"{split or 'All classes'}: field score", ["", *conditions, "field"], ranked=True)
     for line, mine in grouped(runs, line_of).items():
         scored = ({**run, "scores": {"own": own_score(run)}} for run in mine)
         by_condition = grouped(scored, lambda run: run["split"].rpartition("/")[2])
-        parts = [seed_means(by_condition.get(name, []), "own", tasks).values() for name in CONDITIONS]
-        if all(parts):
+        parts = [seed_means(by_condition.get(name, []), "own", tasks).values() for name in conditions]
+        if all(parts) and len(parts) >= _LEAST_CONDITIONS:
             means = list(map(statistics.fmean, parts))
             table.rows.append(Line(line, [*map(Number, (*means, statistics.fmean(means)))]))
     table.notes = ["H, or with nothing known the share that is rejected.", *_notes(runs)]

@@ -34,7 +34,8 @@ class Request:
     out: Path
 
     def read(self, device: str | None) -> Plan:
-        return read_plan(self.plan, self.data, self.mode, device)
+        plan = read_plan(self.plan, self.data, self.mode, device)
+        return replace(plan, options=replace(plan.options, usual_preprocessing=folder.usual_preprocessing(self.out)))
 
 
 class _StackProgress(Monitor):

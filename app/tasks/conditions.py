@@ -50,6 +50,14 @@ def _one_big_class(draw: Draw, random: np.random.Generator) -> Draw:
     return replace(draw, shared=shared, new=_cut(draw.new, each, 2))
 
 
+def _one_big_new_class(draw: Draw, random: np.random.Generator) -> Draw:
+    big = int(random.integers(len(draw.new)))
+    each = len(draw.new[big]) * 3 / 7 / (len(draw.shared) + len(draw.new) - 1)
+    new = _cut(draw.new, each, 1)
+    new[big] = draw.new[big]
+    return replace(draw, shared=_cut(draw.shared, each, 2), new=new)
+
+
 def _small_target(draw: Draw, random: np.random.Generator) -> Draw:
     each = 60 / (len(draw.shared) + len(draw.new))
     return replace(draw, shared=_cut(draw.shared, each, 2), new=_cut(draw.new, each, 2))
@@ -75,6 +83,7 @@ CONDITIONS: dict[str, Callable[[Draw, np.random.Generator], Draw]] = {
     "two-classes": _two_classes,
     "wrong-labels": lambda draw, random: replace(draw, wrong_labels=0.2),
     "nothing-known": lambda draw, random: replace(draw, shared=[]),
+    "one-big-new-class": _one_big_new_class,
 }
 
 

@@ -16,28 +16,48 @@ from .weights import file_digest, folder_file, hub_file, load_into, read_weights
 
 RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
 GRID = 3  # The centre is the middle cell of a grid with this many cells a side.
+_FOCUS = 1.5 / 7  # Of the image's side: the spread of the weight that a full view gives to its centre.
 
 
 class WithMiddle(nn.Module):
     """A ResNet of timm's or torchvision's that returns its final features, and after them `middle` more.
 
     Those carry further between far domains. They are the output of the third of its four stages, averaged over the
-    centre of the image. Nearer the edges, that stage sees the padding and the background, which differ more between
-    domains than between classes.
+    subject, since the background and the padding differ more between domains than between classes. In a `full` view,
+    the subject is where the last stage responds, and more likely near the centre. In a crop, it is the centre.
     """
 
-    def __init__(self, resnet: nn.Module) -> None:
+    def __init__(self, resnet: nn.Module, full: bool) -> None:
         super().__init__()
         names, layers = zip(*resnet.named_children(), strict=True)
         last = names.index("layer4")
-        self.early, self.late = nn.Sequential(*layers[:last]), nn.Sequential(*layers[last:])
+        self.early, self.last, self.pool = (
+            nn.Sequential(*layers[:last]),
+            layers[last],
+            nn.Sequential(*layers[last + 1 :]),
+        )
         self.middle: int = layers[last][0].conv1.in_channels
+        self.full = full
 
     def forward(self, images: Tensor) -> Tensor:
         maps = self.early(images)
-        down, across = (slice(side // GRID, side - side // GRID) for side in maps.shape[2:])
-        centre = maps[:, :, down, across].mean((2, 3))
-        return torch.cat([self.late(maps).flatten(1), centre], 1)
+        last = self.last(maps)
+        middle = _over_the_subject(maps, last) if self.full else _over_the_centre(maps)
+        return torch.cat([self.pool(last).flatten(1), middle], 1)
+
+
+def _over_the_centre(maps: Tensor) -> Tensor:
+    down, across = (slice(maps.shape[axis] // GRID, maps.shape[axis] - maps.shape[axis] // GRID) for axis in (2, 3))
+    return maps[:, :, down, across].mean((2, 3))
+
+
+def _over_the_subject(maps: Tensor, last: Tensor) -> Tensor:
+    response = last.mean(1, keepdim=True) + 1e-6
+    ones = torch.ones_like(response)
+    down, across = ((ones.cumsum(axis) - 0.5) / ones.sum(axis, keepdim=True) - 0.5 for axis in (2, 3))
+    weights = response * (-(down.square() + across.square()) / (2 * _FOCUS**2)).exp()
+    weights = nn.functional.interpolate(weights, maps.shape[2:])
+    return (maps * (weights / weights.mean((2, 3), keepdim=True)).to(maps.dtype)).mean((2, 3))
 
 
 @dataclass(frozen=True)
@@ -65,7 +85,7 @@ class Backbone:
         """The network in evaluation mode: (batch, 3, size, size) to (batch, dimension), and any `middle` features."""
         with torch.random.fork_rng(devices=[]):
             network = _BUILDERS[self.architecture["library"]](self)
-        return (WithMiddle(network) if middle and self.has_middle else network).eval()
+        return (WithMiddle(network, self.preprocessing.full) if middle and self.has_middle else network).eval()
 
 
 def headless(model: str) -> nn.Module:

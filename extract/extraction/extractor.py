@@ -64,7 +64,7 @@ class Extractor:
         made, backbone, cache = self.provenance, self.backbone, None
         steps = made.preprocessing
         if self.cache and (made.precision == "int8" or weights_bytes(backbone.weights) > _WORTH_COMPILING):
-            network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std])
+            network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std, steps.full])
             cache = self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
         return Encoder(partial(backbone.build, middle=True), steps, made.precision, self.device, cache, alone)
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.fx.experimental.optimization import fuse
 
 from ..backbones.building import WithMiddle
-from ..backbones.preprocessing import Normalise, Preprocessing
+from ..backbones.preprocessing import Normalise, Preprocessing, Squares
 from ..errors import InputError
 from ..files.decoding import UnreadableImage, decode
 from . import runtime
@@ -120,25 +120,29 @@ class Encoder:
     def _decode_and_run(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
         return self._run(self._decode(group))
 
-    def _decode(self, group: list[Request]) -> list[np.ndarray | UnreadableImage]:
-        decoded: list[np.ndarray | UnreadableImage] = []
+    def _decode(self, group: list[Request]) -> list[list[Squares] | UnreadableImage]:
+        decoded: list[list[Squares] | UnreadableImage] = []
         for request in group:
             try:
                 image = decode(request.path, self.preprocessing.resize, request.digest)
-                views = [self.preprocessing.view(image, view, request.digest or b"") for view in request.views]
-                decoded.append(np.stack(views))
+                decoded.append([self.preprocessing.squares(image, n, request.digest or b"") for n in request.views])
             except UnreadableImage as problem:
                 decoded.append(problem)
         return decoded
 
-    def _run(self, decoded: list[np.ndarray | UnreadableImage]) -> list[np.ndarray | UnreadableImage]:
-        views = [view for item in decoded if isinstance(item, np.ndarray) for view in item]
-        batches = (np.stack(views[start : start + self.batch]) for start in range(0, len(views), self.batch))
-        rows = (row for pixels in batches for row in self.forward(pixels))
-        return [np.stack(list(islice(rows, len(item)))) if isinstance(item, np.ndarray) else item for item in decoded]
+    def _run(self, decoded: list[list[Squares] | UnreadableImage]) -> list[np.ndarray | UnreadableImage]:
+        rows = self.features([view for item in decoded if isinstance(item, list) for view in item])
+        return [np.stack(list(islice(rows, len(item)))) if isinstance(item, list) else item for item in decoded]
+
+    def features(self, views: Sequence[Squares], each: Callable[..., Iterable] = map) -> Iterator[np.ndarray]:
+        """A row for each view. `each` maps the network over the batches."""
+        squares = [square for view in views for square in view.pixels]
+        batches = (np.stack(squares[start : start + self.batch]) for start in range(0, len(squares), self.batch))
+        rows = chain.from_iterable(each(self.forward, batches))
+        return (view.pooled(np.stack(list(islice(rows, len(view.pixels)))), self.dimension) for view in views)
 
     def forward(self, pixels: np.ndarray) -> np.ndarray:
-        """The features of at most one batch of (size, size, 3) views."""
+        """The features of at most one batch of (size, size, 3) squares."""
         if self.compiled:
             return self.compiled(pixels)
         count = len(pixels)

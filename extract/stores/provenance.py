@@ -92,7 +92,8 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
     elif provenance.preprocessing != other.preprocessing:
         raise InputError(
             f"{name} was preprocessed with '{provenance.preprocessing}', but {other_name} with "
-            f"'{other.preprocessing}'. Extract both with the same `preprocessing=` and `image_size=`."
+            f"'{other.preprocessing}'. Extract both with the same `preprocessing=` and `image_size=`. The "
+            "backbone's own crop is `preprocessing='backbone'`. A folder that is given beside a store is matched to it."
         )
     elif (provenance.precision == "int8") != (other.precision == "int8"):
         raise InputError(

@@ -14,7 +14,7 @@ from ..errors import InputError
 from .migration import migrated_manifest
 from .provenance import Provenance
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 BLOCK_ROWS = 128
 PENDING, FINISHED, UNREADABLE = 0, 1, 2
 _INDEX_CHUNK = 65536

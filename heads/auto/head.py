@@ -6,6 +6,7 @@ It takes no gradient steps, and need not be told whether the target has unknowns
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import islice
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -13,20 +14,23 @@ from torch.nn.functional import normalize
 
 from ..core.features import Features, MappedFeatures, Task
 from ..core.head import SCORED_TOGETHER, Head, in_one_shape, small_blocks
-from ..core.linear import balanced_weights, best_two, class_directions
-from ..core.scores import Scores, runner_up
+from ..core.linear import best_two, class_directions
+from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, under
 from ..core.words import SAMPLE
+from .calibration import Calibration, clues
 from .expectation import expected_threshold
-from .gates import Gates
+from .familiarity import Familiarity, held_out_level
+from .gates import Gates, as_tensors, fitted_weights
 from .matches import Matches
 from .neighbour_graph import LEAST_NEIGHBOURS, NeighbourGraph, Smoothed
 from .settings import AutoSettings
+from .sightings import drawn, fair_weights, same_sighting, sightings
 from .space import Inputs, Sample, Space
 from .text import TextEvidence, fitted_slopes
-from .warnings import against_expectation, unknown_range, warnings_for
+from .warnings import FAR_APART, LOOK_ALIKES, against_expectation, unknown_range, warnings_for
 
-TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
+NEAR = 0.55  # The clear level from which two domains match well.
 _VOTERS = 5  # The nearest neighbours whose class is compared with an image's own.
 _AGREEING = 0.4  # Where neighbours agree less than this, above chance, they are of other classes and smooth less.
 _SPARSE = 0.3  # The quantile of the density below which an image is drawn less to its neighbours.
@@ -39,15 +43,19 @@ class Auto(Head[AutoSettings]):
     """`task_values` are the domains' gap, one over the number of classes, the smoothing, and a usual density."""
 
     name = "auto"
-    version = 3
+    version = 4
     Settings = AutoSettings
     reads_words = True
     text: TextEvidence | None
 
     def __init__(self, settings: AutoSettings, device: torch.device) -> None:
         super().__init__(settings, device)
-        self.gates = Gates.fitted(device)
+        self.weigh_by(fitted_weights())
         self.slopes = fitted_slopes()
+
+    def weigh_by(self, weights: dict[str, Any]) -> None:
+        self.gates = Gates(**as_tensors(weights["gates"], self.device))
+        self.calibration = Calibration(**as_tensors(weights["calibration"], self.device))
 
     @classmethod
     def reads_middle(cls, settings: AutoSettings) -> bool:
@@ -56,49 +64,90 @@ class Auto(Head[AutoSettings]):
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         anchor_of = self.fit_evidence(task)
         anchors = self.graph.anchors
-        blocks = torch.arange(len(anchor_of), device=self.device).split(_BLOCK)
-        scores = Scores.gather(((rows, self._scores(anchors[anchor_of[rows]])) for rows in blocks), len(anchor_of))
+        blocks = torch.arange(len(anchors.plain), device=self.device).split(_BLOCK)
+        of_anchors = Scores.gather(((rows, self._scores(anchors[rows])) for rows in blocks), len(anchors.plain))
+        scores = of_anchors[anchor_of]
+        self.threshold, as_expected = self._threshold(scores.unknown_score)
 
-        lenient = (1 - self.settings.strictness) ** _STEEPNESS
-        threshold = lenient / (lenient + self.settings.strictness**_STEEPNESS)
-        expected = self.settings.expect_unknown
-        self.threshold, as_expected = expected_threshold(scores.unknown_score, threshold, expected)
-
-        rejected = float((scores.unknown_score > self.threshold).float().mean())
-        far_apart = self.matches.clear_level < float(self.gates.far)
+        typical = of_anchors[self._typical]
+        unknown = typical.unknown_score > self.threshold
+        in_doubt = None
+        if typical.chance_of_being_right(unknown).mean() < self.calibration.doubtful:
+            in_doubt = LOOK_ALIKES if self.matches.clear_level >= NEAR else FAR_APART
         self.findings.unknown_range = unknown_range(scores.unknown_score)
-        self.findings.warnings = warnings_for(far_apart, rejected, len(anchors.plain))
+        self.findings.warnings = warnings_for(in_doubt, float(unknown.float().mean()), len(anchors.plain))
         if not as_expected:
-            self.findings.warnings.append(against_expectation(expected, rejected))
+            rejected = float((scores.unknown_score > self.threshold).float().mean())
+            self.findings.warnings.append(against_expectation(self.settings.expect_unknown, rejected))
         return scores
 
+    def threshold_for(self, unknown_score: Tensor) -> float:
+        return self._threshold(unknown_score)[0]
+
+    def _threshold(self, unknown_score: Tensor) -> tuple[float, bool]:
+        lenient = (1 - self.settings.strictness) ** _STEEPNESS
+        threshold = lenient / (lenient + self.settings.strictness**_STEEPNESS)
+        return expected_threshold(unknown_score, threshold, self.settings.expect_unknown)
+
     def fit_evidence(self, task: Task) -> Tensor:
-        """Fit all that `evidence` needs, and return each target image's anchor."""
+        """Fit all that `evidence` needs, and return each target image's anchor, which is one for each sighting."""
         settings = self.settings
         sample = Sample.of(task)
         parts = task.source.parts or [(task.source.dimension - task.source.middle, task.source.middle)]
         self.inputs = Inputs.fit(sample, parts, settings.middle)
         sample = replace(sample, source=self.inputs(sample.source), target=self.inputs(sample.target))
+        as_a_frame, in_a_crowd = fair_weights(sample.source, sample.labels, sample.target)
+        sample = replace(sample, weights=as_a_frame * in_a_crowd)
         scaled = replace(task, source=MappedFeatures(task.source, self.inputs))
         scaled = replace(scaled, target=MappedFeatures(task.target, self.inputs))
-        self.space, source, anchors, anchor_of = Space.fit(
-            scaled, sample, settings, self.search, domain_centres, LEAST_NEIGHBOURS
+        self.space, source, rows, row_of = Space.fit(
+            scaled, sample, settings, self.search, Sample.centres, LEAST_NEIGHBOURS
         )
 
         classifier = class_directions(source, task.labels, settings.penalty)
-        cosines, nearest = self.search.graph(anchors, settings.neighbours)
-        agreement = _agreement(best_two(anchors, classifier)[2], nearest[:, :_VOTERS])
-        smoothing = settings.smoothing * min(1, max(0, agreement / _AGREEING))
-        self.graph = NeighbourGraph.fit(anchors, cosines, nearest, settings, smoothing)
-        usual_density = max(0.01, float(self.graph.anchors.density.quantile(_SPARSE)))
-        self.task_values = classifier.new_tensor([_gap(sample), 1 / task.classes, smoothing, usual_density])
-        self.matches = Matches.fit(classifier, self.embedding(self.graph.anchors), settings)
+        same = same_sighting(source, task.labels)
+        anchor_of, smoothing = self._fit_graph(rows, classifier, same)
+        anchor_of = anchor_of[row_of]
+        self._typical = self._without_crowds(sample, in_a_crowd)
+        typical = self.graph.anchors[self._typical]
+        usual_density = max(0.01, float(typical.density.quantile(_SPARSE)))
+        self.task_values = classifier.new_tensor([sample.gap(), 1 / task.classes, smoothing, usual_density])
+        smoothed = self.embedding(typical)
+        self.matches = Matches.fit(classifier, smoothed, settings)
+        held_out = self._held_out_level(sample, same)
+        self.familiarity = Familiarity.fit(source, task.labels, typical.plain, smoothed, held_out)
 
         self.text = None
         if task.words and settings.text:
             rows = task.target.spread(SAMPLE)
             self.text = TextEvidence.fit(task, rows, self.embedding(self.graph.anchors[anchor_of[rows]]), self.slopes)
         return anchor_of
+
+    def _fit_graph(self, rows: Tensor, classifier: Tensor, same: float) -> tuple[Tensor, float]:
+        """Returns each row's anchor, and the smoothing."""
+        settings = self.settings
+        cosines, nearest = self.search.graph(rows, settings.neighbours)
+        kept, anchor_of = sightings(rows, cosines, same, self.search)
+        if len(kept) < len(rows):
+            rows = rows[kept]
+            cosines, nearest = self.search.graph(rows, settings.neighbours)
+        agreement = _agreement(best_two(rows, classifier)[2], nearest[:, :_VOTERS])
+        smoothing = settings.smoothing * min(1, max(0, agreement / _AGREEING))
+        self.graph = NeighbourGraph.fit(rows, cosines, nearest, settings, smoothing, same)
+        return anchor_of, smoothing
+
+    def _without_crowds(self, sample: Sample, in_a_crowd: Tensor) -> Tensor | slice:
+        """The anchors by which the levels are set. Each weighs what the nearest row of the sample does."""
+        if in_a_crowd.min() == 1:
+            return slice(None)
+        nearest = self.search.nearest(self.graph.anchors.plain, self.space.project(sample.target), 1)[1][:, 0]
+        return drawn(in_a_crowd[nearest] / in_a_crowd[nearest].max())
+
+    def _held_out_level(self, sample: Sample, same: float) -> float:
+        """A frame is not held out while its burst stays in."""
+        rows = self.space.project(sample.source, of_source=True)
+        kept = sightings(rows, self.search.graph(rows, 1)[0], same, self.search)[0]
+        return held_out_level(rows[kept], sample.labels[kept], self.settings.penalty)
 
     @property
     def smoothing(self) -> float:
@@ -115,17 +164,22 @@ class Auto(Head[AutoSettings]):
         belonging = (images.density / self.task_values[3]).clamp(0, 1).square()
         return normalize(images.plain.lerp(images.blend, belonging), dim=1)
 
+    def class_evidence(self, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """For embedded images: their (images, classes) scores, what `Matches` measures, and text's evidence."""
+        if not self.text:
+            return *self.matches.measure(rows), rows.new_zeros(len(rows), 2)
+        cosines = self.text.cosines(rows)
+        fits, measured = self.matches.measure(rows, self.text.for_classes(cosines))
+        return fits, measured, self.text.evidence(cosines, fits.argmax(1))
+
     def evidence(self, images: Smoothed) -> tuple[Tensor, Tensor, Tensor]:
         """Each image's (images, classes) scores, its values of the gates' EVIDENCE, and text's evidence."""
         rows = self.embedding(images)
-        if self.text:
-            cosines = self.text.cosines(rows)
-            fits, measured = self.matches.measure(rows, self.text.for_classes(cosines))
-            from_text = self.text.evidence(cosines, fits.argmax(1))
-        else:
-            fits, measured = self.matches.measure(rows)
-            from_text = rows.new_zeros(len(rows), 2)
-        return fits, torch.cat([measured, self.task_values[:2].expand(len(fits), -1)], 1), from_text
+        fits, measured, from_text = self.class_evidence(rows)
+        own_score = (images.plain * self.matches.plain.T[fits.argmax(1)]).sum(1)
+        of_the_task = self.task_values[:2].expand(len(fits), -1)
+        columns = [measured, of_the_task, self.familiarity.measure(rows, own_score), of_the_task[:, :1].sqrt()]
+        return fits, torch.cat(columns, 1), from_text
 
     def judge(self, images: Smoothed) -> tuple[Tensor, Tensor]:
         """Each image's (images, classes) scores, and the log-odds that it is of its best class and not unknown."""
@@ -170,41 +224,30 @@ class Auto(Head[AutoSettings]):
 
     def _scores(self, images: Smoothed) -> Scores:
         fits, odds = self.judge(images)
-        closest = fits.argmax(1)
-        return Scores(
-            closest=closest,
-            unknown_score=(-odds).sigmoid(),
-            confidence=(fits / TEMPERATURE).softmax(1).amax(1),
-            embedding=self.embedding(images),
-            runner_up=runner_up(fits, closest),
-            unsmoothed=images.plain.half(),  # To save memory.
-        )
+        clear_level, _, spread = self.matches.levels
+        unknown, logits = self.calibration(fits / clear_level, clues(odds, clear_level, spread, self.task_values[0]))
+        scores = Scores.of(logits, (-odds).sigmoid(), self.embedding(images))
+        return replace(scores, unknown_chance=unknown.sigmoid(), unsmoothed=images.plain.half())  # To save memory.
 
     def state(self) -> dict[str, Tensor]:
-        """With the gates, so that a stored run keeps its predictions when they are fitted again."""
-        state = {"reach": self.graph.reach, "self_weight": self.graph.self_weight, "task_values": self.task_values}
-        state |= as_one_state(inputs=self.inputs, space=self.space, anchors=self.graph.anchors)
-        return state | as_one_state(matches=self.matches, gates=self.gates, text=self.text)
+        """With the fitted weights, so that a stored run keeps its predictions when they are fitted again."""
+        graph = self.graph
+        state = {"reach": graph.reach, "self_weight": graph.self_weight, "same": graph.same}
+        state |= as_one_state(inputs=self.inputs, space=self.space, anchors=graph.anchors, matches=self.matches)
+        state |= as_one_state(familiarity=self.familiarity, gates=self.gates, calibration=self.calibration)
+        return state | as_one_state(text=self.text) | {"task_values": self.task_values}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.inputs = Inputs(**under("inputs", state))
         self.space = Space(**under("space", state))
-        self.graph = NeighbourGraph(Smoothed(**under("anchors", state)), state["reach"], state["self_weight"])
+        anchors = Smoothed(**under("anchors", state))
+        self.graph = NeighbourGraph(anchors, state["reach"], state["self_weight"], state["same"])
         self.matches = Matches(**under("matches", state))
+        self.familiarity = Familiarity(**under("familiarity", state))
         self.gates = Gates(**under("gates", state))
+        self.calibration = Calibration(**under("calibration", state))
         self.task_values = state["task_values"]
         self.text = TextEvidence(**saved) if (saved := under("text", state)) else None
-
-
-def domain_centres(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    return normalize(balanced_weights(labels), p=1, dim=0) @ source, target.mean(0)
-
-
-def _gap(sample: Sample) -> float:
-    """The distance between the domains' centres, in units of their spread, and at most 1."""
-    ours, theirs = domain_centres(sample.source, sample.labels, sample.target)
-    spread = (sample.source - ours).square().sum(1).mean() + (sample.target - theirs).square().sum(1).mean()
-    return min(1.0, (float((ours - theirs).square().sum()) / max(float(spread), 1e-12)) ** 0.5)
 
 
 def _agreement(closest: Tensor, neighbours: Tensor) -> float:

@@ -22,7 +22,8 @@ class Matches:
     """Weights are (dimension, classes). `plain` come from the source alone, and `adapted` from both domains.
 
     `cores` holds the mean plain score of each class's best matches. `levels` holds what a clear image scores with
-    either weights, and how far above its usual place the valley between two modes of the relative scores lies.
+    either weights, how far above its usual place the valley between two modes of the relative scores lies, and how
+    widely those scores spread.
     """
 
     plain: Tensor
@@ -44,20 +45,25 @@ class Matches:
         reached = best_rows(adapted, target, size)[0] / _clear_level(target, adapted)
         adapted = adapted / reached.clamp_min(_LEAST_LEVEL) ** settings.lift
         adapted = adapted * clear / _clear_level(target, adapted)
-        valley = _valley(best_two(target, adapted)[0] / clear)
-        return cls(plain, adapted, cores, clear.new_tensor([float(clear), valley]))
+        relative = best_two(target, adapted)[0] / clear
+        return cls(
+            plain,
+            adapted,
+            cores,
+            clear.new_tensor([float(clear), _valley(relative), float(relative.std(correction=0))]),
+        )
 
     @property
     def clear_level(self) -> float:
         return float(self.levels[0])
 
     def measure(self, images: Tensor, by_name: Tensor | float = 0) -> tuple[Tensor, Tensor]:
-        """The (images, classes) scores with what names add, and (images, 4): the first of the gates' EVIDENCE."""
-        fits, (clear, valley) = images @ self.adapted, self.levels
+        """The (images, classes) scores with what names add, and (images, 3): the first of the gates' EVIDENCE."""
+        fits, (clear, valley) = images @ self.adapted, self.levels[:2]
         closest = (fits + by_name).argmax(1)
         best = fits.gather(1, closest[:, None])[:, 0]
         plain = (images * self.plain.T[closest]).sum(1)
-        return fits + by_name, torch.stack([best / clear, valley.expand_as(best), plain, self.cores[closest]], 1)
+        return fits + by_name, torch.stack([best / clear - valley, plain, self.cores[closest]], 1)
 
 
 def _valley(relative: Tensor) -> float:

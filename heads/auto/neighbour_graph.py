@@ -12,7 +12,8 @@ from .space import neighbours
 
 LEAST_NEIGHBOURS = 2
 _SHARPNESS = 4  # The power of the cosine in the near graph, so that a lone image keeps to itself.
-_SAME_IMAGE = 0.98, 0.995  # Between these cosines, an image passes into its anchor. Rounding then changes nothing.
+SAME_IMAGE = 0.995  # A cosine. Rounding moves no image further than this from its own anchor.
+_FADE = 0.015  # Over so much of the cosine, an image passes into its anchor. No last digit then changes an answer.
 
 
 @dataclass(frozen=True)
@@ -35,15 +36,19 @@ class Smoothed:
 
 @dataclass(frozen=True)
 class NeighbourGraph:
-    """`reach` is each anchor's cosine to its farthest neighbour, and `self_weight` a typical nearest one's weight."""
+    """`reach` is each anchor's cosine to its farthest neighbour, and `self_weight` a typical nearest one's weight.
+
+    From the cosine `same` on, an image is the same sighting as its nearest anchor, and is taken for that anchor.
+    """
 
     anchors: Smoothed
     reach: Tensor
     self_weight: Tensor
+    same: Tensor
 
     @classmethod
     def fit(
-        cls, rows: Tensor, cosines: Tensor, nearest: Tensor, settings: AutoSettings, share: float
+        cls, rows: Tensor, cosines: Tensor, nearest: Tensor, settings: AutoSettings, share: float, same: float
     ) -> "NeighbourGraph":
         """From the rows' neighbour graph. `share` of each smoothed row comes from its neighbours."""
         k = neighbours(settings, len(rows), LEAST_NEIGHBOURS)
@@ -52,25 +57,30 @@ class NeighbourGraph:
         self_weight = affinities[:, 0].median()
         near = Graph(affinities[:, : nearest.shape[1]], nearest, float(self_weight)).smooth(rows, share)
         wide = Graph(cosines[:, :k], nearest[:, :k]).smooth(rows, share)
-        return cls(Smoothed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True)), links[:, -1], self_weight)
+        anchors = Smoothed(rows, near, wide, links[:, : max(1, k)].mean(1, keepdim=True))
+        return cls(anchors, links[:, -1], self_weight, rows.new_tensor(min(same, SAME_IMAGE)))
 
     def smooth(self, rows: Tensor, cosines: Tensor, nearest: Tensor, settings: AutoSettings, share: float) -> Smoothed:
         """New images with their nearest anchors, each where it would be as one more row of the graphs."""
         anchors = self.anchors
         k = neighbours(settings, len(anchors.plain), LEAST_NEIGHBOURS)
         if not k:
-            return Smoothed(rows, rows, rows, torch.zeros_like(rows[:, :1]))
+            return self._as_its_sighting(Smoothed(rows, rows, rows, torch.zeros_like(rows[:, :1])), cosines, nearest)
         weights = cosines.clamp_min(0.01) ** _SHARPNESS * torch.where(cosines >= self.reach[nearest], 1, ONE_WAY)
         total = weights.sum(1, keepdim=True) + self.self_weight
         from_itself = share * self.self_weight / total
         near = torch.lerp(rows, _blend(anchors.near, nearest, weights / total), share) / (1 - from_itself)
         weights = normalize(cosines[:, :k].clamp_min(1e-6), p=1, dim=1)
         wide = torch.lerp(rows, _blend(anchors.wide, nearest[:, :k], weights), share)
-        low, high = _SAME_IMAGE
-        same = ((cosines[:, :1] - low) / (high - low)).clamp(0, 1)
-        twin = anchors[nearest[:, 0]]
         density = cosines[:, :k].mean(1, keepdim=True)
-        return Smoothed(rows, near.lerp(twin.near, same), wide.lerp(twin.wide, same), density.lerp(twin.density, same))
+        return self._as_its_sighting(Smoothed(rows, near, wide, density), cosines, nearest)
+
+    def _as_its_sighting(self, images: Smoothed, cosines: Tensor, nearest: Tensor) -> Smoothed:
+        if not nearest.shape[1]:
+            return images
+        same = (1 + (cosines[:, :1] - self.same) / _FADE).clamp(0, 1)
+        anchor = vars(self.anchors[nearest[:, 0]])
+        return Smoothed(**{name: values.lerp(anchor[name], same) for name, values in vars(images).items()})
 
 
 def _blend(values: Tensor, nearest: Tensor, weights: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """From the backbones' features to a space of few dimensions in which both domains' classes are compact."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 
 import torch
@@ -11,27 +11,42 @@ from torch.nn.functional import normalize
 from ...retrieval.diffusion import Graph
 from ...retrieval.search import Search
 from ..core.features import Parts, Task
-from ..core.linear import balanced_weights, class_means, principal_directions, shrinking, thinned
+from ..core.linear import balanced_weights, class_means, distinct, principal_directions, shrinking, thinned
 from .settings import AutoSettings
 
 _SAMPLE = 4096  # Rows of each domain behind the principal directions. More change no score.
 IMAGES_PER_NEIGHBOUR = 24  # A small target gets fewer neighbours, or they would be of other classes.
-# From samples of the source, its labels and the target, all at unit length, to the two domains' centres.
-Centring = Callable[[Tensor, Tensor, Tensor], tuple[Tensor, Tensor]]
+Centring = Callable[["Sample"], tuple[Tensor, Tensor]]  # To the points that become each domain's origin.
 
 
 @dataclass(frozen=True)
 class Sample:
-    """Evenly spaced rows of both domains, and the source's labels."""
+    """Evenly spaced rows of both domains, the source's labels, and how much each of the target's rows weighs."""
 
     source: Tensor
     labels: Tensor
     target: Tensor
+    weights: Tensor
 
     @classmethod
     def of(cls, task: Task) -> "Sample":
         rows = task.source.spread(_SAMPLE)
-        return cls(task.source.take(rows), task.labels[rows], task.target.take(task.target.spread(_SAMPLE)))
+        target = task.target.take(task.target.spread(_SAMPLE))
+        return cls(task.source.take(rows), task.labels[rows], target, torch.ones_like(target[:, 0]))
+
+    def shares(self) -> tuple[Tensor, Tensor]:
+        """Each row's share of its domain, in which the source's classes are equal."""
+        return normalize(balanced_weights(self.labels), p=1, dim=0), normalize(self.weights, p=1, dim=0)
+
+    def centres(self) -> tuple[Tensor, Tensor]:
+        ours, theirs = self.shares()
+        return ours @ self.source, theirs @ self.target
+
+    def gap(self) -> float:
+        """The distance between the domains' centres, in units of their spread, and at most 1."""
+        ours, theirs = self.centres()
+        spread = (self.source - ours).square().sum(1).mean() + self.shares()[1] @ (self.target - theirs).square().sum(1)
+        return min(1.0, (float((ours - theirs).square().sum()) / max(float(spread), 1e-12)) ** 0.5)
 
 
 @dataclass(frozen=True)
@@ -55,7 +70,9 @@ class Space:
         width = max(settings.width, task.classes)
         source_centre, centre, directions = _principal_space(sample, width, settings, centring)
         source = task.source.reduce(lambda block: _project(block, source_centre, directions))[:, 0]
-        anchors, anchor_of = distinct(task.target.reduce(lambda block: _project(block, centre, directions))[:, 0])
+        target = task.target.reduce(lambda block: _project(block, centre, directions))[:, 0]
+        kept, anchor_of = distinct(target)  # Copies would fill a neighbourhood.
+        anchors = target[kept]
         k = neighbours(settings, len(anchors), least_neighbours)
         compaction = torch.eye(source.shape[1], device=source.device)
         if settings.compaction:
@@ -87,23 +104,13 @@ def _principal_space(
     sample: Sample, width: int, settings: AutoSettings, centring: Centring
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The domains' centres, and their partly whitened principal directions. Both domains weigh the same."""
-    weights = normalize(balanced_weights(sample.labels), p=1, dim=0)
-    source, target = normalize(sample.source, dim=1), normalize(sample.target, dim=1)
-    source_centre, centre = centring(source, sample.labels, target)
-    source = normalize(source - source_centre, dim=1) * weights[:, None].sqrt()
-    target = normalize(target - centre, dim=1) / len(target) ** 0.5
+    ours, theirs = sample.shares()
+    sample = replace(sample, source=normalize(sample.source, dim=1), target=normalize(sample.target, dim=1))
+    source_centre, centre = centring(sample)
+    source = normalize(sample.source - source_centre, dim=1) * ours[:, None].sqrt()
+    target = normalize(sample.target - centre, dim=1) * theirs[:, None].sqrt()
     directions, values = principal_directions(torch.cat([source, target]), width)
     return source_centre, centre, directions / values.clamp_min(1e-12) ** settings.whitening
-
-
-def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
-    """The distinct rows in their order, and each row's place among them. Copies would fill a neighbourhood."""
-    probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
-    keys, kind = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)
-    numbers = torch.arange(len(rows), device=rows.device)
-    first = numbers.new_full((len(keys),), len(rows)).scatter_reduce_(0, kind, numbers, "amin")
-    kept, place = first[kind].unique(return_inverse=True)
-    return rows[kept], place
 
 
 @dataclass(frozen=True)

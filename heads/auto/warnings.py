@@ -9,6 +9,21 @@ _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, a
 _MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this, and few with some do.
 _FEW_IMAGES = 50
 
+FAR_APART = Advice(
+    "Few target images match any source class clearly, so these predictions may be poor. Either the domains share no "
+    "class, or they are too far apart for these features.",
+    Step.STRONGER_FEATURES,
+    Step.REVIEW,
+    once_checked="The domains are far apart, so these predictions lean on your checked labels.",
+)
+LOOK_ALIKES = Advice(
+    "The domains match well, but many of these predictions are in doubt. Some classes look much alike, or new classes "
+    "look like known ones.",
+    Step.REVIEW,
+    Step.STRONGER_FEATURES,
+    once_checked="",
+)
+
 
 def unknown_range(unknown_score: Tensor) -> tuple[float, float]:
     """From the images that are surely unknown to all that are not surely known, with room for what cannot be seen."""
@@ -24,15 +39,10 @@ def against_expectation(expected: str, rejected: float) -> Advice:
     return Advice(text, Step.LOOK, Step.FIX_THE_SHARE, once_checked="")
 
 
-def warnings_for(far_apart: bool, rejected: float, images: int) -> list[str]:
+def warnings_for(in_doubt: Advice | None, rejected: float, images: int) -> list[str]:
     warnings: list[str] = []
-    if far_apart:
-        text = (
-            "Few target images match any source class clearly, so these predictions may be poor. Either the domains "
-            "share no class, or they are too far apart for these features."
-        )
-        leaning = "The domains are far apart, so these predictions lean on your checked labels."
-        warnings.append(Advice(text, Step.STRONGER_FEATURES, Step.REVIEW, once_checked=leaning))
+    if in_doubt:
+        warnings.append(in_doubt)
     elif rejected > _MOSTLY_UNKNOWN:
         text = "Most target images match no source class. If the domains share none, the rest are only look-alikes."
         warnings.append(Advice(text, Step.LOOK, least_unknown=_MOSTLY_UNKNOWN))

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from ..core.scores import Scores, runner_up
+from ..core.scores import Scores
 from ..core.settings import setting
 from ..gradient.settings import GradientSettings
 
@@ -60,7 +60,5 @@ def entropy(logits: Tensor) -> Tensor:
 
 def by_entropy(logits: Tensor, features: Tensor) -> Scores:
     """The unknown score is the entropy, as a share of the greatest possible."""
-    confidence, closest = logits.softmax(1).max(1)
     unknown_score = entropy(logits) / math.log(logits.shape[1])
-    embedding = normalize(features, dim=1)
-    return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest))
+    return Scores.of(logits, unknown_score, normalize(features, dim=1))

@@ -175,8 +175,9 @@ class UniOT(GradientHead[UniOTSettings]):
         network, features = self.network, self.network(inputs)
         cosines = network.classes(features)
         most, closest = Coupling(network.scaling, network.mean_row, network.scaling).rows(cosines).max(1)
-        confidence = (cosines / self.settings.temperature).softmax(1).gather(1, closest[:, None])[:, 0]
-        return Scores(closest, 1 / (1 + most), confidence, features, runner_up=runner_up(cosines, closest))
+        closed = (cosines / self.settings.temperature).softmax(1)
+        confidence, second = closed.gather(1, closest[:, None])[:, 0], runner_up(cosines, closest)
+        return Scores(closest, 1 / (1 + most), confidence, features, runner_up=second, probabilities=closed)
 
     def _coupling(self, features: Tensor, rounds: int) -> Coupling:
         prototypes = self.network.classes.directions().detach()

@@ -76,6 +76,10 @@ class Head(ABC, Generic[S]):
         """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
         return [head.fit(task, monitor) for head in heads]
 
+    def threshold_for(self, unknown_score: Tensor) -> float:
+        """The threshold for a whole target, of which the head was fitted on a sample."""
+        return self.threshold
+
     def embed_source(self, features: Tensor) -> Tensor:
         """Source images in the space of `Scores.embedding`."""
         return self.score(features).embedding

@@ -16,6 +16,15 @@ def thinned(rows: Tensor, most: int) -> Tensor:
     return rows[:: max(1, -(-len(rows) // most))]
 
 
+def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
+    """The numbers of the distinct rows, in order, and each row's place among those."""
+    probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
+    keys, kind = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)
+    numbers = torch.arange(len(rows), device=rows.device)
+    first = numbers.new_full((len(keys),), len(rows)).scatter_reduce_(0, kind, numbers, "amin")
+    return first[kind].unique(return_inverse=True)
+
+
 def balanced_weights(labels: Tensor) -> Tensor:
     """Each class's rows weigh 1 together."""
     return 1 / torch.bincount(labels)[labels]

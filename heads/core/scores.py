@@ -1,7 +1,7 @@
 """What a head says of each image."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -22,6 +22,15 @@ class Scores:
     runner_up: Tensor | None = None  # The second-best source class.
     unseen: Tensor | None = None  # Where a second network, and not the prediction, picks the candidates for recovery.
     unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
+    probabilities: Tensor | None = None  # (images, classes): the closed-set ones. Only a few images' are held at once.
+    unknown_chance: Tensor | None = None  # The probability of being unknown, from a head that is calibrated.
+
+    @classmethod
+    def of(cls, logits: Tensor, unknown_score: Tensor, embedding: Tensor) -> "Scores":
+        """From the (images, classes) logits."""
+        closest, probabilities = logits.argmax(1), logits.softmax(1)
+        second = runner_up(logits, closest)
+        return cls(closest, unknown_score, probabilities.amax(1), embedding, None, second, probabilities=probabilities)
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self.columns().items()})
@@ -30,10 +39,23 @@ class Scores:
         """Each image's class, or UNKNOWN."""
         return torch.where(self.unknown_score > threshold, UNKNOWN, self.closest)
 
+    def chance_of_being_right(self, called_unknown: Tensor) -> Tensor:
+        assert self.unknown_chance is not None
+        return torch.where(called_unknown, self.unknown_chance, (1 - self.unknown_chance) * self.confidence)
+
+    def chances(self, classes: int) -> Tensor:
+        """(images, classes + 1), with unknown last. Where a head gives no `probabilities`, other classes are equal."""
+        assert self.unknown_chance is not None
+        known = self.probabilities
+        if known is None:
+            others = ((1 - self.confidence) / (classes - 1))[:, None].expand(-1, classes)
+            known = others.scatter(1, self.closest[:, None], self.confidence[:, None])
+        return torch.cat([known * (1 - self.unknown_chance[:, None]), self.unknown_chance[:, None]], 1)
+
     def broken_rule(self, images: int, classes: int | None = None) -> str | None:
         """What is wrong with these as a method's scores of so many images, if anything."""
         for name, values in self.columns().items():
-            axes = 2 if name in ("embedding", "attributes", "unsmoothed") else 1
+            axes = 2 if name in ("embedding", "attributes", "unsmoothed", "probabilities") else 1
             if not isinstance(values, Tensor) or values.ndim != axes or len(values) != images:
                 actual = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
                 wanted = "a row" if axes == 2 else "one value"
@@ -50,8 +72,9 @@ class Scores:
 
     @staticmethod
     def gather(parts: Iterable[tuple[Tensor, "Scores"]], count: int) -> "Scores":
-        """Join parts, each given with its row numbers."""
-        return Scores(**gathered(((rows, part.columns()) for rows, part in parts), count))
+        """Join parts, each given with its row numbers. The `probabilities` of so many images would be too large."""
+        columns = ((rows, replace(part, probabilities=None).columns()) for rows, part in parts)
+        return Scores(**gathered(columns, count))
 
     def columns(self) -> dict[str, Tensor]:
         return {name: values for name, values in vars(self).items() if values is not None}

@@ -90,7 +90,9 @@ class Family(Head[Any]):
         confidence, closest = closed.max(1)
         embedding = normalize(adapted[0] - self.centre, dim=1)  # What all images share would make them one group.
         unknown_score = self._unknown_score(adapted, closed, closest)
-        return Scores(closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest))
+        return Scores(
+            closest, unknown_score, confidence, embedding, runner_up=runner_up(logits, closest), probabilities=closed
+        )
 
     def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])

@@ -11,6 +11,7 @@ from .audit import share_interval
 _ABSENT_BELOW = 0.1  # Of the images that the class would have if all classes had equally many.
 _MOST_IN_ABSENT = 10  # However large the target, a class that is given more images than this is not called absent.
 _SURELY = 0.8, 0.25  # The corrected unknown scores of the surely unknown and the surely known.
+WIDEST_RANGE = 0.25  # A wider range for the share of unknowns tells nobody what to do.
 _UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged.
 
 
@@ -49,7 +50,8 @@ def complete_findings(
         findings.unknown_range = share_interval(unknown, len(audit), len(score) - len(audit))
     if findings.unknown_range:
         low, high = findings.unknown_range
-        findings.unknown_range = min(low, findings.unknown_share), max(high, findings.unknown_share)
+        low, high = min(low, findings.unknown_share), max(high, findings.unknown_share)
+        findings.unknown_range = (low, high) if high - low <= WIDEST_RANGE else None
     if revised:
         audited = len(audit) > 0
         final = (_final(warning, findings.unknown_share, bool(checked), audited) for warning in findings.warnings)

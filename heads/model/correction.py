@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
 from ..core.features import Checked
-from ..core.linear import ridge, thinned
+from ..core.linear import distinct, ridge, thinned
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 
@@ -28,6 +28,7 @@ _VOTE_PENALTY = 4  # That classifier's ridge penalty.
 _VOTE_CONSTANT = 0.3  # Its constant input, beside a row of unit length.
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
 _BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
+_SHARPNESS = 6  # From the corrected table to logits. scripts/checked_answers.py fits it by its likelihood.
 _MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
 _BLOCK = 4096
 THRESHOLD = 0.5  # On the corrected unknown score.
@@ -48,21 +49,41 @@ class Corrector:
     @classmethod
     def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
         """The corrector, and the scores that each audited image would have had if it alone had been left out."""
-        scale = torch.tensor([threshold, _spread(scores)], dtype=torch.float64)
+        scale = torch.tensor([threshold, spread_of(scores)], dtype=torch.float64)
         start = cls(scores.embedding[:0], scores.embedding.new_zeros(0, checked.classes + 1), scale)
         answered = scores[checked.rows]
         nearby, left_out = start._regressed(answered, checked.labels[checked.rows])
         teacher, chosen = nearby, checked.rows[~checked.audited]
         if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
             teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
-        corrector = replace(nearby, votes=teacher._votes_from(scores, checked.earlier))
-        return corrector, _as_scores(corrector._with_votes(left_out, answered), answered)[checked.audited]
+        sightings = distinct(scores.embedding)[0]
+        earlier = None if checked.earlier is None else checked.earlier[sightings]
+        corrector = replace(nearby, votes=teacher._votes_from(scores[sightings], earlier))
+        return corrector, corrector.as_scores(corrector._with_votes(left_out, answered), answered)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
         if len(scores.closest) > _BLOCK:
             parts = ((rows, self.correct(scores[rows])) for rows in _blocks(scores))
             return Scores.gather(parts, len(scores.closest))
-        return _as_scores(self._with_votes(self._corrected(scores), scores), scores)
+        return self.as_scores(self.table(scores), scores)
+
+    def table(self, scores: Scores) -> Tensor:
+        """(images, classes + 1): about 1 for each image's right answer, and about 0 for the others."""
+        return self._with_votes(self._corrected(scores), scores)
+
+    def as_scores(self, table: Tensor, before: Scores) -> Scores:
+        top, classes = table[:, :UNKNOWN].topk(2)
+        logits = _SHARPNESS * table
+        probabilities = logits[:, :UNKNOWN].softmax(1)
+        return replace(
+            before,
+            closest=classes[:, 0],
+            runner_up=classes[:, 1],
+            unknown_score=(1 + table[:, UNKNOWN] - top[:, 0]) / 2,
+            confidence=probabilities.amax(1),
+            probabilities=probabilities,
+            unknown_chance=logits.softmax(1)[:, UNKNOWN],
+        )
 
     def _regressed(self, answered: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
         """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
@@ -138,31 +159,24 @@ def _voters(scores: Scores) -> Tensor:
     return pad(rows, (0, 1), value=_VOTE_CONSTANT)
 
 
-def _spread(scores: Scores) -> float:
+def spread_of(scores: Scores) -> float:
     return float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
+
+
+def rough_unknown_chance(scores: Scores, threshold: float, spread: float) -> Tensor:
+    """For any method. It is a half at the threshold, and `spread` is that of the target's unknown scores."""
+    return ((scores.unknown_score - threshold) / (0.5 * spread)).sigmoid()
 
 
 def doubt(scores: Scores, threshold: float, spread: float | None = None) -> Tensor:
     """From 0 to 1: how near each image is to another prediction. `spread` is that of the target's unknown scores."""
-    spread = spread or _spread(scores)
-    known = ((threshold - scores.unknown_score) / (0.5 * spread)).sigmoid()
+    spread = spread or spread_of(scores)
+    known = 1 - rough_unknown_chance(scores, threshold, spread)
     return (2 * (1 - torch.maximum(1 - known, known * scores.confidence))).clamp_max(1)
 
 
 def kernel(first: Tensor, second: Tensor) -> Tensor:
     return ((first @ second.T - 1) / _REACH).exp()
-
-
-def _as_scores(table: Tensor, before: Scores) -> Scores:
-    known = table[:, :UNKNOWN]
-    top, classes = known.topk(2)
-    return replace(
-        before,
-        closest=classes[:, 0],
-        runner_up=classes[:, 1],
-        unknown_score=(1 + table[:, UNKNOWN] - top[:, 0]) / 2,
-        confidence=top[:, 0].clamp_min(1e-6) / known.clamp_min(0).sum(1).clamp_min(1e-6),
-    )
 
 
 def certainty(scores: Scores, threshold: float) -> Tensor:

@@ -17,7 +17,7 @@ from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
-from .correction import Corrector, certainty, still_standing
+from .correction import Corrector, certainty, spread_of, still_standing
 from .describer import Describer
 from .grouping import find_groups
 from .model import Model, Predictions
@@ -71,23 +71,35 @@ def complete(
     """The model around a head that gave these `scores`. It was `fitted_on` the `whole` task, or on a `sample` of it."""
     head.sound(scores, fitted_on.target.rows, fitted_on.classes)
     threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
-    model = Model(head, whole.source.dimension - whole.source.middle, threshold, scores.embedding[:0])
+    scale = torch.tensor([float(head.threshold), spread_of(scores)], dtype=torch.float64)
+    dimension = whole.source.dimension - whole.source.middle
+    model = Model(head, dimension, threshold, scores.embedding[:0], scale, classes=whole.classes)
 
     checked = fitted_on.checked and still_standing(fitted_on.checked, scores, threshold)
-    audit = None
+    left_out = None
     if checked:
         checked = replace(checked, audited=still_a_sample(checked, scores.embedding, head.search))
-        audit = _learn(model, checked, scores)
+        left_out = _learn(model, checked, scores)
     labels = checked.labels if checked else None
     _group_and_describe(model, fitted_on, scores, labels)
 
     predictions = model.decide(scores, labels)
     if sample is not None:
+        of_the_sample = labels
         if checked:
             labels = checked.labels.new_full((whole.target.rows,), UNCHECKED).index_copy(0, sample, checked.labels)
             checked = replace(checked, labels=labels, rows=sample[checked.rows])
-        predictions = replace(model.predict(whole.target, labels), sample=(sample, predictions))
+        everything = model.predict(whole.target, labels)
+        # An image that the head was fitted on scores a little differently, so a share must be set on them all.
+        unknown_score = everything.scores.unknown_score
+        estimate = correction.THRESHOLD if checked else float(head.threshold_for(unknown_score))
+        if (threshold := _threshold(head.settings.reject, estimate, unknown_score)) != model.threshold:
+            model.threshold = threshold
+            _group_and_describe(model, fitted_on, scores, of_the_sample)
+            predictions, everything = model.decide(scores, of_the_sample), model.predict(whole.target, labels)
+        predictions = replace(everything, sample=(sample, predictions))
 
+    audit = _audit(model, checked, left_out) if checked and left_out else None
     if checked and audit and checked.precision is not None:
         certain = certainty(predictions.scores, model.threshold)
         promised = checked.labels == UNCHECKED
@@ -118,11 +130,16 @@ def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor
         model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
 
 
-def _learn(model: Model, checked: Checked, scores: Scores) -> tuple[np.ndarray, np.ndarray]:
-    """Returns how certain each audited image's prediction is without its own label, and whether it is right."""
+def _learn(model: Model, checked: Checked, scores: Scores) -> Scores:
+    """Returns the scores that each audited image has without its own label."""
     model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
     corrected = model.corrector.correct(scores)
     model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected.unknown_score)
+    return left_out
+
+
+def _audit(model: Model, checked: Checked, left_out: Scores) -> tuple[np.ndarray, np.ndarray]:
+    """How certain each audited image's prediction is, and whether it is right."""
     right = (left_out.prediction(model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
     model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
     return certainty(left_out, model.threshold).cpu().numpy(), right

@@ -6,7 +6,7 @@ from torch.nn.functional import normalize
 
 from ...retrieval.kmeans import assign, kmeans, lloyd
 from ...retrieval.search import Search
-from ..core.linear import class_means, thinned
+from ..core.linear import class_means, distinct, thinned
 from ..core.settings import Settings
 
 NO_GROUP = -1
@@ -22,6 +22,7 @@ def find_groups(embeddings: Tensor, settings: Settings, search: Search) -> Tenso
     Average linkage on a sample gives the number and the starting centres. K-means on the rows does the rest.
     """
     strays = _allows_strays(settings)
+    embeddings = embeddings[distinct(embeddings)[0]]  # Copies and the frames of a burst count once.
     if len(embeddings) < 2:
         return embeddings[:0] if strays else embeddings.clone()
     if settings.groups:

@@ -7,13 +7,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from ..core.features import UNCHECKED, Features, gathered
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.training import as_one_state, under
-from .correction import Corrector, certainty
+from .correction import Corrector, certainty, rough_unknown_chance
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
 
@@ -22,11 +23,15 @@ _DECIDED_TOGETHER = 64  # Of the small blocks in which a head scores.
 
 @dataclass(frozen=True)
 class Predictions:
-    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray."""
+    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray.
+
+    `confidence` is the chance that the prediction is right.
+    """
 
     scores: Scores
     prediction: Tensor
     group: Tensor
+    confidence: Tensor
     attributes: Tensor | None = None
     checked: Tensor | None = None  # Which predictions are the user's own labels.
     sure: Tensor | None = None  # Which meet the precision that was asked for.
@@ -52,6 +57,7 @@ class Predictions:
 
         def bare(part: Predictions) -> dict[str, Tensor]:
             scores = replace(part.scores, embedding=part.scores.embedding[:, :0], unsmoothed=None, attributes=None)
+            scores = replace(scores, probabilities=None)
             return part._columns() | as_one_state(scores=scores)
 
         whole: dict[str, Any] = gathered(((rows, bare(part)) for rows, part in parts), count)
@@ -68,10 +74,11 @@ class Model:
     dimension: int  # Of the final features that it takes.
     threshold: float
     centres: Tensor
+    scale: Tensor  # The head's own threshold, and the spread of its unknown scores.
     describer: Describer | None = None
     corrector: Corrector | None = None
     sure_from: float | None = None  # The least certainty of a sure prediction.
-    classes: int | None = None  # The source's, where a head's scores are to be held to them.
+    classes: int | None = None  # The source's, to which a head's scores are held.
 
     @property
     def reads_middle(self) -> bool:
@@ -85,6 +92,8 @@ class Model:
         self.head.sound(scores, len(scores.closest), self.classes)
         if self.corrector:
             scores = self.corrector.correct(scores)
+        if scores.unknown_chance is None:
+            scores = replace(scores, unknown_chance=rough_unknown_chance(scores, *self.scale.tolist()))
         prediction = scores.prediction(self.threshold)
         checked = None
         if labels is not None:
@@ -99,7 +108,21 @@ class Model:
             pull, contrast = settings.attribute_pull, settings.attribute_contrast
             attributes = self.describer.describe(scores, unknown, group, pull, contrast)
         sure = None if self.sure_from is None else certainty(scores, self.threshold) >= self.sure_from
-        return Predictions(scores, prediction, group, attributes, checked, sure)
+        return Predictions(scores, prediction, group, self._confidence(scores, unknown), attributes, checked, sure)
+
+    def _confidence(self, scores: Scores, unknown: Tensor) -> Tensor:
+        return scores.chance_of_being_right(unknown)
+
+    def chances(self, features: Features, labels: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
+        """Row numbers and their (images, classes + 1) probabilities with unknown last, a few images at a time."""
+        assert self.classes is not None
+        for rows, scores in self.head.score_parts(features):
+            decided = self.decide(scores, None if labels is None else labels[rows])
+            table = decided.scores.chances(self.classes)
+            if decided.checked is not None:
+                certain = one_hot(decided.prediction % table.shape[1], table.shape[1])
+                table = torch.where(decided.checked[:, None], certain, table)
+            yield rows, table
 
     def predict_batch(self, features: Tensor, labels: Tensor | None = None) -> Predictions:
         """For a few (images, dimension) features."""
@@ -122,7 +145,7 @@ class Model:
 
     def state(self) -> dict[str, Tensor]:
         state = {"cut": torch.tensor(self.threshold, dtype=torch.float64), "width": torch.tensor(self.dimension)}
-        state["centres"] = self.centres
+        state |= {"centres": self.centres, "scale": self.scale}
         if self.sure_from is not None:
             state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
         state |= as_one_state(head=self.head.state(), describer=self.describer, corrector=self.corrector)
@@ -138,6 +161,7 @@ class Model:
             int(state["width"]),
             float(state["cut"]),
             state["centres"],
+            state["scale"],
             Describer(**describer) if describer else None,
             Corrector(**corrector) if corrector else None,
             float(state["sure_from"]) if "sure_from" in state else None,
@@ -146,11 +170,13 @@ class Model:
 
 def _led_by(scores: Scores, labels: Tensor) -> Scores:
     """With each checked image's class as its closest."""
+    assert scores.unknown_chance is not None
     overruled = (labels >= 0) & (labels != scores.closest)
     return replace(
         scores,
         closest=torch.where(overruled, labels, scores.closest),
         runner_up=None if scores.runner_up is None else torch.where(overruled, scores.closest, scores.runner_up),
         unknown_score=torch.where(labels == UNCHECKED, scores.unknown_score, (labels == UNKNOWN).float()),
+        unknown_chance=torch.where(labels == UNCHECKED, scores.unknown_chance, (labels == UNKNOWN).float()),
         confidence=torch.where(labels >= 0, 1.0, scores.confidence),
     )

@@ -10,18 +10,18 @@ from torch import Tensor
 from torch.nn.functional import embedding_bag, normalize
 
 from ...retrieval.diffusion import Graph
-from ..auto.head import TEMPERATURE
 from ..auto.matches import best_rows, core_size, two_modes
 from ..auto.settings import AutoSettings
-from ..auto.space import Sample, Space, distinct, neighbours
-from ..auto.warnings import warnings_for
+from ..auto.space import Sample, Space, neighbours
+from ..auto.warnings import FAR_APART, warnings_for
 from ..core.features import Features, Task
 from ..core.head import Head
-from ..core.linear import balanced_weights, best_two, class_directions, class_means
-from ..core.scores import Scores, runner_up
+from ..core.linear import best_two, class_directions, class_means, distinct
+from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state
 
-SETTINGS = AutoSettings(width=128, whitening=0.5, compaction=3.0)
+SETTINGS = AutoSettings(width=128, whitening=0.5, compaction=3.0, penalty=0.3)
+TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.
 _CLEAR_LEAD = 0.29  # The domains are too far apart unless a tenth of the images lead their runner-up by this much.
 _SAME_IMAGE = 1 - 1e-5
 _SURE = 0.995  # An image matches its class if its score beats this quantile of the second-best scores.
@@ -52,13 +52,14 @@ class Guide(Head[AutoSettings]):
         best, second, _ = best_two(smoothed, self.weights)
         self.threshold = 1 - least_known_score(best, second, settings.strictness)
         rejected = float((1 - best > self.threshold).float().mean())
-        self.findings.warnings = warnings_for(far_apart, rejected, len(smoothed))
+        self.findings.warnings = warnings_for(FAR_APART if far_apart else None, rejected, len(smoothed))
         rows = torch.arange(len(anchor_of), device=self.device).split(16384)
         return Scores.gather(((part, self._scores(smoothed[anchor_of[part]])) for part in rows), len(anchor_of))
 
     def renew(self, target: Features) -> None:
         """Anchor the same space by the target's features as they are now."""
-        self._anchor(distinct(target.reduce(self.space.project)[:, 0])[0])
+        rows = target.reduce(self.space.project)[:, 0]
+        self._anchor(rows[distinct(rows)[0]])
 
     def _anchor(self, anchors: Tensor) -> None:
         graph = Graph(*self.search.graph(anchors, neighbours(self.settings, len(anchors))))
@@ -80,9 +81,7 @@ class Guide(Head[AutoSettings]):
 
     def _scores(self, smoothed: Tensor) -> Scores:
         fits = smoothed @ self.weights
-        best, closest = fits.max(1)
-        confidence = (fits / TEMPERATURE).softmax(1).amax(1)
-        return Scores(closest, 1 - best, confidence, smoothed, runner_up=runner_up(fits, closest))
+        return Scores.of(fits / TEMPERATURE, 1 - fits.amax(1), smoothed)
 
     def state(self) -> dict[str, Tensor]:
         space = {name: value for name, value in vars(self.space).items() if name != "source_centre"}
@@ -96,8 +95,8 @@ class Guide(Head[AutoSettings]):
         self.weights, self.offset = state["weights"], state["offset"]
 
 
-def _midpoint(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
-    centre = (normalize(balanced_weights(labels), p=1, dim=0) @ source + target.mean(0)) / 2
+def _midpoint(sample: Sample) -> tuple[Tensor, Tensor]:
+    centre = torch.add(*sample.centres()) / 2
     return centre, centre
 
 

@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from ..core.features import Task
 from ..core.head import Head
-from ..core.scores import Scores, runner_up
+from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, train, under
 from . import propagation
 from .guide import SETTINGS, Guide
@@ -131,13 +131,12 @@ class Recovery(Head[RecoverySettings]):
         inputs = self._place(features)
         embeddings, attributes = self._recover(inputs)
         seen, unseen = self._logits(embeddings, attributes)
-        confidence, closest = seen.softmax(1).max(1)
         by_d = None
         if self.settings.recovery_gate == "d":
             by_d = self.network.d(joint(embeddings, attributes)).argmax(1) == 1
         attributes = attributes.round() if self.settings.round_attributes else attributes
         embedding = normalize(inputs, dim=1)  # Groups are in GZ's input, since it learns to treat all unknowns alike.
-        return Scores(closest, unseen.sigmoid(), confidence, embedding, attributes, runner_up(seen, closest), by_d)
+        return replace(Scores.of(seen, unseen.sigmoid(), embedding), attributes=attributes, unseen=by_d)
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         seen, unseen = self._logits(*self._recover(self._project(features)))

@@ -4,14 +4,15 @@ import argparse
 import itertools
 import json
 import statistics
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from unida.backbones.options import ImageOptions
 from unida.domains.opening import find_domain, with_features
 from unida.fitting.scores import evaluate
-from unida.heads.auto.gates import Gates
 from unida.heads.core.training import Monitor
 from unida.heads.model.fitting import fit_model
 from unida.heads.model.model import Model, Predictions
@@ -41,6 +42,7 @@ def parser(
     arguments.add_argument("data", type=Path, help=data)
     arguments.add_argument("--backbone", help="as for unida extract")
     arguments.add_argument("--precision", help="as for unida extract")
+    arguments.add_argument("--preprocessing", help="as for unida extract")
     arguments.add_argument("--refine", action="store_true", help="as for unida extract")
     arguments.add_argument(
         "--shipped", action="store_true", help="score auto as shipped, and not with each set left out"
@@ -51,12 +53,17 @@ def parser(
 class DataSet:
     """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
 
-    `left_out` is the default head's settings and gates from the fit without this set, if it is in the shipped fit.
+    `left_out` is the default head's settings and weights from the fit without this set, if it is in the shipped fit.
     """
 
     def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1, folder: Path | None = None) -> None:
         self.name = name
-        self.options = ImageOptions(backbone=arguments.backbone, precision=arguments.precision, refine=arguments.refine)
+        self.options = ImageOptions(
+            backbone=arguments.backbone,
+            precision=arguments.precision,
+            refine=arguments.refine,
+            preprocessing=arguments.preprocessing,
+        )
         paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
         self.domains = with_features(list(map(find_domain, paths)), self.options, views)
         self.has_preset = folder is None and name != "aerial"
@@ -97,7 +104,7 @@ class DataSet:
         experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
         head: Any = experiment.head(self.options.torch_device)
         if fitted:
-            head.gates = Gates.from_json(fitted["gates"], head.device)
+            head.weigh_by(fitted)
             head.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.slopes)
         return head
 
@@ -135,3 +142,10 @@ def mean_of(runs: Iterable[Mapping[str, Any]], metric: str) -> float:
 def print_row(name: str, *values: float | str, width: int = 11) -> None:
     cells = (value if isinstance(value, str) else f"{value:.1f}" for value in values)
     print(f"{name:<28}" + "".join(f"{cell:>{width}}" for cell in cells), flush=True)
+
+
+def print_table(rows: Mapping[str, Sequence[float]], *titles: str) -> None:
+    print()
+    print_row(*titles, width=13)
+    for name, values in {**rows, "mean": np.nanmean(list(rows.values()), axis=0)}.items():
+        print_row(name, *values, width=13)

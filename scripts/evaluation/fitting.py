@@ -1,5 +1,6 @@
 """Fitting a few weights so that the tasks of several fields score as well as they can."""
 
+import dataclasses
 import functools
 import json
 from collections import Counter
@@ -15,7 +16,7 @@ from torch.nn.functional import softplus
 
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
-KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0}  # Each kind's weight within a field.
+KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0, "near": 1.0}  # Each kind's weight within a field.
 UNRELATED = 3.0  # A task with no known class weighs this much more, or a far domain's leniency would accept it.
 LIKELIHOOD = 0.02
 KEPT = 32  # Of a task's known images, and of its unknown ones.
@@ -24,14 +25,19 @@ Odds = Callable[[Tensor], Tensor]  # From (images, evidence) to the log-odds of 
 
 @dataclass(frozen=True)
 class Evidence:
-    """One task's evidence, with each image's closest class and its true one."""
+    """One task's evidence, with each image's closest class and its true one.
+
+    For the calibration there are also each image's `best` relative scores, in order, and the task's clear level,
+    spread and gap.
+    """
 
     field: str
     kind: str
     evidence: Tensor
     closest: np.ndarray
     truth: np.ndarray
-    clear_level: float
+    best: Tensor = dataclasses.field(default_factory=torch.Tensor)
+    levels: Tensor = dataclasses.field(default_factory=torch.Tensor)
 
     def score(self, odds: Odds) -> float:
         return overall_score(self.truth, np.where(odds(self.evidence).numpy() >= 0, self.closest, UNKNOWN))
@@ -52,11 +58,13 @@ class Evidence:
         return self.evidence[picked], torch.from_numpy(~unknown[picked]), torch.tensor(shares, dtype=torch.float32)
 
 
-def shares_of(tasks: Sequence[Evidence]) -> np.ndarray:
+def shares_of(
+    tasks: Sequence[Evidence], kinds: Mapping[str, float] = KINDS, unrelated: float = UNRELATED
+) -> np.ndarray:
     """Every field weighs the same, however many tasks it has."""
     alike = Counter((task.field, task.kind) for task in tasks)
-    shares = np.array([KINDS[task.kind] / alike[task.field, task.kind] for task in tasks])
-    shares *= [UNRELATED if (task.truth == UNKNOWN).all() else 1 for task in tasks]
+    shares = np.array([kinds[task.kind] / alike[task.field, task.kind] for task in tasks])
+    shares *= [unrelated if (task.truth == UNKNOWN).all() else 1 for task in tasks]
     return shares / shares.sum()
 
 
@@ -89,6 +97,12 @@ def maximise(tasks: Sequence[Evidence], odds: Odds, weights: list[Tensor], penal
 
     with torch.enable_grad():
         optimiser.step(loss)
+
+
+def unscaled(weights: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
+    """Weights of standardised columns, with a constant last, as those of the plain columns."""
+    slopes = weights[:-1] / spread
+    return torch.cat([slopes, weights[-1:] - slopes @ mean]).detach()
 
 
 def save(file: Path | None, saved: Mapping[str, Any]) -> None:

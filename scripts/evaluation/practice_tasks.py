@@ -18,14 +18,14 @@ _FEWEST = 8
 
 @dataclass(frozen=True)
 class Practice:
-    """The `kind` is "scenario", "other classes" or "condition"."""
+    """The `kind` is "scenario", "other classes", "condition" or "near"."""
 
     kind: str
     task: FieldTask
 
 
 def practice(images: DataSet, splits: int) -> Iterator[Practice]:
-    """The field's own scenarios, then `splits` other divisions of its classes, and the field conditions."""
+    """The field's own scenarios, then `splits` other divisions of its classes, the field conditions, and near tasks."""
     random = np.random.default_rng([*images.name.encode()])
     yield from (Practice("scenario", _capped(images.field_task(pair))) for pair in images.distinct_pairs())
     own = [_capped(images.field_task(pair)) for pair in images.pairs("opda")[:: len(images.domains) - 1][:2]]
@@ -40,6 +40,20 @@ def practice(images: DataSet, splits: int) -> Iterator[Practice]:
         if {*whole.target.classes} - {*whole.source.classes}:
             for condition in list(CONDITIONS)[1:]:
                 yield Practice("condition", whole.under(condition, FIRST_DRAW + place))
+    for place in range(splits):
+        yield from (Practice("near", task) for task in _halved(domains[place % len(domains)], place // 2 % 2, random))
+
+
+def _halved(domain: Labelled, first: int, random: np.random.Generator) -> Iterator[FieldTask]:
+    """One domain as both source and target, with new classes and without."""
+    in_source = np.zeros(len(domain.labels), bool)
+    for name in domain.classes:
+        in_source[np.flatnonzero(domain.labels == name)[first::2]] = True
+    classes = random.permutation(domain.classes).tolist()
+    new = max(1, int(len(classes) * random.uniform(0.1, 0.4)))
+    in_target = len(classes) - int(len(classes) * random.uniform(0, 0.25))
+    for start in (0, new):
+        yield FieldTask(domain[in_source].of(classes[new:]), domain[~in_source].of(classes[start:in_target]))
 
 
 def _capped(task: FieldTask) -> FieldTask:

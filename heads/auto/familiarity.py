@@ -1,0 +1,67 @@
+"""What the source itself says of a known image: how well it scores, and in which directions it lies."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ..core.linear import balanced_weights, class_means
+
+_LEAST_LEVEL = 0.1  # With one image of each class, none can be held out.
+_FAMILIAR = 0.2  # The quantile of the target's novelty that stands for its known images.
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`source` and `target` are the domains' second moments. A new class adds directions that only the target has.
+
+    `levels` holds what a held-out source image usually scores, and the novelty of a familiar target image.
+    """
+
+    source: Tensor
+    target: Tensor
+    both_inverted: Tensor
+    levels: Tensor
+
+    @classmethod
+    def fit(cls, source: Tensor, labels: Tensor, plain: Tensor, smoothed: Tensor, held_out: float) -> "Familiarity":
+        """`plain` and `smoothed` are the target's images."""
+        ours = source.T @ (source * balanced_weights(labels)[:, None]) / (labels.max() + 1)
+        theirs = plain.T @ plain / len(plain)
+        inverse = torch.linalg.inv((ours + theirs).double() + _TINY * torch.eye(len(ours), device=ours.device)).float()
+        familiar = _novelty(smoothed, theirs, inverse).quantile(_FAMILIAR)
+        return cls(ours, theirs, inverse, ours.new_tensor([held_out, float(familiar)]))
+
+    def measure(self, images: Tensor, own_score: Tensor) -> Tensor:
+        """(images, 4), for smoothed `images` and what each scores by itself. The gates' EVIDENCE names the columns."""
+        held_out, familiar = self.levels
+        ours, theirs = (_along(images, moments).log() for moments in (self.source, self.target))
+        novelty = _novelty(images, self.target, self.both_inverted) - familiar
+        return torch.stack([held_out.expand_as(ours), ours - theirs, (own_score / held_out).clamp(-1, 2), novelty], 1)
+
+
+def held_out_scores(source: Tensor, labels: Tensor, penalty: float) -> Tensor:
+    """Each row's score for its own class, from the ridge classifier that was fitted without it."""
+    weights = balanced_weights(labels)
+    gram = (source.T @ (source * weights[:, None])).double()
+    gram.diagonal().add_(penalty)
+    inverse = torch.linalg.inv(gram).float()
+    classifier = class_means(source, labels, int(labels.max()) + 1) @ inverse
+    leverage = weights * ((source @ inverse) * source).sum(1)
+    fitted = (source * classifier[labels]).sum(1)
+    return (fitted - leverage) / (1 - leverage) / classifier.norm(dim=1).clamp_min(_TINY)[labels]
+
+
+def held_out_level(source: Tensor, labels: Tensor, penalty: float) -> float:
+    return max(_LEAST_LEVEL, float(held_out_scores(source, labels, penalty).median()))
+
+
+def _along(rows: Tensor, moments: Tensor) -> Tensor:
+    return ((rows @ moments) * rows).sum(1).clamp_min(_TINY)
+
+
+def _novelty(rows: Tensor, target: Tensor, both_inverted: Tensor) -> Tensor:
+    """From 0 to 1: if each row were made of both domains' images, the target's share in it."""
+    solved = rows @ both_inverted
+    return _along(solved, target) / (solved * rows).sum(1).clamp_min(_TINY)

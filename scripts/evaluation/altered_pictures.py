@@ -1,0 +1,108 @@
+"""The field conditions that need new pictures: a burst, subjects that are off centre, and empty frames.
+
+The pictures are made once, in unida's cache, and are extracted as any other folder is.
+"""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+
+from unida.domains.opening import find_domain, with_features
+from unida.extract.files.decoding import decode
+from unida.extract.files.writing import new_folder
+from unida.heads.core.linear import place_in_class
+from unida.system.places import cache_folder
+from unida.tasks.features import features_of
+from unida.tasks.pair import DomainPair
+
+from .data_sets import DataSet
+from .field_tasks import FieldTask, Labelled
+
+FRAMES, BURSTS = 50, 3
+MOVED_A_CLASS = 4
+EMPTY_FRAMES, EMPTY_SHARE = 700, 0.7
+_SIDE = 224
+_GRAIN = {3: 22, 9: 14, 28: 9, 112: 6}  # Blobs along a side, and their contrast in levels of 255.
+Pictures = Iterable[Image.Image]
+
+
+def frame(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """With a camera's shake of up to 1%, and its flicker and noise."""
+    left, top, right, bottom = random.uniform(0, 0.01, 4) * (image.size * 2)
+    shaken = image.resize(image.size, box=(left, top, image.width - right, image.height - bottom))
+    pixels = np.asarray(shaken) * random.uniform(0.98, 1.02) + random.normal(0, 2, (image.height, image.width, 3))
+    return Image.fromarray(pixels.clip(0, 255).round().astype(np.uint8))
+
+
+def ground(random: np.random.Generator, length: int = 1) -> Image.Image:
+    """A mottled surface that is `length` times as wide as it is high."""
+    shade = np.zeros((_SIDE, length * _SIDE, 1))
+    for blobs, contrast in _GRAIN.items():
+        coarse = Image.fromarray(random.normal(0, contrast, (blobs, length * blobs)).astype(np.float32))
+        shade[..., 0] += coarse.resize((length * _SIDE, _SIDE), Image.Resampling.BICUBIC)
+    colour = 0.4 * random.uniform(70, 180, 3) + 0.6 * random.uniform(70, 180)
+    return Image.fromarray((colour + shade).clip(0, 255).astype(np.uint8))
+
+
+def off_centre(image: Image.Image, random: np.random.Generator) -> Image.Image:
+    """At one end of a picture that is three times as wide as it is high."""
+    picture, subject = ground(random, 3), ImageOps.contain(image, (_SIDE, _SIDE))
+    picture.paste(subject, (int(random.integers(2)) * (picture.width - subject.width), (_SIDE - subject.height) // 2))
+    return picture
+
+
+@dataclass(frozen=True)
+class Altered:
+    """A pair's task, and the same with altered pictures."""
+
+    images: DataSet
+    pair: DomainPair
+    task: FieldTask
+
+    @classmethod
+    def of(cls, images: DataSet, pair: DomainPair) -> "Altered":
+        return cls(images, pair, images.field_task(pair))
+
+    def with_a_burst(self, draw: int) -> tuple[FieldTask, int]:
+        """FRAMES of one known image follow the target's own images. Returns that image's row too."""
+        row = int(np.flatnonzero(self.task.truth() >= 0)[draw % BURSTS])
+        random = np.random.default_rng(draw % BURSTS)
+        frames = self._features("burst", [row] * FRAMES, lambda image: frame(image, random))
+        return replace(self.task, target=self.task.target + frames), row
+
+    def with_subjects_off_centre(self) -> tuple[FieldTask, np.ndarray]:
+        """A few images of each class are moved. Returns their rows too."""
+        target, random = self.task.target, np.random.default_rng(0)
+        classes, order = torch.from_numpy(np.unique(target.labels, return_inverse=True)[1]).sort(stable=True)
+        rows = order[place_in_class(classes) < MOVED_A_CLASS].sort().values.numpy()
+        features = target.features.clone()
+        features[rows] = self._features("off-centre", rows, lambda image: off_centre(image, random)).features
+        return replace(self.task, target=replace(target, features=features)), rows
+
+    def with_empty_frames(self) -> FieldTask:
+        """The known images, and bare ground as a new class that is EMPTY_SHARE of the target."""
+        random = np.random.default_rng(0)
+        empty = self._extracted("empty", (ground(random) for _ in range(EMPTY_FRAMES)), ["(empty)"] * EMPTY_FRAMES)
+        known = self.task.target[self.task.truth() >= 0][: round(EMPTY_FRAMES * (1 - EMPTY_SHARE) / EMPTY_SHARE)]
+        target = known + empty[: round(len(known.labels) * EMPTY_SHARE / (1 - EMPTY_SHARE))]
+        return replace(self.task, target=target[random.permutation(len(target.labels))])
+
+    def _features(self, kind: str, rows: Iterable[int], alter: Callable[[Image.Image], Image.Image]) -> Labelled:
+        originals = self.pair.target.only(np.array(rows))
+        pictures = (alter(decode(file, _SIDE, digest)) for file, digest in originals.pictures())
+        return self._extracted(f"{kind}-{originals.checksum[:16]}", pictures, originals.labels)
+
+    def _extracted(self, name: str, pictures: Pictures, labels: list[str]) -> Labelled:
+        folder = cache_folder() / "altered" / name
+        if not folder.exists():
+            with new_folder(folder) as staged:
+                for number, picture in enumerate(pictures):
+                    picture.save(Path(staged, f"{number:04}.jpg"), quality=92)
+        options = self.images.options
+        (images,) = with_features([find_domain(folder, labelled=False)], options)
+        in_order = images.named(sorted(images.paths))
+        return Labelled.whole(features_of(in_order, 1, options.torch_device, middle=True), labels)
