@@ -16,10 +16,10 @@ def main() -> None:
     options.add_argument("--out", type=Path, default=Path("runs/fine-tuning"), help="finished runs here are kept")
     options.add_argument("--image-size", type=int, default=96)
     options.add_argument("--seeds", type=int, nargs="+", default=[0])
-    options.set_defaults(backbone="timm/resnet18.a1_in1k")
+    options.set_defaults(backbone="timm/resnet18.a1_in1k", preprocessing="backbone")
     arguments = options.parse_args()
     domains = [arguments.data / f"office31/{name}/images" for name in ("amazon", "webcam")]
-    shared = {name: getattr(arguments, name) for name in ("backbone", "precision", "image_size")}
+    shared = {name: getattr(arguments, name) for name in ("backbone", "preprocessing", "precision", "image_size")}
     shared |= {"split": "office31-opda", "end_to_end": True, "report": False}
     print_row("", *(f"H, seed {seed}" for seed in arguments.seeds), "known", "unknown", "H", "s a run")
     for name, changes in VARIANTS.items():

@@ -19,7 +19,7 @@ from unida.heads.auto.head import Auto
 from unida.heads.auto.settings import AutoSettings
 
 # Each setting starts at its first value, and takes another if that scores higher.
-CHOICES: dict[str, list[float]] = {"middle": [0.75, 1.0], "width": [96, 128], "penalty": [0.3, 1.0]}
+CHOICES: dict[str, list[float]] = {"middle": [0.75, 1.0], "width": [96, 128]}
 START = 2.0  # Each test's first weight and its constant, for standardised evidence. The others start at nought.
 DECAY = 1e-4
 BEST = 12  # Of each image's classes. The others have next to no probability.

@@ -103,7 +103,7 @@ class ImageOptions:
         kind = self.preprocessing or ("backbone" if backbone.architecture.get("tuned") else self.usual_preprocessing)
         if self.preprocessing is None and like and like.weights == backbone.digest:
             steps = like.preprocessing
-        elif kind == "full":  # Only a ResNet's response tells which tile has the subject.
+        elif kind == "full":  # The weighing of tiles rests on a ResNet's response.
             steps = steps.in_full(tiles=backbone.has_middle)
         elif kind == "paper":
             steps = steps.as_in_paper()

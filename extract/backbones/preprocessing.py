@@ -16,7 +16,7 @@ IMAGENET_STD = (0.229, 0.224, 0.225)
 SMALLEST_CROP = 0.4  # The least share of the image's area that an augmented view covers.
 TILES = 3
 TILED_ABOVE = 2  # An aspect ratio. Up to here, a network takes a squashed subject as well as it takes a cut one.
-_SALIENCE = 8  # The power of a square's response. Empty ground has about half of a subject's, and then counts for none.
+_OF_RESPONSE, _OF_ODDNESS = 8, 2  # Powers. A subject's response is only about a fifth above that of empty ground.
 _MARGIN_SHARE = 14  # A full view is shifted by up to 16 of its 224 pixels in training, as the papers' crop is.
 Box = tuple[float, float, float, float]  # Left, top, width and height.
 
@@ -39,9 +39,19 @@ class Squares:
 
 
 def pool_squares(features: Tensor, shares: Tensor, dimension: int) -> Tensor:
-    """(squares, width) to (1, width). The squares to which a ResNet responds most are those that show the subject."""
-    response = torch.linalg.vector_norm(features[:, :dimension], dim=1).clamp_min(1e-12)
-    weights = (shares * (response / response.amax(0)) ** _SALIENCE).clamp_min(1e-30)
+    """(squares, width) to (1, width), with most weight on the square that shows the subject.
+
+    The network responds more to that one, and it is unlike the other tiles, whereas empty ground repeats itself. The
+    first square counts as much as the least odd tile, so it gives way where one tile stands out.
+    """
+    final = features[:, :dimension]
+    response = torch.linalg.vector_norm(final, dim=1).clamp_min(1e-12)
+    rooted = torch.nn.functional.normalize(final.abs().sqrt(), dim=1)
+    place = torch.arange(features.shape[0], device=features.device)
+    is_another_tile = (place[None] != place[:, None]) & (place[None] > 0)
+    oddness = (1 - torch.where(is_another_tile, rooted @ rooted.T, 0).amax(1)).clamp_min(1e-3)
+    oddness = torch.where(place > 0, oddness, torch.where(place > 0, oddness, 1).amin(0))
+    weights = shares * (response / response.amax(0)) ** _OF_RESPONSE * oddness**_OF_ODDNESS + 1e-30
     return (weights / weights.sum(0))[None] @ features
 
 

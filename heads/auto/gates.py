@@ -26,6 +26,7 @@ EVIDENCE = (
     "own_score_over_held_out",
     "novelty",
     "root_of_the_gap",
+    "score_within_its_class",
 )
 COLUMNS = {"relative": slice(1), "absolute": slice(1, 7), "near": slice(7, None)}
 

@@ -11,7 +11,7 @@ class AutoSettings(Settings):
     expect_unknown: str = setting(ANY, "The share of unknowns that you expect, such as 0.05 or 0.02-0.2.")
     middle: float = setting(1.0, "The weight of a ResNet's middle features; 0 leaves them out.", most=10)
     group_reach: float = setting(0.4, GROUP_REACH, most=1, stacks=True)
-    width: int = setting(128, "Principal directions kept, or one per source class if that is more.", least=2, most=4096)
+    width: int = setting(96, "Principal directions kept, or one per source class if that is more.", least=2, most=4096)
     whitening: float = setting(0.4, "Each direction is divided by its singular value to this power.", most=1)
     compaction: float = setting(0.7, "How strongly directions that vary within classes are shrunk.")
     neighbours: int = setting(10, "Neighbours of a target image in the graph; 0 leaves the graph out.", most=256)

@@ -5,7 +5,7 @@ wrong with them at the checked images to the images near those. Last, a linear c
 corrected predictions and has its own vote, which settles the images that lie between clusters.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor
@@ -28,7 +28,10 @@ _VOTE_PENALTY = 4  # That classifier's ridge penalty.
 _VOTE_CONSTANT = 0.3  # Its constant input, beside a row of unit length.
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
 _BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
-_SHARPNESS = 6  # From the corrected table to logits. scripts/checked_answers.py fits it by its likelihood.
+# From the corrected table to logits. Its entries are smaller among many classes, and they deserve more trust where the
+# answers predict each other well.
+_SHARPNESS, _FOR_CLASSES, _FOR_AGREEMENT = 1.85, 0.15, 1.3
+_UNSEEN_ANSWERS = 10  # That agreement starts as if half of so many answers had been predicted.
 _MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
 _BLOCK = 4096
 THRESHOLD = 0.5  # On the corrected unknown score.
@@ -45,6 +48,7 @@ class Corrector:
     weights: Tensor
     scale: Tensor
     votes: Tensor | None = None
+    sharpness: Tensor = field(default_factory=lambda: torch.ones(()))
 
     @classmethod
     def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
@@ -59,7 +63,9 @@ class Corrector:
         sightings = distinct(scores.embedding)[0]
         earlier = None if checked.earlier is None else checked.earlier[sightings]
         corrector = replace(nearby, votes=teacher._votes_from(scores[sightings], earlier))
-        return corrector, corrector.as_scores(corrector._with_votes(left_out, answered), answered)[checked.audited]
+        left_out = corrector._with_votes(left_out, answered)
+        corrector = replace(corrector, sharpness=_sharpness(left_out, checked.labels[checked.rows]))
+        return corrector, corrector.as_scores(left_out, answered)[checked.audited]
 
     def correct(self, scores: Scores) -> Scores:
         if len(scores.closest) > _BLOCK:
@@ -73,7 +79,7 @@ class Corrector:
 
     def as_scores(self, table: Tensor, before: Scores) -> Scores:
         top, classes = table[:, :UNKNOWN].topk(2)
-        logits = _SHARPNESS * table
+        logits = float(self.sharpness) * table
         probabilities = logits[:, :UNKNOWN].softmax(1)
         return replace(
             before,
@@ -148,6 +154,14 @@ def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checke
         answered = corrector.correct(answered)
     standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
     return standing if len(standing.rows) else None
+
+
+def _sharpness(left_out: Tensor, labels: Tensor) -> Tensor:
+    """`left_out` is the checked images' table, each without its own label."""
+    outcomes = left_out.shape[1]
+    predicted = (left_out.argmax(1) == labels % outcomes).sum()
+    agreement = (predicted + _UNSEEN_ANSWERS / 2) / (len(labels) + _UNSEEN_ANSWERS)
+    return _SHARPNESS * outcomes**_FOR_CLASSES * (_FOR_AGREEMENT * agreement).exp()
 
 
 def _blocks(scores: Scores) -> tuple[Tensor, ...]:

@@ -37,9 +37,10 @@ def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(l
     network.layer3.register_forward_hook(lambda layer, given, maps: seen.append(maps.detach()))
     network(Normalise(STEPS)(torch.from_numpy(PIXELS)))
     wanted = seen[0][:, :, 2:4, 2:4].mean((2, 3)).numpy()
+    made = {"plain": lambda: network_of(library), "both": lambda: WithMiddle(network_of(library), full=False)}
     plain, both = (
         Encoder(build, STEPS, precision, torch.device("cpu"), Path(cache)).forward(PIXELS)
-        for cache, build in (("plain", lambda: network_of(library)), ("both", lambda: WithMiddle(network_of(library))))
+        for cache, build in made.items()
     )
     np.testing.assert_allclose(both[:, : plain.shape[1]], plain, rtol=1e-3, atol=1e-4)
     assert np.linalg.norm(both[:, plain.shape[1] :] - wanted) < error * np.linalg.norm(wanted)

@@ -36,3 +36,11 @@ def test_answers_and_audits_reach_beyond_the_sample_and_on_into_an_update(stores
     assert sum(row["status"] == "sure" for row in run.predictions) == 2030
     week = write_store(Path("week"), [0, 1, 10], 3, 0.4, count=400)
     assert run.update(week, "next").metrics["h_score"] > 99
+
+
+@pytest.mark.parametrize("settings", [{"reject": 0.3}, {"expect_unknown": "0.2-0.42"}], ids=["exact", "expected"])
+def test_a_share_holds_for_the_whole_target_and_not_only_for_the_sample(stores, large, settings):
+    run = adapt(stores[0], large, "run", settings=settings | {"strictness": 0.95}, report=False)
+    unknown = [row["prediction"] == "unknown" for row in run.predictions]
+    assert sum(unknown) == (630 if "reject" in settings else 882)
+    assert unknown == [row["prediction"] == "unknown" for row in run.predict(large)]

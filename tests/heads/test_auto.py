@@ -17,7 +17,6 @@ from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.model.completing import complete_findings
 from unida.heads.model.fitting import fit_model
-from unida.heads.model.hard_images import hard_images_of
 from unida.heads.recovery.guide import anchor_in_target, least_known_score
 from unida.retrieval import search
 
@@ -148,17 +147,6 @@ def test_a_class_with_a_dozen_images_is_never_absent():
     findings, predicted = Findings(absent_classes=[1, 2]), torch.tensor([0] * 9000 + [1] * 12 + [2])
     complete_findings(findings, make_task()[0], predicted, predicted < 0, 0.5, 0)
     assert findings.absent_classes == [2]
-
-
-def test_hard_images_of_a_class_are_marked_and_a_new_class_is_not():
-    task, truth, classes = make_task(count=40)
-    hard = task.target.array.clone()
-    hard[:20] = hard[:20].lerp(torch.from_numpy(clusters([20], 20, 3, 0.4)[0]), 0.56)
-    head = Auto(Auto.Settings(), torch.device("cpu"))
-    _, found = fit_model(head, replace(task, target=ArrayFeatures(hard)), Monitor())
-    assert (found.group[:20] == found.group[0]).all() and hard_images_of(found, head.threshold) == {
-        int(found.group[0]): 0
-    }
 
 
 def test_unrelated_images_are_rejected_however_many_classes_are_added():

@@ -41,17 +41,17 @@ def test_a_warning_comes_with_the_distance_and_gives_an_estimator_no_command():
     assert not near and far[0].endswith("too far apart for these features.")
 
 
-def test_the_range_holds_the_true_share_and_widens_with_the_distance():
-    widths = {0.3: [], 0.9: []}
-    for (kept, found), new in itertools.product(widths.items(), range(4)):
+def test_a_range_is_given_where_it_is_narrow_and_then_holds_the_true_share():
+    for kept, new in itertools.product((0.2, 0.9), range(4)):
         X, y, rows, truth = far_apart(new, kept, [*range(6), *range(10, 10 + new)], noise=1.2)
         source, target = (ArrayFeatures(torch.from_numpy(part).float()) for part in (X, rows))
         fitted = head.Auto(head.Auto.Settings(), torch.device("cpu"))
         fit_model(fitted, Task(source, torch.from_numpy(y), 6, target), Monitor())
-        low, high = fitted.findings.unknown_range
-        assert low <= (truth == -1).mean() <= high
-        found.append(high - low)
-    assert max(widths[0.9]) < 0.25 and np.mean(widths[0.9]) < np.mean(widths[0.3])
+        if kept == 0.2:
+            assert fitted.findings.unknown_range is None
+        else:
+            low, high = fitted.findings.unknown_range
+            assert low <= (truth == -1).mean() <= high <= low + 0.25
 
 
 def test_a_target_of_nine_tenths_unknowns_is_mostly_rejected():
@@ -73,9 +73,9 @@ def test_a_catalogue_never_loses_to_its_nearest_picture(shots):
 
 
 def test_the_gates_by_hand():
-    gates = Gates(torch.tensor([2.0, 0, -1]), torch.tensor([1.0, 0, 0, 0, np.log(3)]).float(), torch.zeros(()))
-    # The odds against are 1 and a third, so the odds for are three quarters.
-    assert gates(torch.tensor([[0.5, 9, 0, 9, 9, 9]])).exp().item() == pytest.approx(0.75)
+    gates = Gates(torch.tensor([2.0, -1]), torch.tensor([1.0, *[0] * 5, np.log(3)]).float(), torch.tensor([0.0] * 5))
+    # The odds against are 1, a third and 1, so the odds for are three sevenths.
+    assert gates(torch.tensor([[0.5, 0, *[9] * 9]])).exp().item() == pytest.approx(3 / 7)
 
 
 def test_middle_features_decide_where_the_final_ones_do_not_carry():

@@ -33,7 +33,7 @@ def test_a_store_opens_whole_and_still_matches_new_features(sample):
     assert opened.labels == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3 and opened.paths[4] == "green/001.png"
     np.testing.assert_array_equal(opened.features, zarr.open_group("source.zarr")["features"][:])
     options = ["--backbone=./backbone", "--precision=fp32", "--views=2"]
-    unida("extract", "source", "--out", "new.zarr", *options)
+    unida("extract", "source", "--out", "new.zarr", *options, "--preprocessing=backbone")
     np.testing.assert_allclose(load("new.zarr").features, opened.features, atol=1e-4)
     assert "0 extracted now" in unida("extract", "source", "--out", "source.zarr", *options).stderr
 

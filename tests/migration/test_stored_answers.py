@@ -94,14 +94,13 @@ def test_a_sweep_keeps_its_results(release):
     assert [row["h_score"] for row in load("sweep").results] == pytest.approx(
         [float(row["h_score"]) for row in stored], abs=0.01
     )
-    to_do = {"9126f3c": 4, "cd5e1c4": 2}.get(release, 0)  # Those of methods whose version has risen since.
+    to_do = {"9126f3c": 4, "cd5e1c4": 2, "793445d": 2}.get(release, 0)  # Of methods with a newer version.
     assert f"{to_do} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
 
 
 @pytest.mark.parametrize("release", ["793445d"], indirect=True)
 def test_the_command_that_made_a_run_still_knows_it(release):
-    command = ["adapt", "source.zarr", "target.zarr", "--attributes=table.csv", "--out", "auto", "--no-report"]
-    assert "already holds this very run" in unida(*command).stderr
+    assert "already holds this very run" in unida("adapt", *TUNED, "--out", "tuned").stderr
 
 
 def test_todays_formats_have_a_sample():

@@ -23,30 +23,29 @@ from unida.shipping.one_image import outputs
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
-@pytest.mark.parametrize("squash", [False, True])
-def test_the_graph_resizes_and_crops_as_pillow_does(interpolation, squash):
-    steps, add, helper = Preprocessing(32, 37, squash, interpolation), onnx_graph._Nodes(), onnx.helper
-    ends = (
-        helper.make_tensor_value_info(name, onnx.TensorProto.UINT8, None)
-        for name in ("images", onnx_graph._views(add, steps))
-    )
-    graph = helper.make_graph(add.nodes, "views", *([end] for end in list(ends)))
+@pytest.mark.parametrize("kind", ["crop", "squash", "tiles"])
+def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
+    steps, add, helper = Preprocessing(32, 37, kind == "squash", interpolation), onnx_graph._Nodes(), onnx.helper
+    steps = steps.in_full(tiles=True) if kind == "tiles" else steps
+    ends = list(map(helper.make_empty_tensor_value_info, onnx_graph._squares(add, steps)))
+    images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, None)
+    graph = helper.make_graph(add.nodes, "views", [images], ends)
     session = onnxruntime.InferenceSession(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
     )
-    for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80)):
+    for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80), (80, 40), (99, 11)):
         pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
-        gaps = session.run(None, {"images": pixels[None]})[0][0].astype(int) - steps.view(
-            Image.fromarray(pixels), 0, b""
-        )
-        assert np.abs(gaps).max() <= 2 and np.abs(gaps).mean() < 0.1
+        found, wanted = session.run(None, {"images": pixels[None]}), steps.squares(Image.fromarray(pixels), 0, b"")
+        gaps = np.abs(found[0][0].astype(int) - wanted.pixels)
+        assert found[0][0].shape == wanted.pixels.shape and gaps.max() <= 2 and gaps.mean() < 0.1
+        assert kind != "tiles" or found[1][0] == pytest.approx(wanted.shares)
 
 
 class Rows(torch.nn.Module):
     """Stands in for the backbones: a view is a row of features."""
 
     def forward(self, row):
-        return row[None]
+        return row
 
 
 @pytest.mark.parametrize("method", METHODS)
@@ -56,9 +55,9 @@ def test_every_method_can_be_traced(method):
     wanted, model.head.search.backend = model.predict(ArrayFeatures(rows)), "torch"
     vars(model.head.search).pop("faiss", None)
     with torch.no_grad():
-        graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[0] * 0 + 1,))
+        graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[:1] * 0 + 1,))
     session = onnxruntime.InferenceSession(graph.SerializeToString())
-    label, score, _ = np.array([session.run(None, {session.get_inputs()[0].name: row.numpy()}) for row in rows]).T
+    label, score, _ = np.array([session.run(None, {session.get_inputs()[0].name: row[None].numpy()}) for row in rows]).T
     assert label.tolist() == wanted.prediction.tolist() and score == pytest.approx(
         wanted.scores.unknown_score, abs=1e-3
     )

@@ -21,6 +21,7 @@ def sizes(name, seed=0):
         ("mostly-unknown", [8] * 4, [95] * 3),  # 32 of 317 is 10%.
         ("long-tail", [5, 13, 35, 95], [5, 21, 95]),
         ("one-big-class", [8, 8, 8, 95], [8] * 3),
+        ("one-big-new-class", [7] * 4, [7, 7, 95]),  # 95 of 137 is 69%.
         ("small-target", [9] * 4, [9] * 3),
         ("two-classes", [0, 0, 95, 95], [0, 95, 95]),
         ("nothing-known", [0] * 4, [95] * 3),
