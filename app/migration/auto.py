@@ -56,8 +56,7 @@ class ThirdAuto(_EarlierAuto):
     def load_state(self, state: dict[str, Tensor]) -> None:
         self._load_graph(state)
         self.inputs = Inputs(**under("inputs", state))
-        unread = torch.ones_like(state["matches.cores"])
-        self.matches = Matches(**under("matches", state), tops=unread)
+        self.matches = Matches(**under("matches", state))
         self.tests = under("gates", state)
         self.task_values = state["task_values"]
         self.text = TextEvidence(**saved) if (saved := under("text", state)) else None
@@ -67,7 +66,7 @@ class ThirdAuto(_EarlierAuto):
         valley = self.matches.levels[1].expand(len(fits), 1)
         relative = weighed(torch.cat([measured[:, :1] + valley, valley], 1), self.tests["relative"])
         of_the_task = self.task_values[:2].expand(len(fits), -1)
-        absolute = weighed(torch.cat([measured[:, 1:3], of_the_task], 1), self.tests["absolute"])
+        absolute = weighed(torch.cat([measured[:, 1:], of_the_task], 1), self.tests["absolute"])
         odds = -torch.logaddexp(-relative, -absolute)
         return fits, odds + ((from_text * self.text.slopes).sum(1) if self.text else 0)
 

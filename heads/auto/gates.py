@@ -26,9 +26,13 @@ EVIDENCE = (
     "own_score_over_held_out",
     "novelty",
     "root_of_the_gap",
-    "score_within_its_class",
 )
-COLUMNS = {"relative": slice(1), "absolute": slice(1, 7), "near": slice(7, None)}
+TESTS = {
+    "relative": ("relative_score", "own_score_over_held_out"),
+    "absolute": ("plain_score", "class_score", "domain_gap", "inverse_classes", "held_out_level", "familiarity"),
+    "near": ("own_score_over_held_out", "novelty", "root_of_the_gap"),
+}
+COLUMNS = {name: list(map(EVIDENCE.index, evidence)) for name, evidence in TESTS.items()}
 
 
 def fitted_weights() -> dict[str, Any]:
@@ -47,7 +51,7 @@ def weighed(evidence: Tensor, weights: Tensor) -> Tensor:
 
 @dataclass(frozen=True)
 class Gates:
-    """Each test has the weights of its COLUMNS of the EVIDENCE."""
+    """Each of the TESTS has the weights of its evidence."""
 
     relative: Tensor
     absolute: Tensor

@@ -179,7 +179,7 @@ class Auto(Head[AutoSettings]):
         own_score = (images.plain * self.matches.plain.T[fits.argmax(1)]).sum(1)
         of_the_task = self.task_values[:2].expand(len(fits), -1)
         familiarity = self.familiarity.measure(rows, own_score)
-        columns = [measured[:, :3], of_the_task, familiarity, of_the_task[:, :1].sqrt(), measured[:, 3:]]
+        columns = [measured, of_the_task, familiarity, of_the_task[:, :1].sqrt()]
         return fits, torch.cat(columns, 1), from_text
 
     def judge(self, images: Smoothed) -> tuple[Tensor, Tensor]:

@@ -30,7 +30,6 @@ class Matches:
     adapted: Tensor
     cores: Tensor
     levels: Tensor
-    tops: Tensor  # What each class's best matches score with the adapted weights.
 
     @classmethod
     def fit(cls, plain: Tensor, target: Tensor, settings: AutoSettings) -> "Matches":
@@ -48,21 +47,19 @@ class Matches:
         adapted = adapted * clear / _clear_level(target, adapted)
         relative = best_two(target, adapted)[0] / clear
         levels = [float(clear), _valley(relative), float(relative.std(correction=0))]
-        tops = best_rows(adapted, target, size)[0].clamp_min(_LEAST_LEVEL)
-        return cls(plain, adapted, cores, clear.new_tensor(levels), tops)
+        return cls(plain, adapted, cores, clear.new_tensor(levels))
 
     @property
     def clear_level(self) -> float:
         return float(self.levels[0])
 
     def measure(self, images: Tensor, by_name: Tensor | float = 0) -> tuple[Tensor, Tensor]:
-        """The (images, classes) scores with what names add, and (images, 4) of the gates' EVIDENCE."""
+        """The (images, classes) scores with what names add, and (images, 3): the first of the gates' EVIDENCE."""
         fits, (clear, valley) = images @ self.adapted, self.levels[:2]
         closest = (fits + by_name).argmax(1)
         best = fits.gather(1, closest[:, None])[:, 0]
         plain = (images * self.plain.T[closest]).sum(1)
-        measured = [best / clear - valley, plain, self.cores[closest], (best / self.tops[closest]).clamp(-1, 2)]
-        return fits + by_name, torch.stack(measured, 1)
+        return fits + by_name, torch.stack([best / clear - valley, plain, self.cores[closest]], 1)
 
 
 def _valley(relative: Tensor) -> float:

@@ -16,7 +16,7 @@ from torch.nn.functional import softplus
 
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
-KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0, "near": 1.0}  # Each kind's weight within a field.
+KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0, "near": 2.0}  # Each kind's weight within a field.
 UNRELATED = 3.0  # A task with no known class weighs this much more, or a far domain's leniency would accept it.
 LIKELIHOOD = 0.02
 KEPT = 32  # Of a task's known images, and of its unknown ones.
