@@ -7,7 +7,9 @@ from torch import Tensor
 
 from ..core.linear import balanced_weights, class_means
 
-_LEAST_LEVEL = 0.1  # With one image of each class, none can be held out.
+_LEAST_LEVEL, _LEAST_SPREAD = 0.1, 0.08
+_WEAK = 0.1  # A quantile of the held-out scores.
+_USUAL_LEVELS = 0.5, 0.25  # They stand in where each class has one image, so that none can be held out.
 _FAMILIAR = 0.2  # The quantile of the target's novelty that stands for its known images.
 _TINY = 1e-6
 
@@ -16,7 +18,7 @@ _TINY = 1e-6
 class Familiarity:
     """`source` and `target` are the domains' second moments. A new class adds directions that only the target has.
 
-    `levels` holds what a held-out source image usually scores, and the novelty of a familiar target image.
+    `levels` holds the `held_out_levels`, and the novelty of a familiar target image.
     """
 
     source: Tensor
@@ -25,20 +27,23 @@ class Familiarity:
     levels: Tensor
 
     @classmethod
-    def fit(cls, source: Tensor, labels: Tensor, plain: Tensor, smoothed: Tensor, held_out: float) -> "Familiarity":
+    def fit(
+        cls, source: Tensor, labels: Tensor, plain: Tensor, smoothed: Tensor, held_out: tuple[float, float]
+    ) -> "Familiarity":
         """`plain` and `smoothed` are the target's images."""
         ours = source.T @ (source * balanced_weights(labels)[:, None]) / (labels.max() + 1)
         theirs = plain.T @ plain / len(plain)
         inverse = torch.linalg.inv((ours + theirs).double() + _TINY * torch.eye(len(ours), device=ours.device)).float()
         familiar = _novelty(smoothed, theirs, inverse).quantile(_FAMILIAR)
-        return cls(ours, theirs, inverse, ours.new_tensor([held_out, float(familiar)]))
+        return cls(ours, theirs, inverse, ours.new_tensor([*held_out, float(familiar)]))
 
     def measure(self, images: Tensor, own_score: Tensor) -> Tensor:
-        """(images, 4), for smoothed `images` and what each scores by itself. The gates' EVIDENCE names the columns."""
-        held_out, familiar = self.levels
+        """(images, 5), for smoothed `images` and what each scores by itself. The gates' EVIDENCE names the columns."""
+        held_out, spread, familiar = self.levels
         ours, theirs = (_along(images, moments).log() for moments in (self.source, self.target))
         novelty = _novelty(images, self.target, self.both_inverted) - familiar
-        return torch.stack([held_out.expand_as(ours), ours - theirs, (own_score / held_out).clamp(-1, 2), novelty], 1)
+        as_a_share, in_spreads = (own_score / held_out).clamp(-1, 2), ((own_score - held_out) / spread).clamp(-6, 3)
+        return torch.stack([held_out.expand_as(ours), ours - theirs, as_a_share, in_spreads, novelty], 1)
 
 
 def held_out_scores(source: Tensor, labels: Tensor, penalty: float) -> Tensor:
@@ -53,8 +58,13 @@ def held_out_scores(source: Tensor, labels: Tensor, penalty: float) -> Tensor:
     return (fitted - leverage) / (1 - leverage) / classifier.norm(dim=1).clamp_min(_TINY)[labels]
 
 
-def held_out_level(source: Tensor, labels: Tensor, penalty: float) -> float:
-    return max(_LEAST_LEVEL, float(held_out_scores(source, labels, penalty).median()))
+def held_out_levels(source: Tensor, labels: Tensor, penalty: float) -> tuple[float, float]:
+    """What a held-out image usually scores, and how far below that a weak one does."""
+    scores = held_out_scores(source, labels, penalty)[balanced_weights(labels) < 1]
+    if not len(scores):
+        return _USUAL_LEVELS
+    usual = max(_LEAST_LEVEL, float(scores.median()))
+    return usual, max(_LEAST_SPREAD, usual - float(scores.quantile(_WEAK)))
 
 
 def _along(rows: Tensor, moments: Tensor) -> Tensor:

@@ -24,13 +24,14 @@ EVIDENCE = (
     "held_out_level",
     "familiarity",
     "own_score_over_held_out",
+    "own_score_among_held_out",
     "novelty",
     "root_of_the_gap",
 )
 TESTS = {
     "relative": ("relative_score", "own_score_over_held_out"),
     "absolute": ("plain_score", "class_score", "domain_gap", "inverse_classes", "held_out_level", "familiarity"),
-    "near": ("own_score_over_held_out", "novelty", "root_of_the_gap"),
+    "near": ("own_score_among_held_out", "novelty", "root_of_the_gap"),
 }
 COLUMNS = {name: list(map(EVIDENCE.index, evidence)) for name, evidence in TESTS.items()}
 

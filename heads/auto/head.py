@@ -20,7 +20,7 @@ from ..core.training import Monitor, as_one_state, under
 from ..core.words import SAMPLE
 from .calibration import Calibration, clues
 from .expectation import expected_threshold
-from .familiarity import Familiarity, held_out_level
+from .familiarity import Familiarity, held_out_levels
 from .gates import Gates, as_tensors, fitted_weights
 from .matches import Matches
 from .neighbour_graph import LEAST_NEIGHBOURS, NeighbourGraph, Smoothed
@@ -114,7 +114,7 @@ class Auto(Head[AutoSettings]):
         self.task_values = classifier.new_tensor([sample.gap(), 1 / task.classes, smoothing, usual_density])
         smoothed = self.embedding(typical)
         self.matches = Matches.fit(classifier, smoothed, settings)
-        held_out = self._held_out_level(sample, same)
+        held_out = self._held_out_levels(sample, same)
         self.familiarity = Familiarity.fit(source, task.labels, typical.plain, smoothed, held_out)
 
         self.text = None
@@ -143,11 +143,11 @@ class Auto(Head[AutoSettings]):
         nearest = self.search.nearest(self.graph.anchors.plain, self.space.project(sample.target), 1)[1][:, 0]
         return drawn(in_a_crowd[nearest] / in_a_crowd[nearest].max())
 
-    def _held_out_level(self, sample: Sample, same: float) -> float:
+    def _held_out_levels(self, sample: Sample, same: float) -> tuple[float, float]:
         """A frame is not held out while its burst stays in."""
         rows = self.space.project(sample.source, of_source=True)
         kept = sightings(rows, self.search.graph(rows, 1)[0], same, self.search)[0]
-        return held_out_level(rows[kept], sample.labels[kept], self.settings.penalty)
+        return held_out_levels(rows[kept], sample.labels[kept], self.settings.penalty)
 
     @property
     def smoothing(self) -> float:

@@ -12,6 +12,7 @@ from .settings import AutoSettings
 _CLEAR = 0.97  # The quantile of the best scores that a clear known image reaches, even where most are unknown.
 _FLAT, _BIMODAL = 0.7, 0.85  # The shares of the variance that two modes explain in evenly spread and in split scores.
 _USUAL_VALLEY = 0.4
+_FENCE = 4  # Times the way from the median score down to the first decile. No known image lies further down.
 _CORE = 4  # A class's core is its best-scoring images: one in this many of an equal share of the target.
 _ROUNDS = 10  # Two means on a line settle within these.
 _LEAST_LEVEL = 0.02  # No score is taken relative to less, which would only magnify noise.
@@ -63,9 +64,12 @@ class Matches:
 
 
 def _valley(relative: Tensor) -> float:
-    """Nought unless the scores clearly have two modes."""
+    """Nought unless the scores clearly have two modes, or are nearly all so alike that a lone low one stands out."""
     middle, explained = two_modes(relative.clamp(0, 1.1), 0.5)
-    return min(1, max(0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (middle - _USUAL_VALLEY)
+    valley = min(1, max(0, (explained - _FLAT) / (_BIMODAL - _FLAT))) * (middle - _USUAL_VALLEY)
+    decile, median = relative.quantile(relative.new_tensor([0.1, 0.5])).tolist()
+    fence = median - _FENCE * (median - decile) - _USUAL_VALLEY
+    return max(valley, fence) if fence > 0 else valley
 
 
 def _clear_level(target: Tensor, weights: Tensor) -> Tensor:

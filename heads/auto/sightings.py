@@ -1,5 +1,7 @@
 """Counting what a target shows, and not its files: a burst is one sighting, and no class outweighs the rest."""
 
+import math
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,7 @@ _SAME_IN_FEATURES, _SAME_IN_THE_SPACE = 0.25, 0.15
 _ALIKE = 0.35  # Of a large squared distance within the domain. Images this close count as of one crowd.
 _USUAL_CROWD = 0.3  # A share of a domain that one class may well have.
 _SLACK = 1.5  # A target's crowd may have this many times the odds of the source's largest before it is thinned.
+_REMOTE = 4  # Times the usual squared distance from the middle.
 _CROWD_WIDTH = 16  # In more directions than these, images of one class are hardly closer than others.
 _SKETCH = 256  # Random directions, which keep squared distances to within about a tenth.
 _BLOCK = 512
@@ -49,15 +52,25 @@ def sightings(rows: Tensor, cosines: Tensor, same: float, search: Search) -> tup
 def fair_weights(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor, Tensor]:
     """Two weights for each row of a sample of the target: as one frame of its burst, and as one of its crowd.
 
-    The second is 1 unless the target is far more lopsided than the source.
+    The second is 1 unless the target is far more lopsided than the source, or the row is far from all others.
     """
     source, target = _sketched(normalize(source, dim=1)), _sketched(normalize(target, dim=1))
     radius = _SAME_IN_FEATURES * _within_classes(source, labels)
     as_a_frame = 1 / _within(target, target, radius).clamp_min(1)
-    usual = max(_USUAL_CROWD, float(_crowds(source, source).quantile(0.9)))
-    crowds = _crowds(target, target[drawn(as_a_frame)])
+    crowds, large = _crowds(source, source, math.inf)
+    usual = max(_USUAL_CROWD, float(crowds.quantile(0.9)))
+    # Beside a very far class, all the others would seem to be one crowd. The source tells how far apart classes lie.
+    crowds, _ = _crowds(target, target[drawn(as_a_frame)], _SLACK * large)
     in_a_crowd = (_SLACK * usual / (1 - usual) * (1 - crowds) / crowds).clamp_max(1).square()
-    return as_a_frame, in_a_crowd / in_a_crowd.max()
+    in_a_crowd = in_a_crowd / in_a_crowd.max()
+    return as_a_frame, in_a_crowd * _for_distance(target, as_a_frame * in_a_crowd)
+
+
+def _for_distance(rows: Tensor, weights: Tensor) -> Tensor:
+    """Less than 1 for rows that are so remote that even a few of them would pull the centre away."""
+    typical = drawn(weights / weights.max())
+    distances = (rows - rows[typical].median(0).values).square().sum(1).clamp_min(1e-12)
+    return (_REMOTE * distances[typical].median() / distances).clamp_max(1)
 
 
 def drawn(weights: Tensor) -> Tensor:
@@ -67,13 +80,13 @@ def drawn(weights: Tensor) -> Tensor:
     return order[passed.diff(prepend=passed.new_zeros(1)) > 0].sort().values
 
 
-def _crowds(rows: Tensor, domain: Tensor) -> Tensor:
-    """The share of the `domain` that is alike to each row."""
+def _crowds(rows: Tensor, domain: Tensor, most: float) -> tuple[Tensor, float]:
+    """The share of the `domain` that is alike to each row, and a large squared distance in it of at `most` so much."""
     domain = thinned(domain, _BLOCK)
     directions = principal_directions(domain - domain.mean(0), _CROWD_WIDTH)[0]
     rows, domain = rows @ directions, domain @ directions
-    large = float(torch.cdist(domain, domain).square().quantile(0.9))
-    return (_within(rows, domain, _ALIKE * large) / len(domain)).clamp(1e-3, 0.99)
+    large = min(most, float(torch.cdist(domain, domain).square().quantile(0.9)))
+    return (_within(rows, domain, _ALIKE * large) / len(domain)).clamp(1e-3, 0.99), large
 
 
 def _within(rows: Tensor, others: Tensor, squared_distance: float) -> Tensor:

@@ -36,7 +36,8 @@ class _Files(torch.utils.data.Dataset):
     def __init__(self, folder: Path, options: ImageOptions) -> None:
         listing, steps = list_folder(folder), options.extractor().provenance.preprocessing
         self.files = list(map(listing.file, range(len(listing))))
-        resize = transforms.Resize(steps.resize, transforms.InterpolationMode(steps.interpolation))
+        sides = (steps.resize, steps.resize) if steps.squash else steps.resize
+        resize = transforms.Resize(sides, transforms.InterpolationMode(steps.interpolation))
         finish = [transforms.CenterCrop(steps.size), transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)]
         self.transform = transforms.Compose([resize, *finish])
 

@@ -32,12 +32,10 @@ def fit_calibration(tasks: Sequence[Evidence], gates: Gates) -> Calibration:
     columns = []
     for task, share in zip(tasks, shares_of(tasks, KINDS, unrelated=1), strict=True):
         rows = evenly(len(task.truth), KEPT)
-        outcomes = (
-            torch.from_numpy(flags[rows]).float() for flags in (task.truth == UNKNOWN, task.truth == task.closest)
-        )
-        columns.append(
-            [clues_of(task, gates)[rows], task.best[rows], *outcomes, torch.ones(len(rows)) * share / len(rows)]
-        )
+        unknown = torch.from_numpy(task.truth == UNKNOWN)[rows].float()
+        right = torch.from_numpy(task.truth == task.closest)[rows].float()
+        weight = torch.full((len(rows),), share / len(rows))
+        columns.append([clues_of(task, gates)[rows], task.best[rows], unknown, right, weight])
     given, best, unknown, right, weight = map(torch.cat, zip(*columns, strict=True))
     mean, spread = given.mean(0), given.std(0).clamp_min(1e-3)
     fitted = Calibration(torch.zeros(3, requires_grad=True), torch.zeros(3, requires_grad=True), torch.zeros(()))
@@ -55,10 +53,8 @@ def fit_calibration(tasks: Sequence[Evidence], gates: Gates) -> Calibration:
 
     with torch.enable_grad():
         optimiser.step(loss)
-    of_unknown, sharpness = (
-        unscaled(fitted.unknown, mean[:2], spread[:2]),
-        unscaled(fitted.sharpness, mean[2:], spread[2:]),
-    )
+    of_unknown = unscaled(fitted.unknown, mean[:2], spread[:2])
+    sharpness = unscaled(fitted.sharpness, mean[2:], spread[2:])
     calibration = Calibration(of_unknown, sharpness, fitted.doubtful)
     return replace(calibration, doubtful=torch.tensor(_doubtful(tasks, gates, calibration)))
 
@@ -67,6 +63,8 @@ def _doubtful(tasks: Sequence[Evidence], gates: Gates, calibration: Calibration)
     """The mean confidence that the share FOUND of the poor runs stays under."""
     tasks = [task for task in tasks if (task.truth != UNKNOWN).any()]
     poor = np.array([task.score(gates) < POOR for task in tasks])
+    if not poor.any():
+        return 0.0
     confidences = []
     for task in tasks:
         of_unknown, logits = calibration(task.best, clues_of(task, gates))

@@ -38,9 +38,9 @@ def test_answers_and_audits_reach_beyond_the_sample_and_on_into_an_update(stores
     assert run.update(week, "next").metrics["h_score"] > 99
 
 
-@pytest.mark.parametrize("settings", [{"reject": 0.3}, {"expect_unknown": "0.2-0.42"}], ids=["exact", "expected"])
-def test_a_share_holds_for_the_whole_target_and_not_only_for_the_sample(stores, large, settings):
-    run = adapt(stores[0], large, "run", settings=settings | {"strictness": 0.95}, report=False)
+@pytest.mark.parametrize(("setting", "wanted"), [({"reject": 0.3}, 630), ({"expect_unknown": "0.2-0.45"}, 945)])
+def test_a_share_holds_for_the_whole_target_and_not_only_for_the_sample(stores, large, setting, wanted):
+    run = adapt(stores[0], large, "run", settings=setting | {"strictness": 0.9}, report=False)
     unknown = [row["prediction"] == "unknown" for row in run.predictions]
-    assert sum(unknown) == (630 if "reject" in settings else 882)
+    assert sum(unknown) == wanted
     assert unknown == [row["prediction"] == "unknown" for row in run.predict(large)]

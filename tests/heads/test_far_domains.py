@@ -75,7 +75,7 @@ def test_a_catalogue_never_loses_to_its_nearest_picture(shots):
 def test_the_gates_by_hand():
     gates = Gates(torch.tensor([2.0, 0, -1]), torch.tensor([1.0, *[0] * 5, np.log(3)]).float(), torch.tensor([0.0] * 4))
     # The odds against are 1, a third and 1, so the odds for are three sevenths.
-    assert gates(torch.tensor([[0.5, 0, *[9] * 8]])).exp().item() == pytest.approx(3 / 7)
+    assert gates(torch.tensor([[0.5, 0, *[9] * 9]])).exp().item() == pytest.approx(3 / 7)
 
 
 def test_middle_features_decide_where_the_final_ones_do_not_carry():

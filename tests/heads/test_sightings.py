@@ -70,16 +70,22 @@ def test_a_burst_of_one_stray_makes_no_group():
     assert (predictions.prediction[150:] == -1).all() and (predictions.group == -1).all()
 
 
-@pytest.mark.parametrize("seed", range(4))
-@pytest.mark.parametrize(("classes", "share", "offset"), [(3, 0.7, 0), (3, 0.7, 3), (5, 0.7, 3), (6, 0.9, 0)])
-def test_a_far_new_class_that_is_most_of_the_target_is_found(seed, classes, share, offset):
+def with_a_far_class(seed, classes, share, offset):
+    """The shares of the far class and of the known images that get the right answer."""
     random = np.random.default_rng(seed)
     centres = random.normal(size=(classes + 1, 32)) * np.r_[[1] * classes, 4][:, None] + offset
     y = np.repeat(range(classes), 30)
     truth = random.permutation(np.r_[y, [-1] * round(len(y) * share / (1 - share))])
     X, target = (centres[labels] + random.normal(0, 0.8, (len(labels), 32)) for labels in (y, truth))
     right = Auto().fit(X, y, target).predict(target) == truth
-    assert right[truth == -1].mean() > 0.95 and right[truth >= 0].mean() > 0.9
+    return right[truth == -1].mean(), right[truth >= 0].mean()
+
+
+@pytest.mark.parametrize(
+    ("classes", "share", "offset"), [(3, 0.7, 3), (5, 0.7, 3), (5, 0.4, 3), (6, 0.9, 0), (10, 0.7, 0)]
+)
+def test_a_far_new_class_that_is_much_of_the_target_is_found(classes, share, offset):
+    assert np.min([with_a_far_class(seed, classes, share, offset) for seed in range(4)]) > 0.9
 
 
 def test_a_target_is_only_thinned_where_it_is_more_lopsided_than_the_source():

@@ -177,6 +177,6 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
 def test_explain_serves_the_default_method_and_any_backbone(on_images, backbone, joined):
     on_images("run", backbone=f"{backbone}+{write_backbone(Path('other').resolve(), 1)}" if joined else backbone)
     said = unida("explain", "run", "green/002.png", "target/yellow/001.png", "--out", "why.png").stderr.splitlines()
-    assert said[0].startswith("green/002.png: green; closest green") and said[0].count(".png (green)") == 3
+    assert said[0].startswith("green/002.png: green; confidence 0.9") and said[0].count(".png (green)") == 3
     assert "runner-up" in said[1] and Path("why.png").stat().st_size > 10_000
     assert "missing.png cannot be used" in refusal("explain", "run", "missing.png", "--out", "other.png")

@@ -47,6 +47,12 @@ def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
     assert blind == pytest.approx(sum(settings) / 4, abs=0.1) and blind > 30
 
 
+@pytest.fixture(autouse=True)
+def few_altered_pictures(script, monkeypatch):
+    altered = importlib.import_module("evaluation.altered_pictures")
+    monkeypatch.setattr(altered, "EMPTY_FRAMES", 30), monkeypatch.setattr(altered, "MOVED_A_CLASS", 1)
+
+
 def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(script, backbone):
     write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
     first, second = (Path("animals/photo", name) for name in presets()["animals-opda"].source[:2])
@@ -54,7 +60,7 @@ def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(
         old.rename(new)
     given = ".", "--backbone", backbone, "--sets", "animals", "--draws", 1
     *conditions, field = figures(script("field_score", *given, "--methods", "auto")[1], "auto")
-    assert len(conditions) == 10 and field == pytest.approx(sum(conditions) / 10, abs=0.1)
+    assert len(conditions) == 13 and field == pytest.approx(sum(conditions) / 13, abs=0.1)
     shown = script("checked_answers", *given, "--counts", 0, 10)[1]
     before, after = figures(shown, "review, --checked")
     assert before == pytest.approx(conditions[0]) and after > before + 3
@@ -74,6 +80,13 @@ def test_the_transfer_score_takes_any_folder_of_pairs(script, backbone):
     assert mean[0] > 60 and "left out" not in shown
 
 
+def test_the_everyday_cases_are_measured_on_any_fields(script, backbone):
+    write_pairs("fields")
+    pictures, before, after = script("everyday_cases", ".", "--backbone", backbone, "--answers", 4)[1].split("after")
+    kept, plain, *_ = figures(pictures, "mean")
+    assert kept > 90 and plain > 60 and figures(after, "mean")[0] >= figures(before, "mean")[0] - 5
+
+
 def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypatch):
     def fitted():
         script("fit_gates", ".", "--backbone", backbone, "--splits", 1, "--out", "all.json", "--left-out", "each.json")
@@ -82,7 +95,10 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
     monkeypatch.setattr(importlib.import_module("fit_gates"), "CHOICES", {"lift": [0.0, 0.4]})
     write_pairs("fields")
     whole, without = fitted()
-    assert whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys() and whole["relative"][0] > 0
+    assert (
+        whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys()
+        and whole["gates"]["relative"][0] > 0
+    )
     Path("fields/pair1/right/c1").rename("fields/pair1/right/other")
     changed, again = fitted()
     assert again["pair1"] == without["pair1"] and again["pair0"] != without["pair0"] and changed != whole

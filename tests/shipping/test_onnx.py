@@ -33,7 +33,7 @@ def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
     session = onnxruntime.InferenceSession(
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
     )
-    for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80), (80, 40), (99, 11)):
+    for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80), (80, 40), (399, 50)):
         pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
         found, wanted = session.run(None, {"images": pixels[None]}), steps.squares(Image.fromarray(pixels), 0, b"")
         gaps = np.abs(found[0][0].astype(int) - wanted.pixels)

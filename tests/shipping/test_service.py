@@ -7,6 +7,7 @@ import httpx
 import pytest
 from samples import refusal, serving
 
+from unida import load
 from unida.shipping import service
 
 
@@ -48,9 +49,11 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
     doubted = {
         file.read_bytes()
         for row, file in zip(rows, files, strict=True)
-        if row["group"] is not None or row["confidence"] < 0.8
+        if row["group"] is not None or row["confidence"] < 0.5
     }
     assert sorted(file.read_bytes() for file in Path("kept").iterdir()) == sorted(doubted)
+    summary = load("run").update("kept", "next", report=False).summary()
+    assert "shares are not compared" in summary and "went from" not in summary
 
 
 @pytest.mark.parametrize(

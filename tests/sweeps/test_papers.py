@@ -131,7 +131,7 @@ def test_a_bad_split_is_refused(domains, split, cause):
 def test_the_field_conditions_are_splits(domains):
     done = domains('splits = ["field"]')
     shares = {row["split"]: row["unknown_share"] for row in done.results}
-    assert len(shares) == 10 and "field score" in done.summary()
+    assert len(shares) == 11 and "field score" in done.summary()
     assert shares["rare-unknowns"] < 10 and shares["mostly-unknown"] > 60
 
 
