@@ -1,9 +1,12 @@
 """The default head on what ordinary targets hold, and whether its confidence is true, in every field."""
 
+from collections import Counter
+
 import numpy as np
 from checked_answers import Fitted
 from evaluation.altered_pictures import BURSTS, FRAMES, Altered
 from evaluation.data_sets import DataSet, every_field, parser, print_table
+from evaluation.field_tasks import Labelled
 
 from unida.heads.core.metrics import UNKNOWN, overall_score
 from unida.heads.model.model import Predictions
@@ -17,8 +20,14 @@ def percent(flags: list[np.ndarray]) -> float:
     return 100 * joined.mean() if len(joined) else np.nan
 
 
-def pictures_row(images: DataSet) -> list[float]:
-    kept, plain, moved, found, known = [], [], [], [], []
+def largest_class(images: DataSet) -> Labelled:
+    domain = images.labelled()[0]
+    return domain.of([Counter(domain.labels.tolist()).most_common(1)[0][0]])
+
+
+def pictures_row(images: DataSet, foreign: Labelled) -> list[float]:
+    """`foreign` is a class of another field."""
+    kept, plain, moved, empty, far = [], [], [], [], []
     for altered in (Altered.of(images, pair) for pair in images.pairs("opda")):
         truth, before = altered.task.truth(), images.fit(altered.task)[1]
         for task, row in map(altered.with_a_burst, range(BURSTS)):
@@ -28,11 +37,10 @@ def pictures_row(images: DataSet) -> list[float]:
         rows = rows[truth[rows] != UNKNOWN]
         plain.append(before.scores.closest.cpu().numpy()[rows] == truth[rows])
         moved.append(images.fit(task)[1].scores.closest.cpu().numpy()[rows] == truth[rows])
-        task = altered.with_empty_frames()
-        right = images.fit(task)[1].prediction.cpu().numpy() == task.truth()
-        found.append(right[task.truth() == UNKNOWN])
-        known.append(right[task.truth() != UNKNOWN])
-    return list(map(percent, (kept, plain, moved, found, known)))
+        for found, new in ((far, foreign), (empty, altered.empty_frames())):
+            task = altered.with_a_big_new_class(new)
+            found.append(images.fit(task)[1].prediction.cpu().numpy()[task.truth() == UNKNOWN] == UNKNOWN)
+    return list(map(percent, (kept, plain, moved, far, empty)))
 
 
 def confidence_row(truths: list[np.ndarray], runs: list[Predictions]) -> list[float]:
@@ -54,8 +62,12 @@ def main() -> None:
     arguments = options.parse_args()
     fields = every_field(arguments)
     if not arguments.no_pictures:
-        titles = "burst: kept", "plain", "off centre", "empty: found", "known right"
-        print_table({images.name: pictures_row(images) for images in fields}, "pictures", *titles)
+        titles = "burst: kept", "plain", "off centre", "far: found", "empty: found"
+        # Office-31's objects are far from every other field, and the last field's images from Office-31's.
+        lenders = [one for one in fields if one.name == "office31"] + fields[::-1]
+        foreign = {images.name: next((one for one in lenders if one is not images), images) for images in fields}
+        rows = {images.name: pictures_row(images, largest_class(foreign[images.name])) for images in fields}
+        print_table(rows, "pictures", *titles)
     tasks = {one.name: [Fitted.of(one, one.field_task(pair)) for pair in one.distinct_pairs()] for one in fields}
     for count in (0, *arguments.answers):
         rows = {}

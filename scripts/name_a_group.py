@@ -17,6 +17,8 @@ def main() -> None:
     options = {"backbone": arguments.backbone, "precision": arguments.precision, "split": split.name, "report": False}
     with tempfile.TemporaryDirectory() as scratch:
         first = unida.adapt(source, target, Path(scratch, "first"), **options)
+        if not first.groups:
+            raise SystemExit("The run found no group of unknowns, so there is none to name.")
         first.export(Path(scratch, "sorted"))
         named = Path(scratch, "sorted/unknown-1").rename(Path(scratch, "sorted/my thing"))
         second = unida.adapt(source, target, Path(scratch, "second"), add_source=named, **options)

@@ -24,7 +24,8 @@ from .field_tasks import FieldTask, Labelled
 
 FRAMES, BURSTS = 50, 3
 MOVED_A_CLASS = 4
-EMPTY_FRAMES, EMPTY_SHARE = 700, 0.7
+EMPTY_FRAMES = 700
+BIG_SHARE = 0.7
 _SIDE = 224
 _GRAIN = {3: 22, 9: 14, 28: 9, 112: 6}  # Blobs along a side, and their contrast in levels of 255.
 Pictures = Iterable[Image.Image]
@@ -83,13 +84,17 @@ class Altered:
         features[rows] = self._features("off-centre", rows, lambda image: off_centre(image, random)).features
         return replace(self.task, target=replace(target, features=features)), rows
 
-    def with_empty_frames(self) -> FieldTask:
-        """The known images, and bare ground as a new class that is EMPTY_SHARE of the target."""
+    def empty_frames(self) -> Labelled:
         random = np.random.default_rng(0)
-        empty = self._extracted("empty", (ground(random) for _ in range(EMPTY_FRAMES)), ["(empty)"] * EMPTY_FRAMES)
-        known = self.task.target[self.task.truth() >= 0][: round(EMPTY_FRAMES * (1 - EMPTY_SHARE) / EMPTY_SHARE)]
-        target = known + empty[: round(len(known.labels) * EMPTY_SHARE / (1 - EMPTY_SHARE))]
-        return replace(self.task, target=target[random.permutation(len(target.labels))])
+        return self._extracted("empty", (ground(random) for _ in range(EMPTY_FRAMES)), [""] * EMPTY_FRAMES)
+
+    def with_a_big_new_class(self, new: Labelled) -> FieldTask:
+        """The known images and the `new` ones, of which either are cut so that the new are BIG_SHARE of the target."""
+        odds = BIG_SHARE / (1 - BIG_SHARE)
+        known = self.task.target[self.task.truth() >= 0][: max(1, round(len(new.labels) / odds))]
+        new = replace(new, labels=np.full(len(new.labels), "(new)"))
+        target = known + new[: round(len(known.labels) * odds)]
+        return replace(self.task, target=target[np.random.default_rng(0).permutation(len(target.labels))])
 
     def _features(self, kind: str, rows: Iterable[int], alter: Callable[[Image.Image], Image.Image]) -> Labelled:
         originals = self.pair.target.only(np.array(rows))

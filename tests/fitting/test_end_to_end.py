@@ -47,8 +47,10 @@ def history(run):
 
 @pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery", "dance", "uniot", "glc"])
 def test_frozen_live_training_equals_cached_training(command, method):
-    unida(*command("live", method, frozen_stages=5, augment=False))
-    unida(*command("cached", method, live=False, augment=False))
+    # In the full view of these images, one of GLC's pseudo-labels is a tie that rounding decides.
+    crop = ["--preprocessing=backbone"] if method == "glc" else []
+    unida(*command("live", method, frozen_stages=5, augment=False), *crop)
+    unida(*command("cached", method, live=False, augment=False), *crop)
     pairs = [*zip(history("live"), history("cached"), strict=True)]
     for live, cached in [*pairs, *zip(load("live").predictions, load("cached").predictions, strict=True)]:
         assert live == pytest.approx(cached, abs=2e-3)

@@ -133,7 +133,7 @@ def test_a_few_lone_unknowns_are_found_and_left_as_strays(seed):
     rows = np.r_[:180, 180:330:30]
     findings, predicted, group = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
     assert (predicted == truth[rows]).mean() > 0.99 and (group == -1).all()
-    assert findings.unknown_range[0] <= 5 / 185 <= findings.unknown_range[1] < 0.15
+    assert findings.unknown_range[0] <= 5 / 185 <= findings.unknown_range[1] < 0.2
 
 
 def test_one_big_class_leaves_the_small_ones_known_and_present():

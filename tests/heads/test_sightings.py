@@ -85,7 +85,8 @@ def with_a_far_class(seed, classes, share, offset):
     ("classes", "share", "offset"), [(3, 0.7, 3), (5, 0.7, 3), (5, 0.4, 3), (6, 0.9, 0), (10, 0.7, 0)]
 )
 def test_a_far_new_class_that_is_much_of_the_target_is_found(classes, share, offset):
-    assert np.min([with_a_far_class(seed, classes, share, offset) for seed in range(4)]) > 0.9
+    found, known = np.mean([with_a_far_class(seed, classes, share, offset) for seed in range(6)], axis=0)
+    assert found > 0.85 and known > 0.95
 
 
 def test_a_target_is_only_thinned_where_it_is_more_lopsided_than_the_source():

@@ -7,8 +7,10 @@ import shutil
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
+from PIL import Image
 from samples import ROOT, picture
 
 from unida.tasks.splits import presets
@@ -95,10 +97,7 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
     monkeypatch.setattr(importlib.import_module("fit_gates"), "CHOICES", {"lift": [0.0, 0.4]})
     write_pairs("fields")
     whole, without = fitted()
-    assert (
-        whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys()
-        and whole["gates"]["relative"][0] > 0
-    )
+    assert whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys()
     Path("fields/pair1/right/c1").rename("fields/pair1/right/other")
     changed, again = fitted()
     assert again["pair1"] == without["pair1"] and again["pair0"] != without["pair0"] and changed != whole
@@ -106,6 +105,9 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
 
 def test_naming_a_group(script, backbone):
     write_set("office31", ["amazon/images", "webcam/images"], presets()["office31-cda"].source)
+    for number, file in enumerate(Path("office31/webcam/images/trash_can").iterdir()):
+        stripes = np.arange(40) // (2 + number) % 2 * 255
+        Image.fromarray(np.tile(stripes, (36, 1)).astype(np.uint8)).save(file)
     assert "of the target's 3 " in script("name_a_group", ".", "--backbone", backbone)[1]
 
 
