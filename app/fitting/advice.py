@@ -17,9 +17,7 @@ def steps_for_a_run(made: Provenance | None, checked: bool) -> dict[Step, str]:
     steps[Step.LOOK] = "look at the images in the report"
     steps[Step.REVIEW] = _AUDIT if checked else _REVIEW
     if made and len(made.plain_parts) == 1:
-        steps[Step.STRONGER_FEATURES] = "adapt again with --backbone auto --refine"
-    elif made and not made.refined:
-        steps[Step.STRONGER_FEATURES] = "add --refine"
+        steps[Step.STRONGER_FEATURES] = "adapt again with --backbone auto"
     return steps
 
 

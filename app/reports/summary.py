@@ -92,7 +92,7 @@ def _grouped(record: RunRecord) -> str:
 def _share(record: RunRecord) -> str:
     estimate = f"The estimated share of unknowns is {record.unknown_share:.0%}"
     if record.unknown_range is None or record.unknown_range[1] - record.unknown_range[0] > WIDEST_RANGE:
-        return f"{estimate}. The true share may be far from that, and only an audit can measure it."
+        return f"{estimate}. The true share may be far from that, and it takes an audit to narrow it down."
     return f"{estimate}, and the true share is likely to be {span(*record.unknown_range)}."
 
 
