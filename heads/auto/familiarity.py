@@ -11,6 +11,7 @@ _LEAST_LEVEL, _LEAST_SPREAD = 0.1, 0.08
 _WEAK = 0.1  # A quantile of the held-out scores.
 _USUAL_LEVELS = 0.5, 0.25  # They stand in where each class has one image, so that none can be held out.
 _FAMILIAR = 0.2  # The quantile of the target's novelty that stands for its known images.
+_IMAGES_A_DIRECTION = 1.1, 1.5  # Between these, novelty comes to count in full.
 _TINY = 1e-6
 
 
@@ -34,6 +35,9 @@ class Familiarity:
         ours = source.T @ (source * balanced_weights(labels)[:, None]) / (labels.max() + 1)
         theirs = plain.T @ plain / len(plain)
         inverse = torch.linalg.inv((ours + theirs).double() + _TINY * torch.eye(len(ours), device=ours.device)).float()
+        # With hardly more images than directions, each has one to itself, and its novelty would be noise.
+        few, enough = _IMAGES_A_DIRECTION
+        inverse *= min(1, max(0, ((len(source) + len(plain)) / len(ours) - few) / (enough - few)))
         familiar = _novelty(smoothed, theirs, inverse).quantile(_FAMILIAR)
         return cls(ours, theirs, inverse, ours.new_tensor([*held_out, float(familiar)]))
 

@@ -136,7 +136,6 @@ def test_a_missing_library_is_named(folders, candidates, monkeypatch):
 def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, candidates, other, monkeypatch):
     monkeypatch.setattr(frozen_backbone, "LARGE_TARGET", 100)
     monkeypatch.setattr(frozen_backbone, "SAMPLE", 60)
-    monkeypatch.setattr(frozen_backbone, "_AGREEING", 0.85)  # Networks so small reject a few known images at random.
     target = write_images(Path("large"), ["red", "green", "blue"], 50, seed=2)
     shown = unida("adapt", folders[0], target, "--out", "run", "--backbone", "auto", "--no-report")
     assert f"auto chose {other}: on a sample of 60" in shown.stdout
