@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ..core.linear import balanced_weights, class_means
+from ..core.linear import balanced_weights, class_means, ridge
 
 _LEAST_LEVEL, _LEAST_SPREAD = 0.1, 0.08
 _WEAK = 0.1  # A quantile of the held-out scores.
@@ -53,9 +53,7 @@ class Familiarity:
 def held_out_scores(source: Tensor, labels: Tensor, penalty: float) -> Tensor:
     """Each row's score for its own class, from the ridge classifier that was fitted without it."""
     weights = balanced_weights(labels)
-    gram = (source.T @ (source * weights[:, None])).double()
-    gram.diagonal().add_(penalty)
-    inverse = torch.linalg.inv(gram).float()
+    inverse = ridge(source, weights, torch.eye(source.shape[1], device=source.device), penalty)
     classifier = class_means(source, labels, int(labels.max()) + 1) @ inverse
     leverage = weights * ((source @ inverse) * source).sum(1)
     fitted = (source * classifier[labels]).sum(1)

@@ -71,13 +71,10 @@ class Corrector:
         if len(scores.closest) > _BLOCK:
             parts = ((rows, self.correct(scores[rows])) for rows in _blocks(scores))
             return Scores.gather(parts, len(scores.closest))
-        return self.as_scores(self.table(scores), scores)
-
-    def table(self, scores: Scores) -> Tensor:
-        """(images, classes + 1): about 1 for each image's right answer, and about 0 for the others."""
-        return self._with_votes(self._corrected(scores), scores)
+        return self.as_scores(self._with_votes(self._corrected(scores), scores), scores)
 
     def as_scores(self, table: Tensor, before: Scores) -> Scores:
+        """`table` is (images, classes + 1): about 1 for each image's right answer, and about 0 for the others."""
         top, classes = table[:, :UNKNOWN].topk(2)
         logits = float(self.sharpness) * table
         probabilities = logits[:, :UNKNOWN].softmax(1)
