@@ -47,7 +47,7 @@ def history(run):
 
 @pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery", "dance", "uniot", "glc"])
 def test_frozen_live_training_equals_cached_training(command, method):
-    # In the full view of these images, one of GLC's pseudo-labels is a tie that rounding decides.
+    # In the full view of these images, one of GLC's losses differs by 0.006, probably through a tie in its clustering.
     crop = ["--preprocessing=backbone"] if method == "glc" else []
     unida(*command("live", method, frozen_stages=5, augment=False), *crop)
     unida(*command("cached", method, live=False, augment=False), *crop)
