@@ -31,7 +31,9 @@ def as_dataset(run: StoredRun, rows: Sequence[Mapping[str, Any]], root: Path, na
     samples = []
     for row, image, label, place in zip(rows, images, run.table.true_labels(), places, strict=True):
         fields = {key: row[key] for key in _FIELDS if row.get(key) is not None}
-        fields["prediction"] = fiftyone.Classification(label=row["prediction"], confidence=row["confidence"])
+        # In some stored runs the confidence is that in the closest class, which says nothing of any other answer.
+        confidence = row["confidence"] if row["prediction"] == row["closest"] else None
+        fields["prediction"] = fiftyone.Classification(label=row["prediction"], confidence=confidence)
         fields |= {"ground_truth": fiftyone.Classification(label=label)} if label else {}
         fields |= {"map": place} if place else {}
         samples.append(fiftyone.Sample(filepath=str(image), **fields))
