@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,10 @@ from unida import adapt, load
 
 
 def pytest_configure():
+    # absl, which TensorBoard brings, holds on to the stderr of its import, and closes it if a library sets logging up
+    # while stderr is another. That must not be pytest's own file, or every later test in the process fails.
+    with redirect_stderr(sys.__stderr__), suppress(ImportError):
+        import absl.logging  # noqa: F401
     if "PYTEST_XDIST_WORKER" in os.environ:  # Each worker has one core, as have the processes that it starts.
         os.environ["OMP_NUM_THREADS"] = "1"
         torch.set_num_threads(1)
