@@ -3,8 +3,8 @@
 from collections import Counter
 
 import numpy as np
-from checked_answers import Fitted
 from evaluation.altered_pictures import BURSTS, FRAMES, Altered
+from evaluation.answering import Fitted
 from evaluation.data_sets import DataSet, every_field, parser, print_table
 from evaluation.field_tasks import Labelled
 
@@ -72,7 +72,7 @@ def main() -> None:
     for count in (0, *arguments.answers):
         rows = {}
         for name, own in tasks.items():
-            truths, runs = [one.task.truth() for one in own], [one.learn(one.review(count))[1] for one in own]
+            truths, runs = [one.task.truth() for one in own], [one.learn(one.review(count, 40))[1] for one in own]
             scored = zip(truths, runs, strict=True)
             h = [overall_score(truth, run.prediction.cpu().numpy()) for truth, run in scored if UNKNOWN in truth]
             rows[name] = [*confidence_row(truths, runs), float(np.mean(h))]

@@ -186,7 +186,7 @@ class _EarlierFormat(_EarlierSettings):
         options = self.options(root=root)
         model, target = self.model(options, method), self._target(options)
         predictions = model.decide(model.head.score_all(features_of(target, 1, options.torch_device)))
-        return review_sample(torch.from_numpy(integrity.path_keys(target.paths)), model, predictions)
+        return review_sample(torch.from_numpy(integrity.path_keys(target.paths)), predictions)
 
     def nearest(self) -> Nearest:
         if self._has(run_files.NEAREST):

@@ -14,8 +14,7 @@ from ..formats import files, run_files
 from ..heads.core.features import evenly
 from ..heads.core.linear import class_means, distinct, place_in_class, thinned
 from ..heads.core.scores import Scores
-from ..heads.model.choosing import MOST_CANDIDATES
-from ..heads.model.correction import doubt
+from ..heads.model.choosing import MOST_ANSWERED, MOST_CANDIDATES, as_questions, doubt
 from ..heads.model.model import Model, Predictions
 from . import integrity
 from .integrity import RunFiles
@@ -24,7 +23,6 @@ from .memory import Memory, held_features
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 EXAMPLES_A_CLASS = 3
 _EXAMPLE_POOL = 12  # The images of a class among which the most typical are sought.
-_MOST_CHECKED = 1000  # Of the checked images, kept so that a later review can look elsewhere.
 SHOWN = 3
 
 
@@ -49,24 +47,24 @@ def write_samples(
         "target_paths": keys[targets],
     }
     files.write_tensors(run / run_files.MAP, points)
-    files.write_tensors(run / run_files.SAMPLE, review_sample(keys, model, in_view))
+    files.write_tensors(run / run_files.SAMPLE, review_sample(keys, in_view))
     files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes))
     nearest = Nearest(source, labels, embedded.half())
     replace(nearest, keys=keys, of_target=nearest.to(in_view.scores)).write(run)
 
 
-def review_sample(keys: Tensor, model: Model, predictions: Predictions) -> dict[str, Tensor]:
+def review_sample(keys: Tensor, predictions: Predictions) -> dict[str, Tensor]:
     """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample."""
     numbers = torch.arange(len(keys), device=predictions.group.device)
     checked = torch.zeros_like(numbers, dtype=torch.bool) if predictions.checked is None else predictions.checked
     checked_first = torch.cat([numbers[checked], numbers[~checked]])
     sightings = checked_first[distinct(predictions.scores.embedding[checked_first])[0]]  # One frame of each burst.
     answered = checked[sightings]
-    rows = torch.cat([thinned(sightings[~answered], MOST_CANDIDATES), thinned(sightings[answered], _MOST_CHECKED)])
+    rows = torch.cat([thinned(sightings[~answered], MOST_CANDIDATES), thinned(sightings[answered], MOST_ANSWERED)])
     return {
         "paths": keys[rows.cpu()],
-        "embedding": predictions.scores.embedding[rows].half(),
-        "doubt": doubt(predictions.scores, model.threshold)[rows],
+        "embedding": as_questions(predictions.scores[rows]).half(),
+        "doubt": doubt(predictions.scores[rows]),
         "checked": checked[rows],
     }
 

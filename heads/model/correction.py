@@ -1,144 +1,217 @@
-"""Learning from the few target images whose labels a user has checked, on top of any head.
+"""Learning from the target images whose labels a user has checked, on top of any head.
 
-The head's scores become probabilities over the classes and "unknown". Kernel ridge regression then carries what was
-wrong with them at the checked images to the images near those. Last, a linear classifier learns the whole target's
-corrected predictions and has its own vote, which settles the images that lie between clusters.
+A Gaussian process regresses the answers, with the head's view as its prior mean. The answers themselves say how much
+that prior counts. Then a linear classifier learns the whole target's predictions, and its votes are added to them, a
+few times over, so that the borders between classes settle in the target's own gaps.
 """
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
 from torch.nn.functional import one_hot, pad
 
-from ..core.features import Checked
-from ..core.linear import distinct, ridge, thinned
+from ..core.features import UNCHECKED, Checked, evenly
+from ..core.linear import distinct, place_in_class, thinned
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
+from .tuning import TUNING, Tuning
 
-_REACH = 0.3  # The cosine distance over which a checked image's influence falls by a factor of e.
-PENALTY = 0.1  # The ridge penalty. A lone checked image moves its own probabilities 1 / (1 + PENALTY) of the way.
-_SOFTNESS = 2  # How far from the threshold the head counts as fairly sure, in spreads of the unknown scores.
-# Each image has a weight, with which it both gives and takes corrections: _LEAST_WEIGHT + _DOUBT_WEIGHT × its doubt.
-# So an image that the head is unsure of is corrected more than one that it is sure of.
-_LEAST_WEIGHT = 0.85
-_DOUBT_WEIGHT = 0.8
-_VOTE = 0.45  # The linear classifier's share of the result. From a half on, it would overrule a lone correction.
-_VOTE_PENALTY = 4  # That classifier's ridge penalty.
-_VOTE_CONSTANT = 0.3  # Its constant input, beside a row of unit length.
-_PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
-_BALANCE = 0.25  # A class's votes are divided by its size to this power, or the largest would take every border.
-# From the corrected table to logits. Its entries are smaller among many classes, and they deserve more trust where the
-# answers predict each other well.
-_SHARPNESS, _FOR_CLASSES, _FOR_AGREEMENT = 1.85, 0.15, 1.3
-_UNSEEN_ANSWERS = 10  # That agreement starts as if half of so many answers had been predicted.
-_MOST_CENTRES = 1500  # More checked images than this, as a named group gives, share a sample's kernels.
-_BLOCK = 4096
 THRESHOLD = 0.5  # On the corrected unknown score.
+SAME = 0.999  # From this cosine on, an image is a frame of the same sighting as an answered one, and takes its label.
+_FADE, _CERTAIN = 0.001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
+_ROUNDS = 3
+_VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of unit length.
+_PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
+_HALF_WAY = 2.5  # The lead of unknown, in logits, that gives an unknown score of 0.75. A sigmoid would round to ties.
+_MOST_CENTRES, _MOST_VOTERS = 1500, 20_000
+_FOLDS = 10
+_BLOCK = 4096
 
 
 @dataclass(frozen=True)
 class Corrector:
-    """`weights` and `votes` have a column for each class, and unknown last.
+    """The outcomes are the classes, and unknown last. `centres` are answered images, and `labels` their outcomes.
 
-    `scale` holds the head's threshold and the spread of its unknown scores.
+    It holds the constants that it scores by, so that a stored run keeps its predictions when they are fitted again.
     """
 
     centres: Tensor
-    weights: Tensor
-    scale: Tensor
-    votes: Tensor | None = None
-    sharpness: Tensor = field(default_factory=lambda: torch.ones(()))
+    labels: Tensor
+    scale: Tensor  # The head's threshold, and the spread of its unknown scores.
+    constants: Tensor
+    trust: Tensor
+    bias: Tensor  # (outcomes,)
+    weights: Tensor  # (centres, outcomes)
+    votes: Tensor  # (dimension + 1, outcomes)
 
     @classmethod
-    def fit(cls, scores: Scores, threshold: float, checked: Checked) -> tuple["Corrector", Scores]:
-        """The corrector, and the scores that each audited image would have had if it alone had been left out."""
-        scale = torch.tensor([threshold, spread_of(scores)], dtype=torch.float64)
-        start = cls(scores.embedding[:0], scores.embedding.new_zeros(0, checked.classes + 1), scale)
-        answered = scores[checked.rows]
-        nearby, left_out = start._regressed(answered, checked.labels[checked.rows])
-        teacher, chosen = nearby, checked.rows[~checked.audited]
-        if checked.audited.any():  # The votes cannot leave an image out again, so they learn from no audited one.
-            teacher = start._regressed(scores[chosen], checked.labels[chosen])[0] if len(chosen) else start
-        sightings = distinct(scores.embedding)[0]
-        earlier = None if checked.earlier is None else checked.earlier[sightings]
-        corrector = replace(nearby, votes=teacher._votes_from(scores[sightings], earlier))
-        left_out = corrector._with_votes(left_out, answered)
-        corrector = replace(corrector, sharpness=_sharpness(left_out, checked.labels[checked.rows]))
-        return corrector, corrector.as_scores(left_out, answered)[checked.audited]
+    def fit(
+        cls, scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING
+    ) -> tuple["Corrector", Tensor]:
+        """The corrector, and the logits that each of `checked.rows` would have, roughly, without its own answer."""
+        others = thinned(distinct(scores.embedding)[0], _MOST_VOTERS)
+        others = others[checked.labels[others] == UNCHECKED]
+        images = scores[torch.cat([checked.rows, others])]
+        labels = checked.labels[checked.rows] % (checked.classes + 1)
+        centres = _varied(labels, images.closest[: len(labels)], _MOST_CENTRES)
+        coverage, evenness = _spread(images.embedding, centres, len(labels), tuning.reach)
+
+        outcomes = checked.classes + 1
+        says_unknown = (labels == checked.classes).any()
+        bias = pad(tuning.unknown_bonus * coverage * evenness * says_unknown[None], (checked.classes, 0))
+        start = cls(
+            centres=images.embedding[centres],
+            labels=labels[centres],
+            scale=torch.tensor([threshold, spread_of(scores)], dtype=torch.float64),
+            constants=_constants(tuning).to(labels.device),
+            trust=bias.sum(),
+            bias=bias,
+            weights=bias[:0],
+            votes=bias[:0],
+        )
+        corrector, left_out = start._regressed(images[centres], coverage, evenness, tuning)
+        logits = corrector._from_answers(images, images.embedding @ corrector.centres.T)
+        logits = logits.index_copy(0, centres, left_out)
+        if checked.earlier is not None:
+            earlier = checked.earlier[torch.cat([checked.rows, others])] % outcomes
+            logits = logits + _PARENT_WEIGHT * tuning.sharpness * one_hot(earlier, outcomes)
+
+        strength = tuning.votes * coverage**tuning.votes_coverage * evenness**tuning.votes_evenness
+        votes, logits = _self_trained(_voters(images), logits, labels, strength, tuning)
+        return replace(corrector, votes=votes), logits[: len(labels)] / tuning.temperature
 
     def correct(self, scores: Scores) -> Scores:
         if len(scores.closest) > _BLOCK:
-            parts = ((rows, self.correct(scores[rows])) for rows in _blocks(scores))
-            return Scores.gather(parts, len(scores.closest))
-        return self.as_scores(self._with_votes(self._corrected(scores), scores), scores)
-
-    def as_scores(self, table: Tensor, before: Scores) -> Scores:
-        """`table` is (images, classes + 1): about 1 for each image's right answer, and about 0 for the others."""
-        top, classes = table[:, :UNKNOWN].topk(2)
-        logits = float(self.sharpness) * table
+            blocks = torch.arange(len(scores.closest), device=scores.closest.device).split(_BLOCK)
+            return Scores.gather(((rows, self.correct(scores[rows])) for rows in blocks), len(scores.closest))
+        logits = self.logits(scores)
+        top, classes = logits[:, :UNKNOWN].topk(2)
+        lead = logits[:, UNKNOWN] - top[:, 0]
         probabilities = logits[:, :UNKNOWN].softmax(1)
         return replace(
-            before,
+            scores,
             closest=classes[:, 0],
             runner_up=classes[:, 1],
-            unknown_score=(1 + table[:, UNKNOWN] - top[:, 0]) / 2,
+            unknown_score=THRESHOLD + lead / (lead.abs() + _HALF_WAY) / 2,
             confidence=probabilities.amax(1),
             probabilities=probabilities,
             unknown_chance=logits.softmax(1)[:, UNKNOWN],
         )
 
-    def _regressed(self, answered: Scores, labels: Tensor) -> tuple["Corrector", Tensor]:
-        """With the kernel's weights for some checked images, and their probabilities with each left out in turn."""
-        centres, before = thinned(answered.embedding, _MOST_CENTRES), self._probabilities(answered)
-        wrong = one_hot(labels % before.shape[1], before.shape[1]) - before
-        # Ridge regression on Nyström features, which is exact while every checked image is a centre.
-        values, turns = torch.linalg.eigh(kernel(centres, centres).double())
-        whiten = (turns[:, values > 1e-5] / values[values > 1e-5].sqrt()).float()
-        blocks = [kernel(part, centres) @ whiten for part in answered.embedding.split(_BLOCK)]
-        inputs = self._image_weights(answered) * torch.cat(blocks)
-        gram = (inputs.T @ inputs).double() + PENALTY * torch.eye(whiten.shape[1], device=centres.device)
-        inverse = torch.linalg.inv(gram).float()
-        solution = inverse @ (inputs.T @ wrong)
-        leverage = ((inputs @ inverse) * inputs).sum(1, keepdim=True)
-        left_out = before + (inputs @ solution - leverage * wrong) / (1 - leverage)
-        return replace(self, centres=centres, weights=whiten @ solution), left_out
+    def logits(self, scores: Scores) -> Tensor:
+        """(images, outcomes)."""
+        cosines = scores.embedding @ self.centres.T
+        logits = (self._from_answers(scores, cosines) + _voters(scores) @ self.votes) / self.constants[-1]
+        nearest, centre = cosines.max(1, keepdim=True)
+        same = (1 + (nearest - SAME) / _FADE).clamp(0, 1)
+        return logits + torch.zeros_like(logits).scatter(1, self.labels[centre], _CERTAIN * same)
 
-    def _corrected(self, scores: Scores) -> Tensor:
-        corrections = kernel(scores.embedding, self.centres) @ self.weights
-        return self._probabilities(scores) + self._image_weights(scores) * corrections
+    def _from_answers(self, scores: Scores, cosines: Tensor) -> Tensor:
+        return self.trust * self._prior(scores) + self._kernel(cosines) @ self.weights + self.bias
 
-    def _image_weights(self, scores: Scores) -> Tensor:
-        return _LEAST_WEIGHT + _DOUBT_WEIGHT * doubt(scores, *self.scale.tolist())[:, None]
+    def _kernel(self, cosines: Tensor) -> Tensor:
+        peak, width = self.constants[3:5]
+        return cosines + peak * ((cosines - 1) / width).exp()
 
-    def _votes_from(self, scores: Scores, earlier: Tensor | None) -> Tensor:
-        def taught(rows: Tensor) -> Tensor:
-            table = self._corrected(scores[rows])
-            if earlier is not None:
-                table += _PARENT_WEIGHT * one_hot(earlier[rows] % table.shape[1], table.shape[1])
-            return table.argmax(1)
-
-        predicted = torch.cat(list(map(taught, _blocks(scores))))
-        inputs = _voters(scores)
-        sizes = torch.bincount(predicted, minlength=self.weights.shape[1]).float()
-        sums = inputs.new_zeros(len(sizes), inputs.shape[1]).index_add_(0, predicted, inputs)
-        votes = ridge(inputs, torch.ones_like(inputs[:, 0]), sums.T, _VOTE_PENALTY)
-        return votes / (sizes.clamp_min(5) / sizes.mean()) ** _BALANCE
-
-    def _with_votes(self, table: Tensor, scores: Scores) -> Tensor:
-        return table if self.votes is None else table.lerp(_voters(scores) @ self.votes, _VOTE)
-
-    def _probabilities(self, scores: Scores) -> Tensor:
-        """(images, classes + 1). The largest is the head's own prediction."""
-        threshold, spread = self.scale.tolist()
-        unknown = ((scores.unknown_score - threshold) / (_SOFTNESS * spread)).sigmoid()
-        table = unknown.new_zeros(len(unknown), self.weights.shape[1])
+    def _prior(self, scores: Scores) -> Tensor:
+        """(images, outcomes). The largest is the head's own prediction."""
+        boldness, runner_up, known_power = self.constants[:3]
+        unknown = rough_unknown_chance(scores, *self.scale.tolist())[:, None]
+        confidence = scores.confidence[:, None].clamp_min(1e-6)
+        known = (1 - unknown).new_zeros(len(unknown), len(self.bias) - 1)
         if scores.runner_up is not None:
-            odds = ((1 - scores.confidence) / scores.confidence.clamp_min(0.51)).clamp(0, 0.98).sqrt()
-            table.scatter_(1, scores.runner_up[:, None], (odds * (1 - unknown))[:, None])
-        table.scatter_(1, scores.closest[:, None], 1 - unknown[:, None])
-        table[:, UNKNOWN] = unknown
-        return table
+            known = known.scatter(1, scores.runner_up[:, None], runner_up * ((1 - confidence) / confidence).clamp(0, 1))
+        known = known.scatter(1, scores.closest[:, None], 1.0)
+        return confidence**boldness * torch.cat(
+            [known * (2 - 2 * unknown).clamp_min(1e-6) ** known_power, 2 * unknown], 1
+        )
+
+    def _regressed(
+        self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
+    ) -> tuple["Corrector", Tensor]:
+        """With the trust and the kernel's weights, and the centres' logits with each left out in turn."""
+        prior, wanted = self._prior(answered), one_hot(self.labels, len(self.bias)).float()
+        noise = tuning.noise * (1 + tuning.repeats * (1 - coverage) ** 2 * (wanted.sum(0) - 1)[self.labels])
+        covariance = self._kernel(self.centres @ self.centres.T) + noise.diag()
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
+
+        # Generalised least squares of the answers on the prior, drawn towards the usual trust.
+        whitened = inverse @ prior
+        matched, claimed = (whitened * wanted)[:, :UNKNOWN].sum(), (whitened * prior)[:, :UNKNOWN].sum()
+        firmness = tuning.firmness / evenness.clamp_min(0.5) ** tuning.lopsided_firmness
+        trust = (firmness * tuning.trust + matched) / (firmness + claimed)
+
+        weights = inverse @ (wanted - trust * prior)
+        left_out = tuning.sharpness * (wanted - weights / inverse.diagonal()[:, None]) + self.bias
+        return replace(self, trust=tuning.sharpness * trust, weights=tuning.sharpness * weights), left_out
+
+
+def _constants(tuning: Tuning) -> Tensor:
+    of_the_prior = tuning.boldness, tuning.runner_up, tuning.known_power
+    return torch.stack(list(map(torch.as_tensor, (*of_the_prior, tuning.peak, tuning.peak_width, tuning.temperature))))
+
+
+def _varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
+    """The places of at most so many answers. Those of a rare class, or that correct a rare error, are kept first."""
+    kinds, order = (labels * (closest.max() + 1) + closest).unique(return_inverse=True)[1].sort(stable=True)
+    return order[place_in_class(kinds).argsort(stable=True)[:most]].sort().values
+
+
+def _spread(embedding: Tensor, centres: Tensor, answers: int, reach: float) -> tuple[Tensor, Tensor]:
+    """How well the answers cover the target, and how evenly, both from 0 to 1. The first rows are the `answers`.
+
+    Answers are uneven if they lie closer to each other than the other images lie to them, as a named group's do.
+    """
+
+    def nearness(rows: Tensor) -> Tensor:
+        cosines = (embedding[rows] @ embedding[centres].T).masked_fill(rows[:, None] == centres, -1)
+        return ((cosines.amax(1) - 1) / reach).exp().mean()
+
+    first = answers if answers < len(embedding) else 0
+    coverage = nearness(first + evenly(len(embedding) - first, _BLOCK // 4).to(centres.device))
+    return coverage.clamp_max(1), (coverage / nearness(centres)).clamp_max(1)
+
+
+def _self_trained(
+    inputs: Tensor, logits: Tensor, labels: Tensor, strength: Tensor, tuning: Tuning
+) -> tuple[Tensor, Tensor]:
+    """The linear classifier's weights, and the `logits` with its votes. The first rows have the `labels`.
+
+    Each image gets the votes of a ridge regression that leaves it out, or it would only confirm itself.
+    """
+    gram = inputs.T @ inputs + tuning.penalty * torch.eye(inputs.shape[1], device=inputs.device)
+    solved = torch.linalg.solve(gram, inputs.T)
+    leverage = (inputs * solved.T).sum(1, keepdim=True)
+    answers, voted = one_hot(labels, logits.shape[1]).float(), logits
+    for _ in range(_ROUNDS):
+        beliefs = torch.cat([answers, voted[len(labels) :].softmax(1)])
+        sizes = beliefs.sum(0)
+        relative = sizes / (sizes @ sizes / len(beliefs))
+        beliefs = strength * beliefs * ((1 + tuning.least_size) / (relative + tuning.least_size)) ** tuning.balance
+        votes = solved @ beliefs
+        voted = logits + (inputs @ votes - leverage * beliefs) / (1 - leverage)
+    return votes, voted
+
+
+def _voters(scores: Scores) -> Tensor:
+    rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float()
+    return pad(rows, (0, 1), value=_VOTE_CONSTANT)
+
+
+def held_out(scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING) -> Scores:
+    """The audited images' scores, each from a corrector that lacks its answer and those of a tenth of the audit."""
+    audited = checked.rows[checked.audited]
+    places = torch.arange(len(audited), device=audited.device)
+    parts = []
+    for fold in (places[start::_FOLDS] for start in range(min(_FOLDS, len(audited)))):
+        rest, part = checked.without(audited[fold]), scores[audited[fold]]
+        if len(rest.rows):
+            part = Corrector.fit(scores, threshold, rest, tuning)[0].correct(part)
+        else:
+            part = replace(part, unknown_score=(part.unknown_score > threshold).float())
+        parts.append((fold, part))
+    return Scores.gather(parts, len(audited))
 
 
 def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checked | None:
@@ -147,27 +220,9 @@ def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checke
         return checked
     firm, answered = checked.without(checked.outdated), scores[checked.outdated]
     if len(firm.rows):
-        corrector, _ = Corrector.fit(scores, threshold, replace(firm, audited=torch.zeros_like(firm.audited)))
-        answered = corrector.correct(answered)
+        answered = Corrector.fit(scores, threshold, firm)[0].correct(answered)
     standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
     return standing if len(standing.rows) else None
-
-
-def _sharpness(left_out: Tensor, labels: Tensor) -> Tensor:
-    """`left_out` is the checked images' table, each without its own label."""
-    outcomes = left_out.shape[1]
-    predicted = (left_out.argmax(1) == labels % outcomes).sum()
-    agreement = (predicted + _UNSEEN_ANSWERS / 2) / (len(labels) + _UNSEEN_ANSWERS)
-    return _SHARPNESS * outcomes**_FOR_CLASSES * (_FOR_AGREEMENT * agreement).exp()
-
-
-def _blocks(scores: Scores) -> tuple[Tensor, ...]:
-    return torch.arange(len(scores.closest), device=scores.closest.device).split(_BLOCK)
-
-
-def _voters(scores: Scores) -> Tensor:
-    rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float()
-    return pad(rows, (0, 1), value=_VOTE_CONSTANT)
 
 
 def spread_of(scores: Scores) -> float:
@@ -177,20 +232,3 @@ def spread_of(scores: Scores) -> float:
 def rough_unknown_chance(scores: Scores, threshold: float, spread: float) -> Tensor:
     """For any method. It is a half at the threshold, and `spread` is that of the target's unknown scores."""
     return ((scores.unknown_score - threshold) / (0.5 * spread)).sigmoid()
-
-
-def doubt(scores: Scores, threshold: float, spread: float | None = None) -> Tensor:
-    """From 0 to 1: how near each image is to another prediction. `spread` is that of the target's unknown scores."""
-    spread = spread or spread_of(scores)
-    known = 1 - rough_unknown_chance(scores, threshold, spread)
-    return (2 * (1 - torch.maximum(1 - known, known * scores.confidence))).clamp_max(1)
-
-
-def kernel(first: Tensor, second: Tensor) -> Tensor:
-    return ((first @ second.T - 1) / _REACH).exp()
-
-
-def certainty(scores: Scores, threshold: float) -> Tensor:
-    """How far the prediction from corrected scores leads the next likeliest, from 0 to 1."""
-    lead = (2 * (threshold - scores.unknown_score)).clamp(-1, 1)
-    return torch.where(lead < 0, -lead, lead * (2 * scores.confidence - 1).clamp_min(0))

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,11 +16,12 @@ from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
-from .correction import Corrector, certainty, spread_of, still_standing
+from .correction import Corrector, held_out, spread_of, still_standing
 from .describer import Describer
 from .grouping import find_groups
 from .model import Model, Predictions
 from .naming import split_by_names
+from .tuning import TUNING, Tuning
 
 HELD_WHOLE, SAMPLE = 200_000, 60_000  # Images.
 _HELD_BYTES = 1 << 30  # A sample with more features than this is read again at each pass.
@@ -49,7 +49,7 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     require_words(type(first), task.words is not None)
     sample = fitting_rows(task, first.settings.fit_on)
     fitted_on = task if sample is None else sampled(task, sample)
-    # An audit holds only if nothing but the corrector, which can leave an image out again, has learnt from it.
+    # An audit holds only if nothing but the corrector, which is fitted again without its images, has learnt from it.
     blind = replace(fitted_on, checked=None, latest=None)
     results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
     return [
@@ -66,7 +66,7 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
 
 
 def complete(
-    head: Head, scores: Scores, fitted_on: Task, whole: Task, sample: Tensor | None = None
+    head: Head, scores: Scores, fitted_on: Task, whole: Task, sample: Tensor | None = None, tuning: Tuning = TUNING
 ) -> tuple[Model, Predictions]:
     """The model around a head that gave these `scores`. It was `fitted_on` the `whole` task, or on a `sample` of it."""
     head.sound(scores, fitted_on.target.rows, fitted_on.classes)
@@ -79,7 +79,10 @@ def complete(
     left_out = None
     if checked:
         checked = replace(checked, audited=still_a_sample(checked, scores.embedding, head.search))
-        left_out = _learn(model, checked, scores)
+        left_out = held_out(scores, threshold, checked, tuning) if checked.audited.any() else None
+        model.corrector = Corrector.fit(scores, threshold, checked, tuning)[0]
+        unknown_score = model.corrector.correct(scores).unknown_score
+        model.threshold = _threshold(head.settings.reject, correction.THRESHOLD, unknown_score)
     labels = checked.labels if checked else None
     _group_and_describe(model, fitted_on, scores, labels)
 
@@ -99,14 +102,8 @@ def complete(
             predictions, everything = model.decide(scores, of_the_sample), model.predict(whole.target, labels)
         predictions = replace(everything, sample=(sample, predictions))
 
-    audit = _audit(model, checked, left_out) if checked and left_out else None
-    if checked and audit and checked.precision is not None:
-        certain = certainty(predictions.scores, model.threshold)
-        promised = checked.labels == UNCHECKED
-        if whole.latest is not None:
-            promised &= whole.latest
-        model.sure_from = least_certainty(*audit, certain[promised].cpu().numpy(), checked.precision)
-        predictions = replace(predictions, sure=certain >= model.sure_from)
+    if checked:
+        predictions = _audited(model, checked, left_out, predictions, whole.latest)
 
     complete_findings(
         head.findings,
@@ -130,19 +127,24 @@ def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor
         model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
 
 
-def _learn(model: Model, checked: Checked, scores: Scores) -> Scores:
-    """Returns the scores that each audited image has without its own label."""
-    model.corrector, left_out = Corrector.fit(scores, model.threshold, checked)
-    corrected = model.corrector.correct(scores)
-    model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, corrected.unknown_score)
-    return left_out
-
-
-def _audit(model: Model, checked: Checked, left_out: Scores) -> tuple[np.ndarray, np.ndarray]:
-    """How certain each audited image's prediction is, and whether it is right."""
-    right = (left_out.prediction(model.threshold) == checked.labels[checked.rows[checked.audited]]).cpu().numpy()
-    model.head.findings.audit = (int(right.sum()), len(right)) if len(right) else None
-    return certainty(left_out, model.threshold).cpu().numpy(), right
+def _audited(
+    model: Model, checked: Checked, left_out: Scores | None, predictions: Predictions, latest: Tensor | None
+) -> Predictions:
+    """Note the audit's result, and mark the sure predictions. `left_out` are the `held_out` scores."""
+    right, certainty = checked.audited[:0], predictions.confidence[:0]
+    if left_out:
+        right = left_out.prediction(model.threshold) == checked.labels[checked.rows[checked.audited]]
+        certainty = model.certainty(left_out)
+    model.head.findings.audit = (int(right.sum()), len(right)) if left_out else None
+    if checked.precision is None:
+        return predictions
+    promised = checked.labels == UNCHECKED
+    if latest is not None:
+        promised &= latest
+    of_all = model.certainty(predictions.scores)
+    others = of_all[promised].cpu().numpy()
+    model.sure_from = least_certainty(certainty.cpu().numpy(), right.cpu().numpy(), others, checked.precision)
+    return replace(predictions, sure=of_all >= model.sure_from)
 
 
 def _threshold(reject: str, estimate: float, unknown_score: Tensor) -> float:

@@ -14,7 +14,7 @@ from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.training import as_one_state, under
-from .correction import Corrector, certainty, rough_unknown_chance
+from .correction import Corrector, rough_unknown_chance
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
 
@@ -107,8 +107,12 @@ class Model:
         if self.describer:
             pull, contrast = settings.attribute_pull, settings.attribute_contrast
             attributes = self.describer.describe(scores, unknown, group, pull, contrast)
-        sure = None if self.sure_from is None else certainty(scores, self.threshold) >= self.sure_from
+        sure = None if self.sure_from is None else self.certainty(scores) >= self.sure_from
         return Predictions(scores, prediction, group, self._confidence(scores, unknown), attributes, checked, sure)
+
+    def certainty(self, scores: Scores) -> Tensor:
+        """What the sure predictions are ranked by: the chance of being right."""
+        return scores.chance_of_being_right(scores.unknown_score > self.threshold)
 
     def _confidence(self, scores: Scores, unknown: Tensor) -> Tensor:
         return scores.chance_of_being_right(unknown)

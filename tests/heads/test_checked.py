@@ -14,10 +14,11 @@ from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.audit import share_interval
-from unida.heads.model.choosing import most_useful
+from unida.heads.model.choosing import LEAST_DOUBT, NOISE, kernel, most_useful
 from unida.heads.model.completing import complete_findings
-from unida.heads.model.correction import PENALTY, Corrector, kernel
+from unida.heads.model.correction import Corrector, held_out
 from unida.heads.model.fitting import fit_model
+from unida.heads.model.tuning import TUNING
 
 
 def checked(count, rows, labels, classes, audited=()):
@@ -33,25 +34,86 @@ def scores():
     return Scores(torch.arange(30) % 3, torch.rand(30, generator=random), torch.ones(30), embedding)
 
 
-def test_the_corrector_is_kernel_ridge_regression(scores):
-    rows, labels = list(range(12)), torch.arange(12) % 4 - 1
-    corrector, _ = Corrector.fit(scores, 0.5, checked(30, rows, labels, 3))
-    wrong = one_hot(labels % 4) - corrector._probabilities(scores[:12])
-    weights = corrector._image_weights(scores[:12])
-    theirs = KernelRidge(alpha=PENALTY, kernel="precomputed")
-    theirs.fit(weights * kernel(*[scores.embedding[:12]] * 2) * weights.T, wrong)
-    np.testing.assert_allclose(corrector.weights / weights, theirs.dual_coef_, atol=1e-3)
+PLAIN = replace(TUNING, votes=0.0, repeats=0.0, unknown_bonus=0.0, sharpness=1.0, temperature=1.0, firmness=1e9)
+
+
+def test_without_votes_the_corrector_is_kernel_ridge_regression_on_what_the_prior_leaves(scores):
+    labels = torch.arange(12) % 4 - 1
+    corrector, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3), PLAIN)
+    prior = PLAIN.trust * corrector._prior(scores).numpy()
+    cosines = (scores.embedding @ scores.embedding.T).numpy()
+    gram = cosines + PLAIN.peak * np.exp((cosines - 1) / PLAIN.peak_width)
+
+    def predicted(known):
+        ridge = KernelRidge(alpha=PLAIN.noise, kernel="precomputed")
+        ridge.fit(gram[np.ix_(known, known)], one_hot(labels % 4).numpy()[known] - prior[known])
+        return prior + ridge.predict(gram[:, known])
+
+    apart = cosines[:, :12].max(1) < 0.99
+    np.testing.assert_allclose(corrector.logits(scores)[apart], predicted(np.arange(12))[apart], atol=1e-4)
+    for row in range(12):
+        np.testing.assert_allclose(left_out[row], predicted(np.delete(np.arange(12), row))[row], atol=1e-4)
 
 
 @pytest.mark.parametrize("audited", [range(12), range(5, 12)])
-def test_leaving_an_audited_image_out_equals_fitting_again_without_it(scores, audited):
+def test_an_audited_images_score_does_not_depend_on_its_own_label(scores, audited):
     labels = torch.arange(12) % 4 - 1
-    _, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3, audited))
+    before = held_out(scores, 0.5, checked(30, list(range(12)), labels, 3, audited))
     for place, row in enumerate(audited):
-        rest = [other for other in range(12) if other != row]
-        again = Corrector.fit(scores, 0.5, checked(30, rest, labels[rest], 3, audited))[0].correct(scores)
-        assert float(left_out.unknown_score[place]) == pytest.approx(float(again.unknown_score[row]), abs=1e-3)
-        assert left_out.closest[place] == again.closest[row]
+        changed = labels.index_fill(0, torch.tensor(row), (labels[row] + 1) % 3)
+        after = held_out(scores, 0.5, checked(30, list(range(12)), changed, 3, audited))
+        assert after.unknown_score[place] == before.unknown_score[place]
+        assert not torch.equal(after.unknown_score, before.unknown_score)
+
+
+def test_an_audit_of_one_image_scores_it_as_the_head_does(scores):
+    assert held_out(scores, 0.3, checked(30, [4], [0], 3, [4])).prediction(0.5) == scores[4:5].prediction(0.3)
+
+
+def clusters(classes, each, spread, seed=0):
+    random = torch.Generator().manual_seed(seed)
+    truth = torch.arange(classes * each) % classes
+    rows = torch.randn(classes, 24, generator=random)[truth] + spread * torch.randn(len(truth), 24, generator=random)
+    return truth, normalize(rows - rows.mean(0), dim=1)
+
+
+def believing(closest, embedding):
+    return Scores(closest, torch.linspace(0, 0.1, len(closest)), torch.full((len(closest),), 0.9), embedding)
+
+
+def test_the_answers_say_how_far_the_head_is_trusted():
+    truth, embedding = clusters(8, 30, 2.0)
+    given = checked(240, list(range(32)), truth[:32], 8)
+    guesses = torch.randint(8, (240,), generator=torch.Generator().manual_seed(1))
+    good, poor = (Corrector.fit(believing(closest, embedding), 0.5, given)[0] for closest in (truth, guesses))
+    assert good.trust > 3 * poor.trust
+    assert (good.correct(believing(truth, embedding)).closest == truth).float().mean() > 0.97
+    alone = Corrector.fit(believing(guesses, embedding), 0.5, given, replace(TUNING, trust=0.0, firmness=1e9))[0]
+    right = [(one.correct(believing(guesses, embedding)).closest == truth).float().mean() for one in (poor, alone)]
+    assert right[0] > right[1] - 0.05 > 0.5
+
+
+def test_naming_one_group_leaves_the_other_classes_alone():
+    truth, embedding = clusters(6, 40, 1.0)
+    scores = believing(truth.clamp_max(4), embedding)
+    rows = (truth == 5).nonzero()[:25, 0].tolist()
+    predicted = Corrector.fit(scores, 0.5, checked(240, rows, truth[rows], 6))[0].correct(scores).prediction(0.5)
+    assert (predicted == truth).float().mean() > 0.98
+
+
+def test_the_other_frames_of_an_answered_image_take_its_label_against_all_else():
+    truth, embedding = clusters(4, 30, 0.5)
+    embedding[-4] = embedding[0]
+    scores, labels = believing(truth, embedding), truth[:20].index_fill(0, torch.tensor(0), 2)
+    predicted = Corrector.fit(scores, 0.5, checked(120, list(range(20)), labels, 4))[0].correct(scores).closest
+    assert (predicted != truth).nonzero()[:, 0].tolist() == [0, 116] and predicted[116] == 2
+
+
+def test_a_lone_correction_is_not_thinned_away_among_thousands_of_answers():
+    truth, embedding = clusters(3, 1000, 0.5)
+    labels = truth[:2800].index_fill(0, torch.tensor(2799), 3)
+    corrector, _ = Corrector.fit(believing(truth, embedding), 0.5, checked(3000, list(range(2800)), labels, 4))
+    assert len(corrector.centres) == 1500 and 3 in corrector.labels
 
 
 @pytest.mark.parametrize("name", [name for name in METHODS if not METHODS[name].needs_words])
@@ -69,10 +131,10 @@ def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels
 
 def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
     rows, doubts, done = scores.embedding, scores.unknown_score, torch.arange(30) < 3
-    whole, weights = kernel(rows, rows), (1 + doubts) * ~done
+    whole, weights = kernel(rows, rows), (LEAST_DOUBT + doubts) * ~done
 
     def variance(known):
-        solved = torch.linalg.solve(whole[known][:, known] + PENALTY * torch.eye(len(known)), whole[known])
+        solved = torch.linalg.solve(whole[known][:, known] + NOISE * torch.eye(len(known)), whole[known])
         return float((whole - whole[known].T @ solved).diagonal() @ weights)
 
     known = [0, 1, 2]

@@ -1,0 +1,157 @@
+"""Fit the learner's constants to simulated answers: on all the fields, and again without each in turn."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from evaluation.answering import Fitted, Given, whole_tasks
+from evaluation.data_sets import DataSet, every_field, parser
+from evaluation.field_tasks import FieldTask, Labelled
+from evaluation.fitting import save
+from torch import Tensor
+
+from unida.heads.core.features import UNCHECKED, Checked
+from unida.heads.core.scores import Scores
+from unida.heads.model.correction import Corrector
+from unida.heads.model.tuning import Tuning
+
+# No fit starts from the shipped constants, which have seen every field.
+START = Tuning(
+    **dict.fromkeys(asdict(Tuning()), 1.0) | {"sharpness": 5.0, "votes": 10.0, "reach": 0.5, "lopsided_firmness": 10.0}
+)
+MOST_IMAGES = 600
+LEAST_CHANCE = 0.05  # Added to each image's probability, so that the hopeless ones do not steer the fit.
+STEPS, BATCH, RATE = 600, 6, 0.08
+
+
+@dataclass(frozen=True)
+class Habit:
+    """A way of answering: so many `questions`, after which the user labels most of so many `groups`."""
+
+    questions: int = 0
+    groups: int = 0
+    names: bool = True
+    at_random: bool = False
+    slips: bool = False
+    condition: str | None = None
+
+    def answers(self, task: Fitted, random: np.random.Generator) -> Given:
+        count = min(self.questions, 2 * len(task.truth) // 3)
+        if self.at_random:
+            return task.rightly(random.permutation(len(task.truth))[:count].tolist())
+        given = task.review(count, max(10, count // 5), random if self.slips else None)
+        in_a_group = np.isin(task.truth, random.permutation(np.unique(task.truth))[: self.groups])
+        return given | task.rightly(np.flatnonzero(in_a_group & (random.random(len(task.truth)) < 0.6)).tolist())
+
+
+HABITS = (
+    *[Habit(40)] * 5,
+    *(Habit(count) for count in (10, 100, 200)),
+    *(Habit(count, names=False) for count in (3, 10, 40)),
+    *(Habit(questions, groups) for questions, groups in ((0, 1), (0, 3), (20, 2))),
+    Habit(groups=2, names=False),
+    Habit(2, groups=1, names=False),
+    *(Habit(20, condition=condition) for condition in ("long-tail", "one-big-class", "one-big-new-class")),
+    Habit(20, at_random=True),
+    Habit(40, slips=True),
+)
+
+
+@dataclass(frozen=True)
+class Episode:
+    """`wanted` is each image's right outcome, which is unknown for a class that no answer has reached."""
+
+    field: str
+    habit: Habit
+    scores: Scores
+    threshold: float
+    checked: Checked
+    wanted: Tensor
+
+    def logits(self, tuning: Tuning) -> tuple[Tensor, Tensor]:
+        """Of the images without an answer, and their right outcomes."""
+        left = self.checked.labels == UNCHECKED
+        corrector, _ = Corrector.fit(self.scores, self.threshold, self.checked, tuning)
+        return corrector.logits(self.scores[left]), self.wanted[left]
+
+    def loss(self, tuning: Tuning) -> Tensor:
+        logits, wanted = self.logits(tuning)
+        return -(logits.softmax(1).gather(1, wanted[:, None]) + LEAST_CHANCE).log().mean()
+
+
+def generated_tasks() -> list[FieldTask]:
+    """Clear clusters. The fields have few such, and a head that is right must be left alone."""
+    random = np.random.default_rng(0)
+
+    def domain(centres: np.ndarray, classes: range, spread: float) -> Labelled:
+        labels = random.permutation(np.repeat(classes, 30))
+        rows = centres[labels] + random.normal(0, 0.3, 64) + random.normal(0, spread, (len(labels), 64))
+        return Labelled(torch.from_numpy(rows).float()[:, None], labels.astype(str))
+
+    sizes = ((random.normal(size=(20, 64)), count, spread) for count in (4, 6, 10, 14) for spread in (0.4, 1.0))
+    return [
+        FieldTask(domain(centres, range(count), spread), domain(centres, range(1, count + 3), spread))
+        for centres, count, spread in sizes
+    ]
+
+
+def episodes(images: DataSet, count: int, generated: bool = False) -> Iterator[Episode]:
+    """Generated tasks take only the head's weights from the set."""
+    tasks, random = generated_tasks() if generated else whole_tasks(images), np.random.default_rng(0)
+    for number in range(count):
+        habit, task = HABITS[number % len(HABITS)], tasks[number % len(tasks)]
+        order = random.permutation(len(task.target.labels))
+        task = FieldTask(task.source, task.target[np.sort(order[: min(MOST_IMAGES, len(order) * 9 // 10)])])
+        if habit.condition and set(task.target.classes) - set(task.source.classes):
+            task = task.under(habit.condition, number)
+        fitted = replace(Fitted.of(images, task, habit.names), tuning=START)
+        checked, outcomes = fitted.checked(habit.answers(fitted, random))
+        matches = torch.from_numpy(fitted.truth).to(outcomes.device)[:, None] == outcomes
+        wanted = torch.where(matches.any(1), matches.int().argmax(1), checked.classes)
+        yield Episode(
+            "generated" if generated else images.name, habit, fitted.scores, fitted.model.threshold, checked, wanted
+        )
+
+
+def fit(practice: Sequence[Episode], start: Tuning = START) -> Tuning:
+    """Gradient descent on the constants' logarithms, and then the temperature that makes the confidence true."""
+    logarithms = {name: torch.tensor(value).log().requires_grad_() for name, value in asdict(start).items()}
+    del logarithms["temperature"]
+    optimiser, random = torch.optim.Adam(logarithms.values()), np.random.default_rng(0)
+    for step in range(STEPS):
+        tuning = replace(start, **{name: value.exp() for name, value in logarithms.items()})
+        optimiser.zero_grad()
+        torch.stack([practice[place].loss(tuning) for place in random.choice(len(practice), BATCH)]).sum().backward()
+        torch.nn.utils.clip_grad_norm_(logarithms.values(), 2)
+        optimiser.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+        optimiser.step()
+    tuning = replace(start, **{name: float(f"{value.exp().item():.3g}") for name, value in logarithms.items()})
+    outcomes = [episode.logits(tuning) for episode in practice]
+
+    def surprise(temperature: float) -> float:
+        cross_entropy = torch.nn.functional.cross_entropy
+        return sum(float(cross_entropy(logits / temperature, wanted)) for logits, wanted in outcomes)
+
+    return replace(tuning, temperature=min(np.arange(0.6, 2.01, 0.05).round(2).tolist(), key=surprise))
+
+
+def main() -> None:
+    options = parser(__doc__)
+    options.add_argument("--episodes", type=int, default=4 * len(HABITS), help="for each field")
+    options.add_argument(
+        "--left-out", type=Path, help="for the fits without each, such as scripts/evaluation/left_out_learner.json"
+    )
+    arguments = options.parse_args()
+    fields = every_field(arguments)
+    practice = [episode for images in fields for episode in episodes(images, arguments.episodes)]
+    practice += episodes(fields[0], 2 * arguments.episodes, generated=True)
+    print(f"The constants to ship are {fit(practice)}", flush=True)
+    if arguments.left_out:
+        without = {images.name: [one for one in practice if one.field != images.name] for images in fields}
+        save(arguments.left_out, {name: asdict(fit(others)) for name, others in without.items()})
+
+
+if __name__ == "__main__":
+    main()
