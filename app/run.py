@@ -1,7 +1,7 @@
 """A finished run as users see it."""
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from .extract.files.vocabulary import read_names
 from .extract.files.writing import locked
 from .fitting.folder import RunFolder
 from .fitting.parent import Parent
+from .fitting.renaming import Renaming
 from .fitting.update import update
 from .formats import run_files
 from .formats.run_record import GroupNote
@@ -97,6 +98,7 @@ class Run:
         *,
         checked: Paths = (),
         add_source: Paths = (),
+        rename: Mapping[str, str] | None = None,
         min_precision: float | None = None,
         unlabelled: bool = False,
         with_weights: bool = False,
@@ -113,12 +115,41 @@ class Run:
         if out is None:
             raise InputError("An update is a new run. Give its folder as `out=`.")
         options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
-        parent = Parent(open_run(self.path), options, method, new_images=images is not None)
+        renamed = Renaming.of(rename or {}, self._record.class_names)
+        parent = Parent(open_run(self.path), options, method, images is not None, renamed)
         folder = RunFolder(Path(out).expanduser(), overwrite)
         update(parent, images, as_list(add_source), as_list(checked), min_precision, unlabelled, folder, with_weights)
         run = Run(folder.path)
         if report and not (folder.path / run_files.REPORT).exists():
             run.report()
+        return run
+
+    def label(
+        self,
+        out: str | Path,
+        *,
+        port: int | None = None,
+        browser: bool = True,
+        method: Method = None,
+        backbone: str | Path | None = None,
+        weights: str | Path | None = None,
+        root: str | Path | None = None,
+        device: str | None = None,
+    ) -> "Run":
+        """Answer on a page, and give the new run when you finish, or this one if you took no step. As `unida label`."""
+        from .labelling.label import label
+        from .labelling.saving import SittingFolder
+
+        out = Path(out).expanduser()
+        same: dict[str, Any] = {"backbone": backbone, "weights": weights, "root": root, "device": device}
+        folder = SittingFolder(
+            out, partial(self.update, None, out, method=method, overwrite=True, report=False, **same)
+        )
+        parent = Parent(self._stored, self._stored.options(**same), method, new_images=False)
+        if not label(parent, folder, port, browser):
+            return self
+        run = Run(out)
+        run.report(root=root)
         return run
 
     def review(

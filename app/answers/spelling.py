@@ -12,6 +12,7 @@ from .reading import NEW
 from .table import Answer
 
 _MOST_NEW_CLASSES = 1000
+_LONGEST_NAME = 100
 _NO_NAMES = {"", "x", "y", "n", "yes", "no", "ok", "right", "correct", "wrong", "unsure", "skip", "none", "n/a", "na"}
 _NO_NAMES |= {"true", "false", "nan", "null", "name", "ref", "value", "num", "div/0"}  # What spreadsheets write.
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|[.,]\d+)(e[-+]?\d+)?", re.IGNORECASE)
@@ -54,6 +55,16 @@ def spellings(rows: Sequence[Answer], classes: Sequence[str], settled: Collectio
             _query(first_row[labels[0]], near, may_be_a_number=counts_on)
         spelt |= dict.fromkeys(labels, name)
     return spelt
+
+
+def require_a_name(typed: str) -> str:
+    """A name that a user has chosen for a class, without stray spaces."""
+    name = " ".join(typed.split())
+    if not name_key(name) or len(name) > _LONGEST_NAME or not name.isprintable():
+        raise InputError(f"A class's name needs from 1 to {_LONGEST_NAME} printable characters. Choose another.")
+    if name_key(name) == UNKNOWN_NAME or is_group_name(name.casefold()) or name != _bare(name):
+        raise InputError(f"'{name}' has a meaning of its own, so it cannot name a class. Choose another name.")
+    return name
 
 
 def _bare(label: str) -> str:

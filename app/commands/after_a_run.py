@@ -47,15 +47,34 @@ def predict(
 @click.argument("images", required=False, metavar="[NEW_IMAGES]")
 @options.out("RUN2", "The new run folder. RUN is not changed.")
 @options.teaching
+@click.option(
+    "--rename", nargs=2, multiple=True, metavar="OLD NEW", help="Rename a class. Another class's name merges the two."
+)
 @options.with_weights
 @options.report
 @click.option("--overwrite", is_flag=True, help="Replace another run in RUN2.")
 @options.method
 @options.same_backbone
 @options.reading
-def update(run: str, images: str | None, out: str, **arguments: Any) -> None:
+def update(run: str, images: str | None, out: str, rename: tuple[tuple[str, str], ...], **arguments: Any) -> None:
     """Carry a RUN on to new images, answers or classes. It keeps every answer so far."""
-    click.echo(_open(run).update(images, out, **arguments).summary())
+    click.echo(_open(run).update(images, out, rename=dict(rename), **arguments).summary())
+
+
+@click.command()
+@click.argument("run")
+@options.out("RUN2", "The new run folder, which also keeps every step. Give it again to go on.")
+@click.option("--port", type=int, metavar="P", help="Default: 8640, or any that is free.")
+@click.option("--no-browser", is_flag=True, help="Only print the page's address.")
+@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.method
+@options.same_backbone
+@options.device
+def label(run: str, out: str, no_browser: bool, **arguments: Any) -> None:
+    """Answer questions about a RUN's target on a page that learns from each, and make a better run of them."""
+    opened = _open(run)
+    labelled = opened.label(out, browser=not no_browser, **arguments)
+    click.echo(f"Nothing was answered, so {out} was not made." if labelled is opened else labelled.summary())
 
 
 @click.command()
@@ -174,4 +193,4 @@ def explain(run: str, images: tuple[str, ...], out: str, **arguments: Any) -> No
     click.echo(_open(run).explain(images, out, **arguments))
 
 
-COMMANDS = (predict, review, update, name, export, serve, report, figures, explain)
+COMMANDS = (label, predict, review, update, name, export, serve, report, figures, explain)

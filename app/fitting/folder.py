@@ -34,7 +34,8 @@ class RunFolder:
         record = self._record()
         if record is None:
             inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
-            if self.path.is_file() or inside - {run_files.TENSORBOARD}:
+            spared = {run_files.TENSORBOARD, run_files.LABELLING} if self.overwrite else {run_files.TENSORBOARD}
+            if self.path.is_file() or inside - spared:
                 raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
             return False
         if self.overwrite or not (record.finished or (self.path / run_files.CHECKPOINT).exists()):

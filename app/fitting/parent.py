@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path, PureWindowsPath
 
@@ -28,6 +28,7 @@ from ..runs.stored import Method, StoredRun, reopen, same_images
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from .identity import folders_of
+from .renaming import Renaming
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class Parent:
     options: ImageOptions
     method: Method
     new_images: bool
+    renamed: Renaming = field(default_factory=lambda: Renaming({}))
 
     @cached_property
     def memory(self) -> Memory:
@@ -48,7 +50,7 @@ class Parent:
         return self.run.lineage()
 
     def source(self) -> ImageSet:
-        source = self.memory.source
+        source = self.renamed.images(self.memory.source)
         return replace(source, origins=[replace(source.origin, path=self.run.path)])
 
     def target(self) -> ImageSet:
@@ -134,7 +136,7 @@ class Parent:
         # The parent has learnt from the audited images, which must be scored as if they had no label.
         if not (task.checked and self.new_images) or task.checked.audited.any():
             return task
-        if [*pair.classes, *pair.new_classes] != self.run.record.class_names:
+        if [*pair.classes, *pair.new_classes] != self.run.record.class_names or self.renamed.names:
             return task
         model = self.run.model(self.options, self.method)
         features = features_of(pair.targets, 1, task.target.device, pair.has_middle and model.reads_middle)
@@ -160,7 +162,7 @@ class Parent:
         predicted = predictions.prediction.cpu().numpy()
         groups = predictions.group.cpu().numpy() + 1
         latest = pair.targets.origin_of == 0
-        then = Counter(np.array([*table.names, UNKNOWN_NAME], object)[table.prediction])
+        then = Counter(np.array([*map(self.renamed, table.names), UNKNOWN_NAME], object)[table.prediction])
         now = Counter(names[predicted[latest]])
 
         features = features_of(past, 1, model.head.device, pair.has_middle and model.reads_middle)
@@ -168,13 +170,14 @@ class Parent:
         unaided = dict(zip(map(bytes, past.digests), relabelled, strict=True))
         answered = pair.checked.rows.tolist() if pair.checked else []
         final = unaided | {bytes(pair.targets.digests[row]): names[predicted[row]] for row in answered}
-        answers = {answer.digest: answer.label for answer in self.run.answers.standing() if answer.digest in unaided}
-        remembered = zip(map(bytes, past.digests), past.labels, strict=True)
+        standing = self.renamed.answers(self.run.answers).standing()
+        answers = {answer.digest: answer.label for answer in standing if answer.digest in unaided}
+        remembered = zip(map(bytes, past.digests), map(self.renamed, past.labels), strict=True)
         earlier = {digest: label for digest, label in remembered if digest not in answers}
         return Changes(
             parent=str(self.run.path),
             same_images=not self.new_images,
-            new_classes=[name for name in names[:-1] if name not in table.names],
+            new_classes=[name for name in names[:-1] if name not in map(self.renamed, table.names)],
             shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in names},
             new_groups=sorted(set(groups[latest].tolist()) - {0} - self._groups_then(pair, groups).keys()),
             earlier=len(earlier),

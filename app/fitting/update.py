@@ -29,7 +29,7 @@ def update(
     run, options = parent.run, replace(parent.options, views=1)
     if folder.path.resolve().is_relative_to(run.path.resolve()):
         raise InputError(f"An update never changes {run.path}. Choose an `out=` outside it.")
-    if images is None and not (added or checked or precision or with_weights):
+    if images is None and not (added or checked or precision or with_weights or parent.renamed.names):
         raise InputError("There is nothing to update with. Give new images, `checked=` or `add_source=`.")
     method = run.method(parent.method)
     settings = method.Settings.build(run.record.method, run.settings(method))
@@ -45,17 +45,17 @@ def update(
     rounds, notes = read_checked(checked)
     rules = PairingRules(
         unlabelled=unlabelled,
-        table=parent.memory.table,
+        table=parent.renamed.table(parent.memory.table, run.record.classes),
         vocabulary=parent.memory.vocabulary,
         files=rounds,
         notes=notes,
         precision=precision,
-        answers=run.answers,
+        answers=parent.renamed.answers(run.answers),
         earlier=parent.earlier_images([row for rows in rounds for row in rows if row.label]),
         lineage=parent.lineage,
     )
     sources = [parent.source(), *(find_domain(domain, options.root) for domain in added)]
     target = parent.target() if images is None else find_domain(images, options.root, labelled=not unlabelled)
-    fit(experiment, [*sources, target], rules, options, folder, parent=parent)
+    fit(experiment, [*sources, parent.renamed.images(target)], rules, options, folder, parent=parent)
     if extractor:
         carry(folder.path / run_files.CARRIED, extractor)

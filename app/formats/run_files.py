@@ -28,6 +28,7 @@ THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
 CARRIED = "backbones"
+LABELLING = "labelling"  # The steps of `unida label`, from which the run is made.
 RESULTS = (
     *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, ANSWERS, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
     *(PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT),

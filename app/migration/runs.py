@@ -191,16 +191,16 @@ class _EarlierFormat(_EarlierSettings):
     def nearest(self) -> Nearest:
         if self._has(run_files.NEAREST):
             return super().nearest()
-        examples = [(name, *picture) for name, pictures in self.examples().items() for picture in pictures]
+        examples = [(name, *picture) for name, pictures in self.source_examples().items() for picture in pictures]
         labels = [name for name, _, _ in examples]
         paths = [str(file) for _, file, _ in examples]
         images = source_pictures(self.path, paths, labels, ((digest or b"").hex() for _, _, digest in examples))
         return Nearest(images, torch.tensor(list(map(self.record.classes.index, labels)), dtype=torch.long))
 
-    def examples(self) -> dict[str, list[Picture]]:
+    def source_examples(self) -> dict[str, list[Picture]]:
         """Where none were kept, they are the first images that the source lists."""
         if self._has(run_files.EXAMPLES):
-            return super().examples()
+            return super().source_examples()
         examples: dict[str, list[Picture]] = {name: [] for name in self.record.classes}
         with suppress(InputError):
             source = find_domain(self.record.source.domains[0], self.record.source.root).as_files()
@@ -212,7 +212,7 @@ class _EarlierFormat(_EarlierSettings):
     def thumbnails(self) -> dict[str, str]:
         """An example's thumbnail was once kept by its place in its class."""
         kept = super().thumbnails()
-        for name, pictures in self.examples().items():
+        for name, pictures in self.source_examples().items():
             for place, picture in enumerate(pictures):
                 if thumbnail := kept.get(f"\0{name}\0{place}"):
                     kept.setdefault(source_key(picture), thumbnail)

@@ -34,12 +34,13 @@ def thumbnails(file: Path, kept: dict[str, str], wanted: Mapping[str, Picture]) 
 def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list[str | None]:
     """A data URI of at most `side` pixels for each picture, or None where it cannot be had."""
     with ThreadPoolExecutor(4) as pool:
-        return list(pool.map(lambda picture: _encoded(picture[0], picture[1], side, square), wanted))
+        made = pool.map(lambda picture: jpeg(picture, side, square), wanted)
+        return [data_uri("jpeg", content) if content else None for content in made]
 
 
-def _encoded(file: Path, digest: bytes | None, side: int, square: bool) -> str | None:
+def jpeg(picture: Picture, side: int, square: bool = False) -> bytes | None:
     try:
-        image = decode(file, side // 2, digest)
+        image = decode(picture[0], side // 2, picture[1])
     except UnreadableImage:
         return None
     image = ImageOps.fit(image, (side, side)) if square else image
@@ -50,7 +51,7 @@ def _encoded(file: Path, digest: bytes | None, side: int, square: bool) -> str |
         image.save(buffer, "JPEG", quality=quality, optimize=True)
         if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:
             break
-    return data_uri("jpeg", buffer.getvalue())
+    return buffer.getvalue()
 
 
 def from_data_uri(picture: str) -> Image.Image:

@@ -67,10 +67,14 @@ def _with_code(text: str) -> Markup:
     return Markup(re.sub(r"`([^`]+)`", r"<code>\1</code>", str(escape(text))))
 
 
-def write_page(path: Path, template: Path, **values: Any) -> Path:
+def page_text(template: Path, **values: Any) -> str:
     loader = jinja2.FileSystemLoader([template.parent, Path(__file__).parent])
     pages = jinja2.Environment(loader=loader, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
     pages.filters |= {"short": short, "ending": ending, "with_code": _with_code}
     pages.policies["json.dumps_kwargs"] = {"sort_keys": True, "separators": (",", ":")}
-    write_whole(path, pages.get_template(template.name).render(**values).encode(errors="replace"))
+    return pages.get_template(template.name).render(**values)
+
+
+def write_page(path: Path, template: Path, **values: Any) -> Path:
+    write_whole(path, page_text(template, **values).encode(errors="replace"))
     return path

@@ -7,7 +7,6 @@ from typing import Any
 
 from ..answers.reading import filled_name
 from ..answers.table import CHOSEN, GROUP, RANDOM
-from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import log
 from ..extract.files.tables import guard
 from ..extract.images import Picture
@@ -61,7 +60,6 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
         # The browser keeps labels under this, so no other run, review or group's name shares them.
         "key": files.fingerprint([record.identity, str(run.resolve()), str(table.resolve()), kind, rows[0]["label"]]),
         "file": filled_name(table),
-        "unknown": UNKNOWN_NAME,
         "classes": classes,
         "examples": [
             [name, list(filter(None, pictures_of_class))]

@@ -26,7 +26,7 @@ from ..methods.finding import stored_method
 from . import integrity
 from .integrity import RunFiles
 from .memory import Memory
-from .samples import Nearest
+from .samples import EXAMPLES_A_CLASS, Nearest
 from .table import PredictionTable
 
 Method = str | type[Head] | None
@@ -169,7 +169,15 @@ class StoredRun(RunFiles):
         return Nearest.read(self)
 
     def examples(self) -> dict[str, list[Picture]]:
-        """A few source images of each class."""
+        """A few images of each class: the source's, or for a class that answers made, the first that were answered."""
+        examples = self.source_examples()
+        for answer in self._standing:
+            if answer.label in self.record.new_classes and len(examples.get(answer.label, ())) < EXAMPLES_A_CLASS:
+                picture = Path(answer.path), answer.digest if self.record.features else None
+                examples.setdefault(answer.label, []).append(picture)
+        return examples
+
+    def source_examples(self) -> dict[str, list[Picture]]:
         stored = self.json(run_files.EXAMPLES)
         return {name: [(Path(file), bytes.fromhex(digest)) for file, digest in kept] for name, kept in stored.items()}
 

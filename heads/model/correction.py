@@ -54,7 +54,7 @@ class Corrector:
         others = others[checked.labels[others] == UNCHECKED]
         images = scores[torch.cat([checked.rows, others])]
         labels = checked.labels[checked.rows] % (checked.classes + 1)
-        centres = _varied(labels, images.closest[: len(labels)], _MOST_CENTRES)
+        centres = varied(labels, images.closest[: len(labels)], _MOST_CENTRES)
         coverage, evenness = _spread(images.embedding, centres, len(labels), tuning.reach)
 
         outcomes = checked.classes + 1
@@ -123,9 +123,8 @@ class Corrector:
         if scores.runner_up is not None:
             known = known.scatter(1, scores.runner_up[:, None], runner_up * ((1 - confidence) / confidence).clamp(0, 1))
         known = known.scatter(1, scores.closest[:, None], 1.0)
-        return confidence**boldness * torch.cat(
-            [known * (2 - 2 * unknown).clamp_min(1e-6) ** known_power, 2 * unknown], 1
-        )
+        fading = (2 - 2 * unknown).clamp_min(1e-6) ** known_power
+        return confidence**boldness * torch.cat([known * fading, 2 * unknown], 1)
 
     def _regressed(
         self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
@@ -152,9 +151,9 @@ def _constants(tuning: Tuning) -> Tensor:
     return torch.stack(list(map(torch.as_tensor, (*of_the_prior, tuning.peak, tuning.peak_width, tuning.temperature))))
 
 
-def _varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
+def varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
     """The places of at most so many answers. Those of a rare class, or that correct a rare error, are kept first."""
-    kinds, order = (labels * (closest.max() + 1) + closest).unique(return_inverse=True)[1].sort(stable=True)
+    kinds, order = (labels * 2**32 + closest).unique(return_inverse=True)[1].sort(stable=True)
     return order[place_in_class(kinds).argsort(stable=True)[:most]].sort().values
 
 

@@ -79,7 +79,8 @@ class Fitted:
         number = {name: place for place, name in enumerate(classes)} | {UNKNOWN: UNKNOWN}
         labels = torch.full((len(self.truth),), UNCHECKED)
         labels[list(given)] = torch.tensor([number[label] for label in given.values()], dtype=torch.long)
-        checked = Checked(labels, torch.tensor(list(given)), torch.zeros(len(given), dtype=torch.bool), len(classes))
+        rows = torch.tensor(list(given), dtype=torch.long)
+        checked = Checked(labels, rows, torch.zeros_like(rows, dtype=torch.bool), len(classes))
         return checked.to(self.model.head.device), torch.tensor([*classes, UNKNOWN], device=self.model.head.device)
 
     def learn(self, given: Given, audited: int = 0, precision: float | None = None) -> tuple[Model, Predictions]:

@@ -1,0 +1,1 @@
+"""`unida label`: a page on localhost that learns each answer at once."""
