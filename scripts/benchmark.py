@@ -12,7 +12,7 @@ SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", "joining", "onnx", "service", "streaming", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "joining", "onnx", "service", "label", "streaming", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -22,6 +22,7 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
     options.add_argument("--count", type=int, default=1000, help="of the images for joining")
+    options.add_argument("--label", type=int, nargs=2, default=[100_000, 500], metavar=("IMAGES", "ANSWERS"))
     options.add_argument("--requests", type=int, default=5000, help="for the service")
     options.add_argument(
         "--targets", type=int, nargs="+", default=[500_000, 2_000_000], help="for streaming; 8 kB each"
@@ -51,6 +52,7 @@ def main() -> None:
         extraction,
         heads,
         joining,
+        labelling,
         measuring,
         retrieval,
         scale,
@@ -75,6 +77,8 @@ def main() -> None:
                     exported.exported_rows(arguments)
                 case "service":
                     serving.service_rows(scratch, arguments.requests)
+                case "label":
+                    labelling.labelling_rows(table, scratch, *arguments.label, arguments.dimension)
                 case "streaming":
                     scale.streaming_rows(table, scratch, arguments.targets, arguments.released)
                 case "joining":

@@ -1,6 +1,6 @@
 """Fit the learner's constants to simulated answers: on all the fields, and again without each in turn."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -18,12 +18,12 @@ from unida.heads.model.correction import Corrector
 from unida.heads.model.tuning import Tuning
 
 # No fit starts from the shipped constants, which have seen every field.
-START = Tuning(
-    **dict.fromkeys(asdict(Tuning()), 1.0) | {"sharpness": 5.0, "votes": 10.0, "reach": 0.5, "lopsided_firmness": 10.0}
-)
+START = replace(Tuning(**dict.fromkeys(asdict(Tuning()), 1.0)), sharpness=5.0, votes=10.0, lopsided_firmness=10.0)
+START = replace(START, for_doubt=0.0, for_trust=0.0, for_outcomes=0.0)
+CALIBRATION = {"temperature": 2.0, "for_doubt": 0.5, "for_trust": 0.5, "for_outcomes": 0.2}
 MOST_IMAGES = 600
 LEAST_CHANCE = 0.05  # Added to each image's probability, so that the hopeless ones do not steer the fit.
-STEPS, BATCH, RATE = 600, 6, 0.08
+STEPS, BATCH, RATE = 500, 6, 0.08
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,7 @@ class Habit:
 
 HABITS = (
     *[Habit(40)] * 5,
-    *(Habit(count) for count in (10, 100, 200)),
+    *(Habit(count) for count in (1, 3, 10, 100, 200)),
     *(Habit(count, names=False) for count in (3, 10, 40)),
     *(Habit(questions, groups) for questions, groups in ((0, 1), (0, 3), (20, 2))),
     Habit(groups=2, names=False),
@@ -70,15 +70,11 @@ class Episode:
     checked: Checked
     wanted: Tensor
 
-    def logits(self, tuning: Tuning) -> tuple[Tensor, Tensor]:
-        """Of the images without an answer, and their right outcomes."""
+    def loss(self, tuning: Tuning, least_chance: float) -> Tensor:
+        """On the images without an answer."""
         left = self.checked.labels == UNCHECKED
-        corrector, _ = Corrector.fit(self.scores, self.threshold, self.checked, tuning)
-        return corrector.logits(self.scores[left]), self.wanted[left]
-
-    def loss(self, tuning: Tuning) -> Tensor:
-        logits, wanted = self.logits(tuning)
-        return -(logits.softmax(1).gather(1, wanted[:, None]) + LEAST_CHANCE).log().mean()
+        logits = Corrector.fit(self.scores, self.threshold, self.checked, tuning)[0].logits(self.scores[left])
+        return -(logits.softmax(1).gather(1, self.wanted[left, None]) + least_chance).log().mean()
 
 
 def generated_tasks() -> list[FieldTask]:
@@ -115,26 +111,25 @@ def episodes(images: DataSet, count: int, generated: bool = False) -> Iterator[E
         )
 
 
-def fit(practice: Sequence[Episode], start: Tuning = START) -> Tuning:
-    """Gradient descent on the constants' logarithms, and then the temperature that makes the confidence true."""
-    logarithms = {name: torch.tensor(value).log().requires_grad_() for name, value in asdict(start).items()}
-    del logarithms["temperature"]
+def descend(practice: Sequence[Episode], start: Tuning, names: Collection[str], least_chance: float) -> Tuning:
+    """Gradient descent on the logarithms of the constants with these names."""
+    logarithms = {name: torch.tensor(getattr(start, name)).log().requires_grad_() for name in names}
     optimiser, random = torch.optim.Adam(logarithms.values()), np.random.default_rng(0)
     for step in range(STEPS):
         tuning = replace(start, **{name: value.exp() for name, value in logarithms.items()})
+        batch = (practice[place] for place in random.choice(len(practice), BATCH))
         optimiser.zero_grad()
-        torch.stack([practice[place].loss(tuning) for place in random.choice(len(practice), BATCH)]).sum().backward()
+        torch.stack([episode.loss(tuning, least_chance) for episode in batch]).sum().backward()
         torch.nn.utils.clip_grad_norm_(logarithms.values(), 2)
         optimiser.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
         optimiser.step()
-    tuning = replace(start, **{name: float(f"{value.exp().item():.3g}") for name, value in logarithms.items()})
-    outcomes = [episode.logits(tuning) for episode in practice]
+    return replace(start, **{name: float(f"{value.exp().item():.3g}") for name, value in logarithms.items()})
 
-    def surprise(temperature: float) -> float:
-        cross_entropy = torch.nn.functional.cross_entropy
-        return sum(float(cross_entropy(logits / temperature, wanted)) for logits, wanted in outcomes)
 
-    return replace(tuning, temperature=min(np.arange(0.6, 2.01, 0.05).round(2).tolist(), key=surprise))
+def fit(practice: Sequence[Episode]) -> Tuning:
+    """First the constants that decide the predictions, and then those that make the confidence true."""
+    tuning = descend(practice, START, [name for name in asdict(START) if name not in CALIBRATION], LEAST_CHANCE)
+    return descend(practice, replace(tuning, **CALIBRATION), CALIBRATION, 1e-6)
 
 
 def main() -> None:

@@ -63,7 +63,7 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Gives a function that opens a file in a new tab of one browser. A script's error or dialogue fails the test."""
+    """Gives a function that opens a file or an address in a new tab. A script's error or dialogue fails the test."""
     context, problems = browser.new_context(), []
     context.set_default_timeout(20_000)
 
@@ -72,7 +72,7 @@ def show(browser):
         page.on("dialog", problems.append)
         page.on("pageerror", problems.append)
         page.set_viewport_size({"width": width, "height": height})
-        page.goto(Path(file).resolve().as_uri())
+        page.goto(file if str(file).startswith("http") else Path(file).resolve().as_uri())
         return page
 
     yield opened

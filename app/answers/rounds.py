@@ -54,6 +54,12 @@ def add_files(
                 f"{counted(len(late), 'answer')} came from before the class that the image has since been given, "
                 f"which stands: {some(late, 3)}. To change it, hand in a table with only the columns path and label."
             )
+        known = answers.by_digest
+        if rows and all(row.digest in known and known[row.digest].label == row.label for row in rows):
+            warnings.append(
+                f"Every label of {rows[0].where.rpartition(',')[0]} had been given before. Is it an earlier round's "
+                "table? A browser gives a later download of the same name a number, as in 'check-labelled (1).csv'."
+            )
         rows = [replace(row, audit=row.asked_target or audit) if row.sample == RANDOM else row for row in rows]
         answers = answers.add(rows)
     return answers, [*warnings, *_warnings(files, rounds, answers, targets, mark)]

@@ -6,8 +6,8 @@ from ..extract.stores.provenance import Provenance
 from ..heads.core.findings import Advice, Step
 from ..system.notes import as_flags
 
-_REVIEW = "check 40 images with `unida review`"
-_AUDIT = "measure the accuracy with `unida review --random 150`"
+_REVIEW = "answer 40 questions with `unida label`"
+_AUDIT = "measure the accuracy with the audit of `unida label`"
 FOR_AN_ESTIMATOR = {Step.MORE_IMAGES: "add more images", Step.FIX_THE_SHARE: "fix the share of unknowns with `reject=`"}
 
 

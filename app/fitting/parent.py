@@ -1,6 +1,6 @@
 """What an update takes from the run that it goes on from, and what has changed since. The parent is only read."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -29,6 +29,8 @@ from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from .identity import folders_of
 from .renaming import Renaming
+
+_MOST_FLIPS = 120  # Kept for the report.
 
 
 @dataclass(frozen=True)
@@ -147,14 +149,18 @@ class Parent:
         return {group: notes[was] for group, was in self._groups_then(pair, groups).items() if was in notes}
 
     def _groups_then(self, pair: DomainPair, groups: np.ndarray) -> dict[int, int]:
-        """For each group, the parent's group that it goes on from: that of most of its remembered members, if any."""
+        """For each group, the parent's group that it goes on from, if any.
+
+        Of the remembered images, the two share at least half of its own, and more of the parent's than any other does.
+        """
         past = self.memory.past
         then = dict(zip(map(bytes, past.digests), self.memory.groups.tolist(), strict=True))
-        members = defaultdict[int, Counter[int]](Counter)
-        for row in np.flatnonzero((groups > 0) & pair.targets.among(past.digests)).tolist():
-            members[int(groups[row])][then[bytes(pair.targets.digests[row])]] += 1
-        commonest = {group: counts.most_common(1)[0] for group, counts in members.items()}
-        return {group: was for group, (was, count) in commonest.items() if was and 2 * count >= members[group].total()}
+        rows = np.flatnonzero(pair.targets.among(past.digests)).tolist()
+        shared = Counter((int(groups[row]), then[bytes(pair.targets.digests[row])]) for row in rows)
+        sizes, heirs = np.bincount(groups[rows]), dict[int, int]()
+        for (group, was), _ in shared.most_common():
+            heirs.setdefault(was, group)
+        return {group: was for was, group in heirs.items() if was and group and 2 * shared[group, was] >= sizes[group]}
 
     def changes(self, pair: DomainPair, model: Model, predictions: Predictions) -> Changes:
         table, past = self.run.table, self.memory.past
@@ -174,6 +180,11 @@ class Parent:
         answers = {answer.digest: answer.label for answer in standing if answer.digest in unaided}
         remembered = zip(map(bytes, past.digests), map(self.renamed, past.labels), strict=True)
         earlier = {digest: label for digest, label in remembered if digest not in answers}
+        flips = [
+            {"file": str(past.file(image)), "digest": digest.hex(), "then": earlier[digest], "now": final[digest]}
+            for image, digest in enumerate(map(bytes, past.digests))
+            if final[digest] != earlier.get(digest, final[digest])
+        ]
         return Changes(
             parent=str(self.run.path),
             same_images=not self.new_images,
@@ -185,6 +196,7 @@ class Parent:
             answers=len(answers),
             contradicted=sum(unaided[digest] != label for digest, label in answers.items()),
             kept_by_serve=_named_by_content(pair.target),
+            flips=flips[:_MOST_FLIPS],
         )
 
     def hand_on_thumbnails(self, run: Path, memory: Memory) -> None:

@@ -55,9 +55,9 @@ def write_results(
     if pair.table:
         write_attributes(folder / run_files.ATTRIBUTES, target, pair.table.attributes, predictions)
     if (scores := evaluate(pair, predictions)) is not None:
-        classes = [*pair.classes, UNKNOWN_NAME]
+        classes = [*record.class_names, UNKNOWN_NAME]
         scored = target.listed_order[pair.labelled[target.listed_order]]
-        labels = ((target.paths[row], target.labels[row], classes[pair.truth[row]]) for row in scored)
+        labels = ((target.paths[row], target.labels[row], classes[pair.right_answers[row]]) for row in scored)
         write_csv(folder / run_files.LABELS, ("path", "label", "answer"), labels)
         files.write_json(folder / run_files.METRICS, scores)
 

@@ -16,15 +16,11 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
         return None
     from sklearn.metrics import normalized_mutual_info_score  # Slow to import, and only a labelled target needs it.
 
-    truth, labels = pair.truth[scored], np.array(pair.target.labels)[scored]
+    truth, labels = pair.right_answers[scored], np.array(pair.target.labels)[scored]
     predicted = predictions.prediction.cpu().numpy()[scored]
     group = predictions.group.cpu().numpy()[scored]
     closest = predictions.scores.closest.cpu().numpy()[scored]
-    unknown_score = predictions.scores.unknown_score.cpu().numpy()[scored]
-    # A class that checked labels brought is no source class, so it counts as a group of unknowns.
-    new = predicted >= len(pair.classes)
-    group, unknown_score = np.where(new, -predicted, group), as_written(unknown_score)
-    predicted = np.where(new, metrics.UNKNOWN, predicted)
+    unknown_score = as_written(predictions.scores.unknown_score.cpu().numpy()[scored])
     scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
     rejected = predicted == metrics.UNKNOWN
     rightly = rejected & (truth == metrics.UNKNOWN)
@@ -33,7 +29,9 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
         scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
         gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]
         if pair.table.given:
-            scores |= _recovery(pair, labels, truth, gate, predictions.attributes.cpu().numpy()[scored])
+            # Only the source's classes were given their attributes, so a class that answers brought is unseen here.
+            gate = gate | (predicted >= len(pair.classes))
+            scores |= _recovery(pair, labels, pair.truth[scored], gate, predictions.attributes.cpu().numpy()[scored])
     return {name: None if value is None else round(value, 4) for name, value in scores.items()}
 
 

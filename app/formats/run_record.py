@@ -56,6 +56,7 @@ class Changes:
     answers: int
     contradicted: int
     kept_by_serve: bool = False  # Whether the images are only the doubtful ones, so that their shares say nothing.
+    flips: list[dict[str, str]] = field(default_factory=list)  # Some that flipped: their file, digest, then and now.
 
 
 @dataclass(frozen=True, kw_only=True)

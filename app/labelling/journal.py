@@ -45,11 +45,12 @@ class Journal:
         *lines, _ = self.file.read_bytes().split(b"\n")  # A kill may have cut a last line short, which never counted.
         try:
             header, *steps = map(json.loads, lines)
-            if header["format_version"] > FORMAT_VERSION:
-                raise InputError(f"{self.file} is from a newer unida. Upgrade to go on with it.")
-            self.steps = [Step(**step) for step in steps]
+            is_newer = header["format_version"] > FORMAT_VERSION
+            self.steps = [] if is_newer else [Step(**step) for step in steps]
         except (ValueError, TypeError, KeyError):
             raise InputError(f"{self.file} is damaged. Restore it, or choose another `out=`.") from None
+        if is_newer:
+            raise InputError(f"{self.file} is from a newer unida. Upgrade to go on with it.")
         if header != self._header:
             raise InputError(f"{self.file} holds answers about another run. Give that run, or choose another `out=`.")
         self._length = sum(len(line) + 1 for line in lines)

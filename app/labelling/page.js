@@ -12,11 +12,13 @@ let takenOut = new Set();
 let outdated = false;
 let retry;
 
-const chooser = new Chooser(element("chooser"), (name, isNew) => {
+function give(name, isNew) {
   const images = view.images.map((image) => image.id);
   const [kept, out] = [false, true].map((isOut) => images.filter((image) => takenOut.has(image) === isOut));
   send({ kind: "answer", images: kept, taken_out: out, name, is_new: isNew }, { ...wanted, image: undefined });
-});
+}
+
+const chooser = new Chooser(element("chooser"), give);
 const tiles = new Tiles(element("tiles"), (place) => {
   const image = view.images[place].id;
   takenOut.delete(image) || takenOut.add(image);
@@ -111,9 +113,10 @@ function drawTask(isSame) {
     scrollTo(0, 0);
   }
   element("picture").hidden = isGrid;
+  element("how").hidden = element("confirm").hidden = !isGrid;
   if (!isGrid) element("picture").src = address("large", first.id);
   const frames = first.frames > 1 ? ` · stands for ${first.frames} nearly identical images` : "";
-  element("about").textContent = isGrid ? "Click those that do not belong, and then choose the class of the rest." : first.path + frames;
+  element("about").textContent = isGrid ? "" : first.path + frames;
   element("skip").textContent = isGrid ? "Another grid" : wanted.image ? "Back" : "Skip";
   element("stop-audit").hidden = !overview.audit;
   const moves = isGrid ? "Arrows and Space take images out. Page Down brings another grid." : "↑ and ↓ choose another, and → skips.";
@@ -124,9 +127,9 @@ function drawTask(isSame) {
 function drawAsk() {
   const { audit } = overview;
   const [best] = view.likely[0];
-  const kept = counted(view.images.length - takenOut.size, "image");
+  element("confirm").textContent = `Confirm ${view.images.length - takenOut.size}`;
   let words = view.taken_out ? "You took this one out. What is it?" : "What is this?";
-  if (view.kind === "grid") words = best === UNKNOWN ? `${kept} of no class yet. Do they have a name?` : `${kept}: all “${best}”?`;
+  if (view.kind === "grid") words = best === UNKNOWN ? "These fit no class. Name them, or confirm them as unknown." : `Are these all “${best}”?`;
   if (audit) words = `Audit, image ${audit.size - audit.left + 1} of ${audit.size}. What is this?`;
   element("ask").textContent = view.given ? `You answered “${view.given}”. What is this?` : words;
 }
@@ -155,6 +158,7 @@ function press(event) {
 listenToKeys(press, { z: (event) => !event.target.value && (event.repeat || undo(), true) });
 VIEWS.forEach((tab) => (tab.onclick = () => go({ name: tab.dataset.view })));
 element("skip").onclick = once(skip);
+element("confirm").onclick = once(() => give(view.likely[0][0]));
 element("undo").onclick = undo;
 element("slips").onclick = () => go({ name: "answers", class: SLIPS });
 element("audit").onclick = () => send({ kind: "audit" }, { name: "questions" });

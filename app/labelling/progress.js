@@ -7,11 +7,11 @@ function drawProgress(overview) {
   const steps = curve.at(-1)[0];
   const point = ([step, share]) => `${28 + (210 * step) / Math.max(steps, 10)},${62 - 56 * share}`;
   element("progress").hidden = false;
-  element("count").textContent = `${overview.answered.toLocaleString("en")} of ${counted(overview.images, "image")} answered`;
+  element("count").textContent = `${overview.answered.toLocaleString("en")} of ${overview.images.toLocaleString("en")} answered`;
   element("advice").textContent = audit ? "Answer every image of the audit, the hard ones too." : overview.advice;
   element("curve").setAttribute("points", curve.map(point).join(" "));
   element("curve-end").textContent = counted(Math.max(steps, 10), "answer");
-  element("expected").textContent = `unida's own estimate is ${percent(overview.expected)} right. Only an audit measures it.`;
+  element("expected").textContent = `unida guesses that ${percent(overview.expected)} of all labels are right, yours included. Only an audit measures.`;
   element("taken").textContent = undo ? `Saved: ${undo.words}` : "Each answer is saved at once.";
   element("undo").disabled = !undo;
   element("undo").title = undo ? `${undo.words} (Ctrl+Z)` : "";
@@ -26,7 +26,7 @@ function drawProgress(overview) {
 function drawMeasured(measured) {
   element("measured").hidden = !measured;
   if (!measured) return;
-  const [low, high] = measured.interval.map(percent);
+  const [low, high] = [Math.floor, Math.ceil].map((round, end) => `${round(100 * measured.interval[end])}%`);
   const sure = `${counted(measured.sure ?? 0, "image")} of the other ${measured.others.toLocaleString("en")}`;
   const lines = [
     make("b", {}, `Measured: ${percent(measured.right / measured.audited)} right`),

@@ -35,9 +35,11 @@ def advice(sitting: Sitting, points: Curve) -> str:
         return "Go on. About 40 answers do most of the good."
     if {step.label for step in answers[-_LATELY:]} - {step.label for step in answers[:-_LATELY]}:
         return "Go on. Your latest answers still find classes that had none."
-    if now >= _HIGH or now - points[-2 * _LATELY - 1][1] < _LEVEL:
-        return "More answers now change little. Measure the accuracy with an audit, or finish."
-    return "Answers still help. Grids are the quickest way on, and an audit measures where you are."
+    if now >= _HIGH:
+        return "Little seems left to gain. Measure the accuracy with an audit, or finish."
+    if now - points[-2 * _LATELY - 1][1] < _LEVEL:
+        return "Each answer now adds little. Measure the accuracy with an audit, or go on faster with grids."
+    return "Answers still help. Go on, with questions or with grids."
 
 
 def audit_has_just_ended(sitting: Sitting) -> bool:

@@ -34,7 +34,7 @@ class Standing:
     earlier: Mapping[str, int]  # The run's own answers.
     given: dict[str, int] = field(default_factory=dict)  # This sitting's, the latest last.
     skipped: set[str] = field(default_factory=set)
-    taken_out: list[str] = field(default_factory=list)
+    taken_out: dict[str, int] = field(default_factory=dict)  # With the class of the grid.
     draws: list[Draw] = field(default_factory=list)
     undone: set[int] = field(default_factory=set)
     live: list[int] = field(default_factory=list)  # The steps that count.
@@ -68,7 +68,7 @@ class Standing:
             for image in step.images:
                 self.given.pop(image, None)
                 self.given[image] = step.label
-            self.taken_out += step.taken_out
+            self.taken_out |= dict.fromkeys(step.taken_out, step.label)
         elif step.kind == SKIP:
             self.skipped.update(step.images)
         elif step.kind == RENAME:

@@ -104,9 +104,11 @@ class Views:
             return self.question(left[0])
         if progress.audit_has_just_ended(sitting) and self.folder.steps_saved() < len(sitting.journal.steps):
             return {"kind": "measure"}
-        for image in standing.taken_out:
+        for image, label in standing.taken_out.items():
             if not (standing.has(image) or image in standing.skipped):
-                return self.question(image) | {"taken_out": True}
+                question = self.question(image)
+                others = [(name, None) for name, _ in question["likely"] if name != standing.name_of(label)]
+                return question | {"likely": others, "taken_out": True}
         passed = sitting.marks(standing.skipped)
         if not grids and (row := sitting.beliefs.question(passed)) is not None:
             return self.question(sitting.images.digests[row])

@@ -65,7 +65,9 @@ def domain_map(
     axes.scatter(source[:, 0], source[:, 1], s=18, label="source", **rings)
     axes.scatter(across[known], up[known], s=9, c=colour(predictions[known] % 20), label="target, known")
     axes.scatter(across[~known], up[~known], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown")
-    return _as_a_map(figure, source, labels, classes)
+    from_answers = predictions > labels.max()
+    places, labels = np.concatenate([source, target[from_answers]]), np.concatenate([labels, predictions[from_answers]])
+    return _as_a_map(figure, places, labels, classes)
 
 
 def _as_a_map(figure: Figure, places: np.ndarray, labels: np.ndarray, names: Sequence[str]) -> Figure:

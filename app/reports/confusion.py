@@ -21,7 +21,7 @@ class Confusion:
 
     @classmethod
     def of(cls, table: PredictionTable) -> "Confusion":
-        names = [*table.names[: table.source_classes], UNKNOWN_NAME]
+        names = [*table.names, UNKNOWN_NAME]
         truth, predicted = table.truth % len(names), table.as_scored % len(names)
         if len(names) > MOST_NAMES:
             wrong = truth != predicted
@@ -46,9 +46,9 @@ def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, 
 
 
 def accuracies(table: PredictionTable) -> list[tuple[str, bool, int, float]]:
-    """Each target class, the worst first: its name, whether the source has it, its size and its accuracy."""
+    """Each target class, the worst first: its name, whether the run has it, its size and its accuracy."""
     labels = table.label[table.scored]
     sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.as_scored)
-    in_source, percent = table.answer >= 0, 100 * right / sizes
-    rows = zip(table.label_names, in_source.tolist(), sizes.tolist(), percent.tolist(), strict=True)
+    is_a_class, percent = table.answer >= 0, 100 * right / sizes
+    rows = zip(table.label_names, is_a_class.tolist(), sizes.tolist(), percent.tolist(), strict=True)
     return sorted(rows, key=lambda row: (row[3], row[0]))

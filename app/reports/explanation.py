@@ -59,12 +59,16 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
         names, images, rows, neighbours, _heats(model, extractor, images), strict=True
     ):
         sources = [(nearest.images.labels[number], nearest.images.picture(number)) for number in numbers if number >= 0]
+        title, reason = "source", "The nearest source images are"
+        if row["closest"] in run.record.new_classes:
+            sources = [(row["closest"], picture) for picture in run.examples().get(row["closest"], [])]
+            title, reason = "your answer", "Your answers about its class include"
         said = _in_words(row, run.record.cut)
         like = ", ".join(f"{file} ({label})" for label, (file, _) in sources)
-        log.info("%s: %s.%s", name, "; ".join(said), like and f" The nearest source images are {like}.")
+        log.info("%s: %s.%s", name, "; ".join(said), like and f" {reason} {like}.")
         cells = [_Cell(ending(str(name), 28), image.whole)]
         cells += [_Cell(f"{kind} Grad-CAM", image.whole, heat) for kind, heat in heats.items()]
-        cells += [_Cell(f"source: {short(label, 18)}", _pixels(picture, kept)) for label, picture in sources]
+        cells += [_Cell(f"{title}: {short(label, 18)}", _pixels(picture, kept)) for label, picture in sources]
         lines.append((said, cells))
     with figure_style():
         write_whole(out, rendered(_drawn(lines), "png"))

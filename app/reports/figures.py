@@ -43,7 +43,7 @@ class RunFigures:
         table = self.table
         figures = {"scores": charts.score_histogram(table.unknown_score, table.prediction == UNKNOWN, self.record.cut)}
         points = self._points | ({"target_class": table.prediction[self._mapped]} if len(self._mapped) else {})
-        figures["map"] = charts.domain_map(self._places[0], self._places[1], points, self.record.classes)
+        figures["map"] = charts.domain_map(self._places[0], self._places[1], points, self.record.class_names)
         return figures | ({"losses": charts.training_curves(self.record.history)} if self.record.history else {})
 
     def against_labels(self, confusion: bool = True) -> dict[str, Figure]:

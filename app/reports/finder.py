@@ -58,6 +58,7 @@ class Finder:
         return columns | {
             "folders": list(folders),
             "names": table.names,
+            "source_classes": table.source_classes,
             "labels": table.label_names,
             "statuses": STATUSES,
             "sources": [[os.path.basename(file), number] for file, number in sources],

@@ -63,7 +63,9 @@ function sourcesOf(row) {
   const tile = (src, ...caption) => make("figure", { className: "source" }, picture(src), ...caption);
   const nearest = data.nearest.slice(row * data.each, (row + 1) * data.each).filter((source) => source >= 0);
   const closest = data.names[data.closest[row]];
-  if (!nearest.length) return [`Source examples of ${closest}`, [...(examples.get(closest) ?? [])].map((src) => tile(src))];
+  const ofItsClass = [...(examples.get(closest) ?? [])].map((src) => tile(src));
+  if (data.closest[row] >= data.source_classes) return [`Images that you called ${closest}`, ofItsClass];
+  if (!nearest.length) return [`Source examples of ${closest}`, ofItsClass];
   const tiles = nearest.map((source) => {
     const [file, own] = data.sources[source];
     return tile(data.source_pictures[source], make("b", {}, data.names[own]), make("div", {}, file));

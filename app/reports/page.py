@@ -26,6 +26,7 @@ from .confusion import Confusion, accuracies, commonest_errors
 from .figures import CAPTIONS, RunFigures
 from .finder import Finder
 from .galleries import Galleries
+from .privacy import Shortened
 from .verdict import Verdict
 
 _MOST_LINES, _MOST_ERRORS = 500, 10
@@ -44,7 +45,8 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     every_example = stored.examples()
     examples = {name: every_example.get(name, [])[:count] for name, count in galleries.examples.items()}
     sources = {number: nearest.images.picture(number) for number in finder.sources_to_picture(galleries.pictured())}
-    others = [*chain.from_iterable(examples.values()), *sources.values()]
+    flips = [(flip, _picture_of(flip, record)) for flip in (record.changes.flips if record.changes else [])]
+    others = [*chain.from_iterable(examples.values()), *sources.values(), *(picture for _, picture in flips)]
     pictures = _pictures(stored, root, [table.paths[row] for row in galleries.pictured()], others)
 
     scores = table.scores() if len(table.scored) else {}
@@ -57,7 +59,10 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     with figure_style():
         figures = _captioned(drawn.plain())
         scored_figures = _captioned(drawn.against_labels(confusion=False)) if scored else []
-    data = finder.data(table, nearest) | {"threshold": record.cut}
+    data = finder.data(table, nearest)
+    data["threshold"] = record.cut
+    shortened = Shortened(stored)
+    data["folders"] = list(map(shortened, data["folders"]))
     data["source_pictures"] = {n: pictures[source_key(p)] for n, p in sources.items() if source_key(p) in pictures}
     domains = {"source": record.source, "target": record.target}
     hint = []
@@ -68,8 +73,10 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         Path(__file__).with_suffix(".html"),
         run=run.resolve().name,
         record=record,
+        shortened=shortened,
+        flips=[flip | {"picture": pictures.get(source_key(picture))} for flip, picture in flips],
         table=table,
-        verdict=Verdict.of(record, scores),
+        verdict=Verdict.of(record, scores, len(table.scored)),
         warnings=[*dict.fromkeys([*record.warnings, *hint, *noted_warnings(), *record.notes])],
         method=summary.method_line(record),
         findings=summary.findings(record),
@@ -96,6 +103,10 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         skipped=[entry | {"domain": role} for role, domain in domains.items() for entry in domain.skipped],
         most=_MOST_LINES,
     )
+
+
+def _picture_of(flip: Mapping[str, str], record: RunRecord) -> Picture:
+    return Path(flip["file"]), bytes.fromhex(flip["digest"]) if record.features else None
 
 
 def _captioned(figures: Mapping[str, Figure]) -> list[tuple[str, str]]:
@@ -139,5 +150,4 @@ def _recounted(record: RunRecord, table: PredictionTable) -> RunRecord:
         unknown_range=None,
         absent_classes=[name for name in record.absent_classes if name not in predicted],
         checked=record.checked and replace(record.checked, in_new_classes=new),
-        changes=None,
     )

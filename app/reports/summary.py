@@ -32,8 +32,8 @@ SCORE_NAMES = {
 }
 SCORE_MEANINGS = {
     "h_score": "The harmonic mean of the next two. It is high only if both are.",
-    "known_accuracy": "How often an image of a source class gets that class, averaged over the classes.",
-    "unknown_accuracy": "How often an image of no source class is called unknown.",
+    "known_accuracy": "How often an image of one of the run's classes gets that class, averaged over the classes.",
+    "unknown_accuracy": "How often an image of none of them is called unknown.",
     "closed_set_accuracy": "Known accuracy, if no image could be called unknown.",
     "closed_set_image_accuracy": "The same over images, so that large classes count for more.",
     "auroc": "How often an unknown image has a higher unknown score than a known one. Chance is 50.",
@@ -150,7 +150,8 @@ def change_lines(changes: Changes) -> list[str]:
     else:
         lines.append(f"No class's share moved by {100 * _NOTABLE:g} points.")
     lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
-    lines.append(f"New groups of unknowns: {some(list(map(str, changes.new_groups)), 10) or 'none'}.")
+    groups = some([f"group {number}" for number in changes.new_groups], 10)
+    lines.append(f"{counted(len(changes.new_groups), 'new group')} of unknowns{groups and ': '}{groups}.")
     lines.append(
         f"Of {counted(changes.earlier, 'earlier prediction')} that were remembered, {changes.flipped} would flip."
     )

@@ -7,8 +7,9 @@ from ..formats.run_record import RunRecord
 from .summary import span
 
 _GOOD, _POOR = 80, 50  # In percent.
-_REVIEW = "Check the 40 most useful images with `unida review RUN --out check.csv`, and give them to `unida update`."
-_AUDIT = "Measure the accuracy on a random sample, with `unida review RUN --random 150 --out audit.csv`."
+_LEAST_LABELLED = 30  # Fewer labelled images measure nothing, unless they are most of the target.
+_REVIEW = "Answer about 40 questions with `unida label RUN --out RUN2`."
+_AUDIT = "Measure the accuracy on a random sample, with the audit of `unida label RUN --out RUN2`."
 _USE = "Use it: `unida predict`, `unida export --onnx` or `unida serve`."
 
 
@@ -20,16 +21,17 @@ class Verdict:
     steps: list[str]
 
     @classmethod
-    def of(cls, record: RunRecord, scores: Mapping[str, float | None]) -> "Verdict":
+    def of(cls, record: RunRecord, scores: Mapping[str, float | None], labelled: int) -> "Verdict":
         """An audit measures this target as it is, so it counts before the labels, and they before the warnings."""
         checked = record.checked
         groups = ["Look at the groups of unknowns, and name those that are classes."]
         groups = groups if record.groups else []
+        enough = labelled >= min(_LEAST_LABELLED, record.target.images // 2 + 1)
         if checked and checked.interval:
             share, low = 100 * checked.right / checked.audited, 100 * checked.interval[0]
             reason = f"An audit finds {share:.0f}% right, and the true share is likely {span(*checked.interval)}."
             level = max(low, min(share, _POOR))  # Good only if surely so, and poor only if likely so.
-        elif (known := scores.get("known_accuracy")) is not None:
+        elif (known := scores.get("known_accuracy")) is not None and enough:
             both = scores.get("h_score")
             level = known if both is None else both
             reason = (

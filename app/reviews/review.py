@@ -14,7 +14,7 @@ from ..answers.reading import MOST_BYTES, asked_cell, fingerprint_cell
 from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
-from ..extract.images import Picture, digest_array
+from ..extract.images import Picture, digest_array, starts_of
 from ..formats import run_files
 from ..heads.model.choosing import most_useful
 from ..runs import integrity
@@ -123,7 +123,10 @@ class Review:
             if len(fresh) < len(rows):
                 log.info("Left out %s that the audits beside it hold.", counted(len(rows) - len(fresh), "image"))
             rows = fresh
-        return [rows[row] for row in np.random.default_rng(seed).permutation(len(rows))[:count]]
+        shuffled = [rows[row] for row in np.random.default_rng(seed).permutation(len(rows))]
+        digests = self.run.images([row["path"] for row in shuffled]).digests
+        firsts = np.sort(np.unique(starts_of(digests), return_index=True)[1]) if digests.any() else range(len(rows))
+        return [shuffled[place] for place in firsts[:count]]  # One answer does for every copy of a picture.
 
     def _drawn_before(self) -> set[str]:
         drawn = set()

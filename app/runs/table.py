@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..domains.class_names import Names
 from ..extract.files.tables import read_table
 from ..formats import run_files
 from ..heads.core import metrics
@@ -79,9 +80,10 @@ class PredictionTable:
         for _, cells in read_table(file, MAX_TABLE_BYTES, ["path", "label", "answer"], as_typed=False):
             if cells["path"] in place:
                 label[place[cells["path"]]] = kinds.setdefault((cells["label"], cells["answer"]), len(kinds))
-        number = {name: place for place, name in enumerate(self.names[: self.source_classes])}
-        answers = np.array([number.get(answer, UNKNOWN) for _, answer in kinds], int)
-        return replace(self, label=label, label_names=[name for name, _ in kinds], answer=answers)
+        number = {name: place for place, name in enumerate(self.names)}
+        new = Names(self.names[self.source_classes :], "the answers")
+        answers = [number.get(answer, number.get(new.find(name) or "", UNKNOWN)) for name, answer in kinds]
+        return replace(self, label=label, label_names=[name for name, _ in kinds], answer=np.array(answers, int))
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
         """The row of each image, from its number among the `path_keys`."""
@@ -105,9 +107,8 @@ class PredictionTable:
 
     @cached_property
     def as_scored(self) -> np.ndarray:
-        """Their predictions, where a class that checked labels brought is no source class, and so is unknown."""
-        predicted = self.prediction[self.scored]
-        return np.where(predicted >= self.source_classes, UNKNOWN, predicted)
+        """Their predictions."""
+        return self.prediction[self.scored]
 
     def scores(self) -> dict[str, float | None]:
         scored = self.scored

@@ -102,6 +102,14 @@ class DomainPair:
         return np.array([number.get(self._matches[0].get(label, ""), UNKNOWN) for label in self.target.labels])
 
     @cached_property
+    def right_answers(self) -> np.ndarray:
+        """As `truth`, with the classes that answers brought."""
+        new = Names(self.new_classes, "the answers")
+        found = {label: name for label in set(self.target.labels) if (name := new.find(label))}
+        number = {label: len(self.classes) + self.new_classes.index(name) for label, name in found.items()}
+        return np.where(self.truth == UNKNOWN, [number.get(label, UNKNOWN) for label in self.target.labels], self.truth)
+
+    @cached_property
     def _matches(self) -> tuple[dict[str, str], bool]:
         """The source class of each target label that has one, and whether they were matched by number.
 

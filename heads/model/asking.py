@@ -202,7 +202,8 @@ class Beliefs:
         best, instead = left_out.max(1)
         against = (best - left_out.gather(1, given[:, None])[:, 0]).exp()
         # Nothing can speak for the only answer of a class that the head never predicts.
-        foreseen = torch.cat([self._of_the_head(self.answered).closest, given.new_tensor([self.classes])])
+        foreseen = self._of_the_head(torch.cat([self.answered, self._sample])).closest
+        foreseen = torch.cat([foreseen, given.new_tensor([self.classes])])
         has_support = (torch.bincount(given)[given] > 1) | torch.isin(given, foreseen)
         places = ((against >= _SLIP_ODDS) & has_support).nonzero()[:, 0]
         places = places[against[places].argsort(descending=True, stable=True)]

@@ -15,6 +15,7 @@ from ..core.features import UNCHECKED, Checked, evenly
 from ..core.linear import distinct, place_in_class, thinned
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
+from .choosing import doubt
 from .tuning import TUNING, Tuning
 
 THRESHOLD = 0.5  # On the corrected unknown score.
@@ -25,6 +26,7 @@ _VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of 
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
 _HALF_WAY = 2.5  # The lead of unknown, in logits, that gives an unknown score of 0.75. A sigmoid would round to ties.
 _MOST_CENTRES, _MOST_VOTERS = 1500, 20_000
+_MOST_TRUST, _MOST_OUTCOMES = 1.5, 40  # The temperature was fitted on no more.
 _FOLDS = 10
 _BLOCK = 4096
 
@@ -44,6 +46,7 @@ class Corrector:
     bias: Tensor  # (outcomes,)
     weights: Tensor  # (centres, outcomes)
     votes: Tensor  # (dimension + 1, outcomes)
+    temperature: Tensor
 
     @classmethod
     def fit(
@@ -69,6 +72,7 @@ class Corrector:
             bias=bias,
             weights=bias[:0],
             votes=bias[:0],
+            temperature=bias.sum(),
         )
         corrector, left_out = start._regressed(images[centres], coverage, evenness, tuning)
         logits = corrector._from_answers(images, images.embedding @ corrector.centres.T)
@@ -79,7 +83,8 @@ class Corrector:
 
         strength = tuning.votes * coverage**tuning.votes_coverage * evenness**tuning.votes_evenness
         votes, logits = _self_trained(_voters(images), logits, labels, strength, tuning)
-        return replace(corrector, votes=votes), logits[: len(labels)] / tuning.temperature
+        temperature = corrector._temperature(images, coverage, tuning)
+        return replace(corrector, votes=votes, temperature=temperature), logits[: len(labels)] / temperature
 
     def correct(self, scores: Scores) -> Scores:
         if len(scores.closest) > _BLOCK:
@@ -102,7 +107,7 @@ class Corrector:
     def logits(self, scores: Scores) -> Tensor:
         """(images, outcomes)."""
         cosines = scores.embedding @ self.centres.T
-        logits = (self._from_answers(scores, cosines) + _voters(scores) @ self.votes) / self.constants[-1]
+        logits = (self._from_answers(scores, cosines) + _voters(scores) @ self.votes) / self.temperature
         nearest, centre = cosines.max(1, keepdim=True)
         same = (1 + (nearest - SAME) / _FADE).clamp(0, 1)
         return logits + torch.zeros_like(logits).scatter(1, self.labels[centre], _CERTAIN * same)
@@ -111,7 +116,7 @@ class Corrector:
         return self.trust * self._prior(scores) + self._kernel(cosines) @ self.weights + self.bias
 
     def _kernel(self, cosines: Tensor) -> Tensor:
-        peak, width = self.constants[3:5]
+        peak, width = self.constants[3:]
         return cosines + peak * ((cosines - 1) / width).exp()
 
     def _prior(self, scores: Scores) -> Tensor:
@@ -125,6 +130,15 @@ class Corrector:
         known = known.scatter(1, scores.closest[:, None], 1.0)
         fading = (2 - 2 * unknown).clamp_min(1e-6) ** known_power
         return confidence**boldness * torch.cat([known * fading, 2 * unknown], 1)
+
+    def _temperature(self, images: Scores, coverage: Tensor, tuning: Tuning) -> Tensor:
+        """The votes make the learner sure of itself even where the head is in doubt and no answer is near."""
+        if images.unknown_chance is None:
+            images = replace(images, unknown_chance=rough_unknown_chance(images, *self.scale.tolist()))
+        unchecked_doubt = doubt(images).mean() * (1 - coverage)
+        trust = (self.trust / tuning.sharpness).clamp(0, _MOST_TRUST)
+        warmth = (tuning.for_doubt * unchecked_doubt + tuning.for_trust * trust).exp()
+        return tuning.temperature * warmth / min(len(self.bias), _MOST_OUTCOMES) ** tuning.for_outcomes
 
     def _regressed(
         self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
@@ -147,8 +161,8 @@ class Corrector:
 
 
 def _constants(tuning: Tuning) -> Tensor:
-    of_the_prior = tuning.boldness, tuning.runner_up, tuning.known_power
-    return torch.stack(list(map(torch.as_tensor, (*of_the_prior, tuning.peak, tuning.peak_width, tuning.temperature))))
+    values = tuning.boldness, tuning.runner_up, tuning.known_power, tuning.peak, tuning.peak_width
+    return torch.stack([torch.as_tensor(value) for value in values])
 
 
 def varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:

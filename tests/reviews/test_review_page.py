@@ -28,12 +28,12 @@ def test_from_the_first_key_to_checked(folders, on_images, show):
         (domain / "red").rename(domain / HOSTILE)
     asked = on_images("run").review("check.csv", random=32)
     page = show("check.html")
+    page.wait_for_load_state("networkidle")
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [40] * (1 + 4 * 3)
-    press(page, "Enter", "u", "ArrowRight", "2")
+    press(page, "Enter", "?", "ArrowRight", "2")
     page.reload()
     assert page.inner_text("#progress") == "3 of 32 labelled" and page.inner_text("#path") == asked[4]["path"]
     page.get_by_role("button", name=HOSTILE).click()
-    press(page, "/")
     page.keyboard.type('+lemon, "ripe"\n')
     saved(page)
     assert not any(cell.startswith(("=", "+")) for row in rows_of("check-labelled.csv") for cell in row.values())
@@ -46,16 +46,16 @@ def test_from_the_first_key_to_checked(folders, on_images, show):
 
 def test_a_second_tab_loses_nothing(asked, show):
     first, second = show("check.html"), show("check.html")
-    press(first, *"uuu")
+    press(first, *"???")
     second.get_by_text("3 of 12 labelled").wait_for()
-    press(second, "ArrowRight", "n", "1")
+    press(second, *["ArrowRight"] * 3, "1")
     first.get_by_text("4 of 12 labelled").wait_for()
     first.reload()
     assert saved(first)[:5] == ["unknown"] * 3 + [asked[3]["closest"], ""]
 
 
 def test_another_run_starts_blank_and_a_replaced_page_is_kept(asked, on_images, show):
-    press(show("check.html"), *"uuu")
+    press(show("check.html"), *"???")
     shown = unida("review", "run", "--count", 5, "--out", "check.csv")
     assert "is now check.earlier-1.html" in shown.stderr
     assert show("check.earlier-1.html").inner_text("#progress") == "3 of 12 labelled"
@@ -66,8 +66,9 @@ def test_another_run_starts_blank_and_a_replaced_page_is_kept(asked, on_images, 
 def test_an_image_that_is_left_out_of_a_group_does_not_end_in_its_class(on_images, show):
     members = on_images("run", reject=0.25).review("lemon.csv", group=1, label="lemon")
     page = show("lemon.html")
-    assert "Every image here becomes lemon" in page.inner_text("body") and "Skip" not in page.inner_text("nav")
-    page.get_by_role("button", name="Leave out").click()
+    assert page.locator(".tile").count() == len(members) and page.inner_text("#ask") == "Are all of these “lemon”?"
+    for place in (0, 1, 1):
+        page.locator(".tile").nth(place).click()
     assert saved(page)[:2] == ["unknown", "lemon"] and page.title().startswith("run: group 1 as lemon")
     named = {
         row["path"]
@@ -77,13 +78,61 @@ def test_an_image_that_is_left_out_of_a_group_does_not_end_in_its_class(on_image
     assert named == {row["path"] for row in members[1:]}
 
 
-def test_a_typed_class_is_kept_by_ok_skip_and_save(asked, show):
+def test_letters_only_type_and_half_a_name_is_never_an_answer(asked, show):
     page = show("check.html")
-    for typed, button in (("lime", "#ok"), ("RED", "#next")):
-        page.fill("#other", typed)
-        page.click(button)
-    page.fill("#other", "plum")
-    assert saved(page)[:4] == ["lime", "red", "plum", ""]
+    page.keyboard.type("sun 1")
+    assert page.input_value("#search") == "sun 1" and page.inner_text("#progress") == "0 of 12 labelled"
+    press(page, "Escape")
+    page.keyboard.type("lim")
+    page.reload()
+    page.keyboard.type("plu")
+    page.click("#next")
+    page.keyboard.type("RED\n")
+    page.keyboard.type("gre")
+    assert saved(page)[:3] == ["", "red", ""]
+
+
+def test_a_misspelt_class_is_caught_as_it_is_typed_and_can_still_be_meant(asked, on_images, show):
+    page = show("check.html")
+    page.keyboard.type("geren\n")
+    assert "Did you mean “green”" in page.inner_text("#spelling") and page.inner_text("#progress").startswith("0 of")
+    press(page, "ArrowDown", "Enter")
+    page.keyboard.type("greens")
+    page.get_by_role("button", name="Add the class").click()
+    assert saved(page)[:2] == ["green", "new:greens"]
+    assert on_images("again", checked="check-labelled.csv").new_classes == ["greens"]
+
+
+def test_a_class_of_ones_own_keeps_its_key(asked, show):
+    page = show("check.html")
+    press(page, "ArrowRight", "ArrowRight")
+    page.keyboard.type("plum\n")
+    page.locator("#jumps button").first.click()
+    page.keyboard.type("apricot\n")
+    press(page, "6", "ArrowRight", "7")
+    assert saved(page)[:4] == ["new:apricot", "new:plum", "new:plum", "new:apricot"]
+
+
+def test_digits_are_typed_where_they_name_classes(folders, on_images, show):
+    (folders[0] / "red").rename(folders[0] / "2")
+    (folders[0] / "blue").rename(folders[0] / "21")
+    on_images("run").review("check.csv", count=3)
+    page = show("check.html")
+    page.keyboard.type("2\n21\n")
+    assert saved(page) == ["2", "21", ""]
+
+
+def test_a_picture_that_is_there_twice_is_shown_once(folders, on_images, show):
+    for file in list(folders[1].glob("*/*.png")):
+        file.with_name(f"copy-{file.name}").write_bytes(file.read_bytes())
+    run = on_images("run", reject=0.25)
+    for name, options in (("chosen", {"count": 64}), ("random", {"random": 64})):
+        asked = [row["fingerprint"] for row in run.review(f"{name}.csv", **options)]
+        assert len(asked) == len(set(asked)) > 8
+    members = run.review("lemon.csv", group=1, label="lemon")
+    page = show("lemon.html")
+    page.locator(".tile").first.click()
+    assert 2 * page.locator(".tile").count() == len(members) and saved(page).count("unknown") == 2
 
 
 def test_a_double_click_or_a_held_key_labels_one_image_and_enter_keeps_a_correction(asked, show):
@@ -108,8 +157,8 @@ def test_a_phone_shows_the_picture_and_every_choice_together(asked, show):
 def test_a_skipped_image_can_be_reached_and_the_end_is_announced(asked, show):
     page = show("check.html")
     assert page.title().startswith("run: a random audit")
-    press(page, "u", "ArrowRight", *"u" * 10)
-    assert page.inner_text("#path") == asked[1]["path"] and not page.is_visible("#finished")
-    press(page, "u")
+    press(page, "?", "ArrowRight", *"?" * 10)
+    assert page.inner_text("#path") == asked[1]["path"] and not page.is_visible("#hint")
+    press(page, "?")
     page.locator("#jumps button").nth(6).click()
-    assert page.is_visible("#finished") and page.inner_text("#place") == "Image 7 of 12"
+    assert "Finished" in page.inner_text("#hint") and page.inner_text("#ask").startswith("Image 7 of 12")
