@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.files.decoding import UnreadableImage, decode
 from ..extract.images import ImageSet, Picture, digest_array
 from ..fitting.parent import Parent
@@ -17,6 +17,7 @@ from ..runs.stored import StoredRun
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 
+_MANY = 10_000
 _TRIED = 20  # Images, of which one must open.
 
 
@@ -41,6 +42,8 @@ class Images:
         files = run.images([path for path, is_latest in zip(images.paths, latest, strict=True) if is_latest], root)
         _require_pictures(run, files)
 
+        if len(images) > _MANY:
+            log.info("Scoring %d images, which takes a moment.", len(images))
         model, device = run.model(options, parent.method), options.torch_device
         features = features_of(pair.targets, 1, device, pair.has_middle and model.reads_middle)
         scores = model.head.score_all(SomeFeatures(features, torch.from_numpy(np.flatnonzero(kept)).to(device)))

@@ -52,7 +52,7 @@ class Views:
         left = sitting.audit_left()
         return {
             "steps": len(sitting.journal.steps),
-            "images": int(sitting.images.target.askable.sum()),
+            "images": sitting.run.record.target.images,
             "answered": sum(len(sitting.images.rows[image]) for image in answers),
             "classes": self._classes(answers),
             "expected": expected,
@@ -75,7 +75,9 @@ class Views:
     def _classes(self, answers: dict[str, str]) -> list[Json]:
         """A class's examples are its first answer and the run's, and then further answers."""
         standing = self.sitting.standing
-        sizes = dict(zip(self.sitting.outcomes, self.sitting.beliefs.sizes().round().int().tolist(), strict=True))
+        in_view = self.sitting.beliefs.sizes()
+        of_all = in_view * self.sitting.run.record.target.images / in_view.sum()
+        sizes = dict(zip(self.sitting.outcomes, of_all.round().int().tolist(), strict=True))
         answered: dict[str, list[str]] = {}
         for image, name in answers.items():
             answered.setdefault(name, []).append(image)

@@ -19,8 +19,8 @@ from .choosing import doubt
 from .tuning import TUNING, Tuning
 
 THRESHOLD = 0.5  # On the corrected unknown score.
-SAME = 0.999  # From this cosine on, an image is a frame of the same sighting as an answered one, and takes its label.
-_FADE, _CERTAIN = 0.001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
+SAME = 0.9999  # From this cosine on, an image is the same sighting as an answered one, and takes its label.
+_FADE, _CERTAIN = 0.0001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
 _ROUNDS = 3
 _VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of unit length.
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.

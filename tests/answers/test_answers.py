@@ -153,3 +153,10 @@ def test_label_studio_gets_the_predictions_and_its_export_is_read(on_images, fol
     assert checked_of(on_images("again", checked=file)) == wanted
     if form == "JSON":
         assert "would be lost" in refusal("review", "run", "--format", "label-studio", "--out", file)
+
+
+def test_a_table_that_was_handed_in_before_is_pointed_out(stores):
+    Path("check-labelled.csv").write_text("path,label\n0,c0\n30,c1\n")
+    first = adapt(*stores, "first", checked="check-labelled.csv", report=False)
+    again = first.update(out="second", checked="check-labelled.csv", report=False)
+    assert not first.warnings and "Every label of check-labelled.csv had been given before" in again.warnings[0]

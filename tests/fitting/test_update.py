@@ -1,10 +1,21 @@
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from samples import contents, fill, refusal, unida, write_attributes, write_images, write_store
+from samples import (
+    contents,
+    fill,
+    refusal,
+    unida,
+    write_attributes,
+    write_images,
+    write_store,
+)
 
 from unida import adapt, load
+from unida.fitting.parent import Parent
 from unida.runs import memory
 
 FORMATS = Path(__file__).parent.parent / "formats"
@@ -139,3 +150,23 @@ def test_what_an_update_refuses(stores):
     unida("update", "run", "week1", "--out", "next", "--no-report")
     assert "already holds this very run" in unida("update", "run", "week1", "--out", "next", "--no-report").stderr
     assert "already holds another run" in refusal("update", "run", week_of(2), "--out", "next")
+
+
+def test_a_group_is_new_although_a_few_images_of_an_old_one_have_strayed_into_it(stores):
+    run = adapt(*stores, "first", report=False)
+    parent = Parent(run._stored, run._stored.options(), None, new_images=True)
+    groups = parent.memory.groups.copy()
+    groups[np.flatnonzero(groups == 1)[:2]] = 9
+    assert parent._groups_then(SimpleNamespace(targets=parent.memory.past), groups) == {1: 1, 2: 2, 3: 3}
+
+
+def test_renamed_and_merged_classes_keep_their_attributes_and_a_wrong_name_is_refused(stores):
+    first = adapt(*stores, "first", attributes=write_attributes(Path("table.csv"), range(14)), report=False)
+    unida("update", "first", "--rename", "C0", "zero", "--rename", "c1", "c2", "--out", "second", "--no-report")
+    second = load("second")
+    assert second.classes == ["c2", "c3", "c4", "c5", "zero"]
+    assert predicted(second.predictions)[:75] == ["zero"] * 25 + ["c2"] * 50 and second.metrics["h_score"] == 100
+    then, now = (run._stored.remembered().table for run in (first, second))
+    assert now.values[now.source_rows(["zero", "c2"])].tolist() == then.values[[0, 2]].tolist()
+    assert "no class 'c77'" in refusal("update", "first", "--rename", "c77", "x", "--out", "third")
+    assert "cannot name a class" in refusal("update", "first", "--rename", "c0", "unknown", "--out", "third")

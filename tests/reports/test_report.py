@@ -180,3 +180,63 @@ def test_explain_serves_the_default_method_and_any_backbone(on_images, backbone,
     assert said[0].startswith("green/002.png: green; confidence 0.9") and said[0].count(".png (green)") == 3
     assert "runner-up" in said[1] and Path("why.png").stat().st_size > 10_000
     assert "missing.png cannot be used" in refusal("explain", "run", "missing.png", "--out", "other.png")
+
+
+@pytest.fixture
+def taught(folders, on_images):
+    """An update whose answers make yellow a class. They also call two green images yellow, which the others follow."""
+    answers = [f"yellow/00{n}.png,yellow" for n in range(3)] + [f"green/00{n}.png,yellow" for n in range(5)]
+    Path("answers.csv").write_text("path,label\n" + "\n".join(answers))
+    return on_images("first").update(out="second", checked="answers.csv")
+
+
+def test_a_class_that_answers_made_is_a_class_in_every_score_and_has_its_own_examples(taught, show):
+    scored = [row for row in taught.predictions if row["status"] != "checked"]
+    truth, predicted = [row["path"].partition("/")[0] for row in scored], [row["prediction"] for row in scored]
+    shares = confusion_matrix(truth, predicted, labels=sorted(set(truth)), normalize="true").diagonal()
+    assert taught.metrics["known_accuracy"] == pytest.approx(100 * shares.mean(), abs=0.01) and shares.mean() < 1
+    assert taught.metrics["unknown_accuracy"] is None
+    page = show(taught.path / "report.html")
+    assert "yellow" in page.locator("#confusion thead th").all_inner_texts()
+    assert "yellow\t100.0\t5\tits name" in page.inner_text("#accuracies")
+    page.fill("#name", "yellow/007")
+    page.click("#results button")
+    assert "Images that you called yellow" in page.inner_text("#detail") and page.locator("#detail .source img").count()
+    shown = unida("explain", "second", "yellow/007.png", "--out", "why.png").stderr
+    assert "Your answers about its class" in shown and "source images" not in shown
+
+
+def test_the_images_that_flipped_are_shown_and_stay_after_an_edit(taught, show):
+    before = {row["path"]: row["prediction"] for row in load("first").predictions}
+    flips = sorted(
+        f"{before[row['path']]} → {row['prediction']}"
+        for row in taught.predictions
+        if row["prediction"] != before[row["path"]]
+    )
+    table = taught.path / "predictions.csv"
+    table.write_text(table.read_text().replace(",red,", ",blue,", 1))
+    page = show(load("second").report())
+    page.click("#flips summary")
+    assert sorted(page.locator("#flips figure").all_inner_texts()) == flips and len(flips) >= 8
+    assert page.locator("#flips img").count() == len(flips) and "0 new groups of unknowns." in page.inner_text("body")
+
+
+def test_a_few_labelled_images_give_no_verdict_of_their_own(folders, backbone):
+    files = sorted(folders[1].glob("*/*.png"))
+    labels = (file.parent.name if place in (0, 8, 16) else "" for place, file in enumerate(files))
+    Path("few.csv").write_text("path,label\n" + "".join(map("{},{}\n".format, files, labels)))
+    text = text_of(adapt(folders[0], "few.csv", "run", backbone=backbone))
+    assert 'id="verdict" class="warning mixed"' in text and "Nothing has measured" in text
+
+
+def test_a_report_names_no_folder_above_its_images(tmp_path, backbone):
+    private = tmp_path / "a secret client"
+    source, target = (write_images(private / name, ["red", "green"], 6, len(name)) for name in ("old", "fresh"))
+    (target / "red/empty.png").write_bytes(b"")
+    listed = private / "listed.txt"
+    listed.write_text("".join(f"{file}\n" for file in target.glob("*/*.png")))
+    Path("answer.csv").write_text(f"path,label\n{target}/red/000.png,green\n")
+    first = adapt(source, listed, private / "first", backbone=backbone)
+    for run in (first, first.update(out=private / "second", checked=tmp_path / "answer.csv")):
+        text = re.sub(r"base64,[\w+/=]+", "", text_of(run))
+        assert "secret" not in text and str(tmp_path.parent) not in text and "empty.png" in text

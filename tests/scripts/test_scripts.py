@@ -128,3 +128,23 @@ def test_the_gpu_checks_skip_loudly(script):
 def test_the_gpu_checks_pass(script, device):
     status, shown = script("gpu_checks", "--device", device, "--images", 0)
     assert status == 0 and shown.count("ok    ") >= 5, shown
+
+
+def test_the_answer_score_and_the_simulated_user_take_any_folder_of_pairs(script, backbone, monkeypatch):
+    write_pairs("mine")
+    monkeypatch.setattr(importlib.import_module("answer_score"), "ANSWERS", 8)
+    shown = script("answer_score", "mine", "--backbone", backbone, "--counts", 8, "--draws", 1)[1]
+    first, second, mean = (figures(shown, name) for name in ("pair0", "pair1", "mean"))
+    assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.1) and mean[0] > 80
+    to_the_goal, to_the_end, right, *_ = figures(
+        script("simulated_user", "mine", "--backbone", backbone, "--questions", 4)[1], "mean"
+    )
+    assert to_the_goal <= to_the_end < 100 and right == 100
+
+
+def test_the_learner_is_fitted_without_each_field(script, backbone, monkeypatch):
+    write_pairs("fields")
+    monkeypatch.setattr(importlib.import_module("fit_learner"), "STEPS", 3)
+    script("fit_learner", ".", "--backbone", backbone, "--episodes", 2, "--left-out", "without.json")
+    without = json.loads(Path("without.json").read_text())
+    assert list(without) == ["pair0", "pair1"] and without["pair0"] != without["pair1"]

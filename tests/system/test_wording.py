@@ -48,9 +48,9 @@ def test_a_step_that_was_taken_is_not_advised_again():
         worded([advice], steps_for_a_run(made, checked))[0]
         for made, checked in ((one, False), (Provenance.joining([one, other]), False), (None, True))
     )
-    assert plain == "Far. Next, adapt again with --backbone auto, or check 40 images with `unida review`."
-    assert joined == "Far. Next, check 40 images with `unida review`."
-    assert imported == "Far. Next, measure the accuracy with `unida review --random 150`."
+    assert plain == "Far. Next, adapt again with --backbone auto, or answer 40 questions with `unida label`."
+    assert joined == "Far. Next, answer 40 questions with `unida label`."
+    assert imported == "Far. Next, measure the accuracy with the audit of `unida label`."
 
 
 def test_a_runs_warning_has_its_next_step(folders, backbone, tmp_path):
