@@ -1,6 +1,6 @@
 """Fit the learner's constants to simulated answers: on all the fields, and again without each in turn."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -19,11 +19,11 @@ from unida.heads.model.tuning import Tuning
 
 # No fit starts from the shipped constants, which have seen every field.
 START = replace(Tuning(**dict.fromkeys(asdict(Tuning()), 1.0)), sharpness=5.0, votes=10.0, lopsided_firmness=10.0)
-START = replace(START, for_doubt=0.0, for_trust=0.0, for_outcomes=0.0)
+START = replace(START, repeats_reach=0.3, heir_reach=0.2, unclaimed=0.3, for_doubt=0.0, for_trust=0.0, for_outcomes=0.0)
 CALIBRATION = {"temperature": 2.0, "for_doubt": 0.5, "for_trust": 0.5, "for_outcomes": 0.2}
 MOST_IMAGES = 600
 LEAST_CHANCE = 0.05  # Added to each image's probability, so that the hopeless ones do not steer the fit.
-STEPS, BATCH, RATE = 500, 6, 0.08
+STEPS, BATCH, RATE = 800, 8, 0.08
 
 
 @dataclass(frozen=True)
@@ -70,27 +70,44 @@ class Episode:
     checked: Checked
     wanted: Tensor
 
-    def loss(self, tuning: Tuning, least_chance: float) -> Tensor:
-        """On the images without an answer."""
+    def chances(self, tuning: Tuning) -> tuple[Tensor, Tensor]:
+        """For each image without an answer: the probability of its right outcome, and whether that is unknown."""
         left = self.checked.labels == UNCHECKED
         logits = Corrector.fit(self.scores, self.threshold, self.checked, tuning)[0].logits(self.scores[left])
-        return -(logits.softmax(1).gather(1, self.wanted[left, None]) + least_chance).log().mean()
+        wanted = self.wanted[left]
+        return logits.softmax(1).gather(1, wanted[:, None])[:, 0], wanted == self.checked.classes
+
+    def error(self, tuning: Tuning) -> Tensor:
+        """For a user who calls images unknown, those count as much as all the others, as they do in H."""
+        chances, unknown = self.chances(tuning)
+        losses = -(chances + LEAST_CHANCE).log()
+        if self.habit.names or unknown.all() or not unknown.any():
+            return losses.mean()
+        return (losses[unknown].mean() + losses[~unknown].mean()) / 2
+
+    def surprise(self, tuning: Tuning) -> Tensor:
+        return -(self.chances(tuning)[0] + 1e-6).log().mean()
 
 
 def generated_tasks() -> list[FieldTask]:
-    """Clear clusters. The fields have few such, and a head that is right must be left alone."""
+    """Clear clusters, and many classes in families. The fields have few tasks of either kind."""
     random = np.random.default_rng(0)
 
-    def domain(centres: np.ndarray, classes: range, spread: float) -> Labelled:
-        labels = random.permutation(np.repeat(classes, 30))
-        rows = centres[labels] + random.normal(0, 0.3, 64) + random.normal(0, spread, (len(labels), 64))
-        return Labelled(torch.from_numpy(rows).float()[:, None], labels.astype(str))
+    def task(classes: int, each: int, spread: float, family: int = 1) -> FieldTask:
+        centres = random.normal(size=(classes, 64))
+        centres = centres[np.arange(classes) // family] + random.normal(0, 0.6, centres.shape) * (family > 1)
+        order, own = random.permutation(classes), 1 + classes // 8
 
-    sizes = ((random.normal(size=(20, 64)), count, spread) for count in (4, 6, 10, 14) for spread in (0.4, 1.0))
-    return [
-        FieldTask(domain(centres, range(count), spread), domain(centres, range(1, count + 3), spread))
-        for centres, count, spread in sizes
-    ]
+        def domain(present: np.ndarray) -> Labelled:
+            labels = random.permutation(np.repeat(present, each))
+            looks = centres + random.normal(0, 0.3, 64) + random.normal(0, 0.4, centres.shape) * (family > 1)
+            rows = looks[labels] + random.normal(0, spread, (len(labels), 64))
+            return Labelled(torch.from_numpy(rows).float()[:, None], labels.astype(str))
+
+        return FieldTask(domain(order[own:]), domain(order[:-own]))
+
+    clear = [task(classes, 30, spread) for classes in (7, 14) for spread in (0.4, 1.0)]
+    return clear + [task(classes, 12, spread, 3) for classes, spread in ((25, 1.0), (40, 0.9), (55, 1.0))]
 
 
 def episodes(images: DataSet, count: int, generated: bool = False) -> Iterator[Episode]:
@@ -111,25 +128,31 @@ def episodes(images: DataSet, count: int, generated: bool = False) -> Iterator[E
         )
 
 
-def descend(practice: Sequence[Episode], start: Tuning, names: Collection[str], least_chance: float) -> Tuning:
+def descend(
+    practice: Sequence[Episode],
+    start: Tuning,
+    names: Collection[str],
+    loss: Callable[[Episode, Tuning], Tensor],
+    steps: int,
+) -> Tuning:
     """Gradient descent on the logarithms of the constants with these names."""
     logarithms = {name: torch.tensor(getattr(start, name)).log().requires_grad_() for name in names}
     optimiser, random = torch.optim.Adam(logarithms.values()), np.random.default_rng(0)
-    for step in range(STEPS):
+    for step in range(steps):
         tuning = replace(start, **{name: value.exp() for name, value in logarithms.items()})
         batch = (practice[place] for place in random.choice(len(practice), BATCH))
         optimiser.zero_grad()
-        torch.stack([episode.loss(tuning, least_chance) for episode in batch]).sum().backward()
+        torch.stack([loss(episode, tuning) for episode in batch]).sum().backward()
         torch.nn.utils.clip_grad_norm_(logarithms.values(), 2)
-        optimiser.param_groups[0]["lr"] = RATE * (1 - step / STEPS)
+        optimiser.param_groups[0]["lr"] = RATE * (1 - step / steps)
         optimiser.step()
     return replace(start, **{name: float(f"{value.exp().item():.3g}") for name, value in logarithms.items()})
 
 
 def fit(practice: Sequence[Episode]) -> Tuning:
     """First the constants that decide the predictions, and then those that make the confidence true."""
-    tuning = descend(practice, START, [name for name in asdict(START) if name not in CALIBRATION], LEAST_CHANCE)
-    return descend(practice, replace(tuning, **CALIBRATION), CALIBRATION, 1e-6)
+    tuning = descend(practice, START, [name for name in asdict(START) if name not in CALIBRATION], Episode.error, STEPS)
+    return descend(practice, replace(tuning, **CALIBRATION), CALIBRATION, Episode.surprise, STEPS // 3)
 
 
 def main() -> None:

@@ -21,6 +21,7 @@ from .tuning import TUNING, Tuning
 THRESHOLD = 0.5  # On the corrected unknown score.
 SAME = 0.9999  # From this cosine on, an image is the same sighting as an answered one, and takes its label.
 _FADE, _CERTAIN = 0.0001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
+_FAR = -9.0  # In place of a cosine, so that an answer claims nothing.
 _ROUNDS = 3
 _VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of unit length.
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
@@ -113,15 +114,18 @@ class Corrector:
         return logits + torch.zeros_like(logits).scatter(1, self.labels[centre], _CERTAIN * same)
 
     def _from_answers(self, scores: Scores, cosines: Tensor) -> Tensor:
-        return self.trust * self._prior(scores) + self._kernel(cosines) @ self.weights + self.bias
+        return self.trust * self._prior(scores, cosines) + self._kernel(cosines) @ self.weights + self.bias
 
     def _kernel(self, cosines: Tensor) -> Tensor:
-        peak, width = self.constants[3:]
+        peak, width = self.constants[5:]
         return cosines + peak * ((cosines - 1) / width).exp()
 
-    def _prior(self, scores: Scores) -> Tensor:
-        """(images, outcomes). The largest is the head's own prediction."""
-        boldness, runner_up, known_power = self.constants[:3]
+    def _prior(self, scores: Scores, cosines: Tensor) -> Tensor:
+        """(images, outcomes): the head's view. What it gives to unknown passes to the answers nearby, if there are any.
+
+        A head that calls a new class unknown is right, so it must not stand against that class's name.
+        """
+        boldness, runner_up, known_power, reach, unclaimed = self.constants[:5]
         unknown = rough_unknown_chance(scores, *self.scale.tolist())[:, None]
         confidence = scores.confidence[:, None].clamp_min(1e-6)
         known = (1 - unknown).new_zeros(len(unknown), len(self.bias) - 1)
@@ -129,7 +133,10 @@ class Corrector:
             known = known.scatter(1, scores.runner_up[:, None], runner_up * ((1 - confidence) / confidence).clamp(0, 1))
         known = known.scatter(1, scores.closest[:, None], 1.0)
         fading = (2 - 2 * unknown).clamp_min(1e-6) ** known_power
-        return confidence**boldness * torch.cat([known * fading, 2 * unknown], 1)
+        claims = ((cosines - 1) / reach).exp() @ one_hot(self.labels, len(self.bias)).float()
+        claims = claims + pad(unclaimed[None], (known.shape[1], 0))
+        heirs = claims / claims.sum(1, keepdim=True)
+        return confidence**boldness * (pad(known * fading, (0, 1)) + 2 * unknown * heirs)
 
     def _temperature(self, images: Scores, coverage: Tensor, tuning: Tuning) -> Tensor:
         """The votes make the learner sure of itself even where the head is in doubt and no answer is near."""
@@ -144,24 +151,34 @@ class Corrector:
         self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
     ) -> tuple["Corrector", Tensor]:
         """With the trust and the kernel's weights, and the centres' logits with each left out in turn."""
-        prior, wanted = self._prior(answered), one_hot(self.labels, len(self.bias)).float()
-        noise = tuning.noise * (1 + tuning.repeats * (1 - coverage) ** 2 * (wanted.sum(0) - 1)[self.labels])
-        covariance = self._kernel(self.centres @ self.centres.T) + noise.diag()
+        cosines, wanted = self.centres @ self.centres.T, one_hot(self.labels, len(self.bias)).float()
+        neighbours = ((cosines - 1) / tuning.repeats_reach).exp().sum(1) - 1
+        noise = tuning.noise * (1 + tuning.repeats * (1 - coverage) ** 2 * neighbours.clamp_min(0))
+        covariance = self._kernel(cosines) + noise.diag()
         inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
 
         # Generalised least squares of the answers on the prior, drawn towards the usual trust.
-        whitened = inverse @ prior
-        matched, claimed = (whitened * wanted)[:, :UNKNOWN].sum(), (whitened * prior)[:, :UNKNOWN].sum()
+        in_classes = self._prior(answered, torch.full_like(cosines, _FAR))[:, :UNKNOWN]
+        whitened = inverse @ in_classes
+        matched, claimed = (whitened * wanted[:, :UNKNOWN]).sum(), (whitened * in_classes).sum()
         firmness = tuning.firmness / evenness.clamp_min(0.5) ** tuning.lopsided_firmness
         trust = (firmness * tuning.trust + matched) / (firmness + claimed)
 
+        prior = self._prior(answered, cosines.clone().fill_diagonal_(_FAR))
         weights = inverse @ (wanted - trust * prior)
         left_out = tuning.sharpness * (wanted - weights / inverse.diagonal()[:, None]) + self.bias
         return replace(self, trust=tuning.sharpness * trust, weights=tuning.sharpness * weights), left_out
 
 
 def _constants(tuning: Tuning) -> Tensor:
-    values = tuning.boldness, tuning.runner_up, tuning.known_power, tuning.peak, tuning.peak_width
+    values: tuple[float, ...] = (
+        tuning.boldness,
+        tuning.runner_up,
+        tuning.known_power,
+        tuning.heir_reach,
+        tuning.unclaimed,
+    )
+    values += tuning.peak, tuning.peak_width
     return torch.stack([torch.as_tensor(value) for value in values])
 
 

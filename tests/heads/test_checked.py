@@ -34,14 +34,14 @@ def scores():
     return Scores(torch.arange(30) % 3, torch.rand(30, generator=random), torch.ones(30), embedding)
 
 
-PLAIN = replace(TUNING, votes=0.0, repeats=0.0, unknown_bonus=0.0, sharpness=1.0, firmness=1e9)
+PLAIN = replace(TUNING, votes=0.0, repeats=0.0, unclaimed=1e9, unknown_bonus=0.0, sharpness=1.0, firmness=1e9)
 PLAIN = replace(PLAIN, temperature=1.0, for_doubt=0.0, for_trust=0.0, for_outcomes=0.0)
 
 
 def test_without_votes_the_corrector_is_kernel_ridge_regression_on_what_the_prior_leaves(scores):
     labels = torch.arange(12) % 4 - 1
     corrector, left_out = Corrector.fit(scores, 0.5, checked(30, list(range(12)), labels, 3), PLAIN)
-    prior = PLAIN.trust * corrector._prior(scores).numpy()
+    prior = PLAIN.trust * corrector._prior(scores, scores.embedding @ corrector.centres.T).numpy()
     cosines = (scores.embedding @ scores.embedding.T).numpy()
     gram = cosines + PLAIN.peak * np.exp((cosines - 1) / PLAIN.peak_width)
 
