@@ -161,8 +161,8 @@ class Corrector:
         in_classes = self._prior(answered, torch.full_like(cosines, _FAR))[:, :UNKNOWN]
         whitened = inverse @ in_classes
         matched, claimed = (whitened * wanted[:, :UNKNOWN]).sum(), (whitened * in_classes).sum()
-        firmness = tuning.firmness / evenness.clamp_min(0.5) ** tuning.lopsided_firmness
-        trust = (firmness * tuning.trust + matched) / (firmness + claimed)
+        heeded = evenness**tuning.lopsided_firmness  # Lopsided answers say little about the head.
+        trust = (tuning.firmness * tuning.trust + heeded * matched) / (tuning.firmness + heeded * claimed)
 
         prior = self._prior(answered, cosines.clone().fill_diagonal_(_FAR))
         weights = inverse @ (wanted - trust * prior)
