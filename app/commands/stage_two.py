@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+import shlex
 from typing import Any
 
 import click
@@ -9,6 +10,11 @@ import click
 import unida
 
 from . import options
+
+
+def _next_step(run: str) -> str:
+    command = shlex.join(["unida", "label", run, "--out", run.rstrip("/\\") + "-labelled"])
+    return f"Next, answer about 40 questions to make it more accurate: {command}"
 
 
 @click.command()
@@ -51,6 +57,8 @@ def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
     run = unida.adapt(source, target, out, **arguments)
     if not arguments["end_to_end"] or os.environ.get("RANK", "0") == "0":
         click.echo(run.summary())
+        if run._record.target.root and not run._record.checked:
+            click.echo(_next_step(out), err=True)
 
 
 @click.command()
@@ -61,6 +69,8 @@ def demo(out: str, draw: str | None) -> None:
     from ..demo import draw_only, run_demo
 
     click.echo(draw_only(draw) if draw else run_demo(out))
+    if not draw:
+        click.echo(_next_step(out), err=True)
 
 
 @click.command()

@@ -22,6 +22,7 @@ from .tuning import TUNING, Tuning
 
 GRID = 24
 _IN_VIEW = 4096  # Of the images without an answer, and of those with one.
+_CENTRES = 700  # Fewer than a run takes, so that a step stays quick after many grids.
 _CANDIDATES = 1024  # For the next question.
 _GROUPED = 400  # The unknown images among which groups are sought.
 _LEAST_CHANCE = 0.4  # Less likely images are left out of a grid, unless it would be empty.
@@ -110,7 +111,7 @@ class Beliefs:
         rows, places = torch.cat([self.answered, self._sample]), torch.arange(len(self.answered))
         checked = Checked(self.labels[rows], places, torch.zeros_like(places, dtype=torch.bool), self.classes)
         scores = self._of_the_head(rows)
-        return Corrector.fit(scores, self.target.threshold, checked.to(rows.device), self.target.tuning)
+        return Corrector.fit(scores, self.target.threshold, checked.to(rows.device), self.target.tuning, _CENTRES)
 
     @cached_property
     def _of_the_sample(self) -> Scores:

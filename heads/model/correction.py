@@ -51,14 +51,17 @@ class Corrector:
 
     @classmethod
     def fit(
-        cls, scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING
+        cls, scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING, most: int = _MOST_CENTRES
     ) -> tuple["Corrector", Tensor]:
-        """The corrector, and the logits that each of `checked.rows` would have, roughly, without its own answer."""
+        """The corrector, and the logits that each of `checked.rows` would have, roughly, without its own answer.
+
+        The regression takes the `most` varied answers. The others only teach the votes.
+        """
         others = thinned(distinct(scores.embedding)[0], _MOST_VOTERS)
         others = others[checked.labels[others] == UNCHECKED]
         images = scores[torch.cat([checked.rows, others])]
         labels = checked.labels[checked.rows] % (checked.classes + 1)
-        centres = varied(labels, images.closest[: len(labels)], _MOST_CENTRES)
+        centres = varied(labels, images.closest[: len(labels)], most)
         coverage, evenness = _spread(images.embedding, centres, len(labels), tuning.reach)
 
         outcomes = checked.classes + 1
