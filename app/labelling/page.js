@@ -85,7 +85,7 @@ function draw(isSame) {
   const messages = {
     done: "There is nothing left to ask. Press Finish to write the run.",
     measure: "The audit is complete.",
-    finished: "Finished. The run is written, and you can close this page. The same command goes on from here.",
+    finished: `Finished. ${overview.steps ? "The run is written" : "Nothing was answered"}. You can close this page, and the same command goes on from here.`,
   };
   say(messages[view.kind] ?? "");
   history.replaceState(null, "", `#${wanted.name}`);

@@ -119,7 +119,7 @@ class _Handler(BaseHTTPRequestHandler):
             return self._send(HTTPStatus.OK, "text/html; charset=utf-8", self.server.page().encode(errors="replace"))
         asked = _PICTURE.fullmatch(self.path)
         picture = asked and asked[2] == self.server.key and self.server.views.picture(asked[3])
-        if asked and picture and (content := jpeg(picture, _SIDES[asked[1]])):
+        if asked and picture and (content := jpeg(picture, _SIDES[asked[1]], best=92)):
             return self._send(HTTPStatus.OK, "image/jpeg", content, "private, max-age=3600")
         self._refuse(HTTPStatus.NOT_FOUND, "There is no such page or picture.")
 

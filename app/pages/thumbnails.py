@@ -38,7 +38,8 @@ def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list
         return [data_uri("jpeg", content) if content else None for content in made]
 
 
-def jpeg(picture: Picture, side: int, square: bool = False) -> bytes | None:
+def jpeg(picture: Picture, side: int, square: bool = False, best: int = 75) -> bytes | None:
+    """Of the `best` quality, or as much less as keeps it small."""
     try:
         image = decode(picture[0], side // 2, picture[1])
     except UnreadableImage:
@@ -46,7 +47,7 @@ def jpeg(picture: Picture, side: int, square: bool = False) -> bytes | None:
     image = ImageOps.fit(image, (side, side)) if square else image
     image.thumbnail((side, side))
     image.info.clear()
-    for quality in (75, 50, 25, 10, 3):
+    for quality in (best, 50, 25, 10, 3):
         buffer = io.BytesIO()
         image.save(buffer, "JPEG", quality=quality, optimize=True)
         if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:

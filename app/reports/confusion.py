@@ -22,7 +22,7 @@ class Confusion:
     @classmethod
     def of(cls, table: PredictionTable) -> "Confusion":
         names = [*table.names, UNKNOWN_NAME]
-        truth, predicted = table.truth % len(names), table.as_scored % len(names)
+        truth, predicted = table.truth % len(names), table.predicted % len(names)
         if len(names) > MOST_NAMES:
             wrong = truth != predicted
             errors = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(names))
@@ -39,7 +39,7 @@ class Confusion:
 
 def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, int]]:
     """The true class, the prediction and how often."""
-    wrong, names = table.scored[table.truth != table.as_scored], [*table.names, UNKNOWN_NAME]
+    wrong, names = table.scored[table.truth != table.predicted], [*table.names, UNKNOWN_NAME]
     pairs = Counter(zip(table.label[wrong].tolist(), table.prediction[wrong].tolist(), strict=True))
     commonest = pairs.most_common(most)
     return [(table.label_names[label], names[predicted], count) for (label, predicted), count in commonest]
@@ -48,7 +48,7 @@ def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, 
 def accuracies(table: PredictionTable) -> list[tuple[str, bool, int, float]]:
     """Each target class, the worst first: its name, whether the run has it, its size and its accuracy."""
     labels = table.label[table.scored]
-    sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.as_scored)
+    sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.predicted)
     is_a_class, percent = table.answer >= 0, 100 * right / sizes
     rows = zip(table.label_names, is_a_class.tolist(), sizes.tolist(), percent.tolist(), strict=True)
     return sorted(rows, key=lambda row: (row[3], row[0]))

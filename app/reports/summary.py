@@ -151,7 +151,8 @@ def change_lines(changes: Changes) -> list[str]:
         lines.append(f"No class's share moved by {100 * _NOTABLE:g} points.")
     lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
     groups = some([f"group {number}" for number in changes.new_groups], 10)
-    lines.append(f"{counted(len(changes.new_groups), 'new group')} of unknowns{groups and ': '}{groups}.")
+    new_groups = f"{counted(len(changes.new_groups), 'new group')} of unknowns: {groups}."
+    lines.append(new_groups if groups else "No group of unknowns is new.")
     lines.append(
         f"Of {counted(changes.earlier, 'earlier prediction')} that were remembered, {changes.flipped} would flip."
     )

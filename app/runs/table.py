@@ -106,10 +106,10 @@ class PredictionTable:
         return self.answer[self.label[self.scored]]
 
     @cached_property
-    def as_scored(self) -> np.ndarray:
+    def predicted(self) -> np.ndarray:
         """Their predictions."""
         return self.prediction[self.scored]
 
     def scores(self) -> dict[str, float | None]:
         scored = self.scored
-        return metrics.open_set_scores(self.truth, self.as_scored, self.closest[scored], self.unknown_score[scored])
+        return metrics.open_set_scores(self.truth, self.predicted, self.closest[scored], self.unknown_score[scored])

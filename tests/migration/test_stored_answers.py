@@ -14,6 +14,8 @@ from samples import ROOT, contents, fill, rows_of, unida
 from unida import load
 from unida.extract.stores import store
 from unida.formats import run_files
+from unida.labelling.server import PageServer
+from unida.run import Run
 from unida.sweeps import folder
 
 HERE = ROOT / "tests/formats"
@@ -87,6 +89,25 @@ def test_a_run_can_be_reviewed_and_updated_and_keeps_its_answers(release, name):
     assert {row["path"] for row in later.predictions if row["prediction"] == "grey"} >= {row["path"] for row in more}
     assert {row["path"]: row["prediction"] for row in later.predict("target")}.items() >= checked.items()
     assert contents(Path(name)) == before
+
+
+LABELLED = [("9126f3c", "auto"), ("cd5e1c4", "checked"), ("793445d", "tuned-checked")]
+
+
+@pytest.mark.parametrize(("release", "name"), LABELLED, indirect=["release"])
+def test_a_run_can_be_labelled(release, name, monkeypatch):
+    asked = []
+
+    def one_answer(server):
+        asked.extend(server.reply({"key": server.key, "view": {"name": "questions"}})["view"]["images"])
+        step = {"kind": "answer", "images": [asked[0]["id"]], "name": "violet", "is_new": True}
+        assert server.reply({"key": server.key, "step": step, "view": {"name": "grids"}})["view"]["images"]
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(PageServer, "serve_forever", one_answer)
+    monkeypatch.setattr(Run, "report", lambda *_, **__: None)
+    later = load(name).label("next", port=0, browser=False, root="target")
+    assert {row["path"]: row["prediction"] for row in later.predictions}[asked[0]["path"]] == "violet"
 
 
 def test_a_sweep_keeps_its_results(release):

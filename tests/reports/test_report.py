@@ -184,7 +184,7 @@ def test_explain_serves_the_default_method_and_any_backbone(on_images, backbone,
 
 @pytest.fixture
 def taught(folders, on_images):
-    """An update whose answers make yellow a class. They also call two green images yellow, which the others follow."""
+    """An update whose answers make yellow a class. They also call five green images yellow."""
     answers = [f"yellow/00{n}.png,yellow" for n in range(3)] + [f"green/00{n}.png,yellow" for n in range(5)]
     Path("answers.csv").write_text("path,label\n" + "\n".join(answers))
     return on_images("first").update(out="second", checked="answers.csv")
@@ -218,7 +218,9 @@ def test_the_images_that_flipped_are_shown_and_stay_after_an_edit(taught, show):
     page = show(load("second").report())
     page.click("#flips summary")
     assert sorted(page.locator("#flips figure").all_inner_texts()) == flips and len(flips) >= 8
-    assert page.locator("#flips img").count() == len(flips) and "0 new groups of unknowns." in page.inner_text("body")
+    assert page.locator("#flips img").count() == len(flips) and "No group of unknowns is new." in page.inner_text(
+        "body"
+    )
 
 
 def test_a_few_labelled_images_give_no_verdict_of_their_own(folders, backbone):
