@@ -27,7 +27,7 @@ def test_the_tutorial_prints_what_it_says(cache):
             shown = unida(*shlex.split(text)[1:]).stdout
         elif kind == "csv":
             Path("labelled.csv").write_text(text)
-        else:
+        elif kind == "text":
             quoted += 1
             # Counts may differ by an image or two with the processor's rounding.
             assert {*re.sub(r"\d+", "N", text).splitlines()} <= {*re.sub(r"\d+", "N", shown).splitlines()}

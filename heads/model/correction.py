@@ -28,7 +28,6 @@ _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's e
 _HALF_WAY = 2.5  # The lead of unknown, in logits, that gives an unknown score of 0.75. A sigmoid would round to ties.
 _MOST_CENTRES, _MOST_VOTERS = 1500, 20_000
 _MOST_TRUST, _MOST_OUTCOMES = 1.5, 40  # The temperature was fitted on no more.
-_FOLDS = 10
 _BLOCK = 4096
 
 
@@ -174,15 +173,8 @@ class Corrector:
 
 
 def _constants(tuning: Tuning) -> Tensor:
-    values: tuple[float, ...] = (
-        tuning.boldness,
-        tuning.runner_up,
-        tuning.known_power,
-        tuning.heir_reach,
-        tuning.unclaimed,
-    )
-    values += tuning.peak, tuning.peak_width
-    return torch.stack([torch.as_tensor(value) for value in values])
+    of_the_prior = tuning.boldness, tuning.runner_up, tuning.known_power, tuning.heir_reach, tuning.unclaimed
+    return torch.stack([torch.as_tensor(value) for value in (*of_the_prior, tuning.peak, tuning.peak_width)])
 
 
 def varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
@@ -230,32 +222,6 @@ def _self_trained(
 def _voters(scores: Scores) -> Tensor:
     rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float()
     return pad(rows, (0, 1), value=_VOTE_CONSTANT)
-
-
-def held_out(scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING) -> Scores:
-    """The audited images' scores, each from a corrector that lacks its answer and those of a tenth of the audit."""
-    audited = checked.rows[checked.audited]
-    places = torch.arange(len(audited), device=audited.device)
-    parts = []
-    for fold in (places[start::_FOLDS] for start in range(min(_FOLDS, len(audited)))):
-        rest, part = checked.without(audited[fold]), scores[audited[fold]]
-        if len(rest.rows):
-            part = Corrector.fit(scores, threshold, rest, tuning)[0].correct(part)
-        else:
-            part = replace(part, unknown_score=(part.unknown_score > threshold).float())
-        parts.append((fold, part))
-    return Scores.gather(parts, len(audited))
-
-
-def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checked | None:
-    """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
-    if checked.outdated is None or checked.open_to is None:
-        return checked
-    firm, answered = checked.without(checked.outdated), scores[checked.outdated]
-    if len(firm.rows):
-        answered = Corrector.fit(scores, threshold, firm)[0].correct(answered)
-    standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
-    return standing if len(standing.rows) else None
 
 
 def spread_of(scores: Scores) -> float:

@@ -16,9 +16,10 @@ from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
-from .correction import Corrector, held_out, spread_of, still_standing
+from .correction import Corrector, spread_of
 from .describer import Describer
 from .grouping import find_groups
+from .holding_out import held_out, still_standing
 from .model import Model, Predictions
 from .naming import split_by_names
 from .tuning import TUNING, Tuning

@@ -16,8 +16,9 @@ from unida.heads.methods import METHODS
 from unida.heads.model.audit import share_interval
 from unida.heads.model.choosing import LEAST_DOUBT, NOISE, kernel, most_useful
 from unida.heads.model.completing import complete_findings
-from unida.heads.model.correction import Corrector, held_out
+from unida.heads.model.correction import Corrector
 from unida.heads.model.fitting import fit_model
+from unida.heads.model.holding_out import held_out
 from unida.heads.model.tuning import TUNING
 
 

@@ -1,0 +1,38 @@
+"""Judging some answered images by a corrector that lacks their answers."""
+
+from dataclasses import replace
+
+import torch
+
+from ..core.features import Checked
+from ..core.scores import Scores
+from .correction import Corrector
+from .tuning import TUNING, Tuning
+
+_FOLDS = 10
+
+
+def held_out(scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING) -> Scores:
+    """The audited images' scores, each from a corrector that lacks its answer and those of a tenth of the audit."""
+    audited = checked.rows[checked.audited]
+    places = torch.arange(len(audited), device=audited.device)
+    parts = []
+    for fold in (places[start::_FOLDS] for start in range(min(_FOLDS, len(audited)))):
+        rest, part = checked.without(audited[fold]), scores[audited[fold]]
+        if len(rest.rows):
+            part = Corrector.fit(scores, threshold, rest, tuning)[0].correct(part)
+        else:
+            part = replace(part, unknown_score=(part.unknown_score > threshold).float())
+        parts.append((fold, part))
+    return Scores.gather(parts, len(audited))
+
+
+def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checked | None:
+    """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
+    if checked.outdated is None or checked.open_to is None:
+        return checked
+    firm, answered = checked.without(checked.outdated), scores[checked.outdated]
+    if len(firm.rows):
+        answered = Corrector.fit(scores, threshold, firm)[0].correct(answered)
+    standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
+    return standing if len(standing.rows) else None
