@@ -22,12 +22,15 @@ THRESHOLD = 0.5  # On the corrected unknown score.
 SAME = 0.9999  # From this cosine on, an image is the same sighting as an answered one, and takes its label.
 _FADE, _CERTAIN = 0.0001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
 _FAR = -9.0  # In place of a cosine, so that an answer claims nothing.
+_FEW_ANSWERS, _MANY_ANSWERS = 100, 300
+_HIGH_PEAK, _NARROW_PEAK = 8.0, 0.6
 _ROUNDS = 3
+_FULL_CLASS = 60  # A class with more images weighs no more in the votes, or a large target would lose its rare ones.
 _VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of unit length.
 _PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
 _HALF_WAY = 2.5  # The lead of unknown, in logits, that gives an unknown score of 0.75. A sigmoid would round to ties.
 _MOST_CENTRES, _MOST_VOTERS = 1500, 20_000
-_MOST_TRUST, _MOST_OUTCOMES = 1.5, 40  # The temperature was fitted on no more.
+_MOST_TRUST = 1.5  # The temperature was fitted on no more.
 _BLOCK = 4096
 
 
@@ -70,7 +73,7 @@ class Corrector:
             centres=images.embedding[centres],
             labels=labels[centres],
             scale=torch.tensor([threshold, spread_of(scores)], dtype=torch.float64),
-            constants=_constants(tuning).to(labels.device),
+            constants=_constants(tuning, len(centres)).to(labels.device),
             trust=bias.sum(),
             bias=bias,
             weights=bias[:0],
@@ -147,7 +150,7 @@ class Corrector:
         unchecked_doubt = doubt(images).mean() * (1 - coverage)
         trust = (self.trust / tuning.sharpness).clamp(0, _MOST_TRUST)
         warmth = (tuning.for_doubt * unchecked_doubt + tuning.for_trust * trust).exp()
-        return tuning.temperature * warmth / min(len(self.bias), _MOST_OUTCOMES) ** tuning.for_outcomes
+        return tuning.temperature * warmth / len(self.bias) ** tuning.for_outcomes
 
     def _regressed(
         self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
@@ -172,9 +175,13 @@ class Corrector:
         return replace(self, trust=tuning.sharpness * trust, weights=tuning.sharpness * weights), left_out
 
 
-def _constants(tuning: Tuning) -> Tensor:
+def _constants(tuning: Tuning, answers: int) -> Tensor:
+    """Among many answers a nearly linear kernel has no room for a rare class, so its peak grows high and narrow."""
+    many = min(1, max(0, (answers - _FEW_ANSWERS) / (_MANY_ANSWERS - _FEW_ANSWERS)))
+    peak = (1 - many) * tuning.peak + many * _HIGH_PEAK
+    peak_width = (1 - many) * tuning.peak_width + many * _NARROW_PEAK
     of_the_prior = tuning.boldness, tuning.runner_up, tuning.known_power, tuning.heir_reach, tuning.unclaimed
-    return torch.stack([torch.as_tensor(value) for value in (*of_the_prior, tuning.peak, tuning.peak_width)])
+    return torch.stack([torch.as_tensor(value) for value in (*of_the_prior, peak, peak_width)])
 
 
 def varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
@@ -205,14 +212,16 @@ def _self_trained(
 
     Each image gets the votes of a ridge regression that leaves it out, or it would only confirm itself.
     """
-    gram = inputs.T @ inputs + tuning.penalty * torch.eye(inputs.shape[1], device=inputs.device)
-    solved = torch.linalg.solve(gram, inputs.T)
+    first_guess = torch.cat([labels, logits[len(labels) :].argmax(1)])
+    weights = (_FULL_CLASS / torch.bincount(first_guess)[first_guess]).clamp_max(1)[:, None]
+    gram = inputs.T @ (weights * inputs) + tuning.penalty * torch.eye(inputs.shape[1], device=inputs.device)
+    solved = torch.linalg.solve(gram, (weights * inputs).T)
     leverage = (inputs * solved.T).sum(1, keepdim=True)
     answers, voted = one_hot(labels, logits.shape[1]).float(), logits
     for _ in range(_ROUNDS):
         beliefs = torch.cat([answers, voted[len(labels) :].softmax(1)])
-        sizes = beliefs.sum(0)
-        relative = sizes / (sizes @ sizes / len(beliefs))
+        sizes = (weights * beliefs).sum(0)
+        relative = sizes / (sizes @ sizes / sizes.sum())
         beliefs = strength * beliefs * ((1 + tuning.least_size) / (relative + tuning.least_size)) ** tuning.balance
         votes = solved @ beliefs
         voted = logits + (inputs @ votes - leverage * beliefs) / (1 - leverage)

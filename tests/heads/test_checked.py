@@ -103,6 +103,16 @@ def test_naming_one_group_leaves_the_other_classes_alone():
     assert (predicted == truth).float().mean() > 0.98
 
 
+def test_a_rare_new_class_of_a_large_target_is_learnt_among_hundreds_of_other_answers():
+    truth, embedding = clusters(6, 2000, 0.7)
+    kept = (truth < 5) | (torch.arange(len(truth)) < 180)
+    truth, embedding = truth[kept], embedding[kept]
+    scores = replace(believing(truth.clamp_max(4), embedding), unknown_score=(truth == 5).float())
+    rows = [*range(30), *range(200, 600)]
+    predicted = Corrector.fit(scores, 0.5, checked(len(truth), rows, truth[rows], 6))[0].correct(scores).prediction(0.5)
+    assert (predicted[truth == 5] == 5).float().mean() > 0.85 and (predicted == truth).float().mean() > 0.99
+
+
 def test_the_other_frames_of_an_answered_image_take_its_label_against_all_else():
     truth, embedding = clusters(4, 30, 0.5)
     embedding[-4] = embedding[0]
