@@ -2,13 +2,13 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from .core.features import ArrayFeatures, Task
@@ -16,6 +16,7 @@ from .core.head import Head
 from .core.metrics import UNKNOWN
 from .core.training import Monitor
 from .core.words import Words
+from .mlnet.network import Network
 from .model.fitting import fit_model
 from .model.model import Model, Predictions
 
@@ -94,6 +95,36 @@ def gives_unit_embeddings(trial: Trial) -> None:
     _require(torch.allclose(lengths, torch.ones(()), atol=1e-3), "`embedding` must have rows of unit length.")
 
 
+def trains_its_parameters(trial: Trial) -> None:
+    """A parameter that is the same after a short and a longer training, from the same seed, is reached by no step."""
+    if not hasattr(trial.head().settings, "steps"):
+        return
+    trained = []
+    for steps in (_FEW_STEPS, _STEPS):
+        with torch.random.fork_rng([]):
+            torch.manual_seed(0)
+            head = Trial(trial.method, trial.settings | {"steps": steps}).head(steps)
+            head.fit(trial.task, Monitor())
+        trained.append(dict(_parameters("self", vars(head))))
+    still = [name for name, value in trained[0].items() if torch.equal(value, trained[1].get(name, value + 1))]
+    _require(
+        not still,
+        f"No step changes {', '.join(still)}. Use each in a loss, and keep it in a module or as an attribute of the "
+        "method, and not in a plain list. For one that is meant to stay fixed, call requires_grad_(False).",
+    )
+
+
+def _parameters(name: str, held: Any) -> Iterator[tuple[str, Tensor]]:
+    """Those that ask to be trained, wherever a method keeps them."""
+    if isinstance(held, nn.Parameter) and held.requires_grad and held.numel():
+        yield name, held
+    elif isinstance(held, nn.Module) and not isinstance(held, Network):  # Source-only leaves one of its heads unused.
+        yield from _parameters(name, dict(held.named_parameters()))
+    elif isinstance(held, dict | list | tuple):
+        for key, part in held.items() if isinstance(held, dict) else enumerate(held):
+            yield from _parameters(f"{name}.{key}", part)
+
+
 def repeats_with_its_seed(trial: Trial) -> None:
     first = trial.fitted[1]
     with torch.random.fork_rng([]):
@@ -139,6 +170,7 @@ def takes_tiny_targets(trial: Trial) -> None:
 CHECKS: tuple[Callable[[Trial], None], ...] = (
     learns_separated_classes,
     gives_unit_embeddings,
+    trains_its_parameters,
     repeats_with_its_seed,
     saves_and_loads,
     can_be_copied,

@@ -13,9 +13,9 @@ from ..extract.errors import InputError, from_extra, log
 from ..formats.files import read_tensors, write_tensors
 from ..formats.run_files import TENSORBOARD
 from ..formats.run_record import RunRecord
-from ..heads.core.metrics import overall_score
+from ..heads.core.metrics import UNKNOWN, overall_score
 from ..heads.core.settings import Settings
-from ..heads.core.training import Monitor, TrainingSettings, as_one_state, under
+from ..heads.core.training import Monitor, Predict, TrainingSettings, as_one_state, under
 from ..system.progress import progress_bar
 from ..tasks.pair import DomainPair
 from .processes import Processes
@@ -88,10 +88,12 @@ class _RunMonitor(Monitor):
             curve = torch.tensor(self._curve, dtype=torch.float64)
             write_tensors(self.file, checkpoint | as_one_state(fitted=self._fitted) | {"oracle": curve})
 
-    def look(self, step: int, predict: Callable[[], Tensor]) -> None:
+    def look(self, step: int, predict: Predict) -> None:
         if self.oracle_every and step % self.oracle_every == 0:
-            scored = self.pair.labelled
-            score = overall_score(self.pair.truth[scored], predict().cpu().numpy()[scored])
+            scored, (predicted, closest) = self.pair.labelled, predict()
+            truth = self.pair.truth[scored]
+            answers = predicted if UNKNOWN in truth else closest  # As the papers' tables score a closed set.
+            score = overall_score(truth, answers.cpu().numpy()[scored])
             self._curve.append([step, round(score, 4)])
             if self.writer:
                 self.writer.add_scalar("oracle/score", self._curve[-1][1], step)

@@ -25,6 +25,7 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     rejected = predicted == metrics.UNKNOWN
     rightly = rejected & (truth == metrics.UNKNOWN)
     scores["group_nmi"] = 100 * normalized_mutual_info_score(labels[rightly], group[rightly]) if rightly.any() else None
+    scores["h3_score"] = metrics.h3_score(scores)
     if pair.table and predictions.attributes is not None:
         scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
         gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]

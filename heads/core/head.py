@@ -37,7 +37,7 @@ class Head(ABC, Generic[S]):
 
     def __init_subclass__(cls) -> None:
         super().__init_subclass__()
-        if cls.__module__.startswith("unida."):
+        if cls.is_built_in():
             return
         # Taken now, so that it describes the code that runs even if the file is edited meanwhile.
         cls._source_digest = source_digest(cls)
@@ -49,6 +49,10 @@ class Head(ABC, Generic[S]):
         self.search = Search(settings.search_backend, settings.search, device)
         self.threshold = 0.5
         self.findings = Findings()
+
+    @classmethod
+    def is_built_in(cls) -> bool:
+        return cls.__module__.startswith("unida.")
 
     @classmethod
     def reads_middle(cls, settings: Any) -> bool:
@@ -95,16 +99,17 @@ class Head(ABC, Generic[S]):
         """Row numbers and their scores, a few at a time."""
         return ((rows, self.score_block(block)) for rows, block in small_blocks(features))
 
-    def predict_all(self, features: Features) -> Tensor:
-        """Each image's class, or -1, by the head's own threshold."""
-        return self.score_all(features).prediction(self.threshold)
+    def predict_all(self, features: Features) -> tuple[Tensor, Tensor]:
+        """Each image's class or -1, by the head's own threshold, and its closest class."""
+        scores = self.score_all(features)
+        return scores.prediction(self.threshold), scores.closest
 
     def score_block(self, block: Tensor) -> Scores:
         return in_one_shape(lambda rows: self.sound(self.score(rows), len(rows)), block)
 
     def sound(self, scores: Scores, images: int, classes: int | None = None) -> Scores:
         """The scores, unless a method of one's own has broken a rule in them."""
-        if type(self).__module__.startswith("unida."):
+        if self.is_built_in():
             return scores
         if not isinstance(scores, Scores):
             raise MethodError(f"{self.name} must return unida.Scores, and not {type(scores).__name__}. Fix the method.")

@@ -3,9 +3,13 @@
 `truth` and `predicted` hold source class numbers, with -1 for unknown.
 """
 
+import statistics
+from collections.abc import Mapping
+
 import numpy as np
 
 UNKNOWN = -1
+_OF_H3 = ("known_accuracy", "unknown_accuracy", "group_nmi")
 
 
 def class_accuracies(truth: np.ndarray, predicted: np.ndarray) -> dict[int, float]:
@@ -14,6 +18,13 @@ def class_accuracies(truth: np.ndarray, predicted: np.ndarray) -> dict[int, floa
 
 def harmonic_mean(first: float, second: float) -> float:
     return 2 * first * second / (first + second) if first + second else 0.0
+
+
+def h3_score(scores: Mapping[str, float | None]) -> float | None:
+    """The harmonic mean of the known accuracy, the unknown accuracy and the groups' NMI, wherever there is an H."""
+    if scores.get("h_score") is None:
+        return None
+    return float(statistics.harmonic_mean(scores.get(name) or 0 for name in _OF_H3))
 
 
 def overall_score(truth: np.ndarray, predicted: np.ndarray) -> float:

@@ -14,6 +14,7 @@ from .errors import MethodError
 from .settings import Settings, setting
 
 _REPORTS = 100
+Predict = Callable[[], tuple[Tensor, Tensor]]  # The target's classes or -1, and its closest classes, as things stand.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,7 +29,9 @@ class TrainingSettings(Settings):
     checkpoint_every: int = setting(200, "End to end: steps between checkpoints.", least=1)
     backbone_learning_rate: float = setting(0.001, "End to end: the backbone's learning rate.")
     relative_steps: bool = setting(True, "End to end: raise that rate for layers whose filters are longer than 1.")
-    frozen_stages: int = setting(0, "End to end: how much stays fixed, from 1 (the stem) to 5 (everything).", most=5)
+    frozen_stages: int = setting(
+        0, "End to end: how much stays fixed, from 1 (the stem) to 5 (all); -1 is all but the last block.", (), -1, 5
+    )
     frozen_batch_norm: bool = setting(True, "End to end: keep the pretrained batch-norm statistics.")
 
 
@@ -47,8 +50,8 @@ class Monitor:
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         """Called after every step; now and then with the first run's mean losses since the last such call."""
 
-    def look(self, step: int, predict: Callable[[], Tensor]) -> None:
-        """Called after every step of a lone run. `predict` gives the target's classes, or -1, as things stand."""
+    def look(self, step: int, predict: Predict) -> None:
+        """Called after every step of a lone run."""
 
     def fitted(self, now: dict[str, Tensor]) -> dict[str, Tensor]:
         """Hand over what was fitted before training. On resuming, the checkpoint's comes back instead."""
@@ -63,6 +66,7 @@ class Learner(ABC):
 
     network: nn.Module
     optimiser: torch.optim.Optimizer
+    additions: nn.Module = nn.Identity()  # What a method of one's own trains beside the network.
 
     @abstractmethod
     def losses(self, step: int) -> dict[str, Tensor]:
@@ -106,12 +110,13 @@ def train(
     backbone: nn.Module | None,
     settings: TrainingSettings,
     monitor: Monitor,
-    predict: Callable[[], Tensor] | None = None,
+    predict: Predict | None = None,
 ) -> list[list[dict[str, float]] | MethodError]:
     """Run the steps. For each run of the stack, return its history, or the error if its loss stopped being finite."""
     optimiser, record = learner.optimiser, _Record()
     rates = [group["lr"] for group in optimiser.param_groups]
     parts = _checkpoint_parts(learner, backbone, record)
+    trained = nn.ModuleList([learner.network, learner.additions])
     if (saved := monitor.resume()) is not None:
         for name, (_, load) in parts.items():
             load(under(name, saved))
@@ -127,7 +132,7 @@ def train(
         terms = torch.stack(list(losses.values()))
         optimiser.zero_grad()
         terms.sum().backward()
-        monitor.agree_on_gradients(learner.network)
+        monitor.agree_on_gradients(trained)
         optimiser.step()
         record.add(list(losses), terms.detach())
         done = step + 1
@@ -186,6 +191,7 @@ def _checkpoint_parts(
     backbone = backbone or nn.Identity()
     return {
         "network": (learner.network.state_dict, learner.network.load_state_dict),
+        "additions": (learner.additions.state_dict, learner.additions.load_state_dict),
         "backbone": (backbone.state_dict, backbone.load_state_dict),
         "optimiser": (optimiser_state, load_optimiser),
         "learner": (learner.state, learner.load_state),

@@ -11,6 +11,7 @@ from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, train, under
+from .additions import additions_of, optimise_too
 from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection
 from .settings import GradientSettings
@@ -60,6 +61,7 @@ class GradientHead(Head[G]):
         assert isinstance(history, list)  # A lone run that diverges has raised.
         self.findings.history = history
         self.network.eval()
+        additions_of(self).eval()
         self.end_training(task)
         return self.score_all(task.target)
 
@@ -71,15 +73,16 @@ class GradientHead(Head[G]):
 
     def state(self) -> dict[str, Tensor]:
         state = as_one_state(projection=self.projection.state, network=self.network.state_dict())
-        return state | {"sizes": self._sizes}
+        return state | as_one_state(additions=additions_of(self).state_dict()) | {"sizes": self._sizes}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self._start(*state["sizes"].tolist())
         self.network.eval().load_state_dict(under("network", state))
+        additions_of(self).eval().load_state_dict(under("additions", state), strict=False)
 
-    def _look(self, task: Task) -> Tensor:
+    def _look(self, task: Task) -> tuple[Tensor, Tensor]:
         self.network.eval()
         self.end_training(task)
         predicted = self.predict_all(task.target)
@@ -97,6 +100,8 @@ class _Learner(SGDLearner):
         super().__init__(task, head.settings, [head.settings.seed], head.projection)
         self.head, self.network = head, head.network
         self.optimise([{"params": self.network.parameters(), "lr": head.settings.learning_rate}])
+        self.additions = additions_of(head)
+        optimise_too(self.optimiser, self.additions, head.settings.learning_rate)
 
     def start_epoch(self, step: int) -> None:
         self.head.start_epoch(self.task, step)

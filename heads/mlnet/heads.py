@@ -10,13 +10,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ..core import training
 from ..core.features import SomeFeatures, Task
 from ..core.head import Head
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, as_one_state, train, under
+from ..gradient.additions import additions_of
 from ..gradient.learner import Batch
 from ..gradient.projection import Projection
-from .learners import MLNetLearner, MoreLosses, OVANetLearner, SourceOnlyLearner
+from .extension import ExtendedLearner
+from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
 from .network import Network
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 
@@ -30,6 +33,8 @@ class Family(Head[Any]):
     projection: Projection
     network: Network
     centre: Tensor
+    memory: dict[str, Tensor]  # What a subclass carries from step to step. Checkpoints hold it.
+    _standard: dict[str, Tensor] | None = None
     paper_protocol = "mlnet"
     stacks = True
     _run = 0  # This head's place in `network`, which holds its whole stack during training.
@@ -45,24 +50,32 @@ class Family(Head[Any]):
         first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
         seen = first._seen(task)
         projection = Projection.fit(seen, runs[0]).kept_by(monitor)
-        more = [losses for head in heads for losses in head._more_losses()]
-        learner = cls.Learner(seen, runs, projection, first.search, more)
+        learner = cls.Learner(seen, runs, projection, first.search)
         for run, head in enumerate(heads):
             head.network, head._run = learner.network, run
             head.projection, head.centre = projection, torch.zeros((), device=first.device)
+
+        def sample() -> list[Tensor]:
+            return [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (seen.source, seen.target)]
+
         predict = partial(first.predict_all, task.target) if len(heads) == 1 else None
         with torch.random.fork_rng([first.device] if first.device.type == "cuda" else []):
-            torch.manual_seed(runs[0].seed)  # For the random draws of a subclass's terms.
-            histories = train(learner, task.source.backbone, runs[0], monitor, predict)
-        sample = [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (seen.source, seen.target)]
+            whole: training.Learner = learner
+            if not cls.is_built_in():
+                for head in heads:
+                    head._start_extension(sample(), task.classes)
+                whole = ExtendedLearner(learner, heads, task, task.target.spread(seen.target.rows))
+            histories = train(whole, task.source.backbone, runs[0], monitor, predict)
+        last_sample = sample()
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
                 results.append(history)
                 continue
             head.network, head._run = learner.network.only(run), 0
+            additions_of(head).eval()
             with torch.no_grad():
-                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample]).mean(0)
+                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in last_sample]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
             head.findings.warnings += learner.warnings(run)
             if history[-1]["closed"] > math.log(task.classes) / 2:
@@ -76,12 +89,40 @@ class Family(Head[Any]):
         """The task as training sees it."""
         return task
 
-    def _more_losses(self) -> list[MoreLosses]:
-        return []
+    def _start_extension(self, sample: Sequence[Tensor], classes: int) -> None:
+        """The adapter starts as the identity, so the `sample` of each domain's inputs is its output too."""
+        centre = torch.cat([inputs.mean(1) for inputs in sample]).mean(0)
+        variance = torch.stack([(inputs - centre).square().sum(2).mean() for inputs in sample]).mean()
+        self._standard = {"centre": centre, "spread": variance.sqrt().clamp_min(1e-6)}
+        self.memory = {}
+        torch.manual_seed(self.settings.seed)
+        self.build(len(centre), classes)
+
+    def build(self, dimension: int, classes: int) -> None:
+        """A subclass makes its own modules and parameters here, as attributes. Its random draws are seeded."""
+
+    def start_epoch(self, task: Task, step: int) -> None:
+        """For a subclass. Called before step 0 and every `epoch_steps` after it."""
+
+    def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """A subclass's own weighted terms, by name. The batch's features are `standardised`."""
+        return {}
+
+    def standardised(self, adapted: Tensor) -> Tensor:
+        """Centred, and of length 1 on average when training began, so that a loss's weight suits every mode."""
+        return (adapted - self._standard["centre"]) / self._standard["spread"] if self._standard else adapted
+
+    def as_in_a_batch(self, features: Tensor) -> Tensor:
+        """The backbone's (..., dimension) features of target images, as `extra_losses` would be given them now."""
+        inputs = self.projection(features)
+        return self.standardised(inputs + (inputs @ self.network.into[self._run]).relu() @ self.network.back[self._run])
+
+    def _for_the_heads(self, standardised: Tensor) -> Tensor:
+        return standardised * self._standard["spread"] + self._standard["centre"] if self._standard else standardised
 
     def logits(self, features: Tensor) -> Tensor:
-        """The closed-set head's (images, classes) logits for the adapter's (images, dimension) output."""
-        return features @ self.network.closed[self._run]
+        """The closed-set head's (images, classes) logits for a batch's (images, dimension) features."""
+        return self._for_the_heads(features) @ self.network.closed[self._run]
 
     def score(self, features: Tensor) -> Scores:
         adapted = self.network.adapt(self.projection(features)[None])
@@ -102,12 +143,16 @@ class Family(Head[Any]):
 
     def state(self) -> dict[str, Tensor]:
         state = as_one_state(projection=self.projection.state, network=self.network.state_dict())
-        return state | {"centre": self.centre}
+        extension = as_one_state(standard=self._standard, additions=additions_of(self).state_dict())
+        return state | extension | {"centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))
         self.network = Network(under("network", state))
-        self.centre = state["centre"]
+        self.centre, self._standard = state["centre"], under("standard", state)
+        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
+            self.build(*self.network.closed.shape[1:])
+        additions_of(self).eval().load_state_dict(under("additions", state), strict=False)
 
 
 class SourceOnly(Family):
@@ -131,7 +176,7 @@ class OVANet(Family):
     def margins(self, features: Tensor) -> Tensor:
         """As `logits`, for the open-set head. Their sigmoid is the probability that each class accepts the image."""
         negative, positive = self.network.open[self._run].chunk(2, dim=1)
-        return features @ (positive - negative)
+        return self._for_the_heads(features) @ (positive - negative)
 
     def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
         return (-self.network.margins(adapted)[0].gather(1, closest[:, None])[:, 0]).sigmoid()
@@ -153,13 +198,6 @@ class MLNetHead(OVANet):
     def _seen(self, task: Task) -> Task:
         """Each step compares its batch with the whole bank, and most of a large target would never be drawn."""
         most, target = self.settings.bank_size, task.target
-        if not 0 < most < target.rows or target.backbone or self._more_losses():  # Those are told the images' rows.
+        if not 0 < most < target.rows or target.backbone:
             return task
         return replace(task, target=SomeFeatures(target, target.spread(most)))
-
-    def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """A subclass's own weighted terms, by name. The batch holds the adapter's output, which the heads take."""
-        return {}
-
-    def _more_losses(self) -> list[MoreLosses]:
-        return [] if type(self).extra_losses is MLNetHead.extra_losses else [self.extra_losses]

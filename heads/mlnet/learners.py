@@ -1,6 +1,6 @@
 """One training step of source-only, OVANet and MLNet. Each adds its terms to those of the one before."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -12,28 +12,26 @@ from ...retrieval.search import Search
 from ..core.errors import MethodError
 from ..core.features import Task
 from ..core.linear import place_in_class
-from ..gradient.learner import Batch, SGDLearner, stacked_terms
+from ..gradient.learner import Batch, SGDLearner
 from ..gradient.projection import Projection
 from ..gradient.sampling import Draw
 from . import losses
 from .network import Network
 
-MoreLosses = Callable[[Batch], Mapping[str, Tensor]]
 _SHOTS = 100
 
 
 class SourceOnlyLearner(SGDLearner):
-    """Trains a stack: `runs` holds each run's settings, and `more` each run's further terms, if there are any."""
+    """Trains a stack: `runs` holds each run's settings."""
 
     network: Network
     uses_target = False
+    batch: Batch | None = None  # The whole stack's, of the last step that used the target.
 
-    def __init__(
-        self, task: Task, runs: Sequence[Any], projection: Projection, search: Search, more: Sequence[MoreLosses] = ()
-    ) -> None:
+    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
         shared, seeds = runs[0], [run.seed for run in runs]
         super().__init__(task, shared, seeds, projection)
-        self.runs, self.search, self.more = runs, search, more
+        self.runs, self.search = runs, search
         dimension = projection.dimension(task.source.dimension)
         self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
         head_rate = projection.head_rate
@@ -57,15 +55,7 @@ class SourceOnlyLearner(SGDLearner):
         if self.uses_target:
             target = self.network.adapt(self.target(draw.target, draw.target_views))
             terms |= self.adaptation_losses(step, draw, source, labels, target)
-            if self.more:
-                terms |= self._more_losses(terms, Batch(step, source, labels, target, draw.target))
-        return terms
-
-    def _more_losses(self, taken: Mapping[str, Tensor], stack: Batch) -> dict[str, Tensor]:
-        runs = zip(self.more, stack.source, stack.labels, stack.target, stack.target_rows, strict=True)
-        terms = stacked_terms([losses(Batch(stack.step, *parts)) for losses, *parts in runs])  # type: ignore
-        if twice := sorted(terms.keys() & taken.keys()):
-            raise MethodError(f"MLNet already has a loss called '{twice[0]}'. Give yours another name.")
+            self.batch = Batch(step, source, labels, target, draw.target)
         return terms
 
     def adaptation_losses(
@@ -90,10 +80,8 @@ class OVANetLearner(SourceOnlyLearner):
 
 
 class MLNetLearner(OVANetLearner):
-    def __init__(
-        self, task: Task, runs: Sequence[Any], projection: Projection, search: Search, more: Sequence[MoreLosses] = ()
-    ) -> None:
-        super().__init__(task, runs, projection, search, more)
+    def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
+        super().__init__(task, runs, projection, search)
         device = task.labels.device
         self.uses_nil = any(run.nil_weight for run in runs)
         if task.target.rows > MOST_ROWS and any(run.confidence and not run.max_neighbours for run in runs):
@@ -109,8 +97,12 @@ class MLNetLearner(OVANetLearner):
         if step == 0 and self.uses_nil:
             inputs = self.task.target.reduce(self.projection)[:, 0]
             self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1))  # The adapter starts as the identity.
+        if not self.runs[0].write_first:
+            self._renew_neighbourhoods(step)
+
+    def _renew_neighbourhoods(self, step: int) -> None:
         for number, run in enumerate(self.runs):
-            if step and run.nil_weight and run.confidence:
+            if step and step % run.epoch_steps == 0 and run.nil_weight and run.confidence:
                 sets = run.epsilon, run.max_neighbours, run.neighbours, run.sample_neighbours
                 self.bank.take_snapshot(number, self.search, *sets)
 
@@ -130,6 +122,8 @@ class MLNetLearner(OVANetLearner):
     def _invariance(self, step: int, images: Tensor, target: Tensor) -> Tensor:
         if self.uses_nil:
             self.bank.write(images, target)
+        if self.runs[0].write_first:
+            self._renew_neighbourhoods(step)
         if not self.uses_nil or step < self.shared.epoch_steps:  # NIL is off during the first epoch.
             return target.new_zeros(len(target))
         # Run by run: one run's batch × bank tables stay in the processor's cache, and a whole stack's would not.

@@ -53,7 +53,12 @@ class OVANetSettings(FamilySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MLNetSettings(OVANetSettings):
-    PAPER: ClassVar[Mapping[str, Any] | None] = {**(FamilySettings.PAPER or {}), "max_neighbours": 0, "bank_size": 0}
+    PAPER: ClassVar[Mapping[str, Any] | None] = {
+        **(FamilySettings.PAPER or {}),
+        "max_neighbours": 0,
+        "bank_size": 0,
+        "write_first": True,
+    }
 
     nil_weight: float = setting(0.5, "β1: neighbourhood invariance (eq. 9).", stacks=True)
     cmm_weight: float = setting(0.1, "β2: mixup (eq. 11).", stacks=True)
@@ -64,6 +69,7 @@ class MLNetSettings(OVANetSettings):
     max_neighbours: int = setting(128, "The cap on a neighbourhood behind the Jaccard weights; 0 is none.", most=4096)
     sample_neighbours: bool = setting(True, "Where that cap binds, keep a fair sample and not the nearest.")
     bank_size: int = setting(20_000, "On cached features, train on at most so many target images; 0 is all.")
+    write_first: bool = setting(False, "A step writes its batch to the bank before the neighbourhoods are renewed.")
     confidence: bool = setting(True, "Weigh neighbours by their Jaccard index (eq. 8).", stacks=True)
     mixup: str = setting(
         "cross-domain", "What source images are blended with.", ["cross-domain", "source"], stacks=True

@@ -56,7 +56,7 @@ class Recovery(Head[RecoverySettings]):
         self._anchor(task)
         return self.score_all(task.target)
 
-    def _look(self, task: Task) -> Tensor:
+    def _look(self, task: Task) -> tuple[Tensor, Tensor]:
         self._anchor(task)
         return self.predict_all(task.target)
 

@@ -164,6 +164,12 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
     assert [point["step"] for point in run._record.oracle_curve] == [1, 2, 3, 4] and "Oracle:" in run.summary()
 
 
+def test_the_oracle_curve_of_a_closed_set_is_the_tables_closed_set_accuracy(stores):
+    options = {"method": "ovanet", "settings": {"steps": 10}, "oracle_every": 10, "report": False}
+    run = adapt(*stores, "run", target_classes=["c0", "c1", "c2"], **options)
+    assert run._record.oracle_curve[-1]["score"] == run.metrics["closed_set_accuracy"] > run.metrics["known_accuracy"]
+
+
 def test_the_oracle_curve_changes_nothing_and_ends_at_the_runs_score(stores):
     command = ["adapt", *stores, "--method", "mlnet", "--set", "steps=60", "--no-report"]
     unida(*command, "--out", "plain")

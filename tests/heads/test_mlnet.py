@@ -20,6 +20,7 @@ from unida.heads.mlnet.heads import MLNetHead, OVANet, SourceOnly
 from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.heads.model.fitting import fit_model, fit_models
+from unida.retrieval.neighbourhoods import PackedSets
 from unida.retrieval.search import Search
 
 CPU = torch.device("cpu")
@@ -112,6 +113,23 @@ def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhood
     wanted = -((weights * logits.log_softmax(1)).sum(1) / sets[:8].sum(1)).mean()
     assert sets[:8].sum(1).median() > 2000 and ours.item() == pytest.approx(wanted.item(), rel=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(loss, live)[0] for loss in (ours, wanted)), rtol=1e-2, atol=1e-5)
+
+
+@pytest.mark.parametrize("recipe", ["paper", None])
+def test_the_paper_recipe_renews_the_neighbourhoods_after_the_step_has_written(recipe):
+    task, settings = (
+        make_task(count=8)[0],
+        MLNetSettings.build("mlnet", {"epoch_steps": 5, "max_neighbours": 0}, recipe),
+    )
+    learner = MLNetLearner(task, [settings], Projection({}), Search())
+    learner.start_epoch(0)
+    before = learner.bank.rows[0].clone()
+    learner.start_epoch(5)
+    moved = torch.randn(1, 30, 48, generator=torch.Generator().manual_seed(0))
+    learner._invariance(5, torch.arange(30)[None], moved)
+    of_before, of_after = (PackedSets.find(rows, 0.875).bits for rows in (before, learner.bank.rows[0]))
+    assert not torch.equal(of_before, of_after)
+    assert torch.equal(learner.bank.snapshots[0].bits, of_after if recipe else of_before)
 
 
 def test_a_run_says_when_the_cap_binds():
