@@ -7,7 +7,7 @@ from .version import __version__ as __version__
 
 if TYPE_CHECKING:
     from .adapting import adapt
-    from .estimators import DANCE, GLC, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
+    from .estimators import DANCE, GLC, LEAD, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
     from .extract.errors import InputError
     from .extracting import extract_features
     from .heads.core.errors import MethodError
@@ -25,6 +25,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DANCE",
     "GLC",
+    "LEAD",
     "Auto",
     "Batch",
     "GradientHead",

@@ -166,6 +166,12 @@ class GLC(Estimator):
     method = "glc"
 
 
+class LEAD(Estimator):
+    """LEAD (Qu et al., 2024)."""
+
+    method = "lead"
+
+
 def _features(values: Any, name: str, dimension: int | None = None) -> np.ndarray:
     array = as_array(values)
     if array.dtype.kind not in "fiub" or array.ndim not in (2, 3) or not array.size:

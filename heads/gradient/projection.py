@@ -38,7 +38,7 @@ class Projection:
             source_centre = centre = (source_centre + centre) / 2
         source, target = source - source_centre, target - centre
         plain = torch.cat([domain[:, 0] / len(domain) ** 0.5 for domain in (source, target)])
-        directions, values = principal_directions(plain, max(settings.width - 1, task.classes))
+        directions, values = principal_directions(plain, settings.directions(task.classes))
         directions = directions * values**_EMPHASIS
         source, target = (normalize(domain @ directions, dim=-1) for domain in (source, target))
         in_class = (source - class_means(source.mean(1), labels, task.classes)[labels, None]).flatten(0, 1)

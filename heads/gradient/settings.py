@@ -15,3 +15,7 @@ class GradientSettings(TrainingSettings):
     input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
     momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
     weight_decay: float = setting(5e-4, "Weight decay.")
+
+    def directions(self, classes: int) -> int:
+        """How many principal directions are kept. The constant input is the last of `width`."""
+        return max(self.width - 1, classes)

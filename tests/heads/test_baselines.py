@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 import torch
 from samples import make_task
+from scipy.linalg import null_space
+from scipy.spatial.distance import cosine
 from scipy.special import softmax
 from scipy.stats import entropy
+from sklearn.mixture import GaussianMixture
 from torch.nn.functional import normalize
 
-from unida.heads.baselines import dance, glc, uniot
+from unida.heads.baselines import dance, glc, lead, source_free, uniot
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
@@ -75,13 +78,56 @@ def test_glcs_pseudo_labels_leave_a_new_cluster_uniform():
     features = normalize(torch.eye(5)[cluster] + 0.1 * unit_rows(60), dim=1)
     labels = glc.pseudo_labels(features, (9 * features[:, :2]).softmax(1), 3, 0.75, Search())
     assert labels[:3].tolist() == [[1, 0], [0, 1], [0.5, 0.5]] and torch.equal(labels, labels[:3].repeat(20, 1))
-    assert glc.cluster_count(features, 6, glc.GLCSettings(), Search()) == 3
+    assert source_free.cluster_count(features, 6, (0.25, 0.5, 1, 2), glc.GLCSettings(), Search()) == 3
 
 
-def test_glc_never_moves_its_classifier_on_the_target():
+def test_leads_pseudo_labels_follow_the_papers_equations():
+    cluster, weights = torch.arange(3).repeat(20), torch.eye(5)[:2] + 0.2 * unit_rows(2, 5)
+    features = normalize(torch.eye(5)[cluster] + 0.4 * unit_rows(60), dim=1)
+    probabilities = (9 * features @ weights.T).softmax(1)
+    unknown_part = lead.part_lengths(features, torch.linalg.qr(weights.T).Q.T)[:, 1]
+    ours = lead.pseudo_labels(features, probabilities, weights, unknown_part, clusters=4)
+
+    rows, anchors = features.double().numpy(), normalize(weights, dim=1).double().numpy()
+    lengths = np.linalg.norm(rows @ null_space(anchors), axis=1)
+    upper = GaussianMixture(2, random_state=1).fit(lengths[:, None]).means_.max()
+    likeliest = [np.argsort(-probabilities[:, label].numpy())[:15] for label in range(2)]
+    for image, row in enumerate(rows):
+        to_target = [max(0, 1 - cosine(row, rows[top].mean(0))) for top in likeliest]
+        to_source = [max(0, 1 - cosine(row, anchor)) for anchor in anchors]
+        scores = np.sqrt((1 - np.exp(-np.array(to_target))) * np.exp(np.array(to_source) - 1))
+        usual = lengths[likeliest[scores.argmax()]].mean()
+        gap = lengths[image] - (usual + scores.max() * (upper - usual))
+        assert (ours["closest"][image], ours["unknown"][image]) == (scores.argmax(), gap >= 0)
+        assert ours["certainty"][image] == pytest.approx(1 - (1 + gap**2 / 1e-4) ** -0.50005, abs=1e-3)
+    assert torch.equal(ours["unknown"], cluster == 2)
+
+
+def test_leads_losses_by_hand():
+    head = lead.LEAD(lead.LEADSettings(global_weight=0.3), torch.device("cpu"))
+    head.memory = {"known_space": torch.eye(3)[:2], "closest": torch.tensor([1, 0])}
+    head.memory |= {"unknown": torch.tensor([False, True]), "certainty": torch.tensor([1.0, 0.5])}
+    features, logits = torch.tensor([[0.0, 4, 3]] * 2), torch.tensor([[0.2, 0.8]] * 2).log()
+    terms = head.pseudo_label_losses(features, logits, torch.arange(2))
+    assert terms["global"] == pytest.approx(-0.3 * (math.log(0.8) + 0.5 * math.log(0.2 * 0.8) / 2) / 2)
+    known = 1 / (1 + math.exp(0.6 - 0.8))
+    assert terms["decomposition"] == pytest.approx(-(math.log(known) + 0.5 * math.log(1 - known)) / 2)
+
+
+def test_lead_keeps_an_unknown_space_however_many_classes_there_are():
+    task, head = (
+        make_task(source=range(20), count=4)[0],
+        lead.LEAD(lead.LEADSettings(steps=2, width=8), torch.device("cpu")),
+    )
+    head.fit(task, Monitor())
+    assert head.network.classes.weight.shape == (20, 41)
+
+
+@pytest.mark.parametrize("method", [glc.GLC, lead.LEAD])
+def test_a_source_free_method_never_moves_its_classifier_on_the_target(method):
     task, heads = (
         make_task()[0],
-        [glc.GLC(glc.GLCSettings(steps=20, epoch_steps=10, target_rate=rate), torch.device("cpu")) for rate in (0, 1)],
+        [method(method.Settings(steps=20, epoch_steps=10, target_rate=rate), torch.device("cpu")) for rate in (0, 1)],
     )
     still, moved = (fit_model(head, task, Monitor())[0].head.network for head in heads)
     assert torch.equal(still.classes.weight, moved.classes.weight) and not torch.equal(
@@ -95,6 +141,7 @@ def test_glc_never_moves_its_classifier_on_the_target():
         ("dance", {"temperature": 0.05, "target_weight": 0.05, "margin": 0.5, "batch_size": 36, "steps": 10_000}),
         ("uniot", {"temperature": 0.1, "target_weight": 0.1, "clusters": 50, "gamma": 0.7, "queue": 2000}),
         ("glc", {"global_weight": 0.3, "neighbours": 4, "rho": 0.75, "most_entropy": 0.55, "batch_size": 64}),
+        ("lead", {"global_weight": 0.3, "decomposition_weight": 1, "local_weight": 1, "tsne": True}),
     ],
 )
 def test_the_paper_recipes_have_the_authors_settings_and_run(name, wanted):

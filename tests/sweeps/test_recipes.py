@@ -21,6 +21,13 @@ AUTHORS = {
         "global_weight": (0.3, 1.5, 0.3, 1.5),
         **{"backbone_share": 0.1, "balanced": False, "batch_size": 64, "rho": 0.75, "neighbours": 4},
     },
+    "lead": {
+        "learning_rate": (0.01, 0.01, 0.001, 0.01),
+        "rate_on_the_target": (0.001, 0.001, 0.0001, 0.0001),
+        "global_weight": (0.3, 2.0, 1.0, 2.0),
+        "embedding_width": (256, 256, 256, 1024),
+        **{"backbone_share": 0.1, "batch_size": 64, "neighbours": 4, "most_entropy": 0.55, "weight_decay": 1e-3},
+    },
     "dance": {"temperature": 0.05, "target_weight": 0.05, "margin": 0.5, "steps": 10_000, "batch_size": 36},
     "mlnet": {"steps": (10_000, 10_000, 25_000, None), "cc_weight": (0.16, 0.16, 0.32, None), "cmm_weight": 0.1},
 }
