@@ -35,6 +35,11 @@ class Origin:
     held: dict[int, np.ndarray] = field(default_factory=dict)  # All its features in memory, by their number of views.
 
     @property
+    def short_name(self) -> str:
+        """For a progress bar. The last part of the path alone is often only `images`."""
+        return "/".join(self.path.resolve().parts[-2:])
+
+    @property
     def dimension(self) -> int:
         return sum(final for final, _ in self.parts)
 

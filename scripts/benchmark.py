@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-USUAL = ["extraction", "step", "retrieval", "search", "exact", "heads", "growth", "waiting", "sweep"]
+USUAL = ["extraction", "step", "top", "retrieval", "search", "exact", "heads", "growth", "waiting", "sweep"]
 SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 
@@ -59,6 +59,7 @@ def main() -> None:
         serving,
         sweeps,
         synthetic,
+        top,
         waiting,
     )
 
@@ -90,6 +91,8 @@ def main() -> None:
                         rows(table, scratch)
                 case "step":
                     extraction.step_rows(table)
+                case "top":
+                    top.top_rows(table, scratch)
                 case "retrieval":
                     retrieval.retrieval_rows(table, arguments.rows)
                 case "search":

@@ -107,7 +107,7 @@ def extract_into(
 
     def extract(out: Path, extractor: Extractor, overwrite: bool, title: str = "") -> Store:
         reusable = [*other_stores, *cached_stores(extractor.provenance)]
-        with progress_bar(f"Extracting {'/'.join(path.resolve().parts[-2:])}{title}", "images") as progress:
+        with progress_bar(f"Extracting {images.origin.short_name}{title}", "images") as progress:
             store, computed = update_store(out, images.as_files(), extractor, views, reusable, progress, overwrite)
         if computed or not extractor.parts:
             log.info("%s%s: %d images, %d extracted now.", path, title, store.rows, computed)

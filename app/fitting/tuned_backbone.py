@@ -1,97 +1,49 @@
 """End-to-end mode: the same methods on live features, with gradients into the backbone."""
 
+import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
-from torch import Tensor, nn
+from rich.filesize import decimal
 
 from ..backbones.options import ImageOptions
 from ..domains.opening import report_skipped, with_digests
-from ..extract.errors import InputError
+from ..extract.errors import InputError, counted, log
 from ..extract.extraction.digests import without
 from ..extract.extraction.extractor import Extractor
+from ..extract.extraction.updating import require_views
 from ..extract.images import ImageSet, Origin
 from ..extract.inference.canvases import Canvases
-from ..extract.inference.encoder import batch_for
 from ..extract.inference.live import LiveBackbone
-from ..formats.files import write_tensors
+from ..extract.inference.trunks import TrunkFile, view_draws
+from ..formats.files import fingerprint, write_tensors
 from ..formats.run_files import BACKBONE
 from ..formats.run_record import RunRecord
-from ..heads.core import features
 from ..heads.core.features import Task
-from ..heads.gradient.sampling import on_host, upload
 from ..methods.experiment import Experiment
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
 from ..tasks.pair import DomainPair
+from .live_features import LiveFeatures, MappedRows, Pixels, TrunkOutputs
 from .processes import Processes
 
-_FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.
+TRUNK_VIEWS = 4
+_SHALLOW = (0, 1, 2)  # So few frozen stages take a tenth of a step, and their output is the largest.
+_OF_THE_FREE_DISK = 0.8  # The rest is left for checkpoints and for everything else.
 
 
-class Pixels:
-    """The canvases of some images. They move to the GPU if that leaves it room to train."""
-
-    def __init__(self, images: ImageSet, canvases: Mapping[Origin, Canvases], device: torch.device) -> None:
-        self.device = device
-        self.origin_of = images.origin_of
-        of_origin = [canvases[origin] for origin in images.origins]
-        self.files = [part.pixels for part in of_origin]
-        pairs = zip(images.origin_of, images.digests, strict=True)
-        self.places = np.array([of_origin[origin].row[bytes(digest)] for origin, digest in pairs])
-        self.held = None
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
-        size = self.files[0][0].nbytes
-        if len(images) * size < free - max(_FOR_TRAINING, free // 2):
-            held = torch.empty(len(images), *self.files[0].shape[1:], dtype=torch.uint8, device=device)
-            for rows in torch.arange(len(images)).split(1024):
-                held[int(rows[0]) : int(rows[-1]) + 1] = self.take(rows)
-            self.held = held
-
-    def take(self, rows: Tensor) -> Tensor:
-        """`rows` are on the host."""
-        if self.held is not None:
-            return self.held[upload(rows, self.device)]
-        pixels = np.stack([self.files[self.origin_of[row]][self.places[row]] for row in rows.tolist()])
-        return upload(torch.from_numpy(pixels), self.device)
-
-
-class LiveFeatures(features.Features):
-    """`parallel` is `backbone`, or its distributed wrapper."""
-
-    backbone: LiveBackbone
-
-    def __init__(self, pixels: Pixels, backbone: LiveBackbone, parallel: nn.Module, processes: Processes) -> None:
-        self.pixels, self.backbone, self.parallel, self.processes = pixels, backbone, parallel, processes
-        self.device, self.rows, self.views = processes.device, len(pixels.places), 1
-        self._batch = batch_for(self.device, backbone.size, on_cpu=16)
-        self.dimension = self.take(self.spread(1)).shape[1]
-
-    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
-        for rows in torch.arange(self.rows, device=self.device).split(4096):
-            yield rows, self.take_views(rows, 1)
-
-    def take_views(self, rows: Tensor, views: int) -> Tensor:
-        self.processes.copy_leaders_buffers(self.backbone.eval())
-        shared = len(rows) >= self.processes.count
-        mine = rows.cpu()[self.processes.share(len(rows))] if shared else rows.cpu()
-        with torch.no_grad():
-            computed = torch.cat([self.backbone(self.pixels.take(part)) for part in mine.split(self._batch)])
-        return (self.processes.gather(computed, len(rows)) if shared else computed)[:, None]
-
-    def batches(self, mapping: features.Mapping, augment: bool = True) -> features.Batches:
-        def forward(rows: Tensor, draws: Tensor) -> Tensor:
-            self.backbone.train()
-            mine = self.processes.share(rows.shape[1])
-            computed = self.parallel(self.pixels.take(on_host(rows)[0, mine]), draws[0, mine] if augment else None)
-            return mapping(self.processes.gather(computed, rows.shape[1]))[None]
-
-        return forward
+def trunk_views(experiment: Experiment, options: ImageOptions) -> int | None:
+    """How many views of each image the top trains on. None is a new one at every step, as the papers have it."""
+    settings: Any = experiment.settings
+    if not experiment.end_to_end or experiment.recipe == "paper" or settings.frozen_stages in _SHALLOW:
+        return None
+    views = TRUNK_VIEWS if options.views is None else options.views
+    require_views(views)
+    return views if settings.augment else 1
 
 
 def starting_backbone(experiment: Experiment, listed: Sequence[ImageSet], options: ImageOptions) -> Extractor:
@@ -120,6 +72,7 @@ class TunedBackbone:
     ) -> None:
         self._processes = processes
         self._settings: Any = experiment.settings
+        self._views = trunk_views(experiment, options)
         self._start = starting_backbone(experiment, listed, options)
         if self._start.backbone.weights.resolve().parent == run.resolve():
             raise InputError(f"{run} holds the backbone that this run starts from. Choose another `out=`.")
@@ -134,7 +87,7 @@ class TunedBackbone:
         """Images that turn out to be unreadable are skipped."""
         digests = list(map(bytes, images.digests))
         files = {digest: images.file(image) for image, digest in enumerate(digests)}
-        with progress_bar(f"Decoding {images.origin.path.name}", "images") as progress:
+        with progress_bar(f"Decoding {images.origin.short_name}", "images") as progress:
             canvases = Canvases.of(files, self.provenance.preprocessing, cache_folder() / "pixels", progress)
         failed = canvases.unreadable
         problems = {
@@ -155,10 +108,49 @@ class TunedBackbone:
         precision = self.provenance.precision
         self._live = LiveBackbone(network, steps, precision, settings.frozen_stages, settings.frozen_batch_norm)
         self._live.to(device)
-        pixels = {images: Pixels(images, self._canvases, device) for images in (pair.target, pair.source)}
-        example = pixels[pair.source].take(torch.zeros(1, dtype=torch.long))
+        inputs = self._inputs([pair.target, pair.source])
+        example = inputs[pair.source].plain(torch.zeros(1, dtype=torch.long))
         parallel = processes.parallel(self._live, example, min(settings.batch_size, len(pair.target)))
-        return pair.task(lambda images: LiveFeatures(pixels[images], self._live, parallel, processes))
+        return pair.task(lambda images: LiveFeatures(inputs[images], self._live, parallel, processes))
+
+    def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
+        """A trunk that cannot be cached runs live on the same views, so that no result depends on the disk."""
+        views, canvases, device = self._views, self._canvases, self._processes.device
+        if views and (trunks := self._trunks(views)):
+            files = {}
+            for origin, trunk in trunks.items():
+                with progress_bar(f"Frozen stages of {origin.short_name}", "images") as progress:
+                    files[origin] = trunk.open(progress)
+            rows = {images: MappedRows(images, canvases, files, views, device) for images in sets}
+            return {images: TrunkOutputs(rows[images], trunk.as_output) for images in sets}
+        pixels, inputs = {origin: part.pixels for origin, part in canvases.items()}, {}
+        for images in sets:
+            draws = view_draws(map(bytes, images.digests), views, self._live.margin) if views else None
+            inputs[images] = Pixels(MappedRows(images, canvases, pixels, 1, device), draws)
+        return inputs
+
+    def _trunks(self, views: int) -> dict[Origin, TrunkFile] | None:
+        """Each domain's file, if what is missing of them can be written."""
+        if not self._live.cut():
+            log.warning("The frozen stages run at every step, because this backbone cannot be cut in two after them.")
+            return None
+        made = replace(self.provenance, backbone="", weights_file=None).to_json()
+        made_by = fingerprint([made, self._start.backbone.architecture, self._settings.frozen_stages])
+        trunks = {origin: TrunkFile(part, self._live, views, made_by) for origin, part in self._canvases.items()}
+        missing = {trunk.path: trunk.size for trunk in trunks.values() if not trunk.is_whole}
+        if not missing:
+            return trunks
+        size, folder = sum(missing.values()), next(iter(missing)).parent
+        free = shutil.disk_usage(folder).free
+        takes = (
+            f"The frozen stages' output for {counted(views, 'view')} of each image takes {decimal(size)} in {folder}"
+        )
+        if size > _OF_THE_FREE_DISK * free:
+            log.warning("%s, where only %s are free. They run at every step instead.", takes, decimal(free))
+            return None
+        if self._processes.leads:
+            log.info("%s.", takes)
+        return trunks
 
     @contextmanager
     def training(self) -> Iterator[None]:

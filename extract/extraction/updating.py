@@ -22,6 +22,11 @@ MAX_VIEWS = 64
 _ELSEWHERE = "Choose another `out=`, or add `overwrite=True`."
 
 
+def require_views(views: int) -> None:
+    if not 1 <= views <= MAX_VIEWS:
+        raise InputError(f"`views=` must be between 1 and {MAX_VIEWS}, not {views}.")
+
+
 def update_store(
     path: Path,
     listing: ImageSet,
@@ -74,8 +79,7 @@ class _Job:
     overwrite: bool
 
     def __post_init__(self) -> None:
-        if not 1 <= self.views <= MAX_VIEWS:
-            raise InputError(f"`views=` must be between 1 and {MAX_VIEWS}, not {self.views}.")
+        require_views(self.views)
 
     def open_earlier(self) -> ImageSet | None:
         """The images of the store that is there, if it is whole enough to go on from."""

@@ -24,6 +24,7 @@ _AT_ONCE = 512
 class Canvases:
     """`pixels[row[digest]]` is an image's (side, side, 3) bytes."""
 
+    file: Path
     pixels: np.ndarray
     row: dict[bytes, int]
     unreadable: dict[bytes, UnreadableImage]
@@ -45,14 +46,14 @@ class Canvases:
                 reasons = json.loads(note.read_bytes())
                 problems = {bytes.fromhex(digest): UnreadableImage(why) for digest, why in reasons.items()}
             else:
-                _remove_unused(folder)
+                remove_unused(folder)
                 note.unlink(missing_ok=True)
                 problems = _write(file, {digest: files[digest] for digest in digests}, preprocessing, progress)
                 if not any(isinstance(problem, UnavailableImage) for problem in problems.values()):
                     write_whole(note, json.dumps({key.hex(): str(why) for key, why in problems.items()}).encode())
             os.utime(file)
             pixels = np.memmap(file, np.uint8, "r", shape=shape)
-        return cls(pixels, {digest: row for row, digest in enumerate(digests)}, problems)
+        return cls(file, pixels, {digest: row for row, digest in enumerate(digests)}, problems)
 
 
 def _write(
@@ -80,8 +81,8 @@ def _write(
     return problems
 
 
-def _remove_unused(folder: Path) -> None:
-    for file in [*folder.glob("*.pixels"), *folder.glob("*.partial")]:
+def remove_unused(folder: Path) -> None:
+    for file in [*folder.glob("*.pixels"), *folder.glob("*.trunk"), *folder.glob("*.partial")]:
         with suppress(OSError):  # Another process may be removing it, or on Windows using it.
             if file.stat().st_mtime < time.time() - _KEPT_SECONDS:
                 file.unlink()

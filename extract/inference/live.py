@@ -1,14 +1,13 @@
 """A backbone that augments decoded images on the device, and can be trained."""
 
+from collections.abc import Callable
+
 import torch
 from torch import Tensor, nn
 
 from ..backbones.preprocessing import Normalise, Preprocessing
-from ..errors import InputError
+from .cut import Cut, first_trained
 from .encoder import DTYPES
-from .plain_blocks import blocks_of
-
-ALL_STAGES = 5
 
 
 def crop_and_flip(canvases: Tensor, draws: Tensor | None, size: int) -> Tensor:
@@ -32,14 +31,20 @@ class LiveBackbone(nn.Module):
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.normalise = Normalise(preprocessing)
-        self.size = preprocessing.size
+        self.size, self.margin = preprocessing.size, preprocessing.margin
         self.dtype = DTYPES[precision]
-        frozen = _first_stages(network, frozen_stages)
+        first, modules = first_trained(network, frozen_stages), list(network.modules())
+        frozen = modules if first is None else modules[: modules.index(first)]
+        self._frozen_stages = frozen_stages
         for module in frozen:
             for parameter in module.parameters(recurse=False):
                 parameter.requires_grad_(False)
         norms = [module for module in network.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
         self._evaluating = [*frozen, *(norms if frozen_norm else [])]
+
+    @property
+    def device(self) -> torch.device:
+        return self.normalise.gain.device
 
     def train(self, mode: bool = True) -> "LiveBackbone":
         if mode != self.training or mode != self.network.training:
@@ -49,20 +54,34 @@ class LiveBackbone(nn.Module):
                     module.training = False
         return self
 
-    def forward(self, canvases: Tensor, draws: Tensor | None = None) -> Tensor:
-        images = self.normalise(crop_and_flip(canvases, draws, self.size))
-        with torch.autocast(images.device.type, self.dtype, enabled=self.dtype != torch.float32):
-            return self.network(images).float()
+    def forward(self, inputs: Tensor, draws: Tensor | None = None) -> Tensor:
+        """`inputs` are canvases, or what `trunk` made of them."""
+        if inputs.dtype == torch.uint8:
+            return self._mixed(self.network, self._images(inputs, draws)).float()
+        return self._mixed(self._cut.top, inputs).float()
 
+    @torch.no_grad()
+    def trunk(self, canvases: Tensor, draws: Tensor | None) -> Tensor:
+        """The output of the frozen stages. Call `cut` first."""
+        return self._mixed(self._cut.trunk, self._images(canvases, draws))
 
-def _first_stages(network: nn.Module, count: int) -> list[nn.Module]:
-    """The modules of the stem and the `count` - 1 stages after it. A plain stack of blocks is cut in quarters."""
-    modules = list(network.modules())
-    if count in (0, ALL_STAGES):
-        return modules if count else []
-    if hasattr(network, "layer4"):
-        return modules[: modules.index(network.get_submodule(f"layer{count}"))]
-    blocks = blocks_of(network)
-    if blocks is None or len(blocks) < 4:
-        raise InputError(f"This backbone has no stages that can be told apart. Set frozen_stages to 0 or {ALL_STAGES}.")
-    return modules[: modules.index(blocks[(count - 1) * len(blocks) // 4])]
+    def cut(self) -> bool:
+        """Make `trunk` work. Returns whether it holds nothing that trains, and the top makes the features of it."""
+        noise = torch.randint(256, (2, self.size, self.size, 3), generator=torch.Generator().manual_seed(0))
+        images = self.eval().normalise(noise.to(self.device))
+        try:
+            with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
+                self._cut = Cut(self.network, first_trained(self.network, self._frozen_stages), images[:1])
+                output, whole = self._cut.trunk(images), self.network(images)
+                return not output.requires_grad and bool((self._cut.top(output) - whole).norm() <= 1e-3 * whole.norm())
+        except torch.OutOfMemoryError:
+            raise
+        except (AttributeError, IndexError, RuntimeError, TypeError, ValueError):  # More than one tensor crosses.
+            return False
+
+    def _images(self, canvases: Tensor, draws: Tensor | None) -> Tensor:
+        return self.normalise(crop_and_flip(canvases, draws, self.size))
+
+    def _mixed(self, part: Callable[[Tensor], Tensor], inputs: Tensor) -> Tensor:
+        with torch.autocast(inputs.device.type, self.dtype, enabled=self.dtype != torch.float32):
+            return part(inputs)

@@ -34,17 +34,24 @@ def best_time(work: Callable[[], object]) -> float:
 
 
 def measure(prepare: Prepare, *arguments: Any) -> Measurement:
+    return in_a_new_process(_measure_here, prepare, arguments)
+
+
+def in_a_new_process(measuring: Callable[..., Measurement], *arguments: Any) -> Measurement:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(_measure_here, prepare, arguments).result()
+        return pool.submit(measuring, *arguments).result()
 
 
 def _measure_here(prepare: Prepare, arguments: tuple[Any, ...]) -> Measurement:
+    return Measurement(best_time(prepare(*arguments)), peak_gigabytes())
+
+
+def peak_gigabytes() -> float:
     import resource  # Windows has none, and gpu_checks.py must start there.
 
-    seconds = best_time(prepare(*arguments))
     # For this process itself, getrusage would carry over its parent's peak.
     own = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    return Measurement(seconds, max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024 / 1e9)
+    return max(own, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss) * 1024 / 1e9
 
 
 def matmul_peak(dtype: torch.dtype) -> float:

@@ -110,10 +110,11 @@ def test_no_kind_of_neighbourhood_mixes_devices(settings):
     assert not faults_of("mlnet", **settings)
 
 
-def test_extraction_and_live_features_mix_no_devices(folders, backbone, monkeypatch):
+@pytest.mark.parametrize("frozen_stages", [0, -1])
+def test_extraction_and_live_features_mix_no_devices(folders, backbone, monkeypatch, frozen_stages):
     monkeypatch.setattr(ImageOptions, "torch_device", DEVICE)
     monkeypatch.setattr("unida.backbones.options.choose_device", lambda name: DEVICE)
-    given = {"steps": 4, "epoch_steps": 2, "batch_size": 4, "search_backend": "torch"}
+    given = {"steps": 4, "epoch_steps": 2, "frozen_stages": frozen_stages, "batch_size": 4, "search_backend": "torch"}
     with PretendDevice() as mode:
         run = adapt(*folders, "run", backbone=backbone, end_to_end=True, settings=given, oracle_every=2, report=False)
         assert run.predictor()(folders[1] / "red/000.png")["closest"] in run.classes

@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import socket
+from functools import partial
 
 import pytest
 import torch
@@ -45,7 +46,7 @@ def history(run):
         return json.load(file)["history"]
 
 
-@pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery", "dance", "uniot", "glc"])
+@pytest.mark.parametrize("method", ["source-only", "ovanet", "mlnet", "recovery", "dance", "uniot", "glc", "lead"])
 def test_frozen_live_training_equals_cached_training(command, method):
     # In the full view of these images, one of GLC's losses differs by 0.006, probably through a tie in its clustering.
     crop = ["--preprocessing=backbone"] if method == "glc" else []
@@ -56,8 +57,9 @@ def test_frozen_live_training_equals_cached_training(command, method):
         assert live == pytest.approx(cached, abs=2e-3)
 
 
-@pytest.mark.parametrize("method", ["mlnet", "recovery", "glc"])
-def test_a_killed_run_resumes_to_the_same_weights(command, method):
+@pytest.mark.parametrize(("method", "frozen_stages"), [("mlnet", 0), ("recovery", 0), ("glc", 0), ("lead", -1)])
+def test_a_killed_run_resumes_to_the_same_weights(command, method, frozen_stages):
+    command = partial(command, frozen_stages=frozen_stages)
     kill = signal_after("unida.fitting.monitors", "_RunMonitor", "progress", 6)
     assert start(*command("killed", method), before=kill).wait() == -signal.SIGKILL
     assert "unfinished" in refusal("info", "killed")
@@ -68,11 +70,19 @@ def test_a_killed_run_resumes_to_the_same_weights(command, method):
     assert history("killed") == history("whole")
 
 
-def test_two_gloo_processes_match_one(command, backbone):
+@pytest.mark.parametrize("frozen_stages", [0, 4])
+def test_two_gloo_processes_match_one(command, backbone, frozen_stages):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}
     group |= {"OMP_NUM_THREADS": "1", "GLOO_SOCKET_IFNAME": socket.if_indextoname(1)}
-    options = {"frozen_batch_norm": True, "width": 8, "input_scale": 8, "input_offset": 0.5, "adapter_rate": 1}
+    options = {
+        "frozen_stages": frozen_stages,
+        "frozen_batch_norm": True,
+        "width": 8,
+        "input_scale": 8,
+        "input_offset": 0.5,
+        "adapter_rate": 1,
+    }
     processes = [
         start(*command("two", **options), "--device", "cpu", env=os.environ | group | {"RANK": rank}) for rank in "01"
     ]

@@ -1,0 +1,119 @@
+"""Features that a backbone computes while it trains: from the decoded images, or from its trunk's cached output."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ..extract.images import ImageSet, Origin
+from ..extract.inference.canvases import Canvases
+from ..extract.inference.encoder import batch_for
+from ..extract.inference.live import LiveBackbone
+from ..heads.core import features
+from ..heads.gradient.sampling import on_host, upload
+from .processes import Processes
+
+_FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.
+
+
+class MappedRows:
+    """Some images' rows of mapped files, `views` for each. They move to the GPU if that leaves it room to train."""
+
+    def __init__(
+        self,
+        images: ImageSet,
+        canvases: Mapping[Origin, Canvases],
+        files: Mapping[Origin, np.ndarray],
+        views: int,
+        device: torch.device,
+    ) -> None:
+        self.device, self.views = device, views
+        self.origin_of = images.origin_of
+        self.files = [files[origin] for origin in images.origins]
+        row_of = [canvases[origin].row for origin in images.origins]
+        pairs = zip(images.origin_of, images.digests, strict=True)
+        self.places = np.array([row_of[origin][bytes(digest)] for origin, digest in pairs])
+        self.held = None
+        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        count = len(images) * views
+        if count * self.files[0][0].nbytes < free - max(_FOR_TRAINING, free // 2):
+            held = torch.empty(count, *self.files[0].shape[1:], dtype=torch.uint8, device=device)
+            for rows in torch.arange(count).split(1024):
+                held[int(rows[0]) : int(rows[-1]) + 1] = self.take(rows // views, rows % views)
+            self.held = held
+
+    def take(self, images: Tensor, views: Tensor) -> Tensor:
+        """Both are on the host."""
+        if self.held is not None:
+            return self.held[upload(images * self.views + views, self.device)]
+        pairs = zip(images.tolist(), views.tolist(), strict=True)
+        rows = [self.files[self.origin_of[image]][self.places[image] * self.views + view] for image, view in pairs]
+        return upload(torch.from_numpy(np.stack(rows)), self.device)
+
+
+@dataclass(frozen=True)
+class Pixels:
+    """Canvases, which the backbone crops at random, or as one of each image's `view_draws` says."""
+
+    rows: MappedRows
+    view_draws: Tensor | None = None
+
+    def __call__(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
+        if self.view_draws is not None:
+            draws = self.view_draws[images, draws % self.view_draws.shape[1]]
+        return self.rows.take(images, torch.zeros_like(images)), upload(draws, self.rows.device)
+
+    def plain(self, images: Tensor) -> Tensor:
+        return self.rows.take(images, torch.zeros_like(images))
+
+
+@dataclass(frozen=True)
+class TrunkOutputs:
+    """What the trunk made of the same views."""
+
+    rows: MappedRows
+    as_output: Callable[[Tensor], Tensor]
+
+    def __call__(self, images: Tensor, draws: Tensor) -> tuple[Tensor]:
+        return (self.as_output(self.rows.take(images, draws % self.rows.views)),)
+
+    def plain(self, images: Tensor) -> Tensor:
+        return self(images, torch.zeros_like(images))[0]
+
+
+class LiveFeatures(features.Features):
+    """`inputs` gives the backbone's arguments for images and draws. `parallel` is `backbone`, or its wrapper."""
+
+    backbone: LiveBackbone
+
+    def __init__(
+        self, inputs: Pixels | TrunkOutputs, backbone: LiveBackbone, parallel: nn.Module, processes: Processes
+    ) -> None:
+        self.inputs, self.backbone, self.parallel, self.processes = inputs, backbone, parallel, processes
+        self.device, self.rows, self.views = processes.device, len(inputs.rows.places), 1
+        self._batch = batch_for(self.device, backbone.size, on_cpu=16)
+        self.dimension = self.take(self.spread(1)).shape[1]
+
+    def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in torch.arange(self.rows, device=self.device).split(4096):
+            yield rows, self.take_views(rows, 1)
+
+    def take_views(self, rows: Tensor, views: int) -> Tensor:
+        self.processes.copy_leaders_buffers(self.backbone.eval())
+        shared = len(rows) >= self.processes.count
+        mine = rows.cpu()[self.processes.share(len(rows))] if shared else rows.cpu()
+        with torch.no_grad():
+            computed = torch.cat([self.backbone(self.inputs.plain(part)) for part in mine.split(self._batch)])
+        return (self.processes.gather(computed, len(rows)) if shared else computed)[:, None]
+
+    def batches(self, mapping: features.Mapping, augment: bool = True) -> features.Batches:
+        def forward(rows: Tensor, draws: Tensor) -> Tensor:
+            self.backbone.train()
+            mine = self.processes.share(rows.shape[1])
+            images = on_host(rows)[0, mine]
+            inputs = self.inputs(images, on_host(draws)[0, mine]) if augment else [self.inputs.plain(images)]
+            return mapping(self.processes.gather(self.parallel(*inputs), rows.shape[1]))[None]
+
+        return forward

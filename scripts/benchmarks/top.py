@@ -1,0 +1,54 @@
+"""Whole training steps of MLNet on ResNet-50's cached trunk, against steps that run the frozen stages every time."""
+
+import os
+import shutil
+import time
+from collections.abc import Mapping
+from pathlib import Path
+
+import torch
+
+from unida.backbones.options import ImageOptions
+from unida.domains.opening import find_domain
+from unida.fitting.processes import Processes
+from unida.fitting.tuned_backbone import TunedBackbone
+from unida.heads.core.training import Monitor
+from unida.methods.experiment import Experiment
+from unida.tasks.pair import PairingRules
+
+from . import synthetic
+from .measuring import Measurement, Table, in_a_new_process, peak_gigabytes
+
+_STEPS, _IMAGES = 5, 48
+
+
+class _Stopwatch(Monitor):
+    def __init__(self) -> None:
+        self.ends: list[float] = []
+
+    def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
+        self.ends.append(time.perf_counter())
+
+
+def quickest_step(folder: Path, frozen_stages: int, recipe: str | None) -> Measurement:
+    """The paper's recipe always runs live. Its settings serve both, so that nothing else differs."""
+    os.environ["UNIDA_CACHE"] = str(folder.parent / "top-cache")
+    given = {"frozen_stages": frozen_stages, "steps": _STEPS, "epoch_steps": 2}
+    settings = vars(Experiment.build("mlnet", given, "paper", end_to_end=True).settings)
+    experiment = Experiment.build("mlnet", settings, recipe, end_to_end=True)
+    options = ImageOptions(backbone="timm/resnet50.tv_in1k", preprocessing="paper", precision="fp32", device="cpu")
+    cpu, watch = torch.device("cpu"), _Stopwatch()
+    backbone = TunedBackbone(experiment, [find_domain(folder)] * 2, options, folder / "run", Processes(cpu))
+    experiment.head(cpu).fit(backbone.task(PairingRules().pair(backbone.images)), watch)
+    return Measurement(float(torch.tensor(watch.ends, dtype=torch.float64).diff().min()), peak_gigabytes())
+
+
+def top_rows(table: Table, scratch: Path) -> None:
+    folder = scratch / "top-images"
+    for number, file in enumerate(sorted(synthetic.images(scratch / "top-flat", _IMAGES).iterdir())):
+        (folder / f"class{number % 4}").mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, folder / f"class{number % 4}")
+    baseline = "the last stage, with a live trunk", in_a_new_process(quickest_step, folder, 4, "paper")
+    for part, frozen_stages in (("stage", 4), ("block", -1)):
+        ours = in_a_new_process(quickest_step, folder, frozen_stages, None)
+        table.row(f"a step that trains the last {part}, fp32", ours, baseline)
