@@ -28,6 +28,10 @@ def out(metavar: str, help: str) -> Decorator:
     return click.option("--out", required=True, metavar=metavar, help=help)
 
 
+def settings(help: str) -> Decorator:
+    return click.option("--set", "settings", multiple=True, callback=pairs, metavar="NAME=VALUE", help=help)
+
+
 device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the GPU when there is one.")
 method = click.option("--method", metavar="MODULE:CLASS", help="The run's method, if it is your own and not installed.")
 weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")

@@ -24,8 +24,8 @@ def _next_step(run: str) -> str:
 @click.option(
     "--method",
     metavar="NAME",
-    help="auto (the default), mlnet, ovanet, source-only, recovery, dance, uniot, glc, zero-shot, distill, or "
-    "MODULE:CLASS.",
+    help="auto (the default), mlnet, ovanet, source-only, recovery, dance, uniot, glc, lead, zero-shot, "
+    "distill, or MODULE:CLASS.",
 )
 @click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
 @click.option(
@@ -39,9 +39,7 @@ def _next_step(run: str) -> str:
 @options.teaching
 @click.option("--attributes", metavar="FILE", help="A table of class by attribute, AwA's folder, or a list of words.")
 @options.vocabulary
-@click.option(
-    "--set", "settings", multiple=True, callback=options.pairs, metavar="NAME=VALUE", help="See `unida settings`."
-)
+@options.settings("See `unida settings`.")
 @click.option("--seed", type=int, help="Seeds every random draw. Default: 0.")
 @options.mode
 @click.option("--tensorboard", is_flag=True, help="Log the losses to RUN/tensorboard.")
@@ -77,6 +75,7 @@ def demo(out: str, draw: str | None) -> None:
 @click.argument("plan", metavar="PLAN.toml")
 @options.out("DIR", "The sweep's folder. Runs that it already holds are not repeated.")
 @click.option("--data", metavar="DIR", help="Where the plan's paths start. Default: the plan's folder.")
+@options.settings("A setting for every variant that has it, in place of the plan's.")
 @options.mode
 @options.report
 @options.device

@@ -50,7 +50,7 @@ def fit(
         pair = rules.pair(backbone.images)
         if experiment.settings.text and not experiment.end_to_end:
             pair = with_words(pair, processes.device, rules.vocabulary, options.carried)
-        record = opening_record(experiment, pair, rules.split.name, backbone.provenance, processes.device)
+        record = opening_record(experiment, pair, rules.split.name, backbone.provenance, options, processes.device)
         record = backbone.noted_in(record)
         if parent:
             record = parent.continued_by(record, pair)

@@ -8,6 +8,7 @@ from importlib import metadata
 
 import torch
 
+from ..backbones.options import ImageOptions
 from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
 from ..formats import files
@@ -18,9 +19,10 @@ from ..methods.experiment import Experiment
 from ..migration.settings import hashed_settings
 from ..tasks.pair import DomainPair
 from ..version import __version__
+from .tuned_backbone import trunk_views
 
 
-def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenance | None) -> str:
+def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenance | None, options: ImageOptions) -> str:
     """Equal for two runs exactly when they have the same settings, features, images and labels."""
     settings = hashed_settings(experiment) | {"method": experiment.name, "end_to_end": experiment.end_to_end}
     if (version := version_of(experiment.method)) != "1":
@@ -40,6 +42,8 @@ def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenanc
         parts.append(provenance.int8_version)
     if experiment.reads_middle and pair.has_middle:
         parts.append("middle")
+    if (views := trunk_views(experiment, options)) != trunk_views(experiment, ImageOptions()):
+        parts.append(["trunk views", views])
     return files.fingerprint(parts)
 
 
@@ -57,12 +61,17 @@ def _views(images: ImageSet) -> int | None:
 
 
 def opening_record(
-    experiment: Experiment, pair: DomainPair, split: str | None, provenance: Provenance | None, device: torch.device
+    experiment: Experiment,
+    pair: DomainPair,
+    split: str | None,
+    provenance: Provenance | None,
+    options: ImageOptions,
+    device: torch.device,
 ) -> RunRecord:
     """What is known of a run before it trains."""
     libraries = {name: metadata.version(name) for name in ("torch", "numpy")}
     return RunRecord(
-        identity=run_identity(experiment, pair, provenance),
+        identity=run_identity(experiment, pair, provenance, options),
         method=experiment.name,
         method_version=version_of(experiment.method),
         recipe=experiment.recipe,

@@ -64,6 +64,17 @@ class Experiment:
         changes: dict[str, Any] = {name: value for name, value in theirs if name in open_settings}
         return replace(self, settings=replace(self.settings, **changes))
 
+    def against_recipe(self, split: Split) -> dict[str, list[Any]]:
+        """The settings of the paper's recipe that the user changed, each with its value and the paper's."""
+        if self.recipe != "paper":
+            return {}
+        kind = self.method.Settings
+        fixed = {*(kind.PAPER or {}), *(kind.PAPER_END_TO_END if self.end_to_end else {})}
+        fixed |= dict(dict(split.paper).get(self.method.paper_protocol or "", ())).keys()
+        plain = replace(self, settings=kind.build(self.name, {}, "paper", self.end_to_end), given=frozenset())
+        ours, theirs = vars(self.settings), vars(plain.for_split(split).settings)
+        return {name: [ours[name], theirs[name]] for name in sorted(fixed & self.given) if ours[name] != theirs[name]}
+
     def image_options(self, options: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
         if self.recipe != "paper":

@@ -9,11 +9,13 @@ from ..extract.stores.migration import migrated_provenance
 from ..formats import files
 from ..formats.run_files import ATTRIBUTES, BACKBONE, FORMAT_VERSION, LABELS, MAP, METRICS, MODEL, PREDICTIONS, RECORD
 from ..formats.run_record import RunRecord, read_saved
+from ..heads.core.metrics import h3_score
 from ..runs import integrity
 from ..runs.groups import blank_note
 from ..runs.predictions import looks_unedited
 
 _UNWRITTEN: dict[str, Any] = {"method_version": "1", "new_classes": [], "checked": None, "changes": None, "lineage": []}
+_UNNOTED: dict[str, Any] = {"quoted": False, "guided": False, "latex_name": None, "set": {}, "against_recipe": {}}
 
 
 def read_record(run: Path, finished: bool = True) -> RunRecord:
@@ -43,7 +45,15 @@ def _migrated(run: Path, saved: dict[str, Any]) -> dict[str, Any]:
 
 def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:
     """A sweep that does not say how it sees images took the backbone's own crop."""
-    return {"preprocessing": "backbone"} | saved
+    runs = [_UNNOTED | run | {"scores": migrated_scores(run["scores"])} for run in saved["runs"]]
+    return {"preprocessing": "backbone", "warnings": []} | saved | {"runs": runs}
+
+
+def migrated_scores(saved: dict[str, Any]) -> dict[str, Any]:
+    """H³ follows from the other scores."""
+    if "h3_score" in saved or (h3 := h3_score(saved)) is None:
+        return saved
+    return saved | {"h3_score": round(h3, 4)}
 
 
 def _domain(saved: dict[str, Any]) -> dict[str, Any]:

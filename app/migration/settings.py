@@ -7,10 +7,12 @@ from typing import Any
 from ..backbones.options import ImageOptions
 from ..extract.backbones.backbones import TORCHVISION_BACKBONE
 from ..formats import run_files
+from ..formats.files import fingerprint
 from ..formats.run_record import RunRecord
 from ..heads.auto.settings import AutoSettings
 from ..heads.core.head import Head, version_of
 from ..heads.core.settings import Settings
+from ..heads.mlnet.heads import Family
 from ..heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
 from ..methods.experiment import Experiment
 from .records import read_record
@@ -86,6 +88,12 @@ def hashed_settings(experiment: Experiment) -> dict[str, Any]:
     past = past_values(experiment.method)
     values = {name: value for name, value in experiment.effective().items() if name in always or value != past[name]}
     return values | _RETIRED if experiment.name == "auto" else values
+
+
+def identity_in_a_sweep(identity: str, experiment: Experiment) -> str:
+    """A subclass of MLNet once trained on another bank than MLNet, and without its own parameters. It runs again."""
+    trains_differently = issubclass(experiment.method, Family) and not experiment.method.is_built_in()
+    return fingerprint([identity, 2]) if trains_differently and not experiment.end_to_end else identity
 
 
 def difference(experiment: Experiment, record: RunRecord) -> str | None:

@@ -2,53 +2,65 @@
 
 import statistics
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
 from .cells import Line, Number, Table
-from .rows import Row, grouped, headline, line_of, metric_name, seed_means, task_of
+from .rows import OWN, Row, grouped, headline, line_of, metric_name, score_of, scored_tasks, seed_means, task_of
 
 _WIDEST = 50  # Points. An interval that reaches further than this each way spans the whole scale.
+_TEST = (
+    "A two-sided paired t-test over tasks and seeds, with Satterthwaite's degrees of freedom and no correction for the "
+    "number of rows. An interval that holds 0 shows no effect, and its width what could be hidden."
+)
 
 
-def paired_interval(differences: np.ndarray) -> float | None:
-    """Half the 95% interval of the mean of (tasks, seeds) differences, with both taken as samples.
+def paired_test(differences: np.ndarray) -> tuple[float, float] | None:
+    """Half the 95% interval of the mean of (tasks, seeds) differences, and the two-sided p-value of a mean of 0.
 
-    The tasks' means and the seeds' means each add their variance, which errs on the wide side. Seeds that change
-    nothing then narrow nothing. The degrees of freedom are Satterthwaite's.
+    It is a paired t-test with both tasks and seeds taken as samples. Their means each add their variance, which errs on
+    the wide side. Seeds that change nothing then narrow nothing. The degrees of freedom are Satterthwaite's.
     """
-    from scipy.special import stdtrit
+    from scipy.special import stdtr, stdtrit
 
     samples = [means for means in (differences.mean(0), differences.mean(1)) if len(means) > 1]
     parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in samples]
     if not (variance := sum(part for part, _ in parts)):
-        return 0.0 if parts else None
-    return float(stdtrit(variance**2 / sum(part**2 / free for part, free in parts), 0.975) * variance**0.5)
+        return (0.0, float(not differences.mean())) if parts else None
+    freedom, error = variance**2 / sum(part**2 / free for part, free in parts), variance**0.5
+    return float(stdtrit(freedom, 0.975) * error), float(2 * stdtr(freedom, -abs(differences.mean()) / error))
 
 
 def differences(split: str, runs: Sequence[Row]) -> Table:
-    """Each line against the first that has the same backbone, on the tasks and seeds that both have whole."""
+    """Each line against the first that has the same backbone, on the seeds for which both have every task."""
     metric = headline(runs)
-    note = "Paired over tasks and seeds. An interval that holds 0 shows no effect, and its width what could be hidden."
-    header = ["", "against", "difference", "95% interval", "pairs"]
-    table = Table(f"{split or 'All classes'}: differences in {metric_name(metric)}", header, notes=[note])
-    scored = [run for run in runs if run["scores"].get(metric) is not None and metric != "unknown_share"]
+    header = ["", "against", "difference", "95% interval", "p", "pairs"]
+    table = Table(f"{split or 'All classes'}: differences in {metric_name(metric)}", header, notes=[_TEST])
+    scored = [run for run in runs if score_of(run, metric) is not None and metric != "unknown_share"]
+    tasks = list(dict.fromkeys(map(task_of, scored)))
     for alike in grouped(scored, lambda run: run["point"].get("backbone")).values():
-        (first, base), *others = (
-            (line, {(task_of(run), run["seed"]): run["scores"][metric] for run in mine})
+        lines: dict[str, dict[Any, Any]] = {
+            line: {(task_of(run), run["seed"]): score_of(run, metric) for run in mine}
             for line, mine in grouped(alike, line_of).items()
-        )
+        }
+        (first, base), *others = lines.items()
         for line, scores in others:
-            both = [key for key in scores if key in base]
-            tasks = list(dict.fromkeys(task for task, _ in both))
+            both = scores.keys() & base.keys()
             seeds = [seed for seed in {seed for _, seed in both} if all((task, seed) in both for task in tasks)]
             if seeds:
                 gaps = np.array([[scores[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
-                mean, half = gaps.mean(), paired_interval(gaps)
-                span = "-" if half is None else f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
-                span = "too few tasks or seeds to tell" if half and half > _WIDEST else span
-                table.rows.append(Line(line, [first, Number(mean, signed=True), span, str(gaps.size)]))
+                cells = [first, Number(gaps.mean(), signed=True), *_interval_and_p(gaps), str(gaps.size)]
+                table.rows.append(Line(line, cells))
     return table
+
+
+def _interval_and_p(gaps: np.ndarray) -> tuple[str, str]:
+    if (test := paired_test(gaps)) is None:
+        return "-", "-"
+    mean, (half, p) = gaps.mean(), test
+    span = f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
+    return "too few tasks or seeds to tell" if half > _WIDEST else span, f"{p:.3f}" if p >= 0.001 else "<0.001"
 
 
 def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
@@ -65,13 +77,12 @@ def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
         ],
     )
     for split, runs in splits.items():
-        tasks = len(set(map(task_of, runs)))
-        metric = "h_score" if any(run["scores"].get("h_score") is not None for run in runs) else "known_accuracy"
+        tasks, labelled = len(set(map(task_of, runs))), scored_tasks(runs)
         true, free = {}, {}
         for line, mine in grouped(runs, line_of).items():
-            if not mine[0].get("guided") and (agreement := seed_means(mine, "agreement", tasks)):
+            if not mine[0]["guided"] and (agreement := seed_means(mine, "agreement", tasks)):
                 free[line] = statistics.fmean(agreement.values())
-            if scores := seed_means(mine, metric, tasks):
+            if scores := seed_means(mine, OWN, labelled):
                 true[line] = statistics.fmean(scores.values())
         if len(free) < 2 and len(true) < 2:
             continue

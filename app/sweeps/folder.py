@@ -1,15 +1,20 @@
 """A sweep's folder: the scores of every run that ever finished there, and the rows of the latest plan."""
 
+import itertools
+import re
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log
 from ..extract.files.tables import write_csv
-from ..extract.files.writing import write_whole
+from ..extract.files.writing import new_folder, write_whole
 from ..formats.files import fingerprint, read_json, write_json
 from ..formats.run_files import REPORT
 from ..migration.records import migrated_sweep
+from ..system.notes import PASSING
+from .rows import line_of
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text
 
@@ -17,6 +22,8 @@ FORMAT_VERSION = 1
 RECORD = "sweep.json"
 RESULTS = "results.csv"
 RUNS = "runs"
+EARLIER = "earlier"
+TABLES = {"tables.md": as_markdown, "tables.tex": as_latex}
 
 
 def is_sweep(path: Path) -> bool:
@@ -59,15 +66,36 @@ def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
 
 
 def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnings: list[str]) -> "Sweep":
+    if (kept := _keep_earlier_tables(path, runs)) is not None:
+        log.warning("This plan lacks runs of the one before, so that one's tables are kept in %s.", kept, extra=PASSING)
     record = _heading(path) | {"runs": runs, "failures": failures, "warnings": warnings}
     write_json(path / RECORD, record)
-    sweep, tables = Sweep(path), build_tables(runs)
+    sweep = Sweep(path)
+    tables = build_tables(sweep._runs)
     header = list(dict.fromkeys(column for row in sweep.results for column in row))
     write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))
-    write_whole(path / "tables.md", as_markdown(tables).encode())
-    write_whole(path / "tables.tex", as_latex(tables).encode())
+    for name, typeset in TABLES.items():
+        write_whole(path / name, typeset(tables).encode())
     (path / REPORT).unlink(missing_ok=True)
     return sweep
+
+
+def _keep_earlier_tables(path: Path, runs: list[dict[str, Any]]) -> Path | None:
+    """Unless the plan has only grown, or is the same."""
+    now = {(run["identity"], line_of(run)) for run in runs}
+    if all((run["identity"], line_of(run)) in now for run in _read(path)["runs"]):
+        return None
+    folders = (path / EARLIER / str(number) for number in itertools.count(1))
+    kept = next(folder for folder in folders if not folder.exists())
+    with new_folder(kept) as staged:
+        for file in path.iterdir():
+            if file.name in (RECORD, RESULTS, REPORT, *TABLES) or is_figure(file):
+                shutil.copy2(file, staged)
+    return kept
+
+
+def is_figure(file: Path) -> bool:
+    return bool(re.fullmatch(r"(heatmap|line|ranks)-\d+\.(png|pdf)", file.name))
 
 
 def _read(path: Path) -> dict[str, Any]:
@@ -83,14 +111,14 @@ class Sweep:
     """`results` holds the rows of results.csv, and `failures` a message for each run that failed."""
 
     def __init__(self, path: Path) -> None:
-        record = _read(path)
-        self.path, self._runs, self._warnings = path, record["runs"], record.get("warnings", [])
+        record = migrated_sweep(_read(path))
+        self.path, self._runs, self._warnings = path, record["runs"], record["warnings"]
         self.failures: list[str] = record["failures"]
         self.results: list[dict[str, Any]] = [
             {key: run[key] for key in ("variant", "split", "source", "target", "seed")}
             | run["point"]
             | run["scores"]
-            | {"backbone": run["point"].get("backbone") or run["backbone"]}
+            | {"backbone": run["point"].get("backbone") or run["backbone"], "guided": run["guided"]}
             for run in self._runs
         ]
 

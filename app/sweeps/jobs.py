@@ -21,9 +21,12 @@ from ..fitting.identity import run_identity
 from ..fitting.scores import evaluate
 from ..fitting.tuned_backbone import starting_backbone
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
+from ..heads.core.metrics import UNKNOWN
 from ..heads.core.training import Monitor
 from ..heads.model.fitting import fit_models, require_words
-from ..run import Run
+from ..migration.records import read_record
+from ..migration.settings import identity_in_a_sweep
+from ..runs.stored import StoredRun
 from ..system.slurm import ends_the_job
 from ..tasks.attribute_tables import read_attributes
 from ..tasks.pair import DomainPair, PairingRules
@@ -51,7 +54,7 @@ class Job:
         seed = self.entry.experiment.settings.seed
         return f"{self.entry.variant}{point}{split}, {self.cell.source} → {self.cell.target}, seed {seed}"
 
-    def row(self, scores: dict[str, Any], quoted: bool) -> dict[str, Any]:
+    def row(self, scores: dict[str, Any], plan: Plan) -> dict[str, Any]:
         """The job as sweep.json keeps it."""
         cell, experiment = self.cell, self.entry.experiment
         return {
@@ -65,7 +68,13 @@ class Job:
             "backbone": self.provenance.title if self.provenance else "imported features",
             "end_to_end": experiment.end_to_end,
             "published": published_row(experiment, cell.split.name or "", self.provenance),
-            "quoted": quoted,
+            "quoted": plan.quoted,
+            "set": {name: value for name, value in vars(experiment.settings).items() if name in plan.overrides},
+            "against_recipe": {
+                name: values
+                for name, values in experiment.against_recipe(cell.split).items()
+                if name not in self.entry.point
+            },
             "guided": is_guided(experiment.method),
             "latex_name": self.entry.latex_name,
             "scores": scores,
@@ -122,7 +131,8 @@ class Workload:
             require_words(experiment.method, pair.wording is not None)
             provenance = starts[options] if experiment.end_to_end else pair.source.origin.provenance
             entry = replace(entry, experiment=experiment)
-            jobs.append(Job(run_identity(experiment, pair, provenance), cell, entry, pair, provenance))
+            identity = identity_in_a_sweep(run_identity(experiment, pair, provenance, options), experiment)
+            jobs.append(Job(identity, cell, entry, pair, provenance))
             warnings |= dict.fromkeys(f"{cell.source} → {cell.target}: {warning}" for warning in pair.warnings)
         for warning in warnings:
             log.warning("%s", warning)
@@ -154,7 +164,7 @@ class Workload:
         return stacks
 
     def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, dict[str, Any]]:
-        """Each run's `scores` or `error`, by identity."""
+        """Each run's `scores` and `warnings`, or its `error`, by identity."""
         outcomes: Sequence[dict[str, Any] | Exception]
         try:
             live = stack[0].entry.experiment.end_to_end
@@ -166,8 +176,11 @@ class Workload:
             outcomes = [failure for _ in stack]
         saved: dict[str, dict[str, Any]] = {}
         for job, outcome in zip(stack, outcomes, strict=True):
-            failed = isinstance(outcome, Exception)
-            saved[job.identity] = {"error": str(outcome) or repr(outcome)} if failed else {"scores": outcome}
+            if isinstance(outcome, Exception):
+                saved[job.identity] = {"error": str(outcome) or repr(outcome)}
+            else:  # The task's own warnings were given once, for all of its runs.
+                warnings = [warning for warning in outcome["warnings"] if warning not in job.pair.warnings]
+                saved[job.identity] = outcome | {"warnings": warnings}
         return saved
 
     def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
@@ -182,16 +195,29 @@ class Workload:
                 outcomes.append(result)
                 continue
             model, predictions = result
+            predicted = predictions.prediction.cpu().numpy()
             label_free = {
                 "unknown_share": round(100 * (model.head.findings.unknown_share or 0), 4),
-                "agreement": agreement(self._references[id(first.pair)], predictions.prediction.cpu().numpy()),
+                "agreement": agreement(self._references[id(first.pair)], predicted),
+                "rejected_share": round(100 * float((predicted == UNKNOWN).mean()), 4),
             }
-            outcomes.append((evaluate(first.pair, predictions) or {}) | label_free)
+            scores = (evaluate(first.pair, predictions) or {}) | label_free
+            outcomes.append({"scores": scores, "warnings": list(map(str, model.head.findings.warnings))})
         return outcomes
+
+    def folder_of(self, job: Job) -> Path:
+        """Where an end-to-end run keeps its checkpoint."""
+        return self.out / RUNS / job.identity
 
     def _run_live(self, job: Job) -> dict[str, Any]:
         listed, options = self._domains(job.cell), self._options(job.entry)
-        folder = RunFolder(self.out / RUNS / job.identity)
+        folder = RunFolder(self.folder_of(job))
         fit(job.entry.experiment, listed, self._rules(job.cell), options, folder)
-        run = Run(folder.path)
-        return (run.metrics or {}) | {"unknown_share": round(100 * run.unknown_share, 4), "agreement": None}
+        run = StoredRun(folder.path, read_record(folder.path))
+        record = run.record
+        label_free = {
+            "unknown_share": round(100 * record.unknown_share, 4),
+            "agreement": None,
+            "rejected_share": round(100 * record.unknown_images / record.target.images, 4),
+        }
+        return {"scores": (run.metrics() or {}) | label_free, "warnings": record.warnings}

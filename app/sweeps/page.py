@@ -1,6 +1,5 @@
 """A sweep's report: its tables, and the figures of its grid, which are also saved for print."""
 
-import re
 import statistics
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -13,7 +12,8 @@ from matplotlib.figure import Figure
 from ..formats.run_files import REPORT
 from ..pages.writing import embedded, figure_style, save_for_print, short, write_page
 from .cells import Table
-from .rows import Row, domain_name, grouped, headline, metric_name, seed_means, task_of
+from .folder import is_figure
+from .rows import Row, domain_name, grouped, headline, metric_name, score_of, scored_tasks, seed_means, task_of
 from .tables import build_tables
 
 _MOST_FIGURES, _MOST_LINES = 60, 500
@@ -31,7 +31,7 @@ def _pieces(table: Table) -> list[list[int]]:
 
 def write_sweep_report(folder: Path, runs: Sequence[Row], failures: Sequence[str], warnings: Sequence[str]) -> Path:
     for stale in list(folder.iterdir()):
-        if re.fullmatch(r"(heatmap|line|ranks)-\d+\.(png|pdf)", stale.name):
+        if is_figure(stale):
             stale.unlink()
     figures, counts = [], Counter[str]()
     with figure_style():
@@ -72,7 +72,7 @@ def mean_ranks(setting: str, runs: Sequence[Row]) -> dict[tuple[str, str], float
 
     ranks: dict[tuple[str, str], list[float]] = {}
     for rivals in grouped(runs, experiment).values():
-        scores = [-(run["scores"].get(headline(rivals)) or 0) for run in rivals]
+        scores = [-(score_of(run, headline(rivals)) or 0) for run in rivals]
         for run, rank in zip(rivals, rankdata(scores), strict=True):
             ranks.setdefault((run["target"], str(run["point"][setting])), []).append(rank)
     return {key: statistics.fmean(values) for key, values in ranks.items()}
@@ -88,7 +88,7 @@ def _score_label(metric: str) -> str:
 
 def _line_plot(title: str, setting: str, runs: Sequence[Row]) -> Figure:
     """Values are evenly spaced, in the plan's order. The bars are the standard deviation over seeds."""
-    metric, tasks = headline(runs), len(set(map(task_of, runs)))
+    metric, tasks = headline(runs), scored_tasks(runs)
     values = list(dict.fromkeys(str(run["point"][setting]) for run in runs))
     figure = Figure((5.2, 3.6))
     axes, lines, names = figure.subplots(), [], []
@@ -105,7 +105,7 @@ def _line_plot(title: str, setting: str, runs: Sequence[Row]) -> Figure:
 
 
 def _heat_map(title: str, runs: Sequence[Row]) -> Figure:
-    metric, tasks, (up, across) = headline(runs), len(set(map(task_of, runs))), _settings(runs[0])
+    metric, tasks, (up, across) = headline(runs), scored_tasks(runs), _settings(runs[0])
     cells = grouped(runs, lambda run: (str(run["point"][up]), str(run["point"][across])))
     means = {key: statistics.fmean(seed_means(mine, metric, tasks).values() or [np.nan]) for key, mine in cells.items()}
     return _coloured(means, "viridis", _score_label(metric), xlabel=across, ylabel=up, title=title)

@@ -5,13 +5,13 @@ import itertools
 import math
 import tomllib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from ..backbones.options import ImageOptions
 from ..extract.backbones.text import reads_text
-from ..extract.errors import InputError
+from ..extract.errors import InputError, log, some
 from ..extract.files.tables import MEGABYTE, read_text
 from ..extract.images import ImageSet
 from ..heads.core.errors import MethodError
@@ -68,12 +68,14 @@ class Plan:
     views: int | None
     stack: int
     quoted: bool = False
+    overrides: Mapping[str, Any] = field(default_factory=dict)  # The settings that were given for every variant.
     precisions: tuple[str | None, str | None] = (None, None)  # For cached and end-to-end runs, where all must agree.
 
     def options_of(self, entry: Entry, domains: Sequence[ImageSet]) -> ImageOptions:
         options = replace(self.options, backbone=entry.backbone, weights=None) if entry.backbone else self.options
         options = entry.experiment.image_options(options, domains)
         live = entry.experiment.end_to_end
+        options = replace(options, views=self.views) if live else options  # Those of a cached trunk.
         inherits = not live and any(images.origin.store for images in domains)
         if inherits or options.precision:
             return options
@@ -84,11 +86,20 @@ class Plan:
         return replace(self, options=replace(self.options, device=device))
 
 
-def read_plan(path: Path, data: Path | None, mode: Mapping[str, Any], device: str | None) -> Plan:
-    """Paths start at `data`, or else at the plan's folder. `mode` overrides every variant's recipe or end_to_end."""
+def read_plan(
+    path: Path,
+    data: Path | None,
+    mode: Mapping[str, Any],
+    device: str | None,
+    overrides: Mapping[str, Any] | None = None,
+) -> Plan:
+    """Paths start at `data`, or else at the plan's folder.
+
+    `mode` overrides every variant's recipe or end_to_end, and `overrides` the settings of every variant that has them.
+    """
     try:
         plan = _checked(tomllib.loads(read_text(path, MAX_PLAN_BYTES)))
-        return _build(plan, path.parent, data or path.parent, mode, device)
+        return _build(plan, path.parent, data or path.parent, mode, _lowered(overrides or {}), device)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
             f"{path} is not valid TOML: {error}. Put text and names with spaces in quotes, and write paths with /."
@@ -123,7 +134,9 @@ def _lowered(table: Mapping[str, Any]) -> dict[str, Any]:
     return {Settings.spelt(key): value for key, value in table.items()}
 
 
-def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any], device: str | None) -> Plan:
+def _build(
+    plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any], overrides: dict[str, Any], device: str | None
+) -> Plan:
     def place(key: str) -> Path | None:
         return base / Path(plan[key]).expanduser() if key in plan else None
 
@@ -140,7 +153,8 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
         raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
     splits = read_splits(plan["splits"]) if "splits" in plan else [Split()]
     variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
-    grid = _lowered(plan.get("grid", {}))
+    grid = {name: values for name, values in _lowered(plan.get("grid", {})).items() if name not in overrides}
+    seeds = None if "seed" in overrides else seeds
     grid = {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
     count = math.prod(map(len, [tasks, splits, variants, seeds or [0], *grid.values()]))
     if not 0 < count <= MAX_RUNS:
@@ -148,14 +162,20 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
     entries = [
         replace(entry, backbone=backbone(entry.backbone))
         for name, values in variants.items()
-        for entry in _entries(name, values, grid, seeds, mode, home)
+        for entry in _entries(name, values, grid, seeds, mode, overrides, home)
     ]
     if "backbone" in grid:  # A method that reads text runs only with those of the grid's backbones that can.
         possible = [one for one in entries if not one.experiment.method.needs_words or reads_text(str(one.backbone))]
         entries = possible or entries
-    for name in grid:
-        if all(entry.point[name] is None for entry in entries):
-            entries[0].experiment.method.Settings.build(entries[0].experiment.name, {name: None})
+    unused = [name for name in grid if all(entry.point[name] is None for entry in entries)]
+    unused += [name for name in overrides if not any(name in entry.experiment.given for entry in entries)]
+    if unused:
+        known = {name for entry in entries for name in vars(entry.experiment.settings)}
+        nearest = difflib.get_close_matches(unused[0], known, 1, 0)[0]
+        raise InputError(f"No variant has a setting '{unused[0]}'. The nearest is '{nearest}'.")
+    for name in overrides:
+        if own := [variant for variant, values in variants.items() if name in _lowered(values)]:
+            log.warning("%s=%s takes the place of the plan's %s in %s.", name, overrides[name], name, some(own))
     for entry in entries:
         require_attributes(entry.experiment.method, "attributes" in plan)
     options = ImageOptions(
@@ -173,11 +193,17 @@ def _build(plan: dict[str, Any], home: Path, base: Path, mode: Mapping[str, Any]
     cells = list(dict.fromkeys(Cell(split, *task) for split in splits for task in tasks))
     domains = {name: base / Path(name).expanduser() for task in tasks for name in task}
     stack, quoted = plan.get("stack", 32), plan.get("quoted", False)
-    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), stack, quoted)
+    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), stack, quoted, overrides)
 
 
 def _entries(
-    variant: str, table: Any, grid: dict[str, list], seeds: list[int] | None, mode: Mapping[str, Any], home: Path
+    variant: str,
+    table: Any,
+    grid: dict[str, list],
+    seeds: list[int] | None,
+    mode: Mapping[str, Any],
+    overrides: Mapping[str, Any],
+    home: Path,
 ) -> list[Entry]:
     if not isinstance(table, dict):
         raise InputError(f"'{variant}' is not a variant. Put its settings under a line such as [variants.mine].")
@@ -198,7 +224,7 @@ def _entries(
         try:
             settings = {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
             takes = vars(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
-            settings |= {name: value for name, value in point.items() if name in takes}
+            settings |= {name: value for name, value in (point | dict(overrides)).items() if name in takes}
             point = {name: value if name in takes or name in _NOT_SETTINGS else None for name, value in point.items()}
             for seed in seeds or [settings.get("seed", 0)]:
                 experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end), home)

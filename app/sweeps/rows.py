@@ -9,6 +9,7 @@ from typing import Any
 from ..reports.summary import SCORE_NAMES
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
+OWN = "own"  # H, or the one of its two accuracies that the target can give.
 
 
 def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
@@ -18,23 +19,50 @@ def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
     return dict(groups)
 
 
+def score_of(run: Row, metric: str) -> float | None:
+    if metric != OWN:
+        return run["scores"].get(metric)
+    scores = (run["scores"].get(name) for name in ("h_score", "known_accuracy", "unknown_accuracy"))
+    return next((score for score in scores if score is not None), None)
+
+
 def headline(runs: Sequence[Row]) -> str:
-    """The score that the papers report for these runs' scenario, or the best that there is without labels."""
-    for metric in ("recovery_h", "h_score", "closed_set_accuracy", "unknown_accuracy"):
-        if any(run["scores"].get(metric) is not None for run in runs):
-            return metric
-    return "unknown_share"
+    """The score that the papers report for these runs' scenario, or the best that there is without labels.
+
+    Every run with labels has it, so that no task drops out of a mean.
+    """
+    labelled = [run for run in runs if score_of(run, OWN) is not None]
+    if not labelled:
+        return "unknown_share"
+
+    def count(metric: str) -> int:
+        return sum(score_of(run, metric) is not None for run in labelled)
+
+    if count("recovery_h") == len(labelled):
+        return "recovery_h"
+    if count("h_score") == len(labelled):
+        return "h_score"
+    if not count("unknown_accuracy"):
+        return "closed_set_accuracy"
+    return OWN if count("known_accuracy") else "unknown_accuracy"
 
 
 def metric_name(metric: str) -> str:
-    return SCORE_NAMES.get(metric, "estimated share of unknowns")
+    return (SCORE_NAMES | {OWN: "H-score or accuracy", "unknown_share": "estimated share of unknowns"})[metric]
+
+
+def scored_tasks(runs: Sequence[Row]) -> int:
+    """How many tasks a mean must cover: those with labels, if any have them."""
+    return len({task_of(run) for run in runs if score_of(run, OWN) is not None} or set(map(task_of, runs)))
 
 
 def seed_means(runs: Sequence[Row], metric: str, tasks: int) -> dict[int, float]:
     """Each seed's mean over the tasks, leaving out a seed that lacks one: its mean would not compare."""
-    scored = grouped((run for run in runs if run["scores"].get(metric) is not None), lambda run: run["seed"])
-    whole = {seed: mine for seed, mine in scored.items() if len(mine) == tasks}
-    return {seed: statistics.fmean(run["scores"][metric] for run in mine) for seed, mine in whole.items()}
+    scores = defaultdict(list)
+    for run in runs:
+        if (score := score_of(run, metric)) is not None:
+            scores[run["seed"]].append(score)
+    return {seed: statistics.fmean(mine) for seed, mine in scores.items() if len(mine) == tasks}
 
 
 def task_of(run: Row) -> tuple[str, str]:
@@ -50,9 +78,3 @@ def domain_name(domain: str) -> str:
     parts = list(PurePath(domain).with_suffix("").parts) if domain.strip("./") else []
     parts = [part for part in parts if part.lower() != "images"]
     return (parts[-1] if parts else domain).removeprefix("source_").removeprefix("target_")
-
-
-def own_score(run: Row) -> float | None:
-    """H, or the one of its two accuracies that the target can give."""
-    scores = (run["scores"].get(name) for name in ("h_score", "known_accuracy", "unknown_accuracy"))
-    return next((score for score in scores if score is not None), None)

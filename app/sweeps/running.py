@@ -1,7 +1,9 @@
 """A sweep as users call it."""
 
 import itertools
-from collections.abc import Mapping
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +13,7 @@ import torch
 
 from ..domains.opening import cache_path
 from ..domains.shards import extract_on_slurm
-from ..extract.errors import InputError, log
+from ..extract.errors import InputError, counted, log
 from ..extract.files.writing import locked
 from ..extract.stores.store import Store
 from ..methods.finding import search_path
@@ -29,6 +31,7 @@ def sweep(
     out: str | Path,
     *,
     data: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
     recipe: str | None = None,
     end_to_end: bool = False,
     report: bool = True,
@@ -41,7 +44,7 @@ def sweep(
     check_executor(executor, jobs, slurm)
     mode = {name: value for name, value in (("recipe", recipe), ("end_to_end", end_to_end)) if value}
     out, base = Path(out).expanduser(), None if data is None else Path(data).expanduser()
-    request = Request(Path(plan).expanduser(), base, mode, out)
+    request = Request(Path(plan).expanduser(), base, mode, dict(settings or {}), out)
     read, cards = request.read(device), [] if executor == "slurm" else every_card(device)
     if executor == "slurm":
         # The fastest precision differs between nodes, and all must arrive at the same stores and the same runs.
@@ -86,6 +89,18 @@ def _extract_on_slurm(workload: Workload, device: str | None, jobs: int, slurm: 
 def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:
     saved = folder.saved_outcomes(workload.out)
     outcomes: list[tuple[Job, dict[str, Any]]] = [(job, saved.get(job.identity, {})) for job in workload.jobs]
-    rows = [job.row(outcome["scores"], workload.plan.quoted) for job, outcome in outcomes if "scores" in outcome]
+    rows = [job.row(outcome["scores"], workload.plan) for job, outcome in outcomes if "scores" in outcome]
     failures = [f"{job}: {outcome.get('error', why_lost)}" for job, outcome in outcomes if "scores" not in outcome]
-    return folder.conclude(workload.out, rows, failures, [note for note in noted_warnings() if " failed: " not in note])
+    _warn_as_the_runs_did(outcomes)
+    return folder.conclude(workload.out, rows, failures, noted_warnings())
+
+
+def _warn_as_the_runs_did(outcomes: Sequence[tuple[Job, Mapping[str, Any]]]) -> None:
+    """Once for each variant and kind of warning. Those that differ only in their figures are of one kind."""
+    kinds = defaultdict(list)
+    for job, outcome in outcomes:
+        for warning in outcome.get("warnings", ()):
+            kinds[job.entry.variant, re.sub(r"\d[\d.,]*", "", warning)].append((job, warning))
+    for (job, warning), *others in kinds.values():
+        more = f", and {counted(len(others), 'more run')} of this variant" if others else ""
+        log.warning("%s%s: %s", job, more, warning)

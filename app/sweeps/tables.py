@@ -8,19 +8,29 @@ from ..extract.errors import counted
 from ..tasks.conditions import CONDITIONS
 from .cells import Line, Number, Table
 from .comparisons import choices, differences
+from .notes import QUOTED, hidden_rejections, protocol, table_notes
 from .published import published_figure, published_mean, quoted_names
-from .rows import Row, domain_name, grouped, headline, line_of, metric_name, own_score, seed_means, task_of
+from .rows import (
+    OWN,
+    Row,
+    domain_name,
+    grouped,
+    headline,
+    line_of,
+    metric_name,
+    score_of,
+    scored_tasks,
+    seed_means,
+    task_of,
+)
 
 _LEAST_CONDITIONS = 10  # The mean of fewer is no field score.
 _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
-_ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
-_DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
-_QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to end. They were not run here."
 
 
 def build_tables(runs: Sequence[Row]) -> list[Table]:
     splits = grouped(runs, lambda run: run["split"])
-    tables = [_by_task(split, mine) for split, mine in splits.items()]
+    tables = [_by_task(split, mine, headline(mine)) for split, mine in splits.items()]
     tables += [
         _by_backbone(split, mine) for split, mine in splits.items() if len({run["backbone"] for run in mine}) > 1
     ]
@@ -29,36 +39,22 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
             tables += [_averages(benchmark, mine), _by_scenario(benchmark, mine)]
     uneven = (run for run in runs if run["split"].rpartition("/")[2] in CONDITIONS)
     tables += [_by_condition(*group) for group in grouped(uneven, lambda run: run["split"].rpartition("/")[0]).items()]
+    with_h = grouped((run for run in runs if score_of(run, "h_score") is not None), lambda run: run["split"])
+    tables += [_by_task(split, mine, "h3_score") for split, mine in with_h.items()]
     tables += [*(differences(split, mine) for split, mine in splits.items()), choices(splits)]
-    named = [run for run in runs if run.get("latex_name")]
+    named = [run for run in runs if run["latex_name"]]
     latex_names = {line_of(run): (run["latex_name"], line_of(run)[len(run["variant"]) :]) for run in named}
     for table in tables:
         table.latex_names = latex_names | {run["variant"]: (run["latex_name"], "") for run in named}
     return [table for table in tables if table.rows]
 
 
-def _protocol(runs: Sequence[Row]) -> str:
-    modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
-    seeds = len({run["seed"] for run in runs})
-    spread = " A figure after ± is the standard deviation over the seeds." if seeds > 1 else ""
-    return f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"
-
-
 def _paper_label(published: Mapping[str, Any]) -> str:
     return f"published {published['name']}" + (" †" if published["differs"] else "")
 
 
-def _notes(runs: Sequence[Row], labelled: bool = True) -> list[str]:
-    differs = sorted({what for run in runs if run["published"] for what in run["published"]["differs"]})
-    several = labelled and len(set(map(line_of, runs))) > 1
-    notes = [_protocol(runs)]
-    if differs:
-        notes.append(_DIFFERS.format(", ".join(differs)))
-    return [*notes, _ORACLE] if several else notes
-
-
-def _by_task(split: str, runs: Sequence[Row]) -> Table:
-    metric, tasks = headline(runs), list(dict.fromkeys(map(task_of, runs)))
+def _by_task(split: str, runs: Sequence[Row], metric: str) -> Table:
+    tasks, averaged = list(dict.fromkeys(map(task_of, runs))), scored_tasks(runs)
     names = {domain: domain_name(domain) for task in tasks for domain in task}
     if len(set(names.values())) < len(names):
         names = {domain: domain for domain in names}
@@ -73,13 +69,19 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
             [*figures, published_mean(name, split, len(tasks))] if metric in ("h_score", "closed_set_accuracy") else []
         )
 
-    methods = quoted_names(split) if runs[0].get("quoted") else []
+    def means(mine: Sequence[Row], metric: str) -> list[dict[int, float]]:
+        by_task = grouped(mine, task_of)
+        return [seed_means(by_task.get(task, []), metric, 1) for task in tasks] + [seed_means(mine, metric, averaged)]
+
+    methods = quoted_names(split) if runs[0]["quoted"] else []
     quoted = {name: row for name in methods if any(row := paper_row(name))}
     table.rows += [Line(f"{name} (quoted)", [*map(Number, row)], aside=True) for name, row in quoted.items()]
     for line, mine in grouped(runs, line_of).items():
-        by_task = grouped(mine, task_of)
-        ours = [seed_means(by_task.get(task, []), metric, 1) for task in tasks] + [seed_means(mine, metric, len(tasks))]
+        ours = means(mine, metric)
         table.rows.append(Line(line, [Number.mean_of(seeds.values()) for seeds in ours]))
+        if metric == "closed_set_accuracy" and (rejecting := means(mine, "known_accuracy")) != ours:
+            cells = [Number.mean_of(seeds.values()) for seeds in rejecting]
+            table.rows.append(Line("with rejection on", cells, aside=True))
         if (published := mine[0]["published"]) and any(theirs := paper_row(published["name"])):
             pairs = zip(ours, theirs, strict=True)
             gaps = [Number(statistics.fmean(a.values()) - b if a and b else None, signed=True) for a, b in pairs]
@@ -89,16 +91,16 @@ def _by_task(split: str, runs: Sequence[Row]) -> Table:
     legend = "Each column is a task, from the source → to the target, and Avg is their mean."
     if brief:
         legend += f" {initials}."
-    table.notes = [legend, *_notes(runs, labelled=metric != "unknown_share"), *([_QUOTED] if quoted else [])]
+    table.notes = [legend, *table_notes(runs, metric), *([QUOTED] if quoted else [])]
     return table
 
 
 def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 3 of the MLNet paper, with the blind score."""
-    tasks = len(set(map(task_of, runs)))
+    tasks = scored_tasks(runs)
     splits = {run["split"] for run in runs}
     present = [kind for kind in ("cda", "oda", "opda", "pda") if f"{benchmark}-{kind}" in splits]
-    open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score"}
+    open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score", " H³": "h3_score"}
     columns = [
         (kind, suffix, metric)
         for kind in present
@@ -123,17 +125,17 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
             if any(theirs):
                 cells = [*theirs, None] if blind else theirs
                 table.rows.append(Line(_paper_label(published), [*map(Number, cells)], aside=True))
-    legend = "CDA and PDA: closed-set accuracy. K, U, H: known accuracy, unknown accuracy, H-score."
+    legend = "CDA and PDA: closed-set accuracy. K, U, H, H³: known and unknown accuracy, H-score, H³-score."
     if blind:
         legend += " Blind: rejection stays on in all four scenarios."
-    table.notes = [legend, *_notes(runs)]
+    table.notes = [legend, *(hidden_rejections(runs) if {"cda", "pda"} & set(present) else []), *table_notes(runs)]
     return table
 
 
 def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 2 of the MLNet paper."""
     table = Table(f"{benchmark}: averages", ["", "CDA", "PDA", "Avg", "ODA", "OPDA", "Avg"], ranked=True)
-    tasks, first = len(set(map(task_of, runs))), None
+    tasks, first = scored_tasks(runs), None
     for line, mine in grouped(runs, line_of).items():
         by_kind, means = grouped(mine, lambda run: run["split"].rpartition("-")[2]), list[float]()
         for kinds, metric in ((("cda", "pda"), "closed_set_accuracy"), (("oda", "opda"), "h_score")):
@@ -145,12 +147,16 @@ def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
                 gains = [Number(mean - base, signed=True) for mean, base in zip(means, first, strict=True)]
                 table.rows.append(Line("gain on the first", gains, aside=True))
             first = first or means
-    table.notes = ["CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.", _protocol(runs)]
+    table.notes = [
+        "CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.",
+        *hidden_rejections(runs),
+        *protocol(runs),
+    ]
     return table
 
 
 def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
-    metric, tasks = headline(runs), len(set(map(task_of, runs)))
+    metric, tasks = headline(runs), scored_tasks(runs)
     backbones = list(dict.fromkeys(run["backbone"] for run in runs))
     table = Table(f"{split or 'All classes'}: {metric_name(metric)} by backbone", ["", *backbones], ranked=True)
     lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))
@@ -158,20 +164,19 @@ def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
         by_backbone = grouped(mine, lambda run: run["backbone"])
         means = [Number.mean_of(seed_means(by_backbone.get(name, []), metric, tasks).values()) for name in backbones]
         table.rows.append(Line(line, means))
-    table.notes = [f"The mean over {counted(tasks, 'task')}.", *_notes(runs)]
+    table.notes = [f"The mean over {counted(tasks, 'task')}.", *table_notes(runs, metric)]
     return table
 
 
 def _by_condition(split: str, runs: Sequence[Row]) -> Table:
-    tasks = len(set(map(task_of, runs)))
+    tasks = scored_tasks(runs)
     conditions = [name for name in CONDITIONS if any(run["split"].rpartition("/")[2] == name for run in runs)]
     table = Table(f"{split or 'All classes'}: field score", ["", *conditions, "field"], ranked=True)
     for line, mine in grouped(runs, line_of).items():
-        scored = ({**run, "scores": {"own": own_score(run)}} for run in mine)
-        by_condition = grouped(scored, lambda run: run["split"].rpartition("/")[2])
-        parts = [seed_means(by_condition.get(name, []), "own", tasks).values() for name in conditions]
+        by_condition = grouped(mine, lambda run: run["split"].rpartition("/")[2])
+        parts = [seed_means(by_condition.get(name, []), OWN, tasks).values() for name in conditions]
         if all(parts) and len(parts) >= _LEAST_CONDITIONS:
             means = list(map(statistics.fmean, parts))
             table.rows.append(Line(line, [*map(Number, (*means, statistics.fmean(means)))]))
-    table.notes = ["H, or with nothing known the share that is rejected.", *_notes(runs)]
+    table.notes = ["H, or with nothing known the share that is rejected.", *table_notes(runs)]
     return table

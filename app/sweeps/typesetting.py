@@ -20,6 +20,7 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "→": r"$\rightarrow$",
     "†": r"\dag{}",
     "◇": r"$\diamond$",
+    "³": r"$^3$",
     "×": r"$\times$",
     "\n": " ",
 }

@@ -3,6 +3,7 @@
 import json
 import logging
 import os
+import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -15,6 +16,7 @@ from ..extract.errors import InputError, log
 from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
 from ..methods.finding import search_path
+from ..system.notes import PASSING
 from ..system.progress import progress_bar
 from . import folder
 from .jobs import Job, Workload
@@ -31,10 +33,11 @@ class Request:
     plan: Path
     data: Path | None
     mode: dict[str, Any]
+    overrides: dict[str, Any]
     out: Path
 
     def read(self, device: str | None) -> Plan:
-        plan = read_plan(self.plan, self.data, self.mode, device)
+        plan = read_plan(self.plan, self.data, self.mode, device, self.overrides)
         return replace(plan, options=replace(plan.options, usual_preprocessing=folder.usual_preprocessing(self.out)))
 
 
@@ -55,7 +58,9 @@ def run_stacks(workload: Workload, stacks: Sequence[Sequence[Job]]) -> None:
         folder.save_outcomes(workload.out, outcomes)
         for job in stack:
             if "error" in outcomes[job.identity]:
-                log.warning("%s failed: %s", job, outcomes[job.identity]["error"])
+                log.warning("%s failed: %s", job, outcomes[job.identity]["error"], extra=PASSING)
+            elif job.entry.experiment.end_to_end:  # Only its scores are kept, as a cached run's. A backbone is large.
+                shutil.rmtree(workload.folder_of(job), ignore_errors=True)
 
     cached = [stack for stack in stacks if not stack[0].entry.experiment.end_to_end]
     done, total = 0, sum(map(len, cached))
@@ -114,6 +119,7 @@ def work() -> None:
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     order = json.load(sys.stdin)
-    request = Request(Path(order["plan"]), order["data"] and Path(order["data"]), order["mode"], Path(order["out"]))
+    data = order["data"] and Path(order["data"])
+    request = Request(Path(order["plan"]), data, order["mode"], order["overrides"], Path(order["out"]))
     plan = replace(request.read(order["device"]), precisions=tuple(order["precisions"]))
     run_share(plan, request.out, order["stacks"])

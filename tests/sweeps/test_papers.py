@@ -14,7 +14,7 @@ from unida import adapt, sweep
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.methods import experiment
 from unida.sweeps import plan as planning
-from unida.sweeps.comparisons import paired_interval
+from unida.sweeps.comparisons import paired_test
 from unida.sweeps.jobs import Workload
 from unida.sweeps.page import mean_ranks
 from unida.tasks.splits import find_split, presets
@@ -143,12 +143,12 @@ def test_the_default_head_is_left_out_of_the_choice_that_it_judges(domains):
     assert row[-5] == "ours" and row[-3] in ("a", "b")
 
 
-def test_the_paired_interval_is_the_t_interval_over_whatever_varies():
+def test_the_paired_test_is_the_t_test_over_whatever_varies():
     gaps = np.array([1.0, 4, -2, 3, 0.5])
     low, high = ttest_1samp(gaps, 0).confidence_interval()
     for table in (gaps[:, None], gaps[None], np.tile(gaps[:, None], 3)):
-        assert paired_interval(table) == pytest.approx((high - low) / 2)
-    assert paired_interval(np.ones((1, 1))) is None
+        assert paired_test(table) == pytest.approx(((high - low) / 2, ttest_1samp(gaps, 0).pvalue))
+    assert paired_test(np.ones((1, 1))) is None
 
 
 def test_ranks_by_hand():

@@ -107,12 +107,19 @@ def test_tables_by_hand():
             "seed": seed,
             "scores": scores,
             "published": published,
-            "end_to_end": False,
+            **{
+                "end_to_end": False,
+                "quoted": False,
+                "guided": False,
+                "latex_name": None,
+                "set": {},
+                "against_recipe": {},
+            },
         }
 
-    opda, *_, together = build_tables(
-        [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
-    )
+    runs = [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
+    tables = {table.title: table for table in build_tables(runs)}
+    opda, together = tables["office31-opda: H-score"], tables["office31: all scenarios"]
     assert [row.texts[:2] for row in opda.rows] == [
         ["v", "91.0 ± 1.4"],
         ["  published MLNet †", "93.7"],

@@ -1,0 +1,59 @@
+"""What a reader of a sweep's table must be told: how its runs were made, and where they do not compare."""
+
+import statistics
+from collections.abc import Sequence
+
+from ..extract.errors import counted, some
+from .rows import OWN, Row, grouped, line_of
+
+QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to end. They were not run here."
+_ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
+_DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
+_MEANINGS = {
+    OWN: "A task without a new class counts with its known accuracy, and one without a shared class with its unknown "
+    "accuracy. Rejection stays on.",
+    "h3_score": "H³ is the harmonic mean of the known accuracy, the unknown accuracy and the groups' NMI.",
+}
+_NOTABLY_REJECTED = 1  # In percent.
+_MOST_NAMED = 8
+
+
+def protocol(runs: Sequence[Row]) -> list[str]:
+    modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
+    seeds = len({run["seed"] for run in runs})
+    spread = " A figure after ± is the standard deviation over the seeds." if seeds > 1 else ""
+    notes = [f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"]
+    if given := list(dict.fromkeys(f"{name}={value}" for run in runs for name, value in run["set"].items())):
+        notes.append(f"Set for every variant that has it: {', '.join(given)}.")
+    changes = dict.fromkeys(
+        f"{run['variant']} has {name}={ours} (paper: {theirs})"
+        for run in runs
+        for name, (ours, theirs) in run["against_recipe"].items()
+    )
+    if changes:
+        notes.append(f"These runs depart from the paper's recipe: {some(list(changes), _MOST_NAMED)}.")
+    return notes
+
+
+def table_notes(runs: Sequence[Row], metric: str | None = None) -> list[str]:
+    notes = [_MEANINGS[metric]] if metric in _MEANINGS else []
+    if metric == "closed_set_accuracy":
+        notes += hidden_rejections(runs)
+    notes += protocol(runs)
+    if differs := sorted({what for run in runs if run["published"] for what in run["published"]["differs"]}):
+        notes.append(_DIFFERS.format(", ".join(differs)))
+    several = metric != "unknown_share" and len(set(map(line_of, runs))) > 1
+    return [*notes, _ORACLE] if several else notes
+
+
+def hidden_rejections(runs: Sequence[Row]) -> list[str]:
+    """Closed-set accuracy does not show what a variant rejects in the tasks that have no unknowns."""
+    closed = [
+        run for run in runs if run["scores"].get("unknown_accuracy") is None and "rejected_share" in run["scores"]
+    ]
+    lines = grouped((run for run in closed if run["scores"].get("known_accuracy") is not None), line_of)
+    shares = {line: statistics.fmean(run["scores"]["rejected_share"] for run in mine) for line, mine in lines.items()}
+    worst_first = sorted(shares.items(), key=lambda item: -item[1])
+    notable = [f"{line} rejects {share:.0f}%" for line, share in worst_first if share >= _NOTABLY_REJECTED]
+    named = f" With it on, {some(notable, _MOST_NAMED)} of the images, though none is unknown." if notable else ""
+    return [f"Closed-set accuracy switches rejection off.{named}"]
