@@ -50,8 +50,8 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
             seeds = [seed for seed in {seed for _, seed in both} if all((task, seed) in both for task in tasks)]
             if seeds:
                 gaps = np.array([[scores[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
-                cells = [first, Number(gaps.mean(), signed=True), *_interval_and_p(gaps), str(gaps.size)]
-                table.rows.append(Line(line, cells))
+                span, p = _interval_and_p(gaps)
+                table.rows.append(Line(line, [first, Number(gaps.mean(), signed=True), span, p, str(gaps.size)]))
     return table
 
 

@@ -76,7 +76,8 @@ def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnin
     write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))
     for name, typeset in TABLES.items():
         write_whole(path / name, typeset(tables).encode())
-    (path / REPORT).unlink(missing_ok=True)
+    for stale in _report_files(path):
+        stale.unlink()
     return sweep
 
 
@@ -88,14 +89,15 @@ def _keep_earlier_tables(path: Path, runs: list[dict[str, Any]]) -> Path | None:
     folders = (path / EARLIER / str(number) for number in itertools.count(1))
     kept = next(folder for folder in folders if not folder.exists())
     with new_folder(kept) as staged:
-        for file in path.iterdir():
-            if file.name in (RECORD, RESULTS, REPORT, *TABLES) or is_figure(file):
+        for file in [*(path / name for name in (RECORD, RESULTS, *TABLES)), *_report_files(path)]:
+            if file.exists():
                 shutil.copy2(file, staged)
     return kept
 
 
-def is_figure(file: Path) -> bool:
-    return bool(re.fullmatch(r"(heatmap|line|ranks)-\d+\.(png|pdf)", file.name))
+def _report_files(path: Path) -> list[Path]:
+    figure = re.compile(r"(heatmap|line|ranks)-\d+\.(png|pdf)")
+    return [file for file in path.iterdir() if file.name == REPORT or figure.fullmatch(file.name)]
 
 
 def _read(path: Path) -> dict[str, Any]:

@@ -12,7 +12,6 @@ from matplotlib.figure import Figure
 from ..formats.run_files import REPORT
 from ..pages.writing import embedded, figure_style, save_for_print, short, write_page
 from .cells import Table
-from .folder import is_figure
 from .rows import Row, domain_name, grouped, headline, metric_name, score_of, scored_tasks, seed_means, task_of
 from .tables import build_tables
 
@@ -30,9 +29,6 @@ def _pieces(table: Table) -> list[list[int]]:
 
 
 def write_sweep_report(folder: Path, runs: Sequence[Row], failures: Sequence[str], warnings: Sequence[str]) -> Path:
-    for stale in list(folder.iterdir()):
-        if is_figure(stale):
-            stale.unlink()
     figures, counts = [], Counter[str]()
     with figure_style():
         for kind, title, figure in islice(grid_figures(runs), _MOST_FIGURES):

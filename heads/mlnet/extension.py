@@ -1,25 +1,57 @@
-"""Training a subclass: the built-in learner unchanged, and around it whatever the subclass adds."""
+"""Extending MLNet: what a subclass may add, and a learner that trains this around the unchanged built-in one."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from ..core.errors import MethodError
 from ..core.features import Task
+from ..core.head import Head
 from ..core.training import Learner, as_one_state, under
 from ..gradient.additions import additions_of, optimise_too
 from ..gradient.learner import Batch, stacked_terms
 from .learners import SourceOnlyLearner
 
-if TYPE_CHECKING:
-    from .heads import Family
+
+class Extensible(Head[Any]):
+    """What a subclass of MLNet may add, and the features that its losses see."""
+
+    memory: dict[str, Tensor]  # What a subclass carries from step to step. Checkpoints hold it.
+    _standard: dict[str, Tensor] | None = None
+
+    def _start_extension(self, sample: Sequence[Tensor], classes: int) -> None:
+        """The adapter starts as the identity, so the `sample` of each domain's inputs is its output too."""
+        centre = torch.cat([inputs.mean(1) for inputs in sample]).mean(0)
+        variance = torch.stack([(inputs - centre).square().sum(2).mean() for inputs in sample]).mean()
+        self._standard = {"centre": centre, "spread": variance.sqrt().clamp_min(1e-6)}
+        self.memory = {}
+        torch.manual_seed(self.settings.seed)
+        self.build(len(centre), classes)
+
+    def build(self, dimension: int, classes: int) -> None:
+        """A subclass makes its own modules and parameters here, as attributes. Its random draws are seeded."""
+
+    def start_epoch(self, task: Task, step: int) -> None:
+        """For a subclass. Called before step 0 and every `epoch_steps` after it."""
+
+    def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
+        """A subclass's own weighted terms, by name. The batch's features are `standardised`."""
+        return {}
+
+    def standardised(self, adapted: Tensor) -> Tensor:
+        """Centred, and of length 1 on average when training began, so that a loss's weight suits every mode."""
+        return (adapted - self._standard["centre"]) / self._standard["spread"] if self._standard else adapted
+
+    def _for_the_heads(self, standardised: Tensor) -> Tensor:
+        return standardised * self._standard["spread"] + self._standard["centre"] if self._standard else standardised
 
 
 class ExtendedLearner(Learner):
     """`task` has the whole target, and `rows` are those of it that `built_in` trains on."""
 
-    def __init__(self, built_in: SourceOnlyLearner, heads: Sequence["Family"], task: Task, rows: Tensor) -> None:
+    def __init__(self, built_in: SourceOnlyLearner, heads: Sequence[Extensible], task: Task, rows: Tensor) -> None:
         self.built_in, self.heads, self.task, self.rows = built_in, heads, task, rows
         self.network, self.optimiser = built_in.network, built_in.optimiser
         self.additions = nn.ModuleList(map(additions_of, heads))

@@ -12,13 +12,11 @@ from torch.nn.functional import normalize
 
 from ..core import training
 from ..core.features import SomeFeatures, Task
-from ..core.head import Head
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, as_one_state, train, under
 from ..gradient.additions import additions_of
-from ..gradient.learner import Batch
 from ..gradient.projection import Projection
-from .extension import ExtendedLearner
+from .extension import ExtendedLearner, Extensible
 from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
 from .network import Network
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
@@ -26,15 +24,13 @@ from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 _SAMPLE = 256  # Rows of each domain behind the centre.
 
 
-class Family(Head[Any]):
+class Family(Extensible):
     """What the three methods share: the projection, the adapter, the closed-set head, and training in stacks."""
 
     Learner: ClassVar[type[SourceOnlyLearner]]
     projection: Projection
     network: Network
     centre: Tensor
-    memory: dict[str, Tensor]  # What a subclass carries from step to step. Checkpoints hold it.
-    _standard: dict[str, Tensor] | None = None
     paper_protocol = "mlnet"
     stacks = True
     _run = 0  # This head's place in `network`, which holds its whole stack during training.
@@ -89,36 +85,10 @@ class Family(Head[Any]):
         """The task as training sees it."""
         return task
 
-    def _start_extension(self, sample: Sequence[Tensor], classes: int) -> None:
-        """The adapter starts as the identity, so the `sample` of each domain's inputs is its output too."""
-        centre = torch.cat([inputs.mean(1) for inputs in sample]).mean(0)
-        variance = torch.stack([(inputs - centre).square().sum(2).mean() for inputs in sample]).mean()
-        self._standard = {"centre": centre, "spread": variance.sqrt().clamp_min(1e-6)}
-        self.memory = {}
-        torch.manual_seed(self.settings.seed)
-        self.build(len(centre), classes)
-
-    def build(self, dimension: int, classes: int) -> None:
-        """A subclass makes its own modules and parameters here, as attributes. Its random draws are seeded."""
-
-    def start_epoch(self, task: Task, step: int) -> None:
-        """For a subclass. Called before step 0 and every `epoch_steps` after it."""
-
-    def extra_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """A subclass's own weighted terms, by name. The batch's features are `standardised`."""
-        return {}
-
-    def standardised(self, adapted: Tensor) -> Tensor:
-        """Centred, and of length 1 on average when training began, so that a loss's weight suits every mode."""
-        return (adapted - self._standard["centre"]) / self._standard["spread"] if self._standard else adapted
-
     def as_in_a_batch(self, features: Tensor) -> Tensor:
         """The backbone's (..., dimension) features of target images, as `extra_losses` would be given them now."""
         inputs = self.projection(features)
         return self.standardised(inputs + (inputs @ self.network.into[self._run]).relu() @ self.network.back[self._run])
-
-    def _for_the_heads(self, standardised: Tensor) -> Tensor:
-        return standardised * self._standard["spread"] + self._standard["centre"] if self._standard else standardised
 
     def logits(self, features: Tensor) -> Tensor:
         """The closed-set head's (images, classes) logits for a batch's (images, dimension) features."""
