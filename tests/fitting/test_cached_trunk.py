@@ -98,7 +98,13 @@ def tuned(folders, tmp_path):
 
     def run(out, steps=6, frozen_stages=-1, **options):
         settings = {"steps": steps, "epoch_steps": 3, "batch_size": 7, "frozen_stages": frozen_stages}
-        given = {"backbone": backbone, "precision": "fp32", "end_to_end": True, "report": False} | options
+        given = {
+            "backbone": backbone,
+            "precision": "fp32",
+            "device": "cpu",
+            "end_to_end": True,
+            "report": False,
+        } | options
         adapt(*folders, out, settings=settings, **given)
         return load_file(f"{out}/backbone.safetensors")
 
@@ -130,12 +136,13 @@ def test_the_size_is_stated_and_the_trunk_runs_once_for_all_runs(tuned, caplog, 
     assert sum(stems) < 10 and len(said_before) == 2
 
 
-def test_a_trunk_that_would_not_fit_runs_live_to_the_same_weights(tuned, caplog, monkeypatch):
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_a_trunk_that_would_not_fit_runs_live_to_the_same_weights(tuned, caplog, monkeypatch, device):
     with monkeypatch.context() as full:
         full.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100_000))
-        live = tuned("live")
+        live = tuned("live", device=device)
     assert not trunk_bytes() and "run at every step" in caplog.text
-    torch.testing.assert_close(tuned("cached"), live, rtol=1e-3, atol=1e-5)
+    torch.testing.assert_close(tuned("cached", device=device), live, rtol=1e-3, atol=1e-5)
 
 
 def test_the_paper_recipe_and_shallow_trunks_stay_live(tuned):
