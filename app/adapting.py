@@ -8,11 +8,12 @@ from typing import Any
 from .answers.reading import read_checked
 from .backbones.carried import carry
 from .backbones.options import ImageOptions, chosen_precision
-from .domains.opening import find_domain
+from .domains.opening import find_domains
 from .extract.backbones.text import reads_text
 from .extract.errors import InputError
 from .extract.files.vocabulary import read_names
 from .extract.images import ImageSet
+from .extract.inputs.label_choice import Use
 from .fitting.fit import fit
 from .fitting.folder import RunFolder
 from .fitting.monitors import Watching
@@ -66,6 +67,8 @@ def adapt(
     refine: bool = False,
     views: int | None = None,
     root: str | Path | None = None,
+    label_column: str | None = None,
+    label_level: int | None = None,
     strict: bool = False,
     device: str | None = None,
 ) -> Run:
@@ -82,6 +85,8 @@ def adapt(
         refine=refine,
         views=views,
         root=root,
+        label_column=label_column,
+        label_level=label_level,
         strict=strict,
         device=device,
     )
@@ -96,7 +101,8 @@ def adapt(
     experiment, options = as_it_began(folder.path, experiment.for_split(classes), options, overwrite)
     folder.check(experiment)
     sources = [source, *as_list(add_source)]
-    listed = [*(find_domain(domain, root) for domain in sources), find_domain(target, root, labelled=not unlabelled)]
+    added: list[tuple[str | Path, Use]] = [(domain, "optional") for domain in sources[1:]]
+    listed = find_domains([(source, "needed"), *added, (target, "none" if unlabelled else "optional")], options)
     require_attributes(experiment.method, attributes is not None)
     rounds, notes = read_checked(as_list(checked))
     rules = PairingRules(

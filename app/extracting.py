@@ -6,7 +6,7 @@ from pathlib import Path
 
 from .backbones.options import ImageOptions, chosen_precision, with_available_backbones
 from .domains.feature_store import FeatureStore
-from .domains.opening import find_domain, report_skipped
+from .domains.opening import report_skipped
 from .domains.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
 from .extract.stores.store import Store
@@ -29,6 +29,9 @@ def extract_features(
     views: int = 1,
     shard: str | None = None,
     root: str | Path | None = None,
+    label_column: str | None = None,
+    label_level: int | None = None,
+    unlabelled: bool = False,
     strict: bool = False,
     overwrite: bool = False,
     device: str | None = None,
@@ -45,19 +48,21 @@ def extract_features(
         precision=chosen_precision(precision, fast),
         refine=refine,
         root=root,
+        label_column=label_column,
+        label_level=label_level,
         strict=strict,
         device=device,
     )
     options = with_available_backbones(options)
     out = Path(out).expanduser()
     if check_executor(executor, jobs, slurm) == "local":
-        extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite)
+        extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite, unlabelled)
     elif shard is not None:
         raise InputError(
             "`executor='slurm'` makes its own shards. Leave out `shard=`, and set their number with `jobs=`."
         )
     else:
-        extract_on_slurm(find_domain(domain, root).origin.path, out, options, views, jobs, slurm, overwrite)
+        extract_on_slurm(Path(domain).expanduser(), out, options, views, jobs, slurm, overwrite, unlabelled)
         report_skipped(Path(domain), Store(out).manifest["skipped"], strict)
     return FeatureStore(out)
 

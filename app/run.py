@@ -71,11 +71,21 @@ class Run:
         backbone: str | Path | None = None,
         weights: str | Path | None = None,
         root: str | Path | None = None,
+        label_column: str | None = None,
+        label_level: int | None = None,
         strict: bool = False,
         device: str | None = None,
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
-        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        options = self._stored.options(
+            backbone=backbone,
+            weights=weights,
+            root=root,
+            label_column=label_column,
+            label_level=label_level,
+            strict=strict,
+            device=device,
+        )
         predicted = predict_domain(self._stored, domain, out, attributes_out, method, options, top)
         return list(map(as_dictionary, predicted.rows()))
 
@@ -108,13 +118,23 @@ class Run:
         backbone: str | Path | None = None,
         weights: str | Path | None = None,
         root: str | Path | None = None,
+        label_column: str | None = None,
+        label_level: int | None = None,
         strict: bool = False,
         device: str | None = None,
     ) -> "Run":
         """Make the run `out` from this one, with new images, answers or classes. As `unida update`."""
         if out is None:
             raise InputError("An update is a new run. Give its folder as `out=`.")
-        options = self._stored.options(backbone=backbone, weights=weights, root=root, strict=strict, device=device)
+        options = self._stored.options(
+            backbone=backbone,
+            weights=weights,
+            root=root,
+            label_column=label_column,
+            label_level=label_level,
+            strict=strict,
+            device=device,
+        )
         renamed = Renaming.of(rename or {}, self._record.class_names)
         parent = Parent(open_run(self.path), options, method, images is not None, renamed)
         folder = RunFolder(Path(out).expanduser(), overwrite)

@@ -2,6 +2,8 @@
 
 import importlib
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 log = logging.getLogger("unida")
@@ -9,6 +11,20 @@ log = logging.getLogger("unida")
 
 class InputError(ValueError):
     """The message names the thing, the cause and the fix, and is shown without a traceback."""
+
+
+@contextmanager
+def silenced() -> Iterator[None]:
+    """For a trial reading, whose result may not be used."""
+
+    def drop(record: logging.LogRecord) -> bool:
+        return False
+
+    log.filters.insert(0, drop)
+    try:
+        yield
+    finally:
+        log.removeFilter(drop)
 
 
 def some(names: list[str], most: int = 5) -> str:

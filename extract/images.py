@@ -26,6 +26,9 @@ class Origin:
     list_file: Path | None = None
     dropped: str = ""  # The leading folders of the list's paths that `root` stands in for.
     numbers: Mapping[str, str] = field(default_factory=dict)  # For each class, the number that the list gives it.
+    labels_from: str = ""  # Where its labels were found, in words.
+    level: int | None = None  # That of the folders which are its classes.
+    chosen: bool = False  # Whether a column or a level that the user named gave the labels.
     skipped: Sequence[dict[str, str]] = ()  # The `path`, `reason` and `digest` of each file that cannot be used.
     checksum: str = ""  # Of all its images' paths, labels and digests. It is empty until the files have been read.
     imported: bool = False  # Whether the digests are those of imported features, and say nothing of a file.
@@ -91,6 +94,7 @@ class ImageSet:
             root=Path(manifest["root"]) if manifest["root"] else None,
             list_file=Path(manifest["list"]) if manifest["list"] else None,
             numbers=manifest["numbers"],
+            labels_from="the store",
             skipped=manifest["skipped"],
             imported=store.provenance is None,
             provenance=store.provenance,

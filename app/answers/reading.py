@@ -15,7 +15,8 @@ from ..extract.files.tables import MEGABYTE, read_table
 from ..extract.inputs import label_studio
 from ..extract.inputs.annotations import as_cell, read_json
 from ..extract.inputs.finding import is_address, path_in
-from ..extract.inputs.list_labels import choices_in
+from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
+from ..extract.inputs.label_columns import choices_in
 from .table import GROUP, Answer
 
 NEW = "new:"
@@ -109,13 +110,30 @@ def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
         yield f"{file}, line {line}", cells, list(filter(None, labels))
 
 
+def _choices(tasks: Sequence[label_studio.Task], file: Path) -> dict[int, list[str]]:
+    """By the task's number, all that its annotators chose as the class."""
+    questions = label_studio.answers_by_question(tasks)
+    questions = {name: marks for name, marks in questions.items() if marks[0].region is None}
+    try:
+        question = label_studio.question_of(questions, file, LabelChoice())
+    except UnsettledLabels:
+        raise InputError(
+            f"{file} answers several questions: {some(sorted(questions))}. Export it as CSV, and rename the column "
+            "with the classes to `label`."
+        ) from None
+    choices: dict[int, list[str]] = {}
+    for mark in questions.get(question, []):
+        choices.setdefault(mark.line, []).extend(mark.labels)
+    return choices
+
+
 def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
     if file.stat().st_size > MOST_BYTES:
         raise InputError(f"{file} is larger than the limit of {MOST_BYTES // MEGABYTE} MB. Export only one project.")
     tasks = read_json(file)
     try:
         full = label_studio.are_tasks(tasks)
-        choices = label_studio.choices_of(tasks, file) if full else []
+        choices = _choices(tasks, file) if full else {}
         for number, task in enumerate(tasks):
             cells = {key: as_cell(value) for key, value in (task["data"] if full else task).items()}
             cells["image"] = label_studio.image_of(cells)
@@ -126,7 +144,7 @@ def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
                     if result.get("from_name") == "new_class"
                 )
                 cells["new_class"] = "".join(next(typed, [])[:1])
-            labels = choices[number] if full else choices_in(cells.get("label") or cells.get("choice", ""))
+            labels = choices.get(number + 1, []) if full else choices_in(cells.get("label") or cells.get("choice", ""))
             yield f"{file}, task {number + 1}", cells, labels
     except (KeyError, TypeError, AttributeError, IndexError):
         raise InputError(

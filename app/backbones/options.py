@@ -11,6 +11,7 @@ from ..extract.backbones.preprocessing import Preprocessing
 from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
+from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance
 from ..formats.run_files import BACKBONE, is_run
 from ..formats.run_record import read_saved
@@ -34,6 +35,8 @@ class ImageOptions:
     refine: bool = False
     views: int | None = None
     root: str | Path | None = None
+    label_column: str | None = None
+    label_level: int | None = None
     strict: bool = False
     device: str | None = None
     carried: Path | None = None  # The folder in which a run may carry its backbones.
@@ -48,6 +51,9 @@ class ImageOptions:
             raise InputError(f"The precision cannot be '{self.precision}'. Use one of {', '.join(PRECISIONS)}.")
         if self.image_size is not None and self.image_size not in _IMAGE_SIZES:
             raise InputError(f"The image size cannot be {self.image_size}. Use 32 to {_IMAGE_SIZES[-1]} pixels.")
+
+    def labels(self, use: Use) -> LabelChoice:
+        return LabelChoice(use, self.label_column, self.label_level)
 
     @property
     def torch_device(self) -> torch.device:

@@ -44,7 +44,7 @@ same_backbone = _together(
 )
 with_weights = click.option("--with-weights", is_flag=True, help="Copy the backbone into the run, for use offline.")
 teaching = _together(
-    click.option("--unlabelled", is_flag=True, help="The target's subfolders are not classes."),
+    click.option("--unlabelled", is_flag=True, help="The target's subfolders or columns are not classes."),
     click.option("--add-source", multiple=True, metavar="DIR", help="More labelled images, such as a renamed group."),
     click.option(
         "--checked", multiple=True, metavar="FILE", help="Target images that you labelled. A later file overrules."
@@ -55,6 +55,12 @@ teaching = _together(
 )
 reading = _together(
     click.option("--root", metavar="DIR", help="Where a list file's paths start. Default: the list's folder."),
+    click.option(
+        "--label-column", metavar="NAME", help="A table's column of classes, or its one-hot columns as A,B,C."
+    ),
+    click.option(
+        "--label-level", type=int, metavar="N", help="The folders that are classes: 1 is the first, and -1 the last."
+    ),
     click.option("--strict", is_flag=True, help="Stop if an image cannot be read, instead of skipping it."),
     device,
 )

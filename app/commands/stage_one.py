@@ -18,6 +18,7 @@ from . import options
 @click.option("--shard", metavar="I/N", help="Do only part I of N, so that N processes fill one store.")
 @click.option("--overwrite", is_flag=True, help="Replace a store of other images or features in STORE.")
 @options.reading
+@click.option("--unlabelled", is_flag=True, help="Keep no labels in the store.")
 @options.executor
 def extract(domain: str, out: str, **arguments: Any) -> None:
     """Run a frozen backbone over a DOMAIN's images, into a store."""

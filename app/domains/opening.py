@@ -6,11 +6,12 @@ from dataclasses import replace
 from pathlib import Path
 
 from ..backbones.options import ImageOptions
-from ..extract.errors import InputError, log, some
+from ..extract.errors import InputError, counted, log, some
 from ..extract.extraction.digests import read_digests, without_unreadable
 from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.updating import update_store
 from ..extract.images import ImageSet, Origin
+from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.inputs.reading import list_images
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..extract.stores.store import Store, is_store
@@ -20,12 +21,34 @@ from ..system.progress import progress_bar
 from .feature_store import mending_advice
 
 
-def find_domain(domain: str | Path, root: str | Path | None = None, labelled: bool = True) -> ImageSet:
-    """Unless it is to be used as `labelled`, a list's labels may contradict each other."""
+def find_domain(
+    domain: str | Path,
+    root: str | Path | None = None,
+    choice: LabelChoice = LabelChoice(),  # noqa: B008
+) -> ImageSet:
+    """Where labels are wanted, it says where they came from."""
     path = Path(domain).expanduser()
     if is_store(path):
-        return ImageSet.of_store(Store(path))
-    return list_images(path, Path(root).expanduser() if root else None, labelled)
+        images = ImageSet.of_store(Store(path))
+    else:
+        images = list_images(path, Path(root).expanduser() if root else None, choice)
+    if choice.wanted and (classes := sorted(set(images.labels) - {""})):
+        count = counted(len(classes), "class", "classes")
+        log.info("%s: %s from %s: %s.", path, count, images.origin.labels_from, some(classes))
+    elif choice.wanted:
+        log.info("%s: no labels.", path)
+    return images
+
+
+def find_domains(domains: Sequence[tuple[str | Path, Use]], options: ImageOptions) -> list[ImageSet]:
+    """Each comes with the use of its labels. A column or a level that the options name must serve one of them."""
+    sets = [find_domain(domain, options.root, options.labels(use)) for domain, use in domains]
+    if (options.label_column or options.label_level) and not any(images.origin.chosen for images in sets):
+        wanted = f"a column {options.label_column}" if options.label_column else f"a level {options.label_level}"
+        option = "`label_column=`" if options.label_column else "`label_level=`"
+        given = some([str(domain) for domain, _ in domains]) or "what is given"
+        raise InputError(f"Nothing in {given} has {wanted}. Check {option}, or leave it out.")
+    return sets
 
 
 def with_digests(images: ImageSet) -> ImageSet:

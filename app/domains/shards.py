@@ -3,17 +3,20 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 from ..backbones.options import ImageOptions
-from ..extract.errors import InputError, log
+from ..extract.errors import InputError, log, some
 from ..extract.extraction.filling import fill
 from ..extract.extraction.updating import store_for_shards
+from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
 from ..extract.stores.store import Store, is_store, read_manifest
 from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
-from .opening import cached_stores, extract_into, find_domain, report_skipped
+from .copies import in_two_classes
+from .opening import cached_stores, extract_into, find_domains, report_skipped
 
 
 def extract_on_slurm(
@@ -24,17 +27,32 @@ def extract_on_slurm(
     jobs: int,
     slurm: Mapping[str, str] | None,
     overwrite: bool,
+    unlabelled: bool,
 ) -> None:
+    _listed(domain, options, unlabelled)  # What would stop every job stops the command.
     replace(options, device="cpu").extractor()  # Fetches the weights once, here: compute nodes often have no network.
-    calls = [(domain, out, replace(options, strict=False), views, (shard, jobs), overwrite) for shard in range(jobs)]
+    lenient = replace(options, strict=False)
+    calls = [(domain, out, lenient, views, (shard, jobs), overwrite, unlabelled) for shard in range(jobs)]
     if errors := run_jobs(extract_shard, calls, out.with_name(f"{out.name}.logs"), slurm):
         raise InputError(f"{len(errors)} of {jobs} shards failed; run this again to finish. {errors[0]}")
 
 
+def _listed(domain: Path, options: ImageOptions, unlabelled: bool) -> ImageSet:
+    (images,) = find_domains([(domain, "none" if unlabelled else "optional")], options)
+    return ImageSet.of(replace(images.origin, numbers={}), images.paths, [""] * len(images)) if unlabelled else images
+
+
 def extract_shard(
-    domain: Path, out: Path, options: ImageOptions, views: int, shard: tuple[int, int], overwrite: bool
+    domain: Path,
+    out: Path,
+    options: ImageOptions,
+    views: int,
+    shard: tuple[int, int],
+    overwrite: bool,
+    unlabelled: bool,
 ) -> None:
-    images = find_domain(domain, options.root) if shard[1] == 1 else None
+    listed = partial(_listed, domain, options, unlabelled)
+    images = listed() if shard[1] == 1 else None
     # A store that is extracted into itself is being mended, and keeps its backbone.
     mended = Store(out).provenance if is_store(out) and domain.resolve() == out.resolve() else None
     if is_store(out) and not overwrite:
@@ -44,7 +62,8 @@ def extract_shard(
     other_stores = [domain] if is_store(domain) else []
     if images is None:
         arguments = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
-        store = store_for_shards(out, arguments, lambda: find_domain(domain, options.root), extractor, views, overwrite)
+        arguments += [str(given) for given in (options.label_column, options.label_level, unlabelled) if given]
+        store = store_for_shards(out, arguments, listed, extractor, views, overwrite)
         with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
             computed, _ = fill(store, extractor, [*other_stores, *cached_stores(extractor.provenance)], shard, progress)
         log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
@@ -52,5 +71,9 @@ def extract_shard(
             report_skipped(domain, store.manifest["skipped"], options.strict)
             return
     # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
-    store = extract_into(out, images or find_domain(domain, options.root), extractor, views, other_stores, overwrite)
+    store = extract_into(out, images or listed(), extractor, views, other_stores, overwrite)
     report_skipped(domain, store.manifest["skipped"], options.strict)
+    if copies := in_two_classes(ImageSet.of_store(store))[1]:
+        log.warning(
+            "%s has the same image in two classes, and as a source will go without: %s.", domain, some(copies, 20)
+        )

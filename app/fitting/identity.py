@@ -9,6 +9,7 @@ from importlib import metadata
 import torch
 
 from ..backbones.options import ImageOptions
+from ..extract.files.archives import located
 from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
 from ..formats import files
@@ -98,7 +99,7 @@ def _describe(images: ImageSet) -> DomainRecord:
     origins = images.origins
     return DomainRecord(
         domains=[str(origin.path) for origin in origins],
-        absolute=[str(origin.path.resolve()) for origin in origins],
+        absolute=[str(located(origin.path)) for origin in origins],
         root=str(images.origin.root) if images.origin.root else None,
         folders=folders_of(origins),
         images=len(images),

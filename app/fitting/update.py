@@ -6,8 +6,9 @@ from pathlib import Path
 
 from ..answers.reading import read_checked
 from ..backbones.carried import carry
-from ..domains.opening import find_domain
+from ..domains.opening import find_domains
 from ..extract.errors import InputError
+from ..extract.inputs.label_choice import Use
 from ..formats import run_files
 from ..methods.experiment import Experiment
 from ..tasks.pair import PairingRules
@@ -54,8 +55,11 @@ def update(
         earlier=parent.earlier_images([row for rows in rounds for row in rows if row.label]),
         lineage=parent.lineage,
     )
-    sources = [parent.source(), *(find_domain(domain, options.root) for domain in added)]
-    target = parent.target() if images is None else find_domain(images, options.root, labelled=not unlabelled)
+    named: list[tuple[str | Path, Use]] = [(domain, "optional") for domain in added]
+    if images is not None:
+        named.append((images, "none" if unlabelled else "optional"))
+    listed = find_domains(named, options)
+    sources, target = [parent.source(), *listed[: len(added)]], parent.target() if images is None else listed[-1]
     fit(experiment, [*sources, parent.renamed.images(target)], rules, options, folder, parent=parent)
     if extractor:
         carry(folder.path / run_files.CARRIED, extractor)

@@ -18,7 +18,6 @@ from torch import Tensor
 from ..answers.table import CHOSEN, RANDOM, Answer, Answers
 from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME
-from ..domains.opening import find_domain
 from ..extract.errors import InputError
 from ..extract.files.decoding import DIGEST_BYTES
 from ..extract.images import ImageSet, Picture
@@ -33,7 +32,7 @@ from ..predicting.domain import score_quantiles
 from ..runs import integrity
 from ..runs.memory import Memory
 from ..runs.samples import EXAMPLES_A_CLASS, Nearest, review_sample, source_pictures
-from ..runs.stored import Method, StoredRun, reopen, same_images
+from ..runs.stored import Method, StoredRun, as_it_was_read, reopen, same_images
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
@@ -203,7 +202,7 @@ class _EarlierFormat(_EarlierSettings):
             return super().source_examples()
         examples: dict[str, list[Picture]] = {name: [] for name in self.record.classes}
         with suppress(InputError):
-            source = find_domain(self.record.source.domains[0], self.record.source.root).as_files()
+            source = as_it_was_read(self.record.source.domains[0], self.record.source.root, labelled=True).as_files()
             for image, label in enumerate(source.labels):
                 if label in examples and len(examples[label]) < EXAMPLES_A_CLASS:
                     examples[label].append(source.picture(image))

@@ -10,11 +10,12 @@ import numpy as np
 from torch import Tensor
 
 from ..backbones.options import ImageOptions
-from ..domains.class_names import UNKNOWN_NAME
-from ..domains.opening import find_domain, with_features
+from ..domains.class_names import UNKNOWN_NAME, Names
+from ..domains.opening import find_domains, with_features
 from ..extract.errors import InputError, counted, log
 from ..extract.images import ImageSet
 from ..heads.core.features import Features, gathered
+from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model, Predictions
 from ..runs.outputs import table_file
 from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
@@ -66,13 +67,16 @@ def predict_domain(
     if len(set(named)) < len(named):
         raise InputError("The new images' list, `out=` and `attributes_out=` must be different files. Rename one.")
     model = run.model(options, method)
-    listed = find_domain(domain, options.root, labelled=False)
+    scored = bool(options.label_column or options.label_level)
+    (listed,) = find_domains([(domain, "optional" if scored else "none")], options)
     images = with_features([listed], options, like=run.origin_of_features(model.dimension))[0].by_content()
     features = features_of(images, 1, options.torch_device, model.reads_middle)
     labels = run.checked_labels(images.digests, features.device)
     likeliest = _likeliest(model, features, labels, top) if top else {}
     predicted = Predicted(run, images, model.predict(features, labels), run.audited(images.digests), likeliest)
     _warn(predicted)
+    if scored and any(images.labels):
+        _say_accuracy(predicted)
     if table:
         write_predictions(table, predicted.rows(), has_boxes(images.paths), top)
     if attribute_table:
@@ -83,6 +87,17 @@ def predict_domain(
 def _likeliest(model: Model, features: Features, labels: Tensor | None, top: int) -> dict[str, Tensor]:
     best = ((rows, table.topk(top)) for rows, table in model.chances(features, labels))
     return gathered(((rows, {"answers": of.indices, "chances": of.values}) for rows, of in best), features.rows)
+
+
+def _say_accuracy(predicted: Predicted) -> None:
+    classes, labels = predicted.run.record.class_names, predicted.images.labels
+    names = Names(classes, "the run")
+    right = {label: classes.index(name) if (name := names.find(label)) else UNKNOWN for label in set(labels) - {""}}
+    pairs = zip(labels, predicted.predictions.prediction.tolist(), strict=True)
+    hits = [right[label] == prediction for label, prediction in pairs if label]
+    log.info(
+        "%d of %s with a label are right. A new class is right as unknown.", sum(hits), counted(len(hits), "image")
+    )
 
 
 def _warn(predicted: Predicted) -> None:

@@ -25,7 +25,7 @@ from .integrity import RunFiles
 MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
 COLUMNS = (*NEEDED_COLUMNS, "status", "runner_up", "group_name")
-BOX_COLUMN = "annotation_id"  # It follows the others where the images are boxes.
+BOX_COLUMNS = ("annotation_id", "file", "left", "top", "width", "height")  # They follow where the images are boxes.
 CHECKED, SURE, UNSURE = "checked", "sure", "unsure"
 UNAUDITED = "unaudited"  # As certain as a sure prediction, but of an image that no audit stands for.
 _AT_ONCE = 1 << 16
@@ -76,15 +76,20 @@ def columns(top: int = 0) -> tuple[str, ...]:
 
 
 def as_dictionary(row: Sequence[Any]) -> Row:
-    box = row[0] and box_in(row[0])
     names = columns((len(row) - len(COLUMNS)) // 2)
-    return dict(zip(names, row, strict=True)) | ({BOX_COLUMN: box.annotation} if box else {})
+    return dict(zip(names, row, strict=True)) | _box_cells(row[0])
+
+
+def _box_cells(path: str | None) -> Row:
+    if not (path and (box := box_in(path))):
+        return {}
+    return dict(zip(BOX_COLUMNS, (box.annotation, path.rpartition("#id=")[0], *box[1:]), strict=True))
 
 
 def write_predictions(path: Path, rows: Iterable[Sequence[Any]], boxes: bool, top: int = 0) -> None:
     if boxes:
-        rows = ([*row, as_dictionary(row).get(BOX_COLUMN)] for row in rows)
-    write_csv(path, (*columns(top), BOX_COLUMN) if boxes else columns(top), rows)
+        rows = ([*row, *map(_box_cells(row[0]).get, BOX_COLUMNS)] for row in rows)
+    write_csv(path, (*columns(top), *BOX_COLUMNS) if boxes else columns(top), rows)
 
 
 def write_attributes(path: Path, images: ImageSet, names: Sequence[str], predictions: Predictions) -> None:
@@ -99,7 +104,7 @@ def looks_unedited(file: Path) -> bool:
     with file.open(newline="", encoding="utf-8", errors="replace") as text, suppress(csv.Error):
         rows = csv.reader(text)
         header = tuple(next(rows, ()))
-        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not {*header} <= {*columns(len(header)), BOX_COLUMN}:
+        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not {*header} <= {*columns(len(header)), *BOX_COLUMNS}:
             return False
         prediction, closest, group = map(header.index, ("prediction", "closest", "group"))
         return all(
@@ -132,7 +137,7 @@ def each_prediction(run: RunFiles) -> Iterator[Row]:
             if odd := sorted({row["prediction"], row["closest"]} - names):
                 raise InputError(f"{path} has {some(odd)}, and the source has no such class. {fix}")
         count += 1
-        yield row | {BOX_COLUMN: cells[BOX_COLUMN]} if BOX_COLUMN in cells else row
+        yield row | _box_cells(row["path"])
     if count != record.target.images:
         raise InputError(f"{path} has {count} rows, but the run had {record.target.images} images. {fix}")
     if changed:

@@ -14,9 +14,11 @@ from ..answers.reading import target_mark
 from ..answers.table import Answers
 from ..backbones.options import ImageOptions, tuned_backbone
 from ..domains.opening import find_domain, with_features
-from ..extract.errors import InputError, log
+from ..extract.errors import InputError, log, silenced
 from ..extract.extraction.extractor import Extractor
+from ..extract.files.archives import located
 from ..extract.images import ImageSet, Origin, Picture, starts_of
+from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor
@@ -103,7 +105,7 @@ class StoredRun(RunFiles):
     def images(self, paths: Sequence[str], root: str | Path | None = None) -> ImageSet:
         """Images of its target, without labels. `root` is the target's folder, if that has moved."""
         folder = root or self.record.target.root
-        whole_path = Path(folder).expanduser().resolve() if folder else None
+        whole_path = located(Path(folder).expanduser()) if folder else None
         origin = Origin(Path(self.record.target.domains[0]), whole_path, imported=self.record.features is None)
         return ImageSet.of(origin, list(paths), [""] * len(paths), self._digests_of(paths))
 
@@ -115,7 +117,7 @@ class StoredRun(RunFiles):
         """The target's folder."""
         if (folder := root or self.record.target.root) is None:
             raise InputError(f"{self.path} was made from imported features. Give the images' folder with `root=`.")
-        return Path(folder).expanduser().resolve()
+        return located(Path(folder).expanduser())
 
     @cached_property
     def answers(self) -> Answers:
@@ -201,7 +203,16 @@ def reopen(
             f"{run} does not remember all that this needs of {places[-1]}, which is not at hand. Put it back, and run "
             "this from the folder where the run was made."
         )
-    return with_features([find_domain(place, root, labelled)], options, like=like)[0]
+    return with_features([as_it_was_read(place, root, labelled)], options, like=like)[0]
+
+
+def as_it_was_read(domain: str, root: str | Path | None, labelled: bool) -> ImageSet:
+    """Only a run without a memory reads its labels again, and such a run took the first of two readings."""
+    with silenced():
+        try:
+            return find_domain(domain, root, LabelChoice("optional" if labelled else "none"))
+        except UnsettledLabels as stop:
+            return find_domain(domain, root, stop.offers[0].choice)
 
 
 def same_images(at_hand: ImageSet, wanted: ImageSet) -> ImageSet | None:

@@ -11,7 +11,7 @@ from typing import Any
 import torch
 
 from ..backbones.options import ImageOptions
-from ..domains.opening import find_domain, with_digests, with_features
+from ..domains.opening import find_domains, with_digests, with_features
 from ..extract.errors import log
 from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
@@ -86,7 +86,13 @@ class Workload:
 
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out
-        self.listed = {name: find_domain(path, plan.options.root) for name, path in plan.domains.items()}
+        self.listed = dict(
+            zip(
+                plan.domains,
+                find_domains([(path, "optional") for path in plan.domains.values()], plan.options),
+                strict=True,
+            )
+        )
         self.table = read_attributes(plan.attributes) if plan.attributes else None
         self.cells = [
             replace(cell, split=cell.split.between(*(domain.labels for domain in self._domains(cell))))

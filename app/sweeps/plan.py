@@ -33,8 +33,8 @@ _KEYS: dict[str, Any] = {
     "variants": dict,
     "grid": dict,
 }
-_KEYS |= dict.fromkeys(("backbone", "weights", "preprocessing", "precision", "root", "attributes"), str)
-_KEYS |= dict.fromkeys(("image_size", "views", "stack"), int)
+_KEYS |= dict.fromkeys(("backbone", "weights", "preprocessing", "precision", "root", "label_column", "attributes"), str)
+_KEYS |= dict.fromkeys(("image_size", "views", "stack", "label_level"), int)
 _NOT_SETTINGS = ("method", "recipe", "end_to_end", "backbone", "latex_name")
 
 
@@ -183,6 +183,8 @@ def _build(
         refine=plan.get("refine", False),
         weights=place("weights"),
         root=place("root"),
+        label_column=plan.get("label_column"),
+        label_level=plan.get("label_level"),
         device=device,
         preprocessing=plan.get("preprocessing"),
         image_size=plan.get("image_size"),

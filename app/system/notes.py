@@ -2,13 +2,14 @@
 
 import logging
 import re
+import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 
 from ..extract.errors import log
 
-_OPTION = re.compile(r"`([a-z_]+)=(?:True|'([^'`]*)'|([^`]*))`")
+_OPTION = re.compile(r"`([a-z_]+)=(?:True|'([^`]*)'|([^`]*))`")
 PASSING = {"passing": True}  # The `extra` of a warning that no longer holds once the work is done.
 _MOST = 200
 _NOTES: ContextVar[dict[str, None] | None] = ContextVar("notes", default=None)
@@ -16,7 +17,11 @@ _NOTES: ContextVar[dict[str, None] | None] = ContextVar("notes", default=None)
 
 def as_flags(message: str) -> str:
     """Messages name options as Python does, such as `overwrite=True` or `out=`. The command shows them as flags."""
-    return _OPTION.sub(lambda match: f"--{match[1].replace('_', '-')} {match[2] or match[3] or ''}".rstrip(), message)
+
+    def flag(match: re.Match[str]) -> str:
+        return f"--{match[1].replace('_', '-')} {shlex.quote(match[2]) if match[2] else match[3] or ''}".rstrip()
+
+    return _OPTION.sub(flag, message)
 
 
 def _note(record: logging.LogRecord) -> bool:

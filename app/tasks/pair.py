@@ -12,7 +12,7 @@ from ..answers.rounds import add_files, add_source
 from ..answers.spelling import spellings
 from ..answers.table import RANDOM, Answer, Answers, require_audit
 from ..domains.class_names import Names, near_twins
-from ..extract.errors import InputError, some
+from ..extract.errors import InputError, silenced, some
 from ..extract.images import ImageSet, digest_array
 from ..formats.run_record import Ancestor
 from ..heads.core.features import Checked, Features, Task
@@ -195,7 +195,8 @@ class PairingRules:
         """Refuse now what `pair` would refuse after the slow extraction."""
         *sources, target = listed
         refuse_same_files(sources[0], target)
-        source = select_source(sources, self.split)
+        with silenced():  # `pair` says it.
+            source = select_source(sources, self.split)
         target_labels(target.origin.path, target.labels, self.split, self.unlabelled)
         classes = sorted(set(source.labels))
         if self.table and self.table.classes:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from ..domains.class_names import UNKNOWN_NAME, Names, is_group_name
+from ..domains.copies import in_two_classes
 from ..extract.errors import InputError, counted, log, some
 from ..extract.files.tables import name_key
 from ..extract.images import ImageSet, Origin
@@ -59,7 +60,22 @@ def select_source(sets: Sequence[ImageSet], split: Split) -> ImageSet:
     """The sets after the first are the added sources."""
     labels = source_labels([(images.origin.path, images.labels) for images in sets], split)
     kept = [images.relabelled(new) for images, new in zip(sets, labels, strict=True)]
-    return ImageSet.join(kept).by_content(classes_first=True)
+    return _without_contradictions(ImageSet.join(kept)).by_content(classes_first=True)
+
+
+def _without_contradictions(source: ImageSet) -> ImageSet:
+    left_out, copies = in_two_classes(source)
+    if not copies:
+        return source
+    kept = source.only(np.flatnonzero(~left_out))
+    if lost := sorted(set(source.labels) - set(kept.labels)):
+        raise InputError(
+            f"Every source image of {some(lost)} is also in another class, as are {some(copies, 3)}. Keep each image "
+            "in one class."
+        )
+    count = counted(int(left_out.sum()), "source image")
+    log.warning("Left out %s with a copy in another class: %s.", count, some(copies, 20))
+    return kept
 
 
 def select_target(images: ImageSet, split: Split, unlabelled: bool) -> ImageSet:

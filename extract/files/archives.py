@@ -9,6 +9,7 @@ import tempfile
 import threading
 import zipfile
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -22,7 +23,8 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 READ_IN_PLACE = (".zip", *TAR_SUFFIXES)
 MOST_GROWTH, ANY_GROWTH_BELOW = 100, 256 << 20  # An archive may expand so many times, or to so many bytes.
 MOST_MEMBERS = 20_000_000
-_HELD_GROUPS, _HELD_BYTES = 16, 1 << 30
+_HELD_GROUPS, _HELD_BYTES = 1024, 1 << 30
+_TAR_ENDING = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # The most zeros that end a tar.
 _HELD: dict[tuple["Archive", int], Any] = {}
 _OPENING, _HOLDING = threading.Lock(), threading.Lock()
 
@@ -32,6 +34,7 @@ class Archive(ABC):
 
     def __init__(self, path: Path) -> None:
         self.path, self.sizes, self._lock = path, dict[str, int](), threading.Lock()
+        self.repeated = Counter[str]()
         self._room = max(ANY_GROWTH_BELOW, MOST_GROWTH * path.stat().st_size)
 
     def read(self, name: str) -> bytes:
@@ -55,6 +58,12 @@ class Archive(ABC):
                 f"{self.path} names {name!r}, which is outside itself. Pack it again, with relative paths."
             )
         return plain
+
+    def _apart(self, name: str) -> str:
+        """A name for the earlier of two files that have the same one."""
+        stem, suffix = posixpath.splitext(name)
+        self.repeated[name] += 1
+        return f"{stem} ({self.repeated[name]}){suffix}"
 
     def _count(self, size: int) -> None:
         self._room -= size
@@ -83,6 +92,9 @@ class _Zip(Archive):
                 raise InputError(f"{path} has a password. Unpack it, and give the folder.")
             if not member.filename.endswith(("/", "\\")):
                 self._count(member.file_size)
+                if name in self.sizes:
+                    other = self._apart(name)
+                    self._members[other], self.sizes[other] = self._members[name], self.sizes[name]
                 self._members[name], self.sizes[name] = member, member.file_size
 
     def _read(self, name: str) -> bytes:
@@ -106,14 +118,28 @@ class _Tar(Archive):
                     links[name] = self._inside(posixpath.join(beside, member.linkname))
                 self._count(member.size)
                 if member.isfile() and not member.issparse():
+                    if name in self.sizes:
+                        other = self._apart(name)
+                        self._starts[other], self.sizes[other] = self._starts[name], self.sizes[name]
                     self.sizes[name] = member.size
                     self._starts[name] = self._copy.tell() if self._copy else member.offset_data
                     content = tar.extractfile(member) if self._copy else None
                     while self._copy and content and (part := content.read(1 << 20)):
                         self._copy.write(part)
+            self._require_its_ending(tar)
         for name, linked in links.items():
             if linked in self.sizes:
                 self._starts[name], self.sizes[name] = self._starts[linked], self.sizes[linked]
+
+    def _require_its_ending(self, tar: Any) -> None:
+        """Python takes a block of zeros or a damaged header for the end, whatever follows."""
+        tar.fileobj.seek(tar.offset)
+        rest = tar.fileobj.read(_TAR_ENDING + 1)
+        if len(rest) > _TAR_ENDING or any(rest):
+            raise InputError(
+                f"{self.path} is damaged after its first {len(self.sizes)} files, or is several tars in one. Copy it "
+                "again, or unpack it and give the folder."
+            )
 
     def _read(self, name: str) -> bytes:
         if self._copy:
@@ -185,10 +211,16 @@ def _reading(path: Path) -> Iterator[None]:
         raise InputError(f"{path} is cut off, damaged, or not what its name says. Make or copy it again.") from None
 
 
+def located(path: Path) -> Path:
+    """The whole path. A link to a file with another suffix keeps its name, as those in Hugging Face's cache must."""
+    real = path.resolve()
+    return path.parent.resolve() / path.name if real.suffix != path.suffix and real.is_file() else real
+
+
 def open_archive(path: Path) -> Archive:
     status = path.stat()
     with _OPENING:
-        return _opened(path.resolve(), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        return _opened(located(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
 
 
 @lru_cache(256)

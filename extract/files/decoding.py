@@ -8,14 +8,14 @@ import threading
 import warnings
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile, ImageOps
 
 from ..errors import InputError
 from . import tiff
-from .archives import bytes_of, status_of
+from .archives import archive_of, bytes_of, status_of
 from .file_kinds import LFS_POINTER, LFS_REASON, split_box
 
 MAX_PIXELS = 150_000_000
@@ -76,10 +76,37 @@ def is_at_hand(path: Path) -> bool:
 def looks_like_image(path: Path) -> bool:
     """Whether a file starts like an image, whatever its suffix."""
     try:
-        with path.open("rb") as file, _opened(file):
+        with _bytes_in(path) as file, _opened(file):
             return True
     except Exception:
         return False
+
+
+class Shape(NamedTuple):
+    stored: tuple[int, int]
+    orientation: int
+
+    @property
+    def upright(self) -> tuple[int, int]:
+        return self.stored[::-1] if self.orientation in (5, 6, 7, 8) else self.stored
+
+
+def shape_of(path: Path) -> Shape | None:
+    """From the file's header where Pillow reads that as it is stored. None for a file that cannot be read."""
+    try:
+        with _bytes_in(path) as file:
+            if file.read(4) in tiff.STARTS:
+                return Shape(decode_bytes(bytes_of(path), MAX_PIXELS).size, 1)
+            file.seek(0)
+            image = _opened(file)
+            # A PNG's own method would decode it, to look for EXIF data after the pixels.
+            return Shape(image.size, int(Image.Image.getexif(image).get(tiff.ORIENTATION, 1)))
+    except Exception:
+        return None
+
+
+def _bytes_in(path: Path) -> BinaryIO:
+    return io.BytesIO(bytes_of(path)) if not path.exists() and archive_of(path) else path.open("rb")
 
 
 def decode(path: Path, side: int, digest: bytes | None = None) -> Image.Image:

@@ -1,25 +1,24 @@
 """What a JSON or XML export says of each image: Label Studio's, CVAT's, FiftyOne's, COCO's, or plain records."""
 
 import json
-import math
-import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
 
 from ..errors import InputError, counted, log, some
-from ..files.file_kinds import Box
 from ..files.tables import column_key, read_text
-from . import label_studio
+from . import camera_traps, label_studio
 from .array_files import as_name
+from .boxes import Region
 from .finding import is_address
-from .list_files import MAX_LIST_BYTES, PATH_COLUMNS
-from .list_labels import Marked, choices_in, label_column, labels_in
+from .label_choice import LabelChoice
+from .label_columns import Table, labelling_of
+from .list_files import PATH_COLUMNS
+from .list_labels import MAX_LIST_BYTES, Labelling, Mark, one_label_each
 
 SUFFIXES = (".json", ".jsonl", ".xml")
-_KINDS = "an export of Label Studio, CVAT for images, FiftyOne's classification or COCO, or a list of records"
+_KINDS = "an export of Label Studio, CVAT for images, FiftyOne's classification, COCO or MegaDetector, or records"
 
 
 def read_json(file: Path) -> Any:
@@ -32,32 +31,38 @@ def read_json(file: Path) -> Any:
         raise InputError(f"{file} is cut off, or is not JSON ({error}). Export it again.") from None
 
 
-def read_annotations(file: Path) -> list[Marked]:
-    """A box is an image of its own, and is named as `Box.within` names it."""
+def read_annotations(file: Path, choice: LabelChoice) -> Labelling:
     try:
-        marked = _from_cvat(file) if file.suffix.lower() == ".xml" else _from_json(read_json(file), file)
+        if file.suffix.lower() == ".xml":
+            labelling = Labelling(one_label_each(_from_cvat(file), file, choice), "the tags")
+        else:
+            labelling = _from_json(read_json(file), file, choice)
     except InputError:
         raise
     except (KeyError, TypeError, ValueError, AttributeError, IndexError, OverflowError) as error:
-        raise InputError(f"{file} is not laid out as {_KINDS} ({error!r}). Export it again as one.") from None
-    if not marked:
+        lacking = f"an entry lacks {error}" if isinstance(error, KeyError) else str(error)
+        raise InputError(f"{file} is not laid out as {_KINDS} ({lacking}). Export it again as one.") from None
+    if not labelling.entries:
         raise InputError(f"{file} names no images. Give {_KINDS}.")
-    return marked
+    return labelling
 
 
-def _from_json(saved: Any, file: Path) -> list[Marked]:
+def _from_json(saved: Any, file: Path, choice: LabelChoice) -> Labelling:
     if isinstance(saved, list) and saved:
-        return label_studio.marked_in(saved, file) if label_studio.are_tasks(saved) else from_records(saved, file)
+        return (label_studio.labelling_of if label_studio.are_tasks(saved) else from_records)(saved, file, choice)
     if isinstance(saved, dict) and "images" in saved:
-        return _from_coco(saved, file)
-    return _from_fiftyone(saved) if isinstance(saved, dict) and "labels" in saved else []
+        if camera_traps.are_detections(saved):
+            return camera_traps.from_megadetector(saved, file, choice)
+        return Labelling(one_label_each(_from_coco(saved, file), file, choice), "the categories")
+    marks = _from_fiftyone(saved) if isinstance(saved, dict) and "labels" in saved else []
+    return Labelling(one_label_each(marks, file, choice), "its labels")
 
 
 def as_cell(value: Any) -> str:
     return json.dumps(value) if isinstance(value, list | dict) else as_name(value)
 
 
-def from_records(records: Sequence[Mapping[str, Any]], file: Path) -> list[Marked]:
+def from_records(records: Sequence[Mapping[str, Any]], file: Path, choice: LabelChoice) -> Labelling:
     """Hugging Face's metadata, or Label Studio's JSON-MIN, whose records lack the keys that have no value."""
     header = list(dict.fromkeys(key for record in records for key in record))
     rows = [[as_cell(record.get(key)) for key in header] for record in records]
@@ -66,13 +71,11 @@ def from_records(records: Sequence[Mapping[str, Any]], file: Path) -> list[Marke
     images = next(iter(addresses + [keys.index(name) for name in PATH_COLUMNS if name in keys]), None)
     if images is None:
         raise InputError(f"{file} has the keys {some(header, 12)}. Rename the one with the images to `file_name`.")
-    named, exported = label_column(header), bool(addresses) or "annotationid" in keys
-    labels = labels_in(header, rows, images, file, exported)
-    labels = labels or [[] if named is None else choices_in(row[named]) for row in rows]
-    return [(line, row[images], marks) for line, (row, marks) in enumerate(zip(rows, labels, strict=True), 1)]
+    table = Table(file, header, dict(enumerate(rows, 1)), images, exported=bool(addresses), lists=True)
+    return labelling_of(table, choice)
 
 
-def _from_cvat(file: Path) -> list[Marked]:
+def _from_cvat(file: Path) -> list[Mark]:
     text = read_text(file, MAX_LIST_BYTES)
     if "<!ENTITY" in text:
         raise InputError(f"{file} defines entities, which are not read. Export it again as 'CVAT for images'.")
@@ -83,12 +86,12 @@ def _from_cvat(file: Path) -> list[Marked]:
     if not any(image.findall("tag") for image in images) and any(len(image) for image in images):
         raise InputError(f"{file} has shapes, and no image tags. To classify its boxes, export it as COCO.")
     return [
-        (number, image.attrib["name"], [tag.attrib["label"] for tag in image.findall("tag")])
+        Mark(number, image.attrib["name"], [tag.attrib["label"] for tag in image.findall("tag")])
         for number, image in enumerate(images, 1)
     ]
 
 
-def _from_fiftyone(saved: Mapping[str, Any]) -> list[Marked]:
+def _from_fiftyone(saved: Mapping[str, Any]) -> list[Mark]:
     def names(value: Any) -> list[str]:
         if isinstance(value, list):
             return [name for one in value for name in names(one)]
@@ -97,34 +100,28 @@ def _from_fiftyone(saved: Mapping[str, Any]) -> list[Marked]:
         return [] if value is None else [str(saved["classes"][value] if numbered and type(value) is int else value)]
 
     numbered = bool(saved.get("classes"))
-    return [(number, image, names(value)) for number, (image, value) in enumerate(saved["labels"].items(), 1)]
+    return [Mark(number, image, names(value)) for number, (image, value) in enumerate(saved["labels"].items(), 1)]
 
 
-def _from_coco(saved: Mapping[str, Any], file: Path) -> list[Marked]:
+def _from_coco(saved: Mapping[str, Any], file: Path) -> list[Mark]:
+    """A box is in the pixels of the `width` and `height` that the export gives its image."""
     names = {category["id"]: str(of_one) for category in saved.get("categories", []) if (of_one := category["name"])}
-    images = {image["id"]: str(image["file_name"]) for image in saved["images"]}
-    labels, boxes, left_out = defaultdict[Any, list[str]](list), defaultdict(list), []
+    images = {image["id"]: image for image in saved["images"]}
+    whole = {key: Mark(number, str(image["file_name"]), []) for number, (key, image) in enumerate(images.items(), 1)}
+    marks, left_out = {key: [mark] for key, mark in whole.items()}, []
     for number, note in enumerate(saved.get("annotations", []), 1):
-        label = [names[note["category_id"]]] if note.get("category_id") in names else []
+        labels = [names[note["category_id"]]] if note.get("category_id") in names else []
         left, top, width, height = map(float, note.get("bbox") or (0, 0, 0, 0))
-        if (
-            note["image_id"] not in images
-            or note.get("iscrowd")
-            or (any((left, top, width, height)) and min(width, height) <= 0)
-        ):
+        has_no_size = any((left, top, width, height)) and min(width, height) <= 0
+        if note["image_id"] not in images or note.get("iscrowd") or has_no_size:
             left_out.append(str(note.get("id", number)))
-        elif width:
-            x, y = max(0, math.floor(left)), max(0, math.floor(top))
-            size = max(0, math.ceil(left + width) - x), max(0, math.ceil(top + height) - y)
-            box = Box(re.sub(r"[&/#\\]", "_", str(note.get("id", number))), x, y, *size)
-            boxes[note["image_id"]].append((number, box.within(images[note["image_id"]]), label))
-        else:
-            labels[note["image_id"]] += label
+            continue
+        image = images[note["image_id"]]
+        size = float(image.get("width") or 0), float(image.get("height") or 0)
+        edges = left, top, left + width, top + height
+        region = Region(str(note.get("id", number)), edges, size if min(size) > 0 else None) if width else None
+        marks[note["image_id"]].append(whole[note["image_id"]]._replace(labels=labels, region=region))
     if left_out:
         count = counted(len(left_out), "annotation")
         log.warning("%s: left out %s of a crowd, of no size or of no image: %s.", file, count, some(left_out, 20))
-    if not boxes:
-        return [(number, name, labels[image]) for number, (image, name) in enumerate(images.items(), 1)]
-    if empty := [name for image, name in images.items() if image not in boxes]:
-        log.warning("%s: left out %s without a box: %s.", file, counted(len(empty), "image"), some(empty, 20))
-    return [box for of_one in boxes.values() for box in of_one]
+    return [mark for of_one in marks.values() for mark in of_one]

@@ -1,19 +1,22 @@
 """From the names that a labelling tool gives its images to the files at hand. Nothing is ever fetched."""
 
+import posixpath
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import unquote
 
-from ..errors import InputError, some
+from ..errors import InputError, log, some
 from .folders import IMAGE_SUFFIXES, files_under, is_image
 
 _LOCAL_FILE = re.compile(r"(?:\w+://[^/]*)?/data/local-files/?\?d=(.*)")
 _ADDRESS = re.compile(r"(?:\w+://[^/]*|(?=/data/upload/))/([^?#]*).*")
 _UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before the name of an uploaded file.
 _USUAL_FOLDERS = {"images", "data"}
+_NEARLY_ALL = 0.75
 
 Parts = tuple[str, ...]
 
@@ -36,46 +39,116 @@ def uploaded_as(name: str) -> str:
 def find_files(names: Sequence[str], root: Path, origin: Path, files: Sequence[Parts] | None = None) -> list[str]:
     """The path under `root` of each named image. A name that fits no file is returned as it is, and later skipped.
 
-    A name fits a file that ends like it, even without the extension. Among several, the best shares the most folders
-    with it, and then lies in a folder that is called like `origin`, or that the most other names fit.
+    A name fits a file that ends like it, even without the extension, and best the one that shares the most folders
+    with it. A file that only has the name of a missing one is never taken for it.
     """
-    paths = [path_in(name) for name in names]
-    if files is None and root.is_dir() and all((root / path).is_file() for path in paths):
-        return paths
-    index = defaultdict(list)
-    for parts in filter(is_image, files_under(root) if files is None else files):
-        name = _composed(parts[-1])
-        for key in {("name", name), ("stem", name.rpartition(".")[0]), ("upload", uploaded_as(name))}:
-            index[key].append(parts)
-
-    def fitting(path: str) -> list[tuple[Parts, Parts]]:
-        """The files that share the most folders with it, each after the folders that it does not name."""
-        *folders, name = _composed(path).split("/")
-        files = index.get(("name", name)) or index.get(("stem", name))
-        if not files and Path(name).suffix.lower() in IMAGE_SUFFIXES and _UPLOAD_MARK.match(name):
-            files = index.get(("upload", uploaded_as(name)))
-        shared = [_shared_ending(folders, parts[:-1]) for parts in files or []]
-        most = max(shared, default=0)
-        return [(parts[: -most - 1], parts) for parts, count in zip(files or [], shared, strict=True) if count == most]
-
-    candidates, words = list(map(fitting, paths)), _USUAL_FOLDERS | _words(origin.stem) - {"labels"}
-    votes = Counter(above for fits in candidates for above, _ in fits)
-    ranks = {above: (not above, len(words & _words(" ".join(above))), count) for above, count in votes.items()}
-    if not votes:
+    paths = {name: posixpath.normpath(path_in(name)) for name in names}
+    if files is None and root.is_dir() and all((root / path).is_file() for path in paths.values()):
+        return [paths[name] for name in names]
+    images = list(filter(is_image, files_under(root) if files is None else files))
+    index = _by_ending(images)
+    fits = {path: fit for path in dict.fromkeys(paths.values()) if (fit := _fit(path, index))}
+    fits = _without_namesakes(fits, {_composed(folder) for parts in images for folder in parts[:-1]})
+    if not fits:
         raise InputError(
-            f"{origin} names images such as {paths[0]}, and no file under {root} is called so. Give the images' folder "
-            "with `root=`."
+            f"{origin} names images such as {paths[names[0]]}, and no file under {root} is called so. Give the images' "
+            "folder with `root=`."
         )
-    for row, fits in enumerate(candidates):
-        best = max((ranks[above] for above, _ in fits), default=None)
-        chosen = ["/".join(parts) for above, parts in fits if ranks[above] == best]
+    found = _settled(fits, origin)
+    _check_other_folders(fits, found, origin)
+    return [found.get(path, path.lstrip("/")) for path in map(paths.__getitem__, names)]
+
+
+class _Fit(NamedTuple):
+    """The `files` end with the name's last `shared` folders, and lack the `dropped` ones before those."""
+
+    dropped: Parts
+    shared: int
+    files: Sequence[Parts]
+    uploaded: bool  # Then its folders are Label Studio's own, and say nothing.
+
+    def above(self, file: Parts) -> Parts:
+        return file[: -self.shared - 1]
+
+
+def _by_ending(images: Sequence[Parts]) -> dict[Parts, list[Parts]]:
+    index = defaultdict(list)
+    for parts in images:
+        *folders, name = map(_composed, parts)
+        for key in {("name", name), ("stem", name.rpartition(".")[0]), ("upload", uploaded_as(name))}:
+            for start in range(len(folders) + 1):
+                index[*key, *folders[start:]].append(parts)
+    return index
+
+
+def _fit(path: str, index: Mapping[Parts, Sequence[Parts]]) -> _Fit | None:
+    *folders, name = _composed(path).split("/")
+    uploaded = bool(_UPLOAD_MARK.match(name)) and Path(name).suffix.lower() in IMAGE_SUFFIXES
+    for key in (("name", name), ("stem", name), *[("upload", uploaded_as(name))] * uploaded):
+        for start in range(len(folders) + 1):
+            if files := index.get((*key, *folders[start:])):
+                return _Fit(tuple(folders[:start]), len(folders) - start, files, uploaded or folders[1:2] == ["upload"])
+    return None
+
+
+def _without_namesakes(fits: Mapping[str, _Fit], on_disk: set[str]) -> dict[str, _Fit]:
+    """An image is missing if the files with its name lack a folder that other images' files have, or that is there."""
+    starts = {fit.dropped for fit in fits.values() if fit.shared and not fit.uploaded}
+
+    def is_missing(fit: _Fit) -> bool:
+        if fit.uploaded or not fit.dropped:
+            return False
+        lacks_more = any(fit.dropped[:length] in starts for length in range(len(fit.dropped)))
+        lies_elsewhere = not fit.shared and fit.dropped[-1] in on_disk and fit.dropped[-1] not in fit.files[0]
+        return lacks_more or lies_elsewhere
+
+    return {path: fit for path, fit in fits.items() if not is_missing(fit)}
+
+
+def _settled(fits: Mapping[str, _Fit], origin: Path) -> dict[str, str]:
+    """Of several folders, the best is the root, or is called like `origin`, or holds the most of nearly all names.
+
+    A folder that loses so holds other images with the same names, and none of its files is used.
+    """
+    alike = Counter(id(fit.files) for fit in fits.values())  # Many names may lead to one list of files.
+    lists = {id(fit.files): fit for fit in fits.values()}
+    words, votes = _USUAL_FOLDERS | _words(origin.stem) - {"labels"}, Counter[Parts]()
+    for key, fit in lists.items():
+        votes.update(dict.fromkeys(map(fit.above, fit.files), alike[key]))
+    ranks = {
+        above: (not above, len(words & _words(" ".join(above))), count if count >= _NEARLY_ALL * len(fits) else 0)
+        for above, count in votes.items()
+    }
+    best, lost = dict[int, list[Parts]](), set[Parts]()
+    for key, fit in lists.items():
+        highest = max(ranks[fit.above(file)] for file in fit.files)
+        best[key] = [file for file in fit.files if ranks[fit.above(file)] == highest]
+        lost |= {fit.above(file) for file in fit.files if ranks[fit.above(file)] < highest}
+    found = {}
+    for path, fit in fits.items():
+        chosen = ["/".join(file) for file in best[id(fit.files)] if fit.above(file) not in lost]
         if len(chosen) > 1:
             raise InputError(
-                f"{origin} names {paths[row]}, which could be any of {some(chosen)}. Give the images' own folder with "
+                f"{origin} names {path}, which could be any of {some(chosen)}. Give the images' own folder with "
                 "`root=`, or write the paths in full."
             )
-        paths[row] = chosen[0] if chosen else paths[row].lstrip("/")
-    return paths
+        if chosen:
+            found[path] = chosen[0]
+    return found
+
+
+def _check_other_folders(fits: Mapping[str, _Fit], found: Mapping[str, str], origin: Path) -> None:
+    """Where a name's folder is not its file's, say so. Two such names cannot mean one file."""
+    moved: dict[str, str] = {}
+    for path, file in found.items():
+        fit = fits[path]
+        if fit.dropped and not (fit.shared or fit.uploaded) and (other := moved.setdefault(file, path)) != path:
+            raise InputError(
+                f"{origin} names both {other} and {path}, and only {file} is called so. With `root=`, give the folder "
+                "that holds their folders."
+            )
+    if elsewhere := [f"{file} for {path}" for file, path in moved.items() if "/" in file]:
+        log.info("%s names other folders than the images are in. Reading %s.", origin, some(elsewhere, 2))
 
 
 def _composed(name: str) -> str:
@@ -84,8 +157,3 @@ def _composed(name: str) -> str:
 
 def _words(text: str) -> set[str]:
     return set(re.findall(r"[a-z]+", text.lower()))
-
-
-def _shared_ending(named: Sequence[str], folders: Parts) -> int:
-    pairs = list(zip(reversed(named), reversed(folders), strict=False))
-    return next((count for count, (one, other) in enumerate(pairs) if one != _composed(other)), len(pairs))

@@ -4,66 +4,115 @@ import os
 import re
 import unicodedata
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cache
-from itertools import islice
 from pathlib import Path, PurePosixPath
 
-from ..errors import InputError, log, some
+from ..errors import InputError, counted, log, some
+from ..files.archives import located
 from ..files.decoding import is_at_hand
-from ..files.tables import MEGABYTE, column_key, name_key, read_text, separator_of, split_rows
+from ..files.tables import column_key, name_key, read_text, separator_of, split_rows
 from ..images import ImageSet, Origin
-from .finding import find_files, is_address
+from .boxes import Fitting
+from .finding import Parts, find_files, is_address
 from .folders import IMAGE_SUFFIXES
-from .list_labels import Entry, class_names, label_column, labels_in, one_label_each
+from .label_choice import LabelChoice
+from .label_columns import Table, labelling_of
+from .list_labels import MAX_LIST_BYTES, Entry, Labelling, class_names, label_column
 
-MAX_LIST_BYTES = 1024 * MEGABYTE
 PATH_COLUMNS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile", "image", "img")
 ID_COLUMNS = ("imageid", "imgid", "imagename", "id", "idcode", "uuid")  # These name files without their extension.
+_FOLDER_COLUMNS = ("relativepath", "folder", "subfolder", "directory", "dir")  # Timelapse's is the first.
 _SUFFIX = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES)) + ")"
 _HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
+_TYPES = re.compile(r'\A"?\[[tf]\][][tf"\t,;]*')  # EcoTaxa gives each column's type under its name.
 _PLAIN_LINE = re.compile(rf"""["']?(.+?{_SUFFIX})["']?(?:([\s,;|]+)(.*))?""", re.IGNORECASE)
 
 
-def list_file(path: Path, root: Path | None, labelled: bool = True) -> ImageSet:
+def list_file(path: Path, root: Path | None, choice: LabelChoice = LabelChoice()) -> ImageSet:  # noqa: B008
     """Read a list whose paths start at `root`, which is the list's own folder by default."""
-    base = (root or path.parent).resolve()
-    entries = list_entries(path, base, labelled)
-    names = [entry.path for entry in entries]
-    bare = not any(_HAS_IMAGE.search(name) or os.path.isfile(base / name) for name in names[:50])
-    if base.is_file() or is_address(names[0]) or (bare and not any("/" in name for name in names[:50])):
-        return listing_of(entries, find_files(names, base, path), base, path, labelled)
-    entries = [Entry(line, PurePosixPath(image.replace("\\", "/")).as_posix(), label) for line, image, label in entries]
-    labels, numbers = class_names(entries, path, labelled)
+    base = located(root or path.parent)
+    labelling = read_list(path, base, choice)
+    names = [entry.path for entry in labelling.entries[:50]]
+    bare = not any(_HAS_IMAGE.search(name) or os.path.isfile(base / name) for name in names)
+    has_boxes = labelling.entries[0].region is not None
+    if base.is_file() or is_address(names[0]) or has_boxes or (bare and not any("/" in name for name in names)):
+        return listing_of(with_files(labelling, base, path), base, path, choice)
+    entries = [e._replace(path=PurePosixPath(e.path.replace("\\", "/")).as_posix()) for e in labelling.entries]
+    images = listing_of(replace(labelling, entries=entries), base, path, choice)
     try:
-        paths, dropped = _under_root(list(labels), base, path)
+        paths, dropped = _under_root(images.paths, base, path)
     except InputError:
         if not bare:
             raise
-        return listing_of(entries, find_files(names, base, path), base, path, labelled)
-    return ImageSet.of(Origin(path, base, path.resolve(), dropped, numbers), paths, list(labels.values()))
+        return listing_of(with_files(labelling, base, path), base, path, choice)
+    return ImageSet.of(replace(images.origin, dropped=dropped), paths, images.labels)
 
 
-def list_entries(path: Path, root: Path, labelled: bool) -> list[Entry]:
+def read_list(path: Path, root: Path, choice: LabelChoice) -> Labelling:
     """A line that starts with `# ` is a comment, unless it names a file."""
     text = read_text(path, MAX_LIST_BYTES)
 
     def is_comment(image: str) -> bool:
         return image.startswith("# ") and not is_at_hand(root / image)
 
-    entries = _with_header(text, path, labelled, is_comment) or _without_header(text, path, labelled, is_comment)
-    if not entries:
+    if (table := _with_header(text, path, is_comment)) and table.rows:
+        return labelling_of(_with_folders(table, root), choice)
+    if not (entries := _without_header(text, path, choice.wanted, is_comment)):
         raise InputError(f"{path} names no images. Write one `path label` per line, or a header with `path` in it.")
-    return entries
+    return Labelling(entries, "the list", numbers="published")
 
 
-def listing_of(entries: Sequence[Entry], paths: Sequence[str], root: Path, origin: Path, labelled: bool) -> ImageSet:
-    """`paths` are where the entries' images were found."""
-    placed = [entry._replace(path=path) for entry, path in zip(entries, paths, strict=True)]
-    labels, numbers = class_names(placed, origin, labelled)
-    return ImageSet.of(Origin(origin, root, origin.resolve(), numbers=numbers), list(labels), list(labels.values()))
+def with_files(labelling: Labelling, root: Path, origin: Path, files: Sequence[Parts] | None = None) -> Labelling:
+    """With the path at which each image was found. A box's path ends with its place in that file."""
+    paths = find_files([entry.path for entry in labelling.entries], root, origin, files)
+    fitting, entries = Fitting(root), []
+    for entry, path in zip(labelling.entries, paths, strict=True):
+        if entry.region is None:
+            entries.append(entry._replace(path=path))
+        elif box := fitting.box(entry.region, path):
+            entries.append(entry._replace(path=box.within(path)))
+    if scaled := list(fitting.scaled):
+        count = counted(len(scaled), "file")
+        log.info("%s: the boxes are scaled to fit %s of another size: %s.", origin, count, some(scaled, 3))
+    if turned := list(fitting.crosswise):
+        problem = (
+            f"{origin} gives the width and the height of {counted(len(turned), 'file')} the other way round, so their "
+            f"boxes cannot be placed: {some(turned)}. Give the files as they were when the boxes were drawn."
+        )
+        if 2 * len(entries) < len(paths):
+            raise InputError(problem)
+        log.warning("%s", problem)
+    return replace(labelling, entries=entries)
 
 
-def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[str], bool]) -> list[Entry] | None:
+def listing_of(labelling: Labelling, root: Path, origin: Path, choice: LabelChoice) -> ImageSet:
+    labels, numbers = class_names(labelling, origin, choice)
+    named = any(name != number for name, number in numbers.items())
+    source = f"{labelling.source}, named after their folders" if named else labelling.source
+    listed = Origin(origin, root, located(origin), numbers=numbers, labels_from=source, chosen=labelling.chosen)
+    return ImageSet.of(listed, list(labels), list(labels.values()))
+
+
+def _with_folders(table: Table, root: Path) -> Table:
+    """A column of folders is part of the paths if it is Timelapse's, or if the images are only found with it."""
+    folders = next((table.keys.index(name) for name in _FOLDER_COLUMNS if name in table.keys), table.images)
+    if folders == table.images:
+        return table
+
+    def joined(row: Sequence[str]) -> str:
+        return PurePosixPath(row[folders].replace("\\", "/"), row[table.images]).as_posix()
+
+    sample = list(table.rows.values())[:: max(1, len(table.rows) // 50)]
+    with_them = sum(is_at_hand(root / joined(row)) for row in sample)
+    without = sum(is_at_hand(root / row[table.images]) for row in sample)
+    if with_them > without or (table.keys[folders] == "relativepath" and not without):
+        for row in table.rows.values():
+            row[table.images] = joined(row)
+    return table
+
+
+def _with_header(text: str, origin: Path, is_comment: Callable[[str], bool]) -> Table | None:
     """The header is the last line before the first image's, if that has a cell for each of its cells."""
     lines = text.split("\n", 200)[:200]
     first = next((number for number, line in enumerate(lines) if _HAS_IMAGE.search(line)), len(lines))
@@ -71,8 +120,10 @@ def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[
         separator = separator_of(lines[number])
         cells = next(split_rows(lines[number], separator, origin, number + 1), (0, []))[1]
         header = [column_key(cell) for cell in cells]
-        body = "".join(text.split("\n", number + 1)[number + 1 :])
-        example = next(split_rows(body, separator, origin, number + 2), (0, []))[1] if cells else []
+        if set(cells) <= {"[t]", "[f]"}:
+            continue
+        body = _TYPES.sub("", "".join(text.split("\n", number + 1)[number + 1 :]), count=1)
+        example = next(split_rows(body, separator, origin, number + 2), (0, []))[1]
         pictured = [column for column, cell in enumerate(example[: len(cells)]) if _HAS_IMAGE.search(cell)]
         named = [header.index(name) for name in PATH_COLUMNS if name in header]
         ids = [] if named or pictured or len(cells) < 2 else [header.index(n) for n in ID_COLUMNS if n in header]
@@ -94,14 +145,10 @@ def _with_header(text: str, origin: Path, labelled: bool, is_comment: Callable[[
                 )
             if row[images] and row[: len(cells)] != cells:
                 rows[line] = row
-        addressed = any(is_address(row[images]) for row in islice(rows.values(), 1))
-        exported = labelled and (addressed or bool(ids and what is None and sum(map(bool, cells)) == 2))
-        if labels := labels_in(cells, list(rows.values()), images, origin, exported):
-            marked = ((line, row[images], marks) for (line, row), marks in zip(rows.items(), labels, strict=True))
-            return one_label_each(marked, origin, labelled)
-        if labelled and what is None and (others := [cell for at, cell in enumerate(cells) if cell and at != images]):
-            log.warning("%s is read without labels. If they are in %s, rename that to `label`.", origin, some(others))
-        return [Entry(line, row[images], "" if what is None else row[what]) for line, row in rows.items()]
+        addressed = any(is_address(row[images]) for row in list(rows.values())[:1])
+        return Table(
+            origin, cells, rows, images, addressed or bool(ids and what is None and sum(map(bool, cells)) == 2)
+        )
     return None
 
 

@@ -1,51 +1,71 @@
-"""The labels in a list or a table: which columns hold them, and the classes that they name."""
+"""What a list or an export says of each image, and the classes that this names."""
 
-import json
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
-from functools import lru_cache
+from dataclasses import dataclass
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 from ..errors import InputError, counted, log, some
-from ..files.tables import column_key, name_key, number_in
+from ..files.tables import MEGABYTE, column_key, name_key
+from .boxes import Region
+from .label_choice import LabelChoice
 
+MAX_LIST_BYTES = 1024 * MEGABYTE
 NO_LABEL = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
 _INTEGER = re.compile(r"-?\d+(\.0*)?")
 LABEL_COLUMNS = ("classname", "labelname", "class", "label", "category", "labels", "target", "classid", "labelid")
-# What Label Studio adds to every row, and the columns of unida's own that it hands back.
-_BOOKKEEPING = {"id", "annotationid", "annotator", "createdat", "updatedat", "leadtime", "agreement"}
-_BOOKKEEPING |= {"path", "sample", "fingerprint", "asked", "prediction", "newclass"}
-_NO_CLASS = {"unlabeled", "unlabelled", "nolabel"}  # Roboflow gives the images without a label a column.
 
-Marked = tuple[int, str, Sequence[str]]  # A row's number, its image, and all the labels that it gives it.
+
+class Mark(NamedTuple):
+    """All the labels that one row gives an image, or a region of it."""
+
+    line: int
+    path: str
+    labels: Sequence[str]
+    region: Region | None = None
 
 
 class Entry(NamedTuple):
     line: int
     path: str
     label: str
+    region: Region | None = None
 
     @property
     def folder(self) -> str:
         return self.path.rpartition("/")[0].rpartition("/")[2]
 
 
-def class_names(entries: Sequence[Entry], origin: Path, labelled: bool) -> tuple[dict[str, str], dict[str, str]]:
+@dataclass(frozen=True)
+class Labelling:
+    """The `source` says where the labels are, in words, and `chosen` whether the user's option put them there.
+
+    Labels that are `numbers` are kept, or named after the folders if each has one of its own. A published list may also
+    give several folders one number, for all its unknown classes.
+    """
+
+    entries: Sequence[Entry]
+    source: str
+    chosen: bool = False
+    numbers: Literal["kept", "named", "published"] = "kept"
+    column: str | None = None  # Of a table.
+
+
+def class_names(labelling: Labelling, origin: Path, choice: LabelChoice) -> tuple[dict[str, str], dict[str, str]]:
     """Each distinct path's class or "", and each class's number if the list is numbered.
 
-    Unless the list is used as `labelled`, its labels need not agree with each other.
+    Labels that are not wanted need not agree with each other.
     """
-    spelt = _spellings(entries, origin)
+    spelt = _spellings(labelling.entries, origin)
     first: dict[str, Entry] = {}
     clashes = []
-    for entry in entries:
+    for entry in labelling.entries:
         entry = entry._replace(label=spelt[entry.label])
         if (before := first.setdefault(entry.path, entry)).label != entry.label:
             clashes.append(f"{entry.path} as both '{before.label}' and '{entry.label}'")
-    if clashes and labelled:
+    if clashes and choice.wanted:
         raise InputError(
             f"{origin} lists {some(clashes, 50)}. Keep one line for each image, "
             "or use this target with `unlabelled=True`."
@@ -54,8 +74,9 @@ def class_names(entries: Sequence[Entry], origin: Path, labelled: bool) -> tuple
     labels = {path: entry.label for path, entry in first.items()}
     if not all(_INTEGER.fullmatch(label) for label in set(labels.values()) - {""}):
         return labels, {}
-    names, numbers = _by_folder(numbered, origin)
-    return labels | names, numbers
+    if labelling.numbers != "kept" and (named := _by_folder(numbered, origin, labelling.numbers == "published")):
+        return labels | named[0], named[1]
+    return labels, {entry.label: entry.label for entry in numbered}
 
 
 def _spellings(entries: Sequence[Entry], origin: Path) -> dict[str, str]:
@@ -79,7 +100,7 @@ def _spellings(entries: Sequence[Entry], origin: Path) -> dict[str, str]:
     return spelt
 
 
-def _by_folder(entries: Sequence[Entry], origin: Path) -> tuple[dict[str, str], dict[str, str]]:
+def _by_folder(entries: Sequence[Entry], origin: Path, published: bool) -> tuple[dict[str, str], dict[str, str]] | None:
     """Numbers are not names: use the images' folders where those tell the numbers apart, but for a few lines."""
     in_folder = defaultdict[str, Counter[str]](Counter)
     for entry in entries:
@@ -91,8 +112,9 @@ def _by_folder(entries: Sequence[Entry], origin: Path) -> tuple[dict[str, str], 
     odd = [entry for entry in entries if entry.label != number[entry.folder]]
     folderless = sum(entry.label not in folders for entry in odd)
     few = len(folders) > 1 and 4 * len(odd) <= len(entries) and folderless <= max(1, len(entries) // 50)
-    if "" in number or (odd and not few):
-        return {}, {entry.label: entry.label for entry in entries}
+    one_to_one = len(folders) == len(number) and not folderless
+    if "" in number or (odd and not few) or not (one_to_one or published):
+        return None
     names = {entry.path: entry.folder for entry in entries}
     names |= {entry.path: folders[entry.label][0] for entry in odd if len(folders.get(entry.label, ())) == 1}
     if odd:
@@ -106,58 +128,27 @@ def label_column(header: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in LABEL_COLUMNS if name in keys), None)
 
 
-def labels_in(
-    header: Sequence[str], rows: Sequence[Sequence[str]], images: int, origin: Path, exported: bool
-) -> list[list[str]] | None:
-    """Each row's labels, from one-hot columns or an `exported` table. None for a plain column of labels, or none."""
-    named = label_column(header)
-    others = [at for at, name in enumerate(header) if name and at != images]
-    binary = [at for at in others if sum(_bit(row[at]) is None for row in rows) <= (len(rows) + 4) // 10]
-    if len(binary) > 1 and (named is None or named in binary):
-        marked = [[header[at] for at in binary if _bit(row[at])] for row in rows]
-        # A class may be called target, but a column of 0 and 1 beside another is more often the label itself.
-        like_a_class = named is not None and (len(binary) > 2 or column_key(header[named]) == "target")
-        if named is None or (like_a_class and sum(len(marks) == 1 for marks in marked) >= 0.75 * len(rows)):
-            for row, at in ((row, at) for row in rows for at in binary if _bit(row[at]) is None):
-                raise InputError(f"{origin} has '{row[at]}' for {row[images]}, {header[at]}. Write 0 or 1 there.")
-            return [[name for name in marks if name_key(name) not in _NO_CLASS] for marks in marked]
-    if not exported:
-        return None
-    left = [at for at in others if column_key(header[at]) not in _BOOKKEEPING]
-    left = [named] if named is not None else [at for at in left if column_key(header[at]) == "choice"] or left
-    if len(left) > 1:
-        raise InputError(
-            f"{origin} has {some([header[at] for at in left])}. Rename the one with the classes to `label`."
-        )
-    return [choices_in(row[left[0]]) if left else [] for row in rows]
+def one_label_each(marks: Iterable[Mark], origin: Path, choice: LabelChoice) -> list[Entry]:
+    """An image may have several rows, one for each annotator. Unless all that they say is one label, it gets none.
 
-
-@lru_cache(1024)
-def _bit(cell: str) -> bool | None:
-    if (number := number_in(cell)) is not None:
-        return {0.0: False, 1.0: True}.get(number)
-    return {"true": True, "false": False, "": False}.get(cell.lower())
-
-
-def choices_in(cell: str) -> list[str]:
-    """Label Studio writes one choice as it is, and several as JSON."""
-    with suppress(ValueError, KeyError, TypeError):
-        if cell.startswith(("{", "[")):
-            value = json.loads(cell)
-            return list(map(str, value["choices"] if isinstance(value, dict) else value))
-    return [cell] if cell and cell.lower() not in NO_LABEL else []
-
-
-def one_label_each(marked: Iterable[Marked], origin: Path, labelled: bool) -> list[Entry]:
-    """An image may have several rows, one for each annotator. Unless all that they say is one label, it gets none."""
-    images: dict[str, tuple[int, dict[str, None]]] = {}
-    for line, image, labels in marked:
-        images.setdefault(image, (line, {}))[1].update(dict.fromkeys(label.strip() for label in labels))
-    none = [image for image, (_, labels) in images.items() if not labels]
-    several = [f"{image} ({', '.join(labels)})" for image, (_, labels) in images.items() if len(labels) > 1]
-    if labelled and 0 < len(none) < len(images):
-        log.warning("%s gives %s no label: %s.", origin, counted(len(none), "image"), some(none, 20))
-    if labelled and several:
-        count = counted(len(several), "image")
+    Where there are boxes, each of them is an image, and the whole pictures are none.
+    """
+    images: dict[tuple[str, Region | None], tuple[int, dict[str, None]]] = {}
+    for line, path, labels, region in marks:
+        images.setdefault((path, region), (line, {}))[1].update(dict.fromkeys(label.strip() for label in labels))
+    if boxed := {path for path, region in images if region}:
+        if empty := [path for path, _ in images if path not in boxed]:
+            log.warning("%s: left out %s without a box: %s.", origin, counted(len(empty), "image"), some(empty, 20))
+        images = {(path, region): said for (path, region), said in images.items() if region}
+    noun = ("box", "boxes") if boxed else ("image", "images")
+    none = [path for (path, _), (_, labels) in images.items() if not labels]
+    several = [f"{path} ({', '.join(labels)})" for (path, _), (_, labels) in images.items() if len(labels) > 1]
+    if choice.wanted and 0 < len(none) < len(images):
+        log.warning("%s gives %s no label: %s.", origin, counted(len(none), *noun), some(none, 20))
+    if choice.wanted and several:
+        count = counted(len(several), *noun)
         log.warning("%s gives %s several labels, of which none is used: %s.", origin, count, some(several, 20))
-    return [Entry(line, image, min(labels) if len(labels) == 1 else "") for image, (line, labels) in images.items()]
+    return [
+        Entry(line, path, min(labels) if len(labels) == 1 else "", region)
+        for (path, region), (line, labels) in images.items()
+    ]

@@ -108,6 +108,6 @@ class Altered:
                 for number, picture in enumerate(pictures):
                     picture.save(Path(staged, f"{number:04}.jpg"), quality=92)
         options = self.images.options
-        (images,) = with_features([find_domain(folder, labelled=False)], options)
+        (images,) = with_features([find_domain(folder)], options)
         in_order = images.named(sorted(images.paths))
         return Labelled.whole(features_of(in_order, 1, options.torch_device, middle=True), labels)

@@ -1,87 +1,29 @@
 """Each form in which a labelling tool or a library hands over images gives what the class folders give."""
 
-import csv
 import io
 import json
 import shutil
-import tarfile
 import unicodedata
-import zipfile
 from pathlib import Path
 from urllib.parse import quote
 
 import pyarrow
 import pyarrow.parquet
 import pytest
+from exports import CLASSES, coco, cvat_xml, flat, images_of, saved, table, tarred, task, zipped
 from PIL import Image
-from samples import refusal, unida, write_images
+from samples import refusal, rows_of, unida, write_images
 
 from unida import InputError, adapt
 from unida.domains.opening import find_domain
 from unida.extract.files import archives
 
-CLASSES = ["blue", "green", "red"]
 WRITERS = {}
 
 
 def writer(function):
     WRITERS[function.__name__] = function
     return function
-
-
-def images_of(source):
-    """Each one's flat name, class and bytes."""
-    files = sorted(source.rglob("*.png"))
-    return [(f"shot {number}.png", file.parent.name, file.read_bytes()) for number, file in enumerate(files)]
-
-
-def flat(images, folder, rename=lambda name: name):
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for name, _, content in images:
-        Path(folder, rename(name)).write_bytes(content)
-
-
-def table(path, header, rows):
-    with open(path, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *rows])
-    return path
-
-
-def saved(path, value):
-    Path(path).parent.mkdir(parents=True, exist_ok=True)
-    Path(path).write_text(json.dumps(value))
-    return path
-
-
-def zipped(path, files):
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
-        for name, content in files:
-            archive.writestr(name, content)
-    return path
-
-
-def tarred(path, files):
-    with tarfile.open(path, "w:gz" if path.endswith("gz") else "w") as archive:
-        for name, content in files:
-            member = tarfile.TarInfo(name)
-            member.size = len(content)
-            archive.addfile(member, io.BytesIO(content))
-    return path
-
-
-def task(address, *annotations):
-    results = ([{"type": "choices", "from_name": "choice", "value": {"choices": own}}] for own in annotations)
-    return {"data": {"image": address}, "annotations": [{"result": result} for result in results]}
-
-
-def cvat_xml(images):
-    tags = (f'<image name="{name}"><tag label="{label}"/></image>' for name, label, _ in images)
-    return f'<?xml version="1.0" encoding="utf-8"?><annotations>{"".join(tags)}</annotations>'
-
-
-def coco(files, notes):
-    listed = [{"id": number, "file_name": name} for number, name in enumerate(files)]
-    return {"images": listed, "annotations": notes, "categories": [{"id": n, "name": c} for n, c in enumerate(CLASSES)]}
 
 
 @writer
@@ -242,6 +184,9 @@ def test_a_packed_target_can_be_reported_reviewed_and_exported(plain, backbone, 
     ids = [str(100 + number) if form == "coco_boxes" else None for number in range(15)]
     for rows in (run.predictions, run.predict(run._record.target.domains[0], "new.csv")):
         assert [row.get("annotation_id") for row in rows] == ids
+    if form == "coco_boxes":
+        box = {"file": "sheet.png", "left": "53", "top": "7", "width": "40", "height": "36"}
+        assert box.items() <= rows_of("new.csv")[1].items()
 
 
 def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
@@ -256,7 +201,7 @@ def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
         and "3.png (red, blue)" in caplog.text
     )
     rows = [[f"shot {number}.png", *cells] for number, cells in enumerate([(1, 0), (0, 1), (1, 1), (0, 0)])]
-    assert find_domain(table("photos/a.csv", ["file", "red", "blue"], rows)).labels == ["red", "blue", "", ""]
+    assert find_domain(table("photos/_classes.csv", ["file", "red", "blue"], rows)).labels == ["red", "blue", "", ""]
     assert find_domain(table("photos/b.csv", ["file", "label", "is_test"], rows[:2])).labels == ["1", "0"]
     assert find_domain(table("photos/c.csv", ["file", "red", "target"], rows[:2])).labels == ["red", "target"]
 
