@@ -1,9 +1,14 @@
 """Universal domain adaptation. The names in `__all__` are the public API, and docs/python.md describes them."""
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
 from .version import __version__ as __version__
+
+# These libraries report their use unless they are told otherwise before they are imported.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
     from .adapting import adapt

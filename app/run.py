@@ -248,6 +248,7 @@ class Run:
         host: str = "127.0.0.1",
         port: int = 8000,
         keep: str | Path | None = None,
+        allow_host: str | Sequence[str] = (),
         method: Method = None,
         backbone: str | Path | None = None,
         weights: str | Path | None = None,
@@ -258,9 +259,10 @@ class Run:
         from .shipping.service import listening, run_service, service_for
 
         folder = outside(self._record, keep) if keep else None
+        allowed = [allow_host] if isinstance(allow_host, str) else allow_host
         with listening(host, port) as listener:
             predictor = self._batches(method, False, backbone=backbone, weights=weights, device=device)
-            run_service(service_for(predictor, self.path, self._record, folder), listener)
+            run_service(service_for(predictor, self.path, self._record, folder, host, allowed), listener)
 
     def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
         """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""

@@ -94,13 +94,15 @@ class ImageOptions:
         weights = Path(weights_file).expanduser().resolve() if weights_file else None
         folder = Path(name).expanduser()
         carried = carried_backbone(self.carried, like) if like and inherits and not self.weights else None
-        backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights))
+        revision = like.revision if like and name == like.backbone else None
+        backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights, revision))
         preprocessing = self._preprocessing(backbone, like)
         # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
         kept = like.precision if like and like.precision in ("fp32", "int8") else None
         precision = self.precision or kept or fastest_precision(choose_device(self.device))
         name = name if carried else backbone.name
         provenance = Provenance(name, backbone.digest, preprocessing, precision, str(weights) if weights else None)
+        provenance = replace(provenance, revision=revision if carried else backbone.revision)
         backbone = replace(backbone, preprocessing=preprocessing)
         return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
 

@@ -35,7 +35,7 @@ class TextCache:
     def _tower(self) -> TextTower:
         made = self.provenance
         weights = Path(made.weights_file) if made.weights_file else None
-        backbone = carried_backbone(self.carried, made) or find_backbone(made.backbone, weights)
+        backbone = carried_backbone(self.carried, made) or find_backbone(made.backbone, weights, made.revision)
         if backbone.digest != made.weights:
             raise InputError(f"{made.backbone} has other weights here than those behind the features. Extract again.")
         return TextTower(backbone, self.device)

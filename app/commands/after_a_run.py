@@ -149,12 +149,13 @@ def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | 
 @click.argument("run")
 @click.option("--host", default="127.0.0.1", show_default=True, metavar="H", help="0.0.0.0 lets other machines in.")
 @click.option("--port", type=int, default=8000, show_default=True, metavar="P", help="0 takes any that is free.")
+@click.option("--allow-host", multiple=True, metavar="NAME", help="Another name to answer to, such as a proxy's.")
 @click.option("--keep", metavar="DIR", help="Save the unknown and unsure images here, to update with later.")
 @options.method
 @options.same_backbone
 @options.device
 def serve(run: str, **arguments: Any) -> None:
-    """Answer POST /predict with a RUN, and GET /health and /metrics."""
+    """Answer with a RUN over HTTP: on a page that takes photos, and at POST /predict."""
     try:
         _open(run).serve(**arguments)
     except KeyboardInterrupt:

@@ -119,7 +119,9 @@ def cache_path(images: ImageSet, provenance: Provenance, views: int) -> Path:
 
 
 def _folder_of(provenance: Provenance) -> Path:
-    return cache_folder() / fingerprint(replace(provenance, backbone="", weights_file=None, parts=()).to_json())
+    return cache_folder() / fingerprint(
+        replace(provenance, backbone="", weights_file=None, parts=(), revision=None).to_json()
+    )
 
 
 def extract_into(

@@ -60,6 +60,10 @@ class BatchPredictor:
         # So that the first real call is as quick as the rest.
         self.rows([replace(self.prepare(Image.new("RGB", (8, 8)), ""), digest=digest_of(b""))])
 
+    @property
+    def largest_side(self) -> int:
+        return max(steps.resize for steps in self._steps)
+
     def prepare(self, image: OneImage, name: str) -> Prepared:
         try:
             # A large JPEG is decoded at a size that depends on the backbone, as it is for a store.

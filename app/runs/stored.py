@@ -46,7 +46,7 @@ class StoredRun(RunFiles):
         if provenance and self.record.end_to_end:
             self.require_whole(run_files.BACKBONE)
             tuned = tuned_backbone(self.path)
-            return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None)
+            return replace(provenance, backbone=tuned.name, weights=tuned.digest, weights_file=None, revision=None)
         return provenance
 
     def extractor(self, options: ImageOptions) -> Extractor:

@@ -1,17 +1,24 @@
-"""The served images that are worth a look, saved as a folder to adapt to later."""
+"""The served images that are worth a look, saved as a folder to adapt to later, without what they say of a place."""
 
+import io
 import threading
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+from PIL import Image
 
 from ..extract.errors import log
-from ..extract.files.decoding import digest_of
+from ..extract.files.decoding import MAX_PIXELS, decode_bytes, digest_of
+from ..extract.files.tiff import ORIENTATION
 from ..extract.files.writing import write_whole
-from ..extract.inputs.folders import IMAGE_SUFFIXES
 from ..runs.predictions import CHECKED, UNSURE
 
 _LIKELY = 0.5
+_JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
+_PNG_PICTURE = {b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"cHRM", b"sRGB", b"sBIT", b"iCCP", b"pHYs", b"IDAT", b"IEND"}
+_JPEG_COLOURS = (b"JFIF\0", b"Adobe", b"ICC_PROFILE\0")
+_SCAN, _APPLICATIONS, _COMMENT = 0xDA, range(0xE0, 0xF0), 0xFE
 
 
 class Keeper:
@@ -27,14 +34,13 @@ class Keeper:
         unsure = row["status"] == UNSURE if row["status"] else row["confidence"] < _LIKELY
         return row["status"] != CHECKED and (unsure or row["group"] is not None)
 
-    def save(self, upload: BinaryIO, name: str) -> None:
+    def save(self, upload: bytes) -> None:
         """A full disk does not fail the request."""
-        upload.seek(0)
-        content = upload.read()
-        suffix = next((end for end in IMAGE_SUFFIXES if name.lower().endswith(end)), "")
+        content = bare(upload)
+        file = self.folder / (digest_of(content).hex() + (".jpg" if content.startswith(_JPEG) else ".png"))
         with self._lock:
             try:
-                write_whole(self.folder / (digest_of(content).hex() + suffix), content)
+                write_whole(file, content)
                 self._failing = False
             except OSError as error:
                 if not self._failing:
@@ -42,3 +48,42 @@ class Keeper:
                         "Images cannot be kept in %s (%s). They are still answered.", self.folder, error.strerror
                     )
                 self._failing = True
+
+
+def bare(content: bytes) -> bytes:
+    """The picture alone, as a JPEG or a PNG. Its pixels stay the same, unless it is a phone's HEIC or an AVIF."""
+    if content.startswith(_JPEG) and (stripped := _bare_jpeg(content)):
+        return stripped
+    if content.startswith(_PNG) and _is_bare_png(content):
+        return content
+    image, buffer = decode_bytes(content, MAX_PIXELS), io.BytesIO()
+    image.info.clear()
+    if content[4:8] == b"ftyp":  # As a PNG, a photograph would grow tenfold.
+        image.save(buffer, "JPEG", quality=95, subsampling=0)
+    else:
+        image.save(buffer, "PNG", compress_level=1)
+    return buffer.getvalue()
+
+
+def _bare_jpeg(content: bytes) -> bytes | None:
+    """Without its notes but for the orientation, and without the previews and videos that phones put after its end."""
+    kept, at = [_JPEG], len(_JPEG)
+    if (orientation := Image.open(io.BytesIO(content)).getexif().get(ORIENTATION)) in range(2, 9):
+        exif = Image.Exif()
+        exif[ORIENTATION] = orientation
+        kept.append(b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes())
+    while at + 4 < len(content) and content[at] == 0xFF:
+        marker, end = content[at + 1], at + 2 + int.from_bytes(content[at + 2 : at + 4])
+        if marker == _SCAN:
+            return b"".join([*kept, *content[at:].partition(b"\xff\xd9")[:2]])
+        if (marker not in _APPLICATIONS and marker != _COMMENT) or content.startswith(_JPEG_COLOURS, at + 4):
+            kept.append(content[at:end])
+        at = end
+    return None
+
+
+def _is_bare_png(content: bytes) -> bool:
+    at = len(_PNG)
+    while content[at + 4 : at + 8] in _PNG_PICTURE:
+        at += 12 + int.from_bytes(content[at : at + 4])
+    return at == len(content)

@@ -3,44 +3,60 @@
 import asyncio
 import socket
 from collections import deque
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import prometheus_client as prometheus
 import uvicorn
-from fastapi import FastAPI, File, HTTPException, Response, UploadFile
-from fastapi.concurrency import run_in_threadpool
-from pydantic import BaseModel
+from fastapi import FastAPI, File, HTTPException, Request, Response, UploadFile
+from fastapi.responses import HTMLResponse
+from pydantic import BaseModel, Field
 
 from ..extract.errors import InputError, log
+from ..extract.files.decoding import pixels_to_decode
 from ..formats.run_record import RunRecord
+from ..pages.writing import page_text
 from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.predictions import Row
 from ..version import __version__
+from .guard import MOST_BYTES, Guard
 from .keeping import Keeper
 
-MOST_BYTES, MOST_IMAGES = 64 << 20, 256  # Of one request.
+MOST_IMAGES, MOST_PIXELS = 256, 500_000_000  # Of one request.
+MOST_PIXELS_AN_IMAGE = 52_000_000  # A phone's 50 megapixels, which take up to 0.7 GB to decode.
+_LARGE = 4_000_000  # Images of more pixels are decoded one at a time.
 _BATCH = 32
 _AT_WORK = 32  # Requests whose images are decoded and in memory. Others wait, with their uploads on disk.
 _DECODERS = 4
 _RECENT = 1000  # The images over which the share of unknowns is taken.
+_GRACE = 3  # The seconds that open requests get once the service is told to stop.
+_REFUSALS: dict[int | str, Any] = {
+    403: {"description": "The request names a foreign host, or comes from another site's page."},
+    413: {
+        "description": f"It has over {MOST_IMAGES} images, {MOST_BYTES >> 20} MB or {MOST_PIXELS:,} pixels to decode, "
+        f"or one image has over {MOST_PIXELS_AN_IMAGE:,}."
+    },
+    422: {"description": "It has no images, or one that cannot be read, which is named."},
+}
+
+T = TypeVar("T")
 
 
 class Prediction(BaseModel):
-    """An image's row of predictions.csv. `path` is the name that it was uploaded under."""
+    """An image's row of predictions.csv."""
 
-    path: str | None
-    prediction: str
-    closest: str
-    unknown_score: float
-    group: int | None
-    confidence: float
-    status: str | None
-    runner_up: str | None
-    group_name: str | None
+    path: str | None = Field(description="The name that the image was uploaded under.")
+    prediction: str = Field(description="A class, or unknown.")
+    closest: str = Field(description="The likeliest class, even for an unknown image.")
+    unknown_score: float = Field(description="The higher it is, the more likely the image is of no class.")
+    group: int | None = Field(description="An unknown image's group from 1, or 0 if it is in none.")
+    confidence: float = Field(description="The chance that the prediction is right.")
+    status: str | None = Field(description="Whether a person has checked the image, or an audit stands for it.")
+    runner_up: str | None = Field(description="The next class after the closest.")
+    group_name: str | None = Field(description="The group's name, if it has one.")
 
 
 class _Batcher:
@@ -85,29 +101,45 @@ class _Metrics:
         self.recent.append(row["group"] is not None)
 
 
-class _SizeLimit:
-    """Refuses a request as soon as it says, or turns out, to be too large."""
+class _Decoders:
+    """Each piece of work is one image, so that a request that is given up leaves little behind."""
 
-    def __init__(self, app: Any) -> None:
-        self.app = app
+    def __init__(self, predictor: BatchPredictor) -> None:
+        self._side, self._small, self._large = predictor.largest_side, *map(ThreadPoolExecutor, (_DECODERS, 1))
 
-    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        said, received = int(dict(scope.get("headers", ())).get(b"content-length", 0)), 0
+    async def pixels(self, uploads: list[UploadFile]) -> list[int]:
+        """Told from their headers. A request that is over its budget is refused."""
+        counts = await self.run(0, lambda: [pixels_to_decode(_content(upload), self._side) for upload in uploads])
+        if large := [place for place, count in enumerate(counts) if count > MOST_PIXELS_AN_IMAGE]:
+            name = _name(large[0], uploads[large[0]])
+            raise HTTPException(413, f"{name} has over {MOST_PIXELS_AN_IMAGE:,} pixels. Scale it down.")
+        if sum(counts) > MOST_PIXELS:
+            raise HTTPException(413, f"A request may have {MOST_PIXELS:,} pixels. Send fewer or smaller images.")
+        return counts
 
-        async def counted() -> Any:
-            nonlocal received
-            message = {} if said > MOST_BYTES else await receive()
-            received += len(message.get("body", b""))
-            if max(said, received) > MOST_BYTES:
-                raise HTTPException(413, f"A request may have {MOST_BYTES >> 20} MB. Send fewer or smaller images.")
-            return message
-
-        await self.app(scope, counted, send)
+    def run(self, pixels: int, work: Callable[..., T], *arguments: Any) -> Awaitable[T]:
+        return asyncio.wrap_future((self._large if pixels > _LARGE else self._small).submit(work, *arguments))
 
 
-def service_for(predictor: BatchPredictor, run: Path, record: RunRecord, keep: Path | None) -> FastAPI:
+def _content(upload: UploadFile) -> bytes:
+    upload.file.seek(0)
+    return upload.file.read()
+
+
+def _name(place: int, upload: UploadFile) -> str:
+    return f"Image {place}, {upload.filename!r},"
+
+
+def _page(template: str, **values: Any) -> HTMLResponse:
+    text = page_text(Path(__file__).with_name(template), **values)
+    return HTMLResponse(text.encode(errors="replace"), headers={"X-Frame-Options": "DENY"})
+
+
+def service_for(
+    predictor: BatchPredictor, run: Path, record: RunRecord, keep: Path | None, host: str, allowed: Collection[str]
+) -> FastAPI:
     batcher, metrics, keeper = _Batcher(predictor), _Metrics(record), Keeper(keep) if keep else None
-    at_work, decoders = asyncio.Semaphore(_AT_WORK), ThreadPoolExecutor(_DECODERS)
+    at_work, decoders, name = asyncio.Semaphore(_AT_WORK), _Decoders(predictor), run.resolve().name
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
@@ -115,42 +147,47 @@ def service_for(predictor: BatchPredictor, run: Path, record: RunRecord, keep: P
         yield
         worker.cancel()
 
-    app = FastAPI(title=f"unida: {run.resolve().name}", version=__version__, lifespan=lifespan)
-    app.add_middleware(_SizeLimit)
+    # FastAPI's own pages load their scripts from the internet.
+    app = FastAPI(title=f"unida: {name}", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
+    app.add_middleware(Guard, host=host, allowed=allowed)
 
-    def prepared(uploads: list[UploadFile]) -> list[Prepared]:
-        images, problems = [], []
-        for place, upload in enumerate(uploads):
-            try:
-                images.append(predictor.prepare(upload.file.read(), f"Image {place}, {upload.filename!r},"))
-            except InputError as error:
-                problems.append(str(error))
-        if problems:
-            metrics.refused.inc(len(problems))
-            raise HTTPException(422, " ".join(problems))
-        return images
+    def prepared(place: int, upload: UploadFile) -> Prepared | str:
+        try:
+            return predictor.prepare(_content(upload), _name(place, upload))
+        except InputError as error:
+            return str(error)
 
-    refusals: dict[int | str, Any] = {413: {"description": "Too many images or bytes."}}
-
-    @app.post("/predict", response_model=list[Prediction], responses=refusals)
+    @app.post("/predict", response_model=list[Prediction], responses=_REFUSALS)
     async def predict(images: Annotated[list[UploadFile], File()]) -> list[Row]:
-        """One answer for each of the `images`, in their order. An image that cannot be read is named, with 422."""
+        """One answer for each file in the multipart field `images`, in their order."""
         if len(images) > MOST_IMAGES:
             raise HTTPException(413, f"A request may have {MOST_IMAGES} images, and not {len(images)}. Send fewer.")
         with metrics.seconds.time():
             async with at_work:
-                ready = await asyncio.wrap_future(decoders.submit(prepared, images))
-                rows = await asyncio.gather(*map(batcher.answer, ready))
-        for upload, row in zip(images, rows, strict=True):
+                pixels = await decoders.pixels(images)
+                ready = [await decoders.run(pixels[place], prepared, place, file) for place, file in enumerate(images)]
+                if problems := [image for image in ready if isinstance(image, str)]:
+                    metrics.refused.inc(len(problems))
+                    raise HTTPException(422, " ".join(problems))
+                rows = await asyncio.gather(*(batcher.answer(image) for image in ready if isinstance(image, Prepared)))
+        for upload, count, row in zip(images, pixels, rows, strict=True):
             metrics.count(row)
             if keeper and keeper.wants(row):
-                await run_in_threadpool(keeper.save, upload.file, upload.filename or "")
+                await decoders.run(count, lambda kept: keeper.save(_content(kept)), upload)
         return [row | {"path": upload.filename} for upload, row in zip(images, rows, strict=True)]
+
+    @app.get("/", include_in_schema=False)
+    def front_page() -> HTMLResponse:
+        return _page("service.html", name=name, classes=record.class_names, keeps=keeper is not None)
+
+    @app.get("/docs", include_in_schema=False)
+    def docs(request: Request) -> HTMLResponse:
+        return _page("service_docs.html", described=app.openapi(), address=request.base_url)
 
     @app.get("/health")
     async def health() -> dict[str, Any]:
-        """The service only answers once its model is ready."""
-        return {"status": "ok", "run": run.resolve().name, "identity": record.identity, "classes": record.class_names}
+        """The run's name, identity and classes. The service only answers once its model is ready."""
+        return {"status": "ok", "run": name, "identity": record.identity, "classes": record.class_names}
 
     @app.get("/metrics", response_class=Response)
     async def measured() -> Response:
@@ -172,6 +209,8 @@ def listening(host: str, port: int) -> socket.socket:
 def run_service(app: FastAPI, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     log.info(
-        "Serving on http://%s:%d. Try it at /docs, and stop it with Ctrl-C.", f"[{host}]" if ":" in host else host, port
+        "Serving on http://%s:%d. Open that to drop photos on it, and stop it with Ctrl-C.",
+        f"[{host}]" if ":" in host else host,
+        port,
     )
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)).run([listener])

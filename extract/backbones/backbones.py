@@ -12,7 +12,7 @@ import torch
 from ..errors import InputError
 from .building import RESNETS, Backbone, headless
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from .weights import WEIGHTS_FILES, fitted_to, folder_file, hub_file, read_weights, url_file
+from .weights import WEIGHTS_FILES, fitted_to, folder_file, hub_file, read_weights, revision_of, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 # The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
@@ -21,6 +21,13 @@ TEXT_BACKBONE = "google/siglip-base-patch16-224"
 AUTO = "auto"
 # The backbones that `auto` stands for, with the time that each takes on a CPU.
 CANDIDATES = {DEFAULT_BACKBONE: 1.0, "facebook/dinov2-small": 1.7, TEXT_BACKBONE: 4.2}
+# So that no later push to the hub changes what these names give.
+REVISIONS = {
+    DEFAULT_BACKBONE: "767268603ca0cb0bfe326fa87277f19c419566ef",
+    PAPER_BACKBONE: "78f3ecfdb38e06d9b8397f662e7ab8fee96026fa",
+    "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
+    TEXT_BACKBONE: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
+}
 _WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
@@ -37,8 +44,11 @@ def backbone_names(backbone: str) -> list[str]:
     return names
 
 
-def find_backbone(name: str, weights: Path | None = None) -> Backbone:
-    """Resolve a timm, torchvision or transformers id, a model's folder or a weights file."""
+def find_backbone(name: str, weights: Path | None = None, revision: str | None = None) -> Backbone:
+    """Resolve a timm, torchvision or transformers id, a model's folder or a weights file.
+
+    A model on the hub is taken at the `revision`, or else at its pinned one, or else as it is now.
+    """
     if weights is not None and not weights.is_file():
         raise InputError(f"The weights file {weights} does not exist. Check the path.")
     local = Path(name).expanduser()
@@ -51,8 +61,9 @@ def find_backbone(name: str, weights: Path | None = None) -> Backbone:
     if name.startswith("torchvision/"):
         return _from_torchvision(name, weights)
     if "/" not in name or (name.startswith("timm/") and (weights or "." not in name)):
-        return _from_timm_name(name.removeprefix("timm/"), weights)
-    return _from_config(name, partial(hub_file, name), weights)
+        return _from_timm_name(name.removeprefix("timm/"), weights, revision)
+    revision = revision or REVISIONS.get(name) or revision_of(hub_file(name, None, "config.json"))
+    return replace(_from_config(name, partial(hub_file, name, revision), weights), revision=revision)
 
 
 def read_config(path: Path) -> dict[str, Any]:
@@ -75,7 +86,7 @@ def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) ->
     return Backbone(name, architecture, weights or fetch(*WEIGHTS_FILES), preprocessing)
 
 
-def _from_timm_name(name: str, weights: Path | None) -> Backbone:
+def _from_timm_name(name: str, weights: Path | None, revision: str | None) -> Backbone:
     import timm
 
     try:
@@ -86,8 +97,10 @@ def _from_timm_name(name: str, weights: Path | None) -> Backbone:
         raise InputError(f"timm has no pretrained model called '{name}'. Use an id such as {DEFAULT_BACKBONE}.")
     architecture = {"library": "timm", "model": name.split(".")[0], "arguments": {}}
     hub_id = config.hf_hub_id or f"timm/{name}"
-    file = weights or hub_file(hub_id, *WEIGHTS_FILES)
-    return Backbone(hub_id, architecture, file, _timm_preprocessing(config.to_dict()))
+    file = weights or hub_file(hub_id, revision or REVISIONS.get(hub_id), *WEIGHTS_FILES)
+    return Backbone(
+        hub_id, architecture, file, _timm_preprocessing(config.to_dict()), None if weights else revision_of(file)
+    )
 
 
 def _from_torchvision(name: str, weights: Path | None) -> Backbone:

@@ -68,6 +68,7 @@ class Backbone:
     architecture: dict[str, Any]
     weights: Path
     preprocessing: Preprocessing
+    revision: str | None = None  # Of a model from the hub.
 
     @cached_property
     def digest(self) -> str:
@@ -75,7 +76,9 @@ class Backbone:
 
     def file(self, name: str) -> Path:
         """Another file of the model, from its folder or from the hub."""
-        return folder_file(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, name)
+        return (
+            folder_file(Path(self.name), name) if Path(self.name).is_dir() else hub_file(self.name, self.revision, name)
+        )
 
     @property
     def has_middle(self) -> bool:

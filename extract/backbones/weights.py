@@ -23,16 +23,16 @@ _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and t
 _OTHER_COPY = re.compile(r"encoder_k|momentum|student|target|(?<![a-z])ema(?![a-z])")
 
 
-def hub_file(repository: str, *names: str) -> Path:
+def hub_file(repository: str, revision: str | None, *names: str) -> Path:
     """The first of these files that a Hugging Face model has, without the network once it has been downloaded."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 
     def fetch(name: str) -> Path:
-        return Path(cached(name) or hf_hub_download(repository, name))
+        return Path(cached(name) or hf_hub_download(repository, name, revision=revision))
 
     def cached(name: str) -> str | None:
-        return path if isinstance(path := try_to_load_from_cache(repository, name), str) else None
+        return path if isinstance(path := try_to_load_from_cache(repository, name, revision=revision), str) else None
 
     try:
         *firsts, last = [name for name in names if cached(name)][:1] or names
@@ -49,10 +49,16 @@ def hub_file(repository: str, *names: str) -> Path:
             fetch(shard.name)
         return file
     except Exception as error:  # The hub client raises its HTTP library's errors as well as its own.
+        model = f"'{repository}'" + (f" at revision {revision[:8]}" if revision else "")
         raise InputError(
-            f"Could not fetch {names[0]} of '{repository}' from the Hugging Face hub ({type(error).__name__}). Check "
+            f"Could not fetch {names[0]} of {model} from the Hugging Face hub ({type(error).__name__}). Check "
             "the name and the network, or download the model elsewhere and give its folder as `backbone=`."
         ) from None
+
+
+def revision_of(file: Path) -> str:
+    """Of a `hub_file`, which the hub's cache keeps in a folder that is named after its commit."""
+    return file.parent.name
 
 
 def folder_file(folder: Path, *names: str) -> Path:

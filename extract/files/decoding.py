@@ -135,8 +135,7 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
         image: Any = _opened(io.BytesIO(content))
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        even = math.gcd(8, *image.size)
-        image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
+        _reduce(image, side)
         deep_colour = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
         image.load()
         image = upright_rgb(image)
@@ -158,13 +157,34 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
         raise UnreadableImage(f"cut off or damaged ({error})") from None
 
 
+def _reduce(image: Image.Image, side: int) -> None:
+    even = math.gcd(8, *image.size)
+    image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
+
+
+def pixels_to_decode(content: bytes, side: int) -> int:
+    """What `decode_bytes` would hold in memory, told from the header, in pixels of an ordinary image."""
+    try:
+        if content.startswith(tiff.STARTS) and not (file := tiff.ScientificTiff(io.BytesIO(content))).is_ordinary:
+            return 2 * len(file.pages) * file.first.size  # Each value becomes a float, and is copied.
+        image = _opened(io.BytesIO(content))
+        if not image.info.get("progressive"):  # Such a JPEG is held whole, at whatever size it is decoded.
+            _reduce(image, side)
+        return image.width * image.height * (4 if image.format == "JPEG2000" else 1)
+    except Image.DecompressionBombError:
+        return MAX_PIXELS
+    except Exception:  # What is wrong with it is said when it is decoded.
+        return 0
+
+
 def upright_rgb(image: Image.Image) -> Image.Image:
     """May change `image`, and return it."""
     ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith(("I", "F")):
         image = _to_bytes(np.array(image, dtype=np.float32))
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
+        image = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

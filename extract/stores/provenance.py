@@ -26,6 +26,7 @@ class Provenance:
     weights_file: str | None = None
     parts: tuple["Provenance", ...] = ()
     int8_version: int = INT8_VERSION  # It only counts where the precision is int8.
+    revision: str | None = None  # The commit at which the hub has the backbone.
 
     @classmethod
     def joining(cls, parts: Sequence["Provenance"]) -> "Provenance":
@@ -50,6 +51,8 @@ class Provenance:
     def to_json(self) -> dict[str, Any]:
         saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
         del saved["parts"]
+        if self.revision is None:
+            del saved["revision"]
         if self.precision != "int8":
             del saved["int8_version"]
         return saved | {"parts": [part.to_json() for part in self.parts]} if self.parts else saved

@@ -1,5 +1,6 @@
 import copy
 import json
+import re
 import urllib.error
 
 import huggingface_hub
@@ -7,11 +8,11 @@ import numpy as np
 import pytest
 import torch
 import torchvision
-from samples import refusal, unida
+from samples import refusal, unida, write_backbone
 from torch import nn
 
-from unida import load
-from unida.extract.backbones.backbones import find_backbone
+from unida import adapt, load
+from unida.extract.backbones.backbones import CANDIDATES, PAPER_BACKBONE, find_backbone
 from unida.extract.backbones.gradcam import grad_cam
 from unida.extract.backbones.preprocessing import Normalise, Preprocessing
 from unida.extract.inference.calibration import calibration_pixels
@@ -84,12 +85,33 @@ def test_unreachable_weights_say_how_to_supply_them(tmp_path, folders, monkeypat
     monkeypatch.setenv("TORCH_HOME", str(tmp_path / "torch"))
     monkeypatch.setattr(torch.hub, "download_url_to_file", offline)
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", offline)
-    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments: None)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
     assert "give its folder as --backbone" in refusal("adapt", *folders, "--out", "run")
     assert "timm/resnet50.tv_in1k" in refusal("adapt", *folders, "--out", "run", "--end-to-end", "--recipe", "paper")
     message = refusal("adapt", *folders, "--out", "run", "--backbone", "torchvision/resnet50")
     assert "resnet50-0676ba61.pth" in message and "--weights" in message
     assert not (tmp_path / "run").exists()
+
+
+def test_a_push_to_the_hub_changes_no_built_in_backbone_and_no_run(tmp_path, folders, monkeypatch):
+    hub, asked = {"main": "first"}, []
+    for seed, commit in enumerate(["first", "second"]):
+        write_backbone(tmp_path / commit, seed)
+
+    def download(repository, name, revision):
+        asked.append(revision)
+        return tmp_path / (revision if revision in ("first", "second") else hub["main"]) / name
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
+    run = adapt(*folders, "run", backbone="lab/tiny", precision="fp32", report=False)
+    hub["main"] = "second"
+    assert run._record.features.revision == "first" and find_backbone("lab/tiny").revision == "second"
+    assert load("run").predictor()(folders[1] / "red/000.png")["closest"] == "red"
+    asked.clear()
+    for name in (*CANDIDATES, PAPER_BACKBONE, "resnet50.a1_in1k"):
+        find_backbone(name)
+    assert all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked) and len(set(asked)) == 4
 
 
 def test_a_pickled_model_is_never_loaded(folders):

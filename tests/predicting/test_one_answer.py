@@ -62,7 +62,7 @@ KINDS = [cached_and_larger_than_its_memory, joined, end_to_end, released_without
 
 def served(run, files):
     predictor = run._batches(None, alone=False)
-    with TestClient(service_for(predictor, run.path, run._record, None)) as client:
+    with TestClient(service_for(predictor, run.path, run._record, None, "127.0.0.1", ["testserver"])) as client:
         return client.post("/predict", files=[("images", (file.name, file.read_bytes())) for file in files]).json()
 
 

@@ -1,18 +1,30 @@
+import io
 import re
+import signal
+import socket
+import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+import numpy as np
 import pytest
-from samples import refusal, serving
+from PIL import Image, PngImagePlugin
+from samples import picture, refusal, serving, start
 
 from unida import load
-from unida.shipping import service
+from unida.extract.files.decoding import decode_bytes, pixels_to_decode
+from unida.shipping import guard, keeping, service
 
 
 def uploads(*files):
     return [("images", (file.name, file.read_bytes())) for file in files]
+
+
+def encoded(image, kind, **options):
+    image.save(buffer := io.BytesIO(), kind, **options)
+    return buffer.getvalue()
 
 
 def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, folders):
@@ -34,10 +46,17 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
         assert bad.status_code == 422 and "Image 1, '../notes.png', cannot be used" in bad.json()["detail"]
         assert client.post("/predict", files={"other": b""}).status_code == 422
         assert client.post("/predict", files=uploads(files[0]) * (service.MOST_IMAGES + 1)).status_code == 413
-        assert client.post("/predict", files={"images": bytes(service.MOST_BYTES + 1)}).status_code == 413
-        start = b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n'
-        endless, kind = iter([start, *[bytes(1 << 20)] * 65]), {"content-type": "multipart/form-data; boundary=b"}
+        assert client.post("/predict", files={"images": bytes(guard.MOST_BYTES + 1)}).status_code == 413
+        opening = b'--b\r\nContent-Disposition: form-data; name="images"; filename="a"\r\n\r\n'
+        endless, kind = iter([opening, *[bytes(1 << 20)] * 65]), {"content-type": "multipart/form-data; boundary=b"}
         assert client.post("/predict", content=endless, headers=kind).status_code == 413
+
+        for foreign in ({"host": "other.example"}, {"origin": "http://other.example"}):
+            assert client.post("/predict", files=uploads(files[0]), headers=foreign).status_code == 403
+        huge = client.post("/predict", files={"images": ("huge.png", encoded(Image.new("1", (12000, 12000)), "PNG"))})
+        assert huge.status_code == 413 and "'huge.png', has over" in huge.json()["detail"]
+        many = [("images", encoded(Image.new("1", (7000, 7000)), "PNG"))] * 11
+        assert "500,000,000 pixels" in client.post("/predict", files=many).json()["detail"]
 
         metrics = {
             name: float(value) for name, value in re.findall(r"(?m)^unida_(\w+) (\S+)", client.get("/metrics").text)
@@ -63,3 +82,70 @@ def test_a_missing_extra_gives_the_command_that_installs_it(on_images, monkeypat
     on_images("run")
     monkeypatch.setitem(sys.modules, package, None)
     assert re.search(f"Run: pip install .*{package}", refusal(*arguments))
+
+
+@pytest.mark.parametrize(
+    ("listening", "host", "origin", "served"),
+    [
+        ("127.0.0.1", "localhost:8000", None, True),
+        ("127.0.0.1", "[::1]:8000", "http://[::1]:8000", True),
+        ("127.0.0.1", "127.0.0.1:8000", "https://proxy.example", True),
+        ("127.0.0.1", "proxy.example", "https://proxy.example", True),
+        ("0.0.0.0", "192.0.2.7:8000", "http://192.0.2.7:8000", True),
+        ("0.0.0.0", f"{socket.gethostname().lower()}:8000", None, True),
+        ("127.0.0.1", "192.0.2.7:8000", None, False),
+        ("127.0.0.1", "localhost.other.example", None, False),
+        ("127.0.0.1", "localhost:8000", "http://localhost:3000", False),
+        ("127.0.0.1", "localhost:8000", "null", False),
+        ("127.0.0.1", "", None, False),
+        ("0.0.0.0", "other.example:8000", "http://other.example:8000", False),
+    ],
+)
+def test_only_the_services_own_names_and_pages_are_served(listening, host, origin, served):
+    assert (guard.Guard(None, listening, ["Proxy.example:443"]).refusal(host, origin) is None) == served
+
+
+def test_a_jpeg_counts_at_the_size_at_which_it_is_decoded():
+    image = Image.new("RGB", (1600, 800))
+    files = encoded(image, "JPEG"), encoded(image, "JPEG", progressive=True), encoded(image, "PNG"), b"text"
+    assert [pixels_to_decode(file, 100) for file in files] == [400 * 200, 1600 * 800, 1600 * 800, 0]
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF"])
+def test_what_is_kept_has_the_picture_and_no_place(kind):
+    exif, notes = Image.Exif(), PngImagePlugin.PngInfo()
+    exif[274], exif[0x8825] = 6, {1: "N", 2: (52.0, 31.0, 7.0), 18: "a secret place"}
+    notes.add_text("Location", "a secret place")
+    more = {"xmp": b"<x>a secret place</x>", "comment": b"a secret place", "pnginfo": notes}
+    sent = encoded(picture((200, 90, 30)), kind, exif=exif.tobytes(), **more) + b"a secret place" * (kind == "JPEG")
+    keeper = keeping.Keeper(Path("kept"))
+    keeper.save(sent), keeper.save(sent)
+    (file,) = Path("kept").iterdir()
+    assert b"secret" in sent and b"secret" not in file.read_bytes() and 0x8825 not in Image.open(file).getexif()
+    before, after = (np.asarray(decode_bytes(content, 99), int) for content in (sent, file.read_bytes()))
+    assert before.shape == (40, 36, 3) and np.abs(after - before).mean() <= 4 * (kind == "AVIF")
+
+
+def test_a_person_drops_photos_on_a_page_and_an_open_request_does_not_hold_up_the_stop(on_images, folders, show):
+    on_images("run", reject=0.25)
+    Path("<b>notes.png").write_text("text")
+    with start("serve", "run", "--port", 0, stderr=subprocess.PIPE) as process:
+        try:
+            address = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+\d", line)))
+            page, asked = show(address), []
+            page.on("request", lambda request: asked.append(request.url))
+            page.set_input_files("#files", [folders[1] / "red/000.png", folders[1] / "yellow/000.png", "<b>notes.png"])
+            page.wait_for_selector(".bad")
+            assert page.locator("#answers b").all_inner_texts() == ["red", "unknown", "No answer"]
+            page.wait_for_function("() => document.images[0].naturalWidth == 40")
+            page.get_by_text("ask too").click()
+            assert "POST /predict" in page.inner_text("body") and "unknown_score" in page.inner_text("table")
+            assert all(url.removeprefix("blob:").startswith(address) for url in asked)
+            with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stalled:
+                head = "Host: localhost\r\nContent-Length: 999\r\nContent-Type: multipart/form-data; boundary=b"
+                stalled.sendall(f"POST /predict HTTP/1.1\r\n{head}\r\nExpect: 100-continue\r\n\r\n".encode())
+                assert b"100" in stalled.recv(99)
+                process.send_signal(signal.SIGTERM)
+                assert "Traceback" not in process.communicate(timeout=60)[1] and b"503" in stalled.recv(99)
+        finally:
+            process.kill()

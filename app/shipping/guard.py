@@ -1,0 +1,73 @@
+"""What the service refuses before it reads a request: other sites' pages, and too many bytes."""
+
+import asyncio
+import ipaddress
+import socket
+from collections.abc import Collection
+from contextlib import suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+from fastapi import HTTPException
+from fastapi.responses import JSONResponse
+
+MOST_BYTES = 64 << 20  # Of one request.
+
+
+class Guard:
+    """A page of another site names that site as its origin, or else as the host, if it has pointed its name here.
+
+    No site can do that with an address, so a service that is open to other machines may be called by any of its own.
+    """
+
+    def __init__(self, app: Any, host: str, allowed: Collection[str]) -> None:
+        self.app = app
+        self.allowed = {_name_in(name if "//" in name else f"//{name}") for name in allowed}
+        address = _address(host)
+        self.is_open = host != "localhost" and not (address and address.is_loopback)
+        machine = socket.gethostname().lower()
+        self.names = {"localhost", *self.allowed, *([host.lower(), machine, f"{machine}.local"] * self.is_open)}
+
+    def refusal(self, host: str, origin: str | None) -> str | None:
+        name = _name_in(f"//{host}")
+        address = _address(name)
+        if not (name and name in self.names) and not (address and (self.is_open or address.is_loopback)):
+            return "The service does not answer to this host name. If it should, start it with --allow-host NAME."
+        if origin is not None and origin.partition("://")[2] != host and _name_in(origin) not in self.allowed - {""}:
+            return "Pages of other sites may not use the service. If this one may, start it with --allow-host NAME."
+        return None
+
+    async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
+        if scope["type"] != "http":
+            return await self.app(scope, receive, send)
+        headers = {name.decode("latin-1"): value.decode("latin-1").lower() for name, value in scope["headers"]}
+        if refusal := self.refusal(headers.get("host", ""), headers.get("origin")):
+            return await JSONResponse({"detail": refusal}, 403)(scope, receive, send)
+        said, received = int(headers.get("content-length", 0)), 0
+
+        async def counted() -> Any:
+            """It stops as soon as the request says, or turns out, to be too large."""
+            nonlocal received
+            message = {} if said > MOST_BYTES else await receive()
+            received += len(message.get("body", b""))
+            if max(said, received) > MOST_BYTES:
+                raise HTTPException(413, f"A request may have {MOST_BYTES >> 20} MB. Send fewer or smaller images.")
+            return message
+
+        try:
+            await self.app(scope, counted, send)
+        except asyncio.CancelledError:
+            with suppress(RuntimeError):  # An answer may have begun.
+                await JSONResponse({"detail": "The service is stopping."}, 503)(scope, receive, send)
+
+
+def _name_in(url: str) -> str:
+    with suppress(ValueError):
+        return urlsplit(url).hostname or ""
+    return ""
+
+
+def _address(name: str) -> ipaddress.IPv4Address | ipaddress.IPv6Address | None:
+    with suppress(ValueError):
+        return ipaddress.ip_address(name)
+    return None
