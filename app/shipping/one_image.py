@@ -1,5 +1,6 @@
 """All that a run does to one image's views, as a single module that can be traced."""
 
+import numpy as np
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -32,7 +33,7 @@ class OneImageFeatures(nn.Module):
     def forward(self, *inputs: Tensor) -> Tensor:
         parts, dimensions, given = [], [], iter(inputs)
         for steps, normalise, network in zip(self.steps, self.normalisers, self.networks, strict=True):
-            versions = [next(given).float()]
+            versions = [next(given)]
             shares = next(given) if steps.tiles else None
             if self.provenance.refined:
                 grey = (((versions[0] * versions[0].new_tensor(_GREY)).sum(3, keepdim=True) + 32768) / 65536).floor()
@@ -48,7 +49,7 @@ class OneImageFeatures(nn.Module):
         arrays = []
         for steps in self.steps:
             squares = steps.squares(image, 0, b"")
-            arrays += [squares.pixels, squares.shares] if steps.tiles else [squares.pixels]
+            arrays += [squares.pixels.astype(np.float32), *[squares.shares] * steps.tiles]
         return tuple(map(torch.tensor, arrays))
 
     @torch.no_grad()

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
+import onnxscript.optimizer
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -113,8 +114,12 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
     whole = _Whole(features, flat).eval()
     program = torch.onnx.export(whole, views, dynamic_shapes=(shapes,), opset_version=OPSET, dynamo=True, verbose=False)
     assert program is not None
+    # OpenCV cannot multiply by a matrix that the graph works out of constants.
+    onnxscript.optimizer.fold_constants(program.model, should_fold=lambda node: True)
+    onnxscript.optimizer.remove_unused_nodes(program.model)
     graph = program.model_proto
     _forget_sources(graph.graph)
+    _shield_logarithms(graph.graph)
     return graph
 
 
@@ -124,6 +129,14 @@ def _forget_sources(graph: onnx.GraphProto) -> None:
         del part.metadata_props[:]
     for inner in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
         _forget_sources(inner)
+
+
+def _shield_logarithms(graph: onnx.GraphProto) -> None:
+    """OpenCV takes log(exp(x) + y) for a softplus, whatever y is. A step that changes nothing hides that pattern."""
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Log":
+            graph.node.insert(place, onnx.helper.make_node("Abs", node.input, [name := f"{node.output[0]}_of"]))
+            node.input[0] = name
 
 
 def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> None:

@@ -84,4 +84,6 @@ class NeighbourGraph:
 
 
 def _blend(values: Tensor, nearest: Tensor, weights: Tensor) -> Tensor:
+    if len(nearest) == 1:  # As in an ONNX file, where the other way is a loop that few runtimes have.
+        return weights @ values[nearest[0]]
     return embedding_bag(nearest, values, mode="sum", per_sample_weights=weights)

@@ -11,6 +11,7 @@ import pytest
 import torch
 from fastapi.testclient import TestClient
 from PIL import Image
+from runtimes import IN_TENSORRT, RUNTIMES, operators_of
 from samples import ROOT, refusal, rows_of
 
 from unida import adapt, load
@@ -66,10 +67,8 @@ def served(run, files):
         return client.post("/predict", files=[("images", (file.name, file.read_bytes())) for file in files]).json()
 
 
-def exported(session, files):
-    names = [*json.loads(session.get_modelmeta().custom_metadata_map["classes"]), "unknown"]
-    images = np.stack([Image.open(file) for file in files])
-    columns = session.run(["label", "unknown_score", "group"], {"images": images})
+def exported(runtime, names, files):
+    columns = map(np.ravel, runtime(np.stack([Image.open(file) for file in files])))
     return [
         {"prediction": names[label], "unknown_score": score, "group": None if group == -1 else group}
         for label, score, group in zip(*columns, strict=True)
@@ -94,18 +93,22 @@ def test_every_way_of_predicting_gives_one_answer(seed, make, monkeypatch):
     checked = {row["path"]: row["prediction"] for row in run.predictions if row["status"] == "checked"}
     assert checked.items() >= {(row["path"], row["label"]) for row in answers}
 
-    predictor, session = run.predictor(), onnxruntime.InferenceSession(run.to_onnx("model.onnx"))
+    predictor, metadata = run.predictor(), onnxruntime.InferenceSession(run.to_onnx("model.onnx")).get_modelmeta()
+    names = [*json.loads(metadata.custom_metadata_map["classes"]), "unknown"]
+    runtimes = [runtime("model.onnx") for runtime in RUNTIMES]
     for domain in ("target", "new"):
         wanted = [row for place, row in enumerate(run.predict(domain)) if row["status"] == "checked" or place % 3 == 0]
         files = [Path(domain, row["path"]) for row in wanted]
         assert len({row["prediction"] for row in wanted}) >= 3
         assert_alike(predictor(files), wanted)
         assert_alike(served(run, files), wanted)
-        assert_alike(exported(session, files), wanted, tolerance=0.02)
+        for runtime in runtimes:
+            assert_alike(exported(runtime, names, files), wanted, tolerance=0.02)
         # Pixels that come without a file are not known to be of the audited target.
         without_a_file = [row | {"status": "unaudited"} if row["status"] == "sure" else row for row in wanted]
         assert_alike(predictor([Image.open(file) for file in files]), without_a_file)
-    assert str(ROOT).encode() not in Path("model.onnx").read_bytes()
+    assert not any(str(folder).encode() in Path("model.onnx").read_bytes() for folder in (ROOT, Path.cwd()))
+    assert operators_of("model.onnx") <= IN_TENSORRT
 
 
 def label_in_the_file(run, image, root=None, precision="fp32"):

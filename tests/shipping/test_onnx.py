@@ -1,17 +1,21 @@
+import re
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import onnx
 import onnxruntime
 import pytest
 import torch
 from PIL import Image
-from samples import refusal
+from runtimes import IN_TENSORRT, RUNTIMES, operators_of
+from samples import ROOT, picture, refusal
 
 from unida import InputError, adapt
 from unida.extract.backbones.preprocessing import Preprocessing
+from unida.extract.files.decoding import decode
 from unida.heads.auto.head import Auto
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
@@ -34,11 +38,10 @@ def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
         helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
     )
     for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80), (80, 40), (399, 50)):
-        # Pillow rounds and clips between its two passes, which the runtime takes in the other order for a tall image.
-        pixels = np.random.default_rng(height).integers(64, 192, (height, width, 3), np.uint8)
+        pixels = np.random.default_rng(height).integers(0, 256, (height, width, 3), np.uint8)
         found, wanted = session.run(None, {"images": pixels[None]}), steps.squares(Image.fromarray(pixels), 0, b"")
         gaps = np.abs(found[0][0].astype(int) - wanted.pixels)
-        assert found[0][0].shape == wanted.pixels.shape and gaps.max() <= 2 and gaps.mean() < 0.3
+        assert found[0][0].shape == wanted.pixels.shape and gaps.max() <= 2 and gaps.mean() < 0.02
         assert kind != "tiles" or found[1][0] == pytest.approx(wanted.shares)
 
 
@@ -57,11 +60,13 @@ def test_every_method_can_be_traced(method):
     vars(model.head.search).pop("faiss", None)
     with torch.no_grad():
         graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[:1] * 0 + 1,))
-    session = onnxruntime.InferenceSession(graph.SerializeToString())
-    label, score, _ = np.array([session.run(None, {session.get_inputs()[0].name: row[None].numpy()}) for row in rows]).T
-    assert label.tolist() == wanted.prediction.tolist() and score == pytest.approx(
-        wanted.scores.unknown_score, abs=1e-3
-    )
+    onnx.save(graph, "head.onnx")
+    assert operators_of("head.onnx") <= IN_TENSORRT
+    for runtime in RUNTIMES:
+        run = runtime("head.onnx")
+        label, score, _ = np.array([[value.item() for value in run(row[None].numpy())] for row in rows]).T
+        assert label.tolist() == wanted.prediction.tolist(), runtime.__name__
+        assert score == pytest.approx(wanted.scores.unknown_score, abs=1e-3), runtime.__name__
 
 
 def test_what_cannot_be_exported_is_named(on_images, stores):
@@ -74,3 +79,16 @@ def test_what_cannot_be_exported_is_named(on_images, stores):
         on_images("own", method=Outside).to_onnx("own.onnx", method=Outside)
     adapt(*stores, "imported", report=False)
     assert "has no backbone" in refusal("export", "imported", "--onnx", "a.onnx") and not list(Path().glob("*.onnx"))
+
+
+@pytest.mark.parametrize("kind", ["grey 16", "grey 12", "colour 16", "colour 12", "transparent"])
+def test_the_manuals_program_reads_a_png_as_unida_does(kind):
+    manual = {}
+    exec(re.search(r"(?s)(import json.*?)\nsession =", (ROOT / "docs/shipping.md").read_text())[1], manual)
+    colours = np.asarray(picture((200, 90, 30)))
+    if kind == "transparent":
+        values = np.dstack([colours, colours[..., 1]])
+    else:
+        values = (colours[..., 0] if "grey" in kind else colours).astype(np.uint16) << int(kind[-2:]) - 8
+    Path("a.png").write_bytes(imagecodecs.png_encode(values))
+    assert np.array_equal(manual["pixels_of"]("a.png"), decode(Path("a.png"), 99))
