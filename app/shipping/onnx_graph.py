@@ -22,7 +22,7 @@ class _Nodes:
         self.nodes: list[onnx.NodeProto] = []
 
     def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> str:
-        """Add a node, and return its output's name. An input that is not a name is a constant: a list is of integers."""
+        """Add a node, and return its output's name. Any input but a name is a constant, and a list is of integers."""
         names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
         self.nodes.append(helper.make_node(kind, names, [name := f"batch_{len(self.nodes)}"], **attributes))
         return name
@@ -39,7 +39,7 @@ class _Nodes:
 
 
 class _Span(NamedTuple):
-    """Along one axis, for each square: where it starts, how many pixels make one of its own, and the pixels it may use."""
+    """Along one axis, for each square: its start, how many pixels make one of its own, and those that it may use."""
 
     start: str
     step: str

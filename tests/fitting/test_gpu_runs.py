@@ -4,6 +4,7 @@ import json
 import os
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -109,6 +110,7 @@ def test_a_login_node_without_a_gpu_plans_the_runs_that_the_workers_do(plan, mon
 
     monkeypatch.setattr(running, "check_executor", lambda *arguments: None)
     monkeypatch.setattr(running, "run_jobs", on_a_node)
+    monkeypatch.setattr("unida.sweeps.workers.shutil", Mock())  # So that the runs' folders stay.
     assert not sweep(plan, "out", executor="slurm", device="cuda", report=False).failures
     assert [json.loads(file.read_text())["features"]["precision"] for file in Path("out/runs").glob("*/run.json")] == [
         "bf16"
@@ -165,7 +167,7 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
 
 
 def test_the_oracle_curve_of_a_closed_set_is_the_tables_closed_set_accuracy(stores):
-    options = {"method": "ovanet", "settings": {"steps": 10}, "oracle_every": 10, "report": False}
+    options = {"method": "ovanet", "settings": {"steps": 10}, "oracle_every": 10, "reject": 0.3, "report": False}
     run = adapt(*stores, "run", target_classes=["c0", "c1", "c2"], **options)
     assert run._record.oracle_curve[-1]["score"] == run.metrics["closed_set_accuracy"] > run.metrics["known_accuracy"]
 
