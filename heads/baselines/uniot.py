@@ -56,8 +56,11 @@ class Coupling:
 
     def rows(self, cosines: Tensor) -> Tensor:
         """(images, classes), where the average image's row sums to one."""
-        scaled = (cosines.double() / ENTROPY).exp() * self.scaling
-        return (scaled * scaled.sum(1, keepdim=True) ** -_POWER / self.mean_row).float()
+        # In logarithms, because an exported file may run where there is no double precision.
+        logits = cosines / ENTROPY + self.scaling.log().float()
+        shares = logits.softmax(1)
+        log_total = logits.amax(1, keepdim=True) - shares.amax(1, keepdim=True).log()
+        return shares * ((1 - _POWER) * log_total - self.mean_row.log().float()).exp()
 
     def confident(self, cosines: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's class, and 1.0 where both the image and that class have more than the average mass."""

@@ -106,7 +106,7 @@ class Family(Extensible):
         )
 
     def _unknown_score(self, adapted: Tensor, closed: Tensor, closest: Tensor) -> Tensor:
-        return -torch.xlogy(closed, closed.clamp_min(1e-30)).sum(1) / math.log(closed.shape[1])
+        return -(closed * closed.clamp_min(1e-30).log()).sum(1) / math.log(closed.shape[1])
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         return {"closed-set": self.network.logits(self.network.adapt(self.projection(features)[None]))[0].amax(1)}

@@ -167,7 +167,7 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
 
 
 def test_the_oracle_curve_of_a_closed_set_is_the_tables_closed_set_accuracy(stores):
-    options = {"method": "ovanet", "settings": {"steps": 10}, "oracle_every": 10, "reject": 0.3, "report": False}
+    options = {"method": "ovanet", "settings": {"steps": 40}, "oracle_every": 40, "reject": 0.3, "report": False}
     run = adapt(*stores, "run", target_classes=["c0", "c1", "c2"], **options)
     assert run._record.oracle_curve[-1]["score"] == run.metrics["closed_set_accuracy"] > run.metrics["known_accuracy"]
 
