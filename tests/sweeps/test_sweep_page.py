@@ -15,7 +15,7 @@ def page_of(scores, domains=("amazon", "dslr", "webcam", "clipart"), tasks=12):
         {"variant": variant, "split": "", "source": source, "target": target, "seed": seed, "point": {}}
         | {"backbone": "net", "end_to_end": False, "published": None, "guided": variant == "default"}
         | {"identity": f"{variant} {number} {seed}"}
-        | {"scores": {"h_score": score(number) + seed, "agreement": score(number)}}
+        | {"scores": {"h_score": score(number) + seed, "h3_score": score(number), "agreement": score(number)}}
         for variant, score in scores.items()
         for number, (source, target) in enumerate(itertools.islice(itertools.permutations(domains, 2), tasks))
         for seed in range(2)
