@@ -83,7 +83,10 @@ def _extract_on_slurm(workload: Workload, device: str | None, jobs: int, slurm: 
         with suppress(InputError):  # What cannot be opened is made again.
             if Store(store).finished:
                 continue
-        extract_on_slurm(listed.origin.path, store, replace(options, device=device), views, jobs, slurm, overwrite=True)
+        own = replace(options, device=device)
+        if not listed.origin.chosen:  # The plan's choice of labels is for another domain.
+            own = replace(own, label_column=None, label_level=None)
+        extract_on_slurm(listed.origin.path, store, own, views, jobs, slurm, overwrite=True, unlabelled=False)
 
 
 def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:

@@ -85,7 +85,7 @@ class _Zip(Archive):
             self._file = zipfile.ZipFile(path, metadata_encoding="utf-8")
         except UnicodeDecodeError:
             self._file = zipfile.ZipFile(path)
-        self._members = {}
+        self._members: dict[str, zipfile.ZipInfo] = {}
         for member in self._file.infolist():
             name = self._inside(member.filename)
             if member.flag_bits & 1:
