@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 import onnx
 import onnxruntime
-import onnxscript.optimizer
 import torch
 from PIL import Image
 from torch import Tensor, nn
@@ -33,6 +32,7 @@ from ..runs.stored import StoredRun
 from ..version import __version__
 from .one_image import OneImageFeatures, outputs
 from .onnx_graph import FILTERS, OPSET, for_batches
+from .onnx_rewriting import portable
 
 _MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
 Decision = Callable[[Tensor], tuple[Tensor, ...]]
@@ -113,30 +113,7 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
     shapes = tuple({0: squares} if len(view) > 1 else {} for view in views)
     whole = _Whole(features, flat).eval()
     program = torch.onnx.export(whole, views, dynamic_shapes=(shapes,), opset_version=OPSET, dynamo=True, verbose=False)
-    assert program is not None
-    # OpenCV cannot multiply by a matrix that the graph works out of constants.
-    onnxscript.optimizer.fold_constants(program.model, should_fold=lambda node: True)
-    onnxscript.optimizer.remove_unused_nodes(program.model)
-    graph = program.model_proto
-    _forget_sources(graph.graph)
-    _shield_logarithms(graph.graph)
-    return graph
-
-
-def _forget_sources(graph: onnx.GraphProto) -> None:
-    """The exporter notes, on every node, the files of this machine that it came from."""
-    for part in (*graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output, graph):
-        del part.metadata_props[:]
-    for inner in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
-        _forget_sources(inner)
-
-
-def _shield_logarithms(graph: onnx.GraphProto) -> None:
-    """OpenCV takes log(exp(x) + y) for a softplus, whatever y is. A step that changes nothing hides that pattern."""
-    for place, node in reversed(list(enumerate(graph.node))):
-        if node.op_type == "Log":
-            graph.node.insert(place, onnx.helper.make_node("Abs", node.input, [name := f"{node.output[0]}_of"]))
-            node.input[0] = name
+    return portable(program)
 
 
 def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> None:

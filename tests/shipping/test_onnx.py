@@ -9,9 +9,10 @@ import onnx
 import onnxruntime
 import pytest
 import torch
+import transformers
 from PIL import Image
 from runtimes import IN_TENSORRT, RUNTIMES, operators_of
-from samples import ROOT, picture, refusal
+from samples import ROOT, picture, refusal, write_text_model
 
 from unida import InputError, adapt
 from unida.extract.backbones.preprocessing import Preprocessing
@@ -68,6 +69,19 @@ def test_every_method_can_be_traced(method):
         label, score, _ = np.array([[value.item() for value in run(row[None].numpy())] for row in rows]).T
         assert label.tolist() == wanted.prediction.tolist(), runtime.__name__
         assert score == pytest.approx(wanted.scores.unknown_score, abs=1e-3), runtime.__name__
+
+
+def test_transformers_run_in_every_runtime(on_images, folders):
+    sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 64, "patch_size": 8}
+    transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("dino")
+    Path("dino/preprocessor_config.json").write_text('{"size": {"height": 32, "width": 32}, "resample": 3}')
+    backbones = ["./dino", *(write_text_model(Path(kind), kind) for kind in ("siglip", "clip"))]
+    run = on_images("run", backbone="+".join(map(str, backbones)), settings={"text": False})
+    images = np.stack([Image.open(folders[1] / row["path"]) for row in run.predictions])
+    assert operators_of(run.to_onnx("model.onnx")) <= IN_TENSORRT
+    for runtime in RUNTIMES:
+        scores = runtime("model.onnx")(images)[1].ravel()
+        assert scores == pytest.approx([row["unknown_score"] for row in run.predictions], abs=0.02), runtime.__name__
 
 
 def test_what_cannot_be_exported_is_named(on_images, stores):

@@ -1,0 +1,46 @@
+"""Changes to an exported graph that alter no result. Most go round faults in OpenCV's reader, as of version 5.1."""
+
+from typing import Any
+
+import onnx
+import onnxscript.optimizer
+
+
+def portable(program: Any) -> onnx.ModelProto:
+    """From what torch's exporter returns."""
+    # OpenCV cannot multiply by a matrix that the graph works out of constants.
+    onnxscript.optimizer.fold_constants(program.model, should_fold=lambda node: True)
+    onnxscript.optimizer.remove_unused_nodes(program.model)
+    model = program.model_proto
+    for rewrite in (_forget_sources, _shield_logarithms, _halve_gelus_last):
+        rewrite(model.graph)
+    return model
+
+
+def _forget_sources(graph: onnx.GraphProto) -> None:
+    """The exporter notes, on every node, the files of this machine that it came from."""
+    for part in (*graph.node, *graph.value_info, *graph.initializer, *graph.input, *graph.output, graph):
+        del part.metadata_props[:]
+    for inner in (attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")):
+        _forget_sources(inner)
+
+
+def _shield_logarithms(graph: onnx.GraphProto) -> None:
+    """OpenCV takes log(exp(x) + y) for a softplus, whatever y is. A step in between hides that pattern."""
+    for place, node in reversed(list(enumerate(graph.node))):
+        if node.op_type == "Log":
+            graph.node.insert(place, onnx.helper.make_node("Abs", node.input, [name := f"{node.output[0]}_of"]))
+            node.input[0] = name
+
+
+def _halve_gelus_last(graph: onnx.GraphProto) -> None:
+    """OpenCV crashes on x * (0.5 * (erf + 1)), and reads (x * (erf + 1)) * 0.5."""
+    for erf, shifted, halved, gated in zip(*(graph.node[start:] for start in range(4)), strict=False):
+        kinds = [node.op_type for node in (erf, shifted, halved, gated)]
+        if kinds == ["Erf", "Add", "Mul", "Mul"] and (halved.input[1], gated.input[1]) == (
+            *shifted.output,
+            *halved.output,
+        ):
+            half, x = halved.input[0], gated.input[0]
+            halved.input[0] = x
+            gated.input[:] = [halved.output[0], half]
