@@ -61,7 +61,7 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         scored_figures = _captioned(drawn.against_labels(confusion=False)) if scored else []
     data = finder.data(table, nearest)
     data["threshold"] = record.cut
-    shortened = Shortened(stored)
+    shortened = Shortened.of_run(stored)
     data["folders"] = list(map(shortened, data["folders"]))
     data["source_pictures"] = {n: pictures[source_key(p)] for n, p in sources.items() if source_key(p) in pictures}
     domains = {"source": record.source, "target": record.target}

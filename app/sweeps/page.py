@@ -11,8 +11,21 @@ from matplotlib.figure import Figure
 
 from ..formats.run_files import REPORT
 from ..pages.writing import embedded, figure_style, save_for_print, short, write_page
+from ..reports.privacy import Shortened
 from .cells import Table
-from .rows import Row, domain_name, grouped, headline, metric_name, score_of, scored_tasks, seed_means, task_of
+from .rows import (
+    Row,
+    domain_name,
+    grouped,
+    headline,
+    metric_name,
+    score_of,
+    scored_tasks,
+    seed_means,
+    task_of,
+    whole_paths,
+    without_folders,
+)
 from .tables import build_tables
 
 _MOST_FIGURES, _MOST_LINES = 60, 500
@@ -30,8 +43,10 @@ def _pieces(table: Table) -> list[list[int]]:
 
 def write_sweep_report(folder: Path, runs: Sequence[Row], failures: Sequence[str], warnings: Sequence[str]) -> Path:
     figures, counts = [], Counter[str]()
+    shortened = Shortened([folder.resolve(), *whole_paths(runs)])
+    failures, warnings = list(map(shortened, failures)), list(map(shortened, warnings))
     with figure_style():
-        for kind, title, figure in islice(grid_figures(runs), _MOST_FIGURES):
+        for kind, title, figure in islice(grid_figures(without_folders(runs)), _MOST_FIGURES):
             counts[kind] += 1
             save_for_print(figure, folder / f"{kind}-{counts[kind]}")
             figures.append((title, embedded(figure)))

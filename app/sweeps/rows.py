@@ -1,5 +1,6 @@
 """Reading a sweep's runs: their lines, tasks and means."""
 
+import os
 import statistics
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -17,6 +18,33 @@ def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Ro
     for run in runs:
         groups[key(run)].append(run)
     return dict(groups)
+
+
+def whole_paths(runs: Sequence[Row]) -> set[str]:
+    names = {run[key] for run in runs for key in ("source", "target")}
+    names |= {part for run in runs for part in run["backbone"].removeprefix("refined ").split("+")}
+    return set(filter(os.path.isabs, names))
+
+
+def without_folders(runs: Sequence[Row]) -> list[Row]:
+    """Tables get passed around, so a whole path keeps only as much of its end as tells it from the others."""
+    paths = {path: PurePath(path).parts for path in whole_paths(runs)}
+    endings = {}
+    for path, parts in paths.items():
+        others = [other for other in paths.values() if other != parts]
+        kept = next(n for n in range(1, len(parts) + 1) if all(other[-n:] != parts[-n:] for other in others))
+        endings[path] = "/".join(parts[-kept:])
+
+    def ending(text: Any) -> Any:
+        for path in sorted(endings, key=len, reverse=True) if isinstance(text, str) else ():
+            text = text.replace(path, endings[path])
+        return text
+
+    return [
+        {**run, "point": {name: ending(value) for name, value in run["point"].items()}}
+        | {key: ending(run[key]) for key in ("source", "target", "backbone")}
+        for run in runs
+    ]
 
 
 def score_of(run: Row, metric: str) -> float | None:

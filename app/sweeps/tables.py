@@ -22,6 +22,7 @@ from .rows import (
     scored_tasks,
     seed_means,
     task_of,
+    without_folders,
 )
 
 _LEAST_CONDITIONS = 10  # The mean of fewer is no field score.
@@ -29,6 +30,7 @@ _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "
 
 
 def build_tables(runs: Sequence[Row]) -> list[Table]:
+    runs = without_folders(runs)
     splits = grouped(runs, lambda run: run["split"])
     tables = [_by_task(split, mine, headline(mine)) for split, mine in splits.items()]
     tables += [

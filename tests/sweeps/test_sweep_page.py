@@ -4,7 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from samples import unida
+from samples import unida, write_backbone
 
 from unida.sweeps import folder
 
@@ -57,4 +57,16 @@ def test_the_terminals_warnings_are_on_the_page(stores):
     assert "also in the source" in unida("sweep", "plan.toml", "--out", "sweep").stderr
     Path("sweep/report.html").unlink()
     unida("report", "sweep")
+    assert "also in the source" in Path("sweep/report.html").read_text()
+
+
+def test_the_page_and_the_tables_have_no_whole_paths(folders, backbone):
+    models = [str(shutil.copytree(backbone, Path.cwd() / "my models" / name / "net")) for name in "ab"]
+    write_backbone(Path("other"), seed=1).joinpath("model.safetensors").replace(f"{models[1]}/model.safetensors")
+    shutil.copytree(folders[0] / "red", folders[1] / "red", dirs_exist_ok=True)
+    Path("plan.toml").write_text(f"tasks = [{list(map(str, folders))}]\n[variants.auto]\n[grid]\nbackbone = {models}\n")
+    unida("sweep", "plan.toml", "--out", "sweep")
+    for name in ("report.html", "tables.md", "tables.tex"):
+        text = Path("sweep", name).read_text()
+        assert "a/net" in text and "b/net" in text and "my models" not in text and Path.cwd().parent.name not in text
     assert "also in the source" in Path("sweep/report.html").read_text()
