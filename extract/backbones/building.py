@@ -1,5 +1,6 @@
 """Building a network from its architecture and weights, with torchvision, timm or transformers."""
 
+import inspect
 import re
 from dataclasses import dataclass
 from functools import cached_property
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .positions import ResizedEmbeddings
 from .preprocessing import Preprocessing
 from .weights import file_digest, folder_file, hub_file, load_into, read_weights, under_prefix
 
@@ -122,12 +124,18 @@ def _build_timm(backbone: Backbone) -> nn.Module:
 class _Pooled(nn.Module):
     """A transformers vision model that returns one vector per image."""
 
-    def __init__(self, model: nn.Module, class_token: bool) -> None:
+    def __init__(self, model: Any, class_token: bool, size: int) -> None:
         super().__init__()
-        self.model, self.class_token = model, class_token
+        self.model, self.class_token, self.arguments = model, class_token, {}
+        if size == getattr(model.config, "image_size", size):
+            return
+        if model.config.model_type == "siglip_vision_model":
+            model.embeddings = ResizedEmbeddings(model.embeddings, size)
+        elif "interpolate_pos_encoding" in inspect.signature(model.forward).parameters:
+            self.arguments = {"interpolate_pos_encoding": True}
 
     def forward(self, images: Tensor) -> Tensor:
-        output = self.model(pixel_values=images)
+        output = self.model(pixel_values=images, **self.arguments)
         pooled = None if self.class_token else getattr(output, "pooler_output", None)
         return output.last_hidden_state[:, 0] if pooled is None else pooled.flatten(1)
 
@@ -168,7 +176,7 @@ def _build_transformers(backbone: Backbone) -> nn.Module:
     model, class_token = transformers_model(backbone)
     if class_token:  # A classifier's checkpoint has no trained pooling layer; its class token is the feature.
         model.pooler = None
-    return _Pooled(getattr(model, "vision_model", model), class_token)
+    return _Pooled(getattr(model, "vision_model", model), class_token, backbone.preprocessing.size)
 
 
 _BUILDERS = {"timm": _build_timm, "torchvision": _build_torchvision, "transformers": _build_transformers}

@@ -9,6 +9,7 @@ from samples import refusal, unida, write_text_model
 
 from unida import adapt, load
 from unida.extract.backbones.backbones import find_backbone
+from unida.extract.backbones.positions import ResizedEmbeddings
 from unida.extract.inference import encoder
 from unida.extract.inference.plain_blocks import blocks_of, rebuild
 
@@ -30,9 +31,24 @@ def test_a_tuned_vision_language_model_reloads(folders, kind):
         assert new == pytest.approx(old, abs=2e-3)
 
 
-def test_another_size_for_siglip_is_refused_in_words(folders):
-    options = ["--backbone", write_text_model(Path("siglip"), "siglip"), "--image-size", 64]
-    assert "Leave out --image-size" in refusal("extract", folders[0], "--out", "s.zarr", *options)
+@pytest.mark.parametrize("kind", ["clip", "siglip"])
+def test_a_vision_language_model_takes_another_size_and_is_tuned_at_it(folders, kind):
+    given = {"settings": {"steps": 2, "batch_size": 4}, "precision": "fp32", "report": False, "image_size": 64}
+    run = adapt(*folders, "run", backbone=write_text_model(Path(kind), kind), end_to_end=True, **given)
+    for old, new in zip(run.predictions, run.predict(folders[1]), strict=True):
+        assert new == pytest.approx(old, abs=2e-3)
+
+
+def test_siglips_positions_are_interpolated_as_the_library_does_but_a_long_one_stays_whole():
+    embeddings, images = small_transformer("SiglipVision").model.embeddings, torch.randn(2, 3, 32, 32)
+    with torch.no_grad():
+        wanted = embeddings(images, interpolate_pos_encoding=True)
+        assert torch.allclose(ResizedEmbeddings(embeddings, 32)(images), wanted, atol=1e-5)
+        positions = embeddings.position_embedding.weight.fill_(1)
+        positions[2 * 8 + 7] = 50  # Row 2 and column 7 of 8 lie in row 1 and column 3 of 4.
+        patches = embeddings.patch_embedding(images).flatten(2).transpose(1, 2)
+        wanted = torch.cat([patches + 1, patches[:, [1 * 4 + 3]] + 50], 1)
+        assert torch.allclose(ResizedEmbeddings(embeddings, 32)(images), wanted, atol=1e-4)
 
 
 def test_a_masked_autoencoder_sees_the_whole_image():
