@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from .backbones.options import ImageOptions, chosen_precision, with_available_backbones
@@ -9,7 +10,8 @@ from .domains.feature_store import FeatureStore
 from .domains.opening import report_skipped
 from .domains.shards import extract_on_slurm, extract_shard
 from .extract.errors import InputError
-from .extract.stores.store import Store
+from .extract.stores.provenance import Provenance
+from .extract.stores.store import Store, is_store, read_manifest
 from .system.slurm import check_executor
 
 _MAX_SHARDS = 10_000
@@ -53,8 +55,11 @@ def extract_features(
         strict=strict,
         device=device,
     )
-    options = with_available_backbones(options)
     out = Path(out).expanduser()
+    if is_store(out) and not overwrite:
+        with suppress(InputError):  # What is wrong with the store is dealt with as it is filled.
+            options = options.going_on_from(Provenance.from_json(read_manifest(out)["recipe"]))
+    options = with_available_backbones(options)
     if check_executor(executor, jobs, slurm) == "local":
         extract_shard(Path(domain).expanduser(), out, options, views, _parse_shard(shard), overwrite, unlabelled)
     elif shard is not None:

@@ -11,7 +11,6 @@ from .backbones.text_cache import TextCache
 from .extract.errors import InputError
 from .extract.extraction.extractor import Extractor
 from .extract.files.decoding import is_at_hand
-from .extract.inference.encoder import Request
 from .formats import files, run_files
 from .formats.run_record import GroupName, read_saved
 from .heads.model.naming import best_names
@@ -47,7 +46,7 @@ def group_names(
     pictures = run.images([path for _, path in wanted], root).pictures()
     embeddings = defaultdict(list)
     with progress_bar("Looking at the groups", "images") as progress:
-        features = reader.encoder.encode(Request(file, digest, [0]) for file, digest in pictures)
+        features = reader.encode(pictures)
         for done, ((group, _), result) in enumerate(zip(wanted, features, strict=True), 1):
             if isinstance(result, np.ndarray):
                 embeddings[group].append(

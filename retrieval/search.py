@@ -89,7 +89,12 @@ class Search:
         card = torch.cuda.current_device() if self.device.index is None else self.device.index
         self.used.add("faiss-gpu")
         with torch.cuda.device(card):
-            yield _gpu_resources(self.faiss, card), card
+            try:
+                yield _gpu_resources(self.faiss, card), card
+            except RuntimeError as error:  # FAISS has no type for it.
+                if "alloc fail" in str(error) or "out of memory" in str(error):
+                    raise torch.OutOfMemoryError(str(error)) from None
+                raise
 
     def nearest(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Exact search: (queries, min(k, rows)) inner products, largest first, and their row numbers."""

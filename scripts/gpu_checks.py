@@ -149,7 +149,7 @@ def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool
 
 def show_speed(options: ImageOptions, scratch: Path, count: int) -> None:
     images, out = synthetic.images(scratch / "many", count), scratch / "out.npy"
-    torch.backends.cudnn.allow_tf32 = False  # The baseline is true fp32.
+    torch.backends.cudnn.conv.fp32_precision = "ieee"  # The baseline is true fp32.
     ways = {
         "extraction": (4, extraction.plain_extraction, extraction.our_extraction, (images, options, out)),
         "a training step": (3, extraction.plain_step, extraction.our_step, (options,)),

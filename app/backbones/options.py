@@ -1,16 +1,18 @@
 """From a command's options, or the provenance of earlier features, to the backbone that will run."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import torch
 
-from ..extract.backbones.backbones import AUTO, DEFAULT_BACKBONE, backbone_names, find_backbone
+from ..extract.backbones.backbones import AUTO, CANDIDATES, DEFAULT_BACKBONE, backbone_names, find_backbone
 from ..extract.backbones.building import Backbone, require_library
 from ..extract.backbones.preprocessing import Preprocessing
 from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
+from ..extract.inference.feeding import Negatives
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance
 from ..formats.run_files import BACKBONE, is_run
@@ -41,6 +43,8 @@ class ImageOptions:
     device: str | None = None
     carried: Path | None = None  # The folder in which a run may carry its backbones.
     usual_preprocessing: str = "full"  # Where neither the user nor earlier features settle it.
+    usual_sizes: tuple[tuple[str, int], ...] = ()  # Likewise, for the backbones with these names.
+    negatives: Negatives | None = None
 
     def __post_init__(self) -> None:
         if self.preprocessing not in (None, *PREPROCESSINGS):
@@ -66,18 +70,27 @@ class ImageOptions:
         if like and (self.backbone is None or self.automatic):
             named = [(replace(self, backbone=None), part) for part in like.plain_parts]
         else:
-            names = backbone_names(str(with_available_backbones(self).backbone or DEFAULT_BACKBONE))
+            options = with_available_backbones(self)
+            names = backbone_names(str(options.backbone or DEFAULT_BACKBONE))
             parts = like.plain_parts if like and len(like.plain_parts) == len(names) else [like] * len(names)
-            named = [(replace(self, backbone=name), part) for name, part in zip(names, parts, strict=True)]
+            named = [(replace(options, backbone=name), part) for name, part in zip(names, parts, strict=True)]
         if self.weights and len(named) > 1:
             raise InputError("`weights=` serves one backbone. To join local models, name their folders, as ./a+./b.")
         refine = self.refine or bool(like and like.refined)
-        return Extractor.joining([options._one_extractor(part) for options, part in named], refine)
+        extractor = Extractor.joining([one._one_extractor(part) for one, part in named], refine)
+        return replace(extractor, negatives=self.negatives)
 
     def going_on_from(self, earlier: Provenance | None) -> "ImageOptions":
-        """A store or a run that was begun with the backbone's own crop goes on with it."""
-        cropped = earlier is not None and not earlier.preprocessing.full
-        return replace(self, usual_preprocessing="backbone") if cropped else self
+        """A store or a run keeps the crop that it was begun with, and one of `auto` its backbones and sizes."""
+        if earlier is None:
+            return self
+        options = self if earlier.preprocessing.full else replace(self, usual_preprocessing="backbone")
+        sizes = {part.backbone: part.preprocessing.size for part in earlier.plain_parts}
+        return options.taking(sizes) if self.automatic and set(sizes) >= set(CANDIDATES) else options
+
+    def taking(self, sizes: Mapping[str, int]) -> "ImageOptions":
+        """These backbones, each at its size."""
+        return replace(self, backbone="+".join(sizes), usual_sizes=tuple(sizes.items()))
 
     @property
     def name_a_backbone(self) -> bool:
@@ -109,39 +122,40 @@ class ImageOptions:
     def _preprocessing(self, backbone: Backbone, like: Provenance | None) -> Preprocessing:
         steps = backbone.preprocessing
         kind = self.preprocessing or ("backbone" if backbone.architecture.get("tuned") else self.usual_preprocessing)
+        size = self.image_size or dict(self.usual_sizes).get(str(self.backbone))
         if self.preprocessing is None and like and like.weights == backbone.digest:
-            steps = like.preprocessing
+            steps, size = like.preprocessing, self.image_size
         elif kind == "full":  # The weighing of tiles rests on a ResNet's response.
             steps = steps.in_full(tiles=backbone.has_middle)
         elif kind == "paper":
             steps = steps.as_in_paper()
         elif kind == "whole":
             steps = replace(steps.as_in_paper(), resize=224)
-        return steps if self.image_size in (None, steps.size) else steps.at_size(self.image_size or 0)
+        return steps.at_size(size) if size else steps
 
 
-def available_backbones() -> tuple[list[str], list[str]]:
-    """Of the backbones that `auto` stands for: those that can be had here, and what is missing for each other one."""
-    names, missing = [], []
-    for name in backbone_names(AUTO):
+def available_backbones() -> tuple[dict[str, int], list[str]]:
+    """Of the backbones of `auto`: the sizes of those that can be had here, and what is missing for each other one."""
+    sizes, missing = {}, []
+    for name, size in CANDIDATES.items():
         try:
             require_library(find_backbone(name))
-            names.append(name)
+            sizes[name] = size
         except InputError as error:
             missing.append(f"`backbone='auto'` goes without {name}. {error}")
-    if not names:
+    if not sizes:
         raise InputError(missing[0])
-    return names, missing
+    return sizes if len(sizes) > 1 else dict.fromkeys(sizes, 0), missing  # One alone has the time for its own size.
 
 
 def with_available_backbones(options: ImageOptions) -> ImageOptions:
     """With names in place of `auto`, where there is no pair of domains to choose by."""
     if not options.automatic:
         return options
-    names, missing = available_backbones()
+    sizes, missing = available_backbones()
     for message in missing:
         log.warning("%s", message)
-    return replace(options, backbone="+".join(names))
+    return options.taking(sizes)
 
 
 def chosen_precision(precision: str | None, fast: bool) -> str | None:

@@ -21,6 +21,7 @@ from ..system.places import cache_folder
 from ..system.progress import progress_bar
 from .carried import carried_backbone
 
+SHIPPED = Path(__file__).parent  # scripts/embed_names.py puts the general names of the usual backbone here.
 _SAVED_TOGETHER = 256  # So that an interruption loses little.
 
 
@@ -61,11 +62,12 @@ class TextCache:
             known = self._stored()
             if missing := [prompt for prompt in dict.fromkeys(prompts) if key_of(prompt) not in known]:
                 known |= self._compute(missing)
-        return normalize(torch.stack([known[key_of(prompt)] for prompt in prompts]).float(), dim=1).to(self.device)
+        return normalize(torch.stack([known[key_of(prompt)].float() for prompt in prompts]), dim=1).to(self.device)
 
     def _stored(self) -> dict[int, Tensor]:
         known: dict[int, Tensor] = {}
-        for file in sorted(self.folder.glob("prompts-*.safetensors")):
+        shipped = SHIPPED.glob(f"{self.folder.name}.safetensors")
+        for file in [*shipped, *sorted(self.folder.glob("prompts-*.safetensors"))]:
             with suppress(InputError):  # What cannot be read is made again.
                 saved = files.read_tensors(file)
                 known |= zip(saved["keys"].tolist(), saved["embeddings"], strict=True)

@@ -1,8 +1,6 @@
 """From what the user names as a DOMAIN to its images, and through the cache of stores to their features."""
 
-import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from ..backbones.options import ImageOptions
@@ -13,12 +11,12 @@ from ..extract.extraction.updating import update_store
 from ..extract.images import ImageSet, Origin
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.inputs.reading import list_images
-from ..extract.stores.provenance import Provenance, require_compatible
+from ..extract.stores.provenance import require_compatible
 from ..extract.stores.store import Store, is_store
-from ..formats.files import fingerprint
-from ..system.places import cache_folder
 from ..system.progress import progress_bar
+from .cache import cache_path, cached_stores
 from .feature_store import mending_advice
+from .waiting import lacking, say_how_long
 
 
 def find_domain(
@@ -57,7 +55,7 @@ def with_digests(images: ImageSet) -> ImageSet:
 
 
 def with_features(
-    sets: Sequence[ImageSet], options: ImageOptions, views: int = 1, like: Origin | None = None
+    sets: Sequence[ImageSet], options: ImageOptions, views: int = 1, like: Origin | None = None, announce: bool = True
 ) -> list[ImageSet]:
     """Extract what the cache lacks of the sets that have no features. All must match each other, and `like`."""
     ready = [origin for origin in (like, *(images.origin for images in sets)) if origin and origin.parts]
@@ -76,11 +74,14 @@ def with_features(
         name = str(waiting[0]) if waiting else "the backbone in the options"
         require_compatible(str(ready[0].path), provenance, name, extractor.provenance)
 
+    if extractor and announce:
+        say_how_long(sets, extractor, views)
     opened = []
-    for images in sets:
+    for place, images in enumerate(sets):
         if extractor and not images.origin.parts:
             out = cache_path(images, extractor.provenance, views)
-            store = extract_into(out, images, extractor, views, [store.path for store in stores], overwrite=True)
+            later = sum(lacking(other, extractor, views) for other in sets[place + 1 :] if not other.origin.parts)
+            store = extract_into(out, images, extractor, views, [store.path for store in stores], True, later)
             images = ImageSet.of_store(store, images.origin.path)
         elif advice := mending_advice(images):
             log.warning("%s", advice)
@@ -108,39 +109,22 @@ def report_skipped(domain: Path, skipped: Sequence[dict[str, str]], strict: bool
         log.warning("%s: skipped %s.", domain, files)
 
 
-def cached_stores(provenance: Provenance) -> list[Path]:
-    """With those of each part of joined features."""
-    return [store for one in (provenance, *provenance.parts) for store in sorted(_folder_of(one).glob("*.zarr"))]
-
-
-def cache_path(images: ImageSet, provenance: Provenance, views: int) -> Path:
-    key = fingerprint([str(images.origin.path.resolve()), str(images.origin.root), views])
-    return _folder_of(provenance) / f"{key}.zarr"
-
-
-def _folder_of(provenance: Provenance) -> Path:
-    return cache_folder() / fingerprint(
-        replace(provenance, backbone="", weights_file=None, parts=(), revision=None).to_json()
-    )
-
-
 def extract_into(
-    out: Path, images: ImageSet, extractor: Extractor, views: int, other_stores: Sequence[Path], overwrite: bool
+    out: Path,
+    images: ImageSet,
+    extractor: Extractor,
+    views: int,
+    other_stores: Sequence[Path],
+    overwrite: bool,
+    later: int = 0,
 ) -> Store:
-    """Each part of joined features first gets a store of its own in the cache, which any other run can use."""
-    path = images.origin.path
+    """Each part of joined features also gets a store of its own in the cache, which any other run can use.
 
-    def extract(out: Path, extractor: Extractor, overwrite: bool, title: str = "") -> Store:
-        reusable = [*other_stores, *cached_stores(extractor.provenance)]
-        with progress_bar(f"Extracting {images.origin.short_name}{title}", "images") as progress:
-            store, computed = update_store(out, images.as_files(), extractor, views, reusable, progress, overwrite)
-        if computed or not extractor.parts:
-            log.info("%s%s: %d images, %d extracted now.", path, title, store.rows, computed)
-        return store
-
-    for part in extractor.parts:
-        negative = ", in negative" if part.provenance.preprocessing.negative else ""
-        title = f" with {re.split('[-.]', Path(part.backbone.name).name)[0]}{negative}"
-        # A copy of the part, so that its network leaves the memory before the next is built.
-        extract(cache_path(images, part.provenance, views), replace(part), overwrite=True, title=title)
-    return extract(out, extractor, overwrite)
+    `later` is the number of images in the domains that come after this one.
+    """
+    reusable = [*other_stores, *cached_stores(extractor.provenance)]
+    parts = [cache_path(images, part.provenance, views) for part in extractor.parts]
+    with progress_bar(f"Extracting {images.origin.short_name}", "images", later) as progress:
+        store, computed = update_store(out, images.as_files(), extractor, views, reusable, progress, overwrite, parts)
+    log.info("%s: %d images, %d extracted now.", images.origin.path, store.rows, computed)
+    return store

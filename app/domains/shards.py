@@ -1,7 +1,6 @@
 """Filling one store from several processes, here or through Slurm."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +10,13 @@ from ..extract.errors import InputError, log, some
 from ..extract.extraction.filling import fill
 from ..extract.extraction.updating import store_for_shards
 from ..extract.images import ImageSet
-from ..extract.stores.provenance import Provenance
-from ..extract.stores.store import Store, is_store, read_manifest
+from ..extract.stores.store import Store, is_store
 from ..system.progress import progress_bar
 from ..system.slurm import run_jobs
+from .cache import cached_stores
 from .copies import in_two_classes
-from .opening import cached_stores, extract_into, find_domains, report_skipped
+from .opening import extract_into, find_domains, report_skipped
+from .waiting import say_how_long
 
 
 def extract_on_slurm(
@@ -55,17 +55,17 @@ def extract_shard(
     images = listed() if shard[1] == 1 else None
     # A store that is extracted into itself is being mended, and keeps its backbone.
     mended = Store(out).provenance if is_store(out) and domain.resolve() == out.resolve() else None
-    if is_store(out) and not overwrite:
-        with suppress(InputError):  # What is wrong with the store is dealt with as it is filled.
-            options = options.going_on_from(Provenance.from_json(read_manifest(out)["recipe"]))
     extractor = options.extractor(mended)
     other_stores = [domain] if is_store(domain) else []
+    if images is not None and not is_store(out):
+        say_how_long([images], extractor, views)
     if images is None:
         arguments = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
         arguments += [str(given) for given in (options.label_column, options.label_level, unlabelled) if given]
         store = store_for_shards(out, arguments, listed, extractor, views, overwrite)
         with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
-            computed, _ = fill(store, extractor, [*other_stores, *cached_stores(extractor.provenance)], shard, progress)
+            reusable = [*other_stores, *cached_stores(extractor.provenance)]
+            computed, _ = fill([store], extractor, reusable, shard, progress)
         log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
         if store.finished or store.has_pending():
             report_skipped(domain, store.manifest["skipped"], options.strict)

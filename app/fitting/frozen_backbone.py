@@ -1,9 +1,10 @@
 """Cached mode: a frozen backbone's features, from the cache. No target label takes part in choosing the backbone."""
 
 import itertools
+import tempfile
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +12,10 @@ import torch
 
 from ..backbones.options import ImageOptions, available_backbones
 from ..domains.opening import with_digests, with_features
-from ..extract.backbones.backbones import CANDIDATES
+from ..domains.waiting import say_how_long
 from ..extract.backbones.text import reads_text
 from ..extract.images import ImageSet, Origin
+from ..extract.inference.feeding import Negatives
 from ..formats.run_record import RunRecord
 from ..heads.auto.head import NEAR, Auto
 from ..heads.auto.settings import AutoSettings
@@ -22,6 +24,7 @@ from ..heads.core.linear import place_in_class
 from ..heads.core.training import Monitor
 from ..methods.experiment import Experiment
 from ..system.notes import as_flags
+from ..system.places import cache_folder
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
 
@@ -38,17 +41,33 @@ class FrozenBackbone:
     def __init__(
         self, experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
     ) -> None:
-        choice = choose_backbones(experiment, listed, rules, options)
-        options = experiment.image_options(choice.options, listed)
-        self._reasons = [choice.reason] if choice.reason else []
-        if _refining_is_needless(listed, rules, options):
-            options = replace(options, refine=False)
-            self._reasons.append(SKIPPED)
-        self._experiment = experiment
-        self._device = options.torch_device
-        self.warnings = list(map(as_flags, choice.missing))
         views = experiment.method.views_wanted if options.views is None else options.views
-        self.images = with_features(listed, options, views)
+        self._experiment, self._device = experiment, options.torch_device
+        self._reasons, self.warnings = list[str](), list[str]()
+        stored = next((images.origin for images in listed if images.origin.parts), None)
+        sizes: dict[str, int] = {}
+        if options.automatic and stored:
+            options = replace(options, backbone=None)
+            self._reasons.append(f"--backbone auto kept the features of {stored.path}.")
+        elif options.automatic:
+            sizes, missing = available_backbones()
+            options, self.warnings = options.taking(sizes), list(map(as_flags, missing))
+        options = replace(experiment.image_options(options, listed), views=views)
+        if not stored:
+            say_how_long(listed, options.extractor(), views)
+        if sizes:
+            sizes, reason = _worth_running(sizes, experiment, listed, rules, options)
+            options = options.taking(sizes)
+            self._reasons.append(f"--backbone auto chose {_in_words(list(sizes))}: {reason}.")
+        with ExitStack() as files:
+            if options.refine and not stored:
+                cache_folder().mkdir(parents=True, exist_ok=True)
+                file = files.enter_context(tempfile.TemporaryFile(dir=cache_folder()))
+                options = replace(options, negatives=Negatives(file))
+                if _refining_is_needless(listed, rules, options):
+                    options = replace(options, refine=False, negatives=None)
+                    self._reasons.append(SKIPPED)
+            self.images = with_features(listed, options, views, announce=bool(stored))
         self.provenance = self.images[0].origin.provenance
 
     def noted_in(self, record: RunRecord) -> RunRecord:
@@ -72,68 +91,55 @@ def already_near(task: Task) -> bool:
 
 
 def _refining_is_needless(listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions) -> bool:
-    """This is the first pass, whose features the second one uses too. Stores that the user gives stay as they are."""
-    if not options.refine or any(images.origin.parts for images in listed):
-        return False
-    pair = PairingRules(rules.split, rules.unlabelled).pair(with_features(listed, replace(options, refine=False)))
+    """This is the first pass, whose features the second one uses too. Large domains are judged by a sample."""
+    rules = PairingRules(rules.split, rules.unlabelled)
+    if sum(map(len, listed)) > LARGE_TARGET:
+        listed, rules = _sample(listed, rules), PairingRules()
+    pair = rules.pair(with_features(listed, replace(options, refine=False), options.views or 1, announce=False))
     return already_near(pair.cached_task(1, options.torch_device, middle=True))
 
 
-@dataclass(frozen=True)
-class BackboneChoice:
-    options: ImageOptions
-    reason: str | None = None
-    missing: Sequence[str] = ()
-
-
-def choose_backbones(
-    experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
-) -> BackboneChoice:
+def _worth_running(
+    sizes: dict[str, int],
+    experiment: Experiment,
+    listed: Sequence[ImageSet],
+    rules: PairingRules,
+    options: ImageOptions,
+) -> tuple[dict[str, int], str]:
     """Joined backbones are more accurate than any one on average, so only a large target is worth trying fewer."""
-    if not options.automatic:
-        return BackboneChoice(options)
-    if ready := next((images.origin for images in listed if images.origin.parts), None):
-        return BackboneChoice(replace(options, backbone=None), f"--backbone auto kept the features of {ready.path}.")
-    names, missing = available_backbones()
-    if len(names) == 1:
-        reason = "it is the only one that can be had here"
-    elif len(listed[-1]) <= LARGE_TARGET:
-        reason = f"together they are usually the most accurate, and a target of up to {LARGE_TARGET:,} images gets all"
-    else:
-        names, reason = _quickest_that_agree(names, experiment, listed, rules, options)
-    chosen = replace(options, backbone="+".join(names))
-    return BackboneChoice(chosen, f"--backbone auto chose {_in_words(names)}: {reason}.", missing)
+    if len(sizes) == 1:
+        return sizes, "it is the only one that can be had here"
+    if len(listed[-1]) <= LARGE_TARGET:
+        return (
+            sizes,
+            f"together they are usually the most accurate, and a target of up to {LARGE_TARGET:,} images gets all",
+        )
+    sample, device = _sample(listed, rules), options.torch_device
 
-
-def _quickest_that_agree(
-    names: list[str], experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
-) -> tuple[list[str], str]:
-    sample = _sample(rules.pair(list(map(with_digests, listed))))
-
-    def answers(some: Sequence[str]) -> torch.Tensor:
-        device = options.torch_device
-        pair = PairingRules().pair(with_features(sample, replace(options, backbone="+".join(some))))
+    def answers(some: dict[str, int]) -> torch.Tensor:
+        pair = PairingRules().pair(with_features(sample, options.taking(some), options.views or 1, announce=False))
         pair = with_words(pair, device, rules.vocabulary if any(map(reads_text, some)) else None)
         head = Auto(Auto.Settings(text=experiment.settings.text), device)
         return head.fit(pair.cached_task(1, device, middle=True), Monitor()).prediction(head.threshold)
 
     needs_text = experiment.method.needs_words or rules.vocabulary or (rules.table and not rules.table.classes)
-    fewer = [list(some) for count in range(1, len(names)) for some in itertools.combinations(names, count)]
-    together, most = answers(names), 0.0
-    for some in sorted(fewer, key=lambda some: sum(CANDIDATES[name] for name in some)):
-        if any(map(reads_text, some)) or not needs_text:
-            agreeing = float((answers(some) == together).float().mean())
-            most = max(most, agreeing)
-            if agreeing >= _AGREEING:
-                return some, (
-                    f"on a sample of {len(together):,} target images, that gave {agreeing:.0%} of the answers of all "
-                    f"{len(names)} backbones together, and it is quicker"
-                )
-    return names, f"on a sample of {len(together):,} target images, fewer gave at most {most:.0%} of the same answers"
+    together, most = answers(sizes), 0.0
+    for count in range(1, len(sizes)):
+        for some in map(dict, itertools.combinations(sizes.items(), count)):
+            if any(map(reads_text, some)) or not needs_text:
+                agreeing = float((answers(some) == together).float().mean())
+                most = max(most, agreeing)
+                if agreeing >= _AGREEING:
+                    return some, (
+                        f"on a sample of {len(together):,} target images, that gave {agreeing:.0%} of the answers of "
+                        "all the backbones together, and it is quicker"
+                    )
+    return sizes, f"on a sample of {len(together):,} target images, fewer gave at most {most:.0%} of the same answers"
 
 
-def _sample(pair: DomainPair) -> list[ImageSet]:
+def _sample(listed: Sequence[ImageSet], rules: PairingRules) -> list[ImageSet]:
     """The images are in the order of their digests, so the first are a fair sample. The target's lose their labels."""
+    pair = rules.pair(list(map(with_digests, listed)))
     places = place_in_class(torch.from_numpy(np.unique(pair.source.labels, return_inverse=True)[1])).numpy()
     source = pair.source.only(np.flatnonzero(places < max(_LEAST_A_CLASS, SAMPLE // len(pair.classes))))
     target = pair.target.only(np.arange(min(SAMPLE, len(pair.target))))

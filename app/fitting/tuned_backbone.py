@@ -18,6 +18,7 @@ from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.updating import require_views
 from ..extract.images import ImageSet, Origin
 from ..extract.inference.canvases import Canvases
+from ..extract.inference.encoder import convolutions_in
 from ..extract.inference.live import LiveBackbone
 from ..extract.inference.trunks import TrunkFile, view_draws
 from ..formats.files import fingerprint, write_tensors
@@ -25,6 +26,7 @@ from ..formats.run_files import BACKBONE
 from ..formats.run_record import RunRecord
 from ..heads.core.features import Task
 from ..methods.experiment import Experiment
+from ..system.devices import choose_device, training_precision
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
 from ..tasks.pair import DomainPair
@@ -54,11 +56,10 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ImageSet], option
         raise InputError("Fine-tuning takes one backbone, and not auto. Name it with `backbone=`.")
     if options.precision not in (None, "fp32", "bf16"):
         raise InputError(f"`end_to_end=True` cannot train in {options.precision}. Use `precision='bf16'` or fp32.")
-    extractor = options.extractor(like and replace(like, precision=options.precision or "bf16")).single("Fine-tuning")
+    options = replace(options, precision=options.precision or training_precision(choose_device(options.device)))
+    extractor = options.extractor(like).single("Fine-tuning")
     steps = replace(extractor.provenance.preprocessing, tiles=False)  # A training step takes one square of each image.
     provenance = replace(extractor.provenance, preprocessing=steps)
-    if provenance.precision == "fp16":  # Gradients underflow in it.
-        provenance = replace(provenance, precision="fp32")
     return replace(extractor, backbone=replace(extractor.backbone, preprocessing=steps), provenance=provenance)
 
 
@@ -156,9 +157,8 @@ class TunedBackbone:
     def training(self) -> Iterator[None]:
         device = self._processes.device
         cards = [device] if device.type == "cuda" else []
-        may_round = self.provenance.precision != "fp32"
-        quickest_kernels = torch.backends.cudnn.flags(True, benchmark=True, allow_tf32=may_round)
-        with torch.random.fork_rng(cards), quickest_kernels:
+        rounding = "ieee" if self.provenance.precision == "fp32" else "tf32"
+        with torch.random.fork_rng(cards), convolutions_in(rounding, quickest_kernels=True):
             yield
 
     def save(self, run: Path) -> None:

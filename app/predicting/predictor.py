@@ -22,7 +22,8 @@ from ..extract.files.decoding import (
     digest_of,
 )
 from ..extract.images import digest_array
-from ..extract.inference.encoder import Encoder
+from ..extract.inference.encoder import Encoder, Use
+from ..extract.inference.feeding import views_of
 from ..heads.model.model import Model, Predictions
 from ..heads.model.recognition import Recogniser
 from ..runs.predictions import Row, as_dictionary, prediction_rows
@@ -51,10 +52,11 @@ class BatchPredictor:
     def __init__(self, run: StoredRun, model: Model, extractor: Extractor, alone: bool) -> None:
         self._run, self._model, self._extractor = run, model, extractor
         self._encoders, self._steps = list[Encoder](), list[Preprocessing]()
+        use: Use = "alone" if alone else "service"
         for part in extractor.parts or [extractor]:
             self._steps.append(part.provenance.preprocessing)
             # A negative follows the part that has its network.
-            self._encoders.append(self._encoders[-1] if self._steps[-1].negative else part.new_encoder(alone))
+            self._encoders.append(self._encoders[-1] if self._steps[-1].negative else part.new_encoder(use))
         self._pool = None if alone else ThreadPoolExecutor(torch.get_num_threads())
         self._lock = threading.Lock()  # The network already uses every core, and a head need not be safe in threads.
         # So that the first real call is as quick as the rest.
@@ -66,12 +68,11 @@ class BatchPredictor:
 
     def prepare(self, image: OneImage, name: str) -> Prepared:
         try:
-            # A large JPEG is decoded at a size that depends on the backbone, as it is for a store.
-            opened = {side: open_image(image, side) for side in {steps.resize for steps in self._steps}}
+            opened, digest = open_image(image, self.largest_side)
         except UnreadableImage as problem:
             raise InputError(f"{name} cannot be used: {problem}.") from None
-        views = [steps.squares(opened[steps.resize][0], 0, b"") for steps in self._steps]
-        return Prepared(str(image) if isinstance(image, str | Path) else None, views, opened[self._steps[0].resize][1])
+        views = [view for (view,) in views_of(opened, b"", self._steps, [[0]] * len(self._steps))]
+        return Prepared(str(image) if isinstance(image, str | Path) else None, views, digest)
 
     def features(self, images: Sequence[Prepared]) -> Tensor:
         parts = []

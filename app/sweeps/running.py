@@ -11,13 +11,13 @@ from typing import Any
 
 import torch
 
-from ..domains.opening import cache_path
+from ..domains.cache import cache_path
 from ..domains.shards import extract_on_slurm
 from ..extract.errors import InputError, counted, log
 from ..extract.files.writing import locked
 from ..extract.stores.store import Store
 from ..methods.finding import search_path
-from ..system.devices import every_card, fastest_precision
+from ..system.devices import every_card, fastest_precision, training_precision
 from ..system.notes import noted_warnings, noting_warnings
 from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
@@ -51,8 +51,9 @@ def sweep(
         on_gpus = device != "cpu" and (asks_for_gpus(slurm) or str(device).startswith("cuda"))
         read = replace(read, precisions=("fp32", "bf16" if on_gpus else "fp32"))
     elif len(cards) > 1:
-        fastest = {fastest_precision(torch.device(card)) for card in cards}
-        read = replace(read, precisions=(min(fastest), "bf16" if fastest == {"bf16"} else "fp32"))
+        training = {training_precision(torch.device(card)) for card in cards}
+        frozen = fastest_precision(torch.device(cards[0]))
+        read = replace(read, precisions=(frozen, "bf16" if training == {"bf16"} else "fp32"))
     workload = Workload(read.on("cpu") if executor == "slurm" else read, out)  # A login node need have no GPU.
     with locked(out):
         folder.claim(out)

@@ -12,6 +12,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from ..extract.cores import usable_cores
 from ..extract.errors import InputError, log
 from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
@@ -102,7 +103,7 @@ def run_on_cards(
     log.info("Running on %s. Their logs are in %s.", ", ".join(cards), logs)
     folders = filter(None, [os.environ.get("PYTHONPATH"), *search_path])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
-    environment.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // len(cards))))
+    environment.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(cards))))
     with ExitStack() as running:
         for number, card in enumerate(cards):
             order = vars(request) | {"device": card, "precisions": precisions, "stacks": stacks[number :: len(cards)]}

@@ -5,13 +5,16 @@ import re
 
 import torch
 
+from ..extract.cores import usable_cores
 from ..extract.errors import InputError, log
 
-_INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/cu126"
+_INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/"
 
 
 def choose_device(name: str | None) -> torch.device:
     """The named device, or the GPU when there is one that this torch can use."""
+    if torch.get_num_threads() > (cores := usable_cores()):  # torch counts the cores of the whole machine.
+        torch.set_num_threads(cores)
     if name in (None, "auto"):
         return torch.device("cuda" if _default_card_works() else "cpu")
     kind, _, index = str(name).partition(":")
@@ -36,8 +39,14 @@ def every_card(name: str | None) -> list[str]:
 
 
 def fastest_precision(device: torch.device) -> str:
+    """For a frozen backbone. On a GPU, fp16 is as fast as bf16, and has three more bits."""
+    return "fp16" if device.type == "cuda" else training_precision(device)
+
+
+def training_precision(device: torch.device) -> str:
+    """Never fp16, in which gradients underflow."""
     if device.type == "cuda":
-        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp16"
+        return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
     native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
     return "bf16" if native else "fp32"
 
@@ -52,11 +61,18 @@ def _default_card_works() -> bool:
 
 def _unusable(card: int) -> str | None:
     if not torch.cuda.is_available():
-        return f"The NVIDIA driver is too old for this torch. Update it, or run `{_INSTALL}`."
+        return (
+            f"The NVIDIA driver is too old for this torch. Update it, or run `{_INSTALL}cu126`. A Blackwell card, such "
+            "as a B200 or an RTX 5090, needs cu128 or later in that address."
+        )
     major, minor = torch.cuda.get_device_capability(card)
-    built = [int(match[1]) for name in torch.cuda.get_arch_list() if (match := re.match(r"sm_(\d+)", name))]
-    if 10 * major + minor < min(built, default=0):
-        return f"This torch has no code for the {torch.cuda.get_device_name(card)}. Run `{_INSTALL}`."
+    code = " ".join(torch.cuda.get_arch_list())
+    built = [int(number) for number in re.findall(r"sm_(\d+)", code)]
+    lacks = f"This torch has no code for the {torch.cuda.get_device_name(card)}."
+    if built and 10 * major + minor < min(built):
+        return f"{lacks} Run `{_INSTALL}cu126`."
+    if built and major > max(built) // 10 and "compute_" not in code:  # The driver can compile that for a newer card.
+        return f"{lacks} Run `pip install --force-reinstall torch torchvision`."
     return None
 
 

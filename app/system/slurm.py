@@ -10,7 +10,8 @@ from typing import Any
 
 from ..extract.errors import InputError, log
 
-_DEFAULTS = {"time": "720", "cpus-per-task": "2"}
+_MINUTES = "720"
+_CORES, _CORES_BESIDE_A_GPU = "2", "8"  # A GPU waits for the cores to decode.
 _MAX_JOBS = 1000
 
 
@@ -88,11 +89,15 @@ def run_jobs(
 
     for path in (logs.resolve(), logs.absolute(), Path.cwd(), *search_path):
         _require_one_line(str(path))
-    options = _DEFAULTS | {name.lstrip("-").replace("_", "-"): str(value) for name, value in (slurm or {}).items()}
+    options = {name.lstrip("-").replace("_", "-"): str(value) for name, value in (slurm or {}).items()}
+    if "cpus-per-gpu" not in options:  # sbatch refuses the two together.
+        options.setdefault("cpus-per-task", _CORES_BESIDE_A_GPU if asks_for_gpus(slurm) else _CORES)
     executor = submitit.SlurmExecutor(logs, max_num_timeout=20)
     setup = [f'export PYTHONPATH="${{PYTHONPATH:+$PYTHONPATH:}}"{shlex.quote(folder)}' for folder in search_path]
+    # In Slurm 22.05 and 23.02, srun does not take the job's number of cores unless it is told to.
+    setup.append('[ -z "$SLURM_CPUS_PER_TASK" ] || export SRUN_CPUS_PER_TASK="$SLURM_CPUS_PER_TASK"')
     # submitit tells a pre-emption from a timeout by the time that it was given itself.
-    minutes = _minutes(options.pop("time"))
+    minutes = _minutes(options.pop("time", _MINUTES))
     executor.update_parameters(job_name="unida", time=minutes, setup=setup, additional_parameters=options)
     try:
         jobs = executor.map_array(_Requeued(function), *zip(*calls, strict=True))

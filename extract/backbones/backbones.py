@@ -19,8 +19,8 @@ DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 PAPER_BACKBONE, TORCHVISION_BACKBONE = "timm/resnet50.tv_in1k", "torchvision/resnet50"
 TEXT_BACKBONE = "google/siglip-base-patch16-224"
 AUTO = "auto"
-# The backbones that `auto` stands for, with the time that each takes on a CPU.
-CANDIDATES = {DEFAULT_BACKBONE: 1.0, "facebook/dinov2-small": 1.7, TEXT_BACKBONE: 4.2}
+# The backbones that `auto` stands for, the quickest first, and the size of the images that each then sees.
+CANDIDATES = {DEFAULT_BACKBONE: 160, TEXT_BACKBONE: 144}
 # So that no later push to the hub changes what these names give.
 REVISIONS = {
     DEFAULT_BACKBONE: "767268603ca0cb0bfe326fa87277f19c419566ef",

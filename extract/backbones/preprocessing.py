@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps
+from PIL import Image
 from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
@@ -30,6 +30,11 @@ class Squares:
 
     pixels: np.ndarray
     shares: np.ndarray
+
+    def negative(self) -> "Squares":
+        """Grey, with light and dark swapped."""
+        grey = Image.fromarray(self.pixels.reshape(-1, *self.pixels.shape[2:])).convert("L")
+        return Squares((255 - np.asarray(grey)).reshape(*self.pixels.shape[:3], 1).repeat(3, 3), self.shares)
 
     def pooled(self, features: np.ndarray, dimension: int) -> np.ndarray:
         """One row from the squares' features, of which the first `dimension` are final ones."""
@@ -138,7 +143,8 @@ class Preprocessing:
                 squares += [self._cut(tile, (0, 0, *tile.size), self.size) for tile in _tiles(image, box)]
                 shares += [share] * TILES
             pixels = np.stack(squares)
-        return Squares(pixels[:, :, ::-1] if number % 2 else pixels, np.array(shares, np.float32))
+        view = Squares(pixels[:, :, ::-1] if number % 2 else pixels, np.array(shares, np.float32))
+        return view.negative() if self.negative else view
 
     def _random_box(self, image: Image.Image, draw: Callable[[], float]) -> Box:
         """About as long as the image for a full view, and otherwise about square."""
@@ -152,8 +158,7 @@ class Preprocessing:
         # Resizing only the box keeps the cost bounded for very long, thin images.
         left, top, width, height = part
         box = (left, top, min(left + width, image.width), min(top + height, image.height))
-        square = image.resize((side, side), Image.Resampling[self.interpolation.upper()], box=box)
-        return np.asarray(ImageOps.invert(square.convert("L")).convert("RGB") if self.negative else square)
+        return np.asarray(image.resize((side, side), Image.Resampling[self.interpolation.upper()], box=box))
 
 
 def _tiles(image: Image.Image, box: Box) -> Iterator[Image.Image]:

@@ -1,5 +1,6 @@
 """Finding, reading and fingerprinting weights files."""
 
+import functools
 import hashlib
 import json
 import re
@@ -99,8 +100,16 @@ def weights_bytes(path: Path) -> int:
 
 
 def file_digest(path: Path) -> str:
+    return _digest(
+        tuple((part.resolve(), part.stat().st_size, part.stat().st_ctime_ns) for part in weights_parts(path))
+    )
+
+
+@functools.cache
+def _digest(parts: tuple[tuple[Path, int, int], ...]) -> str:
+    """A command asks several times, and a file may have a gigabyte."""
     digest = hashlib.sha256()
-    for part in weights_parts(path):
+    for part, *_ in parts:
         with part.open("rb") as file:
             hashlib.file_digest(file, lambda: digest)
     return digest.hexdigest()

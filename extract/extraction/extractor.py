@@ -14,10 +14,11 @@ from ..backbones.building import Backbone
 from ..backbones.weights import weights_bytes
 from ..errors import InputError
 from ..files.decoding import UnreadableImage
-from ..images import digest_array
-from ..inference.encoder import Encoder, Request
+from ..images import Picture, digest_array
+from ..inference.encoder import Encoder, Use
+from ..inference.feeding import Feeder, Negatives, Request
 from ..stores.provenance import Provenance
-from .joining import Widths, encode_joined
+from .joining import Widths, join
 from .reuse import StoredFeatures
 
 _WORTH_COMPILING = 8 << 20  # Bytes of weights. With fewer, decoding takes longer than the network does.
@@ -32,6 +33,7 @@ class Extractor:
     device: torch.device
     parts: tuple["Extractor", ...] = ()
     cache: Path | None = None  # Where compiled networks are kept.
+    negatives: Negatives | None = None
 
     @classmethod
     def joining(cls, parts: Sequence["Extractor"], refine: bool) -> "Extractor":
@@ -60,18 +62,38 @@ class Extractor:
     def encoder(self) -> Encoder:
         return self.new_encoder()
 
-    def new_encoder(self, alone: bool = False) -> Encoder:
-        made, backbone, cache = self.provenance, self.backbone, None
-        steps = made.preprocessing
-        if self.cache and (made.precision == "int8" or weights_bytes(backbone.weights) > _WORTH_COMPILING):
-            network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std, steps.full])
-            cache = self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
-        return Encoder(partial(backbone.build, middle=True), steps, made.precision, self.device, cache, alone)
+    def new_encoder(self, use: Use = "store") -> Encoder:
+        build, made = partial(self.backbone.build, middle=True), self.provenance
+        return Encoder(build, made.preprocessing, made.precision, self.device, self.compiled_in, use, made.backbone)
 
-    def encode(self, requests: Iterable[Request]) -> Iterator[np.ndarray | UnreadableImage]:
-        if self.parts:
-            return encode_joined(self.provenance, [part.encoder for part in self.parts], requests)
-        return self.encoder.encode(requests)
+    @property
+    def compiled_in(self) -> Path | None:
+        made, backbone, steps = self.provenance, self.backbone, self.provenance.preprocessing
+        if not self.cache or (made.precision != "int8" and weights_bytes(backbone.weights) <= _WORTH_COMPILING):
+            return None
+        network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std, steps.full])
+        return self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
+
+    def _encoder_of(self, place: int) -> Encoder:
+        """A negative follows the part that has its network."""
+        parts = self.parts or [self]
+        return parts[place - parts[place].provenance.preprocessing.negative].encoder
+
+    def feeder(self) -> Feeder:
+        return Feeder(
+            [part.provenance.preprocessing for part in self.parts or [self]], self._encoder_of, self.negatives
+        )
+
+    def joined(self, features: Sequence[np.ndarray | None]) -> np.ndarray:
+        """From what the feeder gave for every part."""
+        dimensions = [self._encoder_of(place).dimension for place in range(len(features))]
+        return join(self.provenance, list(map(torch.from_numpy, features)), dimensions).numpy()
+
+    def encode(self, pictures: Iterable[Picture]) -> Iterator[np.ndarray | UnreadableImage]:
+        """For each image in turn, the (1, width) features of its plain view, or the reason why there are none."""
+        views = [[0]] * (len(self.parts) or 1)
+        for result in self.feeder().encode(Request(file, digest, views) for file, digest in pictures):
+            yield result if isinstance(result, UnreadableImage) else self.joined(result)
 
     def widths(self, other_stores: Sequence[Path]) -> list[Widths]:
         """Those of each backbone. A network is only built if none of the stores can tell."""

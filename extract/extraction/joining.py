@@ -1,20 +1,15 @@
 """One row of features from those of several backbones, or of an image and its negative."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..files.decoding import UnreadableImage
-from ..inference.encoder import Encoder, Request
 from ..stores.provenance import Provenance
 
 Widths = tuple[int, int]  # How many final and middle features one backbone gives.
-_TOGETHER = 128  # Images that one backbone encodes before the next takes its turn.
 
 
 def join(provenance: Provenance, features: Sequence[Tensor], dimensions: Sequence[int]) -> Tensor:
@@ -32,14 +27,3 @@ def join(provenance: Provenance, features: Sequence[Tensor], dimensions: Sequenc
             pieces["middle", part.weights].append(rows[..., dimension:])
     finals_first = sorted(pieces, key=lambda key: key[0])
     return torch.cat([normalize(torch.stack(pieces[key]).sum(0), dim=-1) for key in finals_first], -1)
-
-
-def encode_joined(
-    provenance: Provenance, encoders: Sequence[Encoder], requests: Iterable[Request]
-) -> Iterator[np.ndarray | UnreadableImage]:
-    """As `Encoder.encode`, through one encoder for each part."""
-    waiting, dimensions = iter(requests), [encoder.dimension for encoder in encoders]
-    while some := list(islice(waiting, _TOGETHER)):
-        for results in zip(*(list(encoder.encode(some)) for encoder in encoders), strict=True):
-            problem = next((result for result in results if isinstance(result, UnreadableImage)), None)
-            yield problem or join(provenance, list(map(torch.from_numpy, results)), dimensions).numpy()

@@ -2,8 +2,8 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -35,16 +35,20 @@ def update_store(
     other_stores: Sequence[Path] = (),
     progress: Callable[[int, int], None] = lambda done, total: None,
     overwrite: bool = False,
+    part_paths: Sequence[Path] = (),
 ) -> tuple[Store, int]:
     """Returns the finished store, and how many images went through the backbone.
 
     A store of other images or other features is only replaced with `overwrite`. Without that, a store that lacks the
-    middle features goes on without them.
+    middle features goes on without them. Joined features are put together from a store for each part, at `part_paths`.
     """
-    job = _Job(path.resolve(), listing, extractor, views, other_stores, overwrite)
+    job = _Job(path.resolve(), listing, extractor, views, [*other_stores, *part_paths], overwrite)
     with locked(job.path):
         images, stamps, store = job.prepare()
-        computed, _ = fill(store, extractor, other_stores, progress=progress)
+        computed = 0
+        if part_paths and not store.finished:
+            computed = job.update_parts(part_paths, images, stamps, progress)
+        computed += fill([store], extractor, job.other_stores, progress=progress)[0]
         return job.conclude(images, stamps), computed
 
 
@@ -128,12 +132,30 @@ class _Job:
         if earlier:
             self._require_own(earlier, images)
         images = without_unreadable(images, earlier)
+        return images, stamps, self._ready_to_fill(images, stamps, earlier)
+
+    def _ready_to_fill(self, images: ImageSet, stamps: Mapping[str, int], earlier: ImageSet | None) -> Store:
         before = earlier.origin.store if earlier else None
         store = self.lay_out(images, stamps, before)
         if store is before:
             for block in store.damaged_blocks():
                 store.reopen_block(block)
-        return images, stamps, store
+        return store
+
+    def update_parts(
+        self, paths: Sequence[Path], images: ImageSet, stamps: Mapping[str, int], progress: Callable[[int, int], None]
+    ) -> int:
+        """All in one pass over the images. Returns how many went through some backbone."""
+        parts = zip(paths, self.extractor.parts, strict=True)
+        jobs = [replace(self, path=path.resolve(), extractor=part, overwrite=True) for path, part in parts]
+        with ExitStack() as locks:
+            for path in sorted(job.path for job in jobs):  # In one order, so that no two commands wait for each other.
+                locks.enter_context(locked(path))
+            stores = [job._ready_to_fill(images, stamps, job.open_earlier()) for job in jobs]
+            computed, _ = fill(stores, self.extractor, self.other_stores, progress=progress)
+            for job in jobs:
+                job.conclude(images, stamps)
+        return computed
 
     def lay_out(self, images: ImageSet, stamps: Mapping[str, int], earlier: Store | None) -> Store:
         extractor, origin = self.extractor, images.origin
@@ -168,11 +190,11 @@ class _Job:
         """Try the failed images again, drop those that still fail, and finish."""
         store = Store(self.path, writable=True)
         if not store.finished:
-            _, problems = fill(store, self.extractor, self.other_stores)
+            _, problems = fill([store], self.extractor, self.other_stores)
             if problems:
                 images = without(images, problems)
                 self.lay_out(images, stamps, store)
-                fill(Store(self.path, writable=True), self.extractor, self.other_stores)
+                fill([Store(self.path, writable=True)], self.extractor, self.other_stores)
                 return self.conclude(images, stamps)
         replacement.finish(store)
         return store

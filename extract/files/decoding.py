@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import math
 import stat
 import threading
 import warnings
@@ -124,7 +123,7 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
     """Decode an image that will be scaled to about `side` pixels.
 
     A large JPEG is decoded at a fraction of its size, but never below twice `side`, which leaves the
-    anti-aliasing to the proper filter. The fraction divides both sides, or the picture would shift.
+    anti-aliasing to the proper filter. Where the fraction does not divide a side, the picture is put back in its place.
     """
     too_large = UnreadableImage(_TOO_LARGE)
     if not content:
@@ -135,9 +134,11 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
         image: Any = _opened(io.BytesIO(content))
         if image.width * image.height > MAX_PIXELS:
             raise too_large
-        _reduce(image, side)
+        extent = _reduce(image, side)
         deep_colour = image.mode.startswith("RGB") and any(";16" in str(tile.args) for tile in image.tile)
         image.load()
+        if extent and extent != (0, 0, *image.size):
+            image = image.resize(image.size, Image.Resampling.BICUBIC, extent)
         image = upright_rgb(image)
         if deep_colour:  # Pillow keeps only the high byte, which is nearly empty for a 12-bit sensor.
             top = int(np.max(image.getextrema()))
@@ -157,9 +158,10 @@ def decode_bytes(content: bytes, side: int) -> Image.Image:
         raise UnreadableImage(f"cut off or damaged ({error})") from None
 
 
-def _reduce(image: Image.Image, side: int) -> None:
-    even = math.gcd(8, *image.size)
-    image.draft(None, (max(2 * side, image.width // even), max(2 * side, image.height // even)))
+def _reduce(image: Image.Image, side: int) -> tuple[float, ...] | None:
+    """Returns the box that a JPEG's picture will fill. It may end within the last row and column."""
+    reduced = image.draft(None, (2 * side, 2 * side)) if image.format in ("JPEG", "MPO") else None
+    return reduced[1] if reduced else None
 
 
 def pixels_to_decode(content: bytes, side: int) -> int:

@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from ..backbones.preprocessing import Preprocessing
+from ..cores import usable_cores
 from ..files.decoding import UnavailableImage, UnreadableImage, decode
 from ..files.writing import locked, replacing, write_whole
 
@@ -69,7 +70,7 @@ def _write(
             return bytes(3 * (preprocessing.size + 2 * preprocessing.margin) ** 2)
 
     # Not torch's number of threads, which torchrun sets to one.
-    pool = ThreadPoolExecutor(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count())
+    pool = ThreadPoolExecutor(usable_cores())
     digests = list(images)
     try:
         with replacing(file) as partial, partial.open("wb") as out:

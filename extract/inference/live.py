@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from ..backbones.preprocessing import Normalise, Preprocessing
 from .cut import Cut, first_trained
-from .encoder import DTYPES, without_tf32
+from .encoder import DTYPES, convolutions_in
 
 
 def crop_and_flip(canvases: Tensor, draws: Tensor | None, size: int) -> Tensor:
@@ -63,7 +63,7 @@ class LiveBackbone(nn.Module):
     @torch.no_grad()
     def trunk(self, canvases: Tensor, draws: Tensor | None) -> Tensor:
         """The output of the frozen stages. Call `cut` first."""
-        with without_tf32():
+        with convolutions_in("ieee"):
             return self._mixed(self._cut.trunk, self._images(canvases, draws))
 
     def cut(self) -> bool:

@@ -13,6 +13,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from ..errors import log
+
+_AS_THEY_ARE = "The backbone's blocks are not those of a plain transformer, so they stay as they are, a little slower."
+
 
 def blocks_of(network: nn.Module) -> nn.Sequential | nn.ModuleList | None:
     """The stack that holds most of the network's weights."""
@@ -83,6 +87,7 @@ def rebuild(network: nn.Module, image: Tensor) -> bool:
     try:
         stack = Stack([Block(layers, _heads(block)) for block, layers in ran.items()], isinstance(outputs[0], tuple))
     except (ValueError, RuntimeError, TypeError, IndexError):
+        log.info(_AS_THEY_ARE)
         return False
     del blocks[:]
     blocks.append(stack)
@@ -94,6 +99,7 @@ def rebuild(network: nn.Module, image: Tensor) -> bool:
                 return True
     del blocks[:]
     blocks.extend(ran)
+    log.info(_AS_THEY_ARE)
     return False
 
 

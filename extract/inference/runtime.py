@@ -34,12 +34,16 @@ class Unconvertible(Exception):
     """OpenVINO cannot run this network, or does not give its features."""
 
 
-def can_run(precision: str) -> bool:
-    if platform.machine().lower() not in ("x86_64", "amd64") or not importlib.util.find_spec("openvino"):
-        return False
-    if precision == "bf16":
-        return "BF16" in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return precision in _TOLERANCES
+def suits_the_processor() -> bool:
+    return platform.machine().lower() in ("x86_64", "amd64")
+
+
+def _require_support(precision: str) -> None:
+    if not importlib.util.find_spec("openvino"):
+        raise Unconvertible("the package openvino is missing")
+    lacks_it = precision == "bf16" and "BF16" not in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    if lacks_it or precision not in _TOLERANCES:
+        raise Unconvertible(f"it has no {precision} on this processor")
 
 
 @functools.cache
@@ -64,6 +68,7 @@ class Compiled:
     def __init__(
         self, build: Callable[[], nn.Module], steps: Preprocessing, precision: str, cache: Path, streams: int
     ) -> None:
+        _require_support(precision)
         kind = "int8" if precision == "int8" else "float"
         folder = cache / f"{kind}-{_VERSION}-{openvino().__version__.split('-')[0]}"
         self._precision, self._streams = precision, streams

@@ -10,7 +10,6 @@ import torch
 from unida.backbones.options import ImageOptions
 from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
 from unida.extract.inference import runtime
-from unida.extract.inference.encoder import Request
 from unida.system.devices import fastest_precision
 
 from . import synthetic
@@ -22,8 +21,8 @@ _ROUNDS = 5
 
 def ours(backbone: str, precision: str, files: list[Path]) -> Callable[[], object]:
     """Decoding and the network, once it is compiled."""
-    encoder = ImageOptions(backbone=backbone, precision=precision, device="cpu").extractor().encoder
-    return lambda: list(encoder.encode(Request(file, None, [0]) for file in files))
+    extractor = ImageOptions(backbone=backbone, precision=precision, device="cpu").extractor()
+    return lambda: list(extractor.encode((file, None) for file in files))
 
 
 def peer(backbone: str, precision: str, count: int) -> Callable[[], object]:

@@ -11,7 +11,11 @@ from samples import contents, refusal, signal_after, start, unida, write_backbon
 from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
+from unida.backbones import options
 from unida.extract.backbones import backbones, building
+from unida.extract.files import decoding
+from unida.extract.inference import feeding
+from unida.extract.stores.store import Store
 from unida.fitting import frozen_backbone
 
 
@@ -22,9 +26,9 @@ def other(tmp_path):
 
 @pytest.fixture
 def candidates(monkeypatch, backbone, other):
-    """What `auto` stands for, and each one's cost."""
-    found = {str(backbone): 2.0, str(other): 1.0}
-    for module in (backbones, frozen_backbone):
+    """What `auto` stands for, and each one's size, which is its own."""
+    found = {str(other): 32, str(backbone): 32}
+    for module in (backbones, options):
         monkeypatch.setattr(module, "CANDIDATES", found)
     return found
 
@@ -37,7 +41,7 @@ def test_a_joined_store_is_its_parts_at_unit_length_and_each_part_is_reused(fold
     def extract(out, name):
         return unida("extract", folders[0], "--out", out, "--backbone", name).stderr
 
-    assert extract("both.zarr", f"{backbone}+{other}").count("32 extracted now") == 2
+    assert extract("both.zarr", f"{backbone}+{other}").count("32 extracted now") == 1
     assert " 0 extracted now" in extract("a.zarr", backbone) and " 0 extracted now" in extract("b.zarr", other)
     parts = [normalize(load(name).features[:, 0]) for name in ("a.zarr", "b.zarr")]
     np.testing.assert_allclose(load("both.zarr").features[:, 0], np.hstack(parts), atol=1e-6)
@@ -100,7 +104,7 @@ def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(
 def test_domains_that_already_match_get_no_second_pass(folders, backbone):
     given = "adapt", *folders, "--backbone", backbone, "--no-report", "--out"
     shown = unida(*given, "refined", "--refine")
-    assert "took no second pass" in shown.stdout and "negative" not in shown.stderr
+    assert "took no second pass" in shown.stdout
     unida(*given, "plain")
     assert load("refined").predictions == load("plain").predictions
 
@@ -117,18 +121,18 @@ def test_text_works_among_joined_backbones(folders, backbone):
 
 
 def test_a_small_target_gets_every_backbone_that_can_be_had(folders, candidates, backbone, other):
-    candidates["./missing"] = 1.0
+    candidates["./missing"] = 32
     run = adapt(*folders, "run", backbone="Auto", report=False)
-    assert f"auto chose {backbone} and {other}: together" in run.summary()
+    assert f"auto chose {other} and {backbone}: together" in run.summary()
     assert "goes without ./missing" in run.warnings[-1]
-    assert run.predictions == adapt(*folders, "named", backbone=f"{backbone}+{other}", report=False).predictions
+    assert run.predictions == adapt(*folders, "named", backbone=f"{other}+{backbone}", report=False).predictions
     Path("plan.toml").write_text('tasks = [["source", "target"]]\nbackbone = "auto"')
     assert sweep("plan.toml", "out", report=False).results[0]["h_score"] == run.metrics["h_score"]
 
 
 def test_a_missing_library_is_named(folders, candidates, monkeypatch):
     pytest.importorskip("transformers")
-    candidates[str(write_text_model(Path("reader"), "clip"))] = 4.0
+    candidates[str(write_text_model(Path("reader"), "clip"))] = 32
     monkeypatch.setattr(building, "find_spec", lambda name: None)
     assert "pip install transformers" in adapt(*folders, "run", backbone="auto", report=False).warnings[-1]
 
@@ -147,12 +151,65 @@ def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, ca
     )
 
 
+@pytest.mark.parametrize(("near", "large"), [(0, 5000), (2, 5000), (2, 10)])
+def test_each_image_is_decoded_once_for_all_backbones_views_and_passes(folders, candidates, monkeypatch, near, large):
+    for name, value in {"NEAR": near, "LARGE_TARGET": large, "SAMPLE": 24, "_AGREEING": 2}.items():
+        monkeypatch.setattr(frozen_backbone, name, value)
+    decoded, decode = [], decoding.decode_bytes
+    monkeypatch.setattr(
+        decoding, "decode_bytes", lambda content, side: decoded.append(content) or decode(content, side)
+    )
+    given = {"backbone": "auto", "refine": True, "views": 3}
+    run = adapt(*folders, "run", report=False, **given)
+    assert len(decoded) == len(set(decoded)) == 64 and ("no second pass" in run.summary()) == (near == 0)
+    kept = extract_features(folders[1], "kept.zarr", **given).features
+    shutil.rmtree("cache")
+    np.testing.assert_array_equal(extract_features(folders[1], "afresh.zarr", **given).features, kept)
+
+
+def test_a_part_that_is_in_the_cache_needs_no_network(folders, backbone, other, monkeypatch):
+    extract_features(folders[0], "both.zarr", backbone=f"{backbone}+{other}")
+    write_images(folders[0], ["yellow"], 8, seed=5)
+    adapt(folders[0], folders[0], "run", backbone=backbone, report=False)
+    built, build = [], building.Backbone.build
+    monkeypatch.setattr(building.Backbone, "build", lambda self, middle: built.append(self.name) or build(self, middle))
+    grown = extract_features(folders[0], "both.zarr", backbone=f"{backbone}+{other}")
+    assert built == [str(other)] and len(grown.paths) == 40
+
+
+def test_the_order_of_a_gpu_gives_the_features_of_the_cpus(folders, backbone, other):
+    extractor = options.ImageOptions(backbone=f"{backbone}+{other}", precision="fp32").extractor()
+    files = [*sorted(folders[0].rglob("*.png"))[:9], Path("missing.png"), *sorted(folders[1].rglob("*.png"))[:5]]
+    wanted = list(extractor.encode((file, None) for file in files))
+    for part in extractor.parts:  # Only the feeder asks for the type, since the network is already in its place.
+        part.encoder.device = type("Elsewhere", (str,), {"type": "mps"})("cpu")
+    found = list(extractor.encode((file, None) for file in files))
+    assert isinstance(found.pop(9), feeding.UnreadableImage) and isinstance(wanted.pop(9), feeding.UnreadableImage)
+    np.testing.assert_allclose(found, wanted, atol=1e-5)
+
+
+def test_auto_takes_smaller_images_and_what_was_begun_with_more_goes_on(folders, candidates, backbone, other):
+    third = write_backbone(Path("third").resolve(), seed=2)
+    named = {"backbone": f"{other}+{third}+{backbone}", "image_size": 64}
+    slower = extract_features(folders[0], "slower.zarr", **named).features
+    run = adapt(*folders, "run", report=False, **named)
+    candidates[str(other)] = 48
+    quick = extract_features(folders[0], "quick.zarr", backbone="auto")
+    assert [part.preprocessing.size for part in Store(quick.path).provenance.parts] == [48, 32]
+    full = extract_features(folders[0], "full.zarr", backbone=f"{other}+{backbone}")
+    assert [part.preprocessing.size for part in Store(full.path).provenance.parts] == [32, 32]
+    assert adapt(*folders, "run", backbone="auto", report=False).predictions == run.predictions
+    assert adapt("slower.zarr", folders[1], "beside", backbone="auto", report=False).predictions == run.predictions
+    write_images(folders[0], ["yellow"], 8, seed=5)
+    np.testing.assert_array_equal(extract_features(folders[0], "slower.zarr", backbone="auto").features[:32], slower)
+
+
 def test_a_killed_second_pass_resumes(tmp_path, backbone):
     images = write_images(tmp_path / "images", ["red", "green"], 70)
     given = "extract", images, "--backbone", backbone, "--refine", "--out"
     kill = signal_after("unida.extract.stores.store", "Store", "write_block", 3)
     assert start(*given, "s.zarr", before=kill, stderr=subprocess.DEVNULL).wait() < 0
-    assert "in negative: 140 images, 12 extracted now" in unida(*given, "s.zarr").stderr
+    assert "140 images, 12 extracted now" in unida(*given, "s.zarr").stderr
     shutil.rmtree("cache")
     unida(*given, "whole.zarr")
     assert contents(Path("s.zarr")) == contents(Path("whole.zarr"))

@@ -8,7 +8,12 @@ from unida import InputError, adapt, load, sweep
 from unida.backbones import text_cache
 from unida.backbones.options import ImageOptions
 from unida.extract.backbones import text
+from unida.extract.backbones.backbones import REVISIONS, TEXT_BACKBONE
+from unida.extract.backbones.weights import hub_file
 from unida.extract.files import vocabulary
+from unida.extract.files.decoding import key_of
+from unida.formats.files import read_tensors, write_tensors
+from unida.tasks.wording import NAME
 
 transformers = pytest.importorskip("transformers")
 
@@ -48,6 +53,29 @@ def test_names_reach_every_output_and_text_is_embedded_once(folders, reader, mon
     )
     monkeypatch.setattr(text.TextTower, "embed", None)
     unida("adapt", *folders, "--out", "again", "--no-report", *options)
+
+
+def test_shipped_names_need_no_embedding(reader, monkeypatch):
+    made = ImageOptions(backbone=reader).extractor().provenance
+    monkeypatch.setattr(text_cache, "SHIPPED", Path.cwd())
+    shipped = {"keys": torch.tensor([key_of("a mug")]), "embeddings": torch.tensor([[90, -120]], dtype=torch.int8)}
+    write_tensors(Path(f"{made.weights[:16]}.safetensors"), shipped)
+    monkeypatch.setattr(text.TextTower, "embed", None)
+    assert text_cache.TextCache(made, torch.device("cpu")).embed(["a mug"]).tolist() == [pytest.approx([0.6, -0.8])]
+
+
+def test_the_package_ships_all_of_siglips_general_names():
+    from tokenizers import Tokenizer
+
+    try:
+        tokeniser = Tokenizer.from_file(str(hub_file(TEXT_BACKBONE, REVISIONS[TEXT_BACKBONE], "tokenizer.json")))
+    except InputError:
+        pytest.skip("needs SigLIP's tokeniser")
+    tokeniser.no_padding()
+    names = vocabulary.general_names(lambda word: tokeniser.encode(word, add_special_tokens=False).ids)
+    (file,) = text_cache.SHIPPED.glob("*.safetensors")
+    keys = set(read_tensors(file)["keys"].tolist())
+    assert {key_of(NAME.format(vocabulary.in_words(name))) for name in names} <= keys
 
 
 def test_any_run_can_be_named_afterwards(folders, backbone, reader):

@@ -40,6 +40,7 @@ def resnet(block):
         ("fp32", "cpu", 1e-4),
         ("bf16", "cpu", 0.03),
         pytest.param("bf16", "cuda", 0.03, marks=pytest.mark.gpu),
+        pytest.param("fp16", "cuda", 0.01, marks=pytest.mark.gpu),
     ],
 )
 def test_torchs_own_fast_path_gives_the_plain_networks_features(block, precision, device, error):
@@ -109,7 +110,7 @@ def test_a_push_to_the_hub_changes_no_built_in_backbone_and_no_run(tmp_path, fol
     assert run._record.features.revision == "first" and find_backbone("lab/tiny").revision == "second"
     assert load("run").predictor()(folders[1] / "red/000.png")["closest"] == "red"
     asked.clear()
-    for name in (*CANDIDATES, PAPER_BACKBONE, "resnet50.a1_in1k"):
+    for name in (*CANDIDATES, "facebook/dinov2-small", PAPER_BACKBONE, "resnet50.a1_in1k"):
         find_backbone(name)
     assert all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked) and len(set(asked)) == 4
 

@@ -102,12 +102,16 @@ def test_the_plain_view_is_torchvisions(squash, resize):
         assert np.abs(found - np.asarray(wanted).astype(int)).max() <= 2
 
 
-@pytest.mark.parametrize(
-    ("size", "decoded"), [((1600, 1200), (200, 150)), ((1602, 1200), (801, 600)), ((1601, 1200), (1601, 1200))]
-)
-def test_a_large_jpeg_is_only_reduced_by_a_factor_that_divides_its_sides(tmp_path, size, decoded):
-    Image.new("RGB", size).save(tmp_path / "a.jpg")
-    assert decode(tmp_path / "a.jpg", 64).size == decoded
+@pytest.mark.parametrize("turned", [False, True])
+@pytest.mark.parametrize("size", [(1600, 1200), (1602, 1200), (1601, 1201)])
+def test_a_large_jpeg_is_decoded_at_a_fraction_and_does_not_shift(tmp_path, size, turned):
+    exif, steps = Image.Exif(), Preprocessing(size=64).in_full(tiles=False)
+    exif[0x0112] = 6 if turned else 1
+    noise = np.random.default_rng(0).integers(0, 256, (20, 20, 3), np.uint8)
+    Image.fromarray(noise).resize(size).save(tmp_path / "a.jpg", quality=95, subsampling=0, exif=exif)
+    small, whole = decode(tmp_path / "a.jpg", 64), decode(tmp_path / "a.jpg", 2000)
+    assert max(small.size) <= 201 and whole.size == (size[::-1] if turned else size)
+    assert np.abs(steps.view(small, 0, b"").astype(int) - steps.view(whole, 0, b"")).mean() < 0.6
 
 
 def lay_out(root, *paths):

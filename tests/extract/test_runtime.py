@@ -1,5 +1,6 @@
 """The compiled networks of the CPU, and int8."""
 
+import importlib.util
 import json
 import shutil
 import sys
@@ -17,7 +18,7 @@ from unida.extract.inference import quantisation, runtime
 from unida.extract.inference.calibration import photographs
 from unida.extract.inference.encoder import Encoder
 
-pytestmark = pytest.mark.skipif(not runtime.can_run("fp32"), reason="needs OpenVINO on x86")
+pytestmark = pytest.mark.skipif(not runtime.suits_the_processor(), reason="needs OpenVINO on x86")
 STEPS, CPU, PIXELS = Preprocessing(size=32, resize=32), torch.device("cpu"), photographs(32, 3)
 
 
@@ -42,9 +43,11 @@ def test_a_network_is_converted_once_and_again_if_its_file_is_damaged(precision,
     np.testing.assert_array_equal(Encoder(network, STEPS, precision, CPU, Path("cache")).forward(PIXELS), first)
 
 
-def test_without_the_runtime_torch_does_the_work_and_int8_is_refused(folders, backbone, monkeypatch):
-    monkeypatch.setattr(runtime, "can_run", lambda precision: False)
+def test_without_the_runtime_torch_does_the_work_and_int8_is_refused(folders, backbone, monkeypatch, caplog):
+    find = importlib.util.find_spec
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "openvino" else find(name))
     assert Encoder(network, STEPS, "fp32", CPU, Path("cache")).forward(PIXELS).shape == (3, 32)
+    assert caplog.text.count("slower, and not in OpenVINO: the package openvino is missing") == 1
     assert "the package openvino" in refusal("extract", folders[0], "--out", "s", "--backbone", backbone, "--fast")
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import subprocess
 import time
 from pathlib import Path
 from unittest.mock import Mock
@@ -33,7 +34,8 @@ def plan(folders, backbone):
 
 
 @pytest.mark.parametrize(
-    ("available", "capability", "cause"), [(False, (9, 0), "driver is too old"), (True, (7, 0), "no code for the V100")]
+    ("available", "capability", "cause"),
+    [(False, (9, 0), "driver is too old"), (True, (7, 0), "no code for the V100"), (True, (12, 0), "no code for the")],
 )
 def test_a_card_that_torch_cannot_use(monkeypatch, caplog, available, capability, cause):
     card = {
@@ -42,10 +44,11 @@ def test_a_card_that_torch_cannot_use(monkeypatch, caplog, available, capability
         "get_device_capability": capability,
         "get_device_name": "V100",
     }
-    for name, value in (card | {"get_arch_list": ["sm_75", "sm_90a", "sm_100", "compute_120"]}).items():
+    for name, value in (card | {"get_arch_list": ["sm_75", "sm_90a", "sm_100"]}).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, value=value: value)
     with pytest.raises(InputError, match=f"{cause}.*pip install"):
         devices.choose_device("cuda")
+    assert ("cu126" in devices._unusable(0)) == (capability < (10, 0))
     assert devices.choose_device(None).type == "cpu" and cause in caplog.text and not devices.every_card(None)
 
 
@@ -62,9 +65,9 @@ def test_batches_follow_the_free_memory_and_the_image_size(monkeypatch, gigabyte
 
 
 def test_tf32_is_off_while_features_are_computed():
-    with encoder.without_tf32():
-        assert not torch.backends.cudnn.allow_tf32
-    assert torch.backends.cudnn.allow_tf32
+    with encoder.convolutions_in("ieee"):
+        assert torch.backends.cudnn.conv.fp32_precision == "ieee"
+    assert torch.backends.cudnn.allow_tf32  # The old switch raises an error unless all is as it was.
 
 
 def test_a_full_card_gets_a_message(plan, folders, backbone, monkeypatch):
@@ -102,7 +105,7 @@ def test_a_local_sweep_gives_each_card_its_own_process(plan, monkeypatch):
 
 def test_a_login_node_without_a_gpu_plans_the_runs_that_the_workers_do(plan, monkeypatch):
     def on_a_node(function, calls, *rest):
-        monkeypatch.setattr("unida.backbones.options.fastest_precision", lambda device: "fp16")
+        monkeypatch.setattr("unida.fitting.tuned_backbone.training_precision", lambda device: "fp32")
         for given, *others in calls:
             assert given.options.device == "cuda"
             function(given.on("cpu"), *others)
@@ -139,6 +142,40 @@ def test_submitit_is_told_the_time_limit(monkeypatch, time, minutes):
     monkeypatch.setattr(submitit.SlurmExecutor, "map_array", lambda self, *_: told.append(self.parameters) or [])
     slurm.run_jobs(print, [(1,)], Path("logs"), {"time": time})
     assert told[0]["time"] == minutes and "time" not in told[0]["additional_parameters"]
+
+
+@pytest.mark.parametrize(
+    ("given", "cores"),
+    [({}, "2"), ({"gres": "gpu:1"}, "8"), ({"gpus": "1", "cpus-per-task": "3"}, "3"), ({"cpus-per-gpu": "4"}, None)],
+)
+def test_a_job_with_a_gpu_asks_for_cores_to_decode_on(monkeypatch, given, cores):
+    import submitit
+
+    told = []
+    monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
+    monkeypatch.setattr(submitit.SlurmExecutor, "map_array", lambda self, *_: told.append(self.parameters) or [])
+    slurm.run_jobs(print, [(1,)], Path("logs"), given)
+    assert told[0]["additional_parameters"].get("cpus-per-task") == cores
+    script = "\n".join(["SLURM_CPUS_PER_TASK=5", *told[0]["setup"], "printenv SRUN_CPUS_PER_TASK"])
+    assert subprocess.check_output(["bash", "-c", script], text=True) == "5\n"
+
+
+@pytest.mark.parametrize(("quota", "of_slurm", "threads"), [(64, "", 16), (4, "", 4), (64, "3", 3), (2, "3", 2)])
+def test_torch_keeps_to_the_cores_that_the_job_was_given(monkeypatch, quota, of_slurm, threads):
+    told = [16]
+    monkeypatch.setattr("joblib.cpu_count", lambda: quota)
+    monkeypatch.setenv("SLURM_CPUS_PER_TASK", of_slurm)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: told[-1])
+    monkeypatch.setattr(torch, "set_num_threads", told.append)
+    devices.choose_device("cpu")
+    assert told[-1] == threads
+
+
+@pytest.mark.parametrize(("capability", "training"), [((7, 5), "fp32"), ((9, 0), "bf16")])
+def test_a_gpu_extracts_in_fp16_and_never_trains_in_it(monkeypatch, capability, training):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    card = torch.device("cuda")
+    assert (devices.fastest_precision(card), devices.training_precision(card)) == ("fp16", training)
 
 
 @pytest.mark.parametrize(

@@ -110,6 +110,15 @@ def test_searches_share_one_set_of_resources_for_each_card(gpu):
     assert resources("cuda:0") is resources("cuda:0") is not resources("cuda:1")
 
 
+def test_faiss_running_out_of_memory_is_told_as_torchs_is(gpu, monkeypatch):
+    def full(*arguments, **options):
+        raise RuntimeError("StandardGpuResources: alloc fail type Other dev 0 (cudaMalloc error out of memory [2])")
+
+    monkeypatch.setattr(sys.modules["faiss"], "knn_gpu", full)
+    with pytest.raises(torch.OutOfMemoryError):
+        Search(device="cuda").nearest(unit_rows(3), unit_rows(9), 2)
+
+
 def test_more_neighbours_than_the_gpu_allows_go_to_torch(gpu):
     search = Search(device="cuda")
     assert search.nearest(unit_rows(3), unit_rows(2100), 2049)[1].shape == (3, 2049)

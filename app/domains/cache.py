@@ -1,0 +1,25 @@
+"""Where the cache keeps the store of each domain and each kind of features."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from ..extract.images import ImageSet
+from ..extract.stores.provenance import Provenance
+from ..formats.files import fingerprint
+from ..system.places import cache_folder
+
+
+def cached_stores(provenance: Provenance) -> list[Path]:
+    """With those of each part of joined features."""
+    return [store for one in (provenance, *provenance.parts) for store in sorted(_folder_of(one).glob("*.zarr"))]
+
+
+def cache_path(images: ImageSet, provenance: Provenance, views: int) -> Path:
+    key = fingerprint([str(images.origin.path.resolve()), str(images.origin.root), views])
+    return _folder_of(provenance) / f"{key}.zarr"
+
+
+def _folder_of(provenance: Provenance) -> Path:
+    return cache_folder() / fingerprint(
+        replace(provenance, backbone="", weights_file=None, parts=(), revision=None).to_json()
+    )

@@ -1,0 +1,85 @@
+"""How long a command will take, told before any network is built or any image is decoded."""
+
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import torch
+
+from ..extract.backbones.text import reads_text
+from ..extract.backbones.weights import weights_bytes
+from ..extract.cores import usable_cores
+from ..extract.errors import InputError, log
+from ..extract.extraction.extractor import Extractor
+from ..extract.files.archives import status_of
+from ..extract.files.file_kinds import split_box
+from ..extract.images import ImageSet
+from ..extract.inference.encoder import DTYPES
+from ..extract.stores.store import FINISHED, Store
+from ..system.progress import duration
+from .cache import cache_path
+
+WORTH_SAYING = 30  # Seconds.
+_USES_OF_A_WEIGHT = 200  # For an image of 224 pixels. It is 160 in ResNet-50, 190 in SigLIP and 280 in DINOv2-S.
+_SLOWEST = 2e10  # Multiply-adds a second. Work that is short even at this rate is not worth timing.
+_OF_THE_PEAK = 0.6
+_INT8_GAIN = 1.7
+_DECODED_BYTES = 1e8  # A second, on one core.
+_COMPILED_BYTES = 3e7  # Of weights, a second.
+_OTHER_SECONDS = 10, 0.002  # For fitting and writing: once, and for each image.
+
+
+def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> None:
+    parts, sets = extractor.parts or [extractor], [images for images in sets if not images.origin.parts]
+    missing = [[lacking(images, part, views) for images in sets] for part in parts]
+    counts = list(map(max, zip(*missing, strict=True)))
+    work = views * sum(sum(own) * _multiply_adds(part) for own, part in zip(missing, parts, strict=True))
+    decoding = sum(count * _typical_bytes(images) for count, images in zip(counts, sets, strict=True) if count)
+    decoding /= _DECODED_BYTES * usable_cores()
+    if work / _SLOWEST + decoding < WORTH_SAYING:
+        return
+    running = work / _rate(extractor.device, extractor.provenance.precision)
+    seconds = max(running, decoding)
+    if extractor.device.type == "cpu":
+        fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
+        seconds = running + decoding + sum(map(_image_weights, fresh.values())) * 4 / _COMPILED_BYTES
+    seconds += _OTHER_SECONDS[0] + _OTHER_SECONDS[1] * sum(counts)
+    if seconds >= WORTH_SAYING:
+        log.info("Up to %s images need features, so this takes roughly %s.", f"{sum(counts):,}", duration(seconds))
+
+
+def lacking(images: ImageSet, part: Extractor, views: int) -> int:
+    """About how many of the images are not in their store in the cache."""
+    with suppress(InputError, OSError):
+        store = Store(cache_path(images, part.provenance, views))
+        return max(0, len(images) - (store.rows if store.finished else int((store.states() == FINISHED).sum())))
+    return len(images)
+
+
+def _image_weights(part: Extractor) -> float:
+    """About half of a model that reads text is for the text."""
+    return weights_bytes(part.backbone.weights) / 4 / (2 if reads_text(part.provenance.backbone) else 1)
+
+
+def _multiply_adds(part: Extractor) -> float:
+    return _image_weights(part) * _USES_OF_A_WEIGHT * (part.provenance.preprocessing.size / 224) ** 2
+
+
+def _typical_bytes(images: ImageSet) -> float:
+    sizes = []
+    for image in range(0, len(images), max(1, len(images) // 20)):
+        with suppress(InputError, OSError, ValueError):  # What is wrong with it is said when it is read.
+            sizes.append(status_of(split_box(images.file(image))[0])[1])
+    return sum(sizes) / max(1, len(sizes))
+
+
+def _rate(device: torch.device, precision: str) -> float:
+    """The multiply-adds a second that a network will get, from the quickest of a few convolutions."""
+    kind = {"device": device, "dtype": DTYPES.get(precision, torch.float32)}
+    maps = torch.ones(4 if device.type == "cpu" else 256, 14, 14, 512, **kind).permute(0, 3, 1, 2)  # type: ignore[call-overload]
+    weights, times = maps.new_ones(2048, 512, 1, 1), []
+    for _ in range(8):
+        started = time.perf_counter()
+        torch.nn.functional.conv2d(maps, weights)[0, 0, 0, 0].item()
+        times.append(time.perf_counter() - started)
+    return _OF_THE_PEAK * (_INT8_GAIN if precision == "int8" else 1) * 2048 * maps.numel() / min(times)

@@ -1,0 +1,32 @@
+"""Embed the general vocabulary with SigLIP, and write it into the package, so that no first run has to."""
+
+import argparse
+from pathlib import Path
+
+import torch
+
+from unida.backbones.options import ImageOptions
+from unida.backbones.text_cache import TextCache
+from unida.extract.backbones.backbones import TEXT_BACKBONE
+from unida.extract.files.decoding import key_of
+from unida.extract.files.vocabulary import in_words
+from unida.formats.files import write_tensors
+from unida.tasks.wording import ANYTHING, NAME
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="app/backbones, from which the earlier file has been deleted")
+    folder, extractor = parser.parse_args().folder, ImageOptions(backbone=TEXT_BACKBONE).extractor()
+    text = TextCache(extractor.provenance, extractor.device)
+    prompts = sorted({*ANYTHING, *(NAME.format(in_words(name)) for name in text.general_names())})
+    exact = text.embed(prompts)
+    rounded = (127 * exact / exact.abs().amax(1, keepdim=True)).round()  # Only their directions are used.
+    saved = {"keys": torch.tensor(list(map(key_of, prompts))), "embeddings": rounded.to(torch.int8)}
+    write_tensors(folder / f"{text.folder.name}.safetensors", saved)
+    least = torch.cosine_similarity(exact, rounded).min()
+    print(f"{len(prompts)} prompts. The least cosine to an exact one is {least:.5f}.")
+
+
+if __name__ == "__main__":
+    main()
