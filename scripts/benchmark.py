@@ -21,27 +21,27 @@ def main() -> None:
     options.add_argument("--dimension", type=int, default=2048, help="of the stores for a size")
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
-    options.add_argument("--count", type=int, default=1000, help="of the images for joining")
+    options.add_argument("--pairs", nargs="+", type=Path, help="for onnx and joining: folders that hold two domains")
+    options.add_argument("--precision", help="for joining, as for unida adapt")
     options.add_argument("--label", type=int, nargs=2, default=[100_000, 500], metavar=("IMAGES", "ANSWERS"))
     options.add_argument("--requests", type=int, default=5000, help="for the service")
     options.add_argument(
         "--targets", type=int, nargs="+", default=[500_000, 2_000_000], help="for streaming; 8 kB each"
     )
     options.add_argument(
-        "--released", type=Path, help="for streaming: a folder with an earlier release's unida package"
+        "--released", type=Path, help="for streaming and joining: a folder with an earlier release's unida package"
     )
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
     options.add_argument("--scratch", type=Path, help="keep the generated data here")
     onnx = options.add_argument_group("for onnx")
-    onnx.add_argument("--pairs", nargs="+", type=Path, help="folders that each hold two domains")
     onnx.add_argument("--python", default=sys.executable, help="the interpreter that runs the file")
     onnx.add_argument("--backbone", help="as for unida adapt")
     onnx.add_argument("--refine", action="store_true", help="as for unida adapt")
     onnx.add_argument("--answers", type=int, default=0, help="checked labels to give first")
     onnx.add_argument("--every", type=int, default=1, help="compare only every so many images")
     arguments = options.parse_args()
-    if "onnx" in arguments.stages and not arguments.pairs:
-        options.error("the stage onnx needs --pairs")
+    if {"onnx", "joining"} & set(arguments.stages) and not arguments.pairs:
+        options.error("the stages onnx and joining need --pairs")
     if wrong := set(arguments.stages) - set(stages):
         options.error(f"there is no stage {min(wrong)}")
 
@@ -83,7 +83,7 @@ def main() -> None:
                 case "streaming":
                     scale.streaming_rows(table, scratch, arguments.targets, arguments.released)
                 case "joining":
-                    joining.joining_rows(table, scratch, arguments.count)
+                    joining.joining_rows(table, scratch, arguments.pairs[0], arguments.released, arguments.precision)
                 case "exact":
                     retrieval.exact_rows(table, SIZES["visda"][1])
                 case "waiting":

@@ -1,46 +1,81 @@
-"""What --backbone auto and --refine take, against extracting with each backbone once."""
+"""What --backbone auto takes, against the slower auto of an earlier release or the three backbones in full."""
 
 import os
 import shutil
-import tempfile
-from collections.abc import Callable
+import subprocess
+import sys
+import time
 from pathlib import Path
 
-import unida
-from unida.extract.backbones.backbones import CANDIDATES
-from unida.fitting import frozen_backbone
-from unida.system.places import cache_folder
+from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
 
 from . import synthetic
-from .measuring import Table, measure
+from .measuring import Measurement, Table
+
+IN_FULL = f"{DEFAULT_BACKBONE}+facebook/dinov2-small+{TEXT_BACKBONE}"
+_FEW, _MANY = 8, 208  # Photographs. What the few take is the cost of starting.
+_COMMAND = "from unida.commands import main; main()"
+# With this before the command, the networks take no time, as if a fast GPU ran them.
+_NO_NETWORKS = """
+import numpy
+from unida.extract.inference.runtime import Compiled
+run = Compiled.__call__
+def once(self, pixels):
+    self.answer = self.answer if hasattr(self, "answer") else run(self, pixels[:1])
+    return numpy.repeat(self.answer, len(pixels), 0)
+Compiled.__call__ = once
+"""
 
 
-def with_empty_cache(scratch: Path) -> Path:
-    """But for the vocabulary, which is embedded once on a machine and not once for each job."""
-    text, cache = cache_folder() / "text", Path(tempfile.mkdtemp(dir=scratch))
-    text.mkdir(parents=True, exist_ok=True)
-    (cache / "text").symlink_to(text)
-    os.environ["UNIDA_CACHE"] = str(cache)
-    return cache
+def timed(cache: Path, package: Path | None, *arguments: object, before: str = "") -> Measurement:
+    """One command with no features cached. Compiled networks and embedded names stay, as on a user's machine."""
+    for folder in cache.glob("*/"):
+        if folder.name not in ("compiled", "text"):
+            shutil.rmtree(folder)
+    environment = os.environ | {"UNIDA_CACHE": str(cache)} | ({"PYTHONPATH": str(package.resolve())} if package else {})
+    command, started = (
+        [sys.executable, "-c", before + _COMMAND, *map(str, arguments), "--overwrite"],
+        time.perf_counter(),
+    )
+    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise subprocess.CalledProcessError(status, command)
+    return Measurement(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9)
 
 
-def each_once(scratch: Path) -> Callable[[], object]:
-    cache, extract = with_empty_cache(scratch), unida.extract_features
-    jobs = [(scratch / domain, name) for name in CANDIDATES for domain in ("labelled", "unlabelled")]
-    return lambda: [extract(domain, cache / f"{n}.zarr", backbone=name) for n, (domain, name) in enumerate(jobs)]
+def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None, precision: str | None) -> None:
+    """`pair` holds two domains, and `released` an earlier release's unida package."""
+    sides = {"ours": (None, "auto"), "theirs": (released, "auto" if released else IN_FULL)}
+    name, domains = "the release" if released else "in full", sorted(pair.resolve().glob("[!.]*/"))
+    more = ["--precision", precision] if precision else []
 
+    def both(*arguments: object, before: str = "") -> list[Measurement]:
+        return [
+            timed(
+                scratch / side,
+                package,
+                *arguments,
+                "--backbone",
+                backbone,
+                *more,
+                "--out",
+                scratch / side / "out",
+                before=before,
+            )
+            for side, (package, backbone) in sides.items()
+        ]
 
-def adapting(scratch: Path, refine: bool) -> Callable[[], object]:
-    frozen_backbone.NEAR = 2  # The generated domains are alike, and the second pass is what is to be timed.
-    given, adapt = (scratch / "labelled", scratch / "unlabelled", with_empty_cache(scratch) / "run"), unida.adapt
-    return lambda: adapt(*given, backbone="auto", refine=refine, report=False)
-
-
-def joining_rows(table: Table, scratch: Path, count: int) -> None:
-    for number, file in enumerate(sorted(synthetic.images(scratch / "images", count).iterdir())[:count]):
-        folder = scratch / ("labelled/cloud", "labelled/stone", "unlabelled", "unlabelled")[number % 4]
-        folder.mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, folder)
-    baseline = "each backbone once", measure(each_once, scratch)
-    table.row(f"adapt --backbone auto, {count} images", measure(adapting, scratch, False), baseline)
-    table.row("  with --refine", measure(adapting, scratch, True), baseline)
+    fresh = not (scratch / "theirs").exists()
+    for title in ["a machine's first adapt --backbone auto"] * fresh + ["adapt --backbone auto, no features cached"]:
+        ours, theirs = both("adapt", *domains)
+        table.row(title, ours, (name, theirs))
+    first = synthetic.images(scratch / "few-photographs", _FEW, (4000, 3000))
+    (copies := scratch / "photographs").mkdir(exist_ok=True)
+    for number, file in enumerate(sorted(first.iterdir()) * (_MANY // _FEW)):  # A last byte makes each another file.
+        (copies / f"{number}.jpg").write_bytes(file.read_bytes() + bytes([number]))
+    few, many = (both("extract", folder, before=_NO_NETWORKS) for folder in (first, copies))
+    ours, theirs = (
+        Measurement(whole.seconds - start.seconds, whole.gigabytes) for start, whole in zip(few, many, strict=True)
+    )
+    table.row(f"decoding {_MANY - _FEW} photographs of 12 megapixels", ours, (name, theirs))

@@ -57,5 +57,8 @@ def images(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> Path
             random = np.random.default_rng(number)
             layers = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (3, 9, 27, 81, 243))
             pixels = np.average([np.asarray(layer.resize(size)) for layer in layers], 0, [5, 4, 3, 2, 1])
-            Image.fromarray((2 * pixels - 128).clip(0, 255).astype(np.uint8)).save(path, quality=90)
+            grain = (
+                random.normal(0, 1.5, pixels.shape[:2])[..., None] if size[0] > 1000 else 0
+            )  # As a camera's files have.
+            Image.fromarray((2 * (pixels + grain) - 128).clip(0, 255).astype(np.uint8)).save(path, quality=90)
     return folder

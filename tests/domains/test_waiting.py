@@ -25,7 +25,9 @@ def test_the_time_is_told_once_for_both_domains_and_all_backbones(folders, backb
         return re.findall(r"Up to (\d+) images .* roughly (.*)\.", unida(*given).stderr)
 
     given = "adapt", *folders, "--no-report", "--overwrite", "--out", "run", "--backbone"
-    assert told("extract", folders[0], "--out", "s.zarr", "--backbone", backbone, "--views", 3) == [("32", "48 minutes")]
+    assert told("extract", folders[0], "--out", "s.zarr", "--backbone", backbone, "--views", 3) == [
+        ("32", "48 minutes")
+    ]
     assert told(*given, backbone) == [("64", "32 minutes")] and told(*given, backbone) == []
     assert told(*given, f"{backbone}+{other}", "--refine") == [("64", "1.6 hours")]
 
