@@ -42,7 +42,7 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
             same_input = same_crop and provenance and provenance.precision == "fp32"
             differs = [] if provenance and provenance.weights.startswith(_V1_DIGESTS) else ["weights"]
             if not experiment.end_to_end:
-                differs.append("mode")
+                differs += ["mode"] if experiment.recipe == "paper" else ["mode", "recipe"]
             elif not (same_settings and same_input):
                 differs.append("recipe")
             return {"name": name, "differs": differs}

@@ -68,7 +68,8 @@ def from_camtrap_dp(file: Path, choice: LabelChoice) -> Labelling:
     media_file, observations_file = (file.with_name(name) for name in PACKAGE_FILES[:2])
     media = dict(read_table(media_file, MAX_LIST_BYTES, ("mediaid", "filepath")))
     observations = [row for _, row in read_table(observations_file, MAX_LIST_BYTES, ("observationtype",))]
-    chosen = [name for row in observations[:1] for name in row if column_key(name) == column_key(choice.column or "")]
+    columns = [name for row in observations[:1] for name in row]
+    chosen = [name for name in columns if choice.column and column_key(name) == column_key(choice.column)]
 
     def labels(row: Mapping[str, str]) -> list[str]:
         kind = row.get("observationtype", "").lower()
@@ -105,5 +106,5 @@ def _time(row: Mapping[str, str], column: str, file: Path) -> float:
         return datetime.fromisoformat(row.get(column, "")).timestamp()
     except ValueError:
         raise InputError(
-            f"{file} has '{row.get(column, '')}' as a {column}. Write times as Camtrap DP does: 2024-05-31T18:20:00Z."
+            f"{file} has '{row.get(column, '')}' under {column}. Write times as Camtrap DP does: 2024-05-31T18:20:00Z."
         ) from None

@@ -48,7 +48,7 @@ def answers_by_question(tasks: Sequence[Task]) -> dict[str, list[Mark]]:
 def question_of(questions: Mapping[str, Sequence[Mark]], origin: Path, choice: LabelChoice) -> str:
     """The one that asks for the class. Unless labels are wanted, none need be."""
     names = sorted(questions)
-    if chosen := [name for name in names if column_key(name) == column_key(choice.column or "")]:
+    if chosen := [name for name in names if choice.column and column_key(name) == column_key(choice.column)]:
         return chosen[0]
     if len(names) < 2:
         return "".join(names)

@@ -102,7 +102,10 @@ def test_camtrap_dp_joins_the_observations_of_pictures_and_of_events(given):
         ["d1", "m5", "", "", "unclassified", ""],
     ]
     header = ["deploymentID", "mediaID", "eventStart", "eventEnd", "observationType", "scientificName"]
-    table("package/observations.csv", header, observations), saved("package/datapackage.json", {})
+    table(
+        "package/observations.csv", [*header, ""], [[*row, ""] for row in observations]
+    )  # As a spreadsheet leaves it.
+    saved("package/datapackage.json", {})
     zipped("package.zip", [(str(f)[8:], f.read_bytes()) for f in Path("package").rglob("*") if f.is_file()])
     labels = ["Vulpes vulpes", "blank", "Vulpes vulpes", "", "Meles meles", ""]
     assert read(given) == dict(zip(paths, labels, strict=True))

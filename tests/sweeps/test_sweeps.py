@@ -8,11 +8,14 @@ import pytest
 from samples import ROOT, refusal, signal_after, start, unida, write_store
 
 from unida import adapt, load, sweep
+from unida.methods.experiment import Experiment
 from unida.sweeps.cells import Line, Number, Table
+from unida.sweeps.notes import table_notes
 from unida.sweeps.plan import read_plan
+from unida.sweeps.published import published_row
 from unida.sweeps.tables import build_tables
 from unida.sweeps.typesetting import as_latex, as_markdown
-from unida.tasks.splits import presets
+from unida.tasks.splits import find_split, presets
 
 QUICK = 'method = "mlnet"\nsteps = 20\nepoch_steps = 10\n'
 PLAN = f"""domains = ["a.zarr", "b.zarr"]
@@ -94,6 +97,16 @@ def test_a_bad_plan_is_refused_before_anything_runs(tmp_path, plan, old, new, ca
     plan.write_text(PLAN.replace(old, new))
     assert cause in refusal("sweep", plan, "--out", "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize("recipe", [None, "paper"])
+def test_a_cached_ablation_of_cc_says_which_heads_show_its_effect(recipe):
+    experiment = Experiment.build("mlnet", {"cc_weight": 0}, recipe, False).for_split(find_split("office31-opda"))
+    published = published_row(experiment, "office31-opda", None)
+    assert published == {"name": "w/o CC", "differs": ["weights", "mode", *["recipe"] * (not recipe)]}
+    run = {"published": published, "backbone": "b", "end_to_end": False, "seed": 0, "set": {}, "against_recipe": {}}
+    notes = table_notes([run | {"variant": "v", "point": {}, "quoted": False}])
+    assert any("hide most of what CC does" in note for note in notes) == (recipe is None)
 
 
 def test_tables_by_hand():
