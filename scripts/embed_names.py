@@ -20,12 +20,8 @@ def main() -> None:
     folder, extractor = parser.parse_args().folder, ImageOptions(backbone=TEXT_BACKBONE).extractor()
     text = TextCache(extractor.provenance, extractor.device)
     prompts = sorted({*ANYTHING, *(NAME.format(in_words(name)) for name in text.general_names())})
-    exact = text.embed(prompts)
-    rounded = (127 * exact / exact.abs().amax(1, keepdim=True)).round()  # Only their directions are used.
-    saved = {"keys": torch.tensor(list(map(key_of, prompts))), "embeddings": rounded.to(torch.int8)}
+    saved = {"keys": torch.tensor(list(map(key_of, prompts))), "embeddings": text.embed(prompts).half()}
     write_tensors(folder / f"{text.folder.name}.safetensors", saved)
-    least = torch.cosine_similarity(exact, rounded).min()
-    print(f"{len(prompts)} prompts. The least cosine to an exact one is {least:.5f}.")
 
 
 if __name__ == "__main__":

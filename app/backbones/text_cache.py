@@ -62,7 +62,7 @@ class TextCache:
             known = self._stored()
             if missing := [prompt for prompt in dict.fromkeys(prompts) if key_of(prompt) not in known]:
                 known |= self._compute(missing)
-        return normalize(torch.stack([known[key_of(prompt)].float() for prompt in prompts]), dim=1).to(self.device)
+        return normalize(torch.stack([known[key_of(prompt)] for prompt in prompts]).float(), dim=1).to(self.device)
 
     def _stored(self) -> dict[int, Tensor]:
         known: dict[int, Tensor] = {}

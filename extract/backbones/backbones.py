@@ -20,7 +20,7 @@ PAPER_BACKBONE, TORCHVISION_BACKBONE = "timm/resnet50.tv_in1k", "torchvision/res
 TEXT_BACKBONE = "google/siglip-base-patch16-224"
 AUTO = "auto"
 # The backbones that `auto` stands for, the quickest first, and the size of the images that each then sees.
-CANDIDATES = {DEFAULT_BACKBONE: 160, TEXT_BACKBONE: 144}
+CANDIDATES = {DEFAULT_BACKBONE: 160, TEXT_BACKBONE: 160}
 # So that no later push to the hub changes what these names give.
 REVISIONS = {
     DEFAULT_BACKBONE: "767268603ca0cb0bfe326fa87277f19c419566ef",

@@ -58,7 +58,7 @@ def test_names_reach_every_output_and_text_is_embedded_once(folders, reader, mon
 def test_shipped_names_need_no_embedding(reader, monkeypatch):
     made = ImageOptions(backbone=reader).extractor().provenance
     monkeypatch.setattr(text_cache, "SHIPPED", Path.cwd())
-    shipped = {"keys": torch.tensor([key_of("a mug")]), "embeddings": torch.tensor([[90, -120]], dtype=torch.int8)}
+    shipped = {"keys": torch.tensor([key_of("a mug")]), "embeddings": torch.tensor([[3.0, -4.0]]).half()}
     write_tensors(Path(f"{made.weights[:16]}.safetensors"), shipped)
     monkeypatch.setattr(text.TextTower, "embed", None)
     assert text_cache.TextCache(made, torch.device("cpu")).embed(["a mug"]).tolist() == [pytest.approx([0.6, -0.8])]
