@@ -1,6 +1,5 @@
 """From a command's options, or the provenance of earlier features, to the backbone that will run."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
 from ..extract.inference.feeding import Negatives
+from ..extract.inference.runtime import makes_int8_quickly
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance
 from ..formats.run_files import BACKBONE, is_run
@@ -44,6 +44,7 @@ class ImageOptions:
     carried: Path | None = None  # The folder in which a run may carry its backbones.
     usual_preprocessing: str = "full"  # Where neither the user nor earlier features settle it.
     usual_sizes: tuple[tuple[str, int], ...] = ()  # Likewise, for the backbones with these names.
+    usually_int8: bool = False  # Likewise, where the device makes it quickly.
     negatives: Negatives | None = None
 
     def __post_init__(self) -> None:
@@ -81,16 +82,15 @@ class ImageOptions:
         return replace(extractor, negatives=self.negatives)
 
     def going_on_from(self, earlier: Provenance | None) -> "ImageOptions":
-        """A store or a run keeps the crop that it was begun with, and one of `auto` its backbones and sizes."""
+        """A store or a run keeps the crop that it was begun with, and one of `auto` its backbones as they ran."""
         if earlier is None:
             return self
         options = self if earlier.preprocessing.full else replace(self, usual_preprocessing="backbone")
         sizes = {part.backbone: part.preprocessing.size for part in earlier.plain_parts}
-        return options.taking(sizes) if self.automatic and set(sizes) >= set(CANDIDATES) else options
-
-    def taking(self, sizes: Mapping[str, int]) -> "ImageOptions":
-        """These backbones, each at its size."""
-        return replace(self, backbone="+".join(sizes), usual_sizes=tuple(sizes.items()))
+        if not (self.automatic and set(sizes) >= set(CANDIDATES)):
+            return options
+        precision = self.precision or _lasting_precision(earlier)
+        return replace(options, backbone="+".join(sizes), usual_sizes=tuple(sizes.items()), precision=precision)
 
     @property
     def name_a_backbone(self) -> bool:
@@ -110,14 +110,14 @@ class ImageOptions:
         revision = like.revision if like and name == like.backbone else None
         backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights, revision))
         preprocessing = self._preprocessing(backbone, like)
-        # Half precision suits only some machines, and its features may be mixed with any other floating-point ones.
-        kept = like.precision if like and like.precision in ("fp32", "int8") else None
-        precision = self.precision or kept or fastest_precision(choose_device(self.device))
+        device = choose_device(self.device)
+        usual = "int8" if self.usually_int8 and makes_int8_quickly(device) else fastest_precision(device)
+        precision = self.precision or (like and _lasting_precision(like)) or usual
         name = name if carried else backbone.name
         provenance = Provenance(name, backbone.digest, preprocessing, precision, str(weights) if weights else None)
         provenance = replace(provenance, revision=revision if carried else backbone.revision)
         backbone = replace(backbone, preprocessing=preprocessing)
-        return Extractor(backbone, provenance, choose_device(self.device), cache=cache_folder() / "compiled")
+        return Extractor(backbone, provenance, device, cache=cache_folder() / "compiled")
 
     def _preprocessing(self, backbone: Backbone, like: Provenance | None) -> Preprocessing:
         steps = backbone.preprocessing
@@ -134,28 +134,36 @@ class ImageOptions:
         return steps.at_size(size) if size else steps
 
 
-def available_backbones() -> tuple[dict[str, int], list[str]]:
-    """Of the backbones of `auto`: the sizes of those that can be had here, and what is missing for each other one."""
-    sizes, missing = {}, []
-    for name, size in CANDIDATES.items():
+def _lasting_precision(made: Provenance) -> str | None:
+    """Half precision suits only some machines, and its features may be mixed with any other floating-point ones."""
+    return made.precision if made.precision in ("fp32", "int8") else None
+
+
+def automatic_choice(options: ImageOptions) -> tuple[ImageOptions, list[str]]:
+    """The options with those backbones of `auto` that can be had here, and what is missing for each other one."""
+    names, missing = [], []
+    for name in CANDIDATES:
         try:
             require_library(find_backbone(name))
-            sizes[name] = size
+            names.append(name)
         except InputError as error:
             missing.append(f"`backbone='auto'` goes without {name}. {error}")
-    if not sizes:
+    if not names:
         raise InputError(missing[0])
-    return sizes if len(sizes) > 1 else dict.fromkeys(sizes, 0), missing  # One alone has the time for its own size.
+    chosen = replace(options, backbone="+".join(names))
+    if len(names) == 1:  # One alone has the time to run in full.
+        return chosen, missing
+    return replace(chosen, usual_sizes=tuple(CANDIDATES.items()), usually_int8=True), missing
 
 
 def with_available_backbones(options: ImageOptions) -> ImageOptions:
     """With names in place of `auto`, where there is no pair of domains to choose by."""
     if not options.automatic:
         return options
-    sizes, missing = available_backbones()
+    chosen, missing = automatic_choice(options)
     for message in missing:
         log.warning("%s", message)
-    return options.taking(sizes)
+    return chosen
 
 
 def chosen_precision(precision: str | None, fast: bool) -> str | None:

@@ -25,7 +25,7 @@ _SLOWEST = 2e10  # Multiply-adds a second. Work that is short even at this rate 
 _OF_THE_PEAK = 0.6
 _INT8_GAIN = 1.7
 _DECODED_BYTES = 1e8  # A second, on one core.
-_COMPILED_BYTES = 3e7  # Of weights, a second.
+_COMPILING = {False: 2e4, True: 1e5}  # As long as so many multiply-adds for each weight, in int8 or not.
 _OTHER_SECONDS = 10, 0.002  # For fitting and writing: once, and for each image.
 
 
@@ -38,11 +38,12 @@ def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> 
     decoding /= _DECODED_BYTES * usable_cores()
     if work / _SLOWEST + decoding < WORTH_SAYING:
         return
-    running = work / _rate(extractor.device, extractor.provenance.precision)
+    in_int8, rate = extractor.provenance.precision == "int8", _rate(extractor.device, extractor.provenance.precision)
+    running = work / rate
     seconds = max(running, decoding)
     if extractor.device.type == "cpu":
         fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
-        seconds = running + decoding + sum(map(_image_weights, fresh.values())) * 4 / _COMPILED_BYTES
+        seconds = running + decoding + sum(map(_image_weights, fresh.values())) * _COMPILING[in_int8] / rate
     seconds += _OTHER_SECONDS[0] + _OTHER_SECONDS[1] * sum(counts)
     if seconds >= WORTH_SAYING:
         log.info("Up to %s images need features, so this takes roughly %s.", f"{sum(counts):,}", duration(seconds))

@@ -1,6 +1,5 @@
 """Cached mode: a frozen backbone's features, from the cache. No target label takes part in choosing the backbone."""
 
-import itertools
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
@@ -10,9 +9,10 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..backbones.options import ImageOptions, available_backbones
+from ..backbones.options import ImageOptions, automatic_choice
 from ..domains.opening import with_digests, with_features
 from ..domains.waiting import say_how_long
+from ..extract.backbones.backbones import backbone_names
 from ..extract.backbones.text import reads_text
 from ..extract.images import ImageSet, Origin
 from ..extract.inference.feeding import Negatives
@@ -32,7 +32,7 @@ SKIPPED = "--refine took no second pass: the domains already match well, and the
 LARGE_TARGET = 5000  # Below this, choosing on a sample would save little.
 SAMPLE = 1000  # Images of each domain.
 _LEAST_A_CLASS = 5
-_AGREEING = 0.97  # Fewer backbones will do if they give this share of the sample the answers that all of them give.
+_AGREEING = 0.97  # One backbone will do if it gives this share of the sample the answers that both give.
 
 
 class FrozenBackbone:
@@ -45,20 +45,20 @@ class FrozenBackbone:
         self._experiment, self._device = experiment, options.torch_device
         self._reasons, self.warnings = list[str](), list[str]()
         stored = next((images.origin for images in listed if images.origin.parts), None)
-        sizes: dict[str, int] = {}
+        chooses = options.automatic and not stored
         if options.automatic and stored:
             options = replace(options, backbone=None)
             self._reasons.append(f"--backbone auto kept the features of {stored.path}.")
-        elif options.automatic:
-            sizes, missing = available_backbones()
-            options, self.warnings = options.taking(sizes), list(map(as_flags, missing))
+        elif chooses:
+            options, missing = automatic_choice(options)
+            self.warnings = list(map(as_flags, missing))
         options = replace(experiment.image_options(options, listed), views=views)
         if not stored:
             say_how_long(listed, options.extractor(), views)
-        if sizes:
-            sizes, reason = _worth_running(sizes, experiment, listed, rules, options)
-            options = options.taking(sizes)
-            self._reasons.append(f"--backbone auto chose {_in_words(list(sizes))}: {reason}.")
+        if chooses:
+            names, reason = _worth_running(experiment, listed, rules, options)
+            options = replace(options, backbone="+".join(names))
+            self._reasons.append(f"--backbone auto chose {' and '.join(names)}: {reason}.")
         with ExitStack() as files:
             if options.refine and not stored:
                 cache_folder().mkdir(parents=True, exist_ok=True)
@@ -100,41 +100,31 @@ def _refining_is_needless(listed: Sequence[ImageSet], rules: PairingRules, optio
 
 
 def _worth_running(
-    sizes: dict[str, int],
-    experiment: Experiment,
-    listed: Sequence[ImageSet],
-    rules: PairingRules,
-    options: ImageOptions,
-) -> tuple[dict[str, int], str]:
+    experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
+) -> tuple[Sequence[str], str]:
     """Joined backbones are more accurate than any one on average, so only a large target is worth trying fewer."""
-    if len(sizes) == 1:
-        return sizes, "it is the only one that can be had here"
+    names = backbone_names(str(options.backbone))
+    if len(names) == 1:
+        return names, "it is the only one that can be had here"
     if len(listed[-1]) <= LARGE_TARGET:
-        return (
-            sizes,
-            f"together they are usually the most accurate, and a target of up to {LARGE_TARGET:,} images gets all",
-        )
+        return names, "together they are usually more accurate than either"
     sample, device = _sample(listed, rules), options.torch_device
 
-    def answers(some: dict[str, int]) -> torch.Tensor:
-        pair = PairingRules().pair(with_features(sample, options.taking(some), options.views or 1, announce=False))
-        pair = with_words(pair, device, rules.vocabulary if any(map(reads_text, some)) else None)
+    def answers(backbone: str) -> torch.Tensor:
+        images = with_features(sample, replace(options, backbone=backbone), options.views or 1, announce=False)
+        pair = with_words(PairingRules().pair(images), device, rules.vocabulary if reads_text(backbone) else None)
         head = Auto(Auto.Settings(text=experiment.settings.text), device)
         return head.fit(pair.cached_task(1, device, middle=True), Monitor()).prediction(head.threshold)
 
     needs_text = experiment.method.needs_words or rules.vocabulary or (rules.table and not rules.table.classes)
-    together, most = answers(sizes), 0.0
-    for count in range(1, len(sizes)):
-        for some in map(dict, itertools.combinations(sizes.items(), count)):
-            if any(map(reads_text, some)) or not needs_text:
-                agreeing = float((answers(some) == together).float().mean())
-                most = max(most, agreeing)
-                if agreeing >= _AGREEING:
-                    return some, (
-                        f"on a sample of {len(together):,} target images, that gave {agreeing:.0%} of the answers of "
-                        "all the backbones together, and it is quicker"
-                    )
-    return sizes, f"on a sample of {len(together):,} target images, fewer gave at most {most:.0%} of the same answers"
+    together, most = answers(str(options.backbone)), 0.0
+    tried = f"on a sample of {len(together):,} target images"
+    for name in names:
+        if reads_text(name) or not needs_text:
+            most = max(most, float((answers(name) == together).float().mean()))
+            if most >= _AGREEING:
+                return [name], f"{tried}, it gave {most:.0%} of the answers of both together, and it is quicker"
+    return names, f"{tried}, either alone gave at most {most:.0%} of the same answers"
 
 
 def _sample(listed: Sequence[ImageSet], rules: PairingRules) -> list[ImageSet]:
@@ -149,7 +139,3 @@ def _sample(listed: Sequence[ImageSet], rules: PairingRules) -> list[ImageSet]:
 def _listed(images: ImageSet, labels: list[str]) -> ImageSet:
     origin = Origin(images.origin.path / "sample", images.origin.root)
     return ImageSet.of(origin, [str(images.file(image)) for image in range(len(images))], labels)
-
-
-def _in_words(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))

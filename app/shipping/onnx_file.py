@@ -48,7 +48,7 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
         if (kind := part.preprocessing.interpolation) not in FILTERS:
             raise InputError(f"{what}: ONNX has no {kind} resizing. Use `unida serve`.")
     if extractor.provenance.precision == "int8":
-        log.warning("This run was made with `fast=True`. The file computes in fp32, so a few answers will differ.")
+        log.warning("This run's features are int8. The file computes in fp32, so some doubtful answers will differ.")
     model.head.search.backend = "torch"
     features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:

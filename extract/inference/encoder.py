@@ -20,6 +20,10 @@ from .folding import fold_batch_norm
 Use = Literal["store", "service", "alone"]
 DTYPES = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 PRECISIONS = (*DTYPES, "int8")
+_IMITATED = (
+    "is to give int8 features, which only an x86 CPU makes quickly. Here int8 is imitated, which takes a minute to set "
+    "up and is slower than floating point."
+)
 _CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
 _GPU_BATCH = 128
 _GPU_BYTES_A_PIXEL = 600  # ResNet-50 and ViT-B need under half of this for each pixel of a batch in fp32.
@@ -64,25 +68,25 @@ class Encoder:
     ) -> None:
         self.device, self.compiled, self._use = device, None, use
         build = partial(_tried_at_its_size, build, preprocessing.size, name)
-        reason = "it needs an x86 CPU"
         if cache and device.type == "cpu" and runtime.suits_the_processor():
             try:
                 streams = 1 if use == "alone" else torch.get_num_threads()
                 self.compiled = runtime.Compiled(build, preprocessing, precision, cache, streams)
             except (runtime.Unconvertible, OSError) as problem:
-                reason = str(problem).rstrip(".")
-                if precision != "int8":
-                    log.warning("%s runs in torch, which is slower, and not in OpenVINO: %s.", name, reason)
+                log.warning(
+                    "%s runs in torch, which is slower, and not in OpenVINO: %s.", name, str(problem).rstrip(".")
+                )
+        elif precision == "int8":
+            log.warning("%s %s", name, _IMITATED)
         if self.compiled:
             self.batch, self.middle = 1, self.compiled.middle
             self.dimension = self.compiled.width - self.middle
             return
-        if precision == "int8":
-            fix = "Leave it out" if device.type == "cpu" else "Leave it out, or add `device='cpu'`"
-            raise InputError(f"`fast=True`, or int8, cannot run here: {reason}. {fix}.")
         network, self.batch = build(), 1 if use == "alone" else batch_for(device, preprocessing.size)
         self.middle = network.middle if isinstance(network, WithMiddle) else 0
-        if unfolded := fold_batch_norm(network):
+        if precision == "int8":
+            runtime.prepare(network, preprocessing, int8=True)
+        elif unfolded := fold_batch_norm(network):
             log.warning("%s runs a little slower, since some of its batch norm is not folded: %s.", name, unfolded[0])
         try:
             self.normalise = Normalise(preprocessing).to(device)
@@ -134,7 +138,7 @@ def _tried_at_its_size(build: Callable[[], nn.Module], size: int, name: str) -> 
 
 
 def _accelerate(network: nn.Module, device: torch.device, precision: str) -> Callable[[Tensor], Tensor]:
-    dtype = DTYPES[precision]
+    dtype = DTYPES.get(precision, torch.float32)
     network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     # In inference mode, autocast would round these weights again for every batch, and attention's for every token.
     for layer in network.modules():

@@ -38,6 +38,10 @@ def suits_the_processor() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
+def makes_int8_quickly(device: torch.device) -> bool:
+    return device.type == "cpu" and suits_the_processor() and importlib.util.find_spec("openvino") is not None
+
+
 def _require_support(precision: str) -> None:
     if not importlib.util.find_spec("openvino"):
         raise Unconvertible("the package openvino is missing")
@@ -110,17 +114,26 @@ class Compiled:
         return features
 
 
+@torch.no_grad()
+def prepare(network: nn.Module, steps: Preprocessing, int8: bool) -> list[float]:
+    """Change the network in place. Returns its exact features of the probe."""
+    normalise = Normalise(steps)
+    probe = normalise(torch.from_numpy(photographs(steps.size, 1)))
+    rebuild(network, probe)
+    exact = network(probe)[0].tolist()
+    if int8:
+        quantise(network, normalise(torch.from_numpy(calibration_pixels(steps.size))))
+    return exact
+
+
 def _convert(network: nn.Module, steps: Preprocessing, int8: bool, folder: Path) -> None:
     probe = photographs(steps.size, 1)
     library, normalise, example = openvino(), Normalise(steps), torch.from_numpy(probe)
-    log.info("Compiling the backbone for this kind of processor. This is done only once.")
+    log.info("Compiling a backbone for this kind of processor. This is done only once.")
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            rebuild(network, normalise(example))
-            note = {"probe": network(normalise(example))[0].tolist(), "middle": getattr(network, "middle", 0)}
-            if int8:
-                quantise(network, normalise(torch.from_numpy(calibration_pixels(steps.size))))
+            note = {"probe": prepare(network, steps, int8), "middle": getattr(network, "middle", 0)}
             whole = nn.Sequential(normalise, network).eval()
             graph = library.convert_model(whole, example_input=example, input=[list(example.shape)])
         except MemoryError:

@@ -101,7 +101,7 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
     elif (provenance.precision == "int8") != (other.precision == "int8"):
         raise InputError(
             f"{name} holds {provenance.precision} features, but {other_name} holds {other.precision} ones. "
-            "Extract both with `fast=True`, which is `precision='int8'`, or neither."
+            "Extract both with `fast=True`, which is int8, or both with `precision='fp32'`."
         )
     elif provenance.int8_version != other.int8_version:
         rougher, finer = (name, other_name) if provenance.int8_version < other.int8_version else (other_name, name)

@@ -30,6 +30,7 @@ def candidates(monkeypatch, backbone, other):
     found = {str(other): 32, str(backbone): 32}
     for module in (backbones, options):
         monkeypatch.setattr(module, "CANDIDATES", found)
+    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: False)  # Calibrating takes seconds.
     return found
 
 
@@ -202,6 +203,22 @@ def test_auto_takes_smaller_images_and_what_was_begun_with_more_goes_on(folders,
     assert adapt("slower.zarr", folders[1], "beside", backbone="auto", report=False).predictions == run.predictions
     write_images(folders[0], ["yellow"], 8, seed=5)
     np.testing.assert_array_equal(extract_features(folders[0], "slower.zarr", backbone="auto").features[:32], slower)
+
+
+def test_auto_takes_int8_where_it_is_quick_and_its_store_keeps_it(folders, candidates, backbone, other, monkeypatch):
+    def made(like=None, **given):
+        return options.ImageOptions(**{"backbone": "auto"} | given).going_on_from(like).extractor().provenance
+
+    elsewhere = made()
+    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: True)
+    quick = made()
+    assert [part.precision for part in quick.parts] == ["int8"] * 2 and made(precision="fp32").precision == "fp32"
+    assert made(elsewhere) == elsewhere and made(backbone=f"{other}+{backbone}") == elsewhere
+    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: False)
+    assert made(quick) == quick
+    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: True)
+    del candidates[str(other)]
+    assert made().precision == elsewhere.precision
 
 
 def test_a_killed_second_pass_resumes(tmp_path, backbone):

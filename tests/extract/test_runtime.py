@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from samples import ROOT, refusal, unida
+from samples import ROOT, unida
 from torch import nn
 
 from unida import adapt, load
@@ -43,12 +43,18 @@ def test_a_network_is_converted_once_and_again_if_its_file_is_damaged(precision,
     np.testing.assert_array_equal(Encoder(network, STEPS, precision, CPU, Path("cache")).forward(PIXELS), first)
 
 
-def test_without_the_runtime_torch_does_the_work_and_int8_is_refused(folders, backbone, monkeypatch, caplog):
+def test_without_the_runtime_torch_does_the_work_and_says_so(monkeypatch, caplog):
     find = importlib.util.find_spec
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None if name == "openvino" else find(name))
     assert Encoder(network, STEPS, "fp32", CPU, Path("cache")).forward(PIXELS).shape == (3, 32)
     assert caplog.text.count("slower, and not in OpenVINO: the package openvino is missing") == 1
-    assert "the package openvino" in refusal("extract", folders[0], "--out", "s", "--backbone", backbone, "--fast")
+
+
+def test_another_processor_imitates_int8(monkeypatch, caplog):
+    wanted, exact = (Encoder(network, STEPS, kind, CPU, Path("cache")).forward(PIXELS) for kind in ("int8", "fp32"))
+    monkeypatch.setattr(runtime, "suits_the_processor", lambda: False)
+    found = Encoder(network, STEPS, "int8", CPU, Path("cache")).forward(PIXELS)
+    assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(exact - wanted) and "imitated" in caplog.text
 
 
 def test_the_runtimes_telemetry_is_never_loaded():
