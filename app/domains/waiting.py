@@ -16,16 +16,17 @@ from ..extract.files.file_kinds import split_box
 from ..extract.images import ImageSet
 from ..extract.inference.encoder import DTYPES
 from ..extract.stores.store import FINISHED, Store
+from ..system.devices import fastest_precision
 from ..system.progress import duration
 from .cache import cache_path
 
 WORTH_SAYING = 30  # Seconds.
 _USES_OF_A_WEIGHT = 200  # For an image of 224 pixels. It is 160 in ResNet-50, 190 in SigLIP and 280 in DINOv2-S.
 _SLOWEST = 2e10  # Multiply-adds a second. Work that is short even at this rate is not worth timing.
-_OF_THE_PEAK = 0.6
+_OF_THE_PEAK = 0.8
 _INT8_GAIN = 1.7
 _DECODED_BYTES = 1e8  # A second, on one core.
-_COMPILING = {False: 2e4, True: 1e5}  # As long as so many multiply-adds for each weight, in int8 or not.
+_COMPILING = {False: 3e4, True: 1.4e5}  # As long as so many multiply-adds for each weight, in int8 or not.
 _OTHER_SECONDS = 10, 0.002  # For fitting and writing: once, and for each image.
 
 
@@ -76,11 +77,11 @@ def _typical_bytes(images: ImageSet) -> float:
 
 def _rate(device: torch.device, precision: str) -> float:
     """The multiply-adds a second that a network will get, from the quickest of a few convolutions."""
-    kind = {"device": device, "dtype": DTYPES.get(precision, torch.float32)}
-    maps = torch.ones(4 if device.type == "cpu" else 256, 14, 14, 512, **kind).permute(0, 3, 1, 2)  # type: ignore[call-overload]
-    weights, times = maps.new_ones(2048, 512, 1, 1), []
-    for _ in range(8):
+    dtype = DTYPES[fastest_precision(device) if precision == "int8" else precision]
+    maps = torch.ones(1 if device.type == "cpu" else 64, 48, 48, 1024, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    weights, times = maps.new_ones(1024, 1024, 1, 1), []
+    for _ in range(6):
         started = time.perf_counter()
         torch.nn.functional.conv2d(maps, weights)[0, 0, 0, 0].item()
         times.append(time.perf_counter() - started)
-    return _OF_THE_PEAK * (_INT8_GAIN if precision == "int8" else 1) * 2048 * maps.numel() / min(times)
+    return _OF_THE_PEAK * (_INT8_GAIN if precision == "int8" else 1) * 1024 * maps.numel() / min(times)

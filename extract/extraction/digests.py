@@ -46,7 +46,7 @@ def read_digests(images: ImageSet, earlier: ImageSet | None) -> tuple[ImageSet, 
             return f"cannot be opened ({error.strerror})"
 
     with ThreadPoolExecutor(8) as pool:
-        parts = (images.paths[start : start + 256] for start in range(0, len(images.paths), 256))
+        parts = (images.paths[start : start + 32] for start in range(0, len(images.paths), 32))
         results = [result for part in pool.map(lambda paths: list(map(identify, paths)), parts) for result in part]
     stamps, labels, digests, skipped = dict[str, int](), [], [], []
     for path, label, result in zip(images.paths, images.labels, results, strict=True):

@@ -14,7 +14,7 @@ from .measuring import Measurement, Table
 
 IN_FULL = f"{DEFAULT_BACKBONE}+facebook/dinov2-small+{TEXT_BACKBONE}"
 _FEW, _MANY = 8, 208  # Photographs. What the few take is the cost of starting.
-_COMMAND = "from unida.commands import main; main()"
+_COMMAND = "import unida.commands; unida.commands.main(standalone_mode=False); print(open('/proc/self/status').read())"
 # With this before the command, the networks take no time, as if a fast GPU ran them.
 _NO_NETWORKS = """
 import numpy
@@ -37,11 +37,8 @@ def timed(cache: Path, package: Path | None, *arguments: object, before: str = "
         [sys.executable, "-c", before + _COMMAND, *map(str, arguments), "--overwrite"],
         time.perf_counter(),
     )
-    process = subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise subprocess.CalledProcessError(status, command)
-    return Measurement(time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9)
+    shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
+    return Measurement(time.perf_counter() - started, int(shown.rpartition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
 
 
 def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None, precision: str | None) -> None:
@@ -66,8 +63,8 @@ def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None,
             for side, (package, backbone) in sides.items()
         ]
 
-    fresh = not (scratch / "theirs").exists()
-    for title in ["a machine's first adapt --backbone auto"] * fresh + ["adapt --backbone auto, no features cached"]:
+    fresh = not (scratch / "theirs/compiled").exists()
+    for title in ["adapt --backbone auto, nothing compiled"] * fresh + ["adapt --backbone auto, no features cached"]:
         ours, theirs = both("adapt", *domains)
         table.row(title, ours, (name, theirs))
     first = synthetic.images(scratch / "few-photographs", _FEW, (4000, 3000))
