@@ -12,7 +12,7 @@ SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", "joining", "onnx", "service", "label", "streaming", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "settings", "joining", "onnx", "service", "label", "streaming", *SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -74,6 +74,8 @@ def main() -> None:
                     backbones.backbone_rows(scratch)
                 case "backbones":
                     backbones.backbone_rows(scratch)
+                case "settings":
+                    backbones.setting_rows(scratch)
                 case "onnx":
                     exported.exported_rows(arguments)
                 case "service":

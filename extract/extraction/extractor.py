@@ -98,6 +98,10 @@ class Extractor:
     def widths(self, other_stores: Sequence[Path]) -> list[Widths]:
         """Those of each backbone. A network is only built if none of the stores can tell."""
         if self.parts:
-            return [part.widths(other_stores)[0] for part in self.parts if not part.provenance.preprocessing.negative]
+            plain = [part for part in self.parts if not part.provenance.preprocessing.negative]
+            # Compiling takes most memory, so the largest comes first, while no other network is there.
+            for part in sorted(plain, key=lambda part: -weights_bytes(part.backbone.weights)):
+                part.widths(other_stores)
+            return [part.widths(other_stores)[0] for part in plain]
         known = StoredFeatures(other_stores, self.provenance, digest_array([])).widths
         return [known if known and (known[1] or not self.has_middle) else (self.encoder.dimension, self.encoder.middle)]

@@ -16,10 +16,11 @@ from . import synthetic
 
 # As many images as each takes a few seconds for.
 BACKBONES = {DEFAULT_BACKBONE: 48, "facebook/dinov2-small": 32, TEXT_BACKBONE: 10}
+IN_FULL = "+".join(BACKBONES)
 _ROUNDS = 5
 
 
-def ours(backbone: str, precision: str, files: list[Path]) -> Callable[[], object]:
+def ours(backbone: str, precision: str | None, files: list[Path]) -> Callable[[], object]:
     """Decoding and the network, once it is compiled."""
     extractor = ImageOptions(backbone=backbone, precision=precision, device="cpu").extractor()
     return lambda: list(extractor.encode((file, None) for file in files))
@@ -72,3 +73,21 @@ def backbone_rows(scratch: Path) -> None:
                 f"{backbone:<34}{precision:<6}{rate:6.1f} images/s, {gain:.2f} of OpenVINO's rate in {against}",
                 flush=True,
             )
+
+
+def setting_rows(scratch: Path) -> None:
+    """The rate of each setting that the manual lets a user choose among."""
+    files, floats = sorted(synthetic.images(scratch / "few", 48).iterdir())[:48], fastest_precision(torch.device("cpu"))
+    settings = [
+        (DEFAULT_BACKBONE, "int8"),
+        (DEFAULT_BACKBONE, floats),
+        ("auto", None),
+        ("auto", floats),
+        (IN_FULL, floats),
+    ]
+    times = in_turns(
+        {f"{name}, {precision or 'as it is'}": ours(name, precision, files) for name, precision in settings}
+    )
+    for setting, own in times.items():
+        rate, gain = len(files) / statistics.median(own), ratio([*times.values()][-1], own)
+        print(f"{rate:6.1f} images/s, {gain:4.1f}× the last: {setting}")

@@ -7,12 +7,10 @@ import sys
 import time
 from pathlib import Path
 
-from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
-
 from . import synthetic
+from .backbones import IN_FULL
 from .measuring import Measurement, Table
 
-IN_FULL = f"{DEFAULT_BACKBONE}+facebook/dinov2-small+{TEXT_BACKBONE}"
 _FEW, _MANY = 8, 208  # Photographs. What the few take is the cost of starting.
 _COMMAND = "import unida.commands; unida.commands.main(standalone_mode=False); print(open('/proc/self/status').read())"
 # With this before the command, the networks take no time, as if a fast GPU ran them.
@@ -71,7 +69,8 @@ def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None,
     (copies := scratch / "photographs").mkdir(exist_ok=True)
     for number, file in enumerate(sorted(first.iterdir()) * (_MANY // _FEW)):  # A last byte makes each another file.
         (copies / f"{number}.jpg").write_bytes(file.read_bytes() + bytes([number]))
-    few, many = (both("extract", folder, before=_NO_NETWORKS) for folder in (first, copies))
+    rounds = [[both("extract", folder, before=_NO_NETWORKS) for _ in range(3)] for folder in (first, copies)]
+    few, many = ([min(side, key=lambda one: one.seconds) for side in zip(*tries, strict=True)] for tries in rounds)
     ours, theirs = (
         Measurement(whole.seconds - start.seconds, whole.gigabytes) for start, whole in zip(few, many, strict=True)
     )
