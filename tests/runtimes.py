@@ -6,12 +6,13 @@ import onnxruntime
 
 from unida.extract.inference.runtime import openvino
 
-# Some of the operators in onnx-tensorrt's docs/operators.md. All but LayerNormalization are in TensorRT 8.5.
-_LISTED = """Abs Add And ArgMax ArgMin Cast Clip Concat Constant ConstantOfShape Conv CumSum Div Equal Erf Exp Expand
-Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity IsNaN LayerNormalization LeakyRelu Less
-LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow Range Reciprocal ReduceL1 ReduceL2
-ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round Scan ScatterElements ScatterND Shape
-Sigmoid Slice Softmax Softplus Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze Where"""
+# Some of the operators in onnx-tensorrt's docs/operators.md.
+_LISTED = """Abs Add And ArgMax ArgMin AveragePool BatchNormalization Cast Clip Concat Constant ConstantOfShape Conv
+CumSum Div Equal Erf Exp Expand Floor Gather GatherElements GatherND Gemm Greater GreaterOrEqual Identity IsInf IsNaN
+LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax MatMul Max MaxPool Min Mul Neg Not Or Pad Pow Range
+Reciprocal ReduceL1 ReduceL2 ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceSum Relu Reshape Resize Round Scan
+ScatterElements ScatterND Shape Sigmoid Slice Softmax Softplus Split Sqrt Squeeze Sub Tanh TopK Transpose Unsqueeze
+Where"""
 IN_TENSORRT = set(_LISTED.split())
 
 

@@ -28,9 +28,9 @@ NETWORKS = {
     "torchvision": (lambda: torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1, 1, 1, 2]), "layer4.1."),
     "vit": (lambda: timm.create_model("test_vit", img_size=32, num_classes=0, depth=5), "blocks.4."),
     "convnext": (lambda: timm.create_model("test_convnext", depths=(1, 1, 1, 2), num_classes=0), "stages.3.blocks.1."),
-    "dinov2": (lambda: _Pooled(transformers.Dinov2Model(transformers.Dinov2Config(**TOWER)), False), ".layer.4."),
+    "dinov2": (lambda: _Pooled(transformers.Dinov2Model(transformers.Dinov2Config(**TOWER)), False, 32), ".layer.4."),
     "siglip": (
-        lambda: _Pooled(transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**TOWER)), False),
+        lambda: _Pooled(transformers.SiglipVisionModel(transformers.SiglipVisionConfig(**TOWER)), False, 32),
         ".layers.4.",
     ),
 }
