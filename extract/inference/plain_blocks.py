@@ -25,14 +25,16 @@ def blocks_of(network: nn.Module) -> nn.Sequential | nn.ModuleList | None:
 
 
 class Block(nn.Module):
-    """From `layers` in the order in which they ran. Raises ValueError unless that is a plain block's."""
+    """From a `block`'s `layers` in the order in which they ran. Raises ValueError unless that is a plain block's."""
 
-    def __init__(self, layers: Sequence[nn.Module], heads: int) -> None:
+    def __init__(self, block: nn.Module, layers: Sequence[nn.Module]) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads = _heads(block)
         self.first_norm, self.second_norm = (layer for layer in layers if isinstance(layer, nn.LayerNorm))
         *inputs, attended, self.up, down = (layer for layer in layers if isinstance(layer, nn.Linear))
         self.activation = nn.Sequential(*layers[layers.index(self.up) + 1 : layers.index(down)])
+        initials = {layer: name.rpartition(".")[2][:1] for name, layer in block.named_modules()}
+        inputs.sort(key=lambda layer: "qkv".find(initials[layer]))  # Some versions of a library run the queries last.
         self.inputs = _joined(inputs, [])
         self.attended = _joined([attended], layers[layers.index(attended) + 1 : layers.index(self.second_norm)])
         self.down = _joined([down], layers[layers.index(down) + 1 :])
@@ -85,7 +87,7 @@ def rebuild(network: nn.Module, image: Tensor) -> bool:
     for hook in hooks:
         hook.remove()
     try:
-        stack = Stack([Block(layers, _heads(block)) for block, layers in ran.items()], isinstance(outputs[0], tuple))
+        stack = Stack([Block(block, layers) for block, layers in ran.items()], isinstance(outputs[0], tuple))
     except (ValueError, RuntimeError, TypeError, IndexError):
         log.info(_AS_THEY_ARE)
         return False
