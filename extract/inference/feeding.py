@@ -81,7 +81,7 @@ class Feeder:
 
     def encode(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
         """For each request in turn, its features or the reason why there are none."""
-        waiting = map(self._with_networks, requests)
+        waiting: Iterator[Request] = map(self._with_networks, requests)
         if (first := next(waiting, None)) is None:
             return
         waiting, batch = chain([first], waiting), max(encoder.batch for encoder in self._encoders.values())
