@@ -135,7 +135,10 @@ def _convert(network: nn.Module, steps: Preprocessing, int8: bool, folder: Path)
         try:
             note = {"probe": prepare(network, steps, int8), "middle": getattr(network, "middle", 0)}
             whole = nn.Sequential(normalise, network).eval()
-            graph = library.convert_model(whole, example_input=example, input=[list(example.shape)])
+            if hasattr(torch.jit, "trace"):  # OpenVINO's usual way, which is gone from torch 2.16.
+                graph = library.convert_model(whole, example_input=example, input=[list(example.shape)])
+            else:
+                graph = library.convert_model(torch.export.export(whole, (example,)), input=[list(example.shape)])
         except MemoryError:
             raise
         except Exception as error:  # Tracing fails in many ways.

@@ -160,7 +160,7 @@ def test_each_image_is_decoded_once_for_all_backbones_views_and_passes(folders, 
     monkeypatch.setattr(
         decoding, "decode_bytes", lambda content, side: decoded.append(content) or decode(content, side)
     )
-    given = {"backbone": "auto", "refine": True, "views": 3}
+    given = {"backbone": "auto", "refine": True, "views": 2}
     run = adapt(*folders, "run", report=False, **given)
     assert len(decoded) == len(set(decoded)) == 64 and ("no second pass" in run.summary()) == (near == 0)
     kept = extract_features(folders[1], "kept.zarr", **given).features

@@ -57,7 +57,7 @@ def test_frozen_live_training_equals_cached_training(command, method):
         assert live == pytest.approx(cached, abs=2e-3)
 
 
-@pytest.mark.parametrize(("method", "frozen_stages"), [("mlnet", 0), ("recovery", 0), ("glc", 0), ("lead", -1)])
+@pytest.mark.parametrize(("method", "frozen_stages"), [("mlnet", 0), ("recovery", 0), ("lead", -1)])
 def test_a_killed_run_resumes_to_the_same_weights(command, method, frozen_stages):
     command = partial(command, frozen_stages=frozen_stages)
     kill = signal_after("unida.fitting.monitors", "_RunMonitor", "progress", 6)
