@@ -100,8 +100,8 @@ class Extractor:
         if self.parts:
             plain = [part for part in self.parts if not part.provenance.preprocessing.negative]
             # Compiling takes most memory, so the largest comes first, while no other network is there.
-            for part in sorted(plain, key=lambda part: -weights_bytes(part.backbone.weights)):
-                part.widths(other_stores)
-            return [part.widths(other_stores)[0] for part in plain]
+            largest_first = sorted(plain, key=lambda part: -weights_bytes(part.backbone.weights))
+            found = {part.provenance.weights: part.widths(other_stores)[0] for part in largest_first}
+            return [found[part.provenance.weights] for part in plain]
         known = StoredFeatures(other_stores, self.provenance, digest_array([])).widths
         return [known if known and (known[1] or not self.has_middle) else (self.encoder.dimension, self.encoder.middle)]
