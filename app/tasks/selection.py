@@ -26,8 +26,11 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
         raise InputError(f"{path} has no classes. Put the source's images in one folder per class, or list labels.")
     kept = [[label or None for label in _keep(labels, split.source, path, split, "`source_classes=`")]]
     classes = {label for label in kept[0] if label}
+    passed_over = set(labels) - classes - {""}
     for path, labels in added:
-        if not any(labels):  # A renamed group: the folder itself is the class.
+        if any(labels):
+            labels = _within_the_split(labels, passed_over, path, split)
+        else:  # A renamed group: the folder itself is the class.
             labels = [path.resolve().name if path.is_dir() else path.stem.removesuffix(".tar")] * len(labels)
         known = Names(classes, "the source")
         unnamed = {label for label in set(labels) if is_group_name(label)}
@@ -45,6 +48,27 @@ def source_labels(domains: Sequence[tuple[Path, Sequence[str]]], split: Split) -
     if len(classes) < 2:
         raise InputError(f"The source has only the class '{min(classes)}'. Add a folder for at least one more.")
     return kept
+
+
+def _within_the_split(labels: Sequence[str], passed_over: set[str], path: Path, split: Split) -> Sequence[str]:
+    """An added source's labels, with "" for the classes that the source is not to have.
+
+    A named split fixes all of its classes. `source_classes` only rules out those that it `passed_over` in the first
+    source, so that an added one can still bring a new class.
+    """
+    if split.source is None:
+        return labels
+    if split.name:
+        kept = _matched(labels, split.source, path, split)[0]
+    else:
+        ruled_out = Names(passed_over, "the source")
+        kept = {label: label for label in set(labels) - {""} if not ruled_out.find(label)}
+    chooser = split.name or "`source_classes=`"
+    if not kept:
+        raise InputError(f"{path} has only classes that {chooser} leaves out of the source. Leave one of the two out.")
+    if left_out := sorted(set(labels) - kept.keys() - {""}):
+        log.info("%s: %s leaves out %s.", path, chooser, some(left_out))
+    return [kept.get(label, "") for label in labels]
 
 
 def target_labels(path: Path, labels: Sequence[str], split: Split, unlabelled: bool) -> list[str | None]:

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pytest
 
+from unida import InputError
 from unida.extract.inputs.folders import list_folder
 from unida.extract.inputs.list_files import list_file
 from unida.tasks.selection import source_labels, target_labels
-from unida.tasks.splits import find_split, presets
+from unida.tasks.splits import Split, find_split, presets
 
 # Shared, source-only and target-only classes, from the papers' tables.
 SIZES = {
@@ -47,3 +48,25 @@ def test_presets_select_the_images_of_the_authors_lists(setting, domain):
         theirs = list_file(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
         ours = {path: label for path, label in zip(images.paths, labels, strict=True) if label}
         assert ours == dict(zip(theirs.paths, theirs.labels, strict=True))
+
+
+def labels_of_the_added(split, added):
+    return source_labels([(Path("first"), ["cat", "dog", "fox"]), (Path("lamp"), added)], split)[1]
+
+
+def test_a_named_split_holds_for_an_added_source():
+    split = Split("pets", ("cat", "dog"), ("cat", "fox"), aliases=(("hound", "dog"),))
+    assert labels_of_the_added(split, ["Cat", "fox", "owl", "hound", ""]) == ["cat", None, None, "dog", None]
+
+
+def test_chosen_classes_hold_for_an_added_source_which_may_bring_new_ones():
+    assert labels_of_the_added(Split(None, ("cat", "dog")), ["cat", "Fox", "owl"]) == ["cat", None, "owl"]
+
+
+def test_a_renamed_group_is_added_under_any_split():
+    assert labels_of_the_added(Split("pets", ("cat", "dog")), ["", ""]) == ["lamp"] * 2
+
+
+def test_an_added_source_of_which_the_split_keeps_nothing_is_refused():
+    with pytest.raises(InputError, match="only classes that pets leaves out"):
+        labels_of_the_added(Split("pets", ("cat", "dog")), ["fox"])
