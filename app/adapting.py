@@ -1,6 +1,5 @@
 """Stage two as users call it: two domains in, a run folder out."""
 
-import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,6 +16,7 @@ from .extract.inputs.label_choice import Use
 from .fitting.fit import fit
 from .fitting.folder import RunFolder
 from .fitting.monitors import Watching
+from .fitting.processes import started_by_torchrun
 from .formats.run_files import CARRIED, REPORT
 from .heads.core.head import Head
 from .heads.model.fitting import require_attributes, require_words
@@ -90,7 +90,7 @@ def adapt(
         strict=strict,
         device=device,
     )
-    if not end_to_end and int(os.environ.get("WORLD_SIZE", 1)) > 1:
+    if not end_to_end and started_by_torchrun():
         raise InputError(
             "Several processes only share an `end_to_end=True` run. Add that, or start unida without torchrun."
         )

@@ -18,6 +18,11 @@ from ..extract.errors import InputError
 from ..extract.files.writing import locked
 
 
+def started_by_torchrun() -> bool:
+    """Whether this is one of several processes."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1
+
+
 @dataclass(frozen=True)
 class Processes:
     device: torch.device
@@ -32,7 +37,7 @@ class Processes:
                 "`end_to_end=True` cannot run on mps, which lacks double precision. Use `device='cpu'` or cuda."
             )
         device = options.torch_device
-        if not end_to_end or int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        if not end_to_end or not started_by_torchrun():
             yield cls(device)
             return
         if device.type == "cuda":

@@ -16,6 +16,10 @@ from ..tasks.splits import Split
 from .finding import find_method
 
 
+def usual_method(recipe: str | None, end_to_end: bool) -> str:
+    return "mlnet" if end_to_end or recipe == "paper" else "auto"
+
+
 @dataclass(frozen=True)
 class Experiment:
     """`name` is what finds `method` again. `given` names the settings that the user chose."""
@@ -37,7 +41,7 @@ class Experiment:
         folder: Path | None = None,
     ) -> "Experiment":
         """`folder` is one more place to look for the method's module."""
-        name, head = find_method(method or ("mlnet" if end_to_end else "auto"), folder)
+        name, head = find_method(method or usual_method(recipe, end_to_end), folder)
         settings = head.Settings.build(name, values, recipe, end_to_end)
         return cls(name, head, settings, recipe or "default", end_to_end, frozenset(map(Settings.spelt, values)))
 

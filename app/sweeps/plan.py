@@ -3,11 +3,14 @@
 import difflib
 import itertools
 import math
+import os
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ..backbones.options import ImageOptions
 from ..extract.backbones.text import reads_text
@@ -17,7 +20,8 @@ from ..extract.images import ImageSet
 from ..heads.core.errors import MethodError
 from ..heads.core.settings import Settings
 from ..heads.model.fitting import require_attributes
-from ..methods.experiment import Experiment
+from ..methods.experiment import Experiment, usual_method
+from ..methods.finding import find_method
 from ..tasks.splits import Split
 from .plan_splits import read_splits
 
@@ -86,26 +90,48 @@ class Plan:
         return replace(self, options=replace(self.options, device=device))
 
 
+def plan_as_given(plan: Any) -> Path | dict[str, Any]:
+    """A plan's file, or a dictionary in the types that a file would have given."""
+    if isinstance(plan, str | os.PathLike):
+        return Path(plan).expanduser()
+    if not isinstance(plan, Mapping):
+        raise InputError(f"A plan is a TOML file's path or a dictionary, and not a {type(plan).__name__}.")
+    return _as_in_toml(plan)
+
+
+def _as_in_toml(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _as_in_toml(entry) for key, entry in value.items() if entry is not None}
+    if isinstance(value, list | tuple | range):
+        return [_as_in_toml(entry) for entry in value]
+    if isinstance(value, np.ndarray | np.generic):
+        return value.tolist()
+    return os.fspath(value) if isinstance(value, os.PathLike) else value
+
+
 def read_plan(
-    path: Path,
+    given: Path | dict[str, Any],
     data: Path | None,
     mode: Mapping[str, Any],
     device: str | None,
     overrides: Mapping[str, Any] | None = None,
 ) -> Plan:
-    """Paths start at `data`, or else at the plan's folder.
+    """Paths start at `data`, or else at the plan's folder, which for a dictionary is the current one.
 
-    `mode` overrides every variant's recipe or end_to_end, and `overrides` the settings of every variant that has them.
+    `mode` is the recipe and end_to_end of the variants that do not give their own. `overrides` take the place of the
+    settings of every variant that has them.
     """
+    name = str(given) if isinstance(given, Path) else "The plan"
+    home = given.parent if isinstance(given, Path) else Path()
     try:
-        plan = _checked(tomllib.loads(read_text(path, MAX_PLAN_BYTES)))
-        return _build(plan, path.parent, data or path.parent, mode, _lowered(overrides or {}), device)
+        table = tomllib.loads(read_text(given, MAX_PLAN_BYTES)) if isinstance(given, Path) else given
+        return _build(_checked(table), home, data or home, mode, _lowered(overrides or {}), device)
     except tomllib.TOMLDecodeError as error:
         raise InputError(
-            f"{path} is not valid TOML: {error}. Put text and names with spaces in quotes, and write paths with /."
+            f"{name} is not valid TOML: {error}. Put text and names with spaces in quotes, and write paths with /."
         ) from None
     except (InputError, MethodError) as error:
-        raise InputError(str(error) if str(error).startswith(str(path)) else f"{path}: {error}") from None
+        raise InputError(str(error) if str(error).startswith(name) else f"{name}: {error}") from None
 
 
 def _checked(table: dict[str, Any]) -> dict[str, Any]:
@@ -152,7 +178,9 @@ def _build(
     if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
         raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
     splits = read_splits(plan["splits"]) if "splits" in plan else [Split()]
-    variants, seeds = plan.get("variants") or {"auto": {}}, plan.get("seeds")
+    usual = usual_method(mode.get("recipe"), mode.get("end_to_end", False))
+    variants = plan.get("variants") or {usual: {}}
+    seeds = plan.get("seeds")
     grid = {name: values for name, values in _lowered(plan.get("grid", {})).items() if name not in overrides}
     seeds = None if "seed" in overrides else seeds
     grid = {name: values if isinstance(values, list) else [values] for name, values in grid.items()}
@@ -176,6 +204,7 @@ def _build(
     for name in overrides:
         if own := [variant for variant, values in variants.items() if name in _lowered(values)]:
             log.warning("%s=%s takes the place of the plan's %s in %s.", name, overrides[name], name, some(own))
+    _check_mode(mode, entries)
     for entry in entries:
         require_attributes(entry.experiment.method, "attributes" in plan)
     options = ImageOptions(
@@ -209,8 +238,10 @@ def _entries(
 ) -> list[Entry]:
     if not isinstance(table, dict):
         raise InputError(f"'{variant}' is not a variant. Put its settings under a line such as [variants.mine].")
-    values = _lowered(table) | dict(mode)
-    both = sorted(values.keys() & grid.keys())
+    values = _lowered(table)
+    if variant == "auto" and "method" not in grid:  # Whatever the mode's usual method is.
+        values.setdefault("method", "auto")
+    both = sorted((values.keys() | mode.keys()) & grid.keys())
     if "seed" in grid or (seeds and "seed" in values):
         both.append("seed")
     if both:
@@ -224,6 +255,9 @@ def _entries(
         if not isinstance(end_to_end, bool | None):
             raise InputError(f"end_to_end must be true or false, without quotes, in the variant '{variant}'.")
         try:
+            theirs = _as_far_as_possible(mode, method, home)
+            recipe = theirs.get("recipe") if recipe is None else recipe
+            end_to_end = theirs.get("end_to_end") if end_to_end is None else end_to_end
             settings = {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
             takes = vars(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
             settings |= {name: value for name, value in (point | dict(overrides)).items() if name in takes}
@@ -234,3 +268,29 @@ def _entries(
         except MethodError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None
     return list(entries.values())
+
+
+def _as_far_as_possible(mode: Mapping[str, Any], method: Any, home: Path) -> dict[str, Any]:
+    """What a method can take of the sweep's mode. A table of trained methods often has a row for `auto` too."""
+    possible = dict(mode)
+    if method is None:
+        return possible
+    settings = find_method(method, home)[1].Settings
+    if settings.PAPER is None and mode.get("recipe") == "paper":
+        del possible["recipe"]
+    if settings.END_TO_END is None:
+        possible.pop("end_to_end", None)
+    return possible
+
+
+def _check_mode(mode: Mapping[str, Any], entries: Sequence[Entry]) -> None:
+    """Name the variants that do not run in the sweep's mode."""
+    for name, value in mode.items():
+        others = [entry.variant for entry in entries if getattr(entry.experiment, name) != value]
+        if len(others) == len(entries):
+            raise InputError(
+                f"No variant takes `{name}={value!r}`: each gives its own, or has a method that cannot. Leave that "
+                "out, or add a variant of mlnet."
+            )
+        if others:
+            log.warning("`%s=%r` does not hold for %s.", name, value, some(list(dict.fromkeys(others))))

@@ -16,18 +16,20 @@ from ..domains.shards import extract_on_slurm
 from ..extract.errors import InputError, counted, log
 from ..extract.files.writing import locked
 from ..extract.stores.store import Store
+from ..fitting.processes import started_by_torchrun
 from ..methods.finding import search_path
 from ..system.devices import every_card, fastest_precision, training_precision
 from ..system.notes import noted_warnings, noting_warnings
 from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
 from .jobs import Job, Workload
+from .plan import plan_as_given
 from .workers import Request, importable, run_on_cards, run_share, run_stacks
 
 
 @noting_warnings()
 def sweep(
-    plan: str | Path,
+    plan: str | Path | Mapping[str, Any],
     out: str | Path,
     *,
     data: str | Path | None = None,
@@ -40,11 +42,16 @@ def sweep(
     jobs: int = 4,
     slurm: Mapping[str, str] | None = None,
 ) -> folder.Sweep:
-    """Run what `out` lacks of a plan, and write its tables. As `unida sweep`."""
+    """Run what `out` lacks of a plan, and write its tables. As `unida sweep`.
+
+    The plan is a file, or a dictionary with what such a file holds.
+    """
+    if started_by_torchrun():
+        raise InputError("A sweep starts one process for each GPU by itself. Start unida without torchrun.")
     check_executor(executor, jobs, slurm)
     mode = {name: value for name, value in (("recipe", recipe), ("end_to_end", end_to_end)) if value}
     out, base = Path(out).expanduser(), None if data is None else Path(data).expanduser()
-    request = Request(Path(plan).expanduser(), base, mode, dict(settings or {}), out)
+    request = Request(plan_as_given(plan), base, mode, dict(settings or {}), out)
     read, cards = request.read(device), [] if executor == "slurm" else every_card(device)
     if executor == "slurm":
         # The fastest precision differs between nodes, and all must arrive at the same stores and the same runs.

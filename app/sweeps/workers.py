@@ -21,7 +21,7 @@ from ..system.notes import PASSING
 from ..system.progress import progress_bar
 from . import folder
 from .jobs import Job, Workload
-from .plan import Plan, read_plan
+from .plan import Plan, plan_as_given, read_plan
 
 # Not multiprocessing, whose children would run the user's script again.
 _WORKER = f"from {__name__} import work; work()"
@@ -31,7 +31,7 @@ _WORKER = f"from {__name__} import work; work()"
 class Request:
     """All that another process needs to read the same plan."""
 
-    plan: Path
+    plan: Path | dict[str, Any]
     data: Path | None
     mode: dict[str, Any]
     overrides: dict[str, Any]
@@ -90,7 +90,8 @@ def importable(plan: Plan) -> bool:
     """Whether another process can find every method. It cannot find one that a script put among the built-in ones."""
     used = {entry.experiment.name: entry.experiment.method.__module__ for entry in plan.entries}
     put_among_ours = [name for name, module in used.items() if name in METHODS and not module.startswith("unida.")]
-    return not put_among_ours and "__main__" not in used.values()
+    inside_a_function = any("<locals>" in name for name in used)
+    return not put_among_ours and not inside_a_function and "__main__" not in used.values()
 
 
 def run_on_cards(
@@ -107,7 +108,7 @@ def run_on_cards(
     with ExitStack() as running:
         for number, card in enumerate(cards):
             order = vars(request) | {"device": card, "precisions": precisions, "stacks": stacks[number :: len(cards)]}
-            (logs / f"card-{number}.json").write_text(json.dumps(order, default=str))
+            (logs / f"card-{number}.json").write_text(json.dumps(order, default=_as_text))
             orders = running.enter_context((logs / f"card-{number}.json").open("rb"))
             shown = running.enter_context((logs / f"card-{number}.log").open("wb"))
             worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=orders, stderr=shown, env=environment)
@@ -116,11 +117,16 @@ def run_on_cards(
         return [f"A GPU's process failed; see {file}." for file, worker in workers.items() if worker.wait()]
 
 
+def _as_text(value: Any) -> str:
+    """A path, or the class of a method."""
+    return f"{value.__module__}:{value.__qualname__}" if isinstance(value, type) else str(value)
+
+
 def work() -> None:
     logging.basicConfig(format="%(message)s")
     log.setLevel(logging.INFO)
     order = json.load(sys.stdin)
     data = order["data"] and Path(order["data"])
-    request = Request(Path(order["plan"]), data, order["mode"], order["overrides"], Path(order["out"]))
+    request = Request(plan_as_given(order["plan"]), data, order["mode"], order["overrides"], Path(order["out"]))
     plan = replace(request.read(order["device"]), precisions=tuple(order["precisions"]))
     run_share(plan, request.out, order["stacks"])

@@ -1,0 +1,73 @@
+"""A plan as a dictionary, and how a sweep's mode meets the plan's variants."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+from samples import refusal
+
+from unida import InputError, MLNetHead, sweep
+from unida.sweeps import running
+from unida.sweeps.plan import read_plan
+
+PAPER_END_TO_END = {"recipe": "paper", "end_to_end": True}
+
+
+def modes_of(variants, mode):
+    plan = read_plan({"domains": ["a", "b"], **({"variants": variants} if variants else {})}, None, mode, None)
+    experiments = {entry.variant: entry.experiment for entry in plan.entries}
+    return {variant: (one.name, one.recipe, one.end_to_end) for variant, one in experiments.items()}
+
+
+def test_a_variant_keeps_its_own_mode(caplog):
+    variants = {"whole": {}, "cached": {"method": "mlnet", "end_to_end": False}, "ours": {"recipe": "default"}}
+    assert modes_of(variants, PAPER_END_TO_END) == {
+        "whole": ("mlnet", "paper", True),
+        "cached": ("mlnet", "paper", False),
+        "ours": ("mlnet", "default", True),
+    }
+    assert "`end_to_end=True` does not hold for cached." in caplog.text
+
+
+@pytest.mark.parametrize("auto", [{}, {"end_to_end": False}, {"method": "auto", "end_to_end": False}])
+def test_auto_stays_itself_beside_trained_methods(auto):
+    assert modes_of({"auto": auto, "ours": {}}, PAPER_END_TO_END)["auto"] == ("auto", "default", False)
+
+
+def test_a_plan_without_variants_names_the_method_that_runs():
+    assert modes_of(None, {"recipe": "paper"}) == {"mlnet": ("mlnet", "paper", False)}
+
+
+def test_a_mode_that_no_variant_takes_is_refused():
+    with pytest.raises(InputError, match="No variant takes `end_to_end=True`"):
+        modes_of({"auto": {}}, {"end_to_end": True})
+
+
+@pytest.mark.parametrize("cards", [[], ["cpu", "cpu"]])
+def test_a_dictionary_is_the_same_plan_as_its_file(stores, monkeypatch, cards):
+    Path("plan.toml").write_text(
+        f'domains = ["{stores[0]}", "{stores[1]}"]\nseeds = [0, 1]\n'
+        '[variants.m]\nmethod = "mlnet"\nsteps = 8\n[grid]\ncc_weight = [0, 0.5]\n'
+    )
+    wanted = sweep("plan.toml", "file", report=False).results
+    monkeypatch.setattr(running, "every_card", lambda name: cards)
+    plan = {
+        "domains": stores,
+        "seeds": range(2),
+        "backbone": None,
+        "variants": {"m": {"method": MLNetHead, "steps": np.int64(8)}},
+        "grid": {"cc_weight": np.linspace(0, 0.5, 2)},
+    }
+    for ours, theirs in zip(sweep(plan, "out", report=False).results, wanted, strict=True):
+        assert ours == pytest.approx(theirs, abs=1)
+
+
+@pytest.mark.parametrize(("plan", "cause"), [({"domain": []}, "The plan: .*nearest is 'domains'"), ([], "not a list")])
+def test_a_bad_dictionary_is_refused(plan, cause):
+    with pytest.raises(InputError, match=cause):
+        sweep(plan, "out")
+
+
+def test_a_sweep_under_torchrun_is_refused(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert "without torchrun" in refusal("sweep", "plan.toml", "--out", "out", "--end-to-end")
