@@ -9,7 +9,7 @@ from .backbones.carried import carry
 from .backbones.options import ImageOptions, chosen_precision
 from .domains.opening import find_domains
 from .extract.backbones.text import reads_text
-from .extract.errors import InputError
+from .extract.errors import InputError, log
 from .extract.files.vocabulary import read_names
 from .extract.images import ImageSet
 from .extract.inputs.label_choice import Use
@@ -122,6 +122,8 @@ def adapt(
     if with_weights and any(images.origin.imported for images in listed):
         raise InputError("Imported features have no backbone to keep. Leave out `with_weights=True`.")
 
+    for warning in experiment.store_warnings(options, listed):
+        log.warning("%s", warning)
     leads = fit(experiment, listed, rules, options, folder, watching)
     run = Run(folder.path)
     if with_weights and not end_to_end:

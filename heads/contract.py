@@ -104,7 +104,7 @@ def trains_its_parameters(trial: Trial) -> None:
         with torch.random.fork_rng([]):
             torch.manual_seed(0)
             head = Trial(trial.method, trial.settings | {"steps": steps}).head(steps)
-            head.fit(trial.task, Monitor())
+            fit_model(head, trial.task, Monitor())
         trained.append(dict(_parameters("self", vars(head))))
     still = [name for name, value in trained[0].items() if torch.equal(value, trained[1].get(name, value + 1))]
     _require(

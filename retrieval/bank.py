@@ -11,18 +11,21 @@ from .search import Search
 class MemoryBank:
     """`rows` is (runs, images, dimension). It stays a tensor, because FAISS's GPU indexes cannot update a row."""
 
-    def __init__(self, features: Tensor) -> None:
-        self.rows = functional.normalize(features.detach(), dim=-1)
+    def __init__(self, features: Tensor, dtype: torch.dtype = torch.float32) -> None:
+        self.rows = torch.stack([functional.normalize(of_a_run, dim=-1).to(dtype) for of_a_run in features.detach()])
         self.snapshots: dict[int, Neighbourhoods | PackedSets] = {}
 
     def write(self, images: Tensor, features: Tensor) -> None:
         """Overwrite the rows of (runs, batch) images, with no momentum."""
-        runs = torch.arange(len(images), device=images.device)[:, None]
-        self.rows[runs, images] = functional.normalize(features.detach(), dim=-1)
+        runs, count, dimension = self.rows.shape
+        places = images + count * torch.arange(runs, device=images.device)[:, None]
+        written = functional.normalize(features.detach(), dim=-1).to(self.rows.dtype)
+        self.rows.view(-1, dimension).index_copy_(0, places.flatten(), written.flatten(0, 1))
 
     def cosines(self, run: int, images: Tensor, features: Tensor) -> Tensor:
         """(batch, images) cosines of one run's live features with its bank. An image's own row counts as -1."""
-        return (functional.normalize(features, dim=-1) @ self.rows[run].T).scatter_(1, images[:, None], -1.0)
+        queries = functional.normalize(features, dim=-1).to(self.rows.dtype)
+        return (queries @ self.rows[run].T).float().scatter_(1, images[:, None], -1.0)
 
     def nearest(self, run: int, images: Tensor, cosines: Tensor, k: int, search: Search) -> Tensor:
         """The k nearest other rows of images that were just written. Without a GPU, their `cosines` are quicker."""
@@ -36,7 +39,7 @@ class MemoryBank:
         """A `cap` of 0 keeps every neighbour."""
         self.snapshots.pop(run, None)
         if cap or fixed:
-            self.snapshots[run] = Neighbourhoods.find(self.rows[run], search, epsilon, cap, fixed, sample)
+            self.snapshots[run] = Neighbourhoods.find(self.rows[run].float(), search, epsilon, cap, fixed, sample)
         else:
             search.used.add("torch")
             self.snapshots[run] = PackedSets.find(self.rows[run], epsilon)

@@ -99,7 +99,8 @@ class PackedSets:
         bits = rows.new_empty(count, 8 * words, dtype=torch.uint8)
         values = 2.0 ** torch.arange(8, device=rows.device)
         for part in torch.arange(count, device=rows.device).split(max(1, _BLOCK_VALUES // count)):
-            members = adaptive_members((rows[part] @ rows.T).scatter_(1, part[:, None], -1.0), epsilon)
+            cosines = (rows[part] @ rows.T).float().scatter_(1, part[:, None], -1.0)
+            members = adaptive_members(cosines, epsilon)
             bits[part] = (pad(members, (0, 64 * words - count)).view(len(part), -1, 8) @ values).byte()
         return cls(bits.view(torch.long))
 

@@ -78,8 +78,9 @@ def check_search(device: str, backend: str, count: int, timed: bool) -> list[boo
 
 
 def check_methods(device: str) -> list[bool]:
-    """Every method, and MLNet with each kind of neighbourhood, on the contract's drawn task."""
+    """Every method, and MLNet with each kind of neighbourhood and with a stand-in, on the contract's drawn task."""
     kinds = [{"max_neighbours": 0}, {"max_neighbours": 4}, {"neighbours": 5}]
+    kinds.append({"stand_in_width": 8, "max_neighbours": 0})
     results = []
     for name, settings in [*((name, {}) for name in METHODS), *(("mlnet", kind) for kind in kinds)]:
         trial = Trial(METHODS[name], settings)

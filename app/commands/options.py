@@ -96,7 +96,7 @@ executor = _together(
     ),
 )
 mode = _together(
-    click.option("--recipe", metavar="paper", help="Take the method's settings from its authors' code."),
+    click.option("--recipe", metavar="paper", help="Take the settings, weights and crop of the method's paper."),
     click.option("--end-to-end", is_flag=True, help="Train the backbone too. Slow without a GPU."),
 )
 report = click.option("--report/--no-report", default=True, help="Whether to write report.html.")

@@ -24,8 +24,8 @@ def _next_step(run: str) -> str:
 @click.option(
     "--method",
     metavar="NAME",
-    help="auto (the default), mlnet, ovanet, source-only, recovery, dance, uniot, glc, lead, zero-shot, "
-    "distill, or MODULE:CLASS.",
+    help="auto, mlnet, ovanet, source-only, recovery, dance, uniot, glc, lead, zero-shot, distill, or MODULE:CLASS. "
+    "Default: auto, or mlnet with --recipe paper or --end-to-end.",
 )
 @click.option("--reject", metavar="never|auto|SHARE", help="Which images are unknown, if you know. Default: auto.")
 @click.option(

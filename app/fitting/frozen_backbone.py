@@ -41,7 +41,7 @@ class FrozenBackbone:
     def __init__(
         self, experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
     ) -> None:
-        views = experiment.method.views_wanted if options.views is None else options.views
+        views = experiment.views_wanted if options.views is None else options.views
         self._experiment, self._device = experiment, options.torch_device
         self._reasons, self.warnings = list[str](), list[str]()
         stored = next((images.origin for images in listed if images.origin.parts), None)

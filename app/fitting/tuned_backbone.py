@@ -25,7 +25,7 @@ from ..formats.files import fingerprint, write_tensors
 from ..formats.run_files import BACKBONE
 from ..formats.run_record import RunRecord
 from ..heads.core.features import Task
-from ..methods.experiment import Experiment
+from ..methods.experiment import TRAINING_VIEWS, Experiment
 from ..system.devices import choose_device, training_precision
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
@@ -33,7 +33,6 @@ from ..tasks.pair import DomainPair
 from .live_features import LiveFeatures, MappedRows, Pixels, TrunkOutputs
 from .processes import Processes
 
-TRUNK_VIEWS = 4
 _SHALLOW = (0, 1, 2)  # So few frozen stages take a tenth of a step, and their output is the largest.
 _OF_THE_FREE_DISK = 0.8  # The rest is left for checkpoints and for everything else.
 
@@ -41,9 +40,9 @@ _OF_THE_FREE_DISK = 0.8  # The rest is left for checkpoints and for everything e
 def trunk_views(experiment: Experiment, options: ImageOptions) -> int | None:
     """How many views of each image the top trains on. None is a new one at every step, as the papers have it."""
     settings: Any = experiment.settings
-    if not experiment.end_to_end or experiment.recipe == "paper" or settings.frozen_stages in _SHALLOW:
+    if not experiment.end_to_end or settings.frozen_stages in _SHALLOW:
         return None
-    views = TRUNK_VIEWS if options.views is None else options.views
+    views = TRAINING_VIEWS if options.views is None else options.views
     require_views(views)
     return views if settings.augment else 1
 

@@ -10,7 +10,7 @@ from ..extract.errors import InputError, log
 from ..extract.files.decoding import UnreadableImage, decode
 from ..extract.images import ImageSet, Picture, digest_array
 from ..fitting.parent import Parent
-from ..heads.core.features import SomeFeatures, evenly
+from ..heads.core.features import evenly
 from ..heads.model.asking import Target
 from ..heads.model.fitting import HELD_WHOLE
 from ..runs.stored import StoredRun
@@ -46,7 +46,8 @@ class Images:
             log.info("Scoring %d images, which takes a moment.", len(images))
         model, device = run.model(options, parent.method), options.torch_device
         features = features_of(pair.targets, 1, device, pair.has_middle and model.reads_middle)
-        scores = model.head.score_all(SomeFeatures(features, torch.from_numpy(np.flatnonzero(kept)).to(device)))
+        features = features.only(torch.from_numpy(np.flatnonzero(kept)).to(device))
+        scores = model.head.score_all(model.for_the_head(features))
         threshold = float(model.corrector.scale[0]) if model.corrector else model.threshold
         return cls(images, Target(model.head, scores, threshold, torch.from_numpy(latest).to(device)), files)
 

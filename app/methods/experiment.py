@@ -10,10 +10,24 @@ import torch
 from ..backbones.options import ImageOptions
 from ..extract.backbones.backbones import PAPER_BACKBONE, TORCHVISION_BACKBONE
 from ..extract.images import ImageSet
+from ..extract.stores.provenance import Provenance
 from ..heads.core.head import Head
-from ..heads.core.settings import Settings
+from ..heads.core.settings import Mode, Settings
+from ..heads.core.training import TrainingSettings
 from ..tasks.splits import Split
 from .finding import find_method
+
+TRAINING_VIEWS = 4  # Of each image, where the part of the backbone that is frozen runs only once.
+STAND_IN_SETTINGS = ("stand_in_width", "stand_in_rate")
+_V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
+
+
+def has_the_papers_weights(provenance: Provenance) -> bool:
+    return provenance.weights.startswith(_V1_DIGESTS)
+
+
+def has_the_papers_crop(provenance: Provenance) -> bool:
+    return provenance.preprocessing == provenance.preprocessing.as_in_paper()
 
 
 def usual_method(recipe: str | None, end_to_end: bool) -> str:
@@ -49,6 +63,20 @@ class Experiment:
         return self.method(self.settings, device)
 
     @property
+    def mode(self) -> Mode:
+        return self.settings.mode(self.end_to_end)
+
+    @property
+    def has_stand_in(self) -> bool:
+        return bool(getattr(self.settings, "stand_in_width", 0)) and not self.end_to_end
+
+    @property
+    def views_wanted(self) -> int:
+        """How many views to extract. A stand-in gets as many as the trained top."""
+        augments_a_stand_in = self.has_stand_in and self.views_read is None
+        return max(self.method.views_wanted, TRAINING_VIEWS if augments_a_stand_in else 1)
+
+    @property
     def views_read(self) -> int | None:
         """How many of a store's views the method uses. None means all."""
         return None if getattr(self.settings, "augment", False) else 1
@@ -63,35 +91,60 @@ class Experiment:
 
     def for_split(self, split: Split) -> "Experiment":
         """The paper recipe takes a benchmark's own settings from its preset, unless the user gave them."""
-        theirs = dict(split.paper).get(self.method.paper_protocol or "", ()) if self.recipe == "paper" else ()
-        open_settings = vars(self.settings).keys() - self.given
-        changes: dict[str, Any] = {name: value for name, value in theirs if name in open_settings}
+        changes = {name: value for name, value in self._of_the_benchmark(split).items() if name not in self.given}
         return replace(self, settings=replace(self.settings, **changes))
 
     def against_recipe(self, split: Split) -> dict[str, list[Any]]:
         """The settings of the paper's recipe that the user changed, each with its value and the paper's."""
         if self.recipe != "paper":
             return {}
-        kind = self.method.Settings
-        fixed = {*(kind.PAPER or {}), *(kind.PAPER_END_TO_END if self.end_to_end else {})}
-        fixed |= dict(dict(split.paper).get(self.method.paper_protocol or "", ())).keys()
-        plain = replace(self, settings=kind.build(self.name, {}, "paper", self.end_to_end), given=frozenset())
-        ours, theirs = vars(self.settings), vars(plain.for_split(split).settings)
-        return {name: [ours[name], theirs[name]] for name in sorted(fixed & self.given) if ours[name] != theirs[name]}
+        ours = self.effective()
+        theirs = self.settings.paper(self.mode) | self._of_the_benchmark(split)
+        chosen = sorted(self.given & ours.keys() & theirs.keys())
+        return {name: [ours[name], theirs[name]] for name in chosen if ours[name] != theirs[name]}
+
+    def _of_the_benchmark(self, split: Split) -> dict[str, Any]:
+        """A preset's values are for the whole backbone. What another mode changes, it changes by the same factor."""
+        if self.recipe != "paper":
+            return {}
+        preset = dict(split.paper).get(self.method.paper_protocol or "", ())
+        values = {name: value for name, value in preset if name in vars(self.settings)}
+        whole = self.settings.paper("whole")
+        here = self.settings.paper(self.mode)
+        for name, value in values.items():
+            if whole.get(name) and here[name] != whole[name]:
+                values[name] = type(value)(value * here[name] / whole[name])
+        return values
 
     def image_options(self, options: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
         """A paper's protocol also fixes the weights and the preprocessing, except those of the user's own stores."""
         if self.recipe != "paper":
             return options
-        protocol, options = self.method.paper_protocol, replace(options, usual_preprocessing="backbone")
-        backbone = options.backbone or (TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE)
-        if protocol == "recovery" and not self.end_to_end and not any(images.origin.parts for images in domains):
-            return replace(options, backbone=backbone, preprocessing=options.preprocessing or "whole")
-        if protocol in (None, "recovery") or not self.end_to_end:
+        options = replace(options, usual_preprocessing="backbone")
+        stored = not self.end_to_end and any(images.origin.parts for images in domains)
+        if stored or not isinstance(self.settings, TrainingSettings):
             return options
-        preprocessing, precision = options.preprocessing or "paper", options.precision or "fp32"
-        return replace(options, backbone=backbone, preprocessing=preprocessing, precision=precision)
+        backbone = options.backbone or (TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE)
+        if self.method.paper_protocol == "recovery":
+            return replace(options, backbone=backbone, preprocessing=options.preprocessing or "whole")
+        preprocessing = options.preprocessing or "paper"
+        return replace(options, backbone=backbone, preprocessing=preprocessing, precision=options.precision or "fp32")
+
+    def store_warnings(self, options: ImageOptions, domains: Sequence[ImageSet]) -> list[str]:
+        """Under the paper's recipe a store keeps its features, though end to end the same command takes the paper's."""
+        if self.recipe != "paper" or not self.has_stand_in or options.name_a_backbone:
+            return []
+        stored = next((images.origin for images in domains if images.origin.provenance), None)
+        made = stored and stored.provenance
+        if not (stored and made) or (has_the_papers_weights(made) and has_the_papers_crop(made)):
+            return []
+        return [
+            f"{stored.path} holds features of {made.title} ({made.preprocessing}), which are not the paper's. For "
+            f"those, give the images' folders, or extract with `backbone='{PAPER_BACKBONE}'` `preprocessing='paper'` "
+            f"`views={TRAINING_VIEWS}`."
+        ]
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the result."""
-        return {name: value for name, value in asdict(self.settings).items() if name != "checkpoint_every"}
+        idle = {"checkpoint_every", *(STAND_IN_SETTINGS if self.end_to_end else ())}
+        return {name: value for name, value in asdict(self.settings).items() if name not in idle}

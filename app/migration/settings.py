@@ -14,7 +14,7 @@ from ..heads.core.head import Head, version_of
 from ..heads.core.settings import Settings
 from ..heads.mlnet.heads import Family
 from ..heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
-from ..methods.experiment import Experiment
+from ..methods.experiment import STAND_IN_SETTINGS, Experiment
 from .records import read_record
 
 # What a run had in effect before each setting existed, where that is not its default. Add to this, and never change it.
@@ -72,7 +72,16 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
     values = settings_as_fitted(record, method)
     if auto_version(record) in (1, 2):
         return {name: value for name, value in values.items() if name not in _AUTO_SPACE}
+    # An update runs on cached features. Where the backbone was all that trained beneath them, a stand-in takes over.
+    never_had_the_choice = record.end_to_end or _before_stand_ins(record)
+    if values.get("adapter_width") == 0 and not values.get("stand_in_width", True) and never_had_the_choice:
+        cached = method.Settings.paper("cached")
+        return values | {name: cached[name] for name in STAND_IN_SETTINGS if name in cached}
     return values
+
+
+def _before_stand_ins(record: RunRecord) -> bool:
+    return "steps" in record.settings and "stand_in_width" not in record.settings
 
 
 def auto_version(record: RunRecord) -> int | None:
@@ -122,7 +131,14 @@ def as_it_began(
     if not (run / run_files.CHECKPOINT).exists() or record.method != experiment.name:
         return experiment, options
     fitted = settings_as_fitted(record, experiment.method)
-    recipe_was_corrected = record.format_version < 4 and record.recipe == experiment.recipe == "paper"
+    recipe_was_corrected = _before_stand_ins(record) and record.recipe == experiment.recipe == "paper"
+    if recipe_was_corrected and record.features and experiment.method.paper_protocol in (None, "recovery"):
+        options = replace(  # For these methods, the recipe once left the features as they are by default.
+            options,
+            backbone=options.backbone or record.features.backbone,
+            preprocessing=options.preprocessing or "backbone",
+            precision=options.precision or record.features.precision,
+        )
     kept = vars(experiment.settings).keys() - experiment.given
     if not recipe_was_corrected:
         kept -= record.settings.keys()

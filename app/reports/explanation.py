@@ -97,7 +97,7 @@ def _embedded(nearest: Nearest, model: Model, predictor: BatchPredictor, rows: S
         return nearest
     with torch.no_grad():
         features = predictor.features([predictor.prepare(path, path) for path in nearest.images.paths])
-        return replace(nearest, embedding=model.head.embed_source(features))
+        return replace(nearest, embedding=model.head.embed_source(model.batch_for_the_head(features)))
 
 
 def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> list[dict[str, np.ndarray]]:
@@ -106,9 +106,13 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
         return [{} for _ in images]
     device, steps = extractor.device, extractor.provenance.preprocessing
     network, normalise = extractor.backbone.build().to(device), Normalise(steps).to(device)
+
+    def decisions(features: torch.Tensor) -> dict[str, torch.Tensor]:
+        return model.head.decisions(model.batch_for_the_head(features))
+
     try:
         views = (normalise(torch.tensor(image.whole)[None].to(device)) for image in images)
-        maps = [grad_cam(network, view, model.head.decisions) for view in views]
+        maps = [grad_cam(network, view, decisions) for view in views]
     except (InputError, MethodError) as error:
         log.info("There are no saliency maps. %s", error)
         return [{} for _ in images]

@@ -32,7 +32,8 @@ def write_samples(
     device, source = model.head.device, memory.source
     with torch.no_grad():
         features = torch.from_numpy(held_features(source)).to(device)
-        embedded = torch.cat([model.head.embed_source(part) for part in features.split(1024)])
+        parts = map(model.batch_for_the_head, features.split(1024))
+        embedded = torch.cat([model.head.embed_source(part) for part in parts])
     number = {name: place for place, name in enumerate(classes)}
     labels = torch.tensor([number[label] for label in source.labels], device=device)
     rows, in_view = predictions.in_view()

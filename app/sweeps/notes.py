@@ -10,8 +10,8 @@ QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to e
 _ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
 _DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
 _OTHER_HEADS = (
-    "The default cached heads hide most of what CC does. With --recipe paper, a cached ablation ranks MLNet's parts "
-    "more as training does."
+    "The default heads are not the paper's, and hide most of what its losses do. For an ablation that follows the "
+    "paper's, add --recipe paper."
 )
 _MEANINGS = {
     OWN: "A task without a new class counts with its known accuracy, and one without a shared class with its unknown "
@@ -46,15 +46,15 @@ def table_notes(runs: Sequence[Row], metric: str | None = None) -> list[str]:
     notes += protocol(runs)
     if differs := sorted({what for run in runs if run["published"] for what in run["published"]["differs"]}):
         notes.append(_DIFFERS.format(", ".join(differs)))
-    if any(_hides_the_consistency_loss(run) for run in runs):
+    if any(_ablates_other_heads(run) for run in runs):
         notes.append(_OTHER_HEADS)
     several = metric != "unknown_share" and len(set(map(line_of, runs))) > 1
     return [*notes, _ORACLE] if several else notes
 
 
-def _hides_the_consistency_loss(run: Row) -> bool:
+def _ablates_other_heads(run: Row) -> bool:
     paper = run["published"]
-    return bool(paper) and "CC" in paper["name"] and {"mode", "recipe"} <= set(paper["differs"])
+    return bool(paper) and paper["name"].startswith(("w/", "CC")) and {"mode", "recipe"} <= set(paper["differs"])
 
 
 def hidden_rejections(runs: Sequence[Row]) -> list[str]:

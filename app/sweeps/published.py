@@ -6,11 +6,10 @@ from importlib import resources
 from typing import Any
 
 from ..extract.stores.provenance import Provenance
-from ..methods.experiment import Experiment
+from ..methods.experiment import Experiment, has_the_papers_crop, has_the_papers_weights
 from ..tasks.splits import find_split
 
-_V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
-_INCIDENTAL = ("seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend", "checkpoint_every")
+_INCIDENTAL = {"seed", "groups", "attribute_pull", "attribute_contrast", "search", "search_backend"}
 
 
 @cache
@@ -37,11 +36,10 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
             continue
         theirs = vars(Experiment.build(experiment.name, changes, "paper", True).for_split(find_split(split)).settings)
         if all(ours[key] == theirs[key] for key in loss):
-            same_settings = all(ours[key] == theirs[key] for key in ours if key not in _INCIDENTAL)
-            same_crop = provenance and provenance.preprocessing == provenance.preprocessing.as_in_paper()
-            same_input = same_crop and provenance and provenance.precision == "fp32"
-            differs = [] if provenance and provenance.weights.startswith(_V1_DIGESTS) else ["weights"]
-            if not experiment.end_to_end:
+            same_settings = all(ours[key] == theirs[key] for key in experiment.effective().keys() - _INCIDENTAL)
+            same_input = provenance and has_the_papers_crop(provenance) and provenance.precision == "fp32"
+            differs = [] if provenance and has_the_papers_weights(provenance) else ["weights"]
+            if experiment.mode != "whole":
                 differs += ["mode"] if experiment.recipe == "paper" else ["mode", "recipe"]
             elif not (same_settings and same_input):
                 differs.append("recipe")

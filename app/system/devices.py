@@ -7,6 +7,7 @@ import torch
 
 from ..extract.cores import usable_cores
 from ..extract.errors import InputError, log
+from ..heads.core.linear import quickest_type
 
 _INSTALL = "pip install --force-reinstall torch torchvision --index-url https://download.pytorch.org/whl/"
 
@@ -47,8 +48,7 @@ def training_precision(device: torch.device) -> str:
     """Never fp16, in which gradients underflow."""
     if device.type == "cuda":
         return "bf16" if torch.cuda.get_device_capability(device) >= (8, 0) else "fp32"
-    native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
-    return "bf16" if native else "fp32"
+    return "bf16" if quickest_type(device) == torch.bfloat16 else "fp32"
 
 
 def _default_card_works() -> bool:

@@ -14,12 +14,12 @@ from ..core.scores import Scores
 from ..core.settings import setting
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch
-from .parts import PLAIN, Adapter, BaselineSettings, Prototypes, by_entropy, entropy
+from .parts import Adapter, BaselineSettings, Prototypes, by_entropy, entropy
 
 
 @dataclass(frozen=True, kw_only=True)
 class DanceSettings(BaselineSettings):
-    PAPER: ClassVar[Mapping[str, Any] | None] = {**PLAIN, "temperature": 0.05, "target_weight": 0.05}
+    PAPER: ClassVar[Mapping[str, Any] | None] = {"temperature": 0.05, "target_weight": 0.05}
 
     steps: int = setting(500, "Training steps. The last step is the result.", least=1, most=10**8)
     learning_rate: float = setting(0.1, "The heads' learning rate.")

@@ -13,14 +13,10 @@ from ..core.scores import Scores
 from ..core.settings import setting
 from ..gradient.settings import GradientSettings
 
-# DANCE's protocol, which UniOT and GLC keep: raw features, and the whole backbone trained plainly.
-PLAIN: Mapping[str, Any] = {"width": 0, "adapter_width": 0, "relative_steps": False, "frozen_batch_norm": False}
-PLAIN = {**PLAIN, "steps": 10_000, "epoch_steps": 200, "learning_rate": 0.01, "backbone_learning_rate": 0.001}
-
 
 @dataclass(frozen=True, kw_only=True)
 class BaselineSettings(GradientSettings):
-    PAPER: ClassVar[Mapping[str, Any] | None] = PLAIN
+    PAPER: ClassVar[Mapping[str, Any] | None] = {"adapter_width": 0}
 
     own_centres: bool = setting(True, "Centre each domain by itself, as separate batch-norm statistics would.")
     compaction: float = setting(0.5, "How strongly directions that vary within classes or between views are shrunk.")
@@ -29,7 +25,7 @@ class BaselineSettings(GradientSettings):
 
 
 class Adapter(nn.Module):
-    """It stands in for the backbone on cached features, and starts as the identity."""
+    """A residual block on the reduced features. It starts as the identity."""
 
     def __init__(self, dimension: int, hidden: int) -> None:
         super().__init__()

@@ -14,12 +14,13 @@ from torch.nn.functional import cross_entropy, normalize
 from ...retrieval.kmeans import kmeans
 from ...retrieval.search import Search
 from ..core.features import Task
+from ..core.idle_losses import never_began
 from ..core.linear import thinned
 from ..core.scores import Scores
 from ..core.settings import setting
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch, inverse_decay
-from .parts import PLAIN, Adapter, BaselineSettings, by_entropy
+from .parts import Adapter, BaselineSettings, by_entropy
 
 _SILHOUETTE_SAMPLE = 3000
 
@@ -27,9 +28,16 @@ _SILHOUETTE_SAMPLE = 3000
 @dataclass(frozen=True, kw_only=True)
 class SourceFreeSettings(BaselineSettings):
     PAPER: ClassVar[Mapping[str, Any] | None] = {
-        **PLAIN,
-        **{"embedding_width": 256, "batch_size": 64, "weight_decay": 1e-3, "most_entropy": 0.55, "tsne": True},
-        **{"steps": 2000, "epoch_steps": 20, "source_share": 0.5, "target_rate": 0.1, "global_weight": 0.3},
+        "embedding_width": 256,
+        "batch_size": 64,
+        "weight_decay": 1e-3,
+        "most_entropy": 0.55,
+        "tsne": True,
+        "steps": 2000,
+        "epoch_steps": 20,
+        "source_share": 0.5,
+        "target_rate": 0.1,
+        "global_weight": 0.3,
         "balanced": False,
     }
 
@@ -103,6 +111,8 @@ class SourceFree(GradientHead[F]):
 
     @torch.no_grad()
     def start_epoch(self, task: Task, step: int) -> None:
+        if step == 0 and self.settings.steps <= self._source_steps:
+            self.findings.warnings.append(never_began("Training on the target", self._source_steps))
         if step < self._source_steps:
             return
         network = self.network.eval()

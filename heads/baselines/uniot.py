@@ -12,11 +12,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, normalize
 
 from ..core.features import Task
+from ..core.idle_losses import never_began
 from ..core.scores import Scores, runner_up
 from ..core.settings import setting
 from ..gradient.head import GradientHead
 from ..gradient.learner import Batch
-from .parts import PLAIN, Adapter, BaselineSettings, Prototypes
+from .parts import Adapter, BaselineSettings, Prototypes
 
 ENTROPY, MARGINALS = 0.01, 0.5  # ε and κ of the unbalanced problem.
 _POWER = MARGINALS / (MARGINALS + ENTROPY)
@@ -85,7 +86,6 @@ def filled_coupling(features: Tensor, prototypes: Tensor, prior: Tensor, gamma: 
 @dataclass(frozen=True, kw_only=True)
 class UniOTSettings(BaselineSettings):
     PAPER: ClassVar[Mapping[str, Any] | None] = {
-        **PLAIN,
         "embedding_width": 256,
         "queue": 2000,
         "rounds": 200,
@@ -140,6 +140,8 @@ class UniOT(GradientHead[UniOTSettings]):
 
     def start_epoch(self, task: Task, step: int) -> None:
         if step == 0:
+            if self.settings.target_weight and self.settings.steps <= _WARM_UP + 1:
+                self.findings.warnings.append(never_began("The loss 'detection'", _WARM_UP + 1))
             rows = task.target.spread(self.settings.queue)
             prior = torch.ones(task.classes, device=self.device)
             queue = self.network(self.projection(task.target.take(rows))).detach()

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding
 
 from .words import Words
 
@@ -47,6 +48,7 @@ class Features(ABC):
     middle: int = 0  # How many of the last columns are middle features. Only a head that `reads_middle` gets any.
     parts: Parts = ()  # Of joined features: how many final and middle columns each backbone has.
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
+    stand_ins: Sequence[nn.Module] = ()  # Where cached features train: what takes its place in each run of a stack.
 
     @abstractmethod
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
@@ -75,10 +77,20 @@ class Features(ABC):
         """The numbers of a fair sample of at most `most` rows."""
         return evenly(self.rows, most).to(self.device)
 
+    def only(self, rows: Tensor) -> "Features":
+        """Some distinct rows of features that are not live."""
+        return SomeFeatures(self, rows)
+
+    def of_run(self, run: int) -> "Features":
+        """As one run of a stack sees them."""
+        return self
+
     def batches(self, mapping: Mapping, augment: bool = True) -> Batches:
         """Training batches, passed through a fixed `mapping`. Live features carry gradients to the backbone."""
         reduced = self.reduce(mapping, self.views if augment else 1)
-        return lambda rows, draws: reduced[rows, draws % reduced.shape[1]]
+        views = reduced.shape[1]
+        table = reduced.flatten(0, 1)
+        return lambda rows, draws: embedding(rows * views + draws % views, table)  # It copies whole rows at once.
 
 
 class ArrayFeatures(Features):
@@ -177,3 +189,7 @@ class Task:
     latest: Tensor | None = (
         None  # Where earlier runs' images are learnt from too: which of the target's are this run's.
     )
+
+    def of_run(self, run: int) -> "Task":
+        """As one run of a stack sees it."""
+        return replace(self, source=self.source.of_run(run), target=self.target.of_run(run))

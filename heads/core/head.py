@@ -54,6 +54,10 @@ class Head(ABC, Generic[S]):
     def is_built_in(cls) -> bool:
         return cls.__module__.startswith("unida.")
 
+    @property
+    def learns_from_the_target(self) -> bool:
+        return True
+
     @classmethod
     def reads_middle(cls, settings: Any) -> bool:
         """Whether its features are to end with the backbone's middle ones, where there are any."""
@@ -78,7 +82,7 @@ class Head(ABC, Generic[S]):
     @classmethod
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
         """Fit heads whose settings have the same `stack_key`. A run that fails alone gives its error."""
-        return [head.fit(task, monitor) for head in heads]
+        return [head.fit(task.of_run(run), monitor) for run, head in enumerate(heads)]
 
     def threshold_for(self, unknown_score: Tensor) -> float:
         """The threshold for a whole target, of which the head was fitted on a sample."""

@@ -5,6 +5,12 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 
+def quickest_type(device: torch.device) -> torch.dtype:
+    """For products that need few digits. A CPU that has bf16 is four times as fast in it, and a GPU has no need."""
+    native = device.type == "cpu" and getattr(torch.cpu, "_is_avx512_bf16_supported", bool)()
+    return torch.bfloat16 if native else torch.float32
+
+
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
     """(classes, dimension), with zeros for a class that has no rows."""
     sums = rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)

@@ -6,10 +6,11 @@ import math
 import numbers
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 from .errors import MethodError
 
+Mode = Literal["cached", "top", "whole"]  # How much of the backbone trains: none of it, its last block, or more.
 GROUP_REACH = "The least cosine within a group. A farther unknown is in no group; 0 puts every unknown in one."
 _TRUTH = {"true": True, "yes": True, "on": True, "1": True, "false": False, "no": False, "off": False, "0": False}
 
@@ -26,10 +27,11 @@ def setting(
 class Settings:
     """What every method has. Values may be given as text, and are checked on construction."""
 
-    # Changes to the defaults for `--recipe paper`, for end-to-end training, and for both together.
+    # Changes to the defaults for `--recipe paper`, for that recipe in one mode, and for end-to-end training. None means
+    # that the method has no paper, or no gradient steps. A subclass's changes add to those of its bases.
     PAPER: ClassVar[Mapping[str, Any] | None] = None
+    PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {}
     END_TO_END: ClassVar[Mapping[str, Any] | None] = None
-    PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {}
 
     seed: int = setting(0, "Seeds every random draw.", most=2**32 - 1, stacks=True)
     reject: str = setting("auto", "Which images are unknown: auto, never, or a share such as 0.3.", stacks=True)
@@ -67,10 +69,27 @@ class Settings:
             )
         if end_to_end and cls.END_TO_END is None:
             raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use `method='mlnet'`.")
-        changes = dict(cls.END_TO_END or {}) if end_to_end else {}
+        changes: dict[str, Any] = {}
+        for base in reversed(cls.__mro__) if end_to_end else ():
+            changes |= vars(base).get("END_TO_END") or {}
         if recipe == "paper":
-            changes |= {**(cls.PAPER or {}), **(cls.PAPER_END_TO_END if end_to_end else {})}
+            mode = cls(**(changes | cls.paper("whole") | values)).mode(end_to_end)
+            changes |= cls.paper(mode)
         return cls(**(changes | values))
+
+    @classmethod
+    def paper(cls, mode: Mode) -> dict[str, Any]:
+        """What `--recipe paper` changes."""
+        changes: dict[str, Any] = {}
+        for base in reversed(cls.__mro__):
+            changes |= vars(base).get("PAPER") or {}
+            changes |= vars(base).get("PAPER_BY_MODE", {}).get(mode, {})
+        if strangers := changes.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise MethodError(f"{cls.__name__}.PAPER names '{min(strangers)}', which is not a setting. Correct it.")
+        return changes
+
+    def mode(self, end_to_end: bool) -> Mode:
+        return "whole" if end_to_end else "cached"
 
     @staticmethod
     def spelt(name: str) -> str:

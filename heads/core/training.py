@@ -11,7 +11,9 @@ import torch
 from torch import Tensor, nn
 
 from .errors import MethodError
-from .settings import Settings, setting
+from .features import Features
+from .idle_losses import IdleLosses
+from .settings import Mode, Settings, setting
 
 _REPORTS = 100
 Predict = Callable[[], tuple[Tensor, Tensor]]  # The target's classes or -1, and its closest classes, as things stand.
@@ -26,6 +28,8 @@ class TrainingSettings(Settings):
     batch_size: int = setting(36, "Images of each domain in a step, over all processes.", least=2, most=65536)
     learning_rate: float = setting(0.01, "The heads' learning rate.")
     augment: bool = setting(True, "Train on augmented views, where there are any.")
+    stand_in_width: int = setting(0, "Cached: hidden units of the backbone's stand-in; 0 leaves it out.", most=65536)
+    stand_in_rate: float = setting(4.0, "Cached: the stand-in's learning rate, relative to the heads'.")
     checkpoint_every: int = setting(200, "End to end: steps between checkpoints.", least=1)
     backbone_learning_rate: float = setting(0.001, "End to end: the backbone's learning rate.")
     relative_steps: bool = setting(True, "End to end: raise that rate for layers whose filters are longer than 1.")
@@ -33,6 +37,11 @@ class TrainingSettings(Settings):
         0, "End to end: how much stays fixed, from 1 (the stem) to 5 (all); -1 is all but the last block.", (), -1, 5
     )
     frozen_batch_norm: bool = setting(True, "End to end: keep the pretrained batch-norm statistics.")
+
+    def mode(self, end_to_end: bool) -> Mode:
+        if end_to_end and self.frozen_stages == -1:
+            return "top"
+        return super().mode(end_to_end)
 
 
 class Monitor:
@@ -87,12 +96,18 @@ class Learner(ABC):
         """Undo `state`."""
 
 
-def backbone_groups(backbone: nn.Module | None, settings: TrainingSettings, decay: float, power: int) -> list[dict]:
-    """The optimiser's groups. `power` is 2 for SGD, and 1 for Adam, whose steps do not shrink with the gradient.
+def backbone_groups(features: Features, settings: TrainingSettings, decay: float, power: int) -> list[dict]:
+    """The optimiser's groups for what lies under the features: the backbone, its stand-ins, or nothing.
+
+    `power` is 2 for SGD, and 1 for Adam, whose steps do not shrink with the gradient.
 
     Batch norm makes a filter's length irrelevant, except that a long filter turns more slowly. Those of timm's a1
     ResNets are up to 14 long, and would hardly train. So each layer steps as if its filters had unit length.
     """
+    if features.stand_ins:
+        parameters = [parameter for stand_in in features.stand_ins for parameter in stand_in.parameters()]
+        return [{"params": parameters, "lr": settings.learning_rate * settings.stand_in_rate}]
+    backbone = features.backbone
     by_length = defaultdict(list)
     for parameter in backbone.parameters() if backbone else ():
         if parameter.requires_grad:
@@ -112,8 +127,10 @@ def train(
     monitor: Monitor,
     predict: Predict | None = None,
 ) -> list[list[dict[str, float]] | MethodError]:
-    """Run the steps. For each run of the stack, return its history, or the error if its loss stopped being finite."""
+    """Run the steps. For each run of the stack, return its history, or the error that ended it."""
     optimiser, record = learner.optimiser, _Record()
+    idle_losses = IdleLosses(optimiser)
+    failed: dict[int, MethodError] = {}
     rates = [group["lr"] for group in optimiser.param_groups]
     parts = _checkpoint_parts(learner, backbone, record)
     trained = nn.ModuleList([learner.network, learner.additions])
@@ -129,28 +146,35 @@ def train(
         for group, rate in zip(optimiser.param_groups, rates, strict=True):
             group["lr"] = rate * learner.rate(step)
         losses = learner.losses(step)
+        idle_losses.watch(losses)
         terms = torch.stack(list(losses.values()))
         optimiser.zero_grad()
-        terms.sum().backward()
+        if terms.requires_grad:
+            terms.sum().backward()
         monitor.agree_on_gradients(trained)
         optimiser.step()
         record.add(list(losses), terms.detach())
         done = step + 1
         saving = monitor.keeps_checkpoints and (done % settings.checkpoint_every == 0 or done == settings.steps)
         # Reading a loss waits for the device, so it is done only between steps, and seldom.
-        means = record.close() if saving or done % report_every == 0 or done == settings.steps else None
-        if means is not None and len(record.failed) == terms.shape[1]:
-            raise _diverged(min(record.failed.values()), monitor)
-        if predict and not record.failed:
+        means = record.close() if saving or done % report_every == 0 or done == settings.steps else []
+        for run, of_the_run in enumerate(means):
+            finite = all(map(math.isfinite, of_the_run.values()))
+            error = idle_losses.error(of_the_run) if finite else _diverged(done, monitor)
+            if error:
+                failed.setdefault(run, error)
+        if len(failed) == terms.shape[1]:
+            raise failed[0]
+        if predict and not failed:
             monitor.look(done, predict)
         if saving:
             checkpoint = as_one_state(**{name: state() for name, (state, _) in parts.items()})
             if not all(value.isfinite().all() for value in checkpoint.values()):
                 raise _diverged(done, monitor)
             monitor.save(checkpoint)
-        monitor.progress(done, settings.steps, means)
+        monitor.progress(done, settings.steps, means[0] if means else None)
     runs = range(record.means[0].shape[1])
-    return [_diverged(record.failed[run], monitor) if run in record.failed else record.history(run) for run in runs]
+    return [failed.get(run) or record.history(run) for run in runs]
 
 
 def as_one_state(**parts: Any) -> dict[str, Tensor]:
@@ -207,20 +231,18 @@ class _Record:
         self.names: list[str] = []
         self.ends: list[int] = []
         self.means: list[Tensor] = []
-        self.failed: dict[int, int] = {}
         self._open: list[Tensor] = []
 
     def add(self, names: list[str], terms: Tensor) -> None:
         self.step, self.names = self.step + 1, names
         self._open.append(terms)
 
-    def close(self) -> dict[str, float]:
+    def close(self) -> list[dict[str, float]]:
+        """End a stretch, and return each run's means."""
         means, self._open = torch.stack(self._open).mean(0).cpu(), []
         self.ends.append(self.step)
         self.means.append(means)
-        for run in (~means.isfinite().all(0)).nonzero()[:, 0].tolist():
-            self.failed.setdefault(run, self.step)
-        return dict(zip(self.names, means[:, 0].tolist(), strict=True))
+        return [dict(zip(self.names, of_a_run, strict=True)) for of_a_run in means.T.tolist()]
 
     def history(self, run: int) -> list[dict[str, float]]:
         pairs = zip(self.ends, self.means, strict=True)

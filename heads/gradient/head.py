@@ -108,8 +108,7 @@ class _Learner(SGDLearner):
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
-        source = self.source(draw.source, draw.source_views)
-        target = self.target(draw.target, draw.target_views)
+        source, target = self.batches(draw)
         batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
         return stacked_terms([self.head.losses(batch)])
 

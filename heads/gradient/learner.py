@@ -9,6 +9,7 @@ from torch import Tensor
 from ..core.errors import MethodError
 from ..core.features import Task
 from ..core.training import Learner, backbone_groups
+from .batches import TrainingBatches
 from .projection import Projection
 from .sampling import Sampler
 from .settings import GradientSettings
@@ -16,7 +17,7 @@ from .settings import GradientSettings
 
 @dataclass(frozen=True)
 class Batch:
-    """One step of one run. Gradients of `source` and `target` reach the backbone when it is trained too."""
+    """One step of one run. Gradients of `source` and `target` reach the backbone or its stand-in, if it trains."""
 
     step: int
     source: Tensor  # (batch, dimension)
@@ -34,16 +35,19 @@ class SGDLearner(Learner):
         self.task, self.shared, self.projection = task, shared, projection
         balanced = getattr(shared, "balanced", True)
         self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds, balanced)
-        self.source = task.source.batches(projection.of_source, shared.augment)
-        if self.uses_target:
-            self.target = task.target.batches(projection, shared.augment)
+        mappings = [projection.of_source, projection] if self.uses_target else [projection.of_source]
+        self.batches = TrainingBatches(task, mappings, shared.augment)
 
     def optimise(self, groups: list[dict]) -> None:
-        """Make the optimiser for these groups of parameters, and for the backbone if it is live."""
+        """Make the optimiser for these groups of parameters, and for the live backbone or its stand-ins."""
         shared = self.shared
-        groups = [*groups, *backbone_groups(self.task.source.backbone, shared, shared.weight_decay, power=2)]
+        groups = [*groups, *backbone_groups(self.task.source, shared, shared.weight_decay, power=2)]
         self.optimiser = torch.optim.SGD(
-            groups, momentum=shared.momentum, weight_decay=shared.weight_decay, nesterov=shared.momentum > 0
+            groups,
+            momentum=shared.momentum,
+            weight_decay=shared.weight_decay,
+            nesterov=shared.momentum > 0,
+            fused=True if self.task.source.stand_ins else None,  # One pass over their weights, and not five.
         )
 
     def rate(self, step: int) -> float:

@@ -1,13 +1,32 @@
 """The settings of a method that is trained by SGD on projected features."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any, ClassVar
 
-from ..core.settings import setting
+from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
 class GradientSettings(TrainingSettings):
+    # DANCE's protocol, which the later papers keep: raw features, and the whole backbone trained plainly.
+    PAPER: ClassVar[Mapping[str, Any] | None] = {
+        "width": 0,
+        "steps": 10_000,
+        "epoch_steps": 200,
+        "learning_rate": 0.01,
+        "backbone_learning_rate": 0.001,
+        "relative_steps": False,
+        "frozen_batch_norm": False,
+        "stand_in_width": 64,
+    }
+    # One block takes fewer and longer steps. docs/accuracy.md says how these were chosen.
+    PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {
+        "cached": {"steps": 2000, "epoch_steps": 100, "learning_rate": 0.02},
+        "top": {"steps": 2000, "epoch_steps": 100, "backbone_learning_rate": 0.01},
+    }
+
     width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)
     compaction: float = setting(5.0, "How strongly directions that vary within classes or between views are shrunk.")
     own_centres: bool = setting(False, "Centre each domain by itself, as separate batch-norm statistics would.")

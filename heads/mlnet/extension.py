@@ -59,8 +59,8 @@ class ExtendedLearner(Learner):
 
     def start_epoch(self, step: int) -> None:
         self.built_in.start_epoch(step)
-        for head in self.heads:
-            head.start_epoch(self.task, step)
+        for run, head in enumerate(self.heads):
+            head.start_epoch(self.task.of_run(run), step)
 
     def rate(self, step: int) -> float:
         return self.built_in.rate(step)

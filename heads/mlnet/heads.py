@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..core import training
-from ..core.features import SomeFeatures, Task
+from ..core.features import Task
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, as_one_state, train, under
 from ..gradient.additions import additions_of
@@ -51,18 +51,18 @@ class Family(Extensible):
             head.network, head._run = learner.network, run
             head.projection, head.centre = projection, torch.zeros((), device=first.device)
 
-        def sample() -> list[Tensor]:
-            return [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in (seen.source, seen.target)]
+        def sample(run: int) -> list[Tensor]:
+            domains = (seen.source.of_run(run), seen.target.of_run(run))
+            return [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in domains]
 
         predict = partial(first.predict_all, task.target) if len(heads) == 1 else None
         with torch.random.fork_rng([first.device] if first.device.type == "cuda" else []):
             whole: training.Learner = learner
             if not cls.is_built_in():
-                for head in heads:
-                    head._start_extension(sample(), task.classes)
+                for run, head in enumerate(heads):
+                    head._start_extension(sample(run), task.classes)
                 whole = ExtendedLearner(learner, heads, task, task.target.spread(seen.target.rows))
             histories = train(whole, task.source.backbone, runs[0], monitor, predict)
-        last_sample = sample()
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
@@ -71,14 +71,14 @@ class Family(Extensible):
             head.network, head._run = learner.network.only(run), 0
             additions_of(head).eval()
             with torch.no_grad():
-                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in last_sample]).mean(0)
+                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample(run)]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
             head.findings.warnings += learner.warnings(run)
             if history[-1]["closed"] > math.log(task.classes) / 2:
                 head.findings.warnings.append(
                     "Training ended before the source's classes were learnt. Raise the setting steps, or use auto."
                 )
-            results.append(head.score_all(task.target))
+            results.append(head.score_all(task.target.of_run(run)))
         return results
 
     def _seen(self, task: Task) -> Task:
@@ -132,8 +132,12 @@ class SourceOnly(Family):
     Settings = SourceOnlySettings
     Learner = SourceOnlyLearner
 
+    @property
+    def learns_from_the_target(self) -> bool:
+        return self.settings.project_with_target
+
     def _seen(self, task: Task) -> Task:
-        return task if self.settings.project_with_target else replace(task, target=task.source)
+        return task if self.learns_from_the_target else replace(task, target=task.source)
 
 
 class OVANet(Family):
@@ -170,4 +174,4 @@ class MLNetHead(OVANet):
         most, target = self.settings.bank_size, task.target
         if not 0 < most < target.rows or target.backbone:
             return task
-        return replace(task, target=SomeFeatures(target, target.spread(most)))
+        return replace(task, target=target.only(target.spread(most)))

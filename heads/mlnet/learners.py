@@ -11,12 +11,13 @@ from ...retrieval.neighbourhoods import MOST_ROWS, adaptive_members
 from ...retrieval.search import Search
 from ..core.errors import MethodError
 from ..core.features import Task
-from ..core.linear import place_in_class
+from ..core.idle_losses import never_began
+from ..core.linear import place_in_class, quickest_type
 from ..gradient.learner import Batch, SGDLearner
 from ..gradient.projection import Projection
 from ..gradient.sampling import Draw
 from . import losses
-from .network import Network
+from .network import Network, Outputs
 
 _SHOTS = 100
 
@@ -32,6 +33,8 @@ class SourceOnlyLearner(SGDLearner):
         shared, seeds = runs[0], [run.seed for run in runs]
         super().__init__(task, shared, seeds, projection)
         self.runs, self.search = runs, search
+        # Beside a backbone the products of the heads and the bank cost nothing. Beside a stand-in they cost most.
+        self.dtype = quickest_type(task.source.device) if task.source.stand_ins else torch.float32
         dimension = projection.dimension(task.source.dimension)
         self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
         head_rate = projection.head_rate
@@ -49,17 +52,17 @@ class SourceOnlyLearner(SGDLearner):
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
-        source = self.network.adapt(self.source(draw.source, draw.source_views))
+        source, *others = (self.network(inputs, self.dtype) for inputs in self.batches(draw))
         labels = self.task.labels[draw.source]
-        terms = {"closed": losses.closed_set_loss(self.network.logits(source), labels)}
+        terms = {"closed": losses.closed_set_loss(source.logits, labels)}
         if self.uses_target:
-            target = self.network.adapt(self.target(draw.target, draw.target_views))
+            (target,) = others
             terms |= self.adaptation_losses(step, draw, source, labels, target)
-            self.batch = Batch(step, source, labels, target, draw.target)
+            self.batch = Batch(step, source.features, labels, target.features, draw.target)
         return terms
 
     def adaptation_losses(
-        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+        self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
         return {}
 
@@ -71,11 +74,11 @@ class OVANetLearner(SourceOnlyLearner):
     uses_target = True
 
     def adaptation_losses(
-        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+        self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
         return {
-            "ova": self.each["ova_weight"] * losses.one_vs_all_loss(self.network.margins(source), labels),
-            "entropy": self.each["entropy_weight"] * losses.open_set_entropy(self.network.margins(target)),
+            "ova": self.each["ova_weight"] * losses.one_vs_all_loss(source.margins, labels),
+            "entropy": self.each["entropy_weight"] * losses.open_set_entropy(target.margins),
         }
 
 
@@ -96,7 +99,8 @@ class MLNetLearner(OVANetLearner):
     def start_epoch(self, step: int) -> None:
         if step == 0 and self.uses_nil:
             inputs = self.task.target.reduce(self.projection)[:, 0]
-            self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1))  # The adapter starts as the identity.
+            # The adapter and the stand-in start as the identity.
+            self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1), self.dtype)
         if not self.runs[0].write_first:
             self._renew_neighbourhoods(step)
 
@@ -107,15 +111,15 @@ class MLNetLearner(OVANetLearner):
                 self.bank.take_snapshot(number, self.search, *sets)
 
     def adaptation_losses(
-        self, step: int, draw: Draw, source: Tensor, labels: Tensor, target: Tensor
+        self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
-        closed, margins = self.network.logits(target), self.network.margins(target)
         consistency = [
-            weight * losses.consistency_loss(closed, margins, kind) for kind, weight in self.cc_weights.items()
+            weight * losses.consistency_loss(target.logits, target.margins, kind)
+            for kind, weight in self.cc_weights.items()
         ]
         return super().adaptation_losses(step, draw, source, labels, target) | {
-            "nil": self.each["nil_weight"] * self._invariance(step, draw.target, target),
-            "cmm": self.each["cmm_weight"] * self._mixup(draw.share, source, labels, target),
+            "nil": self.each["nil_weight"] * self._invariance(step, draw.target, target.features),
+            "cmm": self.each["cmm_weight"] * self._mixup(draw.share, source.margins, labels, target.margins),
             "cc": torch.stack(consistency).sum(0),
         }
 
@@ -146,12 +150,15 @@ class MLNetLearner(OVANetLearner):
         return losses.neighbourhood_invariance_loss(settings.temperature * cosines, members, confidence)
 
     def _mixup(self, share: Tensor, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
+        """From the two domains' margins. The head is linear, so a blend's margins are the blend of theirs."""
         partners = torch.where(self.source_mixup[..., None], source.roll(1, 1), target)
         counted = ~self.source_mixup | (labels != labels.roll(1, 1))
         blends = torch.lerp(partners, source, share[..., None])  # eq. 10
-        return losses.mixup_loss(self.network.margins(blends), labels, counted.float())
+        return losses.mixup_loss(blends, labels, counted.float())
 
     def warnings(self, run: int) -> list[str]:
+        if self.runs[run].nil_weight and self.shared.steps <= self.shared.epoch_steps:
+            return [never_began("The loss 'nil'", self.shared.epoch_steps)]
         share = self.bank.snapshots[run].sampled_share if run in self.bank.snapshots else 0
         capped = (
             f"{share:.1%} of the neighbourhoods had over {self.runs[run].max_neighbours} members, so their Jaccard "

@@ -1,6 +1,7 @@
 """The adapter and the two heads of a stack of runs."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,15 @@ from torch.nn.functional import normalize, pad
 from ..core.linear import class_means
 
 _START_LOGITS = 2.5  # Their standard deviation.
+
+
+@dataclass(frozen=True)
+class Outputs:
+    """What a stack's network makes of one domain's batch. Each is (runs, batch, ...)."""
+
+    features: Tensor
+    logits: Tensor
+    margins: Tensor
 
 
 class Network(nn.Module):
@@ -49,6 +59,14 @@ class Network(nn.Module):
     def only(self, run: int) -> "Network":
         return Network({name: weight[run : run + 1].clone() for name, weight in self.state_dict().items()})
 
+    def forward(self, inputs: Tensor, dtype: torch.dtype) -> Outputs:
+        """As `adapt`, `logits` and `margins`, but quicker: one product in `dtype` serves both heads."""
+        features = self.adapt(inputs)
+        both_heads = torch.cat([self.closed, self._margin_weights()], dim=2)
+        outputs = torch.bmm(features.to(dtype), both_heads.to(dtype))
+        logits, margins = outputs.float().chunk(2, dim=2)
+        return Outputs(features, logits, margins)
+
     def adapt(self, inputs: Tensor) -> Tensor:
         """(runs, batch, dimension) inputs to the features z that the heads and the bank see."""
         return torch.baddbmm(inputs, torch.bmm(inputs, self.into).relu(), self.back) if self.into.numel() else inputs
@@ -58,5 +76,8 @@ class Network(nn.Module):
 
     def margins(self, features: Tensor) -> Tensor:
         """Each class's positive less its negative logit, whose sigmoid is p_o."""
+        return torch.bmm(features, self._margin_weights())
+
+    def _margin_weights(self) -> Tensor:
         negative, positive = self.open.chunk(2, dim=2)
-        return torch.bmm(features, positive - negative)
+        return positive - negative

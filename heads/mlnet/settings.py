@@ -12,17 +12,7 @@ from ..gradient.settings import GradientSettings
 class FamilySettings(GradientSettings):
     """What the three methods share."""
 
-    PAPER: ClassVar[Mapping[str, Any] | None] = {
-        "width": 0,
-        "adapter_width": 0,
-        "many_classes": 0,
-        "steps": 10_000,
-        "epoch_steps": 200,
-        "learning_rate": 0.01,
-        "backbone_learning_rate": 0.001,
-        "relative_steps": False,
-        "frozen_batch_norm": False,
-    }
+    PAPER: ClassVar[Mapping[str, Any] | None] = {"adapter_width": 0, "many_classes": 0}
 
     steps: int = setting(0, "Training steps; 0 is 12 for each source class, and at least 500.", most=10**8)
     epoch_steps: int = setting(0, "Steps between renewals of the neighbourhoods; 0 is a tenth of all.", most=10**6)
@@ -53,12 +43,7 @@ class OVANetSettings(FamilySettings):
 
 @dataclass(frozen=True, kw_only=True)
 class MLNetSettings(OVANetSettings):
-    PAPER: ClassVar[Mapping[str, Any] | None] = {
-        **(FamilySettings.PAPER or {}),
-        "max_neighbours": 0,
-        "bank_size": 0,
-        "write_first": True,
-    }
+    PAPER: ClassVar[Mapping[str, Any] | None] = {"max_neighbours": 0, "bank_size": 0, "write_first": True}
 
     nil_weight: float = setting(0.5, "β1: neighbourhood invariance (eq. 9).", stacks=True)
     cmm_weight: float = setting(0.1, "β2: mixup (eq. 11).", stacks=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from ..core.features import UNCHECKED, ArrayFeatures, Checked, Features, SomeFea
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
+from ..core.stand_in import StandIn, start_stand_ins, through
 from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
@@ -52,10 +54,15 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     fitted_on = task if sample is None else sampled(task, sample)
     # An audit holds only if nothing but the corrector, which is fitted again without its images, has learnt from it.
     blind = replace(fitted_on, checked=None, latest=None)
-    results = first.fit_stack(heads, blind, monitor) if first.stacks else [head.fit(blind, monitor) for head in heads]
+    stand_ins = start_stand_ins(heads, blind)
+    blind = through(stand_ins, blind)
+    if first.stacks:
+        results = first.fit_stack(heads, blind, monitor)
+    else:
+        results = [head.fit(blind.of_run(run), monitor) for run, head in enumerate(heads)]
     return [
-        result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample)
-        for head, result in zip(heads, results, strict=True)
+        result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample, stand_in=stand_in)
+        for head, result, stand_in in zip_longest(heads, results, stand_ins)
     ]
 
 
@@ -67,7 +74,13 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
 
 
 def complete(
-    head: Head, scores: Scores, fitted_on: Task, whole: Task, sample: Tensor | None = None, tuning: Tuning = TUNING
+    head: Head,
+    scores: Scores,
+    fitted_on: Task,
+    whole: Task,
+    sample: Tensor | None = None,
+    tuning: Tuning = TUNING,
+    stand_in: StandIn | None = None,
 ) -> tuple[Model, Predictions]:
     """The model around a head that gave these `scores`. It was `fitted_on` the `whole` task, or on a `sample` of it."""
     head.sound(scores, fitted_on.target.rows, fitted_on.classes)
@@ -75,6 +88,7 @@ def complete(
     scale = torch.tensor([float(head.threshold), spread_of(scores)], dtype=torch.float64)
     dimension = whole.source.dimension - whole.source.middle
     model = Model(head, dimension, threshold, scores.embedding[:0], scale, classes=whole.classes)
+    model.stand_in = stand_in and stand_in.eval()
 
     checked = fitted_on.checked and still_standing(fitted_on.checked, scores, threshold)
     left_out = None
@@ -125,7 +139,9 @@ def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor
         group = model.decide(scores, labels).group
         model.centres = split_by_names(task.words, task.target, scores.embedding, group, model.centres, head.search)
     if task.attributes is not None:
-        model.describer = Describer.fit(head, task, scores, model.decide(scores, labels).group, len(model.centres))
+        group = model.decide(scores, labels).group
+        with_its_source = replace(task, source=model.for_the_head(task.source))
+        model.describer = Describer.fit(head, with_its_source, scores, group, len(model.centres))
 
 
 def _audited(

@@ -13,6 +13,7 @@ from ..core.features import UNCHECKED, Features, gathered
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
+from ..core.stand_in import StandIn, StandInFeatures
 from ..core.training import as_one_state, under
 from .correction import Corrector, rough_unknown_chance
 from .describer import Describer
@@ -79,10 +80,19 @@ class Model:
     corrector: Corrector | None = None
     sure_from: float | None = None  # The least certainty of a sure prediction.
     classes: int | None = None  # The source's, to which a head's scores are held.
+    stand_in: StandIn | None = None  # It was trained in the backbone's place, and lies between that and the head.
 
     @property
     def reads_middle(self) -> bool:
         return self.head.reads_middle(self.head.settings)
+
+    def for_the_head(self, features: Features) -> Features:
+        """From the backbone's features to those that the head was trained on."""
+        return StandInFeatures(features, [self.stand_in]) if self.stand_in else features
+
+    def batch_for_the_head(self, features: Tensor) -> Tensor:
+        """The same for a few (images, dimension) features."""
+        return self.stand_in(features) if self.stand_in else features
 
     def decide(self, scores: Scores, labels: Tensor | None = None) -> Predictions:
         """From the head's scores to the answers. An image whose entry in `labels` is not UNCHECKED keeps that label.
@@ -120,7 +130,7 @@ class Model:
     def chances(self, features: Features, labels: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers and their (images, classes + 1) probabilities with unknown last, a few images at a time."""
         assert self.classes is not None
-        for rows, scores in self.head.score_parts(features):
+        for rows, scores in self.head.score_parts(self.for_the_head(features)):
             decided = self.decide(scores, None if labels is None else labels[rows])
             table = decided.scores.chances(self.classes)
             if decided.checked is not None:
@@ -130,10 +140,12 @@ class Model:
 
     def predict_batch(self, features: Tensor, labels: Tensor | None = None) -> Predictions:
         """For a few (images, dimension) features."""
-        return self.decide(self.head.sound(self.head.score(features), len(features)), labels)
+        scores = self.head.score(self.batch_for_the_head(features))
+        return self.decide(self.head.sound(scores, len(features)), labels)
 
     def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:
         """Decide in chunks, and keep no embeddings, so that an image takes a few bytes of memory."""
+        features = self.for_the_head(features)
         if type(self.head).score_all is not Head.score_all:  # A method of one's own may score a set in its own way.
             return self.decide(self.head.score_all(features), labels)
 
@@ -153,6 +165,7 @@ class Model:
         if self.sure_from is not None:
             state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
         state |= as_one_state(head=self.head.state(), describer=self.describer, corrector=self.corrector)
+        state |= as_one_state(stand_in=self.stand_in and self.stand_in.state())
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
     @classmethod
@@ -160,6 +173,7 @@ class Model:
         state = {name: value.to(head.device) for name, value in state.items()}
         head.load_state(under("head", state))
         describer, corrector = under("describer", state), under("corrector", state)
+        stand_in = under("stand_in", state)
         return cls(
             head,
             int(state["width"]),
@@ -169,6 +183,7 @@ class Model:
             Describer(**describer) if describer else None,
             Corrector(**corrector) if corrector else None,
             float(state["sure_from"]) if "sure_from" in state else None,
+            stand_in=StandIn.from_state(stand_in) if stand_in else None,
         )
 
 

@@ -51,7 +51,7 @@ class Recovery(Head[RecoverySettings]):
         assert isinstance(history, list)  # A lone run that diverges has raised.
         self.findings.history = history
         del learner
-        if self.guide and task.target.backbone:  # Training has moved the target's features.
+        if self.guide and (task.target.backbone or task.target.stand_ins):  # Training has moved the target's features.
             self.guide.renew(task.target)
         self._anchor(task)
         return self.score_all(task.target)

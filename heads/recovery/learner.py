@@ -8,6 +8,7 @@ from torch import Tensor
 from ..core.features import Mapping, Task
 from ..core.linear import class_means
 from ..core.training import Learner, backbone_groups
+from ..gradient.batches import TrainingBatches
 from ..gradient.learner import inverse_decay
 from ..gradient.sampling import Sampler
 from . import losses
@@ -32,12 +33,11 @@ class RecoveryLearner(Learner):
         assert task.attributes is not None
         self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
         self.pseudo_labels = pseudo_labels
-        self.source = task.source.batches(mappings[0], settings.augment)
-        self.target = task.target.batches(mappings[1], settings.augment)
+        self.batches = TrainingBatches(task, mappings, settings.augment)
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed], settings.balanced)
         rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
         groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]
-        groups += backbone_groups(task.source.backbone, settings, settings.weight_decay, power=1)
+        groups += backbone_groups(task.source, settings, settings.weight_decay, power=1)
         self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
 
@@ -48,7 +48,7 @@ class RecoveryLearner(Learner):
         count = max(self.task.classes, int(self.pseudo_labels.max()) + 1)
         parts = rows.tensor_split(max(1, len(rows) // self.settings.batch_size))
         with torch.no_grad():
-            embeddings = torch.cat([self.network.embed(self.target(part[None], 0 * part[None])[0]) for part in parts])
+            embeddings = torch.cat([self.network.embed(self.batches.of_the_target(part)) for part in parts])
         renewed = class_means(embeddings, self.pseudo_labels[rows], count)
         self.present = (torch.bincount(self.pseudo_labels[rows], minlength=count) > 0).float()
         self.prototypes = torch.lerp(renewed, self.prototypes, self.settings.prototype_momentum) if step else renewed
@@ -60,8 +60,7 @@ class RecoveryLearner(Learner):
         classes = self.task.classes
         labels, pseudo = self.task.labels[draw.source[0]], self.pseudo_labels[draw.target[0]]
         high, seen = (pseudo < classes).float(), pseudo.clamp_max(classes - 1)
-        source = network.embed(self.source(draw.source, draw.source_views)[0])
-        target = network.embed(self.target(draw.target, draw.target_views)[0])
+        source, target = (network.embed(inputs[0]) for inputs in self.batches(draw))
         guesses = [
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
         ]

@@ -4,8 +4,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from ..core.settings import setting
+from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
+
+_TUNED_PLAINLY = {"batch_size": 36, "relative_steps": False, "frozen_batch_norm": False}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -42,11 +44,8 @@ class RecoverySettings(TrainingSettings):
         "attribute_contrast": 0.0,
     }
     END_TO_END: ClassVar[Mapping[str, Any] | None] = {"batch_size": 36, "steps": 1000, "epoch_steps": 100}
-    PAPER_END_TO_END: ClassVar[Mapping[str, Any]] = {
-        "batch_size": 36,
-        "relative_steps": False,
-        "frozen_batch_norm": False,
-    }
+    # This paper's backbone is frozen, so on cached features its recipe needs no stand-in.
+    PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {"top": _TUNED_PLAINLY, "whole": _TUNED_PLAINLY}
 
     steps: int = setting(200, "Training steps; 0 means 100 epochs. The last step is the result.", most=10**8)
     epoch_steps: int = setting(

@@ -145,10 +145,14 @@ def test_a_trunk_that_would_not_fit_runs_live_to_the_same_weights(tuned, caplog,
     torch.testing.assert_close(tuned("cached", device=device), live, rtol=1e-3, atol=1e-5)
 
 
-def test_the_paper_recipe_and_shallow_trunks_stay_live(tuned):
-    tuned("paper", recipe="paper", image_size=64)
+def test_a_shallow_trunk_stays_live(tuned):
     tuned("shallow", frozen_stages=2)
     assert not trunk_bytes()
+
+
+def test_the_paper_recipe_keeps_the_cache(tuned):
+    tuned("paper", recipe="paper", image_size=64)
+    assert trunk_bytes()
 
 
 def test_other_weights_depths_and_views_have_their_own_cache(tuned, tmp_path, folders):

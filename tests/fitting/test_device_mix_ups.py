@@ -110,6 +110,11 @@ def test_no_kind_of_neighbourhood_mixes_devices(settings):
     assert not faults_of("mlnet", **settings)
 
 
+@pytest.mark.parametrize("name", ["mlnet", "dance", "recovery"])
+def test_a_stand_in_mixes_no_devices(name):
+    assert not faults_of(name, stand_in_width=8)
+
+
 @pytest.mark.parametrize("frozen_stages", [0, -1])
 def test_extraction_and_live_features_mix_no_devices(folders, backbone, monkeypatch, frozen_stages):
     monkeypatch.setattr(ImageOptions, "torch_device", DEVICE)

@@ -98,7 +98,7 @@ def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhood
     random, labels = torch.Generator().manual_seed(0), torch.arange(2)
     rows = 1 + 0.4 * torch.randn(2700, 24, generator=random)
     task = Task(ArrayFeatures(rows[:2]), labels, 2, ArrayFeatures(rows))
-    learner = MLNetLearner(task, [MLNetSettings.build("mlnet", {}, "paper")], Projection({}), Search())
+    learner = MLNetLearner(task, [MLNetSettings.build("mlnet", {}, "paper", True)], Projection({}), Search())
     learner.start_epoch(0)
     learner.start_epoch(200)
     images, live = torch.arange(8), rows[:8].clone().requires_grad_()

@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.nn.functional import normalize
@@ -11,7 +13,7 @@ def directions_after_training(length, optimiser, power, **settings):
     layer, inputs, wanted = torch.nn.Linear(6, 4, bias=False), torch.randn(20, 6), torch.randn(20, 4)
     layer.weight.data = length * normalize(layer.weight.data)
     settings = TrainingSettings(backbone_learning_rate=0.05, **settings)
-    steps = optimiser(backbone_groups(layer, settings, 0.1, power))
+    steps = optimiser(backbone_groups(SimpleNamespace(backbone=layer, stand_ins=()), settings, 0.1, power))
     for _ in range(5):
         steps.zero_grad()
         (torch.nn.functional.batch_norm(layer(inputs), None, None, training=True) - wanted).square().mean().backward()

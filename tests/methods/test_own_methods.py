@@ -113,13 +113,16 @@ def test_an_extra_loss_of_weight_zero_gives_mlnet(stores):
     assert not torch.allclose(weights("sharp:Sharp", sharp_weight=1), plain)
 
 
-def test_a_new_gradient_method_tunes_the_backbone_and_has_no_paper(folders, backbone):
+def test_a_new_gradient_method_tunes_the_backbone(folders, backbone):
     options = {"method": "linear:Linear", "backbone": backbone, "end_to_end": True, "report": False}
     adapt(*folders, "run", settings=QUICK, **options)
     before, after = load_file(backbone / "model.safetensors"), load_file("run/backbone.safetensors")
     assert not torch.equal(before["layer4.0.conv1.weight"], after["layer4.0.conv1.weight"])
+
+
+def test_a_method_without_steps_has_no_paper(stores):
     with pytest.raises(MethodError, match="no paper"):
-        adapt(*folders, "other", recipe="paper", **options)
+        adapt(*stores, "run", method="nearest:NearestMean", recipe="paper")
 
 
 @pytest.mark.parametrize(

@@ -54,9 +54,9 @@ class Rows(torch.nn.Module):
         return row
 
 
-@pytest.mark.parametrize("method", METHODS)
-def test_every_method_can_be_traced(method):
-    trial = Trial(METHODS[method], {})
+@pytest.mark.parametrize(("method", "settings"), [*((name, {}) for name in METHODS), ("mlnet", {"stand_in_width": 8})])
+def test_every_method_can_be_traced(method, settings):
+    trial = Trial(METHODS[method], settings)
     model, rows = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0], trial.target.array[::9, 1]
     wanted, model.head.search.backend = model.predict(ArrayFeatures(rows)), "torch"
     vars(model.head.search).pop("faiss", None)

@@ -92,12 +92,17 @@ def test_visdas_preset_brings_its_paper_settings_unless_they_are_given():
     assert built("paper", "office31-opda") == (10_000, 200, 0.16) and built(None) == (0, 0, 0.16)
 
 
-def test_recoverys_paper_recipe_takes_whole_images_through_the_papers_weights(folders, backbone, monkeypatch):
+def test_a_presets_length_is_shortened_as_the_recipes_is():
+    cached = experiment.Experiment.build("mlnet", {}, "paper", False).for_split(find_split("visda-opda")).settings
+    assert (cached.steps, cached.epoch_steps, cached.cc_weight) == (5000, 250, 0.32)
+
+
+@pytest.mark.parametrize("end_to_end", [False, True])
+def test_recoverys_recipe_takes_whole_images_through_its_weights(folders, backbone, monkeypatch, end_to_end):
     monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
     Path("table.csv").write_text("class,r,g\nred,1,0\ngreen,0,1\nblue,0,0\nblack,0,0\n")
-    run = adapt(
-        *folders, "run", method="recovery", recipe="paper", attributes="table.csv", settings={"steps": 1}, report=False
-    )
+    given = {"method": "recovery", "recipe": "paper", "attributes": "table.csv", "end_to_end": end_to_end}
+    run = adapt(*folders, "run", settings={"steps": 1, "batch_size": 4}, report=False, **given)
     made, steps = run._record.features, run._record.features.preprocessing
     assert (made.backbone, steps.size, steps.resize, steps.squash) == (str(backbone), 224, 224, True)
 

@@ -106,7 +106,7 @@ def test_a_cached_ablation_of_cc_says_which_heads_show_its_effect(recipe):
     assert published == {"name": "w/o CC", "differs": ["weights", "mode", *["recipe"] * (not recipe)]}
     run = {"published": published, "backbone": "b", "end_to_end": False, "seed": 0, "set": {}, "against_recipe": {}}
     notes = table_notes([run | {"variant": "v", "point": {}, "quoted": False}])
-    assert any("hide most of what CC does" in note for note in notes) == (recipe is None)
+    assert any("hide most of what its losses do" in note for note in notes) == (recipe is None)
 
 
 def test_tables_by_hand():

@@ -1,0 +1,54 @@
+"""Finding the terms of a loss that train nothing, so that no experiment is run on a weight that cannot matter."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor
+
+from .errors import MethodError
+
+
+class IdleLosses:
+    """A term is idle if it is not zero, and no path has ever led from it to a parameter that is trained."""
+
+    def __init__(self, optimiser: torch.optim.Optimizer) -> None:
+        groups = optimiser.param_groups
+        self._trained = {parameter for group in groups for parameter in group["params"] if parameter.numel()}
+        self._working: set[str] = set()
+
+    def watch(self, losses: Mapping[str, Tensor]) -> None:
+        """Called with each step's terms. It reads only their graphs, so it never waits for the device."""
+        for name, term in losses.items():
+            if name not in self._working and not self._trained.isdisjoint(_leaves(term)):
+                self._working.add(name)
+
+    def error(self, means: Mapping[str, float]) -> MethodError | None:
+        """For one run's mean terms over the last steps."""
+        idle = [name for name, mean in means.items() if mean and name not in self._working]
+        if not idle:
+            return None
+        return MethodError(
+            f"The loss '{idle[0]}' has a weight, but its gradient reaches no parameter, so it would change nothing. "
+            "A loss on features needs something beneath them that trains. On cached features, give the setting "
+            "stand_in_width=64, as `recipe='paper'` does, and end to end keep frozen_stages below 5. A loss of your "
+            "own must not detach all of its inputs. Or set its weight to 0."
+        )
+
+
+def never_began(part: str, wait: int) -> str:
+    """The warning for a part that waits out a warm-up. A run that is too short for it is still a useful trial."""
+    return f"{part} begins after {wait} steps, so it took no part in this run. Raise the setting steps."
+
+
+def _leaves(term: Tensor) -> Iterator[Tensor]:
+    """The tensors in which a backward pass from `term` would leave a gradient."""
+    waiting = [term.grad_fn]
+    seen = set()
+    while waiting:
+        node = waiting.pop()
+        if node is None or node in seen:
+            continue
+        seen.add(node)
+        if hasattr(node, "variable"):
+            yield node.variable
+        waiting.extend(earlier for earlier, _ in node.next_functions)

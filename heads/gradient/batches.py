@@ -1,0 +1,54 @@
+"""From a step's draw to its features, which carry gradients to the backbone or to its stand-in."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ..core.features import Batches, Features, Mapping, Task
+from ..core.stand_in import StandInFeatures
+from .sampling import Draw
+
+
+class TrainingBatches:
+    """`mappings` are the fixed maps from the source's features to a network's input, and the target's if it is used."""
+
+    def __init__(self, task: Task, mappings: Sequence[Mapping], augment: bool) -> None:
+        self._stand_ins = task.source.stand_ins
+        self._mappings = mappings
+        domains = zip((task.source, task.target), mappings, strict=False)
+        self._batches = [_batches_of(domain, mapping, augment) for domain, mapping in domains]
+
+    def __call__(self, draw: Draw) -> list[Tensor]:
+        """Each domain's (runs, batch, dimension) inputs."""
+        drawn = [(draw.source, draw.source_views), (draw.target, draw.target_views)]
+        domains = [batches(rows, views) for batches, (rows, views) in zip(self._batches, drawn, strict=False)]
+        if not self._stand_ins:
+            return domains
+        # Both domains are normalised together. Apart, the gap between them would vanish, and with it CMM's effect.
+        together = torch.cat(domains, dim=1)
+        passed = [stand_in.train()(rows) for stand_in, rows in zip(self._stand_ins, together, strict=True)]
+        domains = list(torch.stack(passed).chunk(len(domains), dim=1))
+        return [mapping(features) for mapping, features in zip(self._mappings, domains, strict=True)]
+
+    def of_the_target(self, rows: Tensor) -> Tensor:
+        """A lone run's (rows, dimension) inputs for some target images, between steps."""
+        inputs = self._batches[1](rows[None], torch.zeros_like(rows)[None])[0]
+        return self._mappings[1](self._stand_ins[0].eval()(inputs)) if self._stand_ins else inputs
+
+
+def _batches_of(domain: Features, mapping: Mapping, augment: bool) -> Batches:
+    if not isinstance(domain, StandInFeatures):
+        return domain.batches(mapping, augment)
+    cached = domain.cached.batches(lambda features: features, augment)  # The mapping comes after the stand-in.
+
+    def with_new_views(rows: Tensor, views: Tensor) -> Tensor:
+        """A backbone sees a new crop at every visit, and a stand-in would learn the few cached ones by heart.
+
+        So each image is also moved by the difference between two views of the image before it in the batch.
+        """
+        features = cached(rows, views)
+        differences = cached(rows, views + 1).sub_(features)
+        return features.add_(differences.roll(1, dims=1))
+
+    return with_new_views if augment and domain.views > 1 else cached

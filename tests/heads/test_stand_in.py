@@ -1,0 +1,139 @@
+"""The block that trains in the backbone's place on cached features."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from samples import make_task
+
+import unida
+from unida.heads.contract import Trial
+from unida.heads.core import stand_in as stand_in_module
+from unida.heads.core.features import ArrayFeatures
+from unida.heads.core.stand_in import StandIn, start_stand_ins, through
+from unida.heads.core.training import Monitor, TrainingSettings
+from unida.heads.gradient.batches import TrainingBatches
+from unida.heads.gradient.sampling import Sampler
+from unida.heads.methods import METHODS
+from unida.heads.mlnet import learners
+from unida.heads.model.fitting import fit_model, fit_models
+
+CPU = torch.device("cpu")
+WITH_STEPS = [name for name, method in METHODS.items() if issubclass(method.Settings, TrainingSettings)]
+
+
+@pytest.fixture
+def in_fp32(monkeypatch):
+    for module in (stand_in_module, learners):
+        monkeypatch.setattr(module, "quickest_type", lambda device: torch.float32)
+
+
+def paper_head(method="mlnet", **settings):
+    settings = {"steps": 30, "epoch_steps": 10} | settings
+    return METHODS[method](METHODS[method].Settings.build(method, settings, "paper"), CPU)
+
+
+@pytest.mark.parametrize("rectified", [True, False])
+def test_it_starts_as_the_identity_and_keeps_the_kind_of_the_features(rectified):
+    features = 3 * torch.randn(50, 12, generator=torch.Generator().manual_seed(0))
+    features[:, 0] = 0
+    features = features.relu() if rectified else features
+    stand_in = StandIn.start(features, torch.full((50,), 1 / 50), 4, seed=0)
+    torch.testing.assert_close(stand_in(features), features, atol=1e-5, rtol=0)
+    stand_in.back.data.fill_(-1)
+    assert bool(stand_in(features).min() >= 0) == rectified
+
+
+def test_a_training_pass_equals_its_formula_in_numpy(in_fp32):
+    torch.manual_seed(0)
+    features = torch.rand(10, 6)
+    stand_in = StandIn(6, 3, rectified=True)
+    for parameter in stand_in.parameters():
+        parameter.data.normal_()
+    weights = {name: value.numpy() for name, value in stand_in.state_dict().items()}
+
+    def norm(rows, name):
+        return (rows - rows.mean(0)) / np.sqrt(rows.var(0) + 1e-5) * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+    hidden = norm(features.numpy() @ weights["into"].T, "hidden_norm").clip(0)
+    wanted = norm(features.numpy() + hidden @ weights["back"].T, "output_norm").clip(0)
+    np.testing.assert_allclose(stand_in.train()(features).detach(), wanted, atol=1e-4)
+
+
+def batch_of(task, augment):
+    task = through(start_stand_ins([paper_head()], task), task)
+    draw = Sampler(task.labels, task.target.rows, 150, [0])(0)
+    source, target = TrainingBatches(task, [torch.clone] * 2, augment)(draw)
+    return draw, source[0], target[0]
+
+
+def test_a_batch_keeps_the_gap_between_the_domains():
+    task = make_task()[0]
+    _, source, target = batch_of(replace(task, target=ArrayFeatures(task.source.array + 2)), augment=False)
+    assert (target - source).mean().item() == pytest.approx(2, abs=0.1)
+
+
+def test_an_image_is_moved_by_the_difference_between_another_ones_views(monkeypatch):
+    monkeypatch.setattr(StandIn, "forward", lambda stand_in, features: features)
+    task = make_task(views=3)[0]
+    draw, _, target = batch_of(task, augment=True)
+    rows, views, array = draw.target[0], draw.target_views[0], task.target.array
+    difference = array[rows[4], (views[4] + 1) % 3] - array[rows[4], views[4] % 3]
+    torch.testing.assert_close(target[5], array[rows[5], views[5] % 3] + difference)
+    assert torch.equal(batch_of(task, augment=False)[2], array[rows, 0])
+
+
+@pytest.mark.parametrize("name", WITH_STEPS)
+def test_every_method_with_steps_trains_it(name):
+    trial = Trial(METHODS[name], {"stand_in_width": 8})
+    assert fit_model(trial.head(6), trial.task, Monitor())[0].stand_in.back.any()
+
+
+@pytest.mark.parametrize("name", ["mlnet", "dance"])
+def test_a_method_keeps_its_contract_with_it(name):
+    unida.check_method(name, {"stand_in_width": 8})
+
+
+def test_source_only_is_the_same_whatever_the_target():
+    task = make_task()[0]
+    other = replace(task, target=ArrayFeatures(5 - task.target.array[:40]))
+    first, second = (fit_model(paper_head("source-only"), one, Monitor())[0] for one in (task, other))
+    torch.testing.assert_close(first.stand_in.state(), second.stand_in.state(), rtol=0, atol=0)
+
+
+def test_each_run_of_a_stack_has_its_own_and_is_the_lone_run(in_fp32):
+    task = make_task(views=2)[0]
+    changes = [{}, {"seed": 1}, {"nil_weight": 0}, {"neighbours": 5}, {"mixup": "source"}]
+    stacked = fit_models([paper_head(**change) for change in changes], task, Monitor())
+    for change, (model, predictions) in zip(changes, stacked, strict=True):
+        alone, wanted = fit_model(paper_head(**change), task, Monitor())
+        torch.testing.assert_close(model.stand_in.state(), alone.stand_in.state(), atol=1e-3, rtol=0)
+        torch.testing.assert_close(predictions.scores.unknown_score, wanted.scores.unknown_score, atol=1e-3, rtol=0)
+
+
+def test_nil_changes_the_papers_mlnet():
+    task = make_task(views=2)[0]
+    on, off = (fit_model(paper_head(nil_weight=weight), task, Monitor())[1].scores for weight in (0.5, 0))
+    assert (on.unknown_score - off.unknown_score).abs().max() > 0.02
+
+
+@pytest.mark.parametrize("limit", [{"bank_size": 70}, {"fit_on": 70}])
+def test_a_target_that_is_trained_on_in_part_is_predicted_whole(limit):
+    task = make_task(views=2)[0]
+    model, predictions = fit_model(paper_head(**limit), task, Monitor())
+    again = model.predict_batch(task.target.array[:, 0])
+    torch.testing.assert_close(predictions.scores.unknown_score, again.scores.unknown_score, atol=1e-5, rtol=0)
+
+
+def test_a_subclass_sees_the_features_as_they_have_become():
+    seen = []
+
+    class Looking(unida.MLNetHead):
+        def start_epoch(self, task, step):
+            seen.append(task.target.take(torch.arange(5)))
+
+    task = make_task()[0]
+    fit_model(Looking(paper_head().settings, CPU), task, Monitor())
+    torch.testing.assert_close(seen[0], task.target.array[:5, 0], atol=1e-5, rtol=0)
+    assert (seen[-1] - seen[0]).abs().max() > 0.1
