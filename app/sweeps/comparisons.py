@@ -1,4 +1,4 @@
-"""Tables that compare a sweep's lines: their differences, and the choice among them."""
+"""Tables that compare a sweep's lines: their differences, their likeness to the paper's, and the choice among them."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from .cells import Line, Number, Table
+from .published import published_mean
 from .rows import OWN, Row, grouped, headline, line_of, metric_name, score_of, scored_tasks, seed_means, task_of
 
 _WIDEST = 50  # Points. An interval that reaches further than this each way spans the whole scale.
+_LEAST_RANKED = 3
 _TEST = (
     "A two-sided paired t-test over tasks and seeds, with Satterthwaite's degrees of freedom and no correction for the "
     "number of rows. An interval that holds 0 shows no effect, and its width what could be hidden."
@@ -61,6 +63,28 @@ def _interval_and_p(gaps: np.ndarray) -> tuple[str, str]:
     mean, (half, p) = gaps.mean(), test
     span = f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
     return "too few tasks or seeds to tell" if half > _WIDEST else span, f"{p:.3f}" if p >= 0.001 else "<0.001"
+
+
+def against_the_paper(splits: Mapping[str, Sequence[Row]]) -> Table:
+    """For each split, how closely the lines that the paper also has follow its figures."""
+    note = (
+        "Over the rows that the MLNet paper also has: Spearman's correlation of their means with the published ones, "
+        "and the mean distance from those."
+    )
+    table = Table("Likeness to the published table", ["", "rows", "rank correlation", "mean error"], notes=[note])
+    for split, runs in splits.items():
+        metric, tasks = headline(runs), scored_tasks(runs)
+        ours, theirs = [], []
+        for mine in grouped((run for run in runs if run["published"]), line_of).values():
+            published = published_mean(mine[0]["published"]["name"], split, tasks)
+            means = seed_means(mine, metric, tasks)
+            if published and means:
+                ours.append(statistics.fmean(means.values()))
+                theirs.append(published)
+        if len(set(theirs)) >= _LEAST_RANKED:
+            error = float(np.abs(np.subtract(ours, theirs)).mean())
+            table.rows.append(Line(split, [str(len(ours)), _rank_correlation(ours, theirs), Number(error)]))
+    return table
 
 
 def choices(splits: Mapping[str, Sequence[Row]]) -> Table:

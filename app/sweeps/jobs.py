@@ -36,8 +36,8 @@ from .folder import RUNS
 from .plan import Cell, Entry, Plan
 from .published import published_row
 
-_STACKED_ROWS = 1_000_000  # Target images over all runs of a stack, which bounds its banks' memory.
-_PAIRS_A_ROW = 4096  # Exact neighbourhoods take a bit for each pair of images, and a bank's row about this many.
+_STACKED_BYTES = 512 << 20  # What the banks of a stack's runs may take together.
+_ROW_BYTES = 512  # Of a bank of reduced features, with the row's neighbours.
 
 
 @dataclass(frozen=True)
@@ -53,6 +53,16 @@ class Job:
         split = f", {self.cell.split.name}" if self.cell.split.name else ""
         seed = self.entry.experiment.settings.seed
         return f"{self.entry.variant}{point}{split}, {self.cell.source} → {self.cell.target}, seed {seed}"
+
+    @property
+    def bank_bytes(self) -> int:
+        """About what its memory bank takes. Exact neighbourhoods add a bit for each pair of images."""
+        settings = vars(self.entry.experiment.settings)
+        images = len(self.pair.target)
+        raw = settings.get("width") == 0
+        row = 4 * self.pair.target.origin.dimension if raw else _ROW_BYTES
+        exact = settings.get("max_neighbours") == 0
+        return images * (row + (images // 8 if exact else 0))
 
     def row(self, scores: dict[str, Any], plan: Plan) -> dict[str, Any]:
         """The job as sweep.json keeps it."""
@@ -104,7 +114,7 @@ class Workload:
         for entry in plan.entries:
             if not entry.experiment.end_to_end:
                 options = self._options(entry)
-                wanted = plan.views or entry.experiment.method.views_wanted
+                wanted = plan.views or entry.experiment.views_wanted
                 self.views[options] = max(wanted, self.views.get(options, 1))
         self._references: dict[int, Any] = {}
 
@@ -140,6 +150,8 @@ class Workload:
             identity = identity_in_a_sweep(run_identity(experiment, pair, provenance, options), experiment)
             jobs.append(Job(identity, cell, entry, pair, provenance))
             warnings |= dict.fromkeys(f"{cell.source} → {cell.target}: {warning}" for warning in pair.warnings)
+        for entry in self.plan.entries:
+            warnings |= dict.fromkeys(entry.experiment.store_warnings(self._options(entry), listed))
         for warning in warnings:
             log.warning("%s", warning)
         return jobs
@@ -161,11 +173,9 @@ class Workload:
             alike[id(job.pair), experiment.method, experiment.end_to_end, experiment.settings.stack_key()].append(job)
         stacks = []
         for (_, method, live, _), jobs in alike.items():
-            exact = getattr(jobs[0].entry.experiment.settings, "max_neighbours", None) == 0
-            rows = len(jobs[0].pair.target)
-            if exact:
-                rows *= 1 + rows // _PAIRS_A_ROW
-            size = max(1, min(self.plan.stack, _STACKED_ROWS // rows)) if method.stacks and not live else 1
+            size = 1
+            if method.stacks and not live:
+                size = max(1, min(self.plan.stack, _STACKED_BYTES // jobs[0].bank_bytes))
             stacks += [jobs[start : start + size] for start in range(0, len(jobs), size)]
         return stacks
 

@@ -24,7 +24,7 @@ from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
 from .jobs import Job, Workload
 from .plan import plan_as_given
-from .workers import Request, importable, run_on_cards, run_share, run_stacks
+from .workers import Request, cpu_workers, dealt, importable, run_on_cards, run_share, run_stacks
 
 
 @noting_warnings()
@@ -68,12 +68,13 @@ def sweep(
             _extract_on_slurm(workload, device, jobs, slurm)
         stacks = workload.stacks([run for run, outcome in folder.saved_outcomes(out).items() if "scores" in outcome])
         log.info("%d runs in the plan, %d to do.", len(workload.jobs), sum(map(len, stacks)))
-        lost, named = [], [[job.identity for job in stack] for stack in stacks]
+        lost = []
+        cards = cards or cpu_workers(workload, stacks)
         if executor == "slurm" and stacks:
-            shares = [(read, out, named[start::jobs]) for start in range(min(jobs, len(named)))]
+            shares = [(read, out, share) for share in dealt(stacks, jobs)]
             lost = run_jobs(run_share, shares, out / "logs", slurm, search_path)
         elif min(len(cards), len(stacks)) > 1 and importable(read):
-            lost = run_on_cards(request, read.precisions, cards, named)
+            lost = run_on_cards(request, read.precisions, cards, stacks)
         else:
             run_stacks(workload, stacks)
         done = _conclude(workload, " ".join(lost))

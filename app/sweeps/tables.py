@@ -7,7 +7,7 @@ from typing import Any
 from ..extract.errors import counted
 from ..tasks.conditions import CONDITIONS
 from .cells import Line, Number, Table
-from .comparisons import choices, differences
+from .comparisons import against_the_paper, choices, differences
 from .notes import QUOTED, hidden_rejections, protocol, table_notes
 from .published import published_figure, published_mean, quoted_names
 from .rows import (
@@ -43,6 +43,7 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
     tables += [_by_condition(*group) for group in grouped(uneven, lambda run: run["split"].rpartition("/")[0]).items()]
     with_h = grouped((run for run in runs if score_of(run, "h_score") is not None), lambda run: run["split"])
     tables += [_by_task(split, mine, "h3_score") for split, mine in with_h.items()]
+    tables.append(against_the_paper(splits))
     tables += [*(differences(split, mine) for split, mine in splits.items()), choices(splits)]
     named = [run for run in runs if run["latex_name"]]
     latex_names = {line_of(run): (run["latex_name"], line_of(run)[len(run["variant"]) :]) for run in named}

@@ -1,4 +1,4 @@
-"""Running a sweep's stacks: here, in a Slurm job, or in one process for each GPU."""
+"""Running a sweep's stacks: here, in a Slurm job, or in one process for each GPU or core."""
 
 import json
 import logging
@@ -7,13 +7,13 @@ import shutil
 import subprocess
 import sys
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from ..extract.cores import usable_cores
-from ..extract.errors import InputError, log
+from ..extract.errors import InputError, log, some
 from ..heads.core.training import Monitor
 from ..heads.methods import METHODS
 from ..methods.finding import search_path
@@ -25,6 +25,10 @@ from .plan import Plan, plan_as_given, read_plan
 
 # Not multiprocessing, whose children would run the user's script again.
 _WORKER = f"from {__name__} import work; work()"
+_STEPS_WORTH_PROCESSES = 20_000  # About a minute of one core. A process takes seconds to start.
+_MOST_IMAGES_A_PROCESS = 25_000  # Each process holds its task's features, and these take about 1 GB.
+_MOST_CPU_PROCESSES = 4
+_SECONDS_BETWEEN_LOOKS = 5
 
 
 @dataclass(frozen=True)
@@ -94,27 +98,62 @@ def importable(plan: Plan) -> bool:
     return not put_among_ours and not inside_a_function and "__main__" not in used.values()
 
 
+def cpu_workers(workload: Workload, stacks: Sequence[Sequence[Job]]) -> list[str]:
+    """A device for each process that is worth starting where there is no GPU.
+
+    A stand-in's steps are too small for torch to share well among cores, so its stacks run side by side.
+    """
+    jobs = [job for stack in stacks for job in stack]
+    if workload.plan.options.torch_device.type != "cpu" or any(job.entry.experiment.end_to_end for job in jobs):
+        return []
+    steps = sum(vars(job.entry.experiment.settings)["steps"] for job in jobs if job.entry.experiment.has_stand_in)
+    images = max((len(job.pair.source) + len(job.pair.target) for job in jobs), default=0)
+    if steps < _STEPS_WORTH_PROCESSES or images > _MOST_IMAGES_A_PROCESS:
+        return []
+    return ["cpu"] * min(usable_cores(), _MOST_CPU_PROCESSES)
+
+
+def dealt(stacks: Sequence[Sequence[Job]], hands: int) -> list[list[list[str]]]:
+    """The identities of each hand's stacks. The largest go first, each to whoever has the fewest runs so far."""
+    shares: list[list[list[str]]] = [[] for _ in range(min(hands, len(stacks)))]
+    for stack in sorted(stacks, key=lambda stack: (len(stack), len(stack[0].pair.target)), reverse=True):
+        smallest = min(shares, key=lambda share: sum(map(len, share)))
+        smallest.append([job.identity for job in stack])
+    return shares
+
+
 def run_on_cards(
-    request: Request, precisions: Sequence[str | None], cards: Sequence[str], stacks: list[list[str]]
+    request: Request, precisions: Sequence[str | None], cards: Sequence[str], stacks: Sequence[Sequence[Job]]
 ) -> list[str]:
     """Deal the stacks out, one process to each card, and wait. Returns the failures' messages."""
     logs, workers = request.out / "logs", {}
     logs.mkdir(exist_ok=True)
-    cards = cards[: len(stacks)]
-    log.info("Running on %s. Their logs are in %s.", ", ".join(cards), logs)
+    shares = dealt(stacks, len(cards))
+    cards = cards[: len(shares)]
+    log.info("Running in %d processes, on %s. Their logs are in %s.", len(cards), some(sorted(set(cards))), logs)
     folders = filter(None, [os.environ.get("PYTHONPATH"), *search_path])
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(folders)}
     environment.setdefault("OMP_NUM_THREADS", str(max(1, usable_cores() // len(cards))))
     with ExitStack() as running:
         for number, card in enumerate(cards):
-            order = vars(request) | {"device": card, "precisions": precisions, "stacks": stacks[number :: len(cards)]}
+            order = vars(request) | {"device": card, "precisions": precisions, "stacks": shares[number]}
             (logs / f"card-{number}.json").write_text(json.dumps(order, default=_as_text))
             orders = running.enter_context((logs / f"card-{number}.json").open("rb"))
             shown = running.enter_context((logs / f"card-{number}.log").open("wb"))
             worker = subprocess.Popen([sys.executable, "-c", _WORKER], stdin=orders, stderr=shown, env=environment)
             workers[shown.name] = running.enter_context(worker)
             running.callback(worker.terminate)
-        return [f"A GPU's process failed; see {file}." for file, worker in workers.items() if worker.wait()]
+        _wait_for(list(workers.values()), request.out, {job.identity for stack in stacks for job in stack})
+        return [f"A process failed; see {file}." for file, worker in workers.items() if worker.returncode]
+
+
+def _wait_for(workers: Sequence[subprocess.Popen], out: Path, runs: set[str]) -> None:
+    with progress_bar("Sweeping", "runs") as bar:
+        for worker in workers:
+            while worker.returncode is None:
+                with suppress(subprocess.TimeoutExpired):
+                    worker.wait(_SECONDS_BETWEEN_LOOKS)
+                bar(len(runs & folder.saved_outcomes(out).keys()), len(runs), "")
 
 
 def _as_text(value: Any) -> str:

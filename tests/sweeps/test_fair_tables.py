@@ -11,6 +11,7 @@ from samples import refusal, rows_of, unida, write_store
 from scipy.stats import ttest_rel
 
 from unida import load, sweep
+from unida.sweeps.comparisons import against_the_paper
 
 VARIANTS = "[variants.plain]\n[variants.strict]\nreject = 0.4\n"
 
@@ -105,7 +106,7 @@ def test_a_closed_set_table_shows_what_a_variant_rejects(swept):
 
 def test_a_plans_steps_beside_the_papers_recipe_are_noted(swept):
     shown = swept(["b"], '[variants.m]\nmethod = "mlnet"\nsteps = 5\ncc_weight = 0\n', "--recipe=paper", "--no-report")
-    assert "depart from the paper's recipe: m has steps=5 (paper: 10000)." in shown.stdout
+    assert "depart from the paper's recipe: m has steps=5 (paper: 2000)." in shown.stdout
 
 
 def test_the_runs_warnings_are_shown_once_also_when_nothing_is_left_to_do(swept):
@@ -144,3 +145,14 @@ def test_a_stored_sweep_gains_h3(swept):
         file.write_text(re.sub(r'"h3_score": [\d.]+,', "", file.read_text()))
     assert "h3_score" not in Path("out/sweep.json").read_text() and load("out").results == results
     assert "0 to do" in swept(["b"], VARIANTS).stderr and load("out").results == results
+
+
+def test_the_likeness_to_the_published_table_by_hand():
+    def runs(name, score, tasks=6):
+        run = {"variant": name, "point": {}, "seed": 0, "published": {"name": name}, "scores": {"h_score": score}}
+        return [run | {"source": str(task), "target": "t"} for task in range(tasks)]
+
+    # The paper has 92.8, 86.5, 75.7 and 35.3. A row that lacks a task is left out.
+    rows = runs("MLNet", 90.8) + runs("OVANet", 76.5) + runs("w/o CC", 79.7) + runs("w/o NIL", 35.3)
+    (line,) = against_the_paper({"office31-opda": rows + runs("w/ KNN", 0, tasks=5)}).rows
+    assert line.texts == ["office31-opda", "4", "0.80", "4.0"]
