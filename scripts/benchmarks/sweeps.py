@@ -1,64 +1,93 @@
-"""One `unida sweep` against the same runs as separate `unida adapt --no-report` commands."""
+"""MLNet's Table 3 as one cached sweep, against its runs one after another: in plain PyTorch, and by `unida.adapt`."""
 
-import random
-import subprocess
-import sys
+import shutil
 import tempfile
+import tomllib
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import torch
+
+import unida
+from unida.heads.mlnet.settings import MLNetSettings
+from unida.sweeps.jobs import Job, Workload
 from unida.sweeps.plan import read_plan
 
-from .measuring import Table, measure
+from .measuring import Measurement, Table, measure
+from .plain_mlnet import plain_run
 from .synthetic import store
 
-_SAMPLE = 6
 _TABLE_3 = Path(__file__).parent.parent / "plans/office31/table-3.toml"
+_WITHOUT_MLNETS_LOSSES = {"nil_weight": 0, "cmm_weight": 0, "cc_weight": 0}
 
 
-def _unida(*arguments: object) -> None:
-    subprocess.run(
-        [sys.executable, "-m", "unida", *map(str, arguments), "--no-report"], check=True, capture_output=True
-    )
+def _jobs(plan: dict[str, Any], data: Path) -> list[Job]:
+    """Whatever has no features yet is extracted here."""
+    return Workload(read_plan(plan, data, {}, "cpu"), Path()).jobs
 
 
-def one_sweep(plan: Path, data: Path) -> Callable[[], object]:
+def _sample(plan: dict[str, Any], data: Path) -> list[Job]:
+    """One run of each variant. Their tasks are spread evenly from the smallest target to the largest."""
+    jobs = sorted(_jobs(plan, data), key=lambda job: len(job.pair.target))
+    variants = list(plan["variants"])
+    sample = []
+    for number, variant in enumerate(variants):
+        its_runs = [job for job in jobs if job.entry.variant == variant]
+        place = (3 * number % len(variants) + 0.5) / len(variants)  # Neighbours in the table get unlike sizes.
+        sample.append(its_runs[int(place * len(its_runs))])
+    return sample
+
+
+def one_sweep(plan: dict[str, Any], data: Path, out: Path) -> Callable[[], object]:
     def work() -> None:
-        with tempfile.TemporaryDirectory() as scratch:
-            _unida("sweep", plan, "--data", data, "--out", Path(scratch, "sweep"))
+        shutil.rmtree(out, ignore_errors=True)
+        unida.sweep(plan, out, data=data, report=False, device="cpu")
 
     return work
 
 
-def some_commands(path: Path, data: Path) -> Callable[[], object]:
-    plan = read_plan(path, data, {}, None)
-    runs = random.Random(0).sample([(cell, entry) for cell in plan.cells for entry in plan.entries], _SAMPLE)
+def plain_loop(plan: dict[str, Any], data: Path) -> Callable[[], object]:
+    jobs = _sample(plan, data)
 
     def work() -> None:
-        for cell, entry in runs:
-            options = [f"--set={name}={value}" for name, value in vars(entry.experiment.settings).items()]
-            options += ["--method=mlnet", *([f"--split={cell.split.name}"] if cell.split.name else [])]
+        for job in jobs:
+            settings = vars(job.entry.experiment.settings)
+            as_mlnet = MLNetSettings(**_WITHOUT_MLNETS_LOSSES | settings)
+            plain_run(job.pair.cached_task(None, torch.device("cpu")), as_mlnet)
+
+    return work
+
+
+def loop_of_adapt(plan: dict[str, Any], data: Path) -> Callable[[], object]:
+    jobs = _sample(plan, data)
+
+    def work() -> None:
+        for job in jobs:
+            experiment, cell = job.entry.experiment, job.cell
+            given = {"method": experiment.name, "recipe": "paper", "settings": vars(experiment.settings)}
+            given |= {"split": cell.split.name, "report": False, "device": "cpu"}
             with tempfile.TemporaryDirectory() as scratch:
-                _unida(
-                    "adapt", plan.domains[cell.source], plan.domains[cell.target], "--out", f"{scratch}/run", *options
-                )
+                unida.adapt(data / cell.source, data / cell.target, Path(scratch, "run"), **given)
 
     return work
 
 
 def sweep_rows(table: Table, scratch: Path, office: Path | None) -> None:
-    """Table 3 with one seed: on Office-31 if its folder is given, or else on one synthetic task."""
-    text = _TABLE_3.read_text().replace("seeds = [0, 1, 2]", "")
+    """On Office-31 if its folder is given, or else on two synthetic tasks. The sweep's folder stays in `scratch`."""
+    plan = tomllib.loads(_TABLE_3.read_text())
     if office is None:
-        source, target = store(scratch, "source", 1800), store(scratch, "target", 1000)
-        text = f'tasks = [["{source.name}", "{target.name}"]]\n{text[text.index("[variants") :]}'
-    plan, data = scratch / "plan.toml", office or scratch
-    plan.write_text(text)
-    read = read_plan(plan, data, {}, None)
-    for domain in read.domains.values() if office else ():  # Neither side pays for extraction.
-        warm = [sys.executable, "-m", "unida", "adapt", domain, domain, "--views=4", "--no-report", "--overwrite"]
-        subprocess.run([*warm, "--out", scratch / "warm"], check=True, capture_output=True)
-    runs, sample = len(read.cells) * len(read.entries), measure(some_commands, plan, data)
-    baseline = f"separate commands, from {_SAMPLE}", replace(sample, seconds=sample.seconds * runs / _SAMPLE)
-    table.row(f"sweep, {runs} runs of Table 3", measure(one_sweep, plan, data), baseline)
+        domains = [store(scratch, "source", 1800).name, store(scratch, "target", 1000).name]
+        plan = {"domains": domains, "variants": plan["variants"]}
+    data = office or scratch
+    runs = len(_jobs(plan, data))
+    sampled = len(plan["variants"])
+    ours = measure(one_sweep, plan, data, scratch / "table-3")
+
+    def for_all_runs(sample: Measurement) -> Measurement:
+        return replace(sample, seconds=sample.seconds * runs / sampled)
+
+    for name, loop in (("a plain PyTorch loop", plain_loop), ("a loop of unida.adapt", loop_of_adapt)):
+        baseline = f"{name}, from {sampled} runs", for_all_runs(measure(loop, plan, data))
+        table.row(f"sweep, {runs} runs of Table 3", ours, baseline)
