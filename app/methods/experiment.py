@@ -18,7 +18,7 @@ from ..tasks.splits import Split
 from .finding import find_method
 
 TRAINING_VIEWS = 4  # Of each image, where the part of the backbone that is frozen runs only once.
-STAND_IN_SETTINGS = ("stand_in_width", "stand_in_rate")
+_STAND_IN_SETTINGS = ("stand_in_width", "stand_in_rate")
 _V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
 
 
@@ -146,5 +146,5 @@ class Experiment:
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the result."""
-        idle = {"checkpoint_every", *(STAND_IN_SETTINGS if self.end_to_end else ())}
+        idle = {"checkpoint_every", *(_STAND_IN_SETTINGS if self.end_to_end else ())}
         return {name: value for name, value in asdict(self.settings).items() if name not in idle}

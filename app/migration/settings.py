@@ -6,6 +6,7 @@ from typing import Any
 
 from ..backbones.options import ImageOptions
 from ..extract.backbones.backbones import TORCHVISION_BACKBONE
+from ..extract.stores.provenance import Provenance
 from ..formats import run_files
 from ..formats.files import fingerprint
 from ..formats.run_record import RunRecord
@@ -14,7 +15,7 @@ from ..heads.core.head import Head, version_of
 from ..heads.core.settings import Settings
 from ..heads.mlnet.heads import Family
 from ..heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
-from ..methods.experiment import STAND_IN_SETTINGS, Experiment
+from ..methods.experiment import Experiment
 from .records import read_record
 
 # What a run had in effect before each setting existed, where that is not its default. Add to this, and never change it.
@@ -72,16 +73,22 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
     values = settings_as_fitted(record, method)
     if auto_version(record) in (1, 2):
         return {name: value for name, value in values.items() if name not in _AUTO_SPACE}
-    # An update runs on cached features. Where the backbone was all that trained beneath them, a stand-in takes over.
-    never_had_the_choice = record.end_to_end or _before_stand_ins(record)
-    if values.get("adapter_width") == 0 and not values.get("stand_in_width", True) and never_had_the_choice:
-        cached = method.Settings.paper("cached")
-        return values | {name: cached[name] for name in STAND_IN_SETTINGS if name in cached}
+    if "stand_in_width" in values and (record.end_to_end or "stand_in_width" not in record.settings):
+        return values | _for_a_stand_in(record, method.Settings, values)
     return values
 
 
-def _before_stand_ins(record: RunRecord) -> bool:
-    return "steps" in record.settings and "stand_in_width" not in record.settings
+def _for_a_stand_in(record: RunRecord, kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+    """An update runs on cached features. For a run that had no stand-in and has no adapter, this is what it needs."""
+    if record.recipe != "paper" and values.get("adapter_width") != 0:
+        return {}
+    cached = kind.paper("cached")
+    changes = {"stand_in_width": values["stand_in_width"] or cached.get("stand_in_width", 0)}
+    if record.recipe == "paper" and changes["stand_in_width"]:
+        for name in ("steps", "epoch_steps", "learning_rate"):
+            left_to_the_recipe = values[name] in (kind.paper("whole")[name], kind.paper("top")[name])
+            changes[name] = cached[name] if left_to_the_recipe else values[name]
+    return changes
 
 
 def auto_version(record: RunRecord) -> int | None:
@@ -131,16 +138,23 @@ def as_it_began(
     if not (run / run_files.CHECKPOINT).exists() or record.method != experiment.name:
         return experiment, options
     fitted = settings_as_fitted(record, experiment.method)
-    recipe_was_corrected = _before_stand_ins(record) and record.recipe == experiment.recipe == "paper"
+    recipe_was_corrected = record.recipe == experiment.recipe == "paper" and not record.settings.get("stand_in_width")
     if recipe_was_corrected and record.features and experiment.method.paper_protocol in (None, "recovery"):
-        options = replace(  # For these methods, the recipe once left the features as they are by default.
-            options,
-            backbone=options.backbone or record.features.backbone,
-            preprocessing=options.preprocessing or "backbone",
-            precision=options.precision or record.features.precision,
-        )
+        options = _with_its_own_features(options, record.features)
     kept = vars(experiment.settings).keys() - experiment.given
     if not recipe_was_corrected:
         kept -= record.settings.keys()
     began = replace(experiment, settings=replace(experiment.settings, **{name: fitted[name] for name in kept}))
     return (experiment if difference(began, record) else began), options
+
+
+def _with_its_own_features(options: ImageOptions, made: Provenance) -> ImageOptions:
+    """For recovery and for a network of one's own, the recipe once left an end-to-end run its usual backbone."""
+    if made.preprocessing.squash:  # As the papers' are.
+        return options
+    return replace(
+        options,
+        backbone=options.backbone or made.backbone,
+        preprocessing=options.preprocessing or "backbone",
+        precision=options.precision or made.precision,
+    )

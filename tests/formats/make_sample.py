@@ -119,6 +119,7 @@ def store_work():
     adapt("recovery", *STORES, "--method=recovery", "--attributes=table.csv", *SHORT, "--set=embedding_hidden=4")
     for method in ("source-only", "ovanet", "mlnet", *(("dance", "uniot", "glc") if "uniot" in options else ())):
         adapt(method, *STORES, "--method", method, *SHORT, "--set=adapter_width=4", "--reject=0.4")
+    adapt("paper", *STORES, "--method=mlnet", "--recipe=paper", *SHORT, "--reject=0.4")
     adapt("tuned", *TUNED)
     kill_after_a_checkpoint("killed")
     unida("sweep", "plan.toml", "--out", "sweep", "--no-report")

@@ -189,9 +189,8 @@ def test_a_run_with_a_stand_in_predicts_explains_and_is_labelled_through_it(pape
     for stored, again in zip(run.predictions, unida.load("run").predict(folders[1]), strict=True):
         assert again == pytest.approx(stored, abs=1e-3)
     image = run.predictions[0]
-    assert run.predictor()(folders[1] / image["path"])["unknown_score"] == pytest.approx(
-        image["unknown_score"], abs=1e-3
-    )
+    alone = run.predictor()(folders[1] / image["path"])
+    assert alone["unknown_score"] == pytest.approx(image["unknown_score"], abs=1e-3)
     assert run.explain([image["path"]], "why.png").exists()
 
     def look(server):

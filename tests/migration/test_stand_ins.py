@@ -1,0 +1,54 @@
+"""Work of the paper's recipe from before it had a stand-in, and a stored run that has one."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+from samples import ROOT, rows_of
+
+from unida import load
+from unida.backbones.options import ImageOptions
+from unida.methods.experiment import Experiment
+from unida.migration.records import read_record
+from unida.migration.settings import as_it_began, difference, hashed_settings
+
+HERE = ROOT / "tests/formats"
+
+
+@pytest.fixture
+def samples():
+    """Two runs of `--recipe paper`: `before` is of the release that had no stand-in, and `after` of the next."""
+    shutil.unpack_archive(HERE / "inputs.zip")
+    shutil.unpack_archive(HERE / "stand-in/runs.zip")
+
+
+@pytest.mark.parametrize("name", ["before", "after"])
+def test_a_run_gives_the_answers_that_it_gave(samples, name):
+    stored = rows_of(f"{name}.csv")
+    found = load(name).predict("new")
+    assert [row["prediction"] for row in found] == [row["prediction"] for row in stored]
+    wanted = [float(row["unknown_score"]) for row in stored]
+    assert [row["unknown_score"] for row in found] == pytest.approx(wanted, abs=2e-3)
+
+
+def test_a_run_from_before_gains_a_stand_in_when_it_is_updated(samples):
+    later = load("before").update("new", out="next", report=False)
+    assert (later.settings["stand_in_width"], later.settings["steps"]) == (64, 40)
+
+
+def test_a_whole_run_keeps_its_identity():
+    assert "stand_in_width" not in hashed_settings(Experiment.build("mlnet", {}, "paper", True))
+
+
+@pytest.mark.parametrize("method", ["mlnet", "recovery"])
+def test_a_checkpoint_of_the_top_goes_on_as_it_began(method):
+    shutil.copytree(HERE / "v4/killed", "killed")
+    experiment = Experiment.build(method, {"frozen_stages": -1}, "paper", True)
+    then = experiment.effective() | {"backbone_learning_rate": 0.001}
+    record = json.loads(Path("killed/run.json").read_text())
+    changes = {"recipe": "paper", "method": method, "method_version": experiment.method.version, "settings": then}
+    Path("killed/run.json").write_text(json.dumps(record | changes))
+    resumed, options = as_it_began(Path("killed"), experiment, ImageOptions(), False)
+    assert difference(resumed, read_record(Path("killed"), False)) is None
+    assert options.backbone == (record["features"]["backbone"] if method == "recovery" else None)
