@@ -19,12 +19,12 @@ class MemoryBank:
         """Overwrite the rows of (runs, batch) images, with no momentum."""
         runs, count, dimension = self.rows.shape
         places = images + count * torch.arange(runs, device=images.device)[:, None]
-        written = functional.normalize(features.detach(), dim=-1).to(self.rows.dtype)
+        written = functional.normalize(features.detach().float(), dim=-1).to(self.rows.dtype)
         self.rows.view(-1, dimension).index_copy_(0, places.flatten(), written.flatten(0, 1))
 
     def cosines(self, run: int, images: Tensor, features: Tensor) -> Tensor:
         """(batch, images) cosines of one run's live features with its bank. An image's own row counts as -1."""
-        queries = functional.normalize(features, dim=-1).to(self.rows.dtype)
+        queries = functional.normalize(features.float(), dim=-1).to(self.rows.dtype)
         return (queries @ self.rows[run].T).float().scatter_(1, images[:, None], -1.0)
 
     def nearest(self, run: int, images: Tensor, cosines: Tensor, k: int, search: Search) -> Tensor:
@@ -38,11 +38,11 @@ class MemoryBank:
     def take_snapshot(self, run: int, search: Search, epsilon: float, cap: int, fixed: int, sample: bool) -> None:
         """A `cap` of 0 keeps every neighbour."""
         self.snapshots.pop(run, None)
-        if cap or fixed:
+        if cap or (fixed and self.rows.dtype == torch.float32):  # FAISS has no quicker type.
             self.snapshots[run] = Neighbourhoods.find(self.rows[run].float(), search, epsilon, cap, fixed, sample)
         else:
             search.used.add("torch")
-            self.snapshots[run] = PackedSets.find(self.rows[run], epsilon)
+            self.snapshots[run] = PackedSets.find(self.rows[run], epsilon, fixed)
 
     def state(self) -> dict[str, Tensor]:
         parts = {f"{name}.{run}": part for run, sets in self.snapshots.items() for name, part in sets.state().items()}

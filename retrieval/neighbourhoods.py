@@ -1,5 +1,6 @@
 """Self-adaptive neighbourhoods and their Jaccard weights (MLNet, eq. 7 and 8), as sparse lists or as bits."""
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -94,13 +95,17 @@ class PackedSets:
         self._sizes = torch.cat([_ones(part.clone()) for part in bits.split(self._at_once)])
 
     @classmethod
-    def find(cls, rows: Tensor, epsilon: float) -> "PackedSets":
+    def find(cls, rows: Tensor, epsilon: float, fixed: int = 0) -> "PackedSets":
+        """Each unit-length row's self-adaptive neighbours, or else its `fixed` nearest rows."""
         count, words = len(rows), -(-len(rows) // 64)
         bits = rows.new_empty(count, 8 * words, dtype=torch.uint8)
         values = 2.0 ** torch.arange(8, device=rows.device)
         for part in torch.arange(count, device=rows.device).split(max(1, _BLOCK_VALUES // count)):
             cosines = (rows[part] @ rows.T).float().scatter_(1, part[:, None], -1.0)
-            members = adaptive_members(cosines, epsilon)
+            if fixed:
+                members = torch.zeros_like(cosines).scatter_(1, cosines.topk(min(fixed, count - 1)).indices, 1.0)
+            else:
+                members = adaptive_members(cosines, epsilon)
             bits[part] = (pad(members, (0, 64 * words - count)).view(len(part), -1, 8) @ values).byte()
         return cls(bits.view(torch.long))
 
@@ -109,7 +114,7 @@ class PackedSets:
         weights = torch.zeros_like(wanted)
         for pairs in wanted.nonzero().split(self._at_once):
             first, second = rows[pairs[:, 0]], pairs[:, 1]
-            shared = _ones(self.bits[first].bitwise_and_(self.bits[second]))
+            shared = _ones(self.bits.index_select(0, first).bitwise_and_(self.bits.index_select(0, second)))
             weights[pairs[:, 0], second] = shared / (self._sizes[first] + self._sizes[second] - shared).clamp_min(1)
         return weights
 
@@ -118,7 +123,14 @@ class PackedSets:
 
 
 def _ones(words: Tensor) -> Tensor:
-    """The number of set bits in each row, by adding ever wider fields. It overwrites `words`."""
+    """The number of set bits in each row. It may overwrite `words`."""
+    if words.device.type == "cpu":
+        return torch.from_numpy(np.bitwise_count(words.numpy().view(np.uint64))).float().sum(1)
+    return _ones_by_fields(words)
+
+
+def _ones_by_fields(words: Tensor) -> Tensor:
+    """torch cannot count bits, so this adds ever wider fields."""
     words -= (words >> 1) & 0x5555555555555555
     words = (words & 0x3333333333333333).add_((words >> 2) & 0x3333333333333333)
     words = words.add_(words >> 4).bitwise_and_(0x0F0F0F0F0F0F0F0F)

@@ -12,7 +12,7 @@ from torch.nn.functional import linear, normalize
 
 from .features import Features, Task
 from .head import SCORED_TOGETHER, Head, in_one_shape
-from .linear import balanced_weights, quickest_type
+from .linear import balanced_weights
 
 _SAMPLE = 2048  # Rows of each domain behind the features' mean and variance.
 
@@ -51,11 +51,9 @@ class StandIn(nn.Module):
         return stand_in.eval()
 
     def forward(self, features: Tensor) -> Tensor:
-        """(images, dimension) to the same. In training, the images are normalised together."""
-        dtype = quickest_type(features.device) if self.training else torch.float32
-        hidden = linear(features.to(dtype), self.into.to(dtype))
-        hidden = self.hidden_norm(hidden.float()).relu()
-        change = linear(hidden.to(dtype), self.back.to(dtype))
+        """(images, dimension) to the same shape and type. In training, the images are normalised together."""
+        hidden = self.hidden_norm(linear(features, self.into.to(features.dtype))).relu()
+        change = linear(hidden, self.back.to(features.dtype))
         output = self.output_norm(features + change)
         return output.relu_() if self.rectified else output
 

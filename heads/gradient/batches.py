@@ -6,30 +6,49 @@ import torch
 from torch import Tensor
 
 from ..core.features import Batches, Features, Mapping, Task
+from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
 
 
 class TrainingBatches:
-    """`mappings` are the fixed maps from the source's features to a network's input, and the target's if it is used."""
+    """`mappings` are the fixed maps from the source's features to a network's input, and the target's if it is used.
 
-    def __init__(self, task: Task, mappings: Sequence[Mapping], augment: bool) -> None:
+    `seeds` are those of the stack's runs. A stand-in runs in the quickest type, and its output is given in `dtype`.
+    """
+
+    def __init__(
+        self,
+        task: Task,
+        mappings: Sequence[Mapping],
+        augment: bool,
+        seeds: Sequence[int],
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         self._stand_ins = task.source.stand_ins
         self._mappings = mappings
+        self._seeds = seeds
+        self._dtype = dtype
         domains = zip((task.source, task.target), mappings, strict=False)
         self._batches = [_batches_of(domain, mapping, augment) for domain, mapping in domains]
 
     def __call__(self, draw: Draw) -> list[Tensor]:
         """Each domain's (runs, batch, dimension) inputs."""
         drawn = [(draw.source, draw.source_views), (draw.target, draw.target_views)]
-        domains = [batches(rows, views) for batches, (rows, views) in zip(self._batches, drawn, strict=False)]
+        domains = list(zip(self._batches, drawn, strict=False))
         if not self._stand_ins:
-            return domains
-        # Both domains are normalised together. Apart, the gap between them would vanish, and with it CMM's effect.
-        together = torch.cat(domains, dim=1)
-        passed = [stand_in.train()(rows) for stand_in, rows in zip(self._stand_ins, together, strict=True)]
-        domains = list(torch.stack(passed).chunk(len(domains), dim=1))
-        return [mapping(features) for mapping, features in zip(self._mappings, domains, strict=True)]
+            return [batches(rows, views) for batches, (rows, views) in domains]
+
+        by_seed: dict[int, Tensor] = {}  # Runs with one seed draw the same images.
+        outputs = []
+        for run, seed in enumerate(self._seeds):
+            if seed not in by_seed:
+                # Both domains are normalised together. Apart, the gap between them would vanish, and CMM needs it.
+                together = torch.cat([batches(rows[run], views[run]) for batches, (rows, views) in domains])
+                by_seed[seed] = together.to(quickest_type(together.device))
+            outputs.append(self._stand_ins[run].train()(by_seed[seed]))
+        features = torch.stack(outputs).to(self._dtype).chunk(len(domains), dim=1)
+        return [mapping(of_a_domain) for mapping, of_a_domain in zip(self._mappings, features, strict=True)]
 
     def of_the_target(self, rows: Tensor) -> Tensor:
         """A lone run's (rows, dimension) inputs for some target images, between steps."""
@@ -49,6 +68,6 @@ def _batches_of(domain: Features, mapping: Mapping, augment: bool) -> Batches:
         """
         features = cached(rows, views)
         differences = cached(rows, views + 1).sub_(features)
-        return features.add_(differences.roll(1, dims=1))
+        return features.add_(differences.roll(1, dims=-2))
 
     return with_new_views if augment and domain.views > 1 else cached

@@ -31,12 +31,19 @@ class SGDLearner(Learner):
 
     uses_target = True
 
-    def __init__(self, task: Task, shared: GradientSettings, seeds: Sequence[int], projection: Projection) -> None:
+    def __init__(
+        self,
+        task: Task,
+        shared: GradientSettings,
+        seeds: Sequence[int],
+        projection: Projection,
+        dtype: torch.dtype = torch.float32,
+    ) -> None:
         self.task, self.shared, self.projection = task, shared, projection
         balanced = getattr(shared, "balanced", True)
         self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds, balanced)
         mappings = [projection.of_source, projection] if self.uses_target else [projection.of_source]
-        self.batches = TrainingBatches(task, mappings, shared.augment)
+        self.batches = TrainingBatches(task, mappings, shared.augment, seeds, dtype)
 
     def optimise(self, groups: list[dict]) -> None:
         """Make the optimiser for these groups of parameters, and for the live backbone or its stand-ins."""

@@ -24,7 +24,7 @@ class GradientSettings(TrainingSettings):
     # One block takes fewer and longer steps. docs/accuracy.md says how these were chosen.
     PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {
         "cached": {"steps": 2000, "epoch_steps": 100, "learning_rate": 0.02},
-        "top": {"steps": 2000, "epoch_steps": 100, "backbone_learning_rate": 0.01},
+        "top": {"steps": 2000, "epoch_steps": 100, "backbone_learning_rate": 0.05},
     }
 
     width: int = setting(96, "Principal directions kept, and at least one per class; 0 uses raw features.", most=65536)

@@ -69,7 +69,8 @@ class ExtendedLearner(Learner):
         terms, stack = self.built_in.losses(step), self.built_in.batch
         if stack is None:
             return terms
-        runs = zip(self.heads, stack.source, stack.labels, stack.target, self.rows[stack.target_rows], strict=True)
+        sources, targets = stack.source.float(), stack.target.float()
+        runs = zip(self.heads, sources, stack.labels, targets, self.rows[stack.target_rows], strict=True)
         extra = stacked_terms(
             [
                 head.extra_losses(Batch(step, head.standardised(source), labels, head.standardised(target), rows))

@@ -31,10 +31,11 @@ class SourceOnlyLearner(SGDLearner):
 
     def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
         shared, seeds = runs[0], [run.seed for run in runs]
-        super().__init__(task, shared, seeds, projection)
+        # Beside a backbone, the heads and the bank cost nothing. On a stand-in's raw features, they cost the most.
+        raw = task.source.stand_ins and not shared.width and not shared.adapter_width
+        self.dtype = quickest_type(task.source.device) if raw else torch.float32
+        super().__init__(task, shared, seeds, projection, self.dtype)
         self.runs, self.search = runs, search
-        # Beside a backbone the products of the heads and the bank cost nothing. Beside a stand-in they cost most.
-        self.dtype = quickest_type(task.source.device) if task.source.stand_ins else torch.float32
         dimension = projection.dimension(task.source.dimension)
         self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
         head_rate = projection.head_rate
@@ -52,7 +53,7 @@ class SourceOnlyLearner(SGDLearner):
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
-        source, *others = (self.network(inputs, self.dtype) for inputs in self.batches(draw))
+        source, *others = map(self.network, self.batches(draw))
         labels = self.task.labels[draw.source]
         terms = {"closed": losses.closed_set_loss(source.logits, labels)}
         if self.uses_target:
@@ -129,14 +130,14 @@ class MLNetLearner(OVANetLearner):
         if self.runs[0].write_first:
             self._renew_neighbourhoods(step)
         if not self.uses_nil or step < self.shared.epoch_steps:  # NIL is off during the first epoch.
-            return target.new_zeros(len(target))
+            return torch.zeros(len(target), device=target.device)
         # Run by run: one run's batch × bank tables stay in the processor's cache, and a whole stack's would not.
         return torch.stack([self._invariance_of(run, images[run], features) for run, features in enumerate(target)])
 
     def _invariance_of(self, run: int, images: Tensor, target: Tensor) -> Tensor:
         settings = self.runs[run]
         if not settings.nil_weight:
-            return target.new_zeros(())
+            return torch.zeros((), device=target.device)
         cosines = self.bank.cosines(run, images, target)
         if settings.neighbours:
             nearest = self.bank.nearest(run, images, cosines.detach(), settings.neighbours, self.search)

@@ -59,11 +59,11 @@ class Network(nn.Module):
     def only(self, run: int) -> "Network":
         return Network({name: weight[run : run + 1].clone() for name, weight in self.state_dict().items()})
 
-    def forward(self, inputs: Tensor, dtype: torch.dtype) -> Outputs:
-        """As `adapt`, `logits` and `margins`, but quicker: one product in `dtype` serves both heads."""
+    def forward(self, inputs: Tensor) -> Outputs:
+        """As `adapt`, `logits` and `margins`, but quicker: one product, in the inputs' type, serves both heads."""
         features = self.adapt(inputs)
         both_heads = torch.cat([self.closed, self._margin_weights()], dim=2)
-        outputs = torch.bmm(features.to(dtype), both_heads.to(dtype))
+        outputs = torch.bmm(features, both_heads.to(features.dtype))
         logits, margins = outputs.float().chunk(2, dim=2)
         return Outputs(features, logits, margins)
 

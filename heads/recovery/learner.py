@@ -33,7 +33,7 @@ class RecoveryLearner(Learner):
         assert task.attributes is not None
         self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
         self.pseudo_labels = pseudo_labels
-        self.batches = TrainingBatches(task, mappings, settings.augment)
+        self.batches = TrainingBatches(task, mappings, settings.augment, [settings.seed])
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed], settings.balanced)
         rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
         groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]

@@ -9,10 +9,10 @@ from samples import make_task
 
 import unida
 from unida.heads.contract import Trial
-from unida.heads.core import stand_in as stand_in_module
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.stand_in import StandIn, start_stand_ins, through
 from unida.heads.core.training import Monitor, TrainingSettings
+from unida.heads.gradient import batches
 from unida.heads.gradient.batches import TrainingBatches
 from unida.heads.gradient.sampling import Sampler
 from unida.heads.methods import METHODS
@@ -25,7 +25,7 @@ WITH_STEPS = [name for name, method in METHODS.items() if issubclass(method.Sett
 
 @pytest.fixture
 def in_fp32(monkeypatch):
-    for module in (stand_in_module, learners):
+    for module in (batches, learners):
         monkeypatch.setattr(module, "quickest_type", lambda device: torch.float32)
 
 
@@ -45,7 +45,7 @@ def test_it_starts_as_the_identity_and_keeps_the_kind_of_the_features(rectified)
     assert bool(stand_in(features).min() >= 0) == rectified
 
 
-def test_a_training_pass_equals_its_formula_in_numpy(in_fp32):
+def test_a_training_pass_equals_its_formula_in_numpy():
     torch.manual_seed(0)
     features = torch.rand(10, 6)
     stand_in = StandIn(6, 3, rectified=True)
@@ -64,7 +64,7 @@ def test_a_training_pass_equals_its_formula_in_numpy(in_fp32):
 def batch_of(task, augment):
     task = through(start_stand_ins([paper_head()], task), task)
     draw = Sampler(task.labels, task.target.rows, 150, [0])(0)
-    source, target = TrainingBatches(task, [torch.clone] * 2, augment)(draw)
+    source, target = TrainingBatches(task, [torch.clone] * 2, augment, [0])(draw)
     return draw, source[0], target[0]
 
 
@@ -74,7 +74,7 @@ def test_a_batch_keeps_the_gap_between_the_domains():
     assert (target - source).mean().item() == pytest.approx(2, abs=0.1)
 
 
-def test_an_image_is_moved_by_the_difference_between_another_ones_views(monkeypatch):
+def test_an_image_is_moved_by_the_difference_between_another_ones_views(monkeypatch, in_fp32):
     monkeypatch.setattr(StandIn, "forward", lambda stand_in, features: features)
     task = make_task(views=3)[0]
     draw, _, target = batch_of(task, augment=True)

@@ -103,7 +103,7 @@ def test_the_modes_differ_only_in_their_schedule(name):
     )
     differing = {key for key in whole if not cached[key] == top[key] == whole[key]}
     assert differing <= {"steps", "epoch_steps", "learning_rate", "backbone_learning_rate", "frozen_stages"}
-    assert (top["backbone_learning_rate"], whole["backbone_learning_rate"]) == (0.01, 0.001)
+    assert (top["backbone_learning_rate"], whole["backbone_learning_rate"]) == (0.05, 0.001)
 
 
 @pytest.mark.parametrize("end_to_end", [False, True])

@@ -2,6 +2,7 @@ import pytest
 import torch
 from torch.nn.functional import normalize
 
+from unida.retrieval import neighbourhoods
 from unida.retrieval.bank import MemoryBank
 from unida.retrieval.diffusion import ONE_WAY, Graph
 from unida.retrieval.neighbourhoods import Neighbourhoods, PackedSets, adaptive_members
@@ -74,3 +75,18 @@ def test_smoothing_equals_the_dense_iteration():
     for _ in range(10):
         wanted = 0.8 * (links / links.sum(1, keepdim=True)) @ wanted + 0.2 * rows
     assert torch.allclose(Graph(*Search().graph(rows, 4)).smooth(rows, 0.8), wanted, atol=1e-5)
+
+
+@pytest.mark.parametrize("count", [neighbourhoods._ones, neighbourhoods._ones_by_fields])
+def test_bits_are_counted_as_python_counts_them(count):
+    words = torch.randint(-(2**63), 2**63 - 1, (5, 7), generator=torch.Generator().manual_seed(0))
+    wanted = [sum((word % 2**64).bit_count() for word in row) for row in words.tolist()]
+    assert count(words).tolist() == wanted
+
+
+def test_bits_and_lists_agree_on_a_fixed_number_of_neighbours():
+    rows = torch.nn.functional.normalize(torch.randn(70, 5, generator=torch.Generator().manual_seed(0)))
+    some = torch.arange(9)
+    as_bits = neighbourhoods.PackedSets.find(rows, 0.875, 5).jaccard(some, torch.ones(9, 70))
+    as_lists = neighbourhoods.Neighbourhoods.find(rows, Search(), 0.875, 0, 5).jaccard(some)
+    torch.testing.assert_close(as_bits, as_lists)
