@@ -74,20 +74,20 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
     if auto_version(record) in (1, 2):
         return {name: value for name, value in values.items() if name not in _AUTO_SPACE}
     if "stand_in_width" in values and (record.end_to_end or "stand_in_width" not in record.settings):
-        return values | _for_a_stand_in(record, method.Settings, values)
+        return values | _without_the_backbone(record, method.Settings, values)
     return values
 
 
-def _for_a_stand_in(record: RunRecord, kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
-    """An update runs on cached features. For a run that had no stand-in and has no adapter, this is what it needs."""
-    if record.recipe != "paper" and values.get("adapter_width") != 0:
-        return {}
+def _without_the_backbone(record: RunRecord, kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+    """An update runs on cached features. These changes keep a run that had no stand-in from having an idle loss."""
     cached = kind.paper("cached")
-    changes = {"stand_in_width": values["stand_in_width"] or cached.get("stand_in_width", 0)}
-    if record.recipe == "paper" and changes["stand_in_width"]:
-        for name in ("steps", "epoch_steps", "learning_rate"):
-            left_to_the_recipe = values[name] in (kind.paper("whole")[name], kind.paper("top")[name])
-            changes[name] = cached[name] if left_to_the_recipe else values[name]
+    if record.recipe != "paper" or "stand_in_width" not in cached:
+        nil_is_idle = issubclass(kind, MLNetSettings) and not (values["adapter_width"] or values["stand_in_width"])
+        return {"nil_weight": 0} if nil_is_idle else {}
+    changes = {"stand_in_width": values["stand_in_width"] or cached["stand_in_width"]}
+    for name in ("steps", "epoch_steps", "learning_rate"):
+        if values[name] in (kind.paper("whole")[name], kind.paper("top")[name]):  # The user left it to the recipe.
+            changes[name] = cached[name]
     return changes
 
 

@@ -29,9 +29,9 @@ class IdleLosses:
             return None
         return MethodError(
             f"The loss '{idle[0]}' has a weight, but its gradient reaches no parameter, so it would change nothing. "
-            "A loss on features needs something beneath them that trains. On cached features, give the setting "
-            "stand_in_width=64, as `recipe='paper'` does, and end to end keep frozen_stages below 5. A loss of your "
-            "own must not detach all of its inputs. Or set its weight to 0."
+            "A loss on features needs something beneath them that trains. On cached features that is an adapter, or "
+            "the stand-in of `recipe='paper'`. End to end, keep frozen_stages below 5. A loss of your own must not "
+            "detach all of its inputs. To do without the loss, set its weight to 0."
         )
 
 

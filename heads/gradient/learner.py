@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from ..core import features
 from ..core.errors import MethodError
 from ..core.features import Task
 from ..core.training import Learner, backbone_groups
@@ -42,7 +43,9 @@ class SGDLearner(Learner):
         self.task, self.shared, self.projection = task, shared, projection
         balanced = getattr(shared, "balanced", True)
         self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds, balanced)
-        mappings = [projection.of_source, projection] if self.uses_target else [projection.of_source]
+        mappings: list[features.Mapping] = [projection.of_source]
+        if self.uses_target:
+            mappings.append(projection)
         self.batches = TrainingBatches(task, mappings, shared.augment, seeds, dtype)
 
     def optimise(self, groups: list[dict]) -> None:

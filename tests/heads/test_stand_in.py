@@ -8,6 +8,7 @@ import torch
 from samples import make_task
 
 import unida
+from unida.heads import contract
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.stand_in import StandIn, start_stand_ins, through
@@ -91,8 +92,19 @@ def test_every_method_with_steps_trains_it(name):
 
 
 @pytest.mark.parametrize("name", ["mlnet", "dance"])
-def test_a_method_keeps_its_contract_with_it(name):
-    unida.check_method(name, {"stand_in_width": 8})
+def test_a_model_with_it_repeats_is_saved_and_scores_each_image_alone(name):
+    trial = Trial(METHODS[name], {"stand_in_width": 8, "steps": 30})
+    contract.repeats_with_its_seed(trial)
+    contract.saves_and_loads(trial)
+    contract.can_be_copied(trial)
+    contract.ignores_the_rest_of_its_batch(trial)
+    contract.takes_tiny_targets(trial)
+
+
+def test_the_recipe_learns_separated_classes():
+    task, truth, _ = make_task(views=2)
+    closest = fit_model(paper_head(steps=100), task, Monitor())[1].scores.closest.numpy()
+    assert (closest == truth)[truth >= 0].all()
 
 
 def test_source_only_is_the_same_whatever_the_target():

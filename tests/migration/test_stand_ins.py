@@ -37,6 +37,13 @@ def test_a_run_from_before_gains_a_stand_in_when_it_is_updated(samples):
     assert (later.settings["stand_in_width"], later.settings["steps"]) == (64, 40)
 
 
+def test_a_run_whose_nil_was_idle_can_still_be_updated(samples):
+    record = json.loads(Path("before/run.json").read_text())
+    Path("before/run.json").write_text(json.dumps(record | {"recipe": "default"}))
+    later = load("before").update("new", out="next", report=False)
+    assert (later.settings["stand_in_width"], later.settings["nil_weight"]) == (0, 0)
+
+
 def test_a_whole_run_keeps_its_identity():
     assert "stand_in_width" not in hashed_settings(Experiment.build("mlnet", {}, "paper", True))
 
