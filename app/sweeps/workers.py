@@ -114,12 +114,13 @@ def cpu_workers(workload: Workload, stacks: Sequence[Sequence[Job]]) -> list[str
 
 
 def dealt(stacks: Sequence[Sequence[Job]], hands: int) -> list[list[list[str]]]:
-    """The identities of each hand's stacks. The largest go first, each to whoever has the fewest runs so far."""
-    shares: list[list[list[str]]] = [[] for _ in range(min(hands, len(stacks)))]
-    for stack in sorted(stacks, key=lambda stack: (len(stack), len(stack[0].pair.target)), reverse=True):
-        smallest = min(shares, key=lambda share: sum(map(len, share)))
-        smallest.append([job.identity for job in stack])
-    return shares
+    """The identities of each hand's stacks. They are dealt in turn from the largest down, so the hands are alike."""
+
+    def size(stack: Sequence[Job]) -> tuple[bool, int, int]:
+        return stack[0].entry.experiment.end_to_end, len(stack), len(stack[0].pair.target)
+
+    named = [[job.identity for job in stack] for stack in sorted(stacks, key=size, reverse=True)]
+    return [named[hand::hands] for hand in range(min(hands, len(named)))]
 
 
 def run_on_cards(
