@@ -55,14 +55,21 @@ class Family(Extensible):
             domains = (seen.source.of_run(run), seen.target.of_run(run))
             return [projection(domain.take(domain.spread(_SAMPLE)))[None] for domain in domains]
 
+        def samples() -> list[list[Tensor]]:
+            """For each run. Without stand-ins all see the same, and a large store is then read only once."""
+            if seen.source.stand_ins:
+                return [sample(run) for run in range(len(heads))]
+            return [sample(0)] * len(heads)
+
         predict = partial(first.predict_all, task.target) if len(heads) == 1 else None
         with torch.random.fork_rng([first.device] if first.device.type == "cuda" else []):
             whole: training.Learner = learner
             if not cls.is_built_in():
-                for run, head in enumerate(heads):
-                    head._start_extension(sample(run), task.classes)
+                for head, first_sample in zip(heads, samples(), strict=True):
+                    head._start_extension(first_sample, task.classes)
                 whole = ExtendedLearner(learner, heads, task, task.target.spread(seen.target.rows))
             histories = train(whole, task.source.backbone, runs[0], monitor, predict)
+        last_samples = samples()
         results: list[Scores | Exception] = []
         for run, (head, history) in enumerate(zip(heads, histories, strict=True)):
             if isinstance(history, Exception):
@@ -71,7 +78,7 @@ class Family(Extensible):
             head.network, head._run = learner.network.only(run), 0
             additions_of(head).eval()
             with torch.no_grad():
-                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in sample(run)]).mean(0)
+                head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in last_samples[run]]).mean(0)
             head.findings.history, head.search.used = history, set(first.search.used)
             head.findings.warnings += learner.warnings(run)
             if history[-1]["closed"] > math.log(task.classes) / 2:

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -60,9 +59,10 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
         results = first.fit_stack(heads, blind, monitor)
     else:
         results = [head.fit(blind.of_run(run), monitor) for run, head in enumerate(heads)]
+    of_each_head: Sequence[StandIn | None] = stand_ins or [None] * len(heads)
     return [
         result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample, stand_in=stand_in)
-        for head, result, stand_in in zip_longest(heads, results, stand_ins)
+        for head, result, stand_in in zip(heads, results, of_each_head, strict=True)
     ]
 
 
