@@ -1,5 +1,6 @@
 """Clustered features and photo-like images, of any size."""
 
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,7 @@ import torch
 from PIL import Image
 from torch import Tensor
 
+from unida.extract.cores import usable_cores
 from unida.extract.inputs.importing import write_features
 
 _LATENT = 96
@@ -52,13 +54,18 @@ def store(folder: Path, role: str, count: int, classes: int = 12, dimension: int
 def images(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> Path:
     """JPEG files of ImageNet's usual size, with detail at every scale."""
     folder.mkdir(parents=True, exist_ok=True)
-    for number in range(count):
-        if not (path := folder / f"{number:05}.jpg").exists():
-            random = np.random.default_rng(number)
-            layers = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (3, 9, 27, 81, 243))
-            pixels = np.average([np.asarray(layer.resize(size)) for layer in layers], 0, [5, 4, 3, 2, 1])
-            grain = (
-                random.normal(0, 1.5, pixels.shape[:2])[..., None] if size[0] > 1000 else 0
-            )  # As a camera's files have.
-            Image.fromarray((2 * (pixels + grain) - 128).clip(0, 255).astype(np.uint8)).save(path, quality=90)
+    with ThreadPoolExecutor(usable_cores()) as pool:
+        list(pool.map(lambda number: _write_image(folder, number, size), range(count)))
     return folder
+
+
+def _write_image(folder: Path, number: int, size: tuple[int, int]) -> None:
+    path = folder / f"{number:05}.jpg"
+    if path.exists():
+        return
+    random = np.random.default_rng(number)
+    layers = (Image.fromarray(random.integers(0, 256, (n, n, 3), np.uint8)) for n in (3, 9, 27, 81, 243))
+    pixels = np.average([np.asarray(layer.resize(size)) for layer in layers], 0, [5, 4, 3, 2, 1])
+    if size[0] > 1000:  # A camera's files have grain.
+        pixels += random.normal(0, 1.5, pixels.shape[:2])[..., None]
+    Image.fromarray((2 * pixels - 128).clip(0, 255).astype(np.uint8)).save(path, quality=90)
