@@ -59,6 +59,13 @@ def check_features(options: ImageOptions, scratch: Path) -> bool:
     return check("features, least cosine to the CPU's in fp32", float(alike.min()), 0.99)
 
 
+def faiss_runs_on(device: str) -> bool:
+    """With faiss-cpu, a search of a GPU's rows would pass without having run there."""
+    if not importlib.util.find_spec("faiss"):
+        return False
+    return device == "cpu" or Search("faiss", device=device).faiss_on_gpu
+
+
 def check_search(device: str, backend: str, count: int, timed: bool) -> list[bool]:
     rows, here, there = synthetic.unit_rows(count), Search("torch"), Search(backend, "exact", device)
     moved = rows.to(device)
@@ -177,10 +184,10 @@ def main() -> int:
         passed = [check_features(options, scratch)]
         second = [] if small or torch.cuda.device_count() < 2 else ["cuda:1"]
         for backend, card in itertools.product(("torch", "faiss"), [device, *second]):
-            if importlib.util.find_spec(backend):
+            if backend == "torch" or faiss_runs_on(card):
                 passed += check_search(card, backend, 2000 if small else 50_000, arguments.images > 0)
             else:
-                print("SKIPPED: FAISS is not installed, so it was not checked against torch.")
+                print("SKIPPED: no FAISS for this device is installed, so it was not checked against torch.")
         passed += check_methods(device) + check_training(options, scratch, 32 if small else 224)
         if second:
             passed += check_two_cards(options, scratch)

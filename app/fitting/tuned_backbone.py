@@ -5,10 +5,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import torch
 from rich.filesize import decimal
+from torch import nn
 
 from ..backbones.options import ImageOptions
 from ..domains.opening import report_skipped, with_digests
@@ -111,6 +112,9 @@ class TunedBackbone:
         inputs = self._inputs([pair.target, pair.source])
         example = inputs[pair.source].plain(torch.zeros(1, dtype=torch.long))
         parallel = processes.parallel(self._live, example, min(settings.batch_size, len(pair.target)))
+        if settings.compile_backbone:
+            # A GPU runs a small batch's kernels faster than Python starts them. This mode replays them as one graph.
+            parallel = cast(nn.Module, torch.compile(parallel, mode="reduce-overhead"))
         return pair.task(lambda images: LiveFeatures(inputs[images], self._live, parallel, processes))
 
     def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
@@ -154,11 +158,19 @@ class TunedBackbone:
 
     @contextmanager
     def training(self) -> Iterator[None]:
+        from torch._dynamo.exc import TorchDynamoException  # Slow to import, and only training needs it.
+
         device = self._processes.device
         cards = [device] if device.type == "cuda" else []
         rounding = "ieee" if self.provenance.precision == "fp32" else "tf32"
         with torch.random.fork_rng(cards), convolutions_in(rounding, quickest_kernels=True):
-            yield
+            try:
+                yield
+            except TorchDynamoException as error:
+                if not self._settings.compile_backbone:
+                    raise
+                cause = str(error).strip().splitlines()[0]
+                raise InputError(f"torch cannot compile the backbone: {cause}. Leave out compile_backbone.") from None
 
     def save(self, run: Path) -> None:
         write_tensors(run / BACKBONE, self._live.network.state_dict())

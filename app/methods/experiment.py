@@ -146,5 +146,5 @@ class Experiment:
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the result."""
-        idle = {"checkpoint_every", *(_STAND_IN_SETTINGS if self.end_to_end else ())}
+        idle = {"checkpoint_every", "compile_backbone", *(_STAND_IN_SETTINGS if self.end_to_end else ())}
         return {name: value for name, value in asdict(self.settings).items() if name not in idle}

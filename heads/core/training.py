@@ -37,6 +37,7 @@ class TrainingSettings(Settings):
         0, "End to end: how much stays fixed, from 1 (the stem) to 5 (all); -1 is all but the last block.", (), -1, 5
     )
     frozen_batch_norm: bool = setting(True, "End to end: keep the pretrained batch-norm statistics.")
+    compile_backbone: bool = setting(False, "End to end: compile the backbone, which pays in a long run on a GPU.")
 
     def mode(self, end_to_end: bool) -> Mode:
         if end_to_end and self.frozen_stages == -1:

@@ -57,6 +57,28 @@ def test_frozen_live_training_equals_cached_training(command, method):
         assert live == pytest.approx(cached, abs=2e-3)
 
 
+def test_a_compiled_backbone_trains_as_the_plain_one_does(command, monkeypatch):
+    graphs = []
+
+    def as_traced(graph, inputs):
+        graphs.append(graph)
+        return graph
+
+    monkeypatch.setattr(torch, "compile", lambda module, mode, real=torch.compile: real(module, backend=as_traced))
+    unida(*command("plain", frozen_batch_norm=False))
+    unida(*command("compiled", frozen_batch_norm=False, compile_backbone=True))
+    assert len(graphs) == 1  # The whole backbone is one graph, for both domains and every step.
+    torch.testing.assert_close(weights("compiled"), weights("plain"))
+
+
+def test_a_backbone_that_cannot_be_compiled_is_refused(command, monkeypatch):
+    def lacking(graph, inputs):
+        raise RuntimeError("Failed to find C compiler")
+
+    monkeypatch.setattr(torch, "compile", lambda module, mode, real=torch.compile: real(module, backend=lacking))
+    assert "Leave out compile_backbone" in refusal(*command("run", compile_backbone=True))
+
+
 @pytest.mark.parametrize(("method", "frozen_stages"), [("mlnet", 0), ("recovery", 0), ("lead", -1)])
 def test_a_killed_run_resumes_to_the_same_weights(command, method, frozen_stages):
     command = partial(command, frozen_stages=frozen_stages)

@@ -34,11 +34,11 @@ AUTHORS = {
 
 
 @pytest.mark.parametrize("method", AUTHORS)
-@pytest.mark.parametrize("benchmark", BENCHMARKS)
-def test_the_recipe_has_the_authors_settings(method, benchmark):
-    ours = dict(vars(Experiment.build(method, {}, "paper", True).for_split(find_split(f"{benchmark}-opda")).settings))
+@pytest.mark.parametrize("data_set", BENCHMARKS)
+def test_the_recipe_has_the_authors_settings(method, data_set):
+    ours = dict(vars(Experiment.build(method, {}, "paper", True).for_split(find_split(f"{data_set}-opda")).settings))
     ours["rate_on_the_target"] = ours["learning_rate"] * ours.get("target_rate", 1)
     ours["backbone_share"] = ours["backbone_learning_rate"] / ours["learning_rate"]
     for name, values in AUTHORS[method].items():
-        wanted = values[BENCHMARKS.index(benchmark)] if isinstance(values, tuple) else values
+        wanted = values[BENCHMARKS.index(data_set)] if isinstance(values, tuple) else values
         assert wanted is None or ours[name] == pytest.approx(wanted), name
