@@ -107,9 +107,13 @@ def hashed_settings(experiment: Experiment) -> dict[str, Any]:
 
 
 def identity_in_a_sweep(identity: str, experiment: Experiment) -> str:
-    """A subclass of MLNet once trained on another bank than MLNet, and without its own parameters. It runs again."""
-    trains_differently = issubclass(experiment.method, Family) and not experiment.method.is_built_in()
-    return fingerprint([identity, 2]) if trains_differently and not experiment.end_to_end else identity
+    """Where the same settings once trained in another way, a stored result is not reused."""
+    is_subclass = issubclass(experiment.method, Family) and not experiment.method.is_built_in()
+    if is_subclass and not experiment.end_to_end:  # It had another bank than MLNet, and no parameters of its own.
+        identity = fingerprint([identity, 2])
+    if getattr(experiment.settings, "consistency", None) in ("js", "kl-closed", "kl-open"):  # They were sums.
+        identity = fingerprint([identity, "mean over classes"])
+    return identity
 
 
 def difference(experiment: Experiment, record: RunRecord) -> str | None:

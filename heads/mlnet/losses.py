@@ -4,6 +4,8 @@
 (..., batch, classes). So p_c = softmax(closed) and p_o = sigmoid(margins).
 """
 
+import math
+
 import torch
 from torch import Tensor
 from torch.nn.functional import cosine_similarity, logsigmoid, softplus
@@ -52,10 +54,11 @@ def consistency_loss(closed: Tensor, margins: Tensor, kind: str) -> Tensor:
         return 1 - cosine_similarity(closed.softmax(-1), margins.sigmoid(), dim=-1).mean(-1)
     log_closed, log_open = closed.log_softmax(-1), margins.sigmoid().log_softmax(-1)
     if kind == "js":
-        middle = torch.logaddexp(log_closed, log_open) - 0.6931471805599453
+        middle = torch.logaddexp(log_closed, log_open) - math.log(2)
         return (_divergence(log_closed, middle) + _divergence(log_open, middle)) / 2
     return _divergence(log_closed, log_open) if kind == "kl-closed" else _divergence(log_open, log_closed)
 
 
 def _divergence(log_p: Tensor, log_q: Tensor) -> Tensor:
-    return (log_p.exp() * (log_p - log_q)).sum(-1).mean(-1)
+    """KL(p‖q) over the number of classes, as eq. 12 is. The paper gives no scale, and a sum ruins the closed head."""
+    return (log_p.exp() * (log_p - log_q)).mean((-2, -1))

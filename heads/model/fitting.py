@@ -55,10 +55,8 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     blind = replace(fitted_on, checked=None, latest=None)
     stand_ins = start_stand_ins(heads, blind)
     blind = through(stand_ins, blind)
-    if first.stacks:
-        results = first.fit_stack(heads, blind, monitor)
-    else:
-        results = [head.fit(blind.of_run(run), monitor) for run, head in enumerate(heads)]
+    fit_stack = first.fit_stack if first.stacks else Head.fit_stack  # An inherited one would go round the head's `fit`.
+    results = fit_stack(heads, blind, monitor)
     of_each_head: Sequence[StandIn | None] = stand_ins or [None] * len(heads)
     return [
         result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample, stand_in=stand_in)

@@ -41,9 +41,9 @@ def test_source_losses_by_hand():
     [
         ("product", -(0.4 + 0.12 + 0.02) / 3),
         ("cosine", distance.cosine(P_CLOSED, P_OPEN)),
-        ("js", distance.jensenshannon(P_CLOSED, softmax(P_OPEN)) ** 2),
-        ("kl-closed", entropy(P_CLOSED, softmax(P_OPEN))),
-        ("kl-open", entropy(softmax(P_OPEN), P_CLOSED)),
+        ("js", distance.jensenshannon(P_CLOSED, softmax(P_OPEN)) ** 2 / 3),
+        ("kl-closed", entropy(P_CLOSED, softmax(P_OPEN)) / 3),
+        ("kl-open", entropy(softmax(P_OPEN), P_CLOSED) / 3),
     ],
 )
 def test_consistency_against_scipy(kind, wanted):

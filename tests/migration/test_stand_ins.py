@@ -11,7 +11,7 @@ from unida import load
 from unida.backbones.options import ImageOptions
 from unida.methods.experiment import Experiment
 from unida.migration.records import read_record
-from unida.migration.settings import as_it_began, difference, hashed_settings
+from unida.migration.settings import as_it_began, difference, hashed_settings, identity_in_a_sweep
 
 HERE = ROOT / "tests/formats"
 
@@ -59,3 +59,9 @@ def test_a_checkpoint_of_the_top_goes_on_as_it_began(method):
     resumed, options = as_it_began(Path("killed"), experiment, ImageOptions(), False)
     assert difference(resumed, read_record(Path("killed"), False)) is None
     assert options.backbone == (record["features"]["backbone"] if method == "recovery" else None)
+
+
+@pytest.mark.parametrize(("consistency", "reused"), [("product", True), ("cosine", True), ("js", False)])
+def test_a_sweep_repeats_only_the_forms_of_cc_whose_scale_changed(consistency, reused):
+    experiment = Experiment.build("mlnet", {"consistency": consistency}, None, False)
+    assert (identity_in_a_sweep("stored", experiment) == "stored") == reused
