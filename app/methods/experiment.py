@@ -83,7 +83,7 @@ class Experiment:
 
     @property
     def reads_middle(self) -> bool:
-        return self.method.reads_middle(self.settings)
+        return self.has_stand_in or self.method.reads_middle(self.settings)
 
     def reads_words(self, describing: bool) -> bool:
         """Whether text can change its scores. A tuned backbone has left the space that it shared with text."""

@@ -105,7 +105,8 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
     if extractor.parts or type(model.head).decisions is Head.decisions:
         return [{} for _ in images]
     device, steps = extractor.device, extractor.provenance.preprocessing
-    network, normalise = extractor.backbone.build().to(device), Normalise(steps).to(device)
+    network = extractor.backbone.build(model.reads_middle).to(device)
+    normalise = Normalise(steps).to(device)
 
     def decisions(features: torch.Tensor) -> dict[str, torch.Tensor]:
         return model.head.decisions(model.batch_for_the_head(features))

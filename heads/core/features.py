@@ -45,7 +45,7 @@ class Features(ABC):
     views: int
     dimension: int
     device: torch.device
-    middle: int = 0  # How many of the last columns are middle features. Only a head that `reads_middle` gets any.
+    middle: int = 0  # How many of the last columns are middle features. Only a stand-in and some heads get any.
     parts: Parts = ()  # Of joined features: how many final and middle columns each backbone has.
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
     stand_ins: Sequence[nn.Module] = ()  # Where cached features train: what takes its place in each run of a stack.

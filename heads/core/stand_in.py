@@ -4,12 +4,13 @@ A method never sees it. It gets features that carry gradients and move as it tra
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import linear, normalize
 
+from .errors import MethodError
 from .features import Features, Task
 from .head import SCORED_TOGETHER, Head, in_one_shape
 from .linear import balanced_weights
@@ -17,44 +18,71 @@ from .linear import balanced_weights
 _SAMPLE = 2048  # Rows of each domain behind the features' mean and variance.
 
 
-class StandIn(nn.Module):
-    """relu(norm(x + back · relu(norm(into · x)))), which is a ResNet's block with a batch norm after the sum.
+@dataclass(frozen=True)
+class Usual:
+    """Each column's mean and variance over both domains. The last `middle` columns are middle features."""
 
-    The last ReLU is only there if the backbone's own features are `rectified`, as a ResNet's are.
+    mean: Tensor
+    variance: Tensor
+    middle: int
+    rectified: bool  # Whether none of the features is negative.
+
+    @classmethod
+    def of(cls, sample: Tensor, weights: Tensor, middle: int) -> "Usual":
+        """From (rows, columns) features. The rows' `weights` sum to one."""
+        mean = weights @ sample
+        variance = weights @ (sample - mean).square()
+        return cls(mean, variance, middle, rectified=bool(sample.min() >= 0))
+
+
+class StandIn(nn.Module):
+    """relu(norm(x + back · relu(norm(into · [x, m])))), which is a ResNet's block with a batch norm after the sum.
+
+    x are the backbone's final features, and m its `middle` ones, if it has any. A backbone that trains can bring back
+    what its last stage had dropped, and m lets the stand-in do that too. The last ReLU is only there if the final
+    features are `rectified`, as a ResNet's are.
     """
 
-    def __init__(self, dimension: int, width: int, rectified: bool) -> None:
+    input_scales: Tensor
+
+    def __init__(self, dimension: int, middle: int, width: int, rectified: bool) -> None:
         super().__init__()
-        self.into = nn.Parameter(torch.zeros(width, dimension))
+        self.register_buffer("input_scales", torch.ones(dimension + middle))
+        self.into = nn.Parameter(torch.zeros(width, dimension + middle))
         self.hidden_norm = nn.BatchNorm1d(width)
         self.back = nn.Parameter(torch.zeros(dimension, width))
         self.output_norm = nn.BatchNorm1d(dimension)
+        self.dimension = dimension
+        self.middle = middle
         self.rectified = rectified
 
     @classmethod
     @torch.no_grad()
-    def start(cls, sample: Tensor, weights: Tensor, width: int, seed: int) -> "StandIn":
-        """The identity, for features like the (rows, dimension) `sample`. The rows' `weights` sum to one."""
-        dimension = sample.shape[1]
-        stand_in = cls(dimension, width, rectified=bool(sample.min() >= 0))
+    def start(cls, usual: Usual, width: int, seed: int) -> "StandIn":
+        """The identity, for features like the `usual` ones."""
+        dimension = len(usual.mean) - usual.middle
+        stand_in = cls(dimension, usual.middle, width, usual.rectified)
         bound = dimension**-0.5
         stand_in.into.uniform_(-bound, bound, generator=torch.Generator().manual_seed(seed))
-        stand_in.to(sample.device)
+        stand_in.to(usual.mean.device)
 
-        mean = weights @ sample
-        variance = weights @ (sample - mean).square()
+        variance, of_the_middle = usual.variance.split([dimension, usual.middle])
+        if of_the_middle.any():  # In all, they are to vary as much as the final ones.
+            stand_in.input_scales[dimension:] = (variance.sum() / of_the_middle.sum()).sqrt()
+
         norm = stand_in.output_norm
-        norm.get_buffer("running_mean").copy_(mean)
+        norm.get_buffer("running_mean").copy_(usual.mean[:dimension])
         norm.get_buffer("running_var").copy_(variance)
-        norm.bias.copy_(mean)
+        norm.bias.copy_(usual.mean[:dimension])
         norm.weight.copy_((variance + norm.eps).sqrt())
         return stand_in.eval()
 
     def forward(self, features: Tensor) -> Tensor:
-        """(images, dimension) to the same shape and type. In training, the images are normalised together."""
-        hidden = self.hidden_norm(linear(features, self.into.to(features.dtype))).relu()
+        """(images, dimension + middle) to (images, dimension). In training, the images are normalised together."""
+        inputs = features * self.input_scales.to(features.dtype)
+        hidden = self.hidden_norm(linear(inputs, self.into.to(features.dtype))).relu()
         change = linear(hidden, self.back.to(features.dtype))
-        output = self.output_norm(features + change)
+        output = self.output_norm(features[:, : self.dimension] + change)
         return output.relu_() if self.rectified else output
 
     def state(self) -> dict[str, Tensor]:
@@ -64,21 +92,29 @@ class StandIn(nn.Module):
     def from_state(cls, state: dict[str, Tensor]) -> "StandIn":
         weights = dict(state)
         rectified = bool(weights.pop("rectified"))
-        width, dimension = weights["into"].shape
-        stand_in = cls(dimension, width, rectified).to(weights["into"].device)
-        stand_in.load_state_dict(weights)
+        dimension, width = weights["back"].shape
+        middle = weights["into"].shape[1] - dimension
+        stand_in = cls(dimension, middle, width, rectified).to(weights["into"].device)
+        stand_in.load_state_dict({"input_scales": stand_in.input_scales} | weights)
         return stand_in.eval()
 
 
 class StandInFeatures(Features):
     """Cached features after the stand-ins of a stack's runs, as these are now. Read whole, they are the first run's."""
 
-    def __init__(self, cached: Features, stand_ins: Sequence[nn.Module]) -> None:
+    stand_ins: Sequence[StandIn]
+
+    def __init__(self, cached: Features, stand_ins: Sequence[StandIn]) -> None:
+        if cached.middle < stand_ins[0].middle:
+            raise MethodError(
+                "This run reads the backbone's middle features, which the new images' store lacks. Give their folder, "
+                "or extract it again with `overwrite=True`."
+            )
         self.cached = cached
         self.stand_ins = stand_ins
         self.rows = cached.rows
         self.views = cached.views
-        self.dimension = cached.dimension
+        self.dimension = stand_ins[0].dimension
         self.device = cached.device
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
@@ -96,7 +132,7 @@ class StandInFeatures(Features):
     def _passed(self, block: Tensor) -> Tensor:
         stand_in = self.stand_ins[0].eval()
         parts = block.flatten(0, 1).split(SCORED_TOGETHER)
-        return torch.cat([in_one_shape(stand_in, part) for part in parts]).view(block.shape)
+        return torch.cat([in_one_shape(stand_in, part) for part in parts]).unflatten(0, block.shape[:2])
 
 
 def start_stand_ins(heads: Sequence[Head], task: Task) -> list[StandIn]:
@@ -111,9 +147,8 @@ def start_stand_ins(heads: Sequence[Head], task: Task) -> list[StandIn]:
         rows = task.target.spread(_SAMPLE)
         samples.append(task.target.take(rows))
         weights.append(torch.full((len(rows),), 1 / len(rows), device=rows.device))
-    sample = torch.cat(samples)
-    shares = torch.cat(weights) / len(weights)
-    return [StandIn.start(sample, shares, width, head.settings.seed) for head in heads]
+    usual = Usual.of(torch.cat(samples), torch.cat(weights) / len(weights), task.source.middle)
+    return [StandIn.start(usual, width, head.settings.seed) for head in heads]
 
 
 def through(stand_ins: Sequence[StandIn], task: Task) -> Task:

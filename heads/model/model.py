@@ -84,6 +84,8 @@ class Model:
 
     @property
     def reads_middle(self) -> bool:
+        if self.stand_in:
+            return self.stand_in.middle > 0
         return self.head.reads_middle(self.head.settings)
 
     def for_the_head(self, features: Features) -> Features:

@@ -8,22 +8,28 @@ from unida.heads.core.features import Task
 from unida.heads.core.linear import balanced_weights
 from unida.heads.mlnet.settings import MLNetSettings
 
+from .retrieval import jaccard_of
+
 
 class _Network(nn.Module):
-    def __init__(self, sample: Tensor, width: int, classes: int) -> None:
+    def __init__(self, sample: Tensor, middle: int, width: int, classes: int) -> None:
         super().__init__()
-        dimension = sample.shape[1]
+        inputs = sample.shape[1]
+        dimension = self.dimension = inputs - middle
+        self.scales = torch.ones(inputs)
+        if middle:
+            self.scales[dimension:] = sample[:, :dimension].std(0).norm() / sample[:, dimension:].std(0).norm()
         back = nn.Linear(width, dimension, bias=False)
-        self.change = nn.Sequential(nn.Linear(dimension, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(), back)
+        self.change = nn.Sequential(nn.Linear(inputs, width, bias=False), nn.BatchNorm1d(width), nn.ReLU(), back)
         self.norm = nn.BatchNorm1d(dimension)
         self.closed = nn.Linear(dimension, classes, bias=False)
         self.open = nn.Linear(dimension, 2 * classes, bias=False)
         nn.init.zeros_(back.weight)
-        self.norm.weight.data = sample.std(0)
-        self.norm.bias.data = sample.mean(0)
+        self.norm.weight.data = sample[:, :dimension].std(0)
+        self.norm.bias.data = sample[:, :dimension].mean(0)
 
     def forward(self, features: Tensor) -> Tensor:
-        return self.norm(features + self.change(features)).relu()
+        return self.norm(features[:, : self.dimension] + self.change(features * self.scales)).relu()
 
     def accepts(self, features: Tensor) -> Tensor:
         """p_o, kept away from 0 and 1."""
@@ -40,13 +46,6 @@ def _members(cosines: Tensor, settings: MLNetSettings) -> Tensor:
     if settings.neighbours:
         return torch.zeros_like(cosines).scatter(1, cosines.topk(settings.neighbours).indices, 1.0)
     return (cosines > settings.epsilon * cosines.amax(1, keepdim=True)).float()
-
-
-def _jaccard(bank: Tensor, settings: MLNetSettings) -> Tensor:
-    members = _members((bank @ bank.T).fill_diagonal_(-1), settings)
-    shared = members @ members.T
-    sizes = members.sum(1)
-    return shared / (sizes[:, None] + sizes - shared).clamp_min(1)
 
 
 def _head_losses(network: _Network, source: Tensor, labels: Tensor, target: Tensor, settings: MLNetSettings) -> Tensor:
@@ -72,14 +71,15 @@ def plain_run(task: Task, settings: MLNetSettings) -> Tensor:
     """Each target image's class, or -1."""
     torch.manual_seed(settings.seed)
     sources, targets = (domain.reduce(torch.clone, domain.views) for domain in (task.source, task.target))
-    network = _Network(torch.cat([sources[:, 0], targets[:, 0]]), settings.stand_in_width, task.classes)
+    sample = torch.cat([sources[:, 0], targets[:, 0]])
+    network = _Network(sample, task.source.middle, settings.stand_in_width, task.classes)
     heads = {"params": [network.closed.weight, network.open.weight]}
     block = {"params": [*network.change.parameters(), *network.norm.parameters()]}
     block["lr"] = settings.learning_rate * settings.stand_in_rate
     optimiser = torch.optim.SGD([heads, block], settings.learning_rate, 0.9, weight_decay=5e-4, nesterov=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda step: (1 + 10 * step / settings.steps) ** -0.75)
     chances = balanced_weights(task.labels)
-    bank = functional.normalize(targets[:, 0])
+    bank = functional.normalize(targets[:, 0, : network.dimension])
     for step in range(settings.steps):
         source_rows = torch.multinomial(chances, settings.batch_size, replacement=True)
         rows = torch.randperm(len(targets))[: settings.batch_size]
@@ -88,7 +88,7 @@ def plain_run(task: Task, settings: MLNetSettings) -> Tensor:
         bank[rows] = functional.normalize(target.detach())
         if settings.nil_weight and step >= settings.epoch_steps:
             if settings.confidence and step % settings.epoch_steps == 0:
-                jaccard = _jaccard(bank, settings)
+                jaccard = jaccard_of(_members((bank @ bank.T).fill_diagonal_(-1), settings))
             cosines = (functional.normalize(target) @ bank.T).scatter(1, rows[:, None], -1.0)
             members = _members(cosines.detach(), settings)
             weights = members * jaccard[rows] if settings.confidence else members

@@ -22,6 +22,11 @@ def dense_jaccard(rows: Tensor) -> Tensor:
     cosines = (rows @ rows.T).fill_diagonal_(-1)
     members = (cosines > EPSILON * cosines.amax(1, keepdim=True)).float()
     del cosines
+    return jaccard_of(members)
+
+
+def jaccard_of(members: Tensor) -> Tensor:
+    """Of each pair of sets, which are rows of 0 and 1."""
     shared, sizes = members @ members.T, members.sum(1)
     return shared.div_((sizes[:, None] + sizes).sub_(shared).clamp_min_(1))
 

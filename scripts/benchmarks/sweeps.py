@@ -55,7 +55,7 @@ def plain_loop(plan: dict[str, Any], data: Path) -> Callable[[], object]:
         for job in jobs:
             settings = vars(job.entry.experiment.settings)
             as_mlnet = MLNetSettings(**_WITHOUT_MLNETS_LOSSES | settings)
-            plain_run(job.pair.cached_task(None, torch.device("cpu")), as_mlnet)
+            plain_run(job.pair.cached_task(None, torch.device("cpu"), middle=True), as_mlnet)
 
     return work
 

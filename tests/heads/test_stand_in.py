@@ -11,7 +11,7 @@ import unida
 from unida.heads import contract
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
-from unida.heads.core.stand_in import StandIn, start_stand_ins, through
+from unida.heads.core.stand_in import StandIn, Usual, start_stand_ins, through
 from unida.heads.core.training import Monitor, TrainingSettings
 from unida.heads.gradient import batches
 from unida.heads.gradient.batches import TrainingBatches
@@ -36,20 +36,22 @@ def paper_head(method="mlnet", **settings):
 
 
 @pytest.mark.parametrize("rectified", [True, False])
-def test_it_starts_as_the_identity_and_keeps_the_kind_of_the_features(rectified):
+@pytest.mark.parametrize("middle", [0, 5])
+def test_it_starts_as_the_identity_and_keeps_the_kind_of_the_features(rectified, middle):
     features = 3 * torch.randn(50, 12, generator=torch.Generator().manual_seed(0))
     features[:, 0] = 0
     features = features.relu() if rectified else features
-    stand_in = StandIn.start(features, torch.full((50,), 1 / 50), 4, seed=0)
-    torch.testing.assert_close(stand_in(features), features, atol=1e-5, rtol=0)
+    stand_in = StandIn.start(Usual.of(features, torch.full((50,), 1 / 50), middle), 4, seed=0)
+    torch.testing.assert_close(stand_in(features), features[:, : 12 - middle], atol=1e-5, rtol=0)
     stand_in.back.data.fill_(-1)
     assert bool(stand_in(features).min() >= 0) == rectified
 
 
 def test_a_training_pass_equals_its_formula_in_numpy():
     torch.manual_seed(0)
-    features = torch.rand(10, 6)
-    stand_in = StandIn(6, 3, rectified=True)
+    features = torch.rand(10, 8)
+    stand_in = StandIn(6, 2, 3, rectified=True)
+    stand_in.input_scales[6:] = 5
     for parameter in stand_in.parameters():
         parameter.data.normal_()
     weights = {name: value.numpy() for name, value in stand_in.state_dict().items()}
@@ -57,9 +59,27 @@ def test_a_training_pass_equals_its_formula_in_numpy():
     def norm(rows, name):
         return (rows - rows.mean(0)) / np.sqrt(rows.var(0) + 1e-5) * weights[f"{name}.weight"] + weights[f"{name}.bias"]
 
-    hidden = norm(features.numpy() @ weights["into"].T, "hidden_norm").clip(0)
-    wanted = norm(features.numpy() + hidden @ weights["back"].T, "output_norm").clip(0)
+    final, middle = np.hsplit(features.numpy(), [6])
+    hidden = norm(np.hstack([final, 5 * middle]) @ weights["into"].T, "hidden_norm").clip(0)
+    wanted = norm(final + hidden @ weights["back"].T, "output_norm").clip(0)
     np.testing.assert_allclose(stand_in.train()(features).detach(), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize(("spread", "scale"), [(0.5, 10), (0, 1)])
+def test_the_middle_features_are_scaled_to_vary_as_much_as_the_final_ones(spread, scale):
+    features = torch.tensor([[3, 4, 7 + spread], [-3, -4, 7 - spread]]).float()
+    stand_in = StandIn.start(Usual.of(features, torch.full((2,), 0.5), middle=1), 4, seed=0)
+    assert stand_in.input_scales.tolist() == pytest.approx([1, 1, scale])
+
+
+def test_a_model_that_read_middle_features_needs_them():
+    task = make_task()[0]
+    source, target = (ArrayFeatures(domain.array, middle=8) for domain in (task.source, task.target))
+    model, predictions = fit_model(paper_head(), replace(task, source=source, target=target), Monitor())
+    assert model.dimension == 40
+    assert torch.equal(model.predict(target).prediction, predictions.prediction)
+    with pytest.raises(unida.MethodError, match="middle features"):
+        model.predict(ArrayFeatures(target.array[..., :40]))
 
 
 def batch_of(task, augment):

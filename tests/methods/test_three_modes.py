@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from safetensors.torch import load_file
 from samples import make_task, refusal, rows_of
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
@@ -186,6 +187,7 @@ def test_a_run_that_ends_within_a_warm_up_says_so(name):
 
 def test_a_run_with_a_stand_in_predicts_explains_and_is_labelled_through_it(paper, folders, monkeypatch):
     run = paper("run", "cached", steps=40)
+    assert load_file(run.path / "model.safetensors")["stand_in.into"].shape[1] == 96 + 48  # Final and middle features.
     for stored, again in zip(run.predictions, unida.load("run").predict(folders[1]), strict=True):
         assert again == pytest.approx(stored, abs=1e-3)
     image = run.predictions[0]

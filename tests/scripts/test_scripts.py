@@ -11,8 +11,12 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import ROOT, picture
+from samples import ROOT, make_task, picture
 
+from unida.heads.core.training import Monitor
+from unida.heads.mlnet.heads import MLNetHead
+from unida.heads.mlnet.settings import MLNetSettings
+from unida.heads.model.fitting import fit_model
 from unida.tasks.splits import presets
 
 
@@ -116,6 +120,15 @@ def test_the_benchmarks_dense_jaccard_by_hand(script):
     # The neighbourhoods are {1, 2}, {0, 2}, {0, 1} and {1}.
     weights = importlib.import_module("benchmarks.retrieval").dense_jaccard(rows)
     assert weights[0].tolist() == pytest.approx([1, 1 / 3, 1 / 3, 1 / 2])
+
+
+def test_the_benchmarks_plain_loop_learns_what_the_recipe_does(script):
+    task, truth, _ = make_task(views=2)
+    settings = MLNetSettings.build("mlnet", {"steps": 150, "epoch_steps": 50}, "paper")
+    plain = importlib.import_module("benchmarks.plain_mlnet").plain_run(task, settings).numpy()
+    ours = fit_model(MLNetHead(settings, torch.device("cpu")), task, Monitor())[1].prediction.numpy()
+    assert (plain == truth)[truth >= 0].mean() > 0.9
+    assert (plain == ours)[truth >= 0].mean() > 0.9
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
