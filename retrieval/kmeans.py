@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from .search import Search
+from .sums import sums_by
 
 _SEEDING_POINTS = 8192
 
@@ -70,7 +71,7 @@ def _lloyd_by_torch(points: Tensor, centres: Tensor, iterations: int, search: Se
     for _ in range(iterations):
         cluster = assign(points, centres)[1]
         counts = torch.bincount(cluster, minlength=len(centres))[:, None]
-        moved = torch.where(counts > 0, torch.zeros_like(centres).index_add_(0, cluster, points) / counts, centres)
+        moved = torch.where(counts > 0, sums_by(cluster, points, len(centres)) / counts, centres)
         if torch.equal(moved, centres):
             break
         centres = moved

@@ -25,6 +25,7 @@ from unida.heads.contract import Trial
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
+from unida.heads.model.model import Predictions
 from unida.migration.records import read_record
 from unida.retrieval.kmeans import lloyd
 from unida.retrieval.search import Search
@@ -91,12 +92,19 @@ def check_methods(device: str) -> list[bool]:
     results = []
     for name, settings in [*((name, {}) for name in METHODS), *(("mlnet", kind) for kind in kinds)]:
         trial = Trial(METHODS[name], settings)
-        heads = (METHODS[name](trial.head(30).settings, torch.device(place)) for place in ("cpu", device))
-        here, there = (fit_model(head, trial.task_on(head.device), Monitor())[1].prediction.cpu() for head in heads)
-        results.append(
-            check(f"{name} {settings or ''}, share equal to the CPU's", float((here == there).float().mean()), 0.95)
-        )
+        here, there, again = (predictions_on(place, trial) for place in ("cpu", device, device))
+        title = f"{name} {settings}" if settings else name
+        as_on_the_cpu = here.prediction == there.prediction.cpu()
+        results.append(check(f"{title}, share equal to the CPU's", float(as_on_the_cpu.float().mean()), 0.95))
+        repeated = there.scores.unknown_score == again.scores.unknown_score
+        results.append(check(f"{title}, share of scores that a second run repeats", float(repeated.float().mean()), 1))
     return results
+
+
+def predictions_on(device: str, trial: Trial) -> Predictions:
+    settled = trial.head(30)
+    head = type(settled)(settled.settings, torch.device(device))
+    return fit_model(head, trial.task_on(head.device), Monitor())[1]
 
 
 def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from ...retrieval.sums import sums_by
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores
@@ -46,7 +47,7 @@ def calibrated_temperature(cosines: Tensor, labels: Tensor) -> float:
     def cost(temperature: float) -> float:
         confidence = (cosines / temperature).softmax(1).amax(1)
         bins = (confidence[known] * _BINS).ceil().long()
-        gaps = right.new_zeros(_BINS + 1).index_add_(0, bins, confidence[known] - right)
+        gaps = sums_by(bins, confidence[known] - right, _BINS + 1)
         miscalibration = gaps.abs().sum() / len(right)
         overconfidence = confidence[~known].sum() / (~known).sum().clamp_min(1)
         return float(cross_entropy(cosines[known] / temperature, labels[known]) + miscalibration + overconfidence)

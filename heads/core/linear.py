@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ...retrieval.sums import sums_by
+
 
 def quickest_type(device: torch.device) -> torch.dtype:
     """For products that need few digits. A CPU that has bf16 is four times as fast in it, and a GPU has no need."""
@@ -13,7 +15,7 @@ def quickest_type(device: torch.device) -> torch.dtype:
 
 def class_means(rows: Tensor, labels: Tensor, classes: int) -> Tensor:
     """(classes, dimension), with zeros for a class that has no rows."""
-    sums = rows.new_zeros(classes, rows.shape[1]).index_add_(0, labels, rows)
+    sums = sums_by(labels, rows, classes)
     return sums / torch.bincount(labels, minlength=classes).clamp_min(1)[:, None]
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ...retrieval.sums import sums_by
 from ..core.features import UNCHECKED, Checked, evenly
 from ..core.head import Head
 from ..core.linear import distinct
@@ -125,7 +126,7 @@ class Beliefs:
         of_sightings[target.sighting[answered]] = self.labels[answered]
         labels = torch.where(self.labels == UNCHECKED, of_sightings[target.sighting], self.labels)[target.askable]
         sizes = torch.bincount(labels[labels != UNCHECKED] % outcomes, minlength=outcomes).float()
-        return sizes.index_add_(0, self._of_the_sample.prediction(THRESHOLD) % outcomes, self._stands_for)
+        return sizes + sums_by(self._of_the_sample.prediction(THRESHOLD) % outcomes, self._stands_for, outcomes)
 
     def expected_accuracy(self) -> float:
         """By the learner's own confidence, over all the images. An answer counts as right."""

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
+from ...retrieval.sums import sums_by
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores
@@ -86,7 +87,7 @@ class Recovery(Head[RecoverySettings]):
         for rows, block in task.source.blocks():
             inputs = self.embed_source(block[:, 0])
             sums = inputs.new_zeros(task.classes, inputs.shape[1]) if sums is None else sums
-            sums.index_add_(0, task.labels[rows], inputs)
+            sums += sums_by(task.labels[rows], inputs, len(sums))
         assert sums is not None
         prototypes = normalize(sums, dim=1)
         target = first.embedding if self.guide else task.target.reduce(lambda block: block)[:, 0]
