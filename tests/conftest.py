@@ -11,7 +11,13 @@ from samples import write_backbone, write_images, write_store
 from unida import adapt, load
 
 
-def pytest_configure():
+def pytest_addoption(parser):
+    parser.addoption("--gpu", action="store_true", help="let the tests see the GPU; add -m gpu for those that need it")
+
+
+def pytest_configure(config):
+    if not config.getoption("--gpu"):  # Many tests compare end-to-end runs bit for bit, which only a CPU repeats.
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
     # absl, which TensorBoard brings, holds on to the stderr of its import, and closes it if a library sets logging up
     # while stderr is another. That must not be pytest's own file, or every later test in the process fails.
     with redirect_stderr(sys.__stderr__), suppress(ImportError):
@@ -24,7 +30,7 @@ def pytest_configure():
 def pytest_collection_modifyitems(items):
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
-            item.add_marker(pytest.mark.skip(reason="needs a CUDA device"))
+            item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and --gpu"))
 
 
 @pytest.fixture(autouse=True)

@@ -203,7 +203,7 @@ def test_a_run_with_a_stand_in_predicts_explains_and_is_labelled_through_it(pape
     monkeypatch.setattr(PageServer, "serve_forever", look)
     monkeypatch.setattr(Run, "report", lambda *_, **__: None)
     run.label("next", port=0, browser=False)
-    torch.testing.assert_close(shown[0].sort().values, unknown_scores(run).sort().values, atol=0.02, rtol=0)
+    torch.testing.assert_close(shown[0].cpu().sort().values, unknown_scores(run).sort().values, atol=0.02, rtol=0)
 
 
 def test_an_update_of_an_end_to_end_run_gets_the_stand_in(paper, folders):
