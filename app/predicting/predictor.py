@@ -23,7 +23,7 @@ from ..extract.files.decoding import (
 )
 from ..extract.images import digest_array
 from ..extract.inference.encoder import Encoder, Use
-from ..extract.inference.feeding import views_of
+from ..extract.inference.views import views_of
 from ..heads.model.model import Model, Predictions
 from ..heads.model.recognition import Recogniser
 from ..runs.predictions import Row, as_dictionary, prediction_rows
@@ -79,7 +79,7 @@ class BatchPredictor:
         for place, encoder in enumerate(self._encoders):
             views = [image.views[place] for image in images]
             each = self._pool.map if self._pool and encoder.compiled else map
-            rows = torch.from_numpy(np.stack(list(encoder.features(views, each))))
+            rows = torch.from_numpy(encoder.features(views, each))
             parts.append(rows if self._model.reads_middle else rows[:, : encoder.dimension])
         dimensions = [encoder.dimension for encoder in self._encoders]
         return join(self._extractor.provenance, parts, dimensions).to(self._model.head.device)

@@ -12,7 +12,7 @@ from PIL import Image
 from ..backbones.options import ImageOptions
 from ..domains.class_names import STRAYS
 from ..extract.backbones.gradcam import grad_cam
-from ..extract.backbones.preprocessing import Normalise
+from ..extract.backbones.layers import Normalise
 from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.files.decoding import UnreadableImage, decode, is_at_hand

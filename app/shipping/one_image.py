@@ -5,7 +5,7 @@ import torch
 from PIL import Image
 from torch import Tensor, nn
 
-from ..extract.backbones.preprocessing import Normalise, pool_squares
+from ..extract.backbones.layers import Normalise, pool_squares
 from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.joining import join
 from ..extract.inference.plain_blocks import rebuild

@@ -1,4 +1,4 @@
-"""From decoded pixels to the square views that a backbone sees."""
+"""From decoded pixels to the square views that a backbone sees. It does without torch, as decoding processes do."""
 
 import math
 import random
@@ -7,16 +7,13 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
 SMALLEST_CROP = 0.4  # The least share of the image's area that an augmented view covers.
 TILES = 3
 TILED_ABOVE = 2  # An aspect ratio. Up to here, a network takes a squashed subject as well as it takes a cut one.
-_OF_RESPONSE, _OF_ODDNESS = 8, 2  # Powers. A subject's response is only about a fifth above that of empty ground.
 _MARGIN_SHARE = 14  # A full view is shifted by up to 16 of its 224 pixels in training, as the papers' crop is.
 Box = tuple[float, float, float, float]  # Left, top, width and height.
 
@@ -35,29 +32,6 @@ class Squares:
         """Grey, with light and dark swapped."""
         grey = Image.fromarray(self.pixels.reshape(-1, *self.pixels.shape[2:])).convert("L")
         return Squares((255 - np.asarray(grey)).reshape(*self.pixels.shape[:3], 1).repeat(3, 3), self.shares)
-
-    def pooled(self, features: np.ndarray, dimension: int) -> np.ndarray:
-        """One row from the squares' features, of which the first `dimension` are final ones."""
-        if len(features) == 1:
-            return features[0]
-        return pool_squares(torch.from_numpy(features), torch.from_numpy(self.shares), dimension)[0].numpy()
-
-
-def pool_squares(features: Tensor, shares: Tensor, dimension: int) -> Tensor:
-    """(squares, width) to (1, width), with most weight on the square that shows the subject.
-
-    The network responds more to that one, and it is unlike the other tiles, whereas empty ground repeats itself. The
-    first square counts as much as the least odd tile, so it gives way where one tile stands out.
-    """
-    final = features[:, :dimension]
-    response = torch.linalg.vector_norm(final, dim=1).clamp_min(1e-12)
-    rooted = torch.nn.functional.normalize(final.abs().sqrt(), dim=1)
-    place = torch.arange(features.shape[0], device=features.device)
-    is_another_tile = (place[None] != place[:, None]) & (place[None] > 0)
-    oddness = (1 - torch.where(is_another_tile, rooted @ rooted.T, 0).amax(1)).clamp_min(1e-3)
-    oddness = torch.where(place > 0, oddness, torch.where(place > 0, oddness, 1).amin(0))
-    weights = shares * (response / response.amax(0)) ** _OF_RESPONSE * oddness**_OF_ODDNESS + 1e-30
-    return (weights / weights.sum(0))[None] @ features
 
 
 @dataclass(frozen=True)
@@ -143,7 +117,9 @@ class Preprocessing:
                 squares += [self._cut(tile, (0, 0, *tile.size), self.size) for tile in _tiles(image, box)]
                 shares += [share] * TILES
             pixels = np.stack(squares)
-        view = Squares(pixels[:, :, ::-1] if number % 2 else pixels, np.array(shares, np.float32))
+        if number % 2:
+            pixels = pixels[:, :, ::-1]
+        view = Squares(np.ascontiguousarray(pixels), np.array(shares, np.float32))
         return view.negative() if self.negative else view
 
     def _random_box(self, image: Image.Image, draw: Callable[[], float]) -> Box:
@@ -169,20 +145,3 @@ def _tiles(image: Image.Image, box: Box) -> Iterator[Image.Image]:
     for place in range(TILES):
         across, down = (sides - tile) * place // (TILES - 1)
         yield image.crop((left + across, top + down, left + across + width, top + down + height))
-
-
-class Normalise(torch.nn.Module):
-    """(batch, height, width, 3) values in 0-255 to a standardised, channels-last (batch, 3, height, width)."""
-
-    gain: Tensor
-    shift: Tensor
-
-    def __init__(self, preprocessing: Preprocessing) -> None:
-        super().__init__()
-        mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
-        # One value for every number in a row of pixels, so that the loop over them vectorises.
-        self.register_buffer("gain", (1 / (255 * std)).repeat(preprocessing.size, 1), persistent=False)
-        self.register_buffer("shift", (-mean / std).repeat(preprocessing.size, 1), persistent=False)
-
-    def forward(self, pixels: Tensor) -> Tensor:
-        return torch.addcmul(self.shift, pixels.float(), self.gain).permute(0, 3, 1, 2)

@@ -12,7 +12,7 @@ import numpy as np
 from ..errors import InputError
 from ..files.decoding import UnreadableImage
 from ..files.writing import locked
-from ..inference.feeding import Request
+from ..inference.views import Request
 from ..stores import replacement
 from ..stores.store import FINISHED, Store
 from .extractor import Extractor

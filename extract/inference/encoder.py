@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -12,7 +11,8 @@ import torch
 from torch import Tensor, nn
 
 from ..backbones.building import WithMiddle
-from ..backbones.preprocessing import Normalise, Preprocessing, Squares
+from ..backbones.layers import Normalise, pool_squares
+from ..backbones.preprocessing import Preprocessing, Squares
 from ..errors import InputError, log
 from . import runtime
 from .folding import fold_batch_norm
@@ -101,12 +101,18 @@ class Encoder:
                 "driver and this torch suit the GPU, or use `device='cpu'`."
             ) from None
 
-    def features(self, views: Sequence[Squares], each: Callable[..., Iterable] = map) -> Iterator[np.ndarray]:
+    def features(self, views: Sequence[Squares], each: Callable[..., Iterable] = map) -> np.ndarray:
         """A row for each view. `each` maps the network over the batches."""
         squares = [square for view in views for square in view.pixels]
         batches = (np.stack(squares[start : start + self.batch]) for start in range(0, len(squares), self.batch))
-        rows = chain.from_iterable(each(self.forward, batches))
-        return (view.pooled(np.stack(list(islice(rows, len(view.pixels)))), self.dimension) for view in views)
+        rows = np.concatenate(list(each(self.forward, batches)))
+        if len(rows) == len(views):
+            return rows
+        of_each_view = torch.from_numpy(rows).split([len(view.pixels) for view in views])
+        return torch.cat(list(map(self._pooled, views, of_each_view))).numpy()
+
+    def _pooled(self, view: Squares, rows: Tensor) -> Tensor:
+        return rows if len(rows) == 1 else pool_squares(rows, torch.from_numpy(view.shares), self.dimension)
 
     def forward(self, pixels: np.ndarray) -> np.ndarray:
         """The features of at most one batch of (size, size, 3) squares."""

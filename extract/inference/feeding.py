@@ -1,35 +1,33 @@
 """From image files to the features of one or more networks. Each file is decoded once, for all of them."""
 
+import multiprocessing
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, replace
+from contextlib import closing, contextmanager
+from dataclasses import replace
+from functools import partial
 from itertools import chain, islice
-from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
-from PIL import Image
+from joblib.externals.loky import ProcessPoolExecutor
 
 from ..backbones.preprocessing import Preprocessing, Squares
 from ..cores import usable_cores
-from ..files.decoding import UnreadableImage, decode
+from ..files.decoding import UnreadableImage
 from .encoder import Encoder
+from .views import Decoded, Request, decode_views
 
 Result = list[np.ndarray | None] | UnreadableImage  # For each part, any (views, final + middle) features.
-_Decoded = list[list[Squares]] | UnreadableImage  # For each part, its views.
-
-
-@dataclass(frozen=True)
-class Request:
-    """One image, and for each part of the features the numbers of the views that are wanted."""
-
-    path: Path
-    digest: bytes | None
-    views: Sequence[Sequence[int]]
+_Decoder = Callable[[Sequence[Request], Sequence[Preprocessing]], list[Decoded]]
+_View = tuple[bytes | None, Preprocessing, int]  # An image's digest, how it is cut, and the view's number.
+_USEFUL_THREADS = 4
+_WORTH_PROCESSES = 1000  # Images. Threads decode these in about the time that processes take to start.
+_DECODED_TOGETHER = 8
 
 
 class Negatives:
@@ -37,34 +35,32 @@ class Negatives:
 
     def __init__(self, file: IO[bytes]) -> None:
         self._file, self._lock = file, threading.Lock()
-        self._places: dict[tuple[bytes, Preprocessing, int], tuple[int, np.ndarray]] = {}
+        self._places: dict[_View, tuple[int, np.ndarray]] = {}
 
-    def put(self, digest: bytes, steps: Preprocessing, number: int, view: Squares) -> None:
-        grey = view.negative().pixels[..., :1]
-        with self._lock:
-            self._places[digest, replace(steps, negative=True), number] = self._file.seek(0, 2), view.shares
-            self._file.write(grey.tobytes())
+    def put(self, request: Request, parts: Sequence[Preprocessing], views: list[list[Squares]]) -> None:
+        for steps, numbers, own in zip(parts, request.views, views, strict=True):
+            for number, view in zip(numbers, own, strict=True):
+                key = request.digest, replace(steps, negative=True), number
+                grey = view.negative().pixels[..., :1]
+                with self._lock:
+                    self._places[key] = self._file.seek(0, 2), view.shares
+                    self._file.write(grey.tobytes())
 
-    def get(self, digest: bytes, steps: Preprocessing, number: int) -> Squares | None:
-        if (place := self._places.get((digest, steps, number))) is None:
+    def get(self, request: Request, parts: Sequence[Preprocessing]) -> list[list[Squares]] | None:
+        """Each part's views, if all that are wanted were put aside."""
+        wanted = zip(parts, request.views, strict=True)
+        keys = [[(request.digest, steps, number) for number in numbers] for steps, numbers in wanted]
+        if not all(key in self._places for key in chain.from_iterable(keys)):
             return None
+        return [[self._read(key) for key in of_a_part] for of_a_part in keys]
+
+    def _read(self, key: _View) -> Squares:
+        start, shares = self._places[key]
+        size = key[1].size
         with self._lock:
-            self._file.seek(place[0])
-            grey = np.frombuffer(self._file.read(len(place[1]) * steps.size**2), np.uint8)
-        return Squares(grey.reshape(-1, steps.size, steps.size, 1).repeat(3, 3), place[1])
-
-
-def views_of(
-    image: Image.Image, digest: bytes, parts: Sequence[Preprocessing], numbers: Sequence[Sequence[int]]
-) -> list[list[Squares]]:
-    """Each part's views with these `numbers`. A negative is made of the plain view, which is cut only once."""
-    plain = [replace(steps, negative=False) for steps in parts]
-    wanted = {(steps, number) for steps, some in zip(plain, numbers, strict=True) for number in some}
-    cut = {(steps, number): steps.squares(image, number, digest) for steps, number in wanted}
-    return [
-        [cut[own, number].negative() if steps.negative else cut[own, number] for number in some]
-        for steps, own, some in zip(parts, plain, numbers, strict=True)
-    ]
+            self._file.seek(start)
+            grey = np.frombuffer(self._file.read(len(shares) * size**2), np.uint8)
+        return Squares(grey.reshape(-1, size, size, 1).repeat(3, 3), shares)
 
 
 class Feeder:
@@ -84,16 +80,30 @@ class Feeder:
         waiting: Iterator[Request] = map(self._with_networks, requests)
         if (first := next(waiting, None)) is None:
             return
-        waiting, batch = chain([first], waiting), max(encoder.batch for encoder in self._encoders.values())
+        waiting = chain([first], waiting)
+        batch = max(encoder.batch for encoder in self._encoders.values())
         if next(iter(self._encoders.values())).device.type == "cpu":
-            cores = torch.get_num_threads()
-            groups = _in_threads(self._decode_and_run, _in_groups(waiting, batch), cores, 2 * cores)
-            with closing(groups):
-                yield from chain.from_iterable(groups)
-        else:  # Not torch's number of threads, which leaves out every second one.
-            cores = usable_cores()
-            with closing(_in_threads(self.decoded, waiting, cores, 2 * max(cores, batch))) as images:
-                for group in _in_groups(images, batch):
+            yield from self._on_the_cpu(waiting, batch)
+        else:
+            yield from self._beside_a_gpu(waiting, batch)
+
+    def _on_the_cpu(self, requests: Iterator[Request], batch: int) -> Iterator[Result]:
+        def decode_and_run(group: list[Request]) -> list[Result]:
+            return self._run(self._decoded(group, decode_views))
+
+        cores = torch.get_num_threads()
+        with closing(_in_threads(decode_and_run, _in_groups(requests, batch), cores, 2 * cores)) as groups:
+            yield from chain.from_iterable(groups)
+
+    def _beside_a_gpu(self, requests: Iterator[Request], batch: int) -> Iterator[Result]:
+        cores = usable_cores()  # Not torch's number of threads, which leaves out every second one.
+        sample = list(islice(requests, _WORTH_PROCESSES))
+        groups = _in_groups(chain(sample, requests), _DECODED_TOGETHER)
+        ahead = 2 * max(cores, batch // _DECODED_TOGETHER)
+        with _decoder_for(sample, cores) as decoder:
+            decoding = _in_threads(partial(self._decoded, decoder=decoder), groups, cores, ahead)
+            with closing(decoding):
+                for group in _in_groups(chain.from_iterable(decoding), batch):
                     yield from self._run(group)
 
     def _with_networks(self, request: Request) -> Request:
@@ -102,37 +112,50 @@ class Feeder:
                 self._encoders[place] = self._encoder_of(place)
         return request
 
-    def decoded(self, request: Request) -> _Decoded:
-        digest, wanted = request.digest or b"", list(zip(self._parts, request.views, strict=True))
-        if self._negatives:
-            kept: Any = [[self._negatives.get(digest, steps, number) for number in views] for steps, views in wanted]
-            if all(chain.from_iterable(kept)):
-                return kept
-        try:
-            image = decode(request.path, max(steps.resize for steps in self._parts), request.digest)
-        except UnreadableImage as problem:
-            return problem
-        views = views_of(image, digest, self._parts, request.views)
-        if self._negatives and not any(steps.negative for steps in self._parts):
-            for (steps, numbers), own in zip(wanted, views, strict=True):
-                for number, view in zip(numbers, own, strict=True):
-                    self._negatives.put(digest, steps, number, view)
-        return views
+    def _decoded(self, group: list[Request], decoder: _Decoder) -> list[Decoded]:
+        if not self._negatives:
+            return decoder(group, self._parts)
+        kept = [self._negatives.get(request, self._parts) for request in group]
+        lacking = [request for request, views in zip(group, kept, strict=True) if views is None]
+        decoded = decoder(lacking, self._parts)
+        for request, views in zip(lacking, decoded, strict=True):
+            if isinstance(views, list) and not any(steps.negative for steps in self._parts):
+                self._negatives.put(request, self._parts, views)
+        fresh = iter(decoded)
+        return [next(fresh) if views is None else views for views in kept]
 
-    def _decode_and_run(self, group: list[Request]) -> list[Result]:
-        return self._run(list(map(self.decoded, group)))
+    def _run(self, group: list[Decoded]) -> list[Result]:
+        readable = [image for image in group if isinstance(image, list)]
+        of_each_part = [self._features(place, readable) for place in range(len(self._parts))]
+        of_each_image = zip(*of_each_part, strict=True)
+        return [list(next(of_each_image)) if isinstance(image, list) else image for image in group]
 
-    def _run(self, group: list[_Decoded]) -> list[Result]:
-        readable, rows = [image for image in group if isinstance(image, list)], {}
-        for place in range(len(self._parts)):
-            if views := [view for image in readable for view in image[place]]:
-                rows[place] = self._encoders[place].features(views)
-        return [
-            [np.stack(list(islice(rows[place], len(views)))) if views else None for place, views in enumerate(image)]
-            if isinstance(image, list)
-            else image
-            for image in group
-        ]
+    def _features(self, place: int, images: list[list[list[Squares]]]) -> list[np.ndarray | None]:
+        """One part's features of each image, or None where none of its views is wanted."""
+        views = [view for image in images for view in image[place]]
+        if not views:
+            return [None] * len(images)
+        ends = np.cumsum([len(image[place]) for image in images])
+        rows = self._encoders[place].features(views)
+        return [own if len(own) else None for own in np.split(rows, ends[:-1])]
+
+
+@contextmanager
+def _decoder_for(sample: Sequence[Request], cores: int) -> Iterator[_Decoder]:
+    """Threads take turns in Python between Pillow's calls, and more than about four only wait for each other.
+
+    So many images go to processes. Those in an archive do not, since each process would have to unpack it.
+    """
+    worth_it = len(sample) >= _WORTH_PROCESSES and cores > _USEFUL_THREADS and sample[0].path.is_file()
+    if not worth_it or multiprocessing.current_process().daemon:  # A daemon may not start processes.
+        yield decode_views
+        return
+    # Unlike multiprocessing, loky does not run the user's script again. With a timeout, none outlives a killed command.
+    leave_ctrl_c_to_us = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    with ProcessPoolExecutor(
+        cores, timeout=30, initializer=leave_ctrl_c_to_us, env={"OPENBLAS_NUM_THREADS": "1"}
+    ) as pool:
+        yield lambda requests, parts: pool.submit(decode_views, requests, parts).result()
 
 
 def _in_groups(items: Iterator[Any], size: int) -> Iterator[list[Any]]:

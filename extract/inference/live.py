@@ -5,7 +5,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
-from ..backbones.preprocessing import Normalise, Preprocessing
+from ..backbones.layers import Normalise
+from ..backbones.preprocessing import Preprocessing
 from .cut import Cut, first_trained
 from .encoder import DTYPES, convolutions_in
 

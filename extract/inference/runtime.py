@@ -18,7 +18,8 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..backbones.preprocessing import Normalise, Preprocessing
+from ..backbones.layers import Normalise
+from ..backbones.preprocessing import Preprocessing
 from ..errors import log
 from ..files.writing import locked, new_folder
 from .calibration import calibration_pixels, photographs

@@ -14,7 +14,7 @@ from unida import adapt, extract_features, load, sweep
 from unida.backbones import options
 from unida.extract.backbones import backbones, building
 from unida.extract.files import decoding
-from unida.extract.inference import feeding
+from unida.extract.inference import feeding, views
 from unida.extract.stores.store import Store
 from unida.fitting import frozen_backbone
 
@@ -178,14 +178,21 @@ def test_a_part_that_is_in_the_cache_needs_no_network(folders, backbone, other, 
     assert built == [str(other)] and len(grown.paths) == 40
 
 
-def test_the_order_of_a_gpu_gives_the_features_of_the_cpus(folders, backbone, other):
-    extractor = options.ImageOptions(backbone=f"{backbone}+{other}", precision="fp32").extractor()
+@pytest.mark.parametrize("in_processes", [False, True])
+def test_the_order_of_a_gpu_gives_the_features_of_the_cpus(folders, backbone, other, monkeypatch, in_processes):
+    if in_processes:
+        monkeypatch.setattr(feeding, "_WORTH_PROCESSES", 3)
+        monkeypatch.setattr(feeding, "_USEFUL_THREADS", 0)
+    extractor = options.ImageOptions(backbone=f"{backbone}+{other}", precision="fp32", device="cpu").extractor()
     files = [*sorted(folders[0].rglob("*.png"))[:9], Path("missing.png"), *sorted(folders[1].rglob("*.png"))[:5]]
     wanted = list(extractor.encode((file, None) for file in files))
     for part in extractor.parts:  # Only the feeder asks for the type, since the network is already in its place.
         part.encoder.device = type("Elsewhere", (str,), {"type": "mps"})("cpu")
+    if in_processes:
+        monkeypatch.setattr(views, "decode", None)  # Only another process can still decode.
     found = list(extractor.encode((file, None) for file in files))
-    assert isinstance(found.pop(9), feeding.UnreadableImage) and isinstance(wanted.pop(9), feeding.UnreadableImage)
+    assert isinstance(found.pop(9), feeding.UnreadableImage)
+    assert isinstance(wanted.pop(9), feeding.UnreadableImage)
     np.testing.assert_allclose(found, wanted, atol=1e-5)
 
 

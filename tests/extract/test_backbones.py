@@ -14,7 +14,8 @@ from torch import nn
 from unida import adapt, load
 from unida.extract.backbones.backbones import CANDIDATES, PAPER_BACKBONE, find_backbone
 from unida.extract.backbones.gradcam import grad_cam
-from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.backbones.layers import Normalise
+from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder
 from unida.extract.inference.live import crop_and_flip

@@ -12,7 +12,8 @@ from samples import COLOURS, picture, refusal, unida
 
 from unida import extract_features, load
 from unida.extract.backbones.building import _over_the_subject
-from unida.extract.backbones.preprocessing import Preprocessing, pool_squares
+from unida.extract.backbones.layers import pool_squares
+from unida.extract.backbones.preprocessing import Preprocessing
 
 FULL = Preprocessing(32, 37).in_full(tiles=True)
 

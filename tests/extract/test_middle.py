@@ -13,7 +13,8 @@ from samples import refusal, unida
 
 from unida import load
 from unida.extract.backbones.building import WithMiddle
-from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.backbones.layers import Normalise
+from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder
 

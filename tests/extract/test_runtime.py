@@ -13,7 +13,8 @@ from samples import ROOT, unida
 from torch import nn
 
 from unida import adapt, load
-from unida.extract.backbones.preprocessing import Normalise, Preprocessing
+from unida.extract.backbones.layers import Normalise
+from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.inference import quantisation, runtime
 from unida.extract.inference.calibration import photographs
 from unida.extract.inference.encoder import Encoder

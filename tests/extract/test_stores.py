@@ -12,7 +12,7 @@ from unida import InputError, load
 from unida.domains import shards as sharding
 from unida.extract.extraction import updating
 from unida.extract.files.decoding import decode
-from unida.extract.inference import feeding
+from unida.extract.inference import views
 
 
 @pytest.fixture(autouse=True)
@@ -91,7 +91,7 @@ def test_a_middle_shard_lists_no_folder_and_reads_only_its_own_files(tmp_path, i
     read = []
     with monkeypatch.context() as patch:
         patch.setattr(sharding, "find_domains", None)
-        patch.setattr(feeding, "decode", lambda file, *rest: read.append(file) or decode(file, *rest))
+        patch.setattr(views, "decode", lambda file, *rest: read.append(file) or decode(file, *rest))
         extract(images, "s.zarr", "--shard", "1/3")
     picture(COLOURS["cyan"]).save(read[0].with_name("late.png"))
     extract(images, "s.zarr", "--shard", "2/3")
