@@ -10,6 +10,8 @@ from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
 
+_BORROWED = 0.6  # Of the difference between two views. docs/accuracy.md says how it was chosen.
+
 
 class TrainingBatches:
     """`mappings` are the fixed maps from the source's features to a network's input, and the target's if it is used.
@@ -64,10 +66,10 @@ def _batches_of(domain: Features, mapping: Mapping, augment: bool) -> Batches:
     def with_new_views(rows: Tensor, views: Tensor) -> Tensor:
         """A backbone sees a new crop at every visit, and a stand-in would learn the few cached ones by heart.
 
-        So each image is also moved by the difference between two views of the image before it in the batch.
+        So each image is also moved by part of the difference between two views of the image before it in the batch.
         """
         features = cached(rows, views)
         differences = cached(rows, views + 1).sub_(features)
-        return features.add_(differences.roll(1, dims=-2))
+        return features.add_(differences.roll(1, dims=-2), alpha=_BORROWED)
 
     return with_new_views if augment and domain.views > 1 else cached

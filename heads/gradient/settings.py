@@ -19,7 +19,7 @@ class GradientSettings(TrainingSettings):
         "backbone_learning_rate": 0.001,
         "relative_steps": False,
         "frozen_batch_norm": False,
-        "stand_in_width": 64,
+        "stand_in_width": 128,
     }
     # One block takes fewer and longer steps. docs/accuracy.md says how these were chosen.
     PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {

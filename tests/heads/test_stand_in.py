@@ -95,13 +95,13 @@ def test_a_batch_keeps_the_gap_between_the_domains():
     assert (target - source).mean().item() == pytest.approx(2, abs=0.1)
 
 
-def test_an_image_is_moved_by_the_difference_between_another_ones_views(monkeypatch, in_fp32):
+def test_an_image_is_moved_by_part_of_the_difference_between_another_ones_views(monkeypatch, in_fp32):
     monkeypatch.setattr(StandIn, "forward", lambda stand_in, features: features)
     task = make_task(views=3)[0]
     draw, _, target = batch_of(task, augment=True)
     rows, views, array = draw.target[0], draw.target_views[0], task.target.array
     difference = array[rows[4], (views[4] + 1) % 3] - array[rows[4], views[4] % 3]
-    torch.testing.assert_close(target[5], array[rows[5], views[5] % 3] + difference)
+    torch.testing.assert_close(target[5], array[rows[5], views[5] % 3] + 0.6 * difference)
     assert torch.equal(batch_of(task, augment=False)[2], array[rows, 0])
 
 

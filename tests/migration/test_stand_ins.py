@@ -34,7 +34,7 @@ def test_a_run_gives_the_answers_that_it_gave(samples, name):
 
 def test_a_run_from_before_gains_a_stand_in_when_it_is_updated(samples):
     later = load("before").update("new", out="next", report=False)
-    assert (later.settings["stand_in_width"], later.settings["steps"]) == (64, 40)
+    assert (later.settings["stand_in_width"], later.settings["steps"]) == (128, 40)
 
 
 def test_a_run_whose_nil_was_idle_can_still_be_updated(samples):
