@@ -113,6 +113,7 @@ class TunedBackbone:
         example = inputs[pair.source].plain(torch.zeros(1, dtype=torch.long))
         parallel = processes.parallel(self._live, example, min(settings.batch_size, len(pair.target)))
         if settings.compile_backbone:
+            torch.compiler.reset()  # In a sweep, the graphs of earlier runs would hold on to their memory.
             # A GPU runs a small batch's kernels faster than Python starts them. This mode replays them as one graph.
             parallel = cast(nn.Module, torch.compile(parallel, mode="reduce-overhead"))
         return pair.task(lambda images: LiveFeatures(inputs[images], self._live, parallel, processes))

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import refusal
+from samples import ROOT, refusal
 
 from unida import InputError, MLNetHead, sweep
 from unida.sweeps import running
@@ -71,3 +71,12 @@ def test_a_bad_dictionary_is_refused(plan, cause):
 def test_a_sweep_under_torchrun_is_refused(monkeypatch):
     monkeypatch.setenv("WORLD_SIZE", "2")
     assert "without torchrun" in refusal("sweep", "plan.toml", "--out", "out", "--end-to-end")
+
+
+def test_the_plan_of_the_reproduction_is_the_papers_protocol_in_bf16():
+    plan = read_plan(ROOT / "scripts/plans/office31/reproduction.toml", Path("office31"), {}, "cpu")
+    (entry,) = plan.entries
+    papers = MLNetHead.Settings.build("mlnet", {"compile_backbone": True}, "paper", end_to_end=True)
+    assert entry.experiment.settings == papers
+    assert entry.experiment.end_to_end
+    assert plan.options.precision == "bf16"
