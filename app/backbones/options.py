@@ -11,7 +11,7 @@ from ..extract.backbones.preprocessing import Preprocessing
 from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
-from ..extract.inference.feeding import Negatives
+from ..extract.inference.negatives import Negatives
 from ..extract.inference.runtime import makes_int8_quickly
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance

@@ -15,7 +15,7 @@ from ..domains.waiting import say_how_long
 from ..extract.backbones.backbones import backbone_names
 from ..extract.backbones.text import reads_text
 from ..extract.images import ImageSet, Origin
-from ..extract.inference.feeding import Negatives
+from ..extract.inference.negatives import Negatives
 from ..formats.run_record import RunRecord
 from ..heads.auto.head import NEAR, Auto
 from ..heads.auto.settings import AutoSettings

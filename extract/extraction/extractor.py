@@ -16,7 +16,8 @@ from ..errors import InputError
 from ..files.decoding import UnreadableImage
 from ..images import Picture, digest_array
 from ..inference.encoder import Encoder, Use
-from ..inference.feeding import Feeder, Negatives
+from ..inference.feeding import Feeder
+from ..inference.negatives import Negatives
 from ..inference.views import Request
 from ..stores.provenance import Provenance
 from .joining import Widths, join

@@ -14,7 +14,7 @@ from unida import adapt, extract_features, load, sweep
 from unida.backbones import options
 from unida.extract.backbones import backbones, building
 from unida.extract.files import decoding
-from unida.extract.inference import feeding, views
+from unida.extract.inference import decoders, feeding, views
 from unida.extract.stores.store import Store
 from unida.fitting import frozen_backbone
 
@@ -181,8 +181,8 @@ def test_a_part_that_is_in_the_cache_needs_no_network(folders, backbone, other, 
 @pytest.mark.parametrize("in_processes", [False, True])
 def test_the_order_of_a_gpu_gives_the_features_of_the_cpus(folders, backbone, other, monkeypatch, in_processes):
     if in_processes:
-        monkeypatch.setattr(feeding, "_WORTH_PROCESSES", 3)
-        monkeypatch.setattr(feeding, "_USEFUL_THREADS", 0)
+        monkeypatch.setattr(decoders, "WORTH_PROCESSES", 3)
+        monkeypatch.setattr(decoders, "_USEFUL_THREADS", 0)
     extractor = options.ImageOptions(backbone=f"{backbone}+{other}", precision="fp32", device="cpu").extractor()
     files = [*sorted(folders[0].rglob("*.png"))[:9], Path("missing.png"), *sorted(folders[1].rglob("*.png"))[:5]]
     wanted = list(extractor.encode((file, None) for file in files))
