@@ -1,6 +1,8 @@
 """When images are decoded in processes of their own."""
 
 import os
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -27,3 +29,20 @@ def test_a_killed_process_gives_a_message(monkeypatch):
     monkeypatch.setattr(decoders, "decode_views", lambda requests, parts: os._exit(1))
     with pytest.raises(InputError, match="was killed"), decoders.decoder_for(requests_for("image.png", 1000), 5) as run:
         run([], [])
+
+
+KILLED_WHILE_DECODING = """
+import os, signal
+from unida.extract.inference import decoders
+decoders._suits_processes = lambda first, cores: True
+decoders.decode_views = lambda requests, parts: "decoded"
+with decoders.decoder_for([], 2) as decoder:
+    print(decoder([], []), flush=True)
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+
+
+def test_no_process_outlives_a_killed_command():
+    # Each of them holds the command's output open, so this returns only when all have ended.
+    done = subprocess.run([sys.executable, "-c", KILLED_WHILE_DECODING], capture_output=True, text=True, timeout=60)
+    assert done.stdout == "decoded\n"
