@@ -5,6 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
+from safetensors.torch import load_file
 from samples import ROOT, rows_of
 
 from unida import load
@@ -18,12 +19,13 @@ HERE = ROOT / "tests/formats"
 
 @pytest.fixture
 def samples():
-    """Two runs of `--recipe paper`: `before` is of the release that had no stand-in, and `after` of the next."""
+    """Runs of `--recipe paper`. `before` has no stand-in, `after` has one, and that of `middle` reads more features."""
     shutil.unpack_archive(HERE / "inputs.zip")
     shutil.unpack_archive(HERE / "stand-in/runs.zip")
+    shutil.unpack_archive(HERE / "stand-in/middle.zip")
 
 
-@pytest.mark.parametrize("name", ["before", "after"])
+@pytest.mark.parametrize("name", ["before", "after", "middle"])
 def test_a_run_gives_the_answers_that_it_gave(samples, name):
     stored = rows_of(f"{name}.csv")
     found = load(name).predict("new")
@@ -35,6 +37,12 @@ def test_a_run_gives_the_answers_that_it_gave(samples, name):
 def test_a_run_from_before_gains_a_stand_in_when_it_is_updated(samples):
     later = load("before").update("new", out="next", report=False)
     assert (later.settings["stand_in_width"], later.settings["steps"]) == (128, 40)
+
+
+@pytest.mark.parametrize(("name", "reads_middle"), [("after", False), ("middle", True)])
+def test_an_update_reads_middle_features_if_its_parent_remembers_them(samples, name, reads_middle):
+    weights = load_file(load(name).update("new", out="next", report=False).path / "model.safetensors")
+    assert (weights["stand_in.into"].shape[1] > len(weights["stand_in.back"])) == reads_middle
 
 
 def test_a_run_whose_nil_was_idle_can_still_be_updated(samples):
