@@ -10,7 +10,7 @@ from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
 
-_BORROWED = 0.6  # Of the difference between two views. docs/accuracy.md says how it was chosen.
+BORROWED = 0.6  # Of the difference between two views. docs/accuracy.md says how it was chosen.
 
 
 class TrainingBatches:
@@ -70,6 +70,6 @@ def _batches_of(domain: Features, mapping: Mapping, augment: bool) -> Batches:
         """
         features = cached(rows, views)
         differences = cached(rows, views + 1).sub_(features)
-        return features.add_(differences.roll(1, dims=-2), alpha=_BORROWED)
+        return features.add_(differences.roll(1, dims=-2), alpha=BORROWED)
 
     return with_new_views if augment and domain.views > 1 else cached

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from unida.heads.core.features import Task
 from unida.heads.core.linear import balanced_weights
+from unida.heads.gradient.batches import BORROWED
 from unida.heads.mlnet.settings import MLNetSettings
 
 from .retrieval import jaccard_of
@@ -39,7 +40,7 @@ class _Network(nn.Module):
 def _views_of(features: Tensor, rows: Tensor) -> Tensor:
     views = torch.randint(features.shape[1], rows.shape)
     drawn = features[rows, views]
-    return drawn + (features[rows, (views + 1) % features.shape[1]] - drawn).roll(1, 0)
+    return drawn + BORROWED * (features[rows, (views + 1) % features.shape[1]] - drawn).roll(1, 0)
 
 
 def _members(cosines: Tensor, settings: MLNetSettings) -> Tensor:
