@@ -54,7 +54,7 @@ def store(folder: Path, role: str, count: int, classes: int = 12, dimension: int
 def images(folder: Path, count: int, size: tuple[int, int] = (500, 375)) -> Path:
     """JPEG files of ImageNet's usual size, with detail at every scale."""
     folder.mkdir(parents=True, exist_ok=True)
-    with ThreadPoolExecutor(usable_cores()) as pool:
+    with ThreadPoolExecutor(min(4, usable_cores())) as pool:  # A camera-sized image takes a thread over 1 GB.
         list(pool.map(lambda number: _write_image(folder, number, size), range(count)))
     return folder
 
