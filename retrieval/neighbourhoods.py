@@ -20,6 +20,11 @@ def adaptive_members(cosines: Tensor, epsilon: float) -> Tensor:
     return torch.gt(cosines, (epsilon * cosines.amax(-1, keepdim=True)).clamp_min(0), out=torch.empty_like(cosines))
 
 
+def listed_members(cosines: Tensor, neighbours: Tensor) -> Tensor:
+    """As `adaptive_members`, for each row's (rows, k) `neighbours`."""
+    return torch.zeros_like(cosines).scatter_(1, neighbours, 1.0)
+
+
 class Neighbourhoods:
     """Row j's neighbours are `members[starts[j] : starts[j + 1]]`.
 
@@ -103,7 +108,7 @@ class PackedSets:
         for part in torch.arange(count, device=rows.device).split(max(1, _BLOCK_VALUES // count)):
             cosines = (rows[part] @ rows.T).float().scatter_(1, part[:, None], -1.0)
             if fixed:
-                members = torch.zeros_like(cosines).scatter_(1, cosines.topk(min(fixed, count - 1)).indices, 1.0)
+                members = listed_members(cosines, cosines.topk(min(fixed, count - 1)).indices)
             else:
                 members = adaptive_members(cosines, epsilon)
             bits[part] = (pad(members, (0, 64 * words - count)).view(len(part), -1, 8) @ values).byte()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...retrieval.bank import MemoryBank
-from ...retrieval.neighbourhoods import MOST_ROWS, adaptive_members
+from ...retrieval.neighbourhoods import MOST_ROWS, adaptive_members, listed_members
 from ...retrieval.search import Search
 from ..core.errors import MethodError
 from ..core.features import Task
@@ -141,7 +141,7 @@ class MLNetLearner(OVANetLearner):
         cosines = self.bank.cosines(run, images, target)
         if settings.neighbours:
             nearest = self.bank.nearest(run, images, cosines.detach(), settings.neighbours, self.search)
-            members = torch.zeros_like(cosines).scatter_(1, nearest, 1.0)
+            members = listed_members(cosines, nearest)
         else:
             members = adaptive_members(cosines.detach(), settings.epsilon)
         if settings.confidence and settings.sample_neighbours and self.bank.snapshots[run].sampled_share:

@@ -1,7 +1,7 @@
 """Semantic recovery as a method."""
 
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 
 import torch
 from torch import Tensor
@@ -83,13 +83,11 @@ class Recovery(Head[RecoverySettings]):
         if settings.start == "auto" or self.guide:
             first = guide.fit(task, Monitor())
             self.findings.warnings = guide.findings.warnings
-        sums = None
-        for rows, block in task.source.blocks():
-            inputs = self.embed_source(block[:, 0])
-            sums = inputs.new_zeros(task.classes, inputs.shape[1]) if sums is None else sums
-            sums += sums_by(task.labels[rows], inputs, len(sums))
-        assert sums is not None
-        prototypes = normalize(sums, dim=1)
+        of_each_block = (
+            sums_by(task.labels[rows], self.embed_source(block[:, 0]), task.classes)
+            for rows, block in task.source.blocks()
+        )
+        prototypes = normalize(reduce(torch.add, of_each_block), dim=1)
         target = first.embedding if self.guide else task.target.reduce(lambda block: block)[:, 0]
         lengths = None
         if not self.guide:
