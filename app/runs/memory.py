@@ -16,13 +16,15 @@ from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
 from ..formats import files, run_files
 from ..heads.core.features import Features, Task, evenly
-from ..heads.core.linear import place_in_class
+from ..heads.core.linear import class_means, place_in_class
+from ..retrieval.sums import sums_by
 from ..tasks.attribute_tables import AttributeTable
 from ..tasks.pair import DomainPair
 from .integrity import RunFiles
 
 MOST_IMAGES = 4096  # Of each domain.
 _LEAST_A_CLASS = 8
+_MOVES = 5  # Each makes up for most of what the one before lost by stopping at nought.
 _TARGETS, _LEAST_ROOM = 3, 300  # There is room for so many times the largest target so far, or for so many images.
 
 
@@ -59,9 +61,12 @@ class Memory:
         table = pair.table
         if table and not table.given:  # Text fills a bare list in again.
             table = replace(table, classes=[], values=table.values[:0])
+        of_the_source = source_rows(task.labels)
+        source = _held(pair.source, task.source, of_the_source, _standing_for_their_classes(task, of_the_source))
+        past = _held(pair.targets, task.target, rows, task.target.take(torch.from_numpy(rows).to(task.target.device)))
         return cls(
-            source=_held(pair.source, task.source, source_rows(task.labels)),
-            past=_held(pair.targets, task.target, rows).relabelled(names[prediction[rows]].tolist()),
+            source=source,
+            past=past.relabelled(names[prediction[rows]].tolist()),
             groups=groups[rows],
             latest=latest[rows],
             room=room,
@@ -113,8 +118,8 @@ def held_features(images: ImageSet) -> np.ndarray:
     return images.origin.features(1)[images.rows, 0]
 
 
-def _held(images: ImageSet, features: Features, rows: np.ndarray) -> ImageSet:
-    """Some of the images by their whole paths, with their features in memory."""
+def _held(images: ImageSet, features: Features, rows: np.ndarray, values: Tensor) -> ImageSet:
+    """Some of the images by their whole paths, with these (rows, dimension) `values` as their features."""
     first, kept = images.origin, images.only(rows)
     origin = Origin(
         path=first.path,
@@ -122,7 +127,7 @@ def _held(images: ImageSet, features: Features, rows: np.ndarray) -> ImageSet:
         imported=first.imported,
         provenance=first.provenance,
         parts=features.parts or [(features.dimension, 0)],
-        held={1: features.take_views(torch.from_numpy(rows).to(features.device), 1).cpu().numpy()},
+        held={1: values[:, None].cpu().numpy()},
     )
     return ImageSet.of(origin, [str(kept.file(image)) for image in range(len(kept))], kept.labels, kept.digests)
 
@@ -132,6 +137,31 @@ def source_rows(labels: Tensor) -> np.ndarray:
     places = place_in_class(labels).cpu().numpy()
     fitting = int(np.searchsorted(np.bincount(places).cumsum(), MOST_IMAGES, "right"))
     return np.flatnonzero(places < max(_LEAST_A_CLASS, fitting))
+
+
+def _standing_for_their_classes(task: Task, rows: np.ndarray) -> Tensor:
+    """The features of some source rows, moved so that each class has the mean of all its images.
+
+    A few images show well enough how a class varies, but not where it lies. Features that are never negative are moved
+    as their roots and stay so, since that is how the default head reads them.
+    """
+    numbers = torch.from_numpy(rows).to(task.source.device)
+    features, labels = task.source.take(numbers), task.labels[numbers]
+    if len(rows) == task.source.rows:
+        return features
+    rooted = features.amin(0) >= 0
+
+    def as_read(values: Tensor) -> Tensor:
+        return torch.where(rooted, values.clamp_min(0).sqrt(), values)
+
+    with torch.no_grad():
+        blocks = task.source.blocks()
+        sums = sum(sums_by(task.labels[at], as_read(block[:, 0]), task.classes) for at, block in blocks)
+    means, moved = sums / torch.bincount(task.labels)[:, None], as_read(features)
+    for _ in range(_MOVES):
+        moved = moved + (means - class_means(moved, labels, task.classes))[labels]
+        moved = torch.where(rooted, moved.clamp_min(0), moved)
+    return torch.where(rooted, moved.square(), moved)
 
 
 def _past_rows(latest: np.ndarray, answered: np.ndarray, room: int) -> np.ndarray:
