@@ -1,15 +1,13 @@
 """The answer score on any folder of pairs: the mean class accuracy on the other images, after answers in rounds of 10.
 
 The simulated user names every image's true class, also where the source lacks it, so unknown is never right. A field
-that the head and the learner were fitted on is scored by the fits that left it out.
+that the head was fitted on is scored by the fit that left it out.
 """
 
 import statistics
-from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
 from evaluation.answering import Fitted, Given, whole_tasks
 from evaluation.data_sets import DOMAINS, DataSet, pairs_in, parser, print_table
 from sklearn.metrics import recall_score
@@ -24,14 +22,6 @@ def score(task: Fitted, given: Given) -> float:
     return 100 * recall_score(truth, predicted, labels=np.unique(truth), average="macro")
 
 
-def without_the_source(task: Fitted) -> Fitted:
-    """Neither the learner nor the questions see what the head predicts. They keep its space."""
-    first, half = torch.zeros_like(task.scores.closest), torch.full_like(task.scores.confidence, 0.5)
-    scores = replace(task.scores, closest=first, runner_up=first + 1, confidence=half, unknown_chance=0 * half)
-    tuning = replace(task.tuning, trust=0.0, firmness=1e9)
-    return replace(task, scores=scores, tuning=tuning)
-
-
 def row_of(images: DataSet, counts: list[int], draws: int) -> list[float]:
     tasks = [Fitted.of(images, task, names=True) for task in whole_tasks(images)]
     curves = []
@@ -40,8 +30,6 @@ def row_of(images: DataSet, counts: list[int], draws: int) -> list[float]:
         answers = list(task.review(max(possible), ROUND).items())
         curves.append({count: score(task, dict(answers[:count])) for count in possible})
     row = [np.mean([curve[count] for curve in curves if count in curve] or np.nan) for count in counts]
-    alone = map(without_the_source, tasks)
-    row.append(statistics.fmean(score(task, task.review(ANSWERS, ROUND)) for task in alone))
     careless = ((task, np.random.default_rng(draw)) for task in tasks for draw in range(draws))
     return [*row, statistics.fmean(score(task, task.review(ANSWERS, ROUND, slips)) for task, slips in careless)]
 
@@ -64,7 +52,7 @@ def main() -> None:
     for title, (sets, points) in tables.items():
         print(*(images.title for images in sets), sep="\n", flush=True)
         rows = {images.name: row_of(images, points, arguments.draws) for images in sets}
-        print_table(rows, title, *map(str, points), "no source", "1 in 10 wrong")
+        print_table(rows, title, *map(str, points), "1 in 10 wrong")
 
 
 if __name__ == "__main__":

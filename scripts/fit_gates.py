@@ -28,7 +28,7 @@ CPU = torch.device("cpu")
 
 def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) -> Evidence:
     head = Auto(AutoSettings(**settings), CPU)
-    anchor_of = head.fit_evidence(given.task.task_for(head.settings.middle > 0))
+    anchor_of, _ = head.fit_evidence(given.task.task_for(head.settings.middle > 0))
     fits, evidence, _ = head.evidence(head.graph.anchors[anchor_of])
     clear_level, _, spread = head.matches.levels
     best = pad(fits / clear_level, (0, BEST), value=-30).topk(BEST).values

@@ -15,7 +15,7 @@ def gather_evidence(images: DataSet) -> Iterator[Evidence]:
     """The evidence is the gates' log-odds, and then what text says for and against."""
     for task in map(images.field_task, images.distinct_pairs()):
         head = images.head()
-        anchor_of = head.fit_evidence(task.task_for(middle=True))
+        anchor_of, _ = head.fit_evidence(task.task_for(middle=True))
         fits, evidence, read = head.evidence(head.graph.anchors[anchor_of])
         evidence = torch.cat([head.gates(evidence)[:, None], read], 1).cpu()
         yield Evidence(images.name, "scenario", evidence, fits.argmax(1).cpu().numpy(), task.truth())

@@ -31,7 +31,7 @@ def believing(task: Fitted, target: Target, given: Given) -> tuple[Beliefs, np.n
 def sitting(task: Fitted, questions: int) -> Iterator[tuple[int, float]]:
     """After each step: the actions so far, and the share of the target that is right."""
     nothing = torch.zeros_like(task.scores.closest, dtype=torch.bool)
-    target = Target(task.model.head, task.scores, task.model.threshold, ~nothing, task.tuning)
+    target = task.target()
     given: Given = {}
     actions, taken_out = 0, list[int]()
     while True:
@@ -56,9 +56,7 @@ def sitting(task: Fitted, questions: int) -> Iterator[tuple[int, float]]:
 def slips_shown(task: Fitted, seed: int) -> list[float]:
     """With one answer in ten wrong: the percent of the wrong ones, and of the right ones, that look like slips."""
     given = task.review(40, 10, np.random.default_rng(seed))
-    everything = torch.ones_like(task.scores.closest, dtype=torch.bool)
-    target = Target(task.model.head, task.scores, task.model.threshold, everything, task.tuning)
-    shown = np.isin(list(given), list(believing(task, target, given)[0].slips))
+    shown = np.isin(list(given), list(believing(task, task.target(), given)[0].slips))
     wrong = task.truth[list(given)] != list(given.values())
     return [100 * shown[wrong].mean(), 100 * shown[~wrong].mean()]
 

@@ -15,7 +15,7 @@ from PIL import Image
 
 from unida.commands import main
 from unida.extract.inputs.importing import write_features
-from unida.heads.core.features import ArrayFeatures, Task
+from unida.heads.core.features import UNCHECKED, ArrayFeatures, Checked, Task
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {
@@ -90,6 +90,13 @@ def clusters(classes, count, seed, shift=0.0, width=48, views=1):
     random, labels = np.random.default_rng(seed), np.repeat(classes, count)
     rows = 1 + centres[labels] + shift * centres[-1] + random.normal(0, 0.4, (len(labels), width))
     return (rows[:, None] + random.normal(0, 0.1, (len(labels), views, width))).astype(np.float32), labels
+
+
+def checked(count, rows, labels, classes, audited=()):
+    """Answers about some `rows` of so many images."""
+    every = torch.full((count,), UNCHECKED)
+    every[rows] = torch.as_tensor(labels)
+    return Checked(every, torch.as_tensor(rows), torch.tensor([row in audited for row in rows]), classes)
 
 
 def make_task(source=range(6), target=(0, 1, 2, 3, 10, 11, 12), count=25, views=1):

@@ -19,6 +19,7 @@ from ..tasks.wording import with_words
 from .folder import RunFolder
 from .frozen_backbone import FrozenBackbone
 from .identity import opening_record
+from .kept_head import KeptHead
 from .monitors import UNWATCHED, Watching, training_monitor
 from .parent import Parent
 from .processes import Processes
@@ -34,6 +35,7 @@ def fit(
     folder: RunFolder,
     watching: Watching = UNWATCHED,
     parent: Parent | None = None,
+    kept: KeptHead | None = None,
 ) -> bool:
     """Train into `folder`, or go on from its checkpoint. `listed` is the sources, and last the target.
 
@@ -59,14 +61,15 @@ def fit(
             if folder.check(experiment, record.identity):
                 log.info("%s already holds this very run.", folder.path)
                 return processes.leads
-            task = backbone.task(pair)
-            if parent:
-                task = parent.voting_in(task, pair)
+            task = (kept or backbone).task(pair)
             if experiment.end_to_end:
                 processes.in_the_leader(lambda: folder.start_checkpoints(record))
             checkpoint = folder.checkpoint() if experiment.end_to_end else None
             with training_monitor(folder.path, checkpoint, watching, pair, processes) as monitor, backbone.training():
-                model, predictions = fit_model(experiment.head(processes.device), task, monitor)
+                if kept:
+                    model, predictions = kept.fit(pair, task)
+                else:
+                    model, predictions = fit_model(experiment.head(processes.device), task, monitor)
             model.head.findings.warnings += backbone.warnings
             record = monitor.noted_in(record)
 
@@ -75,7 +78,7 @@ def fit(
             memory = Memory.take(pair, task, prediction, groups, rules.vocabulary, parent.memory.room if parent else 0)
             names = _group_names(pair, task, predictions)
             if parent:
-                record = replace(record, changes=parent.changes(pair, model, predictions))
+                record = replace(record, changes=parent.changes(pair, model, predictions, same_head=bool(kept)))
                 names |= parent.group_names(pair, groups)
             if processes.leads:
                 with folder.replacing(record.features) as staged:

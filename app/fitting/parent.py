@@ -19,7 +19,6 @@ from ..extract.images import ImageSet, digest_array, starts_of
 from ..extract.stores.store import Store
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, Changes, GroupName, RunRecord
-from ..heads.core.features import Task
 from ..heads.model.model import Model, Predictions
 from ..pages.thumbnails import source_key
 from ..runs import integrity
@@ -133,17 +132,6 @@ class Parent:
             lineage=self.lineage,
         )
 
-    def voting_in(self, task: Task, pair: DomainPair) -> Task:
-        """With the parent's predictions, unless there are new classes, of which it knows nothing."""
-        # The parent has learnt from the audited images, which must be scored as if they had no label.
-        if not (task.checked and self.new_images) or task.checked.audited.any():
-            return task
-        if [*pair.classes, *pair.new_classes] != self.run.record.class_names or self.renamed.names:
-            return task
-        model = self.run.model(self.options, self.method)
-        features = features_of(pair.targets, 1, task.target.device, pair.has_middle and model.reads_middle)
-        return replace(task, checked=replace(task.checked, earlier=model.predict(features).prediction))
-
     def group_names(self, pair: DomainPair, groups: np.ndarray) -> dict[int, GroupName]:
         notes = {note["group"]: note for note in self.run.record.groups if note["words"]}
         return {group: notes[was] for group, was in self._groups_then(pair, groups).items() if was in notes}
@@ -162,7 +150,7 @@ class Parent:
             heirs.setdefault(was, group)
         return {group: was for was, group in heirs.items() if was and group and 2 * shared[group, was] >= sizes[group]}
 
-    def changes(self, pair: DomainPair, model: Model, predictions: Predictions) -> Changes:
+    def changes(self, pair: DomainPair, model: Model, predictions: Predictions, same_head: bool) -> Changes:
         table, past = self.run.table, self.memory.past
         names = np.array([*pair.classes, *pair.new_classes, UNKNOWN_NAME], object)
         predicted = predictions.prediction.cpu().numpy()
@@ -195,6 +183,7 @@ class Parent:
             flipped=sum(final[digest] != label for digest, label in earlier.items()),
             answers=len(answers),
             contradicted=sum(unaided[digest] != label for digest, label in answers.items()),
+            same_head=same_head,
             kept_by_serve=_named_by_content(pair.target),
             flips=flips[:_MOST_FLIPS],
         )

@@ -67,7 +67,7 @@ def write_results(
     files.write_tensors(folder / run_files.IMAGES, images)
     files.write_tensors(folder / run_files.MODEL, model.state())
     memory.write(folder)
-    write_samples(folder, target, pair.classes, model, predictions, memory)
+    write_samples(folder, target, record.class_names, model, predictions, memory)
     written = [name for name in run_files.RESULTS if (folder / name).exists() and name != run_files.THUMBNAILS]
     replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
 
@@ -100,6 +100,7 @@ def _with_findings(
         absent_classes=absent,
         groups=groups,
         warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
+        head_findings=model.head_findings,
         history=findings.history,
     )
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from ..extract.files.writing import locked
 from .files import read_json, write_json
 
-FORMAT_VERSION = 5
+FORMAT_VERSION = 6
 RECORD = "run.json"
 MODEL = "model.safetensors"
 BACKBONE = "backbone.safetensors"

@@ -55,6 +55,7 @@ class Changes:
     flipped: int
     answers: int
     contradicted: int
+    same_head: bool = False  # Whether the method was not fitted again.
     kept_by_serve: bool = False  # Whether the images are only the doubtful ones, so that their shares say nothing.
     flips: list[dict[str, str]] = field(default_factory=list)  # Some that flipped: their file, digest, then and now.
 
@@ -120,6 +121,7 @@ class RunRecord:
     checked: CheckedRecord | None = None
     warnings: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What else the terminal warned of while it was made.
+    head_findings: dict[str, Any] | None = None  # Before any answer, for an update that keeps the head.
     changes: Changes | None = None
     lineage: list[Ancestor] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)

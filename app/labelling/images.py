@@ -14,7 +14,6 @@ from ..heads.core.features import evenly
 from ..heads.model.asking import Target
 from ..heads.model.fitting import HELD_WHOLE
 from ..runs.stored import StoredRun
-from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 
 _MANY = 10_000
@@ -45,11 +44,9 @@ class Images:
         if len(images) > _MANY:
             log.info("Scoring %d images, which takes a moment.", len(images))
         model, device = run.model(options, parent.method), options.torch_device
-        features = features_of(pair.targets, 1, device, pair.has_middle and model.reads_middle)
-        features = features.only(torch.from_numpy(np.flatnonzero(kept)).to(device))
-        scores = model.head.score_all(model.for_the_head(features))
-        threshold = float(model.corrector.scale[0]) if model.corrector else model.threshold
-        return cls(images, Target(model.head, scores, threshold, torch.from_numpy(latest).to(device)), files)
+        task = pair.cached_task(1, device, model.reads_middle)
+        scores = model.score_all(task.target.only(torch.from_numpy(np.flatnonzero(kept)).to(device)))
+        return cls(images, Target(model.head, scores, model.prior(task), torch.from_numpy(latest).to(device)), files)
 
     @cached_property
     def digests(self) -> list[str]:

@@ -29,7 +29,7 @@ def curve(sitting: Sitting, now: float) -> Curve:
 def advice(sitting: Sitting, points: Curve) -> str:
     steps, now = points[-1]
     answers = [sitting.journal.steps[number] for number in _answer_steps(sitting)]
-    if not len(sitting.beliefs.unanswered):
+    if not sitting.beliefs.is_open.any():
         return "Every image has an answer, or is nearly identical to one that has. You can finish."
     if steps < _FIRST_ANSWERS:
         return "Go on. About 40 answers do most of the good."

@@ -9,6 +9,8 @@ from ..extract.stores.migration import migrated_provenance
 from ..formats import files
 from ..formats.run_files import ATTRIBUTES, BACKBONE, FORMAT_VERSION, LABELS, MAP, METRICS, MODEL, PREDICTIONS, RECORD
 from ..formats.run_record import RunRecord, read_saved
+from ..heads.auto.warnings import FAR_APART, LOOK_ALIKES, warnings_for
+from ..heads.core.findings import Findings
 from ..heads.core.metrics import h3_score
 from ..runs import integrity
 from ..runs.groups import blank_note
@@ -41,6 +43,19 @@ def _migrated(run: Path, saved: dict[str, Any]) -> dict[str, Any]:
         if name == PREDICTIONS and (run / name).is_file() and files.checksum(run / name) == checksum:
             saved["files"][name] = checksum
     return saved
+
+
+def fifth_findings(record: RunRecord) -> Findings:
+    """What the head of a format 5 run found, as far as that can be told from what the run says."""
+    findings = Findings(history=record.history)
+    if record.unknown_range and not record.checked:
+        findings.unknown_range = record.unknown_range[0], record.unknown_range[1]
+    if record.method == "auto":
+        said = " ".join(record.warnings)
+        doubts = {FAR_APART: FAR_APART, str(FAR_APART.once_checked): FAR_APART, LOOK_ALIKES: LOOK_ALIKES}
+        in_doubt = next((advice for text, advice in doubts.items() if text in said), None)
+        findings.warnings = warnings_for(in_doubt, record.unknown_share, record.target.images)
+    return findings
 
 
 def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:

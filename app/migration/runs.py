@@ -1,7 +1,9 @@
 """Opening a run. What an earlier format lacks is worked out in memory, and its folder is never changed.
 
-Format 4 lacks answers.json and the lineage, and an end-to-end run's memory. Format 2 also lacks every run's memory, and
-the nearest source images. Format 1 also lacks checksums, the target's digests, the review's sample and the examples.
+Format 5 has another corrector. It lacks what its head found before any answer, and the scarcity in the review's sample.
+Format 4 also lacks answers.json and the lineage, and an end-to-end run's memory.
+Format 2 also lacks every run's memory, and the nearest source images.
+Format 1 also lacks checksums, the target's digests, the review's sample and the examples.
 """
 
 from collections.abc import Iterator, Sequence
@@ -24,6 +26,7 @@ from ..extract.images import ImageSet, Picture
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, DomainRecord
 from ..heads.core.features import UNCHECKED
+from ..heads.core.findings import Findings
 from ..heads.core.head import Head
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model
@@ -38,14 +41,15 @@ from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
 from ..tasks.splits import Split
 from .auto import renamed_state, scorer_of
-from .models import earlier_model
-from .records import read_record
+from .models import fifth_model, fourth_model
+from .records import fifth_findings, read_record
 from .settings import auto_version, settings_as_fitted, settings_for_an_update
 
 
 def open_run(path: Path) -> StoredRun:
     record = read_record(path)
-    return (_EarlierSettings if record.format_version == run_files.FORMAT_VERSION else _EarlierFormat)(path, record)
+    kinds = {run_files.FORMAT_VERSION: _EarlierSettings, 5: _FifthFormat}
+    return kinds.get(record.format_version, _EarlierFormat)(path, record)
 
 
 class _EarlierSettings(StoredRun):
@@ -59,7 +63,22 @@ class _EarlierSettings(StoredRun):
         return scorer_of(auto_version(self.record), method)(settings, device)
 
 
-class _EarlierFormat(_EarlierSettings):
+class _FifthFormat(_EarlierSettings):
+    def _model(self, head: Head) -> Model:
+        return fifth_model(head, self.tensors(run_files.MODEL))
+
+    def head_findings(self) -> Findings | None:
+        return fifth_findings(self.record)
+
+    def review_sample(self, root: str | Path | None, method: Method) -> dict[str, Tensor]:
+        sample = super().review_sample(root, method)
+        return sample | {"scarcity": torch.ones_like(sample["doubt"])}
+
+
+class _EarlierFormat(_FifthFormat):
+    def head_findings(self) -> None:
+        return None
+
     def _has(self, name: str) -> bool:
         return name in self.record.files
 
@@ -74,7 +93,7 @@ class _EarlierFormat(_EarlierSettings):
         return tensors
 
     def _model(self, head: Head) -> Model:
-        return earlier_model(head, self.tensors(run_files.MODEL), float(np.std(self.score_quantiles() or [0, 1])))
+        return fourth_model(head, self.tensors(run_files.MODEL), float(np.std(self.score_quantiles() or [0, 1])))
 
     def closed_set_confidence(self) -> np.ndarray:
         return self.table.confidence
@@ -184,8 +203,9 @@ class _EarlierFormat(_EarlierSettings):
             return super().review_sample(root, method)
         options = self.options(root=root)
         model, target = self.model(options, method), self._target(options)
-        predictions = model.decide(model.head.score_all(features_of(target, 1, options.torch_device)))
-        return review_sample(torch.from_numpy(integrity.path_keys(target.paths)), predictions)
+        predictions = model.decide(model.score_all(features_of(target, 1, options.torch_device)))
+        keys = torch.from_numpy(integrity.path_keys(target.paths))
+        return review_sample(keys, predictions, len(self.record.class_names))
 
     def nearest(self) -> Nearest:
         if self._has(run_files.NEAREST):

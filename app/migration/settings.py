@@ -73,7 +73,8 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
     values = settings_as_fitted(record, method)
     if auto_version(record) in (1, 2):
         return {name: value for name, value in values.items() if name not in _AUTO_SPACE}
-    if "stand_in_width" in values and (record.end_to_end or "stand_in_width" not in record.settings):
+    as_its_parents = record.changes and record.changes.same_head  # Which may have been trained end to end.
+    if "stand_in_width" in values and (record.end_to_end or as_its_parents or "stand_in_width" not in record.settings):
         return values | _without_the_backbone(record, method.Settings, values)
     return values
 

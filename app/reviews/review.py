@@ -16,9 +16,9 @@ from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
 from ..extract.images import Picture, digest_array, starts_of
 from ..formats import run_files
-from ..heads.model.choosing import most_useful
 from ..runs import integrity
 from ..runs.predictions import CHECKED, Row
+from ..runs.samples import most_useful_in
 from ..runs.stored import Method, StoredRun
 from . import label_studio, page
 
@@ -110,7 +110,7 @@ class Review:
         if yielded := [answer.digest for answer in self.run.answers if answer.yielded]:
             again = sorted(row_keys[self.run.images(paths).among(digest_array(yielded))].tolist())[: (count + 1) // 2]
         keys = sample["paths"].tolist()
-        places = most_useful(sample["embedding"].float(), sample["doubt"], sample["checked"], count)
+        places = most_useful_in(sample, count)
         return [by_key[key] for key in dict.fromkeys([*again, *(keys[at] for at in places)]) if key in by_key][:count]
 
     def _at_random(self, rows: Sequence[Row], count: int, seed: int | None) -> list[Row]:

@@ -12,9 +12,17 @@ from ..extract.files.decoding import DIGEST_BYTES
 from ..extract.images import ImageSet, Origin, digest_array
 from ..formats import files, run_files
 from ..heads.core.features import evenly
-from ..heads.core.linear import class_means, distinct, place_in_class, thinned
+from ..heads.core.linear import class_means, place_in_class, thinned
 from ..heads.core.scores import Scores
-from ..heads.model.choosing import MOST_ANSWERED, MOST_CANDIDATES, as_questions, doubt
+from ..heads.model.choosing import (
+    MOST_ANSWERED,
+    MOST_CANDIDATES,
+    as_questions,
+    doubt,
+    most_useful,
+    open_frames,
+    scarcity,
+)
 from ..heads.model.model import Model, Predictions
 from . import integrity
 from .integrity import RunFiles
@@ -29,6 +37,7 @@ SHOWN = 3
 def write_samples(
     run: Path, target: ImageSet, classes: Sequence[str], model: Model, predictions: Predictions, memory: Memory
 ) -> None:
+    """`classes` are the source's, and then those that answers brought."""
     device, source = model.head.device, memory.source
     with torch.no_grad():
         features = torch.from_numpy(held_features(source)).to(device)
@@ -48,26 +57,33 @@ def write_samples(
         "target_paths": keys[targets],
     }
     files.write_tensors(run / run_files.MAP, points)
-    files.write_tensors(run / run_files.SAMPLE, review_sample(keys, in_view))
-    files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes))
+    files.write_tensors(run / run_files.SAMPLE, review_sample(keys, in_view, len(classes)))
+    files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes[: model.classes]))
     nearest = Nearest(source, labels, embedded.half())
     replace(nearest, keys=keys, of_target=nearest.to(in_view.scores)).write(run)
 
 
-def review_sample(keys: Tensor, predictions: Predictions) -> dict[str, Tensor]:
+def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[str, Tensor]:
     """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample."""
-    numbers = torch.arange(len(keys), device=predictions.group.device)
-    checked = torch.zeros_like(numbers, dtype=torch.bool) if predictions.checked is None else predictions.checked
-    checked_first = torch.cat([numbers[checked], numbers[~checked]])
-    sightings = checked_first[distinct(predictions.scores.embedding[checked_first])[0]]  # One frame of each burst.
-    answered = checked[sightings]
-    rows = torch.cat([thinned(sightings[~answered], MOST_CANDIDATES), thinned(sightings[answered], MOST_ANSWERED)])
+    labels, checked = predictions.prediction, predictions.checked
+    if checked is None:
+        checked = torch.zeros_like(labels, dtype=torch.bool)
+    frames = open_frames(predictions.scores.embedding, labels, checked)
+    unanswered, answered = frames[~checked[frames]], frames[checked[frames]]
+    rows = torch.cat([thinned(unanswered, MOST_CANDIDATES), thinned(answered, MOST_ANSWERED)])
+    answers = torch.bincount(labels[answered] % (classes + 1), minlength=classes + 1)
     return {
         "paths": keys[rows.cpu()],
         "embedding": as_questions(predictions.scores[rows]).half(),
         "doubt": doubt(predictions.scores[rows]),
+        "scarcity": scarcity(predictions.scores[rows], answers),
         "checked": checked[rows],
     }
+
+
+def most_useful_in(sample: dict[str, Tensor], count: int) -> list[int]:
+    """Places in a `review_sample`."""
+    return most_useful(sample["embedding"].float(), sample["doubt"], sample["scarcity"], sample["checked"], count)
 
 
 def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Sequence[str]) -> dict[str, list[list[str]]]:

@@ -22,6 +22,7 @@ from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor
+from ..heads.core.findings import Findings
 from ..heads.core.head import Head, version_of
 from ..heads.model.model import Model
 from ..methods.finding import stored_method
@@ -79,6 +80,11 @@ class StoredRun(RunFiles):
 
     def _model(self, head: Head) -> Model:
         return Model.from_state(head, self.tensors(run_files.MODEL))
+
+    def head_findings(self) -> Findings | None:
+        """What its head found before any answer. None if the head cannot be kept in an update."""
+        assert self.record.head_findings is not None
+        return replace(Findings.from_json(self.record.head_findings), history=self.record.history)
 
     def _head(self, method: type[Head], device: torch.device) -> Head:
         return method(method.Settings.build(self.record.method, self.settings(method)), device)

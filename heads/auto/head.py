@@ -35,6 +35,7 @@ _VOTERS = 5  # The nearest neighbours whose class is compared with an image's ow
 _AGREEING = 0.4  # Where neighbours agree less than this, above chance, they are of other classes and smooth less.
 _SPARSE = 0.3  # The quantile of the density below which an image is drawn less to its neighbours.
 _STEEPNESS = 3  # A strictness of 0.6 in place of 0.5 asks for about three times the odds.
+_ROUNDING = 0.005  # Features in half precision move a row by less than this.
 _BLOCK = 2048
 _SEARCHED_TOGETHER = 256  # Small blocks.
 
@@ -62,11 +63,11 @@ class Auto(Head[AutoSettings]):
         return settings.middle > 0
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        anchor_of = self.fit_evidence(task)
+        anchor_of, detail = self.fit_evidence(task)
         anchors = self.graph.anchors
         blocks = torch.arange(len(anchors.plain), device=self.device).split(_BLOCK)
         of_anchors = Scores.gather(((rows, self._scores(anchors[rows])) for rows in blocks), len(anchors.plain))
-        scores = of_anchors[anchor_of]
+        scores = replace(of_anchors[anchor_of], detail=detail)
         self.threshold, as_expected = self._threshold(scores.unknown_score)
 
         typical = of_anchors[self._typical]
@@ -89,8 +90,8 @@ class Auto(Head[AutoSettings]):
         threshold = lenient / (lenient + self.settings.strictness**_STEEPNESS)
         return expected_threshold(unknown_score, threshold, self.settings.expect_unknown)
 
-    def fit_evidence(self, task: Task) -> Tensor:
-        """Fit all that `evidence` needs, and return each target image's anchor, which is one for each sighting."""
+    def fit_evidence(self, task: Task) -> tuple[Tensor, Tensor]:
+        """Fit all that `evidence` needs. Returns each target image's anchor, one for each sighting, and its detail."""
         settings = self.settings
         sample = Sample.of(task)
         parts = task.source.parts or [(task.source.dimension - task.source.middle, task.source.middle)]
@@ -107,6 +108,7 @@ class Auto(Head[AutoSettings]):
         classifier = class_directions(source, task.labels, settings.penalty)
         same = same_sighting(source, task.labels)
         anchor_of, smoothing = self._fit_graph(rows, classifier, same)
+        detail = _detail(rows, self.graph.anchors.plain[anchor_of])[row_of]
         anchor_of = anchor_of[row_of]
         self._typical = self._without_crowds(sample, in_a_crowd)
         typical = self.graph.anchors[self._typical]
@@ -121,7 +123,7 @@ class Auto(Head[AutoSettings]):
         if task.words and settings.text:
             rows = task.target.spread(SAMPLE)
             self.text = TextEvidence.fit(task, rows, self.embedding(self.graph.anchors[anchor_of[rows]]), self.slopes)
-        return anchor_of
+        return anchor_of, detail
 
     def _fit_graph(self, rows: Tensor, classifier: Tensor, same: float) -> tuple[Tensor, float]:
         """Returns each row's anchor, and the smoothing."""
@@ -221,7 +223,8 @@ class Auto(Head[AutoSettings]):
         return torch.cat([(anchors[places] * block[:, None]).sum(2) for block, places in blocks]), nearest
 
     def _score_among(self, rows: Tensor, cosines: Tensor, nearest: Tensor) -> Scores:
-        return self._scores(self.graph.smooth(rows, cosines, nearest, self.settings, self.smoothing))
+        images = self.graph.smooth(rows, cosines, nearest, self.settings, self.smoothing)
+        return replace(self._scores(images), detail=_detail(rows, images.plain))
 
     def _scores(self, images: Smoothed) -> Scores:
         fits, odds = self.judge(images)
@@ -249,6 +252,13 @@ class Auto(Head[AutoSettings]):
         self.calibration = Calibration(**under("calibration", state))
         self.task_values = state["task_values"]
         self.text = TextEvidence(**saved) if (saved := under("text", state)) else None
+
+
+def _detail(rows: Tensor, of_their_anchors: Tensor) -> Tensor:
+    """What sets each frame apart from its anchor. It fades out where only rounding does."""
+    difference = rows - of_their_anchors
+    length = torch.linalg.vector_norm(difference, dim=1, keepdim=True)
+    return (difference * (length / _ROUNDING - 1).clamp(0, 1)).half()
 
 
 def _agreement(closest: Tensor, neighbours: Tensor) -> float:

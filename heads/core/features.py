@@ -151,7 +151,6 @@ class Checked:
     precision: float | None = None  # How often a sure prediction must be right.
     outdated: Tensor | None = None  # The images that were called unknown before some class existed,
     open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
-    earlier: Tensor | None = None  # What the run that is being updated predicts for each image.
 
     def to(self, device: torch.device) -> "Checked":
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
@@ -160,9 +159,8 @@ class Checked:
     def only(self, images: Tensor) -> "Checked":
         """For some images of the target, in their order, which include all that have a label."""
         outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
-        earlier = None if self.earlier is None else self.earlier[images]
         rows = torch.searchsorted(images, self.rows)
-        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated, earlier=earlier)
+        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated)
 
     def without(self, images: Tensor) -> "Checked":
         """As if these images had no label."""

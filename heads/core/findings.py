@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 from enum import Enum, auto
-from typing import Self
+from typing import Any, Self
 
 
 class Step(Enum):
@@ -38,3 +38,23 @@ class Findings:
     warnings: list[str] = field(default_factory=list)
     history: list[dict[str, float]] = field(default_factory=list)  # `step`, and the mean of each loss.
     audit: tuple[int, int] | None = None  # Of the images checked at random: how many were right, and their number.
+
+    def to_json(self) -> dict[str, Any]:
+        """What a head says that cannot be counted from its predictions."""
+        return {"unknown_range": self.unknown_range, "warnings": list(map(_warning_to_json, self.warnings))}
+
+    @classmethod
+    def from_json(cls, saved: dict[str, Any]) -> "Findings":
+        warnings = list(map(_warning_from_json, saved["warnings"]))
+        low_and_high = saved["unknown_range"]
+        return cls(unknown_range=tuple(low_and_high) if low_and_high else None, warnings=warnings)
+
+
+def _warning_to_json(warning: str) -> dict[str, Any]:
+    advice = warning if isinstance(warning, Advice) else Advice(warning)
+    return vars(advice) | {"text": str(advice), "steps": [step.name for step in advice.steps]}
+
+
+def _warning_from_json(saved: dict[str, Any]) -> str:
+    steps = (Step[name] for name in saved["steps"])
+    return Advice(saved["text"], *steps, once_checked=saved["once_checked"], least_unknown=saved["least_unknown"])

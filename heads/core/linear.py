@@ -27,10 +27,14 @@ def thinned(rows: Tensor, most: int) -> Tensor:
 def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The numbers of the distinct rows, in order, and each row's place among those."""
     probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
-    keys, kind = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)
-    numbers = torch.arange(len(rows), device=rows.device)
-    first = numbers.new_full((len(keys),), len(rows)).scatter_reduce_(0, kind, numbers, "amin")
-    return first[kind].unique(return_inverse=True)
+    kinds = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)[1]
+    return first_of_each(kinds)[kinds].unique(return_inverse=True)
+
+
+def first_of_each(kinds: Tensor) -> Tensor:
+    """For kinds that count from 0 without a gap: the first place of each."""
+    places = torch.arange(len(kinds), device=kinds.device)
+    return torch.bincount(kinds).scatter_reduce_(0, kinds, places, "amin", include_self=False)
 
 
 def balanced_weights(labels: Tensor) -> Tensor:

@@ -1,10 +1,11 @@
 """What a head says of each image."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import one_hot
 
 from .features import gathered
 from .metrics import UNKNOWN
@@ -24,6 +25,7 @@ class Scores:
     unsmoothed: Tensor | None = None  # The embedding before neighbours were mixed in, from a head that mixes them.
     probabilities: Tensor | None = None  # (images, classes): the closed-set ones. Only a few images' are held at once.
     unknown_chance: Tensor | None = None  # The probability of being unknown, from a head that is calibrated.
+    detail: Tensor | None = None  # What a frame adds to `unsmoothed`, from a head that takes a burst for one image.
 
     @classmethod
     def of(cls, logits: Tensor, unknown_score: Tensor, embedding: Tensor) -> "Scores":
@@ -35,9 +37,39 @@ class Scores:
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
         return Scores(**{name: values[rows] for name, values in self.columns().items()})
 
+    def in_blocks(self, change: Callable[["Scores"], "Scores"], size: int) -> "Scores":
+        """Through a row-wise `change`, so many at a time."""
+        blocks = torch.arange(len(self.closest), device=self.closest.device).split(size)
+        return Scores.gather(((rows, change(self[rows])) for rows in blocks), len(self.closest))
+
     def prediction(self, threshold: float) -> Tensor:
         """Each image's class, or UNKNOWN."""
         return torch.where(self.unknown_score > threshold, UNKNOWN, self.closest)
+
+    def own_rows(self) -> Tensor:
+        """Each image by itself, without its neighbours or its burst."""
+        rows = self.embedding if self.unsmoothed is None else self.unsmoothed.float()
+        return rows if self.detail is None else rows + self.detail.float()
+
+    def renumbered(self, numbers: Tensor, classes: int) -> "Scores":
+        """Class i is now `numbers[i]`, of so many. Classes that get one number are merged."""
+        closest = numbers[self.closest]
+        second = None if self.runner_up is None else numbers[self.runner_up]
+        if self.probabilities is None:
+            return replace(self, closest=closest, runner_up=second)
+        probabilities = self.probabilities @ one_hot(numbers, classes).to(self.probabilities)
+        if second is not None:
+            second = torch.where(second == closest, runner_up(probabilities, closest), second)
+        confidence = probabilities.gather(1, closest[:, None])[:, 0]
+        return replace(self, closest=closest, runner_up=second, confidence=confidence, probabilities=probabilities)
+
+    def spread(self) -> float:
+        """Of the unknown scores."""
+        return float(self.unknown_score.std(correction=0).clamp_min(1e-6))
+
+    def rough_unknown_chance(self, threshold: float, spread: float) -> Tensor:
+        """For any method. It is a half at the threshold, and `spread` is that of the whole target."""
+        return ((self.unknown_score - threshold) / (0.5 * spread)).sigmoid()
 
     def chance_of_being_right(self, called_unknown: Tensor) -> Tensor:
         assert self.unknown_chance is not None
@@ -55,7 +87,7 @@ class Scores:
     def broken_rule(self, images: int, classes: int | None = None) -> str | None:
         """What is wrong with these as a method's scores of so many images, if anything."""
         for name, values in self.columns().items():
-            axes = 2 if name in ("embedding", "attributes", "unsmoothed", "probabilities") else 1
+            axes = 2 if name in ("embedding", "attributes", "unsmoothed", "probabilities", "detail") else 1
             if not isinstance(values, Tensor) or values.ndim != axes or len(values) != images:
                 actual = f"shape {tuple(values.shape)}" if isinstance(values, Tensor) else f"a {type(values).__name__}"
                 wanted = "a row" if axes == 2 else "one value"

@@ -13,17 +13,16 @@ from torch.nn.functional import normalize
 from ...retrieval.sums import sums_by
 from ..core.features import UNCHECKED, Checked, evenly
 from ..core.head import Head
-from ..core.linear import distinct
+from ..core.linear import distinct, first_of_each
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
-from .choosing import as_questions, doubt, most_useful
-from .correction import SAME, THRESHOLD, Corrector, rough_unknown_chance, spread_of, varied
+from .candidates import Prior, varied
+from .choosing import as_questions, doubt, most_useful, scarcity
+from .correction import THRESHOLD, Corrector, Trial
 from .grouping import NO_GROUP, find_groups, group_of
-from .tuning import TUNING, Tuning
 
 GRID = 24
 _IN_VIEW = 4096  # Of the images without an answer, and of those with one.
-_CENTRES = 700  # Fewer than a run takes, so that a step stays quick after many grids.
 _CANDIDATES = 1024  # For the next question.
 _GROUPED = 400  # The unknown images among which groups are sought.
 _LEAST_CHANCE = 0.4  # Less likely images are left out of a grid, unless it would be empty.
@@ -36,9 +35,8 @@ class Target:
 
     head: Head
     scores: Scores
-    threshold: float
+    prior: Prior
     askable: Tensor
-    tuning: Tuning = TUNING
 
     @cached_property
     def sighting(self) -> Tensor:
@@ -48,20 +46,18 @@ class Target:
     @cached_property
     def frames(self) -> Tensor:
         """For each image, how many askable ones share its sighting."""
-        return torch.bincount(self.sighting[self.askable], minlength=len(self.sighting))[self.sighting]
+        return self.frames_among(self.askable)
 
-    @cached_property
-    def first_frames(self) -> Tensor:
-        rows = self.askable.nonzero()[:, 0]
-        return rows[distinct(self.scores.embedding[rows])[0]]
+    def frames_among(self, marked: Tensor) -> Tensor:
+        return torch.bincount(self.sighting[marked], minlength=len(self.sighting))[self.sighting]
 
     def learn(self, labels: Tensor, classes: int, numbers: Tensor | None = None) -> "Beliefs":
         """`labels` has each image's answer or UNCHECKED. `numbers` has the present number of each source class."""
+        if numbers is None:
+            numbers = torch.arange(len(self.prior.means), device=labels.device)
         answered = (labels != UNCHECKED).nonzero()[:, 0]
-        done = torch.zeros_like(self.askable).index_fill_(0, self.sighting[answered], True)
-        unanswered = self.first_frames[~done[self.sighting[self.first_frames]]]
         in_view = answered[varied(labels[answered], self.scores.closest[answered], _IN_VIEW)]
-        return Beliefs(self, labels, classes, numbers, in_view, unanswered)
+        return Beliefs(self, labels, classes, numbers, in_view)
 
 
 @dataclass(frozen=True)
@@ -75,44 +71,53 @@ class Grid:
 
 @dataclass(frozen=True)
 class Beliefs:
-    """What the answers so far say of the target. `unanswered` has one frame of each sighting that has no answer."""
+    """What the answers so far say of the target. The learner sees those of the `answered` rows."""
 
     target: Target
     labels: Tensor
     classes: int
-    numbers: Tensor | None
+    numbers: Tensor
     answered: Tensor
-    unanswered: Tensor
 
     def about(self, rows: Tensor) -> Scores:
-        scores, corrector = self._of_the_head(rows), self._fitted[0]
-        if corrector:
-            return corrector.correct(scores)
+        scores, prior = self._of_the_head(rows), self.target.prior
+        if self._fitted:
+            return self._fitted[0].correct(scores)
         unknown_chance = scores.unknown_chance
         if unknown_chance is None:
-            unknown_chance = rough_unknown_chance(scores, self.target.threshold, spread_of(self.target.scores))
-        unknown_score = (scores.unknown_score > self.target.threshold).float()
+            unknown_chance = scores.rough_unknown_chance(prior.threshold, prior.spread)
+        unknown_score = (scores.unknown_score > prior.threshold).float()
         return replace(scores, unknown_score=unknown_score, unknown_chance=unknown_chance)
 
     def _of_the_head(self, rows: Tensor) -> Scores:
-        scores = self.target.scores[rows]
-        if self.numbers is None:
-            return scores
-        runner_up = None if scores.runner_up is None else self.numbers[scores.runner_up]
-        return replace(scores, closest=self.numbers[scores.closest], runner_up=runner_up, probabilities=None)
+        return self.target.scores[rows].renumbered(self.numbers, self.classes)
+
+    @cached_property
+    def _unanswered(self) -> Tensor:
+        return self.target.askable & (self.labels == UNCHECKED)
 
     @cached_property
     def _sample(self) -> Tensor:
-        return self.unanswered[evenly(len(self.unanswered), _IN_VIEW)]
+        """Of the sightings that have frames without an answer: one such frame of each."""
+        rows = self._unanswered.nonzero()[:, 0]
+        rows = rows[first_of_each(self.target.sighting[rows].unique(return_inverse=True)[1]).sort().values]
+        return rows[evenly(len(rows), _IN_VIEW)]
 
     @cached_property
-    def _fitted(self) -> tuple[Corrector, Tensor] | tuple[None, None]:
+    def _in_view(self) -> Tensor:
+        """What the learner is fitted on: the answered rows, the other frames of their bursts, and the sample."""
+        marked = torch.zeros_like(self._unanswered).index_fill_(0, self.answered, True)
+        marked |= (self.target.frames_among(marked) > 0) & (self.labels == UNCHECKED)
+        return marked.index_fill_(0, self._sample, True).nonzero()[:, 0]
+
+    @cached_property
+    def _fitted(self) -> tuple[Corrector, Trial | None] | None:
         if not len(self.answered):
-            return None, None
-        rows, places = torch.cat([self.answered, self._sample]), torch.arange(len(self.answered))
-        checked = Checked(self.labels[rows], places, torch.zeros_like(places, dtype=torch.bool), self.classes)
-        scores = self._of_the_head(rows)
-        return Corrector.fit(scores, self.target.threshold, checked.to(rows.device), self.target.tuning, _CENTRES)
+            return None
+        places = torch.searchsorted(self._in_view, self.answered)
+        checked = Checked(self.labels[self._in_view], places, torch.zeros_like(places, dtype=torch.bool), self.classes)
+        prior = self.target.prior.renumbered(self.numbers, self.classes)
+        return Corrector.fit(self._of_the_head(self._in_view), prior, checked)
 
     @cached_property
     def _of_the_sample(self) -> Scores:
@@ -120,16 +125,13 @@ class Beliefs:
 
     def sizes(self) -> Tensor:
         """About how many images each class has, and last how many are unknown."""
-        target, outcomes = self.target, self.classes + 1
-        of_sightings = torch.full_like(self.labels, UNCHECKED)
-        answered = (self.labels != UNCHECKED).nonzero()[:, 0]
-        of_sightings[target.sighting[answered]] = self.labels[answered]
-        labels = torch.where(self.labels == UNCHECKED, of_sightings[target.sighting], self.labels)[target.askable]
-        sizes = torch.bincount(labels[labels != UNCHECKED] % outcomes, minlength=outcomes).float()
-        return sizes + sums_by(self._of_the_sample.prediction(THRESHOLD) % outcomes, self._stands_for, outcomes)
+        outcomes = self.classes + 1
+        answers = self.labels[self.target.askable & ~self._unanswered]
+        predicted = sums_by(self._of_the_sample.prediction(THRESHOLD) % outcomes, self._stands_for, outcomes)
+        return torch.bincount(answers % outcomes, minlength=outcomes) + predicted
 
     def expected_accuracy(self) -> float:
-        """By the learner's own confidence, over all the images. An answer counts as right."""
+        """By the learner's own confidence, over all the images. An answer counts as right, but not for other frames."""
         scores = self._of_the_sample
         wrong = 1 - scores.chance_of_being_right(scores.unknown_score > THRESHOLD)
         return 1 - float(wrong @ self._stands_for) / int(self.target.askable.sum())
@@ -137,26 +139,33 @@ class Beliefs:
     @cached_property
     def _stands_for(self) -> Tensor:
         """How many images each one of the sample does."""
-        frames = self.target.frames[self._sample].float()
-        return frames * self.target.frames[self.unanswered].sum() / frames.sum().clamp_min(1)
+        frames = self.target.frames_among(self._unanswered)[self._sample].float()
+        return frames * self._unanswered.sum() / frames.sum().clamp_min(1)
 
     def question(self, passed: Tensor) -> int | None:
-        """The most useful image that has not been `passed` over."""
+        """The most useful image that has not been `passed` over. A burst that an answer left in doubt comes first."""
         places = self._open(passed)
+        in_doubt = places[self.target.frames_among(self.labels != UNCHECKED)[self._sample[places]] > 0]
+        places = in_doubt if len(in_doubt) else places
         places = places[evenly(len(places), _CANDIDATES)]
         known = self.answered[evenly(len(self.answered), _CANDIDATES)]
         candidates, answered = self._of_the_sample[places], self.about(known)
         rows = torch.cat([as_questions(candidates), as_questions(answered)])
         checked = torch.arange(len(rows), device=rows.device) >= len(places)
-        chosen = most_useful(rows, doubt(candidates), checked, 1)
+        answers = torch.bincount(self.labels[self.answered] % (self.classes + 1), minlength=self.classes + 1)
+        chosen = most_useful(rows, doubt(candidates), scarcity(candidates, answers), checked, 1)
         return int(self._sample[places[chosen[0]]]) if chosen else None
 
+    @cached_property
+    def is_open(self) -> Tensor:
+        """For the sample: whether no other frame has been answered as this one is predicted."""
+        sighting, answered = self.target.sighting, self.labels != UNCHECKED
+        said = sighting[answered] * 2**32 + self.labels[answered]
+        return ~torch.isin(sighting[self._sample] * 2**32 + self._of_the_sample.prediction(THRESHOLD), said)
+
     def _open(self, passed: Tensor) -> Tensor:
-        """The places in the sample that are not `passed`, nor nearly identical to an answered image."""
-        is_open = ~passed[self._sample]
-        if corrector := self._fitted[0]:
-            is_open &= (self._of_the_sample.embedding @ corrector.centres.T).amax(1) < SAME
-        return is_open.nonzero()[:, 0]
+        """Places in the sample."""
+        return (self.is_open & ~passed[self._sample]).nonzero()[:, 0]
 
     def grids(self, passed: Tensor) -> list[Grid]:
         """One for each class that is predicted, and for each group of unknowns. The most worthwhile come first.
@@ -166,7 +175,7 @@ class Beliefs:
         places = self._open(passed)
         rows, scores = self._sample[places], self._of_the_sample[places]
         if not len(rows):
-            rows = (self.target.askable & ~passed & (self.labels == UNCHECKED)).nonzero()[:_IN_VIEW, 0]
+            rows = (self._unanswered & ~passed).nonzero()[:_IN_VIEW, 0]
             scores = self.about(rows)
         kinds = scores.prediction(THRESHOLD)
         unknown = kinds == UNKNOWN
@@ -197,17 +206,15 @@ class Beliefs:
     @cached_property
     def slips(self) -> dict[int, int]:
         """The answered images that the other answers speak against, the clearest first, with what those say."""
-        left_out = self._fitted[1]
-        if left_out is None:
+        corrector, trial = self._fitted or (None, None)
+        if not (corrector and trial):
             return {}
-        given = self.labels[self.answered] % (self.classes + 1)
-        best, instead = left_out.max(1)
-        against = (best - left_out.gather(1, given[:, None])[:, 0]).exp()
-        # Nothing can speak for the only answer of a class that the head never predicts.
-        foreseen = self._of_the_head(torch.cat([self.answered, self._sample])).closest
-        foreseen = torch.cat([foreseen, given.new_tensor([self.classes])])
-        has_support = (torch.bincount(given)[given] > 1) | torch.isin(given, foreseen)
+        chances = corrector.chances(trial.on_classes, trial.on_unknown, trial.barred)
+        best, instead = chances.max(1)
+        against = best / chances.gather(1, trial.labels[:, None])[:, 0].clamp_min(1e-30)
+        # Nothing can speak for the only answer of a class that the source lacks.
+        has_support = trial.foreseeable | (trial.labels == self.classes)
         places = ((against >= _SLIP_ODDS) & has_support).nonzero()[:, 0]
         places = places[against[places].argsort(descending=True, stable=True)]
         instead = torch.where(instead == self.classes, UNKNOWN, instead)
-        return dict(zip(self.answered[places].tolist(), instead[places].tolist(), strict=True))
+        return dict(zip(self._in_view[trial.rows[places]].tolist(), instead[places].tolist(), strict=True))

@@ -1,242 +1,199 @@
 """Learning from the target images whose labels a user has checked, on top of any head.
 
-A Gaussian process regresses the answers, with the head's view as its prior mean. The answers themselves say how much
-that prior counts. Then a linear classifier learns the whole target's predictions, and its votes are added to them, a
-few times over, so that the borders between classes settle in the target's own gaps.
+The `Candidates` each give an opinion on an image's class, and on whether it is unknown. The user's own answers say how
+much each opinion counts: the candidates are fitted without a part of the answers, and judged on that part.
 """
 
 from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import normalize, pad
 
-from ..core.features import UNCHECKED, Checked, evenly
-from ..core.linear import distinct, place_in_class, thinned
-from ..core.metrics import UNKNOWN
+from ..core.features import UNCHECKED, Checked, gathered
+from ..core.linear import distinct, first_of_each, principal_directions, thinned
 from ..core.scores import Scores
-from .choosing import doubt
-from .tuning import TUNING, Tuning
+from ..core.training import as_one_state, under
+from .bursts import Bursts, hear_bursts
+from .candidates import SOURCE_WORTH, USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, Prior, bar, varied
+from .weighing import weigh
 
 THRESHOLD = 0.5  # On the corrected unknown score.
-SAME = 0.9999  # From this cosine on, an image is the same sighting as an answered one, and takes its label.
-_FADE, _CERTAIN = 0.0001, 50  # That sets in over so much of the cosine, and adds so much to the logit.
-_FAR = -9.0  # In place of a cosine, so that an answer claims nothing.
-_FEW_ANSWERS, _MANY_ANSWERS = 100, 300
-_HIGH_PEAK, _NARROW_PEAK = 8.0, 0.6
-_ROUNDS = 3
-_FULL_CLASS = 60  # A class with more images weighs no more in the votes, or a large target would lose its rare ones.
-_VOTE_CONSTANT = 0.3  # The linear classifier's constant input, beside a row of unit length.
-_PARENT_WEIGHT = 0.5  # In an update, the answers were chosen for the parent's errors, so its predictions count too.
-_HALF_WAY = 2.5  # The lead of unknown, in logits, that gives an unknown score of 0.75. A sigmoid would round to ties.
-_MOST_CENTRES, _MOST_VOTERS = 1500, 20_000
-_MOST_TRUST = 1.5  # The temperature was fitted on no more.
+FOLDS = 5
+FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
+MOST_OTHERS, _MOST_JUDGED = 2048, 4096  # Images without an answer to self-train on, and answers to weigh by.
+_HALF_WAY = 2.5  # The log-odds of unknown that give an unknown score of 0.75. A sigmoid would round to ties.
+_WIDEST = 256
 _BLOCK = 4096
 
 
 @dataclass(frozen=True)
-class Corrector:
-    """The outcomes are the classes, and unknown last. `centres` are answered images, and `labels` their outcomes.
+class Trial:
+    """What candidates that had not seen them said of some answered images, which are the `rows` of the target."""
 
-    It holds the constants that it scores by, so that a stored run keeps its predictions when they are fitted again.
-    """
-
-    centres: Tensor
+    rows: Tensor
     labels: Tensor
-    scale: Tensor  # The head's threshold, and the spread of its unknown scores.
-    constants: Tensor
-    trust: Tensor
-    bias: Tensor  # (outcomes,)
-    weights: Tensor  # (centres, outcomes)
-    votes: Tensor  # (dimension + 1, outcomes)
-    temperature: Tensor
+    on_classes: Tensor  # (answers, classes, 5)
+    on_unknown: Tensor  # (answers, 4)
+    barred: Tensor  # (answers, classes)
 
     @classmethod
-    def fit(
-        cls, scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING, most: int = _MOST_CENTRES
-    ) -> tuple["Corrector", Tensor]:
-        """The corrector, and the logits that each of `checked.rows` would have, roughly, without its own answer.
+    def run(cls, prior: Prior, scores: Scores, rows: Tensor, labels: Tensor, outcomes: int, others: Scores) -> "Trial":
+        folds = _folds(labels)
+        judged = varied(labels, labels, _MOST_JUDGED)
+        parts = []
+        for fold in folds[judged].unique():
+            seen, places = folds != fold, (folds[judged] == fold).nonzero()[:, 0]
+            candidates = Candidates.fit(prior, scores[rows[seen]], labels[seen], outcomes, others)
+            on_classes, on_unknown = candidates.opinions(scores[rows[judged[places]]])
+            barred = candidates.barred[:-1].expand(len(places), -1)
+            parts.append((places, {"on_classes": on_classes[:, :-1], "on_unknown": on_unknown, "barred": barred}))
+        return cls(rows[judged], labels[judged], **gathered(parts, len(judged)))
 
-        The regression takes the `most` varied answers. The others only teach the votes.
+    @property
+    def foreseeable(self) -> Tensor:
+        """Whether the candidates knew the answer's class. For any other, unknown was the right thing to say."""
+        return ~pad(self.barred, (0, 1), value=True).gather(1, self.labels[:, None])[:, 0]
+
+    def weights(self, for_classes: Tensor, for_unknown: Tensor) -> tuple[Tensor, Tensor]:
+        """From the usual weights."""
+        known, worth = self.foreseeable, self._worth(self.labels)
+        for_classes = weigh(self.on_classes[known], self.barred[known], self.labels[known], worth[known], for_classes)
+
+        # However many easy images are confirmed, the few that show the head's rejections wrong must count as they did.
+        worth = self._worth(2 * self.labels + (self.on_unknown[:, 0] > 0.5))
+        unknown = self.labels == self.barred.shape[1]
+        if not unknown.all():  # Unknown stands for several classes.
+            worth = torch.where(unknown, worth.maximum(worth[~unknown].mean()), worth)
+        either = torch.stack([torch.zeros_like(self.on_unknown), self.on_unknown], 1)
+        never = torch.zeros_like(either[:, :, 0], dtype=torch.bool)
+        return for_classes, weigh(either, never, (~known).long(), worth, for_unknown)
+
+    def _worth(self, kinds: Tensor) -> Tensor:
+        """Questions are hard and grids are easy, so answers are no fair sample.
+
+        Those of one kind therefore count no more together than a typical class's do.
         """
-        others = thinned(distinct(scores.embedding)[0], _MOST_VOTERS)
-        others = others[checked.labels[others] == UNCHECKED]
-        images = scores[torch.cat([checked.rows, others])]
-        labels = checked.labels[checked.rows] % (checked.classes + 1)
-        centres = varied(labels, images.closest[: len(labels)], most)
-        coverage, evenness = _spread(images.embedding, centres, len(labels), tuning.reach)
+        classes = self.barred.shape[1]
+        sizes = torch.bincount(self.labels, minlength=classes)[:classes] + SOURCE_WORTH
+        typical = classes / (1 / sizes).sum()
+        return (typical / (torch.bincount(kinds)[kinds] + SOURCE_WORTH)).clamp_max(1)
 
+
+@dataclass(frozen=True)
+class Corrector:
+    """It holds all that it scores by. Its outcomes are the classes, and unknown last."""
+
+    candidates: Candidates
+    for_classes: Tensor  # The weights of their opinions.
+    for_unknown: Tensor
+    bursts: Bursts
+    directions: Tensor | None = None  # It sees a wide embedding along these alone.
+
+    @classmethod
+    def fit(cls, scores: Scores, prior: Prior, checked: Checked) -> tuple["Corrector", Trial | None]:
+        """The corrector, and the trial of its candidates unless no answer teaches."""
         outcomes = checked.classes + 1
-        says_unknown = (labels == checked.classes).any()
-        bias = pad(tuning.unknown_bonus * coverage * evenness * says_unknown[None], (checked.classes, 0))
-        start = cls(
-            centres=images.embedding[centres],
-            labels=labels[centres],
-            scale=torch.tensor([threshold, spread_of(scores)], dtype=torch.float64),
-            constants=_constants(tuning, len(centres)).to(labels.device),
-            trust=bias.sum(),
-            bias=bias,
-            weights=bias[:0],
-            votes=bias[:0],
-            temperature=bias.sum(),
-        )
-        corrector, left_out = start._regressed(images[centres], coverage, evenness, tuning)
-        logits = corrector._from_answers(images, images.embedding @ corrector.centres.T)
-        logits = logits.index_copy(0, centres, left_out)
-        if checked.earlier is not None:
-            earlier = checked.earlier[torch.cat([checked.rows, others])] % outcomes
-            logits = logits + _PARENT_WEIGHT * tuning.sharpness * one_hot(earlier, outcomes)
+        directions = _leading_directions(scores, prior)
+        if directions is not None:
+            scores, prior = _narrowed(scores, directions), replace(prior, means=prior.means @ directions)
+        rows = checked.rows.sort().values
+        labels = checked.labels[rows] % outcomes
+        bursts, teaching = hear_bursts(scores, rows, labels, _expected(scores[rows], labels, prior, outcomes), outcomes)
+        rows, labels = rows[teaching], labels[teaching]
+        distinct_rows = distinct(scores.embedding)[0]
+        others = scores[thinned(distinct_rows[checked.labels[distinct_rows] == UNCHECKED], MOST_OTHERS)]
 
-        strength = tuning.votes * coverage**tuning.votes_coverage * evenness**tuning.votes_evenness
-        votes, logits = _self_trained(_voters(images), logits, labels, strength, tuning)
-        temperature = corrector._temperature(images, coverage, tuning)
-        return replace(corrector, votes=votes, temperature=temperature), logits[: len(labels)] / temperature
+        for_classes = prior.means.new_tensor(list(USUAL_FOR_CLASSES.values()))
+        for_unknown = prior.means.new_tensor(list(USUAL_FOR_UNKNOWN.values()))
+        candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
+        trial = Trial.run(prior, scores, rows, labels, outcomes, others) if len(rows) else None
+        if trial and len(rows) >= FEWEST_JUDGED:
+            for_classes, for_unknown = trial.weights(for_classes, for_unknown)
+        else:
+            for_classes[1:] *= (
+                len(rows) / FEWEST_JUDGED
+            )  # The head keeps the lead while nothing vouches for the others.
+            for_classes = _as_sure_as_the_head(for_classes, candidates, scores[thinned(distinct_rows, MOST_OTHERS)])
+        return cls(candidates, for_classes, for_unknown, bursts, directions), trial
+
+    @property
+    def scale(self) -> Tensor:
+        """The head's threshold, and the spread of its unknown scores."""
+        return self.candidates.scale
 
     def correct(self, scores: Scores) -> Scores:
         if len(scores.closest) > _BLOCK:
-            blocks = torch.arange(len(scores.closest), device=scores.closest.device).split(_BLOCK)
-            return Scores.gather(((rows, self.correct(scores[rows])) for rows in blocks), len(scores.closest))
-        logits = self.logits(scores)
-        top, classes = logits[:, :UNKNOWN].topk(2)
-        lead = logits[:, UNKNOWN] - top[:, 0]
-        probabilities = logits[:, :UNKNOWN].softmax(1)
+            return scores.in_blocks(self.correct, _BLOCK)
+        narrow = scores if self.directions is None else _narrowed(scores, self.directions)
+        on_classes, on_unknown = self.candidates.opinions(narrow)
+        chances = self.chances(on_classes[:, :-1], on_unknown, self.candidates.barred[:-1])
+        chances = self.bursts.apply(narrow, chances)
+        known, unknown = chances[:, :-1].sum(1), chances[:, -1]
+        probabilities = chances[:, :-1] / known[:, None]
+        top, classes = probabilities.topk(2)
+        odds = unknown.log() - known.log()
         return replace(
             scores,
             closest=classes[:, 0],
             runner_up=classes[:, 1],
-            unknown_score=THRESHOLD + lead / (lead.abs() + _HALF_WAY) / 2,
-            confidence=probabilities.amax(1),
+            unknown_score=THRESHOLD + odds / (odds.abs() + _HALF_WAY) / 2,
+            confidence=top[:, 0],
             probabilities=probabilities,
-            unknown_chance=logits.softmax(1)[:, UNKNOWN],
+            unknown_chance=unknown,
         )
 
-    def logits(self, scores: Scores) -> Tensor:
-        """(images, outcomes)."""
-        cosines = scores.embedding @ self.centres.T
-        logits = (self._from_answers(scores, cosines) + _voters(scores) @ self.votes) / self.temperature
-        nearest, centre = cosines.max(1, keepdim=True)
-        same = (1 + (nearest - SAME) / _FADE).clamp(0, 1)
-        return logits + torch.zeros_like(logits).scatter(1, self.labels[centre], _CERTAIN * same)
+    def chances(self, on_classes: Tensor, on_unknown: Tensor, barred: Tensor) -> Tensor:
+        """(images, outcomes), from the candidates' opinions."""
+        logits = bar((on_classes * self.for_classes).sum(2), barred)
+        odds = (on_unknown * self.for_unknown).sum(1, keepdim=True).clamp(-30, 30)  # So that neither chance is nought.
+        return torch.cat([logits.softmax(1) / (1 + odds.exp()), 1 / (1 + (-odds).exp())], 1)
 
-    def _from_answers(self, scores: Scores, cosines: Tensor) -> Tensor:
-        return self.trust * self._prior(scores, cosines) + self._kernel(cosines) @ self.weights + self.bias
+    def renumbered(self, numbers: Tensor) -> "Corrector":
+        """Class i is now `numbers[i]`, and no two are merged."""
+        order = pad(numbers.argsort(), (0, 1), value=len(numbers))
+        bursts = replace(self.bursts, shares=self.bursts.shares[:, order])
+        return replace(self, candidates=self.candidates.reordered(order), bursts=bursts)
 
-    def _kernel(self, cosines: Tensor) -> Tensor:
-        peak, width = self.constants[5:]
-        return cosines + peak * ((cosines - 1) / width).exp()
+    def state(self) -> dict[str, Tensor]:
+        tensors = {name: part for name, part in vars(self).items() if isinstance(part, Tensor)}
+        return tensors | as_one_state(candidates=self.candidates, bursts=self.bursts)
 
-    def _prior(self, scores: Scores, cosines: Tensor) -> Tensor:
-        """(images, outcomes): the head's view. What it gives to unknown passes to the answers nearby, if there are any.
-
-        A head that calls a new class unknown is right, so it must not stand against that class's name.
-        """
-        boldness, runner_up, known_power, reach, unclaimed = self.constants[:5]
-        unknown = rough_unknown_chance(scores, *self.scale.tolist())[:, None]
-        confidence = scores.confidence[:, None].clamp_min(1e-6)
-        known = (1 - unknown).new_zeros(len(unknown), len(self.bias) - 1)
-        if scores.runner_up is not None:
-            known = known.scatter(1, scores.runner_up[:, None], runner_up * ((1 - confidence) / confidence).clamp(0, 1))
-        known = known.scatter(1, scores.closest[:, None], 1.0)
-        fading = (2 - 2 * unknown).clamp_min(1e-6) ** known_power
-        claims = ((cosines - 1) / reach).exp() @ one_hot(self.labels, len(self.bias)).float()
-        claims = claims + pad(unclaimed[None], (known.shape[1], 0))
-        heirs = claims / claims.sum(1, keepdim=True)
-        return confidence**boldness * (pad(known * fading, (0, 1)) + 2 * unknown * heirs)
-
-    def _temperature(self, images: Scores, coverage: Tensor, tuning: Tuning) -> Tensor:
-        """The votes make the learner sure of itself even where the head is in doubt and no answer is near."""
-        if images.unknown_chance is None:
-            images = replace(images, unknown_chance=rough_unknown_chance(images, *self.scale.tolist()))
-        unchecked_doubt = doubt(images).mean() * (1 - coverage)
-        trust = (self.trust / tuning.sharpness).clamp(0, _MOST_TRUST)
-        warmth = (tuning.for_doubt * unchecked_doubt + tuning.for_trust * trust).exp()
-        return tuning.temperature * warmth / len(self.bias) ** tuning.for_outcomes
-
-    def _regressed(
-        self, answered: Scores, coverage: Tensor, evenness: Tensor, tuning: Tuning
-    ) -> tuple["Corrector", Tensor]:
-        """With the trust and the kernel's weights, and the centres' logits with each left out in turn."""
-        cosines, wanted = self.centres @ self.centres.T, one_hot(self.labels, len(self.bias)).float()
-        neighbours = ((cosines - 1) / tuning.repeats_reach).exp().sum(1) - 1
-        noise = tuning.noise * (1 + tuning.repeats * (1 - coverage) ** 2 * neighbours.clamp_min(0))
-        covariance = self._kernel(cosines) + noise.diag()
-        inverse = torch.cholesky_inverse(torch.linalg.cholesky(covariance))
-
-        # Generalised least squares of the answers on the prior, drawn towards the usual trust.
-        in_classes = self._prior(answered, torch.full_like(cosines, _FAR))[:, :UNKNOWN]
-        whitened = inverse @ in_classes
-        matched, claimed = (whitened * wanted[:, :UNKNOWN]).sum(), (whitened * in_classes).sum()
-        heeded = evenness**tuning.lopsided_firmness  # Lopsided answers say little about the head.
-        trust = (tuning.firmness * tuning.trust + heeded * matched) / (tuning.firmness + heeded * claimed)
-
-        prior = self._prior(answered, cosines.clone().fill_diagonal_(_FAR))
-        weights = inverse @ (wanted - trust * prior)
-        left_out = tuning.sharpness * (wanted - weights / inverse.diagonal()[:, None]) + self.bias
-        return replace(self, trust=tuning.sharpness * trust, weights=tuning.sharpness * weights), left_out
+    @classmethod
+    def from_state(cls, state: dict[str, Tensor]) -> "Corrector":
+        candidates, bursts = Candidates(**under("candidates", state)), Bursts(**under("bursts", state))
+        return cls(candidates, state["for_classes"], state["for_unknown"], bursts, state.get("directions"))
 
 
-def _constants(tuning: Tuning, answers: int) -> Tensor:
-    """Among many answers a nearly linear kernel has no room for a rare class, so its peak grows high and narrow."""
-    many = min(1, max(0, (answers - _FEW_ANSWERS) / (_MANY_ANSWERS - _FEW_ANSWERS)))
-    peak = (1 - many) * tuning.peak + many * _HIGH_PEAK
-    peak_width = (1 - many) * tuning.peak_width + many * _NARROW_PEAK
-    of_the_prior = tuning.boldness, tuning.runner_up, tuning.known_power, tuning.heir_reach, tuning.unclaimed
-    return torch.stack([torch.as_tensor(value) for value in (*of_the_prior, peak, peak_width)])
+def _leading_directions(scores: Scores, prior: Prior) -> Tensor | None:
+    """None unless the embedding is so wide that the many regressions would be slow."""
+    width = max(_WIDEST, len(prior.means))
+    if scores.embedding.shape[1] <= width:
+        return None
+    return principal_directions(torch.cat([prior.means, thinned(scores.embedding, MOST_OTHERS)]), width)[0]
 
 
-def varied(labels: Tensor, closest: Tensor, most: int) -> Tensor:
-    """The places of at most so many answers. Those of a rare class, or that correct a rare error, are kept first."""
-    kinds, order = (labels * 2**32 + closest).unique(return_inverse=True)[1].sort(stable=True)
-    return order[place_in_class(kinds).argsort(stable=True)[:most]].sort().values
+def _narrowed(scores: Scores, directions: Tensor) -> Scores:
+    embedding, own_rows = (normalize(rows @ directions, dim=1) for rows in (scores.embedding, scores.own_rows()))
+    return replace(scores, embedding=embedding, unsmoothed=own_rows, detail=None)
 
 
-def _spread(embedding: Tensor, centres: Tensor, answers: int, reach: float) -> tuple[Tensor, Tensor]:
-    """How well the answers cover the target, and how evenly, both from 0 to 1. The first rows are the `answers`.
-
-    Answers are uneven if they lie closer to each other than the other images lie to them, as a named group's do.
-    """
-
-    def nearness(rows: Tensor) -> Tensor:
-        cosines = (embedding[rows] @ embedding[centres].T).masked_fill(rows[:, None] == centres, -1)
-        return ((cosines.amax(1) - 1) / reach).exp().mean()
-
-    first = answers if answers < len(embedding) else 0
-    coverage = nearness(first + evenly(len(embedding) - first, _BLOCK // 4).to(centres.device))
-    return coverage.clamp_max(1), (coverage / nearness(centres)).clamp_max(1)
+def _expected(answered: Scores, labels: Tensor, prior: Prior, outcomes: int) -> Tensor:
+    """Whether the head foresaw each answer. It is right to call a new class unknown."""
+    in_the_source = pad(prior.means.any(1), (0, outcomes - len(prior.means)))
+    return torch.where(answered.unknown_score > prior.threshold, ~in_the_source[labels], labels == answered.closest)
 
 
-def _self_trained(
-    inputs: Tensor, logits: Tensor, labels: Tensor, strength: Tensor, tuning: Tuning
-) -> tuple[Tensor, Tensor]:
-    """The linear classifier's weights, and the `logits` with its votes. The first rows have the `labels`.
-
-    Each image gets the votes of a ridge regression that leaves it out, or it would only confirm itself.
-    """
-    first_guess = torch.cat([labels, logits[len(labels) :].argmax(1)])
-    weights = (_FULL_CLASS / torch.bincount(first_guess)[first_guess]).clamp_max(1)[:, None]
-    gram = inputs.T @ (weights * inputs) + tuning.penalty * torch.eye(inputs.shape[1], device=inputs.device)
-    solved = torch.linalg.solve(gram, (weights * inputs).T)
-    leverage = (inputs * solved.T).sum(1, keepdim=True)
-    answers, voted = one_hot(labels, logits.shape[1]).float(), logits
-    for _ in range(_ROUNDS):
-        beliefs = torch.cat([answers, voted[len(labels) :].softmax(1)])
-        sizes = (weights * beliefs).sum(0)
-        relative = sizes / (sizes @ sizes / sizes.sum())
-        beliefs = strength * beliefs * ((1 + tuning.least_size) / (relative + tuning.least_size)) ** tuning.balance
-        votes = solved @ beliefs
-        voted = logits + (inputs @ votes - leverage * beliefs) / (1 - leverage)
-    return votes, voted
+def _as_sure_as_the_head(weights: Tensor, candidates: Candidates, scores: Scores) -> Tensor:
+    """Scaled to give the head's mean confidence, for want of anything better. That changes no prediction."""
+    logits = bar(candidates.opinions(scores)[0] @ weights, candidates.barred)[:, :-1]
+    factors = torch.logspace(-1, 1, 21, device=weights.device)
+    confidences = torch.stack([(factor * logits).softmax(1).amax(1).mean() for factor in factors])
+    return weights * factors[(confidences - scores.confidence.mean()).abs().argmin()]
 
 
-def _voters(scores: Scores) -> Tensor:
-    rows = scores.embedding if scores.unsmoothed is None else scores.unsmoothed.float()
-    return pad(rows, (0, 1), value=_VOTE_CONSTANT)
-
-
-def spread_of(scores: Scores) -> float:
-    return float(scores.unknown_score.std(correction=0).clamp_min(1e-6))
-
-
-def rough_unknown_chance(scores: Scores, threshold: float, spread: float) -> Tensor:
-    """For any method. It is a half at the threshold, and `spread` is that of the target's unknown scores."""
-    return ((scores.unknown_score - threshold) / (0.5 * spread)).sigmoid()
+def _folds(labels: Tensor) -> Tensor:
+    """Each answer's fold. A class is dealt out over all of them, in a way that does not depend on its number."""
+    kinds = labels.unique(return_inverse=True)[1]
+    order = first_of_each(kinds)[kinds].argsort(stable=True)
+    return order.argsort() % FOLDS

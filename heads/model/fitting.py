@@ -17,13 +17,12 @@ from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
 from .completing import complete_findings
-from .correction import Corrector, spread_of
+from .correction import Corrector
 from .describer import Describer
 from .grouping import find_groups
 from .holding_out import held_out, still_standing
 from .model import Model, Predictions
 from .naming import split_by_names
-from .tuning import TUNING, Tuning
 
 HELD_WHOLE, SAMPLE = 200_000, 60_000  # Images.
 _HELD_BYTES = 1 << 30  # A sample with more features than this is read again at each pass.
@@ -59,7 +58,9 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     results = fit_stack(heads, blind, monitor)
     of_each_head: Sequence[StandIn | None] = stand_ins or [None] * len(heads)
     return [
-        result if isinstance(result, Exception) else complete(head, result, fitted_on, task, sample, stand_in=stand_in)
+        result
+        if isinstance(result, Exception)
+        else complete(bare_model(head, result, fitted_on, stand_in), result, fitted_on, task, sample)
         for head, result, stand_in in zip(heads, results, of_each_head, strict=True)
     ]
 
@@ -71,31 +72,35 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
     return result
 
 
-def complete(
-    head: Head,
-    scores: Scores,
-    fitted_on: Task,
-    whole: Task,
-    sample: Tensor | None = None,
-    tuning: Tuning = TUNING,
-    stand_in: StandIn | None = None,
-) -> tuple[Model, Predictions]:
-    """The model around a head that gave these `scores`. It was `fitted_on` the `whole` task, or on a `sample` of it."""
-    head.sound(scores, fitted_on.target.rows, fitted_on.classes)
-    threshold = _threshold(head.settings.reject, float(head.threshold), scores.unknown_score)
-    scale = torch.tensor([float(head.threshold), spread_of(scores)], dtype=torch.float64)
-    dimension = whole.source.dimension - whole.source.middle
-    model = Model(head, dimension, threshold, scores.embedding[:0], scale, classes=whole.classes)
-    model.stand_in = stand_in and stand_in.eval()
+def fit_on_top(model: Model, task: Task) -> tuple[Model, Predictions]:
+    """Go on from a stored model, whose head stays as it is. So does its corrector, if it has one."""
+    sample = fitting_rows(task, model.head.settings.fit_on)
+    fitted_on = task if sample is None else sampled(task, sample)
+    return complete(model, model.score_all(fitted_on.target), fitted_on, task, sample)
 
-    checked = fitted_on.checked and still_standing(fitted_on.checked, scores, threshold)
-    left_out = None
-    if checked:
-        checked = replace(checked, audited=still_a_sample(checked, scores.embedding, head.search))
-        left_out = held_out(scores, threshold, checked, tuning) if checked.audited.any() else None
-        model.corrector = Corrector.fit(scores, threshold, checked, tuning)[0]
-        unknown_score = model.corrector.correct(scores).unknown_score
-        model.threshold = _threshold(head.settings.reject, correction.THRESHOLD, unknown_score)
+
+def bare_model(head: Head, scores: Scores, task: Task, stand_in: StandIn | None = None) -> Model:
+    """Around a head that gave these `scores` for the task's target, and with nothing on top."""
+    head.sound(scores, task.target.rows, task.classes)
+    return Model(
+        head,
+        dimension=task.source.dimension - task.source.middle,
+        threshold=_threshold(head.settings.reject, float(head.threshold), scores.unknown_score),
+        centres=scores.embedding[:0],
+        scale=torch.tensor([float(head.threshold), scores.spread()], dtype=torch.float64),
+        classes=task.classes,
+        stand_in=stand_in and stand_in.eval(),
+    )
+
+
+def complete(
+    model: Model, scores: Scores, fitted_on: Task, whole: Task, sample: Tensor | None = None
+) -> tuple[Model, Predictions]:
+    """Add all that lies on top of the head. The `scores` are of `fitted_on`: the `whole` task, or a `sample`."""
+    head = model.head
+    model = replace(model, centres=scores.embedding[:0], describer=None, sure_from=None)
+    model.head_findings = head.findings.to_json()
+    checked, left_out = _learn_answers(model, scores, fitted_on)
     labels = checked.labels if checked else None
     _group_and_describe(model, fitted_on, scores, labels)
 
@@ -127,6 +132,22 @@ def complete(
         heads_share=float((scores.unknown_score > head.threshold).float().mean()),
     )
     return model, predictions
+
+
+def _learn_answers(model: Model, scores: Scores, task: Task) -> tuple[Checked | None, Scores | None]:
+    """Give the model a corrector. Returns the answers that stand, and the `held_out` scores of the audited ones."""
+    if not task.checked:
+        return None, None
+    prior = model.prior(task)
+    if not (checked := still_standing(task.checked, scores, prior)):
+        model.corrector, model.threshold = None, prior.threshold
+        return None, None
+    if not model.corrector:
+        model.corrector = Corrector.fit(scores, prior, checked)[0]
+        unknown_score = model.corrector.correct(scores).unknown_score
+        model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, unknown_score)
+    checked = replace(checked, audited=still_a_sample(checked, scores.embedding, model.head.search))
+    return checked, held_out(scores, prior, checked) if checked.audited.any() else None
 
 
 def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor | None) -> None:

@@ -6,13 +6,13 @@ import torch
 
 from ..core.features import Checked
 from ..core.scores import Scores
+from .candidates import Prior
 from .correction import Corrector
-from .tuning import TUNING, Tuning
 
 _FOLDS = 10
 
 
-def held_out(scores: Scores, threshold: float, checked: Checked, tuning: Tuning = TUNING) -> Scores:
+def held_out(scores: Scores, prior: Prior, checked: Checked) -> Scores:
     """The audited images' scores, each from a corrector that lacks its answer and those of a tenth of the audit."""
     audited = checked.rows[checked.audited]
     places = torch.arange(len(audited), device=audited.device)
@@ -20,19 +20,21 @@ def held_out(scores: Scores, threshold: float, checked: Checked, tuning: Tuning 
     for fold in (places[start::_FOLDS] for start in range(min(_FOLDS, len(audited)))):
         rest, part = checked.without(audited[fold]), scores[audited[fold]]
         if len(rest.rows):
-            part = Corrector.fit(scores, threshold, rest, tuning)[0].correct(part)
+            part = Corrector.fit(scores, prior, rest)[0].correct(part)
         else:
-            part = replace(part, unknown_score=(part.unknown_score > threshold).float())
+            part = replace(part, unknown_score=(part.unknown_score > prior.threshold).float())
         parts.append((fold, part))
     return Scores.gather(parts, len(audited))
 
 
-def still_standing(checked: Checked, scores: Scores, threshold: float) -> Checked | None:
+def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | None:
     """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
     if checked.outdated is None or checked.open_to is None:
         return checked
     firm, answered = checked.without(checked.outdated), scores[checked.outdated]
-    if len(firm.rows):
-        answered = Corrector.fit(scores, threshold, firm)[0].correct(answered)
-    standing = checked.without(checked.outdated[checked.open_to.gather(1, answered.closest[:, None])[:, 0]])
+    closest = answered.closest
+    if len(firm.rows):  # The head judges the source's classes, and only the other answers can tell of a new one.
+        corrected = Corrector.fit(scores, prior, firm)[0].correct(answered).closest
+        closest = torch.where(corrected >= len(prior.means), corrected, closest)
+    standing = checked.without(checked.outdated[checked.open_to.gather(1, closest[:, None])[:, 0]])
     return standing if len(standing.rows) else None

@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import one_hot
 
-from ..core.features import UNCHECKED, Features, gathered
+from ..core.features import UNCHECKED, Features, Task, gathered
 from ..core.head import Head
+from ..core.linear import class_means
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.stand_in import StandIn, StandInFeatures
 from ..core.training import as_one_state, under
-from .correction import Corrector, rough_unknown_chance
+from .candidates import Prior
+from .correction import Corrector
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
 
@@ -58,7 +60,7 @@ class Predictions:
 
         def bare(part: Predictions) -> dict[str, Tensor]:
             scores = replace(part.scores, embedding=part.scores.embedding[:, :0], unsmoothed=None, attributes=None)
-            scores = replace(scores, probabilities=None)
+            scores = replace(scores, probabilities=None, detail=None)
             return part._columns() | as_one_state(scores=scores)
 
         whole: dict[str, Any] = gathered(((rows, bare(part)) for rows, part in parts), count)
@@ -81,6 +83,8 @@ class Model:
     sure_from: float | None = None  # The least certainty of a sure prediction.
     classes: int | None = None  # The source's, to which a head's scores are held.
     stand_in: StandIn | None = None  # It was trained in the backbone's place, and lies between that and the head.
+    numbers: Tensor | None = None  # Of the head's classes, where an update has renamed or merged some.
+    head_findings: dict[str, Any] | None = None  # As JSON, from before the answers and the threshold revised them.
 
     @property
     def reads_middle(self) -> bool:
@@ -96,6 +100,36 @@ class Model:
         """The same for a few (images, dimension) features."""
         return self.stand_in(features) if self.stand_in else features
 
+    @property
+    def heads_threshold(self) -> float:
+        """The one on the head's own unknown scores, where `threshold` is on the corrected ones."""
+        return float(self.corrector.scale[0]) if self.corrector else self.threshold
+
+    def prior(self, task: Task) -> Prior:
+        """What a corrector starts from."""
+        source = self.for_the_head(task.source).reduce(lambda block: self.head.embed_source(block[:, 0]))
+        return Prior(class_means(source, task.labels, task.classes), self.heads_threshold, float(self.scale[1]))
+
+    def score_all(self, features: Features) -> Scores:
+        """The head's scores, as `decide` takes them."""
+        if self._scores_sets_itself:
+            return self._renumbered(self.head.score_all(self.for_the_head(features)))
+        return Scores.gather(self._score_parts(features), features.rows)
+
+    @property
+    def _scores_sets_itself(self) -> bool:
+        """A method of one's own may score a whole set in its own way."""
+        return type(self.head).score_all is not Head.score_all
+
+    def _score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
+        return ((rows, self._renumbered(part)) for rows, part in self.head.score_parts(self.for_the_head(features)))
+
+    def _renumbered(self, scores: Scores) -> Scores:
+        if self.numbers is None:
+            return scores
+        assert self.classes is not None
+        return scores.renumbered(self.numbers, self.classes)
+
     def decide(self, scores: Scores, labels: Tensor | None = None) -> Predictions:
         """From the head's scores to the answers. An image whose entry in `labels` is not UNCHECKED keeps that label.
 
@@ -105,7 +139,7 @@ class Model:
         if self.corrector:
             scores = self.corrector.correct(scores)
         if scores.unknown_chance is None:
-            scores = replace(scores, unknown_chance=rough_unknown_chance(scores, *self.scale.tolist()))
+            scores = replace(scores, unknown_chance=scores.rough_unknown_chance(*self.scale.tolist()))
         prediction = scores.prediction(self.threshold)
         checked = None
         if labels is not None:
@@ -132,7 +166,7 @@ class Model:
     def chances(self, features: Features, labels: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers and their (images, classes + 1) probabilities with unknown last, a few images at a time."""
         assert self.classes is not None
-        for rows, scores in self.head.score_parts(self.for_the_head(features)):
+        for rows, scores in self._score_parts(features):
             decided = self.decide(scores, None if labels is None else labels[rows])
             table = decided.scores.chances(self.classes)
             if decided.checked is not None:
@@ -143,16 +177,15 @@ class Model:
     def predict_batch(self, features: Tensor, labels: Tensor | None = None) -> Predictions:
         """For a few (images, dimension) features."""
         scores = self.head.score(self.batch_for_the_head(features))
-        return self.decide(self.head.sound(scores, len(features)), labels)
+        return self.decide(self._renumbered(self.head.sound(scores, len(features))), labels)
 
     def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:
         """Decide in chunks, and keep no embeddings, so that an image takes a few bytes of memory."""
-        features = self.for_the_head(features)
-        if type(self.head).score_all is not Head.score_all:  # A method of one's own may score a set in its own way.
-            return self.decide(self.head.score_all(features), labels)
+        if self._scores_sets_itself:
+            return self.decide(self.score_all(features), labels)
 
         def chunks() -> Iterator[tuple[Tensor, Predictions]]:
-            parts = self.head.score_parts(features)
+            parts = self._score_parts(features)
             while some := list(islice(parts, _DECIDED_TOGETHER)):
                 rows = torch.cat([numbers for numbers, _ in some])
                 places = torch.arange(len(rows), device=rows.device).split([len(numbers) for numbers, _ in some])
@@ -166,7 +199,10 @@ class Model:
         state |= {"centres": self.centres, "scale": self.scale}
         if self.sure_from is not None:
             state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
-        state |= as_one_state(head=self.head.state(), describer=self.describer, corrector=self.corrector)
+        if self.numbers is not None:
+            state["numbers"] = self.numbers
+        state |= as_one_state(head=self.head.state(), describer=self.describer)
+        state |= as_one_state(corrector=self.corrector and self.corrector.state())
         state |= as_one_state(stand_in=self.stand_in and self.stand_in.state())
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
@@ -183,9 +219,10 @@ class Model:
             state["centres"],
             state["scale"],
             Describer(**describer) if describer else None,
-            Corrector(**corrector) if corrector else None,
+            Corrector.from_state(corrector) if corrector else None,
             float(state["sure_from"]) if "sure_from" in state else None,
             stand_in=StandIn.from_state(stand_in) if stand_in else None,
+            numbers=state.get("numbers"),
         )
 
 

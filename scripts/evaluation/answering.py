@@ -1,36 +1,28 @@
 """A simulated user, whom the target's labels play. Only the answers that it gives reach the learner."""
 
 import functools
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from unida.heads.auto.head import Auto
 from unida.heads.core.features import UNCHECKED, Checked, Task
 from unida.heads.core.metrics import UNKNOWN
 from unida.heads.core.scores import Scores
-from unida.heads.model.choosing import most_useful
-from unida.heads.model.fitting import complete
+from unida.heads.core.training import Monitor
+from unida.heads.model.asking import Target
+from unida.heads.model.fitting import complete, fit_model
 from unida.heads.model.model import Model, Predictions
-from unida.heads.model.tuning import TUNING, Tuning
-from unida.runs.samples import review_sample
+from unida.runs.samples import most_useful_in, review_sample
 from unida.tasks.splits import Split
 
 from .data_sets import DataSet
 from .field_tasks import FieldTask
 
-LEFT_OUT = Path(__file__).with_name("left_out_learner.json")
 Given = dict[int, int]  # For some rows of the target, the class that the user has given.
-
-
-def tuning_for(images: DataSet) -> Tuning:
-    """The constants that were fitted without this set, if it is in the shipped fit."""
-    fitted = json.loads(LEFT_OUT.read_text()).get(images.name) if images.left_out else None
-    return Tuning(**fitted) if fitted else TUNING
 
 
 def whole_tasks(images: DataSet) -> list[FieldTask]:
@@ -46,17 +38,20 @@ class Fitted:
     A user who `names` the classes that the source lacks numbers them on from the source's. Another calls them unknown.
     """
 
-    images: DataSet
+    images: DataSet | None  # Without a set, the default head is as shipped.
     task: FieldTask
     model: Model
     scores: Scores
-    tuning: Tuning
     names: bool = False
 
     @classmethod
-    def of(cls, images: DataSet, task: FieldTask, names: bool = False) -> "Fitted":
-        model, predictions = images.fit(task)
-        return cls(images, task, model, predictions.scores, tuning_for(images), names)
+    def of(cls, images: DataSet | None, task: FieldTask, names: bool = False) -> "Fitted":
+        if images:
+            model, predictions = images.fit(task)
+        else:
+            head = Auto(Auto.Settings(), task.source.features.device)
+            model, predictions = fit_model(head, task.task_for(middle=True), Monitor())
+        return cls(images, task, model, predictions.scores, names)
 
     @functools.cached_property
     def seen(self) -> Task:
@@ -87,17 +82,38 @@ class Fitted:
         """As `unida update --checked`. The last `audited` of the answers were drawn at random."""
         checked, outcomes = self.checked(given)
         checked.audited[len(given) - audited :] = True
-        task = replace(self.seen, checked=replace(checked, precision=precision) if given else None)
-        model, predictions = complete(self.model.head, self.scores, task, task, tuning=self.tuning)
+        model, predictions = self._complete(replace(checked, precision=precision))
         return model, replace(predictions, prediction=outcomes[predictions.prediction])
 
-    def review(self, count: int, at_a_time: int, slips: np.random.Generator | None = None) -> Given:
-        """As `unida review`, in rounds. With `slips`, one answer in ten is another of the target's classes."""
-        given: Given = {}
-        for start in range(0, min(count, len(self.truth)), at_a_time):
-            sample = review_sample(torch.arange(len(self.truth)), self.learn(given)[1])
+    def _complete(self, checked: Checked) -> tuple[Model, Predictions]:
+        task = replace(self.seen, checked=checked if len(checked.rows) else None)
+        return complete(self.model, self.scores, task, task)
+
+    def target(self) -> Target:
+        """As the page of `unida label` has it."""
+        everything = torch.ones_like(self.scores.closest, dtype=torch.bool)
+        return Target(self.model.head, self.scores, self.model.prior(self.seen), everything)
+
+    def review(
+        self,
+        count: int,
+        at_a_time: int,
+        slips: np.random.Generator | None = None,
+        among: Sequence[int] | None = None,
+        given: Given | None = None,
+    ) -> Given:
+        """As `unida review`, in rounds, until there are `count` answers with those `given`.
+
+        With `slips`, one answer in ten is another of the target's classes. Only rows `among` some are asked about.
+        """
+        given = dict(given or {})
+        askable = torch.arange(len(self.truth)) if among is None else torch.tensor(sorted(among))
+        for start in range(len(given), min(count, len(askable)), at_a_time):
+            checked = self.checked(given)[0]
+            predictions = self._complete(checked)[1].only(askable.to(self.model.head.device))
+            sample = review_sample(askable, predictions, checked.classes)
             asked = min(at_a_time, count - start)
-            places = most_useful(sample["embedding"].float(), sample["doubt"], sample["checked"], asked)
+            places = most_useful_in(sample, asked)
             rows = sample["paths"][places].tolist()
             given |= self.rightly(rows)
             for first in range(0, len(rows) if slips else 0, 10):

@@ -60,7 +60,7 @@ def test_later_frames_get_the_same_answer_and_a_review_shows_one_frame():
     model, predictions = fit(with_a_burst(task, 60))
     later = model.predict(ArrayFeatures(with_a_burst(task, 60, 70).target.array[-20:]))
     assert later.scores.unknown_score.tolist() == pytest.approx([predictions.scores.unknown_score[60].item()] * 20)
-    assert review_sample(torch.arange(225), predictions)["paths"].tolist() == list(range(175))
+    assert review_sample(torch.arange(225), predictions, 6)["paths"].tolist() == list(range(175))
 
 
 def test_a_burst_of_one_stray_makes_no_group():
