@@ -14,6 +14,7 @@ from ..methods.experiment import Experiment
 from ..tasks.pair import PairingRules
 from .fit import fit
 from .folder import RunFolder
+from .kept_head import KeptHead
 from .parent import Parent
 
 
@@ -33,7 +34,8 @@ def update(
     if images is None and not (added or checked or precision or with_weights or parent.renamed.names):
         raise InputError("There is nothing to update with. Give new images, `checked=` or `add_source=`.")
     method = run.method(parent.method)
-    settings = method.Settings.build(run.record.method, run.settings(method))
+    kept = None if images is not None or added else KeptHead.of(parent, new_answers=bool(checked))
+    settings = kept.model.head.settings if kept else method.Settings.build(run.record.method, run.settings(method))
     experiment = Experiment(run.record.method, method, settings, run.record.recipe, end_to_end=False, given=frozenset())
     folder.check(experiment)
     folder.spare([images, *added, *checked], labels=True, attributes=bool(run.record.attributes))
@@ -60,6 +62,6 @@ def update(
         named.append((images, "none" if unlabelled else "optional"))
     listed = find_domains(named, options)
     sources, target = [parent.source(), *listed[: len(added)]], parent.target() if images is None else listed[-1]
-    fit(experiment, [*sources, parent.renamed.images(target)], rules, options, folder, parent=parent)
+    fit(experiment, [*sources, parent.renamed.images(target)], rules, options, folder, parent=parent, kept=kept)
     if extractor:
         carry(folder.path / run_files.CARRIED, extractor)
