@@ -155,9 +155,15 @@ def test_the_answer_score_and_the_simulated_user_take_any_folder_of_pairs(script
     assert to_the_goal <= to_the_end < 100 and right == 100
 
 
-def test_the_learner_is_fitted_without_each_field(script, backbone, monkeypatch):
-    write_pairs("fields")
-    monkeypatch.setattr(importlib.import_module("fit_learner"), "STEPS", 3)
-    script("fit_learner", ".", "--backbone", backbone, "--episodes", 2, "--left-out", "without.json")
-    without = json.loads(Path("without.json").read_text())
-    assert list(without) == ["pair0", "pair1"] and without["pair0"] != without["pair1"]
+def test_the_learning_curves_take_any_folder_of_pairs(script, backbone, monkeypatch):
+    write_pairs("mine")
+    monkeypatch.setattr(importlib.import_module("learning_curves"), "COUNTS", (0, 4, 8))
+    options = "--backbone", backbone, "--seeds", 2, "--pair", "mine/pair1", "--picture", "curves.png"
+    curves, summary = script("learning_curves", "mine", *options)[1].split("worst fall")
+    ours = figures(curves, "pair0")
+    baseline = figures(curves.split("pair0  ")[1].split("pair0,")[0], "  the baseline")
+    _, least_lead, _ = figures(summary, "pair0")
+    assert least_lead == pytest.approx(min(np.subtract(ours, baseline)[1:]), abs=0.11)
+    assert ours[-1] > ours[0]
+    assert curves.count("with its own questions") == 2
+    assert Image.open("curves.png").format == "PNG"
