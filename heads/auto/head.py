@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from ..core.features import Features, MappedFeatures, Task
 from ..core.head import SCORED_TOGETHER, Head, in_one_shape, small_blocks
-from ..core.linear import best_two, class_directions
+from ..core.linear import best_two, class_directions, find_rows
 from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, under
 from ..core.words import SAMPLE
@@ -210,10 +210,20 @@ class Auto(Head[AutoSettings]):
                 count += len(rows)
             if not count:
                 return
-            tables = buffer[:count], *self._nearest_anchors(buffer[:count], features.rows)
+            tables = buffer[:count], *self._nearest_anchors_of_many(buffer[:count], features.rows)
             sizes = list(map(len, numbers))
             for rows, *parts in zip(numbers, *(table.split(sizes) for table in tables), strict=True):
                 yield rows, in_one_shape(self._score_among, *parts)
+
+    def _nearest_anchors_of_many(self, rows: Tensor, in_all: int) -> tuple[Tensor, Tensor]:
+        """An image that is an anchor itself needs no search, so the head's own target is scored quickly."""
+        anchors = self.graph.anchors.plain
+        count = min(self.settings.neighbours, len(anchors))
+        nearest = find_rows(rows, anchors)[:, None].repeat(1, count)
+        cosines = torch.ones_like(nearest, dtype=rows.dtype)
+        if (new := (nearest < 0).any(1)).any():
+            cosines[new], nearest[new] = self._nearest_anchors(rows[new], in_all)
+        return cosines, nearest
 
     def _nearest_anchors(self, rows: Tensor, in_all: int = 0) -> tuple[Tensor, Tensor]:
         anchors = self.graph.anchors.plain

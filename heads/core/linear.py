@@ -26,9 +26,21 @@ def thinned(rows: Tensor, most: int) -> Tensor:
 
 def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The numbers of the distinct rows, in order, and each row's place among those."""
-    probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
-    kinds = torch.cat([(part * probe).sum(1) for part in rows.split(16384)]).unique(return_inverse=True)[1]
+    kinds = _keys(rows).unique(return_inverse=True)[1]
     return first_of_each(kinds)[kinds].unique(return_inverse=True)
+
+
+def find_rows(rows: Tensor, among: Tensor) -> Tensor:
+    """Each row's place `among` others, or -1. Rounding makes no row another, but may rarely hide one."""
+    keys, order = _keys(among).sort()
+    places = order[torch.searchsorted((keys[1:] + keys[:-1]) / 2, _keys(rows))]
+    return torch.where((rows - among[places]).abs().amax(1) < 1e-5, places, -1)
+
+
+def _keys(rows: Tensor) -> Tensor:
+    """One number for each row: its length along a fixed random direction."""
+    probe = torch.randn(rows.shape[1], generator=torch.Generator().manual_seed(0), dtype=torch.float64).to(rows.device)
+    return torch.cat([(part * probe).sum(1) for part in rows.split(16384)])
 
 
 def first_of_each(kinds: Tensor) -> Tensor:
