@@ -35,7 +35,10 @@ class Scores:
         return cls(closest, unknown_score, probabilities.amax(1), embedding, None, second, probabilities=probabilities)
 
     def __getitem__(self, rows: Tensor | slice) -> "Scores":
-        return Scores(**{name: values[rows] for name, values in self.columns().items()})
+        columns = self.columns().items()
+        if isinstance(rows, Tensor) and rows.dtype == torch.long:  # This way copies whole rows, several times as fast.
+            return Scores(**{name: values.index_select(0, rows.to(values.device)) for name, values in columns})
+        return Scores(**{name: values[rows] for name, values in columns})
 
     def in_blocks(self, change: Callable[["Scores"], "Scores"], size: int) -> "Scores":
         """Through a row-wise `change`, so many at a time."""

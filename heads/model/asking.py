@@ -23,7 +23,7 @@ from .grouping import NO_GROUP, find_groups, group_of
 
 GRID = 24
 _IN_VIEW = 4096  # Of the images without an answer, and of those with one.
-_CANDIDATES = 1024  # For the next question.
+_CANDIDATES, _COMPARED = 800, 256  # For the next question, and the answers that they are compared with.
 _GROUPED = 400  # The unknown images among which groups are sought.
 _LEAST_CHANCE = 0.4  # Less likely images are left out of a grid, unless it would be empty.
 _SLIP_ODDS = 4  # Another outcome is so many times as likely as the answer.
@@ -148,7 +148,7 @@ class Beliefs:
         in_doubt = places[self.target.frames_among(self.labels != UNCHECKED)[self._sample[places]] > 0]
         places = in_doubt if len(in_doubt) else places
         places = places[evenly(len(places), _CANDIDATES)]
-        known = self.answered[evenly(len(self.answered), _CANDIDATES)]
+        known = self.answered[varied(self.labels[self.answered], self.target.scores.closest[self.answered], _COMPARED)]
         candidates, answered = self._of_the_sample[places], self.about(known)
         rows = torch.cat([as_questions(candidates), as_questions(answered)])
         checked = torch.arange(len(rows), device=rows.device) >= len(places)

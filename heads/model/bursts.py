@@ -13,11 +13,12 @@ from torch.nn.functional import one_hot
 from ...retrieval.sums import sums_by
 from ..core.linear import class_means, distinct, first_of_each
 from ..core.scores import Scores
-from .candidates import MOST_CENTRES, find_again, varied
+from .candidates import find_again, varied
 
 FRAMES_AN_ANSWER = 12  # Against the head, one answer speaks for so many frames,
 ENOUGH_ANSWERS = 10  # and so many answers speak for any number.
 _ODD = 2  # A frame is odd if its squared distance from its burst's middle is so many times the usual one.
+_MOST_KEPT = 1024
 _COPIES = 1e-5  # A squared distance that only rounding explains.
 
 
@@ -64,7 +65,7 @@ def hear_bursts(scores: Scores, rows: Tensor, labels: Tensor, expected: Tensor, 
     doubt = torch.where(settled, 1 / (FRAMES_AN_ANSWER + voices), 0.5) * ~split
     carried = torch.where(settled, 1 - 2 * doubt, 0)
     shares = carried[:, None] * one_hot(labels[first], outcomes) + doubt[:, None] * _undecided(outcomes, rows.device)
-    kept = varied(labels[first], scores.closest[rows[first]], MOST_CENTRES)
+    kept = varied(labels[first], scores.closest[rows[first]], _MOST_KEPT)
     teaches = split[of_answers].index_fill(0, first[settled], True)
     return Bursts(scores.embedding[rows[first[kept]]], shares[kept]), teaches.nonzero()[:, 0]
 

@@ -22,7 +22,7 @@ SOURCE_WORTH = 2  # The source's mean of a class counts as so many answers.
 PENALTY = 0.1  # Of a ridge regression in which each outcome weighs 1.
 REACH, NOISE = 0.2, 0.3  # Of the Gaussian process. Its kernel falls by a factor of e over that cosine distance.
 _STAYING = 0.2  # In the domains' common shift, each source class also counts this much for no shift at all.
-MOST_CENTRES = 1024
+MOST_CENTRES = 512
 SAME = 0.9999  # From this cosine on, two embeddings are of one image, or of frames of one burst.
 _FADE = 0.0001  # That sets in over so much of the cosine.
 _OF_NO_OUTCOME = {"scale", "guessed", "centres", "nearby_unknown"}
@@ -114,7 +114,7 @@ class Candidates:
         return scores.rough_unknown_chance(*self.scale.tolist())
 
     def _kernel(self, scores: Scores) -> Tensor:
-        return ((scores.embedding @ self.centres.T - 1) / REACH).exp()
+        return (scores.embedding @ self.centres.T).sub_(1).div_(REACH).exp_()
 
     def _regress_errors(self, centres: Scores, labels: Tensor) -> tuple[Tensor, Tensor]:
         """A Gaussian process on what the ridge regression still gets wrong, and on the head's wrong rejections."""
@@ -140,6 +140,10 @@ class Candidates:
         inputs, shares = inputs[len(labels) :], shares[len(labels) :]
         influence = ((inputs @ inverse) * inputs).sum(1, keepdim=True) * shares
         return weights, (inputs @ weights - influence) / (1 - influence.sum(1, keepdim=True))
+
+    def for_other_images(self) -> "Candidates":
+        """Quicker, where few or none of the images to come were self-trained on."""
+        return replace(self, guessed=self.guessed[:0], left_out=self.left_out[:0])
 
     def reordered(self, order: Tensor) -> "Candidates":
         """Outcome i is what `order[i]` was."""

@@ -60,7 +60,7 @@ def open_frames(embedding: Tensor, labels: Tensor, answered: Tensor) -> Tensor:
 
 
 def kernel(first: Tensor, second: Tensor) -> Tensor:
-    return ((first @ second.T - 1) / _REACH).exp()
+    return (first @ second.T).sub_(1).div_(_REACH).exp_()
 
 
 def most_useful(rows: Tensor, doubts: Tensor, scarcities: Tensor, checked: Tensor, count: int) -> list[int]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from ..core.features import UNCHECKED, Checked, gathered
+from ..core.features import UNCHECKED, Checked, evenly, gathered
 from ..core.linear import distinct, first_of_each, principal_directions, thinned
 from ..core.scores import Scores
 from ..core.training import as_one_state, under
@@ -19,9 +19,9 @@ from .candidates import SOURCE_WORTH, USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Cand
 from .weighing import weigh
 
 THRESHOLD = 0.5  # On the corrected unknown score.
-FOLDS = 5
+_FOLDS, _MANY_ANSWERS = 5, 200  # So many answers teach enough in two halves, which is quicker.
 FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
-MOST_OTHERS, _MOST_JUDGED = 2048, 4096  # Images without an answer to self-train on, and answers to weigh by.
+MOST_OTHERS, _MOST_JUDGED = 1024, 4096  # Images without an answer to self-train on, and answers to weigh by.
 _HALF_WAY = 2.5  # The log-odds of unknown that give an unknown score of 0.75. A sigmoid would round to ties.
 _WIDEST = 256
 _BLOCK = 4096
@@ -39,13 +39,13 @@ class Trial:
 
     @classmethod
     def run(cls, prior: Prior, scores: Scores, rows: Tensor, labels: Tensor, outcomes: int, others: Scores) -> "Trial":
-        folds = _folds(labels)
+        folds, answered = _folds(labels), scores[rows]
         judged = varied(labels, labels, _MOST_JUDGED)
         parts = []
         for fold in folds[judged].unique():
             seen, places = folds != fold, (folds[judged] == fold).nonzero()[:, 0]
-            candidates = Candidates.fit(prior, scores[rows[seen]], labels[seen], outcomes, others)
-            on_classes, on_unknown = candidates.opinions(scores[rows[judged[places]]])
+            candidates = Candidates.fit(prior, answered[seen], labels[seen], outcomes, others).for_other_images()
+            on_classes, on_unknown = candidates.opinions(answered[judged[places]])
             barred = candidates.barred[:-1].expand(len(places), -1)
             parts.append((places, {"on_classes": on_classes[:, :-1], "on_unknown": on_unknown, "barred": barred}))
         return cls(rows[judged], labels[judged], **gathered(parts, len(judged)))
@@ -102,11 +102,14 @@ class Corrector:
         bursts, teaching = hear_bursts(scores, rows, labels, _expected(scores[rows], labels, prior, outcomes), outcomes)
         rows, labels = rows[teaching], labels[teaching]
         distinct_rows = distinct(scores.embedding)[0]
-        others = scores[thinned(distinct_rows[checked.labels[distinct_rows] == UNCHECKED], MOST_OTHERS)]
+        unanswered = distinct_rows[checked.labels[distinct_rows] == UNCHECKED]
+        others = scores[unanswered[evenly(len(unanswered), MOST_OTHERS)]]
 
         for_classes = prior.means.new_tensor(list(USUAL_FOR_CLASSES.values()))
         for_unknown = prior.means.new_tensor(list(USUAL_FOR_UNKNOWN.values()))
         candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
+        if len(unanswered) > 2 * MOST_OTHERS:
+            candidates = candidates.for_other_images()
         trial = Trial.run(prior, scores, rows, labels, outcomes, others) if len(rows) else None
         if trial and len(rows) >= FEWEST_JUDGED:
             for_classes, for_unknown = trial.weights(for_classes, for_unknown)
@@ -196,4 +199,4 @@ def _folds(labels: Tensor) -> Tensor:
     """Each answer's fold. A class is dealt out over all of them, in a way that does not depend on its number."""
     kinds = labels.unique(return_inverse=True)[1]
     order = first_of_each(kinds)[kinds].argsort(stable=True)
-    return order.argsort() % FOLDS
+    return order.argsort() % (_FOLDS if len(labels) < _MANY_ANSWERS else 2)
