@@ -115,7 +115,7 @@ function drawTask(isSame) {
   element("picture").hidden = isGrid;
   element("how").hidden = element("confirm").hidden = !isGrid;
   if (!isGrid) element("picture").src = address("large", first.id);
-  const frames = first.frames > 1 ? ` · stands for ${first.frames} nearly identical images` : "";
+  const frames = first.frames > 1 ? ` · one of ${first.frames} nearly identical images` : "";
   element("about").textContent = isGrid ? "" : first.path + frames;
   element("skip").textContent = isGrid ? "Another grid" : wanted.image ? "Back" : "Skip";
   element("stop-audit").hidden = !overview.audit;

@@ -18,8 +18,9 @@ from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from .candidates import Prior, varied
 from .choosing import as_questions, doubt, most_useful, scarcity
-from .correction import THRESHOLD, Corrector, Trial
+from .correction import THRESHOLD, Corrector
 from .grouping import NO_GROUP, find_groups, group_of
+from .trial import Trial
 
 GRID = 24
 _IN_VIEW = 4096  # Of the images without an answer, and of those with one.

@@ -8,12 +8,12 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot
+from torch.nn.functional import one_hot, pad
 
 from ...retrieval.sums import sums_by
 from ..core.linear import class_means, distinct, first_of_each
 from ..core.scores import Scores
-from .candidates import find_again, varied
+from .candidates import Prior, find_again, varied
 
 FRAMES_AN_ANSWER = 12  # Against the head, one answer speaks for so many frames,
 ENOUGH_ANSWERS = 10  # and so many answers speak for any number.
@@ -39,10 +39,10 @@ class Bursts:
         return shares + (1 - shares.sum(1, keepdim=True)) * chances
 
 
-def hear_bursts(scores: Scores, rows: Tensor, labels: Tensor, expected: Tensor, outcomes: int) -> tuple[Bursts, Tensor]:
+def hear_bursts(scores: Scores, prior: Prior, rows: Tensor, labels: Tensor, outcomes: int) -> tuple[Bursts, Tensor]:
     """The bursts of the answered `rows`, and the places of the answers to learn from.
 
-    `expected` says of each answer whether the head foresaw it. A burst is in one of three states:
+    A burst is in one of three states:
 
     - Its answers differ. Then its frames no longer count as one, and each answer teaches.
     - They agree, and the head or enough of them vouch for the rest. All frames take the label, and one answer teaches.
@@ -59,7 +59,8 @@ def hear_bursts(scores: Scores, rows: Tensor, labels: Tensor, expected: Tensor, 
     distances = (scores[rows].own_rows() - middles[of_answers]).square().sum(1)
     voices = sums_by(of_answers, (distances <= _ODD * usual[of_answers] + _COPIES).float(), count)
     needed = (torch.bincount(of_frames) / FRAMES_AN_ANSWER).clamp_max(ENOUGH_ANSWERS)
-    settled = ~split & (expected[first] | (usual <= _COPIES) | (voices >= needed))
+    foreseen = _foreseen(scores[rows[first]], labels[first], prior, outcomes)
+    settled = ~split & (foreseen | (usual <= _COPIES) | (voices >= needed))
 
     # Even a settled burst may hide another class, and each answer makes that less likely.
     doubt = torch.where(settled, 1 / (FRAMES_AN_ANSWER + voices), 0.5) * ~split
@@ -76,6 +77,12 @@ def _answered_bursts(embedding: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, T
     answered, of_answers = burst[rows].unique(return_inverse=True)
     frames = torch.isin(burst, answered).nonzero()[:, 0]
     return torch.searchsorted(answered, burst[frames]), of_answers, frames
+
+
+def _foreseen(answered: Scores, labels: Tensor, prior: Prior, outcomes: int) -> Tensor:
+    """Whether the head foresaw each answer. It is right to call a new class unknown."""
+    in_the_source = pad(prior.means.any(1), (0, outcomes - len(prior.means)))
+    return torch.where(answered.unknown_score > prior.threshold, ~in_the_source[labels], labels == answered.closest)
 
 
 def _undecided(outcomes: int, device: torch.device) -> Tensor:

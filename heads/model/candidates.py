@@ -79,10 +79,9 @@ class Candidates:
             nearby_unknown=counts.new_zeros(len(centres)),
         )
         nearby, nearby_unknown = first._regress_errors(answered[centres], labels[centres])
+        second = replace(first, nearby=nearby, nearby_unknown=nearby_unknown)
         self_trained, left_out = first._self_train(answered, labels, others)
-        return replace(
-            first, self_trained=self_trained, left_out=left_out, nearby=nearby, nearby_unknown=nearby_unknown
-        )
+        return replace(second, self_trained=self_trained, left_out=left_out)
 
     def opinions(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """(images, outcomes, 5) and (images, 4), in the order of USUAL_FOR_CLASSES and of USUAL_FOR_UNKNOWN."""

@@ -1,7 +1,7 @@
 """Learning from the target images whose labels a user has checked, on top of any head.
 
-The `Candidates` each give an opinion on an image's class, and on whether it is unknown. The user's own answers say how
-much each opinion counts: the candidates are fitted without a part of the answers, and judged on that part.
+The `Candidates` each give an opinion on an image's class, and on whether it is unknown. A `Trial` on the user's own
+answers says how much each opinion counts. `Bursts` says when an answer holds for the other frames of its burst.
 """
 
 from dataclasses import dataclass, replace
@@ -10,74 +10,20 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
-from ..core.features import UNCHECKED, Checked, evenly, gathered
-from ..core.linear import distinct, first_of_each, principal_directions, thinned
+from ..core.features import UNCHECKED, Checked, evenly
+from ..core.linear import distinct, principal_directions, thinned
 from ..core.scores import Scores
 from ..core.training import as_one_state, under
 from .bursts import Bursts, hear_bursts
-from .candidates import SOURCE_WORTH, USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, Prior, bar, varied
-from .weighing import weigh
+from .candidates import USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, Prior, bar
+from .trial import Trial
 
 THRESHOLD = 0.5  # On the corrected unknown score.
-_FOLDS, _MANY_ANSWERS = 5, 200  # So many answers teach enough in two halves, which is quicker.
-FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
-MOST_OTHERS, _MOST_JUDGED = 1024, 4096  # Images without an answer to self-train on, and answers to weigh by.
+_FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
+_MOST_OTHERS = 1024  # Images without an answer, to self-train on.
 _HALF_WAY = 2.5  # The log-odds of unknown that give an unknown score of 0.75. A sigmoid would round to ties.
 _WIDEST = 256
 _BLOCK = 4096
-
-
-@dataclass(frozen=True)
-class Trial:
-    """What candidates that had not seen them said of some answered images, which are the `rows` of the target."""
-
-    rows: Tensor
-    labels: Tensor
-    on_classes: Tensor  # (answers, classes, 5)
-    on_unknown: Tensor  # (answers, 4)
-    barred: Tensor  # (answers, classes)
-
-    @classmethod
-    def run(cls, prior: Prior, scores: Scores, rows: Tensor, labels: Tensor, outcomes: int, others: Scores) -> "Trial":
-        folds, answered = _folds(labels), scores[rows]
-        judged = varied(labels, labels, _MOST_JUDGED)
-        parts = []
-        for fold in folds[judged].unique():
-            seen, places = folds != fold, (folds[judged] == fold).nonzero()[:, 0]
-            candidates = Candidates.fit(prior, answered[seen], labels[seen], outcomes, others).for_other_images()
-            on_classes, on_unknown = candidates.opinions(answered[judged[places]])
-            barred = candidates.barred[:-1].expand(len(places), -1)
-            parts.append((places, {"on_classes": on_classes[:, :-1], "on_unknown": on_unknown, "barred": barred}))
-        return cls(rows[judged], labels[judged], **gathered(parts, len(judged)))
-
-    @property
-    def foreseeable(self) -> Tensor:
-        """Whether the candidates knew the answer's class. For any other, unknown was the right thing to say."""
-        return ~pad(self.barred, (0, 1), value=True).gather(1, self.labels[:, None])[:, 0]
-
-    def weights(self, for_classes: Tensor, for_unknown: Tensor) -> tuple[Tensor, Tensor]:
-        """From the usual weights."""
-        known, worth = self.foreseeable, self._worth(self.labels)
-        for_classes = weigh(self.on_classes[known], self.barred[known], self.labels[known], worth[known], for_classes)
-
-        # However many easy images are confirmed, the few that show the head's rejections wrong must count as they did.
-        worth = self._worth(2 * self.labels + (self.on_unknown[:, 0] > 0.5))
-        unknown = self.labels == self.barred.shape[1]
-        if not unknown.all():  # Unknown stands for several classes.
-            worth = torch.where(unknown, worth.maximum(worth[~unknown].mean()), worth)
-        either = torch.stack([torch.zeros_like(self.on_unknown), self.on_unknown], 1)
-        never = torch.zeros_like(either[:, :, 0], dtype=torch.bool)
-        return for_classes, weigh(either, never, (~known).long(), worth, for_unknown)
-
-    def _worth(self, kinds: Tensor) -> Tensor:
-        """Questions are hard and grids are easy, so answers are no fair sample.
-
-        Those of one kind therefore count no more together than a typical class's do.
-        """
-        classes = self.barred.shape[1]
-        sizes = torch.bincount(self.labels, minlength=classes)[:classes] + SOURCE_WORTH
-        typical = classes / (1 / sizes).sum()
-        return (typical / (torch.bincount(kinds)[kinds] + SOURCE_WORTH)).clamp_max(1)
 
 
 @dataclass(frozen=True)
@@ -99,25 +45,25 @@ class Corrector:
             scores, prior = _narrowed(scores, directions), replace(prior, means=prior.means @ directions)
         rows = checked.rows.sort().values
         labels = checked.labels[rows] % outcomes
-        bursts, teaching = hear_bursts(scores, rows, labels, _expected(scores[rows], labels, prior, outcomes), outcomes)
+        bursts, teaching = hear_bursts(scores, prior, rows, labels, outcomes)
         rows, labels = rows[teaching], labels[teaching]
-        distinct_rows = distinct(scores.embedding)[0]
-        unanswered = distinct_rows[checked.labels[distinct_rows] == UNCHECKED]
-        others = scores[unanswered[evenly(len(unanswered), MOST_OTHERS)]]
+
+        sightings = distinct(scores.embedding)[0]
+        unanswered = sightings[checked.labels[sightings] == UNCHECKED]
+        others = scores[unanswered[evenly(len(unanswered), _MOST_OTHERS)]]
+        candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
+        if len(unanswered) > 2 * _MOST_OTHERS:
+            candidates = candidates.for_other_images()
 
         for_classes = prior.means.new_tensor(list(USUAL_FOR_CLASSES.values()))
         for_unknown = prior.means.new_tensor(list(USUAL_FOR_UNKNOWN.values()))
-        candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
-        if len(unanswered) > 2 * MOST_OTHERS:
-            candidates = candidates.for_other_images()
         trial = Trial.run(prior, scores, rows, labels, outcomes, others) if len(rows) else None
-        if trial and len(rows) >= FEWEST_JUDGED:
-            for_classes, for_unknown = trial.weights(for_classes, for_unknown)
+        if trial and len(rows) >= _FEWEST_JUDGED:
+            for_classes, for_unknown = trial.for_classes(for_classes), trial.for_unknown(for_unknown)
         else:
-            for_classes[1:] *= (
-                len(rows) / FEWEST_JUDGED
-            )  # The head keeps the lead while nothing vouches for the others.
-            for_classes = _as_sure_as_the_head(for_classes, candidates, scores[thinned(distinct_rows, MOST_OTHERS)])
+            # Nothing vouches for the other candidates yet, so the head keeps the lead.
+            for_classes[1:] *= len(rows) / _FEWEST_JUDGED
+            for_classes = _as_sure_as_the_head(for_classes, candidates, scores[thinned(sightings, _MOST_OTHERS)])
         return cls(candidates, for_classes, for_unknown, bursts, directions), trial
 
     @property
@@ -173,18 +119,12 @@ def _leading_directions(scores: Scores, prior: Prior) -> Tensor | None:
     width = max(_WIDEST, len(prior.means))
     if scores.embedding.shape[1] <= width:
         return None
-    return principal_directions(torch.cat([prior.means, thinned(scores.embedding, MOST_OTHERS)]), width)[0]
+    return principal_directions(torch.cat([prior.means, thinned(scores.embedding, _MOST_OTHERS)]), width)[0]
 
 
 def _narrowed(scores: Scores, directions: Tensor) -> Scores:
     embedding, own_rows = (normalize(rows @ directions, dim=1) for rows in (scores.embedding, scores.own_rows()))
     return replace(scores, embedding=embedding, unsmoothed=own_rows, detail=None)
-
-
-def _expected(answered: Scores, labels: Tensor, prior: Prior, outcomes: int) -> Tensor:
-    """Whether the head foresaw each answer. It is right to call a new class unknown."""
-    in_the_source = pad(prior.means.any(1), (0, outcomes - len(prior.means)))
-    return torch.where(answered.unknown_score > prior.threshold, ~in_the_source[labels], labels == answered.closest)
 
 
 def _as_sure_as_the_head(weights: Tensor, candidates: Candidates, scores: Scores) -> Tensor:
@@ -193,10 +133,3 @@ def _as_sure_as_the_head(weights: Tensor, candidates: Candidates, scores: Scores
     factors = torch.logspace(-1, 1, 21, device=weights.device)
     confidences = torch.stack([(factor * logits).softmax(1).amax(1).mean() for factor in factors])
     return weights * factors[(confidences - scores.confidence.mean()).abs().argmin()]
-
-
-def _folds(labels: Tensor) -> Tensor:
-    """Each answer's fold. A class is dealt out over all of them, in a way that does not depend on its number."""
-    kinds = labels.unique(return_inverse=True)[1]
-    order = first_of_each(kinds)[kinds].argsort(stable=True)
-    return order.argsort() % (_FOLDS if len(labels) < _MANY_ANSWERS else 2)

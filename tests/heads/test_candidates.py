@@ -9,6 +9,7 @@ from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
 from torch.nn.functional import normalize, one_hot, pad
 
+from unida.heads.core.linear import find_rows
 from unida.heads.core.scores import Scores
 from unida.heads.model.candidates import NOISE, PENALTY, REACH, USUAL_FOR_CLASSES, Candidates, Prior, varied
 from unida.heads.model.weighing import weigh
@@ -88,3 +89,9 @@ def test_a_lone_correction_is_not_thinned_away_among_thousands_of_answers():
     closest = torch.arange(3000) % 3
     kept = varied(closest.index_fill(0, torch.tensor(2999), 0), closest, 10)
     assert kept.tolist() == [*range(9), 2999]
+
+
+def test_rows_are_found_again_in_spite_of_rounding():
+    among = torch.randn(500, 8, generator=torch.Generator().manual_seed(0))
+    rows = torch.cat([among[[7, 499, 0]] + 1e-7, among[:2] + 0.01])
+    assert find_rows(rows, among).tolist() == [7, 499, 0, -1, -1]

@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -7,6 +8,7 @@ from samples import checked, make_task
 from scipy.stats import binomtest
 from torch.nn.functional import normalize
 
+from unida.heads.auto.warnings import FAR_APART
 from unida.heads.core.findings import Findings
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
@@ -106,3 +108,10 @@ def test_naming_a_class_lowers_both_ends_of_autos_range():
         ranges.append(head.findings.unknown_range)
     named = float((found.prediction == 6).float().mean())
     assert named > 0.1 and ranges[1][0] < ranges[0][0] and ranges[1][1] < ranges[0][1] - named / 2
+
+
+def test_findings_come_back_from_json_with_their_advice():
+    findings = Findings(unknown_range=(0.1, 0.3), warnings=[FAR_APART, "plain"])
+    back = Findings.from_json(json.loads(json.dumps(findings.to_json())))
+    assert back == findings
+    assert vars(back.warnings[0]) == vars(FAR_APART)

@@ -131,3 +131,13 @@ def test_todays_formats_have_a_sample():
         records = (json.loads(sample.read(file)) for file in ("auto/run.json", "sweep/sweep.json"))
         versions.add(tuple(saved["format_version"] for saved in (manifest, *records)))
     assert (store.FORMAT_VERSION, run_files.FORMAT_VERSION, folder.FORMAT_VERSION) in versions
+
+
+@pytest.mark.parametrize("release", ["format-5"], indirect=True)
+@pytest.mark.parametrize("name", ["auto", "mlnet", "recovery", "tuned", "worded"])
+def test_a_rename_changes_no_prediction_of_a_stored_run(release, name):
+    run = load(name)
+    renamed = run.update(out="renamed", rename={"blue": "teal"}, report=False)
+    for then, now in ((run.predictions, renamed.predictions), (run.predict("new"), renamed.predict("new"))):
+        assert [row["prediction"].replace("blue", "teal") for row in then] == [row["prediction"] for row in now]
+    assert len(renamed.update("new", "later", report=False).predictions) == 100
