@@ -22,6 +22,7 @@ SOURCE_WORTH = 2  # The source's mean of a class counts as so many answers.
 PENALTY = 0.1  # Of a ridge regression in which each outcome weighs 1.
 REACH, NOISE = 0.2, 0.3  # Of the Gaussian process. Its kernel falls by a factor of e over that cosine distance.
 _STAYING = 0.2  # In the domains' common shift, each source class also counts this much for no shift at all.
+_SOME_CLASSES = 20  # Among more, the head's choice counts more, since some class fits the others by chance.
 MOST_CENTRES = 512
 SAME = 0.9999  # From this cosine on, two embeddings are of one image, or of frames of one burst.
 _FADE = 0.0001  # That sets in over so much of the cosine.
@@ -100,9 +101,10 @@ class Candidates:
 
     def _first_opinions(self, scores: Scores) -> list[Tensor]:
         """Those of the head, the means and the ridge regression."""
-        rejected = self._rejected(scores)[:, None]
-        accepted = torch.zeros_like(rejected).expand(-1, len(self.counts) - 1)
-        of_the_head = torch.cat([accepted.scatter(1, scores.closest[:, None], 1 - rejected), rejected], 1)
+        rejected, classes = self._rejected(scores)[:, None], len(self.counts) - 1
+        vote = (1 - rejected) * max(1, classes / _SOME_CLASSES) ** 0.5
+        for_classes = torch.zeros_like(rejected).expand(-1, classes).scatter(1, scores.closest[:, None], vote)
+        of_the_head = torch.cat([for_classes, rejected], 1)
         return [of_the_head, _with_one(scores.embedding) @ self.means, _with_one(scores.own_rows()) @ self.ridge]
 
     def _usual_logits(self, opinions: Tensor) -> Tensor:

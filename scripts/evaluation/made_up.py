@@ -33,8 +33,8 @@ class Shape:
 
 
 SHAPES = {
-    "250 classes": Shape([12] * 250, [12] * 250, dimension=128, noise=2.4, shift=1.1),
-    "1,000 classes": Shape([6] * 1000, [8] * 1000, dimension=128, noise=1.9, shift=1.1),
+    "250 classes": Shape([12] * 250, [12] * 250, dimension=128, noise=2.75, shift=1.1),
+    "1,000 classes": Shape([6] * 1000, [8] * 1000, dimension=128, noise=2.2, shift=1.1),
     "a class of 2.5%": Shape([200, 200], [3900, 100], dimension=64, noise=2.2, shift=0.7),
     "a new class of 1%": Shape([100] * 3, [1320] * 3 + [40], dimension=64, noise=2.0, shift=0.5),
     "a class of 70%": Shape([60] * 10, [2800] + [133] * 9, dimension=128, noise=3.0, shift=0.8),

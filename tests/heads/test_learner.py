@@ -23,7 +23,7 @@ from unida.heads.model.fitting import fit_model
 class Adapted:
     """The default head on Gaussian classes of these sizes."""
 
-    def __init__(self, source, target, noise, shift, seed, dimension=32):
+    def __init__(self, source, target, noise, shift, dimension=32, seed=0):
         random = np.random.default_rng(seed)
         centres = random.normal(size=(len(target), dimension))
         moved = centres + random.normal(0, shift, centres.shape)
@@ -64,6 +64,7 @@ SHAPES = {
     "a long tail": ([20] * 10, LONG_TAIL, 1.5, 0.5),
     "a long tail with new classes": ([20] * 7, LONG_TAIL, 1.5, 0.5),
     "many classes": ([8] * 150, [6] * 150, 1.1, 0.4),
+    "many classes that overlap": ([12] * 250, [12] * 250, 2.75, 1.1, 128),
     "a useless source": ([20] * 6, [150] * 6, 5.0, 4.0),
 }
 
@@ -72,7 +73,7 @@ SHAPES = {
 def test_the_learning_curve_does_not_fall(shape):
     curves = []
     for seed in range(5):
-        task = Adapted(*SHAPES[shape], seed)
+        task = Adapted(*SHAPES[shape], seed=seed)
         truth = task.truth[400:]
         predictions = (task.after(range(count))[400:] for count in (0, 1, 4, 10, 40, 160, 400))
         curves.append([100 * recall_score(truth, one, labels=truth.unique(), average="macro") for one in predictions])
@@ -99,7 +100,7 @@ def test_confirming_many_easy_images_of_the_common_class_adds_no_errors(seed):
 
 
 def test_questions_turn_to_the_rare_classes():
-    tasks = [Adapted(*SHAPES["a long tail with new classes"], seed) for seed in range(3)]
+    tasks = [Adapted(*SHAPES["a long tail with new classes"], seed=seed) for seed in range(3)]
     answers = torch.stack([task.truth[task.questions(40)] for task in tasks])
     assert (answers == 0).float().mean() < 0.55  # It has two thirds of the images.
     assert np.mean([len(row.unique()) for row in answers]) >= 9  # Random questions find about seven.
