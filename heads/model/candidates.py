@@ -23,6 +23,7 @@ PENALTY = 0.1  # Of a ridge regression in which each outcome weighs 1.
 REACH, NOISE = 0.2, 0.3  # Of the Gaussian process. Its kernel falls by a factor of e over that cosine distance.
 _STAYING = 0.2  # In the domains' common shift, each source class also counts this much for no shift at all.
 _SOME_CLASSES = 20  # Among more, the head's choice counts more, since some class fits the others by chance.
+_BEST_MATCHES = 0.99  # A quantile.
 MOST_CENTRES = 512
 SAME = 0.9999  # From this cosine on, two embeddings are of one image, or of frames of one burst.
 _FADE = 0.0001  # That sets in over so much of the cosine.
@@ -40,6 +41,16 @@ class Prior:
     def renumbered(self, numbers: Tensor, classes: int) -> "Prior":
         """Source class i is now `numbers[i]`. A class that the source lacks has a mean of zero."""
         return replace(self, means=class_means(self.means, numbers, classes))
+
+    def within_reach_of(self, target: Scores) -> "Prior":
+        """With the means shortened until the target's best matches reach them.
+
+        A mean of few images, or of a far domain, is long in ways that no target image shares. Its class would then lose
+        all its images to the first class that gets an answer.
+        """
+        means = self.means[self.means.any(1)]
+        reached = (target.own_rows() @ means.T).amax(1).quantile(_BEST_MATCHES)
+        return replace(self, means=self.means * (reached / means.square().sum(1).mean()).clamp(0.01, 1))
 
 
 @dataclass(frozen=True)

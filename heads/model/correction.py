@@ -50,6 +50,8 @@ class Corrector:
 
         sightings = distinct(scores.embedding)[0]
         unanswered = sightings[checked.labels[sightings] == UNCHECKED]
+        typical = scores[thinned(sightings, _MOST_OTHERS)]
+        prior = prior.within_reach_of(typical)
         others = scores[unanswered[evenly(len(unanswered), _MOST_OTHERS)]]
         candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
         if len(unanswered) > 2 * _MOST_OTHERS:
@@ -63,7 +65,7 @@ class Corrector:
         else:
             # Nothing vouches for the other candidates yet, so the head keeps the lead.
             for_classes[1:] *= len(rows) / _FEWEST_JUDGED
-            for_classes = _as_sure_as_the_head(for_classes, candidates, scores[thinned(sightings, _MOST_OTHERS)])
+            for_classes = _as_sure_as_the_head(for_classes, candidates, typical)
         return cls(candidates, for_classes, for_unknown, bursts, directions), trial
 
     @property

@@ -59,6 +59,7 @@ def predicted(scores, prior, rows, labels, classes):
 LONG_TAIL = [600, 120, 60, 40, 20, 20, 10, 10, 10, 10]
 SHAPES = {
     "two classes": ([40, 40], [450, 450], 2.5, 0.7),
+    "five source images a class": ([5, 5], [450, 450], 3.1, 0.6, 128),
     "a rare class": ([40, 40], [875, 25], 1.5, 0.5),
     "a rare new class": ([40] * 3, [295] * 3 + [15], 1.2, 0.5),
     "a long tail": ([20] * 10, LONG_TAIL, 1.5, 0.5),
