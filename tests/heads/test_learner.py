@@ -59,7 +59,7 @@ def predicted(scores, prior, rows, labels, classes):
 LONG_TAIL = [600, 120, 60, 40, 20, 20, 10, 10, 10, 10]
 SHAPES = {
     "two classes": ([40, 40], [450, 450], 2.5, 0.7),
-    "five source images a class": ([5, 5], [450, 450], 3.1, 0.6, 128),
+    "five source images a class": ([5, 5], [880, 20], 2.5, 0.2, 128),
     "a rare class": ([40, 40], [875, 25], 1.5, 0.5),
     "a rare new class": ([40] * 3, [295] * 3 + [15], 1.2, 0.5),
     "a long tail": ([20] * 10, LONG_TAIL, 1.5, 0.5),
@@ -76,7 +76,7 @@ def test_the_learning_curve_does_not_fall(shape):
     for seed in range(5):
         task = Adapted(*SHAPES[shape], seed=seed)
         truth = task.truth[400:]
-        predictions = (task.after(range(count))[400:] for count in (0, 1, 4, 10, 40, 160, 400))
+        predictions = (task.after(range(count))[400:] for count in (0, 1, 4, 7, 10, 40, 160, 400))
         curves.append([100 * recall_score(truth, one, labels=truth.unique(), average="macro") for one in predictions])
     curve = np.mean(curves, 0)
     assert (np.maximum.accumulate(curve) - curve).max() <= 2
