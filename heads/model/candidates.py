@@ -97,18 +97,18 @@ class Candidates:
 
     def opinions(self, scores: Scores) -> tuple[Tensor, Tensor]:
         """(images, outcomes, 5) and (images, 4), in the order of USUAL_FOR_CLASSES and of USUAL_FOR_UNKNOWN."""
-        kernel = self._kernel(scores)
+        nearby, nearby_unknown = self._of_the_nearby(scores)
         self_trained = _with_one(scores.own_rows()) @ self.self_trained
         if len(self.guessed):  # An image's own guess would only confirm itself.
             place, same = find_again(scores, self.guessed)
             self_trained = self_trained.lerp(self.left_out[place], same)
-        on_classes = torch.stack([*self._first_opinions(scores), self_trained, kernel @ self.nearby], 2)
+        on_classes = torch.stack([*self._first_opinions(scores), self_trained, nearby], 2)
 
         logits = self._usual_logits(on_classes)
         evidence = self.counts[-1] / (self.counts[-1] + SOURCE_WORTH)  # Nought until an answer says unknown.
         as_a_class = evidence * (logits[:, -1] - logits[:, :-1].amax(1))
         rejected = self._rejected(scores)
-        return on_classes, torch.stack([rejected, rejected - 1, kernel @ self.nearby_unknown, as_a_class], 1)
+        return on_classes, torch.stack([rejected, rejected - 1, nearby_unknown, as_a_class], 1)
 
     def _first_opinions(self, scores: Scores) -> list[Tensor]:
         """Those of the head, the means and the ridge regression."""
@@ -117,6 +117,13 @@ class Candidates:
         for_classes = torch.zeros_like(rejected).expand(-1, classes).scatter(1, scores.closest[:, None], vote)
         of_the_head = torch.cat([for_classes, rejected], 1)
         return [of_the_head, _with_one(scores.embedding) @ self.means, _with_one(scores.own_rows()) @ self.ridge]
+
+    def _of_the_nearby(self, scores: Scores) -> tuple[Tensor, Tensor]:
+        if not len(self.centres):  # Some runtimes refuse an ONNX file with an empty product.
+            nothing = torch.zeros_like(scores.confidence)
+            return nothing[:, None].expand(-1, len(self.counts)), nothing
+        kernel = self._kernel(scores)
+        return kernel @ self.nearby, kernel @ self.nearby_unknown
 
     def _usual_logits(self, opinions: Tensor) -> Tensor:
         usual = opinions.new_tensor(list(USUAL_FOR_CLASSES.values()))
