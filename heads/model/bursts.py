@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import one_hot
 
 from ...retrieval.sums import sums_by
 from ..core.linear import class_means, distinct, first_of_each
@@ -59,7 +59,7 @@ def hear_bursts(scores: Scores, prior: Prior, rows: Tensor, labels: Tensor, outc
     distances = (scores[rows].own_rows() - middles[of_answers]).square().sum(1)
     voices = sums_by(of_answers, (distances <= _ODD * usual[of_answers] + _COPIES).float(), count)
     needed = (torch.bincount(of_frames) / FRAMES_AN_ANSWER).clamp_max(ENOUGH_ANSWERS)
-    foreseen = _foreseen(scores[rows[first]], labels[first], prior, outcomes)
+    foreseen = _foreseen(scores[rows[first]], labels[first], prior)
     settled = ~split & (foreseen | (usual <= _COPIES) | (voices >= needed))
 
     # Even a settled burst may hide another class, and each answer makes that less likely.
@@ -79,10 +79,9 @@ def _answered_bursts(embedding: Tensor, rows: Tensor) -> tuple[Tensor, Tensor, T
     return torch.searchsorted(answered, burst[frames]), of_answers, frames
 
 
-def _foreseen(answered: Scores, labels: Tensor, prior: Prior, outcomes: int) -> Tensor:
+def _foreseen(answered: Scores, labels: Tensor, prior: Prior) -> Tensor:
     """Whether the head foresaw each answer. It is right to call a new class unknown."""
-    in_the_source = pad(prior.means.any(1), (0, outcomes - len(prior.means)))
-    return torch.where(answered.unknown_score > prior.threshold, ~in_the_source[labels], labels == answered.closest)
+    return torch.where(answered.unknown_score > prior.threshold, ~prior.has(labels), labels == answered.closest)
 
 
 def _undecided(outcomes: int, device: torch.device) -> Tensor:

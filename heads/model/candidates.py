@@ -18,7 +18,7 @@ from ..core.scores import Scores
 USUAL_FOR_CLASSES = {"head": 1.0, "means": 4.0, "ridge": 8.0, "self-trained": 6.0, "nearby": 1.0}
 USUAL_FOR_UNKNOWN = {"head rejects": 4.0, "head accepts": 4.0, "nearby": 8.0, "as a class": 0.5}
 
-SOURCE_WORTH = 2  # The source's mean of a class counts as so many answers.
+SOURCE_WORTH = 3  # The source's mean of a class counts as so many answers.
 PENALTY = 0.1  # Of a ridge regression in which each outcome weighs 1.
 REACH, NOISE = 0.2, 0.3  # Of the Gaussian process. Its kernel falls by a factor of e over that cosine distance.
 _STAYING = 0.2  # In the domains' common shift, each source class also counts this much for no shift at all.
@@ -37,6 +37,10 @@ class Prior:
     means: Tensor
     threshold: float  # The head's, on its unknown scores,
     spread: float  # and how widely those spread.
+
+    def has(self, outcomes: Tensor) -> Tensor:
+        """Whether each is a class of the source."""
+        return torch.isin(outcomes, self.means.any(1).nonzero())
 
     def renumbered(self, numbers: Tensor, classes: int) -> "Prior":
         """Source class i is now `numbers[i]`. A class that the source lacks has a mean of zero."""

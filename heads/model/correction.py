@@ -61,7 +61,10 @@ class Corrector:
         for_unknown = prior.means.new_tensor(list(USUAL_FOR_UNKNOWN.values()))
         trial = Trial.run(prior, scores, rows, labels, outcomes, others) if len(rows) else None
         if trial and len(rows) >= _FEWEST_JUDGED:
-            for_classes, for_unknown = trial.for_classes(for_classes), trial.for_unknown(for_unknown)
+            for_classes = trial.for_classes(for_classes)
+            one_named_group = len(labels.unique()) == 1 and not prior.has(labels[0])
+            if not one_named_group:  # That would say nothing of the other rejected images.
+                for_unknown = trial.for_unknown(for_unknown)
         else:
             # Nothing vouches for the other candidates yet, so the head keeps the lead.
             for_classes[1:] *= len(rows) / _FEWEST_JUDGED

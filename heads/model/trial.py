@@ -15,6 +15,7 @@ from .weighing import weigh
 _FOLDS = 5
 _MANY_ANSWERS = 200  # So many teach enough in two halves, which is quicker.
 _MOST_JUDGED = 4096
+_FIRMNESS = 4
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class Trial:
         rejected = self.on_unknown[:, 0] > 0.5
         worth = self._worth(2 * self.labels + rejected)
         unknown = self.labels == self.barred.shape[1]
-        if not unknown.all():  # Unknown stands for several classes.
-            worth = torch.where(unknown, worth.maximum(worth[~unknown].mean()), worth)
+        if unknown.any():
+            worth = _where_unknown_is_meant(worth, unknown)
         either = torch.stack([torch.zeros_like(self.on_unknown), self.on_unknown], 1)
         never = torch.zeros_like(either[:, :, 0], dtype=torch.bool)
         return weigh(either, never, (~self.foreseeable).long(), worth, usual)
@@ -71,6 +72,18 @@ class Trial:
         sizes = torch.bincount(self.labels, minlength=classes)[:classes] + SOURCE_WORTH
         typical = classes / (1 / sizes).sum()
         return (typical / (torch.bincount(kinds)[kinds] + SOURCE_WORTH)).clamp_max(1)
+
+
+def _where_unknown_is_meant(worth: Tensor, unknown: Tensor) -> Tensor:
+    """A user who answers unknown wants such images found, so they count as much as all others, within bounds.
+
+    The head's rejections are then also held more firmly, or a few answers could end them by chance.
+    """
+    if not unknown.all():
+        worth = torch.where(unknown, worth.maximum(worth[~unknown].mean()), worth)
+        balance = (worth[~unknown].sum() / worth[unknown].sum()).clamp(1 / _FIRMNESS, _FIRMNESS)
+        worth = torch.where(unknown, balance * worth, worth)
+    return worth / _FIRMNESS
 
 
 def _folds(labels: Tensor) -> Tensor:

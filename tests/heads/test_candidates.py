@@ -45,9 +45,9 @@ def test_in_the_ridge_regression_each_outcome_weighs_one(scores):
 
 
 def test_a_mean_moves_with_its_answers_and_the_others_with_the_common_shift():
-    answered = Scores(torch.tensor([0, 0]), torch.zeros(2), torch.ones(2), torch.tensor([[0.0, 0, 1, 0]] * 2))
-    means = Candidates.fit(PRIOR, answered, torch.tensor([0, 0]), 3, answered[:0]).means[:-1].T
-    # Class 0 is off by (-0.5, 0, 1, 0), and its two answers are half of its evidence. Both classes hold back by 0.2.
+    answered = Scores(torch.tensor([0, 0, 0]), torch.zeros(3), torch.ones(3), torch.tensor([[0.0, 0, 1, 0]] * 3))
+    means = Candidates.fit(PRIOR, answered, torch.tensor([0, 0, 0]), 3, answered[:0]).means[:-1].T
+    # Class 0 is off by (-0.5, 0, 1, 0), and its three answers are half of its evidence. Both classes hold back by 0.2.
     shift = 0.5 / (0.5 + 2 * 0.2) * torch.tensor([-0.5, 0, 1, 0])
     torch.testing.assert_close(means[1], PRIOR.means[1] + shift)
     torch.testing.assert_close(means[0], (PRIOR.means[0] + shift + answered.embedding[0]) / 2)

@@ -12,6 +12,7 @@ from torch.nn.functional import normalize
 from unida.heads.auto.head import Auto
 from unida.heads.core.features import UNCHECKED, ArrayFeatures, Task
 from unida.heads.core.linear import class_means
+from unida.heads.core.metrics import overall_score
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
 from unida.heads.model.asking import Target
@@ -81,6 +82,18 @@ def test_the_learning_curve_does_not_fall(shape):
     curve = np.mean(curves, 0)
     assert (np.maximum.accumulate(curve) - curve).max() <= 2
     assert curve[-1] > curve[0]
+
+
+def test_answers_of_unknown_do_not_lower_the_h_score():
+    curves = []
+    for seed in range(10):
+        task = Adapted([20] * 8, [60] * 12, noise=1.7, shift=0.6, seed=seed)
+        truth = torch.where(task.truth < 8, task.truth, -1)
+        later = (predicted(task.scores, task.prior, range(count), truth[:count], 8) for count in (4, 10, 40, 160))
+        curves.append([overall_score(truth[160:].numpy(), one[160:].numpy()) for one in (task.after([]), *later)])
+    curve = np.mean(curves, 0)
+    assert (np.maximum.accumulate(curve) - curve).max() <= 2
+    assert curve[-1] > curve[0] + 5
 
 
 def test_a_class_without_an_answer_keeps_what_the_source_taught():
