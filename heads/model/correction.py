@@ -28,7 +28,7 @@ _BLOCK = 4096
 
 @dataclass(frozen=True)
 class Corrector:
-    """It holds all that it scores by. Its outcomes are the classes, and unknown last."""
+    """Its outcomes are the classes, and unknown last."""
 
     candidates: Candidates
     for_classes: Tensor  # The weights of their opinions.

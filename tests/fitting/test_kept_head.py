@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from samples import refusal
 
 from unida import adapt
 from unida.extract.inputs.importing import write_features
@@ -60,6 +61,11 @@ def test_a_merge_changes_only_the_merged_classes_and_adds_their_chances():
         assert now["runner_up"] != now["closest"]
         if {then["prediction"], then["runner_up"]} == {"c0", "c3"}:
             assert now["confidence"] > then["confidence"]
+
+
+def test_a_merge_of_the_only_two_classes_is_refused():
+    adapt(*domains(2, 20, 1.0), "first", report=False)
+    assert "only one class" in refusal("update", "first", "--rename", "c0", "c1", "--out", "second")
 
 
 def test_answers_after_a_rename_give_what_they_give_before_it():
