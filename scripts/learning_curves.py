@@ -123,6 +123,7 @@ def draw(cases: dict[str, Curves], out: Path) -> None:
         axes.plot(curves.baseline, "--", color="#777777", label="logistic regression, random answers")
         axes.set_xticks(range(len(curves.counts)), map(str, curves.counts))
         axes.tick_params(labelsize=6)
+        axes.tick_params("x", labelrotation=45)
         axes.set_title(name, fontsize=9, parse_math=False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside upper center", ncols=3, frameon=False)
     figure.supxlabel("answers", fontsize=10)
