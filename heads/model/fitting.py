@@ -41,14 +41,10 @@ def require_words(method: type[Head], at_hand: bool) -> None:
         )
 
 
-def _require_two_classes(task: Task) -> None:
-    if task.classes < 2:
-        raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
-
-
 def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tuple[Model, Predictions] | Exception]:
     """Fit one head, or a stack of one method's heads. A run that fails alone gives its error."""
-    _require_two_classes(task)
+    if task.classes < 2:
+        raise MethodError("The source has only one class, and at least two are needed. Add a folder of other images.")
     first = heads[0]
     require_attributes(type(first), task.attributes is not None)
     require_words(type(first), task.words is not None)
@@ -78,7 +74,6 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
 
 def fit_on_top(model: Model, task: Task) -> tuple[Model, Predictions]:
     """Go on from a stored model, whose head stays as it is. So does its corrector, if it has one."""
-    _require_two_classes(task)
     sample = fitting_rows(task, model.head.settings.fit_on)
     fitted_on = task if sample is None else sampled(task, sample)
     return complete(model, model.score_all(fitted_on.target), fitted_on, task, sample)

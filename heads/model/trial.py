@@ -16,6 +16,7 @@ _FOLDS = 5
 _MANY_ANSWERS = 200  # So many teach enough in two halves, which is quicker.
 _MOST_JUDGED = 4096
 _FIRMNESS = 4
+_EXCEPTION = 0.002  # An answer of unknown that had this chance counts half.
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,9 @@ class Trial:
         unknown = self.labels == self.barred.shape[1]
         if unknown.any():
             worth = _where_unknown_is_meant(worth, unknown)
+            # One that all its neighbours speak against is an exception, and must not make unknown of them too.
+            chance = (self.on_unknown @ usual).sigmoid()
+            worth = torch.where(unknown, worth * chance / (chance + _EXCEPTION), worth)
         either = torch.stack([torch.zeros_like(self.on_unknown), self.on_unknown], 1)
         never = torch.zeros_like(either[:, :, 0], dtype=torch.bool)
         return weigh(either, never, (~self.foreseeable).long(), worth, usual)

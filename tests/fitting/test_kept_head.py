@@ -65,7 +65,7 @@ def test_a_merge_changes_only_the_merged_classes_and_adds_their_chances():
 
 def test_a_merge_of_the_only_two_classes_is_refused():
     adapt(*domains(2, 20, 1.0), "first", report=False)
-    assert "only one class" in refusal("update", "first", "--rename", "c0", "c1", "--out", "second")
+    assert "only the class 'c1'" in refusal("update", "first", "--rename", "c0", "c1", "--out", "second")
 
 
 def test_answers_after_a_rename_give_what_they_give_before_it():

@@ -154,6 +154,15 @@ def test_naming_one_group_leaves_the_other_classes_and_groups_alone(dimension):
     assert (predicted(scores, prior, rows, truth[rows], 6) == wanted).float().mean() > 0.98
 
 
+@pytest.mark.parametrize("exceptions", [1, 3])
+def test_a_few_unknown_answers_among_a_named_groups_do_not_undo_it(exceptions):
+    task = Adapted([20] * 5, [60] * 8, noise=0.8, shift=0.3)
+    group = (task.truth == 5).nonzero()[:, 0]
+    rows = [*group[:25].tolist(), *(task.truth < 5).nonzero()[:15, 0].tolist()]
+    labels = task.truth[rows].index_fill(0, torch.arange(exceptions), -1)
+    assert (predicted(task.scores, task.prior, rows, labels, 6)[group[25:]] == 5).all()
+
+
 def test_a_rare_new_class_of_a_large_target_is_learnt_among_hundreds_of_other_answers():
     truth, embedding = clusters(6, 2000, 0.7)
     kept = (truth < 5) | (torch.arange(len(truth)) < 180)
