@@ -26,7 +26,12 @@ def thinned(rows: Tensor, most: int) -> Tensor:
 
 def distinct(rows: Tensor) -> tuple[Tensor, Tensor]:
     """The numbers of the distinct rows, in order, and each row's place among those."""
-    kinds = _keys(rows).unique(return_inverse=True)[1]
+    return distinct_values(_keys(rows))
+
+
+def distinct_values(values: Tensor) -> tuple[Tensor, Tensor]:
+    """The same for one number a row: where each first occurs, in order, and each row's place among those."""
+    kinds = values.unique(return_inverse=True)[1]
     return first_of_each(kinds)[kinds].unique(return_inverse=True)
 
 

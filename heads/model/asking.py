@@ -13,7 +13,7 @@ from torch.nn.functional import normalize
 from ...retrieval.sums import sums_by
 from ..core.features import UNCHECKED, Checked, evenly
 from ..core.head import Head
-from ..core.linear import distinct, first_of_each
+from ..core.linear import distinct, distinct_values
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from .candidates import Prior, varied
@@ -101,7 +101,7 @@ class Beliefs:
     def _sample(self) -> Tensor:
         """Of the sightings that have frames without an answer: one such frame of each."""
         rows = self._unanswered.nonzero()[:, 0]
-        rows = rows[first_of_each(self.target.sighting[rows].unique(return_inverse=True)[1]).sort().values]
+        rows = rows[distinct_values(self.target.sighting[rows])[0]]
         return rows[evenly(len(rows), _IN_VIEW)]
 
     @cached_property

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..core.linear import distinct, first_of_each
+from ..core.linear import distinct, distinct_values
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 
@@ -56,7 +56,7 @@ def open_frames(embedding: Tensor, labels: Tensor, answered: Tensor) -> Tensor:
     """
     answered_first = (~answered).int().argsort(stable=True)
     kinds = distinct(embedding)[1] * 2**32 + labels
-    return answered_first[first_of_each(kinds[answered_first].unique(return_inverse=True)[1]).sort().values]
+    return answered_first[distinct_values(kinds[answered_first])[0]]
 
 
 def kernel(first: Tensor, second: Tensor) -> Tensor:

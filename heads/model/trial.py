@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from ..core.features import gathered
-from ..core.linear import first_of_each
+from ..core.linear import distinct_values
 from ..core.scores import Scores
 from .candidates import SOURCE_WORTH, Candidates, Prior, varied
 from .weighing import weigh
@@ -92,6 +92,5 @@ def _where_unknown_is_meant(worth: Tensor, unknown: Tensor) -> Tensor:
 
 def _folds(labels: Tensor) -> Tensor:
     """Each answer's fold. A class is dealt out over all of them, in a way that does not depend on its number."""
-    kinds = labels.unique(return_inverse=True)[1]
-    order = first_of_each(kinds)[kinds].argsort(stable=True)
+    order = distinct_values(labels)[1].argsort(stable=True)
     return order.argsort() % (_FOLDS if len(labels) < _MANY_ANSWERS else 2)
