@@ -16,6 +16,8 @@ from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import least_rows, rows_needed
 
 CHOSEN, RANDOM, GROUP = "chosen", "random", "group"  # The column `sample` says how a row's image was picked.
+BLIND = "blind"  # Chosen as if there were no audit, which is how the page of `unida label` chooses.
+_ON_PURPOSE = (CHOSEN, BLIND, GROUP)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,14 +64,19 @@ class Answers:
     def add(self, answers: Iterable[Answer]) -> "Answers":
         """With one more round."""
         table, corrected = dict(self.by_digest), set(self.corrected)
-        round = 1 + max((answer.round for answer in self), default=0)
+        round = self.next_round
         for answer in answers:
-            answer = replace(answer, round=round)
-            before = table.get(answer.digest, answer)
-            table[answer.digest] = _merged(before, answer)
-            if table[answer.digest].label != before.label and before.round != round:
+            if answer.round != round:
+                answer = replace(answer, round=round)
+            before = table.get(answer.digest)
+            table[answer.digest] = _merged(before, answer) if before else answer
+            if before and table[answer.digest].label != before.label and before.round != round:
                 corrected.add(answer.digest)
         return Answers(table, frozenset(corrected))
+
+    @cached_property
+    def next_round(self) -> int:
+        return 1 + max((answer.round for answer in self), default=0)
 
     def changed(self, change: Callable[[Answer], Answer]) -> "Answers":
         return replace(self, by_digest={answer.digest: change(answer) for answer in self})
@@ -98,13 +105,17 @@ class Answers:
 
         An audit of other images is only used for a precision that no audit of these can show, and promises nothing.
         """
-        drawn = [answer for answer in self if answer.audit == target]
-        covers = bool(drawn) or precision is None
-        if not covers:
-            drawn = [answer for answer in self if answer.audit]
+        drawn, covers = self.drawn(target, precision)
         require_audit(len(drawn), precision)
         # An image that was also picked in another way is no longer like the unchecked ones.
-        return {answer.digest for answer in drawn if answer.sample not in (CHOSEN, GROUP)}, covers
+        return {answer.digest for answer in drawn if answer.sample not in _ON_PURPOSE}, covers
+
+    def drawn(self, target: str, precision: float | None) -> tuple[list[Answer], bool]:
+        """As `audit`, with the answers that have left it since."""
+        drawn = [answer for answer in self if answer.audit and answer.audit == target]
+        if drawn or precision is None:
+            return drawn, True
+        return [answer for answer in self if answer.audit], False
 
     def for_head(
         self, digests: np.ndarray, classes: Sequence[str], audit: Collection[bytes], precision: float | None
@@ -117,6 +128,10 @@ class Answers:
         first_copies = sorted({answer.digest: row for row, answer in reversed(answers.items())}.values())
         audited = torch.tensor([answers[row].digest in audit for row in first_copies])
         checked = Checked(torch.from_numpy(labels), torch.tensor(first_copies), audited, len(classes), precision)
+        if audit:
+            rounds = torch.zeros_like(checked.labels)
+            rounds[list(answers)] = torch.tensor([_round_that_matters(answer, audit) for answer in answers.values()])
+            checked = replace(checked, rounds=rounds)
         open_to = {
             row: [name not in answer.classes for name in classes]
             for row, answer in answers.items()
@@ -141,6 +156,13 @@ class Answers:
         return cls({row["digest"]: Answer(**row | {"classes": sets[row["classes"]]}) for row in rows})
 
 
+def _round_that_matters(answer: Answer, audit: Collection[bytes]) -> int:
+    """As in `Checked.rounds`. Stored runs of the earlier formats have no rounds, so their audit comes first."""
+    if answer.digest in audit:
+        return answer.round
+    return 0 if answer.sample in (BLIND, RANDOM) else max(1, answer.round)
+
+
 def _merged(before: Answer, answer: Answer) -> Answer:
     """The answer that counts, which also remembers how else its image was picked."""
     same_kind = (before.sample == GROUP) == (answer.sample == GROUP)
@@ -150,16 +172,19 @@ def _merged(before: Answer, answer: Answer) -> Answer:
             "the right one, or put it in a later file, which overrules an earlier one."
         )
     counts = answer if answer.overrules(before) else before
-    picked_on_purpose = counts.sample != GROUP and {before.sample, answer.sample} & {CHOSEN, GROUP}
-    return replace(counts, sample=CHOSEN if picked_on_purpose else counts.sample, audit=answer.audit or before.audit)
+    sample, both = counts.sample, {before.sample, answer.sample}
+    if sample not in _ON_PURPOSE and both.intersection(_ON_PURPOSE):
+        sample = BLIND if BLIND in both else CHOSEN
+    return replace(counts, sample=sample, audit=answer.audit or before.audit)
 
 
 def require_audit(audited: int, precision: float | None) -> None:
     if precision is not None and not 0 < precision < 1:
         raise InputError(f"`min_precision=` cannot be {precision:g}. Give a share between 0 and 1, such as 0.95.")
-    if precision is not None and audited < (needed := least_rows(precision)):
+    if precision is not None and audited < least_rows(precision):
         raise InputError(
-            f"`min_precision={precision:g}` needs at least {needed} images checked at random, and there are {audited}. "
-            f"Draw more into a new file with `unida review RUN --random {rows_needed(precision, 3) - audited}`, "
-            "which leaves room for a few errors, and give that to `checked=` too."
+            f"`min_precision={precision:g}` needs at least {rows_needed(precision)} images checked at random, and "
+            f"there are {audited}. Draw more into a new file with `unida review RUN --random "
+            f"{rows_needed(precision, 3) - audited}`, which leaves room for a few errors, and give that to `checked=` "
+            "too."
         )

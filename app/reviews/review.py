@@ -10,11 +10,12 @@ from pathlib import Path
 import numpy as np
 from torch import Tensor
 
+from ..answers.drawing import draw_audit
 from ..answers.reading import MOST_BYTES, asked_cell, fingerprint_cell
 from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
-from ..extract.images import Picture, digest_array, starts_of
+from ..extract.images import Picture, digest_array
 from ..formats import run_files
 from ..runs import integrity
 from ..runs.predictions import CHECKED, Row
@@ -115,18 +116,16 @@ class Review:
 
     def _at_random(self, rows: Sequence[Row], count: int, seed: int | None) -> list[Row]:
         """Without a seed, each file is another draw, and leaves out the images of the audits that lie beside it."""
+        paths = [row["path"] for row in rows]
+        drawn = self._drawn_before() if seed is None else set()
+        free = np.array([path not in drawn for path in paths])
+        if not free.any():
+            raise InputError(f"The audits beside {self.out} already hold every unchecked image. Label those.")
+        if not free.all():
+            log.info("Left out %s that the audits beside it hold.", counted(int((~free).sum()), "image"))
         if seed is None:
-            drawn, seed = self._drawn_before(), zlib.crc32(self.out.stem.encode(errors="replace"))
-            fresh = [row for row in rows if row["path"] not in drawn]
-            if not fresh:
-                raise InputError(f"The audits beside {self.out} already hold every unchecked image. Label those.")
-            if len(fresh) < len(rows):
-                log.info("Left out %s that the audits beside it hold.", counted(len(rows) - len(fresh), "image"))
-            rows = fresh
-        shuffled = [rows[row] for row in np.random.default_rng(seed).permutation(len(rows))]
-        digests = self.run.images([row["path"] for row in shuffled]).digests
-        firsts = np.sort(np.unique(starts_of(digests), return_index=True)[1]) if digests.any() else range(len(rows))
-        return [shuffled[place] for place in firsts[:count]]  # One answer does for every copy of a picture.
+            seed = zlib.crc32(self.out.stem.encode(errors="replace"))
+        return [rows[place] for place in draw_audit(self.run.images(paths).digests, free, count, seed)]
 
     def _drawn_before(self) -> set[str]:
         drawn = set()

@@ -151,6 +151,8 @@ class Checked:
     precision: float | None = None  # How often a sure prediction must be right.
     outdated: Tensor | None = None  # The images that were called unknown before some class existed,
     open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
+    # For each image, the round of its label if that is an audit's or may have been chosen around one. Otherwise 0.
+    rounds: Tensor | None = None
 
     def to(self, device: torch.device) -> "Checked":
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
@@ -160,7 +162,8 @@ class Checked:
         """For some images of the target, in their order, which include all that have a label."""
         outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
         rows = torch.searchsorted(images, self.rows)
-        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated)
+        rounds = None if self.rounds is None else self.rounds[images]
+        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated, rounds=rounds)
 
     def without(self, images: Tensor) -> "Checked":
         """As if these images had no label."""

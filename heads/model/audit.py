@@ -11,7 +11,9 @@ from ..core.features import UNCHECKED, Checked
 
 RISK = 0.1  # The chance that the sure predictions fall short of the precision that was asked for.
 INTERVAL = 0.95
-_CUTS = np.arange(0.3, 1.001, 0.02)  # Shares that may be sure. Smaller ones would give each top-up a fresh try.
+LARGEST_SHARE = 2 / 3  # Up to this share of the images, a right answer in an audit never leaves fewer of them sure.
+_MONOTONE_UP_TO = 0.75  # Of the images above a cut, by chance more may be audited.
+_LEFT_OUT = np.linspace(0, 0.7, 36)  # Shares that may stay unsure. Larger ones would give each top-up a fresh try.
 _NEIGHBOURS = 5
 
 
@@ -56,41 +58,65 @@ def least_certainty(certainty: np.ndarray, right: np.ndarray, others: np.ndarray
     """The certainty from which the `others` are right that often, or infinity if the audit does not show one.
 
     Fixed-sequence testing, as in Learn then Test (Angelopoulos et al., 2021): ever more of the most certain images are
-    tested, and the first failure ends it. A cut takes every image that ties with it, audited or not. The audit and the
-    others above a cut are one finite set, of which the audit is a sample, so the tests are hypergeometric.
+    tested. A cut takes every image that ties with it, audited or not. The cuts do not move as the audit grows, and each
+    right answer makes every test easier, so that it never takes a mark away.
+    """
+    if not len(others):
+        return math.inf
+    ranked = np.sort(np.concatenate([certainty, others]))
+    cuts = np.unique(ranked[(_LEFT_OUT * len(ranked)).astype(int)])[::-1]
+    images = len(ranked) - np.searchsorted(ranked, cuts)
+    audited = (certainty >= cuts[:, None]).sum(1)
+    errors = (certainty[~right] >= cuts[:, None]).sum(1)
+    allowed = _errors_allowed(images, audited, precision)
+    cuts[-1] = -math.inf
+
+    least, most_so_far = math.inf, -1
+    for cut, found, most in zip(cuts.tolist(), errors, allowed, strict=True):
+        if found <= most:
+            least = cut
+        elif most > most_so_far:  # Only a cut that allows one more error is a new try, whose failure ends the sequence.
+            break
+        most_so_far = max(most_so_far, most)
+    return least
+
+
+def _errors_allowed(images: np.ndarray, audited: np.ndarray, precision: float) -> np.ndarray:
+    """For each set of `images`: the most errors among its `audited` ones that prove the precision, or -1."""
+    errors = np.arange(int((1 - precision) * audited.max()) + 1)
+    # Among a few remaining images one error is too many, so the test gets harder again once most are audited. A set
+    # must therefore also pass as it would then.
+    at_the_end = np.maximum(audited, (_MONOTONE_UP_TO * images).astype(int))
+    now, later = (_chance_if_false(errors, images[:, None], size[:, None], precision) for size in (audited, at_the_end))
+    passes = np.maximum(now, later) <= level(errors)
+    return np.cumprod(passes, axis=1).sum(1) - 1
+
+
+def _chance_if_false(errors: np.ndarray, images: np.ndarray, audited: np.ndarray, precision: float) -> np.ndarray:
+    """The chance of so few `errors` in the audit, if the other images had just too many.
+
+    The audit is a sample of a finite set, so this is hypergeometric. Too many is a whole number, and would make the
+    test harder by jumps as the others get fewer. The chances lie on a curve through the hardest points instead.
     """
     from scipy.stats import hypergeom
 
-    if not len(others):
-        return math.inf
-    ranked = np.sort(others)[::-1]
-    cuts = np.unique(ranked[np.ceil(_CUTS * len(others)).astype(int).clip(1, len(others)) - 1])[::-1]
-    cuts[-1] = -math.inf
-    audited, errors = ((certainty[kept] >= cuts[:, None]).sum(1) for kept in (slice(None), ~right))
-    rest = len(others) - np.searchsorted(ranked[::-1], cuts)
-    # For each cut and number of errors: the chance of so few, if the others had one more error than they may.
-    counts = np.arange(int((1 - precision) * len(certainty)) + 1)
-    too_many = np.floor((1 - precision) * rest + 1e-9).astype(int)[:, None] + 1 + counts
-    chances = hypergeom.cdf(counts, (audited + rest)[:, None], too_many, audited[:, None])
-    allowed = np.cumprod(chances <= level(counts), axis=1).sum(1) - 1
-    least, most = math.inf, -1
-    for place, cut in enumerate(cuts.tolist()):
-        # Only a cut that allows one more error is worth a test, and then the whole sample.
-        if allowed[place] > most or place == len(cuts) - 1:
-            if errors[place] > allowed[place]:
-                break
-            least, most = cut, allowed[place]
-    return least
+    too_many = np.maximum(1, (1 - precision) * (images - audited + 1))
+    part, whole = np.modf(too_many)
+    totals = (np.minimum(images, whole + errors + more) for more in (0, 1))
+    fewer, more = (hypergeom.cdf(errors, images, total, audited) for total in totals)
+    return fewer ** (1 - part) * more**part
 
 
 def still_a_sample(checked: Checked, embedding: Tensor, search: Search) -> Tensor:
     """Which of the checked rows are an audit of the unchecked images.
 
-    An audited image among images that were labelled otherwise, as a named group's are, stands for none of those.
+    Labels from a file may have been chosen around an earlier audit, as those of a named group are. An audited image
+    that lies among such labels stands for none of the unchecked images.
     """
-    if checked.audited.all() or not checked.audited.any():
+    audit = checked.rows[checked.audited]
+    if checked.rounds is None or not len(audit):
         return checked.audited
-    rest = torch.ones_like(checked.labels, dtype=torch.bool).index_fill_(0, checked.rows[checked.audited], False)
-    nearest = search.nearest(embedding[checked.rows[checked.audited]], embedding[rest], _NEIGHBOURS)[1]
-    covered = (checked.labels[rest][nearest] != UNCHECKED).float().mean(1) > 0.5
-    return checked.audited.masked_scatter(checked.audited, ~covered)
+    rest = torch.ones_like(checked.labels, dtype=torch.bool).index_fill_(0, audit, False)
+    nearest = search.nearest(embedding[audit], embedding[rest], _NEIGHBOURS)[1]
+    came_later = checked.rounds[rest][nearest] > checked.rounds[audit, None]
+    return checked.audited.masked_scatter(checked.audited, came_later.float().mean(1) < 0.5)

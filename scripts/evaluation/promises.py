@@ -48,6 +48,7 @@ def after_a_group(random: np.random.Generator) -> Outcome:
     rows = np.flatnonzero(audited | grouped)
     labels = torch.from_numpy(np.where(audited | grouped, 0, UNCHECKED))
     checked = Checked(labels, torch.from_numpy(rows), torch.from_numpy(audited[rows]), 2, None)
+    checked = replace(checked, rounds=torch.from_numpy(np.where(audited, 1, 2 * grouped)))
     sample, others = rows[still_a_sample(checked, embedding, Search("torch")).numpy()], right[~audited & ~grouped]
     low, high = share_interval(int(right[sample].sum()), len(sample), len(others))
     return not low <= others.mean() <= high, 0.0

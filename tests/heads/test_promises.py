@@ -64,5 +64,6 @@ def test_audited_images_of_a_named_group_leave_the_audit():
     rows = np.flatnonzero(audited | named)
     labels = np.where(named, 6, np.where(audited, truth, UNCHECKED))
     checked = Checked(*map(torch.from_numpy, (labels, rows, audited[rows])), 7, None)
+    checked = replace(checked, rounds=torch.from_numpy(np.where(audited, 1, 2 * named)))
     model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), replace(task, checked=checked), Monitor())
     assert model.head.findings.audit == (60, 60)

@@ -59,7 +59,7 @@ def test_an_audit_gives_the_accuracy_and_marks_sure_predictions(stores, truth):
     stricter = adapt(*stores, "stricter", checked="audit.csv", min_precision=0.95, report=False)
     assert "No prediction is sure: the audit is too small" in stricter.summary()
     needs = refusal("adapt", *stores, "--out", "other", "--checked", "audit.csv", "--min-precision", 0.99)
-    assert "at least 230 images checked at random, and there are 50" in needs
+    assert "at least 299 images checked at random, and there are 50" in needs
 
 
 def test_an_audit_is_not_spoilt_by_learning_its_own_labels(stores):
