@@ -16,6 +16,7 @@ from .writing import replacing
 MEGABYTE = 1 << 20
 _MOST_TITLE_LINES = 50
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+_NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
 _GUARDED_STARTS = frozenset((*_FORMULA_STARTS, "'", " "))
 
 
@@ -109,8 +110,9 @@ def read_table(
 
 
 def guard(text: str) -> str:
-    """Put a `'` before text that a spreadsheet would run as a formula."""
-    return "'" + text if text.lstrip("' ").startswith(_FORMULA_STARTS) else text
+    """Put a `'` before text that a spreadsheet would run as a formula. A number such as -5 is none."""
+    is_formula = text.lstrip("' ").startswith(_FORMULA_STARTS) and not _NEGATIVE.fullmatch(text)
+    return "'" + text if is_formula else text
 
 
 def unguard(text: str) -> str:
