@@ -1,7 +1,7 @@
 """A finished run as users see it."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -136,7 +136,8 @@ class Run:
             device=device,
         )
         renamed = Renaming.of(rename or {}, self._record.class_names)
-        parent = Parent(open_run(self.path), options, method, images is not None, renamed)
+        stored = open_run(self.path).moved_to(root if images is None and not add_source else None)
+        parent = Parent(stored, options, method, images is not None, renamed)
         folder = RunFolder(Path(out).expanduser(), overwrite)
         update(parent, images, as_list(add_source), as_list(checked), min_precision, unlabelled, folder, with_weights)
         run = Run(folder.path)
@@ -158,18 +159,14 @@ class Run:
     ) -> "Run":
         """Answer on a page, and give the new run when you finish, or this one if you took no step. As `unida label`."""
         from .labelling.label import label
-        from .labelling.saving import SittingFolder
 
         out = Path(out).expanduser()
-        same: dict[str, Any] = {"backbone": backbone, "weights": weights, "root": root, "device": device}
-        folder = SittingFolder(
-            out, partial(self.update, None, out, method=method, overwrite=True, report=False, **same)
-        )
-        parent = Parent(self._stored, self._stored.options(**same), method, new_images=False)
-        if not label(parent, folder, port, browser):
+        options = self._stored.options(backbone=backbone, weights=weights, root=root, device=device)
+        parent = Parent(open_run(self.path).moved_to(root), options, method, new_images=False)
+        if not label(parent, out, port, browser):
             return self
         run = Run(out)
-        run.report(root=root)
+        run.report()
         return run
 
     def review(
@@ -255,8 +252,9 @@ class Run:
         device: str | None = None,
     ) -> None:
         """Answer over HTTP until the process is stopped. As `unida serve`."""
-        from_extra("serve", "Serving", "fastapi", "uvicorn", "python-multipart", "prometheus-client")
-        from .shipping.service import listening, run_service, service_for
+        from_extra("serve", "Serving", "python-multipart", "prometheus-client")
+        from .pages.serving import listening
+        from .shipping.service import run_service, service_for
 
         folder = outside(self._record, keep) if keep else None
         allowed = [allow_host] if isinstance(allow_host, str) else allow_host

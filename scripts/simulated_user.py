@@ -13,7 +13,6 @@ from evaluation.answering import Fitted, Given, whole_tasks
 from evaluation.data_sets import pairs_in, parser, print_table
 
 from unida.heads.model.asking import Beliefs, Target
-from unida.heads.model.correction import THRESHOLD
 
 GOAL = 0.98
 
@@ -23,7 +22,7 @@ def believing(task: Fitted, target: Target, given: Given) -> tuple[Beliefs, np.n
     checked, outcomes = task.checked(given)
     beliefs = target.learn(checked.labels, checked.classes)
     every = torch.arange(len(task.truth), device=outcomes.device)
-    labels = outcomes[beliefs.about(every).prediction(THRESHOLD)].cpu().numpy()
+    labels = outcomes[beliefs.about(every).prediction].cpu().numpy()
     labels[list(given)] = list(given.values())
     return beliefs, labels
 
@@ -40,7 +39,7 @@ def sitting(task: Fitted, questions: int) -> Iterator[tuple[int, float]]:
         if taken_out:
             rows = [taken_out.pop(0)]
         elif len(given) < questions:
-            rows = [row] if (row := beliefs.question(nothing)) is not None else []
+            rows = offer.rows if (offer := beliefs.question(nothing)) else []
         else:
             shown = next((grid.rows for grid in beliefs.grids(nothing)), [])
             commonest = Counter(task.truth[shown].tolist()).most_common(1)

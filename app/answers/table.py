@@ -47,6 +47,14 @@ class Answer:
             return before.label == UNKNOWN_NAME and self.label not in before.classes
         return not self.predates(before)
 
+    def followed_by(self, later: "Answer") -> "Answer":
+        """The one that counts, which also remembers how else its image was picked."""
+        counts = later if later.overrules(self) else self
+        sample, both = counts.sample or self.sample, {self.sample, later.sample}
+        if counts.sample not in _ON_PURPOSE and both.intersection(_ON_PURPOSE):
+            sample = BLIND if BLIND in both else CHOSEN
+        return replace(counts, sample=sample, audit=later.audit or self.audit)
+
 
 @dataclass(frozen=True)
 class Answers:
@@ -164,18 +172,13 @@ def _round_that_matters(answer: Answer, audit: Collection[bytes]) -> int:
 
 
 def _merged(before: Answer, answer: Answer) -> Answer:
-    """The answer that counts, which also remembers how else its image was picked."""
     same_kind = (before.sample == GROUP) == (answer.sample == GROUP)
     if before.label != answer.label and before.round == answer.round and same_kind:
         raise InputError(
             f"One image has two labels: '{before.label}' ({before.where}) and '{answer.label}' ({answer.where}). Keep "
             "the right one, or put it in a later file, which overrules an earlier one."
         )
-    counts = answer if answer.overrules(before) else before
-    sample, both = counts.sample, {before.sample, answer.sample}
-    if sample not in _ON_PURPOSE and both.intersection(_ON_PURPOSE):
-        sample = BLIND if BLIND in both else CHOSEN
-    return replace(counts, sample=sample, audit=answer.audit or before.audit)
+    return before.followed_by(answer)
 
 
 def require_audit(audited: int, precision: float | None) -> None:

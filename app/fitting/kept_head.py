@@ -1,5 +1,6 @@
 """An update that brings no images keeps its parent's head, so that it changes only what it was told."""
 
+from copy import deepcopy
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,8 +8,10 @@ import torch
 from torch import Tensor
 
 from ..heads.core.features import Task
+from ..heads.core.findings import Findings
 from ..heads.core.head import version_of
 from ..heads.core.metrics import UNKNOWN
+from ..heads.core.scores import Scores
 from ..heads.model.correction import Corrector
 from ..heads.model.fitting import fit_on_top
 from ..heads.model.model import Model, Predictions
@@ -19,10 +22,11 @@ from .parent import Parent
 
 @dataclass(frozen=True)
 class KeptHead:
-    """`model` is the parent's. Without `new_answers`, what that has learnt from its answers stays too."""
+    """`model` and its head's `findings` are the parent's. Without `new_answers`, what it has learnt stays too."""
 
     parent: Parent
     model: Model
+    findings: Findings
     new_answers: bool
 
     @classmethod
@@ -33,26 +37,36 @@ class KeptHead:
         if findings is None or run.record.method_version != version_of(method):
             return None
         model = run.model(parent.options, parent.method)
-        model.head.threshold, model.head.findings = float(model.scale[0]), findings
+        model.head.threshold = float(model.scale[0])
         model.head.search.used.update(run.record.search)
-        return cls(parent, model, new_answers)
+        return cls(parent, model, findings, new_answers)
 
     def task(self, pair: DomainPair) -> Task:
         return pair.cached_task(1, self.model.head.device, self.model.reads_middle)
 
-    def fit(self, pair: DomainPair, task: Task) -> tuple[Model, Predictions]:
-        numbers = self._numbers(pair)
-        of_the_source = numbers[: self.model.classes]
+    def renumbered(self, pair: DomainPair) -> Model:
+        """The model, whose head now gives the numbers of the pair's classes."""
+        of_the_source = self._numbers(pair)[: self.model.classes]
         of_the_head = of_the_source if self.model.numbers is None else of_the_source[self.model.numbers]
         model = replace(self.model, numbers=of_the_head, classes=len(pair.classes))
         if of_the_head.tolist() == list(range(len(of_the_head))):
             model.numbers = None
+        return model
 
+    def renumbered_scores(self, scores: Scores, pair: DomainPair) -> Scores:
+        """From those of the parent's model to those of the `renumbered` one."""
+        return scores.renumbered(self._numbers(pair)[: self.model.classes], len(pair.classes))
+
+    def fit(self, pair: DomainPair, task: Task, scores: Scores | None = None) -> tuple[Model, Predictions]:
+        """`scores` are the `renumbered` head's of the task's target, if the caller has them."""
+        model, numbers = self.renumbered(pair), self._numbers(pair)
+        model.head.findings = deepcopy(self.findings)
         corrector = model.corrector
         none_merged = sorted(numbers.tolist()) == list(range(len(pair.classes) + len(pair.new_classes)))
         if self.new_answers or (corrector and not (isinstance(corrector, Corrector) and none_merged)):
-            return fit_on_top(replace(model, corrector=None, threshold=model.heads_threshold), task)
-        model, predictions = fit_on_top(replace(model, corrector=corrector and corrector.renumbered(numbers)), task)
+            return fit_on_top(model.bare(), task, scores)
+        model = replace(model, corrector=corrector and corrector.renumbered(numbers))
+        model, predictions = fit_on_top(model, task, scores)
         return model, self._as_before(predictions, pair, numbers)
 
     def _numbers(self, pair: DomainPair) -> Tensor:

@@ -13,7 +13,7 @@ from ..answers.table import Answer
 from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME
 from ..domains.opening import cached_stores
-from ..extract.errors import InputError
+from ..extract.errors import InputError, counted, log
 from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
 from ..extract.stores.store import Store
@@ -25,7 +25,7 @@ from ..runs import integrity
 from ..runs.memory import Memory, held_features
 from ..runs.stored import Method, StoredRun, reopen, same_images
 from ..tasks.features import features_of
-from ..tasks.pair import DomainPair
+from ..tasks.pair import DomainPair, PairingRules
 from .identity import folders_of
 from .renaming import Renaming
 
@@ -42,6 +42,12 @@ class Parent:
     new_images: bool
     renamed: Renaming = field(default_factory=lambda: Renaming({}))
 
+    def renaming(self, renamed: Renaming) -> "Parent":
+        """With other names for its classes. What has been read of its run is not read again."""
+        parent = replace(self, renamed=renamed)
+        vars(parent).update(memory=self.memory, lineage=self.lineage, edits=self.edits)
+        return parent
+
     @cached_property
     def memory(self) -> Memory:
         return self.run.memory(self.options)
@@ -49,6 +55,44 @@ class Parent:
     @cached_property
     def lineage(self) -> list[Ancestor]:
         return self.run.lineage()
+
+    @cached_property
+    def edits(self) -> list[Answer]:
+        """The predictions that a person has corrected in its predictions.csv, as the rows of a checked file."""
+        table, rows = self.run.table, self.run.edited_rows()
+        if not rows:
+            return []
+        log.info("Taking the %s in %s as answers.", counted(len(rows), "edited prediction"), self.run.path)
+        images = self.run.images([table.paths[row] for row in rows])
+        names = [*table.names, UNKNOWN_NAME]
+        file = self.run.path / run_files.PREDICTIONS
+        return [
+            Answer(
+                label=names[table.prediction[row]],
+                path=path,
+                digest=bytes(digest) if digest.any() else b"",
+                where=f"{file}, {path}",
+            )
+            for row, path, digest in zip(rows, images.paths, images.digests, strict=True)
+        ]
+
+    def rules(self, files: Sequence[Sequence[Answer]] = (), notes: Sequence[str] = ()) -> PairingRules:
+        """Those of an update with these checked `files`."""
+        checked, precision = self.run.record.checked, None
+        if checked and not self.new_images and any(answer.audit for answer in self.run.answers):
+            precision = checked.precision  # The promise holds for as long as the target stays.
+        if self.edits:
+            files = [[replace(row, label=self.renamed(row.label)) for row in self.edits], *files]
+        return PairingRules(
+            table=self.renamed.table(self.memory.table, self.run.record.classes),
+            vocabulary=self.memory.vocabulary,
+            files=files,
+            notes=notes,
+            precision=precision,
+            answers=self.renamed.answers(self.run.answers),
+            earlier=self.earlier_images([row for rows in files for row in rows if row.label]),
+            lineage=self.lineage,
+        )
 
     def source(self) -> ImageSet:
         source = self.renamed.images(self.memory.source)

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from ..answers.table import Answers
+from ..answers.table import Answer, Answers
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.tables import write_csv
 from ..extract.images import digest_array, starts_of
@@ -41,12 +41,11 @@ def write_results(
 ) -> None:
     """`predictions` are those of all the pair's `targets`. The record comes last, with the other files' checksums."""
     target = pair.target
-    answers = _after_weighing(pair, predictions)
-    if pair.earlier:
-        predictions = predictions.only(torch.from_numpy(pair.targets.origin_of == 0).to(predictions.group.device))
+    answers = after_weighing(pair, predictions)
+    predictions = of_the_target(pair, predictions)
     record = _with_findings(record, pair, model, predictions, group_names)
     if answers:
-        record = replace(record, checked=_checked(pair, answers, model.head.findings, predictions))
+        record = replace(record, checked=checked_record(pair, answers, model.head.findings, predictions))
         files.write_json(folder / run_files.ANSWERS, answers.to_json())
 
     audited = np.full(len(target), pair.audit[1])
@@ -64,6 +63,7 @@ def write_results(
     # Which files the predictions are of, so that a lost row or a replaced image can be told.
     images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
     images["closed_set_confidence"] = predictions.scores.confidence.half()
+    images["prediction"] = predictions.prediction.int()
     files.write_tensors(folder / run_files.IMAGES, images)
     files.write_tensors(folder / run_files.MODEL, model.state())
     memory.write(folder)
@@ -72,14 +72,26 @@ def write_results(
     replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
 
 
-def _after_weighing(pair: DomainPair, predictions: Predictions) -> Answers:
+def of_the_target(pair: DomainPair, predictions: Predictions) -> Predictions:
+    """Without those of the earlier images."""
+    if not pair.earlier:
+        return predictions
+    return predictions.only(torch.from_numpy(pair.targets.origin_of == 0).to(predictions.group.device))
+
+
+def after_weighing(pair: DomainPair, predictions: Predictions) -> Answers:
     """An answer has yielded if the model was given it, and did not keep it."""
     yielded = set[bytes]()
     if pair.checked:
         rows = pair.checked.rows
         dropped = rows if predictions.checked is None else rows[~predictions.checked.cpu()[rows]]
         yielded = set(map(bytes, pair.targets.digests[dropped.numpy()]))
-    return pair.answers.changed(lambda answer: replace(answer, yielded=answer.digest in yielded))
+
+    def weighed(answer: Answer) -> Answer:
+        has_yielded = answer.digest in yielded
+        return answer if answer.yielded == has_yielded else replace(answer, yielded=has_yielded)
+
+    return pair.answers.changed(weighed)
 
 
 def _with_findings(
@@ -105,21 +117,22 @@ def _with_findings(
     )
 
 
-def _checked(pair: DomainPair, answers: Answers, findings: Findings, predictions: Predictions) -> CheckedRecord:
+def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predictions: Predictions) -> CheckedRecord:
     standing = digest_array(answers.standing().by_digest)
     kept = pair.target.among(standing)
     right, audited = findings.audit or (0, 0)
-    covers = pair.audit[1]
+    covers, others = pair.audit[1], int((~kept).sum())
     return CheckedRecord(
         images=int(kept.sum()),
         in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
         audited=audited,
         right=right,
-        interval=list(share_interval(right, audited, int((~kept).sum()))) if audited and covers else None,
+        interval=list(share_interval(right, audited, others)) if audited and covers and others else None,
         precision=pair.precision,
         sure=None if predictions.sure is None else int((predictions.sure.cpu().numpy() & ~kept).sum()),
         covers=covers,
         remembered=len(standing) - len(np.unique(starts_of(pair.target.digests[kept]))),
         corrected=len(answers.corrected),
         yielded=len(answers) - len(standing),
+        left_audit=len(answers.drawn(pair.mark, pair.precision)[0]) - audited if covers else 0,
     )

@@ -28,40 +28,50 @@ def update(
     folder: RunFolder,
     with_weights: bool,
 ) -> None:
-    run, options = parent.run, replace(parent.options, views=1)
-    if folder.path.resolve().is_relative_to(run.path.resolve()):
-        raise InputError(f"An update never changes {run.path}. Choose an `out=` outside it.")
-    if images is None and not (added or checked or precision or with_weights or parent.renamed.names):
+    if folder.path.resolve().is_relative_to(parent.run.path.resolve()):
+        raise InputError(f"An update never changes {parent.run.path}. Choose an `out=` outside it.")
+    if images is None and not (added or checked or precision or with_weights or parent.renamed.names or parent.edits):
         raise InputError("There is nothing to update with. Give new images, `checked=` or `add_source=`.")
-    method = run.method(parent.method)
-    kept = None if images is not None or added else KeptHead.of(parent, new_answers=bool(checked))
-    settings = kept.model.head.settings if kept else method.Settings.build(run.record.method, run.settings(method))
-    experiment = Experiment(run.record.method, method, settings, run.record.recipe, end_to_end=False, given=frozenset())
-    folder.check(experiment)
-    folder.spare([images, *added, *checked], labels=True, attributes=bool(run.record.attributes))
+    kept = None
+    if images is None and not added:
+        kept = KeptHead.of(parent, new_answers=bool(checked or parent.edits))
+    folder.check(_experiment(parent, kept))
+    folder.spare([images, *added, *checked], labels=True, attributes=bool(parent.run.record.attributes))
+
+    rules = replace(parent.rules(*read_checked(checked)), unlabelled=unlabelled)
+    if precision is not None:
+        rules = replace(rules, precision=precision)
+    go_on(parent, rules, folder, kept, images, added, with_weights)
+
+
+def go_on(
+    parent: Parent,
+    rules: PairingRules,
+    folder: RunFolder,
+    kept: KeptHead | None,
+    images: str | Path | None = None,
+    added: Sequence[str | Path] = (),
+    with_weights: bool = False,
+) -> None:
+    """Write the run that these `rules` make of the parent. Without a head that is `kept`, one is fitted."""
+    run, options = parent.run, replace(parent.options, views=1)
     # An end-to-end parent's backbone is in its folder, which the new run must not depend on.
     carries = with_weights or run.record.end_to_end or (run.path / run_files.CARRIED).is_dir()
     extractor = run.extractor(options) if carries else None
 
-    if precision is None and images is None and run.record.checked and any(answer.audit for answer in run.answers):
-        precision = run.record.checked.precision  # The promise holds for as long as the target stays.
-    rounds, notes = read_checked(checked)
-    rules = PairingRules(
-        unlabelled=unlabelled,
-        table=parent.renamed.table(parent.memory.table, run.record.classes),
-        vocabulary=parent.memory.vocabulary,
-        files=rounds,
-        notes=notes,
-        precision=precision,
-        answers=parent.renamed.answers(run.answers),
-        earlier=parent.earlier_images([row for rows in rounds for row in rows if row.label]),
-        lineage=parent.lineage,
-    )
     named: list[tuple[str | Path, Use]] = [(domain, "optional") for domain in added]
     if images is not None:
-        named.append((images, "none" if unlabelled else "optional"))
+        named.append((images, "none" if rules.unlabelled else "optional"))
     listed = find_domains(named, options)
-    sources, target = [parent.source(), *listed[: len(added)]], parent.target() if images is None else listed[-1]
-    fit(experiment, [*sources, parent.renamed.images(target)], rules, options, folder, parent=parent, kept=kept)
+    sources = [parent.source(), *listed[: len(added)]]
+    target = parent.renamed.images(parent.target() if images is None else listed[-1])
+    fit(_experiment(parent, kept), [*sources, target], rules, options, folder, parent=parent, kept=kept)
     if extractor:
         carry(folder.path / run_files.CARRIED, extractor)
+
+
+def _experiment(parent: Parent, kept: KeptHead | None) -> Experiment:
+    run = parent.run
+    method = run.method(parent.method)
+    settings = kept.model.head.settings if kept else method.Settings.build(run.record.method, run.settings(method))
+    return Experiment(run.record.method, method, settings, run.record.recipe, end_to_end=False, given=frozenset())

@@ -1,6 +1,6 @@
 """What run.json holds. A default is what a run says that is unfinished, or has no such thing."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
@@ -20,6 +20,12 @@ class DomainRecord:
     views: int | None
     skipped: list[dict[str, str]]
 
+    def moved_to(self, root: str) -> "DomainRecord":
+        def moved(places: list[str]) -> list[str]:
+            return [root if place == self.root else place for place in places]
+
+        return replace(self, root=root, absolute=moved(self.absolute), folders=moved(self.folders))
+
 
 @dataclass(frozen=True, kw_only=True)
 class CheckedRecord:
@@ -36,6 +42,7 @@ class CheckedRecord:
     remembered: int = 0  # Answers about earlier runs' images.
     corrected: int = 0  # Answers that a later one has replaced.
     yielded: int = 0  # Answers of "unknown" that gave way to a later class.
+    left_audit: int = 0  # Answers of the audit that now count only as labels.
 
 
 @dataclass(frozen=True, kw_only=True)

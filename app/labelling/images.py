@@ -1,87 +1,125 @@
-"""The images of a sitting: the run's target as its head scores it, and the pictures that the page may show."""
+"""The images of a sitting, and the pictures of them that the page may show."""
 
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..extract.errors import InputError, log
 from ..extract.files.decoding import UnreadableImage, decode
-from ..extract.images import ImageSet, Picture, digest_array
+from ..extract.images import Picture, digest_array
 from ..fitting.parent import Parent
 from ..heads.core.features import evenly
-from ..heads.model.asking import Target
 from ..heads.model.fitting import HELD_WHOLE
+from ..pages.thumbnails import content_of, jpeg, source_key
 from ..runs.stored import StoredRun
 from ..tasks.pair import DomainPair
 
-_MANY = 10_000
-_TRIED = 20  # Images, of which one must open.
+_TRIED = 40  # Images of each domain, to see whether they are at hand.
 
 
 @dataclass(frozen=True)
 class Images:
-    """Row i of the `target` is image i of `images`. Those that are not askable are remembered from earlier targets."""
+    """An image's row is its place among the pair's `targets`. Only those of the run's own target are asked about."""
 
-    images: ImageSet
-    target: Target
-    files: ImageSet  # The askable images as files, and in the same order.
+    run: StoredRun
+    pair: DomainPair
 
     @classmethod
-    def of(cls, parent: Parent) -> "Images":
+    def of(cls, parent: Parent, answered: Iterable[str]) -> "Images":
         """A target that is too large to hold is stood for by a fair sample, and by its answered images."""
-        run, options = parent.run, parent.options
-        root = run.root(options.root)
-        pair = DomainPair(parent.source(), parent.target().by_content(), earlier=[parent.memory.past])
-        kept = pair.targets.among(digest_array(run.answers.by_digest))
-        kept[evenly(len(kept), HELD_WHOLE).numpy()] = True
-        images = pair.targets.only(np.flatnonzero(kept))
-        latest = images.origin_of == 0
-        files = run.images([path for path, is_latest in zip(images.paths, latest, strict=True) if is_latest], root)
-        _require_pictures(run, files)
+        parent.run.root(None)
+        pair = parent.rules().pair([parent.source(), parent.target()])
+        if len(pair.target) > HELD_WHOLE:
+            kept = pair.answered | pair.target.among(digest_array(map(bytes.fromhex, answered)))
+            kept[evenly(len(kept), HELD_WHOLE).numpy()] = True
+            pair = replace(pair, target=pair.target.only(np.flatnonzero(kept)), sampled_from=pair.mark)
+        return cls(parent.run, pair)
 
-        if len(images) > _MANY:
-            log.info("Scoring %d images, which takes a moment.", len(images))
-        model, device = run.model(options, parent.method), options.torch_device
-        task = pair.cached_task(1, device, model.reads_middle)
-        scores = model.score_all(task.target.only(torch.from_numpy(np.flatnonzero(kept)).to(device)))
-        return cls(images, Target(model.head, scores, model.prior(task), torch.from_numpy(latest).to(device)), files)
+    @cached_property
+    def askable(self) -> np.ndarray:
+        return self.pair.targets.origin_of == 0
 
     @cached_property
     def digests(self) -> list[str]:
-        return [bytes(digest).hex() for digest in self.images.digests]
+        return [bytes(digest).hex() for digest in self.pair.targets.digests]
 
     @cached_property
     def rows(self) -> dict[str, list[int]]:
-        """Copies of one picture share a digest."""
+        """Of the askable images. Copies of one picture share a digest."""
         rows: dict[str, list[int]] = {}
-        for row, digest in enumerate(self.digests):
-            rows.setdefault(digest, []).append(row)
+        for row in np.flatnonzero(self.askable).tolist():
+            rows.setdefault(self.digests[row], []).append(row)
         return rows
 
-    @cached_property
-    def _file_numbers(self) -> dict[str, int]:
-        askable = self.target.askable.nonzero()[:, 0].tolist()
-        return {self.digests[row]: number for number, row in enumerate(askable)}
-
-    def is_askable(self, image: str) -> bool:
-        return image in self._file_numbers
+    def marks(self, images: Iterable[str]) -> Tensor:
+        """For each row, whether it is one of these images."""
+        marks = torch.zeros(len(self.digests), dtype=torch.bool)
+        marks[[row for image in images for row in self.rows.get(image, ())]] = True
+        return marks
 
     def path(self, image: str) -> str:
-        return self.files.paths[self._file_numbers[image]]
+        return self.pair.targets.paths[self.rows[image][0]]
 
-    def picture(self, image: str) -> Picture:
-        return self.files.picture(self._file_numbers[image])
+    def whole_path(self, image: str) -> str:
+        """Empty for an image that the run does not have."""
+        return f"{self.run.record.target.root}/{self.path(image)}" if image in self.rows else ""
+
+    @cached_property
+    def examples(self) -> dict[str, tuple[str, Picture]]:
+        """The run's examples of its classes, each under a key, with its class."""
+        pictures = [(name, picture) for name, some in self.run.examples().items() for picture in some]
+        return {f"example-{number}": example for number, example in enumerate(pictures)}
+
+    def jpeg(self, key: str, side: int) -> bytes | None:
+        """Of an askable image or an example. Where its file is gone, the report may have left a thumbnail."""
+        if key in self.rows:
+            picture, name = self._picture(key), self.path(key)
+        elif key in self.examples:
+            picture = self.examples[key][1]
+            name = source_key(picture)
+        else:
+            return None
+        if content := jpeg(picture, side, best=92):
+            return content
+        return content_of(self._thumbnails[name]) if name in self._thumbnails else None
+
+    @cached_property
+    def _thumbnails(self) -> dict[str, str]:
+        return self.run.thumbnails()
+
+    def _picture(self, image: str) -> Picture:
+        return self.run.root(None) / self.path(image), bytes.fromhex(image) if self.run.record.features else None
+
+    @cached_property
+    def warnings(self) -> list[str]:
+        """Of pictures that are not at hand. If none of the target's is, there is nothing to label."""
+        images, warnings = list(self.rows), []
+        tried = [self._picture(images[place]) for place in evenly(len(images), _TRIED).tolist()]
+        missing = [picture[0] for picture in tried if not _opens(picture)]
+        if len(missing) == len(tried):
+            raise InputError(
+                f"The images of {self.run.path}, such as {missing[0]}, are not at hand. Give their folder with `root=`."
+            )
+        if missing:
+            warnings.append(
+                f"About {len(missing) / len(tried):.0%} of the images have moved or changed, such as {missing[0]}. "
+                "Put them back, or give their folder with `root=`."
+            )
+        examples = [picture for name, picture in self.examples.values() if name in self.run.record.classes]
+        if missing := [picture[0] for picture in examples[:_TRIED] if not _opens(picture)]:
+            warnings.append(f"The source's examples, such as {missing[0]}, have moved, so they are small or missing.")
+        for warning in warnings:
+            log.warning("%s", warning)
+        return warnings
 
 
-def _require_pictures(run: StoredRun, files: ImageSet) -> None:
-    for image in evenly(len(files), _TRIED).tolist():
-        try:
-            decode(files.file(image), 32, files.picture(image)[1])
-            return
-        except UnreadableImage:
-            continue
-    raise InputError(
-        f"The images of {run.path}, such as {files.file(0)}, are not at hand. Give their folder with `root=`."
-    )
+def _opens(picture: Picture) -> bool:
+    try:
+        decode(picture[0], 32, picture[1])
+    except UnreadableImage:
+        return False
+    return True

@@ -2,11 +2,13 @@
 
 from typing import Any
 
-from .journal import ANSWER, AUDIT, SKIP
-from .saving import SittingFolder
+from ..answers.table import RANDOM
+from ..heads.model.audit import rows_needed
+from .draft import PRECISION, Draft
+from .journal import ANSWER
 from .sitting import Sitting
 
-_FIRST_ANSWERS = 20  # Before so many steps, the estimate says too little.
+_FIRST_ANSWERS = 20  # Before so many, the estimate says too little.
 _LATELY = 10  # Steps.
 _LEVEL = 0.01  # A smaller gain over twice that many steps is none.
 _HIGH = 0.97
@@ -15,55 +17,53 @@ _POINTS = 100
 Curve = list[tuple[int, float]]
 
 
-def _answer_steps(sitting: Sitting) -> list[int]:
-    return [number for number in sitting.standing.live if sitting.journal.steps[number].kind == ANSWER]
-
-
 def curve(sitting: Sitting, now: float) -> Curve:
     """The learner's estimate of its accuracy after so many answers, where a grid is one. The latest are all there."""
-    points = list(enumerate([*(sitting.journal.steps[number].expected for number in _answer_steps(sitting)), now]))
+    points = list(enumerate([*(step.expected for step in sitting.replay.of_kind(ANSWER)), now]))
     earlier, latest = points[: -2 * _LATELY - 1], points[-2 * _LATELY - 1 :]
     return earlier[:: 1 + len(earlier) // _POINTS] + latest
 
 
 def advice(sitting: Sitting, points: Curve) -> str:
     steps, now = points[-1]
-    answers = [sitting.journal.steps[number] for number in _answer_steps(sitting)]
-    if not sitting.beliefs.is_open.any():
+    answers = list(sitting.replay.of_kind(ANSWER))
+    then = "finish" if sitting.draft.audited else "measure the accuracy with an audit"
+    if not sitting.draft.beliefs.is_open.any():
         return "Every image has an answer, or is nearly identical to one that has. You can finish."
-    if steps < _FIRST_ANSWERS:
+    if answers and answers[-1].sample == RANDOM:
+        return "You can finish, or go on. Questions go to the doubtful images, and use up less of the audit than grids."
+    if steps + len(sitting.run.answers) < _FIRST_ANSWERS:
         return "Go on. About 40 answers do most of the good."
+    if now >= _HIGH:
+        return f"Little seems left to gain. You can {then}."
+    if steps < 2 * _LATELY:
+        return f"Go on with questions or with grids, or {then}."
     if {step.label for step in answers[-_LATELY:]} - {step.label for step in answers[:-_LATELY]}:
         return "Go on. Your latest answers still find classes that had none."
-    if now >= _HIGH:
-        return "Little seems left to gain. Measure the accuracy with an audit, or finish."
     if now - points[-2 * _LATELY - 1][1] < _LEVEL:
-        return "Each answer now adds little. Measure the accuracy with an audit, or go on faster with grids."
+        return f"Each answer now adds little. Go on faster with grids, or {then}."
     return "Answers still help. Go on, with questions or with grids."
 
 
-def audit_has_just_ended(sitting: Sitting) -> bool:
-    standing = sitting.standing
-    if not standing.draws or sitting.audit_left():
-        return False
-    last = sitting.journal.steps[standing.live[-1]]
-    return last.kind in (ANSWER, SKIP, AUDIT) and standing.draws[-1].images.issuperset(last.images)
-
-
-def measured(sitting: Sitting, folder: SittingFolder) -> dict[str, Any] | None:
-    """The audit's result, as the run that was last saved has it."""
-    checked = folder.checked()
-    if not (checked and checked.interval):
-        return None
-    standing = sitting.standing
-    return {
-        "right": checked.right,
-        "audited": checked.audited,
-        "interval": checked.interval,
-        "precision": checked.precision,
-        "sure": checked.sure,
-        "others": sitting.run.record.target.images - checked.images,
-        "skipped": sum(not standing.has(image) for image in standing.audited()),
-        "steps_since": len(sitting.journal.steps) - folder.steps_saved(),
-        "lapsed": bool(standing.draws) and not standing.audited(),
+def counts(draft: Draft, images: int) -> dict[str, Any]:
+    """Those of the run, whose target has so many `images`. Where the draft has only a sample, they are scaled up."""
+    sizes, checked = draft.counts.sizes, draft.counts.checked
+    held = len(draft.pair.target)
+    shown: dict[str, Any] = {
+        "exact": held == images,
+        "sizes": [(name, round(size * images / held)) for name, size in sizes.items()],
+        "measured": None,
     }
+    if checked and checked.covers and (checked.audited or checked.left_audit):
+        others = images - checked.images
+        shown["measured"] = {
+            "right": checked.right,
+            "audited": checked.audited,
+            "left": checked.left_audit,
+            "interval": checked.interval,
+            "precision": checked.precision or PRECISION,
+            "needed": rows_needed(checked.precision or PRECISION),
+            "sure": round((checked.sure or 0) * others / max(1, held - checked.images)),
+            "others": others,
+        }
+    return shown

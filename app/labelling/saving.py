@@ -1,26 +1,28 @@
-"""The folder of a sitting, and making its run: an ordinary update with the sitting's answers as a checked file."""
+"""The folder of a sitting: claiming it, and writing the draft into it as a run."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
-from ..answers.reading import fingerprint_cell
-from ..answers.table import CHOSEN, RANDOM
-from ..extract.errors import InputError
+from ..answers.reading import NEW, fingerprint_cell
+from ..answers.table import Answers
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import InputError, counted
 from ..extract.files.tables import write_csv
+from ..fitting.folder import RunFolder
+from ..fitting.update import go_on
 from ..formats import files, run_files
-from ..formats.run_record import CheckedRecord
-from ..heads.model.audit import least_rows
 from ..migration.records import read_record
+from ..migration.runs import open_run
 from ..runs.stored import StoredRun
+from ..system.notes import noting_warnings
+from .draft import Draft
 from .journal import Journal
 from .sitting import Sitting
-
-PRECISION = 0.95  # Of the sure predictions, after an audit.
-Update = Callable[..., object]  # `Run.update`, with all but the answers already given.
 
 
 @dataclass(frozen=True)
@@ -28,64 +30,100 @@ class SittingFolder:
     """`out` is the new run. The sitting's own files are in a folder inside it."""
 
     out: Path
-    update: Update
 
     @property
     def _own(self) -> Path:
         return self.out / run_files.LABELLING
 
+    @property
+    def _table(self) -> Path:
+        return self._own / "checked.csv"
+
+    def beside(self, kind: str) -> Path:
+        """A hidden file that is no part of the run, and is not copied with it."""
+        out = self.out.resolve()
+        return out.with_name(f".{out.name}.labelling.{kind}")
+
     @contextmanager
     def claimed(self, run: StoredRun) -> Iterator[Journal]:
         """Gives the journal, which no other process writes meanwhile."""
-        out = self.out.resolve()
-        if out.is_relative_to(run.path.resolve()):
+        if self.out.resolve().is_relative_to(run.path.resolve()):
             raise InputError(f"Labelling never changes {run.path}. Choose an `out=` outside it.")
-        out.parent.mkdir(parents=True, exist_ok=True)
+        self.out.resolve().parent.mkdir(parents=True, exist_ok=True)
         try:
-            held = FileLock(out.with_name(f".{out.name}.labelling.lock")).acquire(blocking=False)
+            held = FileLock(self.beside("lock")).acquire(blocking=False)
         except Timeout:
             raise InputError(
                 f"Another `unida label` is at work on {self.out}. Open the address that it printed, or stop it first."
             ) from None
         with held:
-            journal = Journal(self._own / "steps.jsonl", run.record.identity)
-            if run_files.is_run(self.out):
-                is_ours = bool(journal.steps) and read_record(self.out, finished=False).lineage == run.lineage()
-            else:
-                is_ours = not self.out.is_file() and set(self.out.glob("[!.]*")) <= {self._own}
-            if not is_ours:
-                raise InputError(f"{self.out} holds something else, which would be lost. Choose another `out=`.")
+            journal = Journal.open(self.out, run)
+            if not self._is_ours(run):
+                copy = f" To take its answers along, copy {self._own} into that." if journal.steps else ""
+                raise InputError(f"{self.out} holds something else, which would be lost. Choose another `out=`.{copy}")
             yield journal
 
-    def steps_saved(self) -> int:
-        """How many steps the run was made from."""
+    def _is_ours(self, run: StoredRun) -> bool:
+        if not self.has_run():
+            return not self.out.is_file() and set(self.out.glob("[!.]*")) <= {self._own}
+        record = read_record(self.out, finished=False)
+        if written := self._note().get("run"):
+            return written == record.identity
+        # The note is blank while the run is written, and those of the first format do not name theirs.
+        same_target = bool(record.lineage) and record.lineage[-1].mark == run.lineage()[-1].mark
+        return same_target and self._own.is_dir()
+
+    def _note(self) -> dict[str, Any]:
         note = self._own / "saved.json"
-        return files.read_json(note)["steps"] if note.exists() and run_files.is_run(self.out) else 0
+        return files.read_json(note) if note.exists() and self.has_run() else {}
 
-    def checked(self) -> CheckedRecord | None:
-        """What the run says of its answers and its audit."""
-        return read_record(self.out).checked if self.steps_saved() else None
+    def has_run(self) -> bool:
+        return run_files.is_run(self.out)
 
+    def answers(self) -> Answers:
+        """Those of the run that was last written."""
+        with suppress(InputError):
+            return open_run(self.out).answers
+        return Answers()
+
+    def is_behind(self, sitting: Sitting) -> bool:
+        """Whether there is something that the folder's run lacks."""
+        has_news = bool(sitting.journal.steps or sitting.draft.kept.parent.edits)
+        return has_news and self._note().get("made_from") != _made_from(sitting)
+
+    @noting_warnings()
     def save(self, sitting: Sitting) -> None:
-        steps, standing = len(sitting.journal.steps), sitting.standing
-        if steps == self.steps_saved():
+        if not self.is_behind(sitting):
             return
-        audited, table = standing.audited(), self._own / "checked.csv"
-        labels = dict.fromkeys(sorted(audited - standing.given.keys()), "")
-        labels |= {image: sitting.written(standing.name_of(label)) for image, label in standing.given.items()}
-        rows = (
-            (
-                sitting.images.path(image),
-                label,
-                RANDOM if image in audited else CHOSEN,
-                fingerprint_cell(bytes.fromhex(image)),
+        draft, notes = sitting.draft, [*sitting.images.pair.notes]
+        if skipped := sitting.audit_skipped():
+            notes.append(
+                f"The audit sample has {counted(skipped, 'image')} without a label. If those were the hard ones, the "
+                "audit flatters the run."
             )
-            for image, label in labels.items()
+        parent = draft.kept.parent
+        rules = replace(
+            parent.rules(), files=(), notes=notes, answers=draft.pair.answers, precision=draft.pair.precision
         )
-        write_csv(table, ("path", "label", "sample", "fingerprint"), rows)
-        names = zip(sitting.run.record.class_names, standing.names, strict=False)
-        enough = len(audited & standing.given.keys()) >= least_rows(PRECISION)
-        rename = {old: new for old, new in names if old != new}
-        checked = [table] if standing.given or not rename else []
-        self.update(checked=checked, rename=rename, min_precision=PRECISION if enough else None)
-        files.write_json(self._own / "saved.json", {"steps": steps})
+        self.write_table(sitting, draft)
+        files.write_json(self._own / "saved.json", {})
+        go_on(parent, rules, RunFolder(self.out, overwrite=True), draft.kept)
+        note = {"made_from": _made_from(sitting), "run": read_record(self.out).identity}
+        files.write_json(self._own / "saved.json", note)
+
+    def write_table(self, sitting: Sitting, draft: Draft) -> None:
+        """The sitting's answers as a checked file, for other commands and other tools."""
+        if not sitting.journal.steps:
+            return
+        rows, needs_no_mark = [], {*draft.pair.classes, UNKNOWN_NAME}
+        for answer in draft.rows:
+            if (image := answer.digest.hex()) in sitting.images.rows:
+                label = answer.label if answer.label in needs_no_mark else NEW + answer.label
+                rows.append((sitting.images.path(image), label, answer.sample, fingerprint_cell(answer.digest)))
+        write_csv(self._table, ("path", "label", "sample", "fingerprint"), rows)
+
+
+def _made_from(sitting: Sitting) -> str:
+    run = sitting.run
+    edits = [(row.path, row.label) for row in sitting.draft.kept.parent.edits]
+    return files.fingerprint([run.record.identity, run.record.target.root, edits, len(sitting.journal.steps)])

@@ -2,20 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import torch
 
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import counted
-from ..extract.images import Picture
-from ..heads.core.metrics import UNKNOWN
-from ..heads.model.asking import Grid
+from ..heads.model.asking import GRID, Offer
+from ..system.notes import as_flags
 from . import progress
-from .journal import ADD, ANSWER, AUDIT, REDO, RENAME, SKIP, UNDO
-from .saving import SittingFolder
+from .journal import ADD, ANSWER, AUDIT, MERGE, REDO, RENAME, SKIP, STOP, UNDO
 from .sitting import Sitting
+from .tabs import Tabs
 
 PAGE = 60  # Answers or steps.
 SLIPS = "\0slips"  # In place of a class, to list the answers that look like slips.
@@ -26,138 +24,154 @@ Json = dict[str, Any]
 
 @dataclass(frozen=True)
 class Views:
+    """For one `tab`."""
+
     sitting: Sitting
-    folder: SittingFolder
-
-    @cached_property
-    def _examples(self) -> dict[str, list[Picture]]:
-        return self.sitting.run.examples()
-
-    @cached_property
-    def _example_keys(self) -> dict[str, Picture]:
-        numbered = enumerate(self._examples.get(name, []) for name in self.sitting.run.record.class_names)
-        return {f"{number}-{place}": one for number, some in numbered for place, one in enumerate(some)}
-
-    def picture(self, key: str) -> Picture | None:
-        """The page can only name an image of the run's target, or one of its examples."""
-        images = self.sitting.images
-        return images.picture(key) if images.is_askable(key) else self._example_keys.get(key)
+    tabs: Tabs
+    tab: str
 
     def overview(self) -> Json:
         """What every view has beside it."""
-        sitting, standing = self.sitting, self.sitting.standing
-        answers = self._answers()
-        expected = sitting.beliefs.expected_accuracy()
+        sitting, draft = self.sitting, self.sitting.draft
+        expected = draft.beliefs.expected_accuracy()
         curve = progress.curve(sitting, expected)
-        left = sitting.audit_left()
+        left = len(sitting.audit_left())
+        earlier_unknowns = [image for image, row in sitting.answers.items() if row.label == UNKNOWN_NAME]
+        of_the_sitting = {row.digest.hex() for row in draft.rows}
+        earlier_unknowns = [image for image in earlier_unknowns if image not in of_the_sitting]
         return {
             "steps": len(sitting.journal.steps),
             "images": sitting.run.record.target.images,
-            "answered": sum(len(sitting.images.rows[image]) for image in answers),
-            "classes": self._classes(answers),
+            "answered": sum(len(sitting.images.rows[image]) for image in sitting.answers),
+            "classes": self._classes(),
             "expected": expected,
             "curve": curve,
             "advice": progress.advice(sitting, curve),
             "slips": len(self._slips()),
-            "undo": self._step(standing.live[-1]) if standing.live else None,
-            "audit": {"step": standing.draws[-1].step, "size": len(standing.draws[-1].images), "left": len(left)}
-            if left
-            else None,
-            "measured": progress.measured(sitting, self.folder),
+            "undo": self._own_last_step(),
+            "audit": {"size": len(sitting.replay.audit[0]), "left": left} if left else None,
+            "audited": len(draft.audited.intersection(sitting.answers)),
+            "audit_size": sitting.audit_size(),
+            "audit_skipped": sitting.audit_skipped(),
+            "may_yield": [len(earlier_unknowns), len(draft.audited.intersection(earlier_unknowns))],
+            "yielded": len(sitting.yielded()),
+            "other_tabs": len(self.tabs.beside(self.tab)),
+            "warnings": list(map(as_flags, sitting.warnings)),
         }
 
-    def _answers(self) -> dict[str, str]:
-        """Those about the run's own target, the latest last."""
-        standing, images = self.sitting.standing, self.sitting.images
-        answers = standing.answers().items()
-        return {image: standing.name_of(label) for image, label in answers if images.is_askable(image)}
+    def _own_last_step(self) -> Json | None:
+        """A tab that has taken none may undo anyone's, if it is alone."""
+        live = self.sitting.replay.live
+        own = [number for number, step in live.items() if step.tab == self.tab]
+        numbers = own if own or self.tabs.beside(self.tab) else list(live)
+        return self._step(numbers[-1]) if numbers else None
 
-    def _classes(self, answers: dict[str, str]) -> list[Json]:
+    def _classes(self) -> list[Json]:
         """A class's examples are its first answer and the run's, and then further answers."""
-        standing = self.sitting.standing
-        in_view = self.sitting.beliefs.sizes()
-        of_all = in_view * self.sitting.run.record.target.images / in_view.sum()
-        sizes = dict(zip(self.sitting.outcomes, of_all.round().int().tolist(), strict=True))
+        sitting, replay = self.sitting, self.sitting.replay
         answered: dict[str, list[str]] = {}
-        for image, name in answers.items():
-            answered.setdefault(name, []).append(image)
+        for image, answer in sitting.answers.items():
+            answered.setdefault(answer.label, []).append(image)
         of_the_run: dict[str, list[str]] = {}
-        for key in self._example_keys:
-            of_the_run.setdefault(standing.names[int(key.partition("-")[0])], []).append(key)
+        for key, (name, _) in sitting.images.examples.items():
+            if name in sitting.run.record.classes or replay.renaming(name) not in answered:
+                of_the_run.setdefault(replay.renaming(name), []).append(key)
+        added = {name: place for place, name in enumerate(replay.added_names)}
         classes = []
-        for name, number in [*standing.classes().items(), (UNKNOWN_NAME, UNKNOWN)]:
+        for name in [*replay.names, UNKNOWN_NAME]:
             own = answered.get(name, [])
-            examples = list(dict.fromkeys([*own[:1], *of_the_run.get(name, [])[:2], *own[1:_EXAMPLES]]))
-            classes.append(
-                {
-                    "name": name,
-                    "images": sizes.get(name, 0),
-                    "answers": len(own),
-                    "added": number - standing.of_the_run if number >= standing.of_the_run else None,
-                    "examples": [] if number == UNKNOWN else examples[:_EXAMPLES],
-                }
-            )
+            examples = [*own[:1], *of_the_run.get(name, [])[:2], *own[1:_EXAMPLES]]
+            examples = [] if name == UNKNOWN_NAME else examples[:_EXAMPLES]
+            classes.append({"name": name, "answers": len(own), "added": added.get(name), "examples": examples})
         return classes
 
-    def task(self, grids: bool, of_class: str | None, turn: int) -> Json:
-        """What to ask next. An audit comes first, and then the images that were taken out of a grid."""
-        sitting, standing = self.sitting, self.sitting.standing
-        if left := sitting.audit_left():
-            return self.question(left[0])
-        if progress.audit_has_just_ended(sitting) and self.folder.steps_saved() < len(sitting.journal.steps):
-            return {"kind": "measure"}
-        for image, label in standing.taken_out.items():
-            if not (standing.has(image) or image in standing.skipped):
+    def audit(self) -> Json:
+        """The audit's next image, or else a question."""
+        left, held = self.sitting.audit_left(), self.tabs.held_beside(self.tab)
+        if not left:
+            return self.task(grids=False) | {"name": "questions"}
+        image = next((image for image in left if image not in held), None)
+        return self.question(image) | {"in_audit": True} if image else {"kind": "waiting"}
+
+    def task(self, grids: bool, of_class: str | None = None, turn: int = 0) -> Json:
+        """What to ask next. Images that were taken out of a grid come first, and then answers that have yielded."""
+        sitting, replay = self.sitting, self.sitting.replay
+        held = self.tabs.held_beside(self.tab)
+        passed = replay.skipped | held
+        taken_out = {image: grid for image, grid in replay.taken_out.items() if image in sitting.images.rows}
+        for image, grid in taken_out.items():
+            if image not in sitting.answers and image not in passed and grid.tab not in self.tabs.beside(self.tab):
+                assert grid.label is not None
                 question = self.question(image)
-                others = [(name, None) for name, _ in question["likely"] if name != standing.name_of(label)]
+                others = [(name, None) for name, _ in question["likely"] if name != replay.classes.name(grid.label)]
                 return question | {"likely": others, "taken_out": True}
-        passed = sitting.marks(standing.skipped)
-        if not grids and (row := sitting.beliefs.question(passed)) is not None:
-            return self.question(sitting.images.digests[row])
-        offered = sitting.beliefs.grids(passed)
-        offered = [grid for grid in offered if sitting.outcomes[grid.label] == of_class] or offered
-        return self._grid(offered[turn % len(offered)]) if offered else {"kind": "done"}
+        if not turn and (again := [image for image in sitting.yielded() if image not in passed]):
+            return self._asked_again(again)
+
+        beliefs = sitting.blind_beliefs
+        marks = sitting.images.marks([*passed, *taken_out]).to(beliefs.labels.device)
+        if not grids and (offer := beliefs.question(marks)):
+            return self.question(sitting.images.digests[offer.rows[0]]) | self._covers(offer)
+        offered = beliefs.grids(marks)
+        if of_class:
+            offered = [grid for grid in offered if self._likely(grid.rows)[0][0] == of_class] or offered
+        if offered:
+            return self._grid(offered[turn % len(offered)])
+        return {"kind": "waiting" if held - sitting.answers.keys() else "done"}
 
     def question(self, image: str) -> Json:
-        row = self.sitting.images.rows[image][0]
-        question: Json = {"kind": "question", "images": [self._image(image)], "likely": self._likely([row])}
-        if self.sitting.standing.has(image):
-            question["given"] = given = self.sitting.standing.name_of(self.sitting.standing.answers()[image])
+        likely = self._likely(self.sitting.images.rows[image][:1])
+        question: Json = {"kind": "question", "images": [self._image(image)], "likely": likely}
+        if answer := self.sitting.answers.get(image):
             # The learner only repeats an image's answer, so its chances would say nothing.
-            names = [given, self._slips().get(image, given), *(name for name, _ in self._likely([row]))]
-            question["likely"] = [(name, None) for name in dict.fromkeys(names)][:_LIKELY]
+            names = [answer.label, self._slips().get(image, answer.label), *(name for name, _ in likely)]
+            question |= {"given": answer.label, "likely": [(name, None) for name in dict.fromkeys(names)][:_LIKELY]}
         return question
 
-    def _grid(self, grid: Grid) -> Json:
-        digests, name = self.sitting.images.digests, self.sitting.outcomes[grid.label]
+    def _grid(self, grid: Offer) -> Json:
+        """Its images were chosen blind to the audit, but all the answers have a say in what they are."""
+        digests = self.sitting.images.digests
         images = [self._image(image) for image in dict.fromkeys(digests[row] for row in grid.rows)]
-        likely = sorted(self._likely(grid.rows), key=lambda choice: choice[0] != name)
-        return {"kind": "grid", "images": images, "likely": likely}
+        return {"kind": "grid", "images": images, "likely": self._likely(grid.rows)} | self._covers(grid)
+
+    def _asked_again(self, yielded: Sequence[str]) -> Json:
+        """Those of the images that resemble the same class as the first."""
+        beliefs = self.sitting.draft.beliefs
+        rows = torch.tensor([self.sitting.images.rows[image][0] for image in yielded], device=beliefs.labels.device)
+        predicted = beliefs.about(rows).prediction
+        alike = rows[predicted == predicted[0]][:GRID].tolist()
+        view = self._grid(Offer(alike, [])) if len(alike) > 1 else self.question(yielded[0])
+        return view | {"yielded": True}
+
+    def _covers(self, offer: Offer) -> Json:
+        return {"covers": list(dict.fromkeys(self.sitting.images.digests[row] for row in offer.covers))}
 
     def _image(self, image: str) -> Json:
-        images = self.sitting.images
-        return {"id": image, "path": images.path(image), "frames": int(images.target.frames[images.rows[image][0]])}
+        images, frames = self.sitting.images, self.sitting.draft.scored.target.frames
+        return {"id": image, "path": images.path(image), "frames": int(frames[images.rows[image][0]])}
 
-    def _likely(self, rows: Sequence[int]) -> list[tuple[str, float]]:
-        beliefs = self.sitting.beliefs
-        scores = beliefs.about(torch.tensor(rows, device=beliefs.labels.device))
-        chances = scores.chances(beliefs.classes).mean(0)
-        best = chances.topk(min(_LIKELY, len(chances)))
-        ranked = zip(best.indices.tolist(), best.values.tolist(), strict=True)
-        return [(self.sitting.outcomes[outcome], round(chance, 3)) for outcome, chance in ranked]
+    def _likely(self, rows: Sequence[int]) -> list[tuple[str, float | None]]:
+        """What the run would predict for most of them comes first."""
+        beliefs = self.sitting.draft.beliefs
+        predictions = beliefs.about(torch.tensor(rows, device=beliefs.labels.device))
+        chances = predictions.scores.chances(beliefs.classes).mean(0)
+        ranked = chances.topk(min(_LIKELY, len(chances))).indices.tolist()
+        predicted = int(predictions.prediction.cpu().mode().values) % len(chances)
+        outcomes = list(dict.fromkeys([predicted, *ranked]))[:_LIKELY]
+        return [(self.sitting.draft.outcomes[outcome], round(float(chances[outcome]), 3)) for outcome in outcomes]
 
     def _slips(self) -> dict[str, str]:
         """An audit's answers are not queried, since changing only those that the learner disputes would flatter it."""
-        images, audited = self.sitting.images, self.sitting.standing.audited()
-        slips = {images.digests[row]: self.sitting.outcomes[label] for row, label in self.sitting.beliefs.slips.items()}
-        return {image: name for image, name in slips.items() if images.is_askable(image) and image not in audited}
+        images, draft = self.sitting.images, self.sitting.draft
+        slips = {images.digests[row]: draft.outcomes[label] for row, label in draft.beliefs.slips.items()}
+        return {image: name for image, name in slips.items() if image in images.rows and image not in draft.audited}
 
     def answers(self, of_class: str | None, page: int) -> Json:
-        answers, slips = self._answers(), self._slips()
-        latest_first = (image for image in reversed(answers) if of_class in (None, answers[image]))
+        answers, slips = self.sitting.answers, self._slips()
+        latest_first = (image for image in reversed(answers) if of_class in (None, answers[image].label))
         listed = list(slips if of_class == SLIPS else latest_first)
         shown = listed[page * PAGE : (page + 1) * PAGE]
-        tiles = [self._image(image) | {"label": answers[image], "instead": slips.get(image)} for image in shown]
+        tiles = [self._image(image) | {"label": answers[image].label, "instead": slips.get(image)} for image in shown]
         return {"kind": "answers", "images": tiles, "pages": -(-len(listed) // PAGE)}
 
     def history(self, page: int) -> Json:
@@ -167,14 +181,17 @@ class Views:
         return {"kind": "history", "steps": shown, "pages": -(-len(listed) // PAGE)}
 
     def _step(self, number: int) -> Json:
-        standing, step = self.sitting.standing, self.sitting.journal.steps[number]
+        replay, step = self.sitting.replay, self.sitting.journal.steps[number]
         images = counted(len(step.images), "image")
+        label = "" if step.label is None else replay.classes.name(step.label)
         words = {
-            ANSWER: f"{images} as {standing.name_of(step.label if step.label is not None else UNKNOWN)}",
+            ANSWER: f"{images} as {label}",
             SKIP: f"Skipped {images}",
             ADD: f"Added the class {step.added}",
-            RENAME: f"Renamed or merged a class, as {step.name}",
+            RENAME: f"Renamed a class to {step.name}",
+            MERGE: f"Merged {step.name} into {label}",
             AUDIT: f"Started an audit of {images}",
+            STOP: "Stopped the audit",
         }
         shown = [] if step.kind == AUDIT else step.images[:_LIKELY]
-        return {"step": number, "words": words[step.kind], "images": shown, "undone": number in standing.undone}
+        return {"step": number, "words": words[step.kind], "images": shown, "undone": number in replay.undone}

@@ -62,6 +62,20 @@ class _EarlierSettings(StoredRun):
         settings = method.Settings.build(self.record.method, settings_as_fitted(self.record, method))
         return scorer_of(auto_version(self.record), method)(settings, device)
 
+    def _written_predictions(self) -> np.ndarray:
+        """Where the run did not keep them, they follow from the table's other columns and from its answers."""
+        record, table = self.record, self.table
+        if run_files.IMAGES in record.files and "prediction" in self.tensors(run_files.IMAGES):
+            return super()._written_predictions()
+        if record.cut is None:
+            reject = record.settings["reject"]
+            unknown = np.full(len(table.paths), reject != "never" and float(reject) > 0.5)
+        else:
+            too_close_to_tell = np.isclose(table.unknown_score, record.cut, rtol=1e-5)
+            unknown = np.where(too_close_to_tell, table.prediction == UNKNOWN, table.unknown_score > record.cut)
+        labels = self.answers.standing().labels_of(self.images(table.paths).digests, record.class_names)
+        return np.where(labels != UNCHECKED, labels, np.where(unknown, UNKNOWN, table.closest))
+
 
 class _FifthFormat(_EarlierSettings):
     def _model(self, head: Head) -> Model:

@@ -47,23 +47,55 @@ class Chooser {
   static RANKED_KEYS = ["1", "2", "3", "4", "5"];
   static OWN_KEYS = ["6", "7", "8", "9"]; // The first classes that the user adds keep these.
   static MOST_SHOWN = 40;
+  static ONE_WORD = 500; // Keys within so many milliseconds are one word, since nobody judges an image so fast.
 
-  constructor(root, give) {
-    this.give = give;
+  // `takeBack` is for an answer by a digit that turns out to begin a name. It gets what has been typed of that.
+  constructor(root, { give, takeBack, marked = () => {} }) {
+    Object.assign(this, { give, takeBack, marked });
     this.box = make("input", { id: "search", type: "text", placeholder: "Type to find or add a class", maxLength: 100 });
     Object.assign(this.box, { ariaLabel: "Find or add a class", autocomplete: "off", autocapitalize: "off", spellcheck: false });
     this.hint = make("p", { id: "spelling", className: "note", role: "status" });
     this.list = make("div", { id: "choices" });
     this.every = make("button", { id: "every", onclick: () => ((this.showsAll = !this.showsAll), this.draw()) });
     root.append(make("div", { className: "row" }, this.box, this.every), this.hint, this.list);
-    this.box.oninput = () => this.draw();
+    this.box.oninput = () => this.typed();
     this.show({ classes: [], likely: [] });
   }
 
   // A class has a `name`, `examples`, and `added`, its place among the user's own. `likely` has names and chances.
-  show({ classes, likely, given }, keepTyped = false) {
-    Object.assign(this, { classes: new Map(classes.map((one) => [one.name, one])), likely: new Map(likely), given });
-    keepTyped ? this.draw() : this.clear();
+  // `onAdding` is said where a new class is typed.
+  show({ classes, likely, given, onAdding }, keepTyped = false) {
+    const chosen = this.choice?.name;
+    Object.assign(this, { classes: new Map(classes.map((one) => [one.name, one])), likely: new Map(likely), given, onAdding });
+    if (!keepTyped) return this.clear();
+    this.draw();
+    const place = this.options.findIndex((option) => option.name === chosen);
+    if (place >= 0) this.mark(place);
+  }
+
+  // What Enter would give.
+  get choice() {
+    return this.options?.[this.at];
+  }
+
+  type(text) {
+    this.box.focus();
+    this.box.value += text;
+    this.typed();
+  }
+
+  // As the search box would take the key.
+  edit(key) {
+    if (key === "Backspace") this.box.value = this.box.value.slice(0, -1);
+    if (key === "Backspace" || key.length === 1) this.type(key.length === 1 ? key : "");
+  }
+
+  typed() {
+    const key = nameKey(this.box.value);
+    const { digit, leadsOn } = this.lastDigit ?? {};
+    if (!leadsOn || [...this.classes.keys()].some((name) => nameKey(name).startsWith(key))) return this.draw();
+    this.lastDigit = null;
+    this.takeBack(digit + this.box.value);
   }
 
   clear() {
@@ -107,6 +139,7 @@ class Chooser {
       this.at = -1; // Shirt and skirt are both real, so Enter guesses neither.
       this.hint.textContent = `There is no class “${typed}”. Did you mean “${near[0]}”? Choose below.`;
     }
+    if (!same.length && !holding.length && this.onAdding) this.hint.append(` ${this.onAdding}`);
     return same.length ? options : [...options, { name: typed, isNew: true }];
   }
 
@@ -116,30 +149,38 @@ class Chooser {
     const note = name === this.given ? "your answer" : name === UNKNOWN ? "none of the classes" : "";
     const notes = [chance >= 0.005 && `${Math.min(99, Math.round(100 * chance))}%`, note].filter(Boolean).join(" · ");
     const words = make("span", {}, isNew && "Add the class ", make("b", {}, name), make("small", {}, notes));
-    const properties = { className: name === this.given ? "given" : "", onclick: once(() => this.give(name, isNew)) };
+    const properties = { className: name === this.given ? "given" : "", onclick: once(() => ((this.lastDigit = null), this.give(name, isNew))) };
     return make("button", properties, make("kbd", { className: key ? "" : "blank" }, key), words, ...examples);
   }
 
   mark(place) {
     this.at = place;
     [...this.list.children].forEach((button, other) => (button.ariaCurrent = other === place ? "true" : null));
+    this.marked();
+  }
+
+  // Whether the key gives an answer although nothing has been typed.
+  answersBy({ key, target }) {
+    return key === "Enter" ? !this.box.value : target !== this.box && this.keys.has(key);
   }
 
   // Whether it has used the key. A letter always goes to the search.
   press(event) {
     const typing = event.target === this.box;
+    if (event.key.length > 1 && !["Shift", "Backspace"].includes(event.key)) this.lastDigit = null;
     if (event.key === "Escape") this.clear();
     else if (event.key === "ArrowDown" || event.key === "ArrowUp") {
       this.mark(Math.max(0, Math.min(this.options.length - 1, this.at + (event.key === "ArrowDown" ? 1 : -1))));
       this.list.children[this.at]?.scrollIntoView({ block: "nearest" });
       if (!typing) document.activeElement.blur();
     } else if (event.key === "Enter" && (typing || event.target === document.body)) {
-      const option = this.options[this.at];
-      if (option && !event.repeat) this.give(option.name, option.isNew); // A held key would label unseen images.
+      if (this.choice && !event.repeat) this.give(this.choice.name, this.choice.isNew); // A held key would label unseen images.
     } else if (!typing && this.keys.has(event.key)) {
+      this.lastDigit = event.key === "?" ? null : { digit: event.key, at: event.timeStamp };
       if (!event.repeat) this.give(this.keys.get(event.key));
     } else {
       const starts = event.key.length === 1 || ["Dead", "Process"].includes(event.key);
+      if (!typing && starts && this.lastDigit) this.lastDigit.leadsOn = event.timeStamp - this.lastDigit.at < Chooser.ONE_WORD;
       if (!typing && starts && event.key !== " ") this.box.focus();
       return !typing && event.key === "/";
     }
@@ -147,19 +188,29 @@ class Chooser {
   }
 }
 
-// Images side by side. A click, or Space, takes one out or puts it back.
+// Images side by side. A click, or Space, takes one out or puts it back. Its corner, or +, enlarges it.
 class Tiles {
   constructor(root, toggle, moved = () => {}) {
     Object.assign(this, { root, toggle, moved, at: -1 });
+    this.enlarged = make("dialog", { id: "enlarged", onclick: () => this.enlarged.close() });
+    document.body.append(this.enlarged);
   }
 
-  // An image has a `src` and a `path`.
+  enlarge(place) {
+    const { src, large, path } = this.images[place];
+    this.enlarged.replaceChildren(make("img", { src: large ?? src ?? "data:,", alt: "" }), make("p", { className: "note clipped" }, path));
+    this.enlarged.showModal();
+  }
+
+  // An image has a `src` and a `path`, and may have a `large` source.
   show(images) {
-    this.at = -1;
+    Object.assign(this, { images, at: -1 });
+    this.enlarged.close();
     const tile = ({ src, path }, place) => {
       const onclick = () => (this.move(place), this.toggle(place), document.activeElement.blur());
       const picture = make("img", { src: src ?? "data:,", alt: path, loading: place < 48 ? "eager" : "lazy" });
-      return make("button", { className: "tile", title: path, tabIndex: -1, onclick }, picture, make("span"));
+      const corner = make("i", { className: "enlarge", title: "Enlarge", onclick: (event) => (event.stopPropagation(), this.enlarge(place)) }, "+");
+      return make("button", { className: "tile", title: path, tabIndex: -1, onclick }, picture, corner, make("span"));
     };
     this.root.replaceChildren(...images.map(tile));
   }
@@ -178,6 +229,7 @@ class Tiles {
   }
 
   press(event) {
+    if (this.enlarged.open) return this.enlarged.close(), document.activeElement.blur(), true;
     if (event.target instanceof HTMLInputElement) return false;
     const columns = getComputedStyle(this.root).gridTemplateColumns.split(" ").length;
     const step = { ArrowLeft: -1, ArrowRight: 1, ArrowUp: -columns, ArrowDown: columns }[event.key];
@@ -187,7 +239,8 @@ class Tiles {
     } else if (event.key === " " && event.target === document.body) {
       if (this.at < 0) this.move(0);
       if (!event.repeat) this.toggle(this.at);
-    } else return false;
+    } else if (event.key === "+" && this.at >= 0) this.enlarge(this.at);
+    else return false;
     return true;
   }
 }

@@ -55,8 +55,13 @@ def jpeg(picture: Picture, side: int, square: bool = False, best: int = 75) -> b
     return buffer.getvalue()
 
 
+def content_of(picture: str) -> bytes:
+    """Of a data URI."""
+    return base64.b64decode(picture.partition(",")[2])
+
+
 def from_data_uri(picture: str) -> Image.Image:
-    return decode_bytes(base64.b64decode(picture.partition(",")[2]), _SIDE)
+    return decode_bytes(content_of(picture), _SIDE)
 
 
 def data_uri(kind: str, content: bytes) -> str:

@@ -110,14 +110,19 @@ def _trust(checked: CheckedRecord, total: int) -> list[str]:
         lines.append(f"Later answers corrected {counted(checked.corrected, 'earlier one')}.")
     if checked.yielded:
         lines.append(
-            f"{counted(checked.yielded, 'answer')} of unknown gave way to a class that came later. `unida review` asks "
-            "again about those that are in this target."
+            f"{counted(checked.yielded, 'answer')} of unknown gave way to a class that came later. `unida label` and "
+            "`unida review` ask again about those that are in this target."
         )
     if checked.interval:
         lines.append(
             f"By an audit of {counted(audited, 'random image')}, each predicted without its own label, "
             f"{checked.right / audited:.0%} of the other predictions are right "
             f"({INTERVAL:.0%} interval: {span(*checked.interval)})."
+        )
+    if checked.left_audit:
+        lines.append(
+            f"{counted(checked.left_audit, 'answer')} left the audit, along with the images like them that have been "
+            "labelled since. They still count as labels."
         )
     if precision and not checked.covers:
         lines.append(

@@ -5,6 +5,7 @@ const group = review.rows[0].label;
 const unkept = new Map(); // What the browser would not store.
 let at = group ? -1 : 0;
 let message = "";
+let before; // The image that was last labelled, and the label that it had.
 
 // Copies of one picture are shown once, and share a label.
 const identity = (row) => row.fingerprint || row.path;
@@ -29,12 +30,28 @@ function keep(name, value) {
   kept ? unkept.delete(name) : unkept.set(name, value);
 }
 
-const chooser = new Chooser(element("chooser"), (name, isNew) => {
+function give(name, isNew) {
   if (isNew) keep("added", JSON.stringify([...addedNames(), name]));
+  before = { place: at, label: labelOf(images[at]) };
   keep(identity(images[at]), name);
   const onward = images.map((_, step) => (at + 1 + step) % images.length);
   go(group ? at : at + 1 < images.length ? at + 1 : onward.find((place) => !labelOf(images[place])) ?? at);
-});
+}
+
+function takeBack(typed) {
+  keep(identity(images[before.place]), before.label);
+  go(before.place);
+  chooser.type(typed);
+}
+
+// Its images lose their label. In a group, they were taken out of it.
+function removeClass(name) {
+  images.filter((image) => labelOf(image) === name).forEach((image) => keep(identity(image), group ? UNKNOWN : ""));
+  keep("added", JSON.stringify(addedNames().filter((other) => other !== name)));
+  go(at);
+}
+
+const chooser = new Chooser(element("chooser"), { give, takeBack });
 const toggle = (place) => (keep(identity(images[place]), labelOf(images[place]) === group ? UNKNOWN : group), show());
 const tiles = group && new Tiles(element("tiles"), toggle, go);
 
@@ -52,6 +69,12 @@ function show(keepTyped = false) {
     const state = { className: label ? "given" : "", title: label || "no label yet", ariaCurrent: place === at ? "true" : null };
     Object.assign(element("jumps").children[place], state);
   });
+  const remover = (name) => {
+    const count = labels.filter((label) => label === name).length;
+    return make("button", { className: "clipped", onclick: once(() => removeClass(name)) }, `Remove “${name}” and its ${count === 1 ? "label" : `${count} labels`}`);
+  };
+  element("added").hidden = !addedNames().length;
+  element("removers").replaceChildren(...addedNames().map(remover));
   element("chooser").hidden = at < 0;
   if (at >= 0) showImage(images[at], labels[at], keepTyped);
 }

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import islice
 from pathlib import Path
 
 import torch
@@ -83,7 +84,8 @@ def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[
 
 def most_useful_in(sample: dict[str, Tensor], count: int) -> list[int]:
     """Places in a `review_sample`."""
-    return most_useful(sample["embedding"].float(), sample["doubt"], sample["scarcity"], sample["checked"], count)
+    ranked = most_useful(sample["embedding"].float(), sample["doubt"], sample["scarcity"], sample["checked"])
+    return list(islice(ranked, count))
 
 
 def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Sequence[str]) -> dict[str, list[list[str]]]:

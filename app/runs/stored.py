@@ -40,6 +40,13 @@ class StoredRun(RunFiles):
     def options(self, **arguments: Any) -> ImageOptions:
         return ImageOptions(carried=self.path / run_files.CARRIED, **arguments)
 
+    def moved_to(self, root: str | Path | None) -> "StoredRun":
+        """With this as its target's folder, if one is given."""
+        if not root:
+            return self
+        target = self.record.target.moved_to(str(self.root(root)))
+        return replace(self, record=replace(self.record, target=target))
+
     @cached_property
     def provenance(self) -> Provenance | None:
         """Of the features that its model takes."""
@@ -96,12 +103,24 @@ class StoredRun(RunFiles):
     def table(self) -> PredictionTable:
         return PredictionTable.read(self)
 
+    def edited_rows(self) -> list[int]:
+        """Those of the `table` whose prediction a person has changed."""
+        if not self.table.edited:
+            return []
+        return np.flatnonzero(self.table.prediction != self._written_predictions()).tolist()
+
+    def _written_predictions(self) -> np.ndarray:
+        return self._by_row("prediction")
+
     def closed_set_confidence(self) -> np.ndarray:
         """For each row of the `table`: the probability of its closest class, among the classes."""
+        return self._by_row("closed_set_confidence")
+
+    def _by_row(self, name: str) -> np.ndarray:
         saved = self.tensors(run_files.IMAGES)
-        confidence = np.empty(len(saved["paths"]))
-        confidence[self.table.rows_of(saved["paths"].numpy())] = saved["closed_set_confidence"].numpy()
-        return confidence
+        values = np.empty(len(saved["paths"]))
+        values[self.table.rows_of(saved["paths"].numpy())] = saved[name].numpy()
+        return values
 
     @cached_property
     def digests(self) -> np.ndarray:

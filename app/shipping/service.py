@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import prometheus_client as prometheus
-import uvicorn
 from fastapi import FastAPI, File, HTTPException, Request, Response, UploadFile
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
@@ -18,11 +17,11 @@ from pydantic import BaseModel, Field
 from ..extract.errors import InputError, log
 from ..extract.files.decoding import pixels_to_decode
 from ..formats.run_record import RunRecord
-from ..pages.writing import page_text
+from ..pages.guard import MOST_BYTES, Guard
+from ..pages.serving import page_response, server_for
 from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.predictions import Row
 from ..version import __version__
-from .guard import MOST_BYTES, Guard
 from .keeping import Keeper
 
 MOST_IMAGES, MOST_PIXELS = 256, 500_000_000  # Of one request.
@@ -32,7 +31,6 @@ _BATCH = 32
 _AT_WORK = 32  # Requests whose images are decoded and in memory. Others wait, with their uploads on disk.
 _DECODERS = 4
 _RECENT = 1000  # The images over which the share of unknowns is taken.
-_GRACE = 3  # The seconds that open requests get once the service is told to stop.
 _REFUSALS: dict[int | str, Any] = {
     403: {"description": "The request names a foreign host, or comes from another site's page."},
     413: {
@@ -131,8 +129,7 @@ def _name(place: int, upload: UploadFile) -> str:
 
 
 def _page(template: str, **values: Any) -> HTMLResponse:
-    text = page_text(Path(__file__).with_name(template), **values)
-    return HTMLResponse(text.encode(errors="replace"), headers={"X-Frame-Options": "DENY"})
+    return page_response(Path(__file__).with_name(template), **values)
 
 
 def service_for(
@@ -149,7 +146,9 @@ def service_for(
 
     # FastAPI's own pages load their scripts from the internet.
     app = FastAPI(title=f"unida: {name}", version=__version__, lifespan=lifespan, docs_url=None, redoc_url=None)
-    app.add_middleware(Guard, host=host, allowed=allowed)
+    app.add_middleware(
+        Guard, host=host, allowed=allowed, advice="To allow it, start the service with --allow-host NAME."
+    )
 
     def prepared(place: int, upload: UploadFile) -> Prepared | str:
         try:
@@ -197,15 +196,6 @@ def service_for(
     return app
 
 
-def listening(host: str, port: int) -> socket.socket:
-    try:
-        return socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET)
-    except (OSError, OverflowError) as error:
-        raise InputError(
-            f"Cannot listen on {host}, port {port} ({error}). Choose another `host=` or `port=`."
-        ) from None
-
-
 def run_service(app: FastAPI, listener: socket.socket) -> None:
     host, port = listener.getsockname()[:2]
     log.info(
@@ -213,4 +203,4 @@ def run_service(app: FastAPI, listener: socket.socket) -> None:
         f"[{host}]" if ":" in host else host,
         port,
     )
-    uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE)).run([listener])
+    server_for(app).run([listener])

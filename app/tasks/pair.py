@@ -51,6 +51,7 @@ class DomainPair:
     precision: float | None = None
     notes: Sequence[str] = ()  # What is to be said of the answers.
     wording: Wording | None = None
+    sampled_from: str = ""  # Where the target is a fair sample of a larger one, that one's mark.
 
     @cached_property
     def classes(self) -> list[str]:
@@ -69,9 +70,20 @@ class DomainPair:
         return ImageSet.join([self.target, *others]).by_content()
 
     @cached_property
+    def mark(self) -> str:
+        """What audits of this target are known by."""
+        return self.sampled_from or target_mark(self.target.digests)
+
+    def with_answers(self, answers: Answers, precision: float | None) -> "DomainPair":
+        """What takes long for many images is not worked out again."""
+        pair = replace(self, answers=answers, precision=precision)
+        vars(pair).update(targets=self.targets, mark=self.mark)
+        return pair
+
+    @cached_property
     def audit(self) -> tuple[set[bytes], bool]:
         """Its images, and whether it was drawn from this target."""
-        return self.answers.audit(target_mark(self.target.digests) if self.answers else "", self.precision)
+        return self.answers.audit(self.mark if self.answers else "", self.precision)
 
     @cached_property
     def checked(self) -> Checked | None:

@@ -1,8 +1,12 @@
 """Learning while a person answers: the next question, a grid to confirm, and the answers that look like slips.
 
 Each step works on a sample of the images, so that it takes the same time however large the target is.
+
+An audit stays a random sample of the images without an answer only while the choice of what to ask does not depend on
+it. So `Target.learn` can be blind to an audit: it sets those answers aside, and chooses as if their images had none.
 """
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -10,16 +14,16 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ...retrieval.sums import sums_by
+from ...retrieval.search import Search
 from ..core.features import UNCHECKED, Checked, evenly
-from ..core.head import Head
 from ..core.linear import distinct, distinct_values
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from .candidates import Prior, varied
 from .choosing import as_questions, doubt, most_useful, scarcity
-from .correction import THRESHOLD, Corrector
+from .fitting import taught
 from .grouping import NO_GROUP, find_groups, group_of
+from .model import Model, Predictions
 from .trial import Trial
 
 GRID = 24
@@ -32,9 +36,9 @@ _SLIP_ODDS = 4  # Another outcome is so many times as likely as the answer.
 
 @dataclass(frozen=True)
 class Target:
-    """A head's `scores` of some images. Only the `askable` ones are asked about, though others may have answers."""
+    """The `scores` of some images by a model's head. Only the `askable` ones are asked about."""
 
-    head: Head
+    model: Model
     scores: Scores
     prior: Prior
     askable: Tensor
@@ -52,22 +56,27 @@ class Target:
     def frames_among(self, marked: Tensor) -> Tensor:
         return torch.bincount(self.sighting[marked], minlength=len(self.sighting))[self.sighting]
 
-    def learn(self, labels: Tensor, classes: int, numbers: Tensor | None = None) -> "Beliefs":
-        """`labels` has each image's answer or UNCHECKED. `numbers` has the present number of each source class."""
-        if numbers is None:
-            numbers = torch.arange(len(self.prior.means), device=labels.device)
+    def learn(self, labels: Tensor, classes: int, audited: Tensor | None = None) -> "Beliefs":
+        """`labels` has each image's answer or UNCHECKED. The beliefs are blind to those that are marked `audited`."""
+        if audited is None:
+            audited = torch.zeros_like(self.askable)
+        labels = labels.masked_fill(audited, UNCHECKED)
         answered = (labels != UNCHECKED).nonzero()[:, 0]
         in_view = answered[varied(labels[answered], self.scores.closest[answered], _IN_VIEW)]
-        return Beliefs(self, labels, classes, numbers, in_view)
+        return Beliefs(self, labels, classes, in_view, audited)
 
 
 @dataclass(frozen=True)
-class Grid:
-    """Images that seem to be of one class, or of one group of unknowns. The likeliest come first."""
+class Offer:
+    """The `rows` to ask about: one image, or a grid of one class or of one group of unknowns, the likeliest first.
 
-    label: int
+    It `covers` the audited images that were chosen with them. Those need no second answer, but leave the audit.
+    """
+
     rows: list[int]
-    worth: float  # How many images it should settle for each click.
+    covers: list[int]
+    label: int = UNKNOWN
+    worth: float = 0.0  # How many images a grid should settle for each click.
 
 
 @dataclass(frozen=True)
@@ -77,21 +86,11 @@ class Beliefs:
     target: Target
     labels: Tensor
     classes: int
-    numbers: Tensor
     answered: Tensor
+    audited: Tensor
 
-    def about(self, rows: Tensor) -> Scores:
-        scores, prior = self._of_the_head(rows), self.target.prior
-        if self._fitted:
-            return self._fitted[0].correct(scores)
-        unknown_chance = scores.unknown_chance
-        if unknown_chance is None:
-            unknown_chance = scores.rough_unknown_chance(prior.threshold, prior.spread)
-        unknown_score = (scores.unknown_score > prior.threshold).float()
-        return replace(scores, unknown_score=unknown_score, unknown_chance=unknown_chance)
-
-    def _of_the_head(self, rows: Tensor) -> Scores:
-        return self.target.scores[rows].renumbered(self.numbers, self.classes)
+    def about(self, rows: Tensor) -> Predictions:
+        return self._fitted[0].decide(self.target.scores[rows])
 
     @cached_property
     def _unanswered(self) -> Tensor:
@@ -112,93 +111,101 @@ class Beliefs:
         return marked.index_fill_(0, self._sample, True).nonzero()[:, 0]
 
     @cached_property
-    def _fitted(self) -> tuple[Corrector, Trial | None] | None:
+    def _fitted(self) -> tuple[Model, Trial | None]:
+        model = self.target.model.bare()
         if not len(self.answered):
-            return None
+            return model, None
         places = torch.searchsorted(self._in_view, self.answered)
         checked = Checked(self.labels[self._in_view], places, torch.zeros_like(places, dtype=torch.bool), self.classes)
-        prior = self.target.prior.renumbered(self.numbers, self.classes)
-        return Corrector.fit(self._of_the_head(self._in_view), prior, checked)
+        return taught(model, self.target.scores[self._in_view], self.target.prior, checked)
 
     @cached_property
-    def _of_the_sample(self) -> Scores:
+    def _of_the_sample(self) -> Predictions:
         return self.about(self._sample)
-
-    def sizes(self) -> Tensor:
-        """About how many images each class has, and last how many are unknown."""
-        outcomes = self.classes + 1
-        answers = self.labels[self.target.askable & ~self._unanswered]
-        predicted = sums_by(self._of_the_sample.prediction(THRESHOLD) % outcomes, self._stands_for, outcomes)
-        return torch.bincount(answers % outcomes, minlength=outcomes) + predicted
 
     def expected_accuracy(self) -> float:
         """By the learner's own confidence, over all the images. An answer counts as right, but not for other frames."""
-        scores = self._of_the_sample
-        wrong = 1 - scores.chance_of_being_right(scores.unknown_score > THRESHOLD)
-        return 1 - float(wrong @ self._stands_for) / int(self.target.askable.sum())
-
-    @cached_property
-    def _stands_for(self) -> Tensor:
-        """How many images each one of the sample does."""
         frames = self.target.frames_among(self._unanswered)[self._sample].float()
-        return frames * self._unanswered.sum() / frames.sum().clamp_min(1)
-
-    def question(self, passed: Tensor) -> int | None:
-        """The most useful image that has not been `passed` over. A burst that an answer left in doubt comes first."""
-        places = self._open(passed)
-        in_doubt = places[self.target.frames_among(self.labels != UNCHECKED)[self._sample[places]] > 0]
-        places = in_doubt if len(in_doubt) else places
-        places = places[evenly(len(places), _CANDIDATES)]
-        known = self.answered[varied(self.labels[self.answered], self.target.scores.closest[self.answered], _COMPARED)]
-        candidates, answered = self._of_the_sample[places], self.about(known)
-        rows = torch.cat([as_questions(candidates), as_questions(answered)])
-        checked = torch.arange(len(rows), device=rows.device) >= len(places)
-        answers = torch.bincount(self.labels[self.answered] % (self.classes + 1), minlength=self.classes + 1)
-        chosen = most_useful(rows, doubt(candidates), scarcity(candidates, answers), checked, 1)
-        return int(self._sample[places[chosen[0]]]) if chosen else None
+        stands_for = frames * self._unanswered.sum() / frames.sum().clamp_min(1)
+        wrong = float((1 - self._of_the_sample.confidence) @ stands_for)
+        return 1 - wrong / int(self.target.askable.sum())
 
     @cached_property
     def is_open(self) -> Tensor:
         """For the sample: whether no other frame has been answered as this one is predicted."""
         sighting, answered = self.target.sighting, self.labels != UNCHECKED
         said = sighting[answered] * 2**32 + self.labels[answered]
-        return ~torch.isin(sighting[self._sample] * 2**32 + self._of_the_sample.prediction(THRESHOLD), said)
+        return ~torch.isin(sighting[self._sample] * 2**32 + self._of_the_sample.prediction, said)
 
     def _open(self, passed: Tensor) -> Tensor:
         """Places in the sample."""
         return (self.is_open & ~passed[self._sample]).nonzero()[:, 0]
 
-    def grids(self, passed: Tensor) -> list[Grid]:
+    def question(self, passed: Tensor) -> Offer | None:
+        """The most useful image that has not been `passed` over. A burst that an answer left in doubt comes first."""
+        places = self._open(passed)
+        in_doubt = self.target.frames_among(self.labels != UNCHECKED)[self._sample[places]] > 0
+        ranked = (row for kind in (in_doubt, ~in_doubt) if kind.any() for row in self._most_useful(places[kind]))
+        offer = self._offer(ranked, 1)
+        return offer if offer.rows else None
+
+    def _most_useful(self, places: Tensor) -> Iterator[int]:
+        places = places[evenly(len(places), _CANDIDATES)]
+        known = self.answered[varied(self.labels[self.answered], self.target.scores.closest[self.answered], _COMPARED)]
+        candidates = self._of_the_sample.scores[places]
+        rows = torch.cat([as_questions(candidates), as_questions(self.about(known).scores)])
+        checked = torch.arange(len(rows), device=rows.device) >= len(places)
+        answers = torch.bincount(self.labels[self.answered] % (self.classes + 1), minlength=self.classes + 1)
+        for place in most_useful(rows, doubt(candidates), scarcity(candidates, answers), checked):
+            yield int(self._sample[places[place]])
+
+    def _offer(self, ranked: Iterable[int], count: int) -> Offer:
+        """So many rows that still need an answer. Whether an image is audited is only looked at once it is chosen."""
+        offer = Offer([], [])
+        for row in ranked:
+            (offer.covers if row in self._audited_rows else offer.rows).append(row)
+            if len(offer.rows) == count:
+                break
+        return offer
+
+    @cached_property
+    def _audited_rows(self) -> set[int]:
+        return set(self.audited.nonzero()[:, 0].tolist())
+
+    def grids(self, passed: Tensor) -> list[Offer]:
         """One for each class that is predicted, and for each group of unknowns. The most worthwhile come first.
 
         The other frames of answered sightings come last of all, since images that only look alike may be among them.
         """
         places = self._open(passed)
-        rows, scores = self._sample[places], self._of_the_sample[places]
-        if not len(rows):
+        rows, predictions = self._sample[places], self._of_the_sample.only(places)
+        if self.audited[rows].all():
             rows = (self._unanswered & ~passed).nonzero()[:_IN_VIEW, 0]
-            scores = self.about(rows)
-        kinds = scores.prediction(THRESHOLD)
+            predictions = self.about(rows)
+        kinds, chance = predictions.prediction.clone(), predictions.confidence.clone()
         unknown = kinds == UNKNOWN
-        chance = scores.chance_of_being_right(unknown)
         if unknown.any():
-            group, belonging = self._groups(scores.embedding[unknown])
+            group, belonging = self._groups(predictions.scores.embedding[unknown])
             kinds[unknown] = UNKNOWN - 1 - group
             chance[unknown] *= belonging
         order = chance.argsort(descending=True, stable=True)
         grids = []
         for kind in kinds.unique().tolist():
-            members = order[kinds[order] == kind][:GRID]
-            members = members[chance[members] >= _LEAST_CHANCE] if chance[members[0]] >= _LEAST_CHANCE else members
-            worth = float(chance[members].sum() / (1 + (1 - chance[members]).sum()))
-            grids.append(Grid(max(kind, UNKNOWN), rows[members].tolist(), worth))
-        return sorted(grids, key=lambda grid: -grid.worth)
+            members = order[kinds[order] == kind]
+            likely = members[chance[members] >= _LEAST_CHANCE]
+            if not self.audited[rows[likely]].all():
+                members = likely
+            first = chance[members[:GRID]]
+            worth = float(first.sum() / (1 + (1 - first).sum()))
+            grids.append(replace(self._offer(rows[members].tolist(), GRID), label=max(kind, UNKNOWN), worth=worth))
+        return sorted((grid for grid in grids if grid.rows), key=lambda grid: -grid.worth)
 
     def _groups(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
         """Each image's group, and its cosine to that group's centre. A stray has none."""
-        head = self.target.head
-        centres = find_groups(embedding[evenly(len(embedding), _GROUPED)], head.settings, head.search)
-        group = group_of(embedding, centres, head.settings)
+        settings = self.target.model.head.settings
+        search = Search("torch", device=embedding.device)  # The head's may be at work in another thread.
+        centres = find_groups(embedding[evenly(len(embedding), _GROUPED)], settings, search)
+        group = group_of(embedding, centres, settings)
         if not len(centres):
             return group, torch.zeros_like(embedding[:, 0])
         cosines = (embedding * normalize(centres, dim=1)[group]).sum(1)
@@ -207,10 +214,10 @@ class Beliefs:
     @cached_property
     def slips(self) -> dict[int, int]:
         """The answered images that the other answers speak against, the clearest first, with what those say."""
-        corrector, trial = self._fitted or (None, None)
-        if not (corrector and trial):
+        model, trial = self._fitted
+        if not (model.corrector and trial):
             return {}
-        chances = corrector.chances(trial.on_classes, trial.on_unknown, trial.barred)
+        chances = model.corrector.chances(trial.on_classes, trial.on_unknown, trial.barred)
         best, instead = chances.max(1)
         against = best / chances.gather(1, trial.labels[:, None])[:, 0].clamp_min(1e-30)
         # Nothing can speak for the only answer of a class that the source lacks.

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ...retrieval.search import Search
-from ..core.features import UNCHECKED, Checked
+from ..core.features import Checked
 
 RISK = 0.1  # The chance that the sure predictions fall short of the precision that was asked for.
 INTERVAL = 0.95

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
 from ...retrieval.sums import sums_by
-from ..core.linear import class_means, place_in_class, ridge
+from ..core.linear import place_in_class, ridge
 from ..core.scores import Scores
 
 # The weights of the opinions on the class, and on whether an image is unknown, until the answers say otherwise.
@@ -41,10 +41,6 @@ class Prior:
     def has(self, outcomes: Tensor) -> Tensor:
         """Whether each is a class of the source."""
         return torch.isin(outcomes, self.means.any(1).nonzero())
-
-    def renumbered(self, numbers: Tensor, classes: int) -> "Prior":
-        """Source class i is now `numbers[i]`. A class that the source lacks has a mean of zero."""
-        return replace(self, means=class_means(self.means, numbers, classes))
 
     def within_reach_of(self, target: Scores) -> "Prior":
         """With the means shortened until the target's best matches reach them.

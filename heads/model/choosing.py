@@ -1,5 +1,7 @@
 """Which images are most worth a person's check."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 from torch.nn.functional import normalize
@@ -63,8 +65,8 @@ def kernel(first: Tensor, second: Tensor) -> Tensor:
     return (first @ second.T).sub_(1).div_(_REACH).exp_()
 
 
-def most_useful(rows: Tensor, doubts: Tensor, scarcities: Tensor, checked: Tensor, count: int) -> list[int]:
-    """The places of at most `count` of the `rows` that are not `checked`, the most useful first.
+def most_useful(rows: Tensor, doubts: Tensor, scarcities: Tensor, checked: Tensor) -> Iterator[int]:
+    """The places of the `rows` that are not `checked`, the most useful first.
 
     Each in turn is the one whose label would remove the most of a Gaussian process's variance over the unchecked rows,
     weighted by their doubt. Both they and it count by their scarcity, so questions turn to the rare classes.
@@ -78,13 +80,13 @@ def most_useful(rows: Tensor, doubts: Tensor, scarcities: Tensor, checked: Tenso
             torch.linalg.cholesky(noisy), kernel(answered, rows[places]), upper=False
         )
         covariance.addmm_(explained.T, explained, alpha=-1)
-    removable, left, chosen = covariance.square() @ weights, torch.ones_like(places, dtype=torch.bool), list[int]()
-    for _ in range(min(count, len(places))):
+    removable = covariance.square() @ weights
+    left = torch.ones_like(places, dtype=torch.bool)
+    for _ in range(len(places)):
         gains = scarcities * removable / (covariance.diagonal() + NOISE)
         row = int(torch.where(left, gains, -torch.inf).argmax())
+        yield int(places[row])
         step = covariance[row] / (covariance[row, row] + NOISE).sqrt()
         removable += step * (step * (step.square() @ weights) - 2 * (covariance @ (step * weights)))
         covariance.addr_(step, step, alpha=-1)
         left[row] = False
-        chosen.append(int(places[row]))
-    return chosen

@@ -16,6 +16,7 @@ from ..core.stand_in import StandIn, start_stand_ins, through
 from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
+from .candidates import Prior
 from .completing import complete_findings
 from .correction import Corrector
 from .describer import Describer
@@ -23,6 +24,7 @@ from .grouping import find_groups
 from .holding_out import held_out, still_standing
 from .model import Model, Predictions
 from .naming import split_by_names
+from .trial import Trial
 
 HELD_WHOLE, SAMPLE = 200_000, 60_000  # Images.
 _HELD_BYTES = 1 << 30  # A sample with more features than this is read again at each pass.
@@ -72,11 +74,16 @@ def fit_model(head: Head, task: Task, monitor: Monitor) -> tuple[Model, Predicti
     return result
 
 
-def fit_on_top(model: Model, task: Task) -> tuple[Model, Predictions]:
-    """Go on from a stored model, whose head stays as it is. So does its corrector, if it has one."""
+def fit_on_top(model: Model, task: Task, scores: Scores | None = None) -> tuple[Model, Predictions]:
+    """Go on from a stored model, whose head stays as it is. So does its corrector, if it has one.
+
+    A caller that has the head's `scores` of the whole target may hand them in.
+    """
     sample = fitting_rows(task, model.head.settings.fit_on)
     fitted_on = task if sample is None else sampled(task, sample)
-    return complete(model, model.score_all(fitted_on.target), fitted_on, task, sample)
+    if scores is None or sample is not None:
+        scores = model.score_all(fitted_on.target)
+    return complete(model, scores, fitted_on, task, sample)
 
 
 def bare_model(head: Head, scores: Scores, task: Task, stand_in: StandIn | None = None) -> Model:
@@ -100,7 +107,7 @@ def complete(
     head = model.head
     model = replace(model, centres=scores.embedding[:0], describer=None, sure_from=None)
     model.head_findings = head.findings.to_json()
-    checked, left_out = _learn_answers(model, scores, fitted_on)
+    model, checked, left_out = _learn_answers(model, scores, fitted_on)
     labels = checked.labels if checked else None
     _group_and_describe(model, fitted_on, scores, labels)
 
@@ -134,20 +141,26 @@ def complete(
     return model, predictions
 
 
-def _learn_answers(model: Model, scores: Scores, task: Task) -> tuple[Checked | None, Scores | None]:
-    """Give the model a corrector. Returns the answers that stand, and the `held_out` scores of the audited ones."""
+def taught(model: Model, scores: Scores, prior: Prior, checked: Checked) -> tuple[Model, Trial | None]:
+    """With a corrector of the head's `scores`, and the threshold that the setting reject then asks for."""
+    corrector, trial = Corrector.fit(scores, prior, checked)
+    threshold = correction.THRESHOLD
+    if (reject := model.head.settings.reject) != "auto":
+        threshold = _threshold(reject, threshold, corrector.correct(scores).unknown_score)
+    return replace(model, corrector=corrector, threshold=threshold), trial
+
+
+def _learn_answers(model: Model, scores: Scores, task: Task) -> tuple[Model, Checked | None, Scores | None]:
+    """The model with a corrector, the answers that stand, and the `held_out` scores of the audited ones."""
     if not task.checked:
-        return None, None
+        return model, None, None
     prior = model.prior(task)
     if not (checked := still_standing(task.checked, scores, prior)):
-        model.corrector, model.threshold = None, prior.threshold
-        return None, None
+        return model.bare(), None, None
     if not model.corrector:
-        model.corrector = Corrector.fit(scores, prior, checked)[0]
-        unknown_score = model.corrector.correct(scores).unknown_score
-        model.threshold = _threshold(model.head.settings.reject, correction.THRESHOLD, unknown_score)
+        model = taught(model, scores, prior, checked)[0]
     checked = replace(checked, audited=still_a_sample(checked, scores.embedding, model.head.search))
-    return checked, held_out(scores, prior, checked) if checked.audited.any() else None
+    return model, checked, held_out(scores, prior, checked) if checked.audited.any() else None
 
 
 def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor | None) -> None:

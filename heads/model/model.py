@@ -105,6 +105,11 @@ class Model:
         """The one on the head's own unknown scores, where `threshold` is on the corrected ones."""
         return float(self.corrector.scale[0]) if self.corrector else self.threshold
 
+    def bare(self) -> "Model":
+        """Without all that lies on top of the head."""
+        on_top: dict[str, Any] = {"corrector": None, "describer": None, "sure_from": None, "centres": self.centres[:0]}
+        return replace(self, threshold=self.heads_threshold, **on_top)
+
     def prior(self, task: Task) -> Prior:
         """What a corrector starts from."""
         source = self.for_the_head(task.source).reduce(lambda block: self.head.embed_source(block[:, 0]))

@@ -92,7 +92,7 @@ class Fitted:
     def target(self) -> Target:
         """As the page of `unida label` has it."""
         everything = torch.ones_like(self.scores.closest, dtype=torch.bool)
-        return Target(self.model.head, self.scores, self.model.prior(self.seen), everything)
+        return Target(self.model, self.scores, self.model.prior(self.seen), everything)
 
     def review(
         self,

@@ -8,7 +8,6 @@ from unida.heads.auto.head import Auto
 from unida.heads.core.features import UNCHECKED, ArrayFeatures, Task
 from unida.heads.core.training import Monitor
 from unida.heads.model.asking import Target
-from unida.heads.model.correction import THRESHOLD
 from unida.heads.model.fitting import fit_model
 
 GOOD, FLAWED = 0, 1
@@ -24,7 +23,7 @@ def filmed(frames, flawed=0, flaw=0.0):
     burst[:flawed] += flaw * normalize(centres[FLAWED] - centres[GOOD], dim=0)
     task = Task(ArrayFeatures(source), labels, 3, ArrayFeatures(torch.cat([alone, burst])))
     model, found = fit_model(Auto(Auto.Settings(), torch.device("cpu")), task, Monitor())
-    target = Target(model.head, found.scores, model.prior(task), torch.ones(ALONE + frames, dtype=torch.bool))
+    target = Target(model, found.scores, model.prior(task), torch.ones(ALONE + frames, dtype=torch.bool))
     assert (target.frames[ALONE:] == frames).all()
     assert (found.prediction[ALONE:] == GOOD).all()
     return target
@@ -36,11 +35,12 @@ def answered(target, answers):
     labels[ALONE:][list(answers)] = torch.tensor(list(answers.values()))
     beliefs = target.learn(labels, 3)
     others = ALONE + (labels[ALONE:] == UNCHECKED).nonzero()[:, 0]
-    return beliefs, beliefs.about(others).prediction(THRESHOLD)
+    return beliefs, beliefs.about(others).prediction
 
 
 def next_question(beliefs):
-    return beliefs.question(torch.zeros_like(beliefs.target.askable))
+    offer = beliefs.question(torch.zeros_like(beliefs.target.askable))
+    return offer and offer.rows[0]
 
 
 def test_a_short_burst_follows_one_answer_against_the_head():

@@ -73,8 +73,8 @@ def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
     known = [0, 1, 2]
     for _ in range(6):
         known.append(max(set(range(30)) - set(known), key=gain))
-    assert most_useful(rows, doubts, scarcities, done, 6) == known[3:]
-    assert sorted(most_useful(rows, doubts, scarcities, done, 99)) == list(range(3, 30))
+    assert list(most_useful(rows, doubts, scarcities, done))[:6] == known[3:]
+    assert sorted(most_useful(rows, doubts, scarcities, done)) == list(range(3, 30))
 
 
 @pytest.mark.parametrize("count", [0, 7, 20])

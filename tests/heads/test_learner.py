@@ -37,7 +37,7 @@ class Adapted:
         task = Task(ours, torch.from_numpy(labels), len(source), theirs)
         model, self.at_first = fit_model(Auto(Auto.Settings(), torch.device("cpu")), task, Monitor())
         self.scores, self.prior, self.classes = self.at_first.scores, model.prior(task), len(target)
-        self.target = Target(model.head, self.scores, self.prior, torch.ones(len(self.truth), dtype=torch.bool))
+        self.target = Target(model, self.scores, self.prior, torch.ones(len(self.truth), dtype=torch.bool))
 
     def after(self, rows):
         if not len(rows):
@@ -47,7 +47,7 @@ class Adapted:
     def questions(self, count):
         labels = torch.full_like(self.truth, UNCHECKED)
         for _ in range(count):
-            row = self.target.learn(labels, self.classes).question(torch.zeros_like(self.target.askable))
+            (row,) = self.target.learn(labels, self.classes).question(torch.zeros_like(self.target.askable)).rows
             labels[row] = self.truth[row]
         return (labels != UNCHECKED).nonzero()[:, 0].tolist()
 
@@ -180,7 +180,7 @@ def test_neither_the_classes_numbers_nor_the_answers_order_count():
     rows, numbers = list(range(3, 40)), torch.tensor([3, 0, 4, 1, 2])
     corrector, _ = Corrector.fit(scores, prior, checked(150, rows, truth[rows], 5))
     wanted = corrector.correct(scores).probabilities
-    scores, prior = scores.renumbered(numbers, 5), prior.renumbered(numbers, 5)
+    scores, prior = scores.renumbered(numbers, 5), replace(prior, means=class_means(prior.means, numbers, 5))
     fitted_again, _ = Corrector.fit(scores, prior, checked(150, rows[::-1], numbers[truth[rows[::-1]]], 5))
     for other in (fitted_again, corrector.renumbered(numbers)):
         torch.testing.assert_close(other.correct(scores).probabilities[:, numbers], wanted, atol=1e-3, rtol=0)

@@ -15,7 +15,6 @@ import unida
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model, fit_models
-from unida.labelling.server import PageServer
 from unida.methods import experiment
 from unida.run import Run
 from unida.sweeps import running, workers
@@ -195,12 +194,12 @@ def test_a_run_with_a_stand_in_predicts_explains_and_is_labelled_through_it(pape
     assert alone["unknown_score"] == pytest.approx(image["unknown_score"], abs=1e-3)
     assert run.explain([image["path"]], "why.png").exists()
 
-    def look(server):
-        shown.append(server.views.sitting.images.target.scores.unknown_score)
+    def look(desk, *_):
+        shown.append(desk.sitting.draft.scored.scores.unknown_score)
         raise KeyboardInterrupt
 
     shown = []
-    monkeypatch.setattr(PageServer, "serve_forever", look)
+    monkeypatch.setattr("unida.labelling.label.serve", look)
     monkeypatch.setattr(Run, "report", lambda *_, **__: None)
     run.label("next", port=0, browser=False)
     torch.testing.assert_close(shown[0].cpu().sort().values, unknown_scores(run).sort().values, atol=0.02, rtol=0)

@@ -3,6 +3,8 @@
 import json
 import shutil
 import zipfile
+from collections import Counter
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +12,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 from samples import ROOT, contents, fill, rows_of, unida
+from sittings import Server, Tab
 
 from unida import load
 from unida.extract.stores import store
 from unida.formats import run_files
-from unida.labelling.server import PageServer
-from unida.run import Run
 from unida.sweeps import folder
 
 HERE = ROOT / "tests/formats"
@@ -91,23 +92,19 @@ def test_a_run_can_be_reviewed_and_updated_and_keeps_its_answers(release, name):
     assert contents(Path(name)) == before
 
 
-LABELLED = [("9126f3c", "auto"), ("cd5e1c4", "checked"), ("793445d", "tuned-checked")]
+LABELLED = [("9126f3c", "auto"), ("cd5e1c4", "checked"), ("793445d", "tuned-checked"), ("format-5", "checked")]
 
 
 @pytest.mark.parametrize(("release", "name"), LABELLED, indirect=["release"])
-def test_a_run_can_be_labelled(release, name, monkeypatch):
-    asked = []
-
-    def one_answer(server):
-        asked.extend(server.reply({"key": server.key, "view": {"name": "questions"}})["view"]["images"])
-        step = {"kind": "answer", "images": [asked[0]["id"]], "name": "violet", "is_new": True}
-        assert server.reply({"key": server.key, "step": step, "view": {"name": "grids"}})["view"]["images"]
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(PageServer, "serve_forever", one_answer)
-    monkeypatch.setattr(Run, "report", lambda *_, **__: None)
-    later = load(name).label("next", port=0, browser=False, root="target")
-    assert {row["path"]: row["prediction"] for row in later.predictions}[asked[0]["path"]] == "violet"
+def test_a_run_can_be_labelled(release, name):
+    with closing(Server(name, "next", root="target")) as server:
+        page = Tab(server)
+        (asked,) = page.view["images"]
+        page.answer("violet")
+        assert page.see(name="grids")["images"]
+        predicted = {row["path"]: row["prediction"] for row in server.saved().predictions}
+        assert predicted[asked["path"]] == "violet"
+        assert page.sizes() == Counter(predicted.values())
 
 
 def test_a_sweep_keeps_its_results(release):

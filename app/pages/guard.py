@@ -1,4 +1,4 @@
-"""What the service refuses before it reads a request: other sites' pages, and too many bytes."""
+"""What a server refuses before it reads a request: other sites' pages, and too many bytes."""
 
 import asyncio
 import ipaddress
@@ -17,11 +17,11 @@ MOST_BYTES = 64 << 20  # Of one request.
 class Guard:
     """A page of another site names that site as its origin, or else as the host, if it has pointed its name here.
 
-    No site can do that with an address, so a service that is open to other machines may be called by any of its own.
+    No site can do that with an address, so a server that is open to other machines may be called by any of its own.
     """
 
-    def __init__(self, app: Any, host: str, allowed: Collection[str]) -> None:
-        self.app = app
+    def __init__(self, app: Any, host: str, allowed: Collection[str], advice: str) -> None:
+        self.app, self.advice = app, advice
         self.allowed = {_name_in(name if "//" in name else f"//{name}") for name in allowed}
         address = _address(host)
         self.is_open = host != "localhost" and not (address and address.is_loopback)
@@ -32,9 +32,9 @@ class Guard:
         name = _name_in(f"//{host}")
         address = _address(name)
         if not (name and name in self.names) and not (address and (self.is_open or address.is_loopback)):
-            return "The service does not answer to this host name. If it should, start it with --allow-host NAME."
+            return f"unida does not answer to this host name. {self.advice}"
         if origin is not None and origin.partition("://")[2] != host and _name_in(origin) not in self.allowed - {""}:
-            return "Pages of other sites may not use the service. If this one may, start it with --allow-host NAME."
+            return f"Pages of other sites may not use unida. {self.advice}"
         return None
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
@@ -58,7 +58,7 @@ class Guard:
             await self.app(scope, counted, send)
         except asyncio.CancelledError:
             with suppress(RuntimeError):  # An answer may have begun.
-                await JSONResponse({"detail": "The service is stopping."}, 503)(scope, receive, send)
+                await JSONResponse({"detail": "unida is stopping."}, 503)(scope, receive, send)
 
 
 def _name_in(url: str) -> str:

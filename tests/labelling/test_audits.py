@@ -1,0 +1,121 @@
+"""An audit keeps its worth, whatever comes after it."""
+
+from pathlib import Path
+
+import pytest
+from samples import rows_of, write_backbone, write_images
+from sittings import truth_of
+
+from unida import adapt
+
+
+@pytest.fixture(scope="module")
+def large(tmp_path_factory):
+    """A run on 320 images, a quarter of them of a new class."""
+    folder = tmp_path_factory.mktemp("large")
+    source = write_images(folder / "source", ["red", "green", "blue", "black"], 8)
+    target = write_images(folder / "target", ["red", "green", "blue", "yellow"], 80, seed=3)
+    with pytest.MonkeyPatch.context() as patched:
+        patched.setenv("UNIDA_CACHE", str(folder / "cache"))
+        return adapt(source, target, folder / "first", backbone=write_backbone(folder / "tiny"), report=False)
+
+
+def test_an_audit_is_measured_by_the_run_and_skipping_in_it_is_said(large, sit):
+    page = sit(large)
+    page.answer_rightly(4)
+    assert page.measured() is None
+    first = page.see({"kind": "audit"}, name="audit")
+    page.see({"kind": "skip", "images": [first["images"][0]["id"]], "in_audit": True})
+    audit = page.answer_rightly(149)
+    assert "in_audit" not in page.view
+    second, measured = page.server.saved(), page.measured()
+    assert (measured["right"], measured["audited"], page.overview["audit_skipped"]) == (149, 149, 1)
+    assert measured["sure"] == sum(row["status"] == "sure" for row in second.predictions) > 0
+    assert "1 image without a label" in second.summary()
+
+    table = "second/labelling/checked.csv"
+    assert {row["path"] for row in rows_of(table) if row["sample"] == "random"} == set(audit)
+    assert large.update(out="same", checked=table, min_precision=0.95, report=False).predictions == second.predictions
+
+
+def test_an_audit_that_is_stopped_has_a_result_and_the_next_adds_to_it(large, sit):
+    page = sit(large)
+    page.see({"kind": "audit"}, name="audit")
+    page.see({"kind": "stop"})
+    assert "no result" in page.notice
+    page.audit(20)
+    put_off = page.view["images"]
+    page.see({"kind": "stop"})
+    assert (page.measured()["audited"], page.measured()["needed"], page.overview["audit"]) == (20, 59, None)
+    assert page.see({"kind": "audit"}, name="audit")["images"] == put_off
+
+    page.answer_rightly(150)
+    assert page.measured()["audited"] == 170
+    assert page.measured()["sure"] == 150
+    page.audit()
+    assert page.measured()["audited"] == 213  # Two thirds of the target.
+    assert page.measured()["sure"] == 107
+    assert page.overview["audit_size"] == 0
+
+
+def test_the_page_says_beforehand_how_many_answers_leave_the_audit_and_they_stay_labels(large, sit):
+    page = sit(large)
+    given, count = page.audit(100), 100
+    page.see({"kind": "stop"})
+    for name in ["questions"] * 6 + ["grids"] * 2:
+        count -= len(page.see(name=name)["covers"])
+        given |= page.answer_rightly()
+        assert page.overview["audited"] == count
+    assert 60 < count < 95
+    second = page.server.saved()
+    assert f"By an audit of {count} random images" in second.summary()
+    assert f"{100 - count} answers left the audit" in second.summary()
+    assert {row["path"]: row["prediction"] for row in second.predictions if row["status"] == "checked"} == given
+
+
+def test_what_is_chosen_does_not_depend_on_the_audit(large, sit):
+    plain, audited = sit(large, "plain"), sit(large, "audited")
+    for page in (plain, audited):
+        page.answer_rightly(5)
+    audited.audit(60, truth=lambda image: "black")  # However misleading its answers are.
+    audited.see({"kind": "stop"})
+    for turn in range(4):
+        grid = audited.see(name="grids", page=turn)
+        chosen = {*grid["covers"], *(image["id"] for image in grid["images"])}
+        assert {image["id"] for image in plain.see(name="grids", page=turn)["images"]} <= chosen
+    question = audited.see(name="questions")
+    first_choice = [*question["covers"], question["images"][0]["id"]][0]
+    assert first_choice == plain.see(name="questions")["images"][0]["id"]
+
+
+def test_the_next_day_has_the_audit_the_sure_marks_and_the_unknown_answers(large, sit):
+    def without_yellow(image):
+        return truth_of(image).replace("yellow", "unknown")
+
+    page = sit(large)
+    unknown = list(page.audit(truth=without_yellow).values()).count("unknown")
+    measured, second = page.measured(), page.server.saved()
+    page = sit(second, "third")
+    assert page.measured() == measured
+    assert measured["sure"] > 0
+    assert page.overview["may_yield"] == [unknown, unknown]
+
+    page.see(name="grids", of_class="unknown")
+    covered = len(page.view["covers"])
+    page.answer("yellow")
+    assert page.overview["yielded"] == unknown
+    assert "gave way" in page.server.saved().summary()
+    for _ in range(2):
+        assert page.view["yielded"]
+        page.answer_rightly()
+    assert (page.overview["yielded"], page.measured()["audited"]) == (0, 150 - covered)
+
+
+def test_an_audit_from_a_review_goes_on_on_the_page(large, sit):
+    rows = large.review("audit.csv", random=70)
+    Path("filled.csv").write_text(
+        "path,label,sample\n" + "".join(f"{row['path']},new:{truth_of(row)},random\n" for row in rows)
+    )
+    page = sit(large.update(out="audited", checked="filled.csv", min_precision=0.9, report=False))
+    page.audit(10)
+    assert (page.measured()["audited"], page.measured()["precision"]) == (80, 0.9)
