@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 
 from ..domains.class_names import Names
-from ..extract.errors import InputError, some
-from ..extract.files.tables import MEGABYTE, number_in, read_text, separator_of, split_rows
+from ..extract.errors import InputError, log, some
+from ..extract.files.tables import MEGABYTE, name_key, number_in, read_text, separator_of, split_rows
 from ..extract.files.vocabulary import read_names
 from ..extract.inputs.array_files import open_arrays
 
@@ -18,6 +18,8 @@ MAX_TABLE_BYTES = 64 * MEGABYTE
 _MISSING = -1.0  # AwA's mark.
 _WORDS = dict.fromkeys(("yes", "y", "true", "x"), 1.0) | dict.fromkeys(("no", "n", "false"), 0.0)
 _WORDS |= dict.fromkeys(("", "na", "n/a", "#n/a", "nan", "?"), _MISSING)
+_SUMS = {"total", "totals", "grandtotal", "subtotal", "sum", "average", "mean"}  # A spreadsheet's last row or column.
+_NOTES = {"remark", "remarks", "note", "notes", "comment", "comments", "description", "descriptions"}
 _AWA_MATRICES = ("predicate-matrix-binary.txt", "predicate-matrix-continuous.txt")
 
 
@@ -126,16 +128,28 @@ def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
     width = max(len(cells) for _, cells in rows)
     header, *grid = (cells + [""] * (width - len(cells)) for cells in (header, *(cells for _, cells in body)))
     used = [column for column in range(width) if header[column] or any(cells[column] for cells in grid)]
-    used = _class_column_first(used, header, grid)
+    asides = [column for column in used[1:] if _word(header[column]) in _SUMS | _NOTES]
+    used = _class_column_first([column for column in used if column not in asides], header, grid)
     names = [header[column] for column in used[1:]]
     if "" in names or (all(_value(name) is not None for name in names) and len(set(names)) < len(names)):
         raise InputError(f"{path} has columns without a name. Put every attribute's name in the first row.")
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"{path} has more than one column called {some(repeated)}. Rename or remove one.")
+    left_out, classes = [header[column] for column in asides], []
     for (line, cells), padded in zip(body, grid, strict=True):
-        if len(cells) <= used[-1] or not padded[used[0]]:
+        if _word(title := padded[used[0]] or padded[0]) in _SUMS:
+            left_out.append(title)
+        elif len(cells) <= used[-1] or not padded[used[0]]:
             raise InputError(f"{path}, line {line}: a row needs a class name and then {len(names)} values.")
-    return names, [[cells[column] for column in used] for cells in grid]
+        else:
+            classes.append([padded[column] for column in used])
+    if left_out:
+        log.info("%s: left out %s, as neither a class nor an attribute.", path, some(left_out))
+    return names, classes
+
+
+def _word(cell: str) -> str:
+    return name_key(cell.rstrip(":"))
 
 
 def _is_title(cells: list[str], below: list[str]) -> bool:
@@ -147,6 +161,7 @@ def _is_title(cells: list[str], below: list[str]) -> bool:
 
 def _class_column_first(used: list[int], header: list[str], grid: list[list[str]]) -> list[int]:
     """The classes are in the first column of words. Row numbers before them, as pandas writes, are left out."""
+    grid = [cells for cells in grid if _SUMS.isdisjoint(map(_word, cells))]
     worded = [column for column in used if all(_value(cells[column]) is None for cells in grid)]
     if not worded or worded[0] == used[0] or header[used[0]].lower() in ("class", "label", "name"):
         return used

@@ -24,12 +24,15 @@ def read(tmp_path, text, encoding="utf-8"):
         "water,animal,rayé\n1,sea lion,0\n0,zebra,1\n",
         "class,water,rayé\nsea lion,x,\nzebra,,x\n",
         "class,water,rayé\nsea lion,100%,0%\nzebra,0%,100%\n",
+        "class,water,rayé\nsea lion,1,0\nzebra,0,1\nTotal,1,1\nAverage:,0.5\n",
+        "class,water,rayé,Remarks\nsea lion,1,0,barks\nzebra,0,1\n",
+        "No.,class,Notes,water,rayé,SUM\n1,sea lion,,1,0,1\n2,zebra,2 seen,0,1,1\nGrand total,,,1,1,2\n",
     ],
 )
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_tables_as_spreadsheets_save_them(tmp_path, text, encoding):
     table = read(tmp_path, text, encoding)
-    assert table.attributes == ["water", "rayé"]
+    assert (table.attributes, len(table.classes)) == (["water", "rayé"], 2)
     assert table.scaled(SOURCE)[table.source_rows(SOURCE)].tolist() == [[1, 0], [0, 1]]
 
 
