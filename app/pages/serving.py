@@ -26,7 +26,8 @@ def listening(host: str, port: int) -> socket.socket:
 
 
 def server_for(app: FastAPI) -> uvicorn.Server:
-    return uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=_GRACE))
+    """It leaves the logging of the program that calls it as it is."""
+    return uvicorn.Server(uvicorn.Config(app, log_config=None, log_level="warning", timeout_graceful_shutdown=_GRACE))
 
 
 def page_response(template: Path, **values: Any) -> HTMLResponse:

@@ -39,12 +39,15 @@ def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list
 
 
 def jpeg(picture: Picture, side: int, square: bool = False, best: int = 75) -> bytes | None:
-    """Of the `best` quality, or as much less as keeps it small."""
     try:
         image = decode(picture[0], side // 2, picture[1])
     except UnreadableImage:
         return None
-    image = ImageOps.fit(image, (side, side)) if square else image
+    return as_jpeg(ImageOps.fit(image, (side, side)) if square else image, side, best)
+
+
+def as_jpeg(image: Image.Image, side: int, best: int = 75) -> bytes:
+    """Of the `best` quality, or as much less as keeps it small."""
     image.thumbnail((side, side))
     image.info.clear()
     for quality in (best, 50, 25, 10, 3):

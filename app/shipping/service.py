@@ -15,10 +15,11 @@ from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from ..extract.errors import InputError, log
-from ..extract.files.decoding import pixels_to_decode
+from ..extract.files.decoding import UnreadableImage, decode_bytes, pixels_to_decode
 from ..formats.run_record import RunRecord
 from ..pages.guard import MOST_BYTES, Guard
 from ..pages.serving import page_response, server_for
+from ..pages.thumbnails import as_jpeg
 from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.predictions import Row
 from ..version import __version__
@@ -28,6 +29,7 @@ MOST_IMAGES, MOST_PIXELS = 256, 500_000_000  # Of one request.
 MOST_PIXELS_AN_IMAGE = 52_000_000  # A phone's 50 megapixels, which take up to 0.7 GB to decode.
 _LARGE = 4_000_000  # Images of more pixels are decoded one at a time.
 _BATCH = 32
+_PREVIEW = 320  # Pixels.
 _AT_WORK = 32  # Requests whose images are decoded and in memory. Others wait, with their uploads on disk.
 _DECODERS = 4
 _RECENT = 1000  # The images over which the share of unknowns is taken.
@@ -125,7 +127,14 @@ def _content(upload: UploadFile) -> bytes:
 
 
 def _name(place: int, upload: UploadFile) -> str:
-    return f"Image {place}, {upload.filename!r},"
+    return f"The file {upload.filename!r}" if upload.filename else f"File number {place + 1}"
+
+
+def _preview(upload: UploadFile) -> bytes:
+    try:
+        return as_jpeg(decode_bytes(_content(upload), _PREVIEW), _PREVIEW)
+    except UnreadableImage as problem:
+        raise HTTPException(422, f"{_name(0, upload)} cannot be used: {problem}.") from None
 
 
 def _page(template: str, **values: Any) -> HTMLResponse:
@@ -174,6 +183,13 @@ def service_for(
             if keeper and keeper.wants(row):
                 await decoders.run(count, lambda kept: keeper.save(_content(kept)), upload)
         return [row | {"path": upload.filename} for upload, row in zip(images, rows, strict=True)]
+
+    @app.post("/preview", include_in_schema=False)
+    async def preview(image: Annotated[UploadFile, File()]) -> Response:
+        """For the page, since most browsers cannot show a HEIC or a TIFF."""
+        async with at_work:
+            (pixels,) = await decoders.pixels([image])
+            return Response(await decoders.run(pixels, _preview, image), media_type="image/jpeg")
 
     @app.get("/", include_in_schema=False)
     def front_page() -> HTMLResponse:

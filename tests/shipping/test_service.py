@@ -15,7 +15,8 @@ from samples import picture, refusal, serving, start
 
 from unida import load
 from unida.extract.files.decoding import decode_bytes, pixels_to_decode
-from unida.shipping import guard, keeping, service
+from unida.pages import guard
+from unida.shipping import keeping, service
 
 
 def uploads(*files):
@@ -43,7 +44,7 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
         assert alone == wanted and client.post("/predict", files=uploads(*files)).json() == wanted
 
         bad = client.post("/predict", files=[*uploads(files[0]), ("images", ("../notes.png", b"text"))])
-        assert bad.status_code == 422 and "Image 1, '../notes.png', cannot be used" in bad.json()["detail"]
+        assert bad.status_code == 422 and "The file '../notes.png' cannot be used" in bad.json()["detail"]
         assert client.post("/predict", files={"other": b""}).status_code == 422
         assert client.post("/predict", files=uploads(files[0]) * (service.MOST_IMAGES + 1)).status_code == 413
         assert client.post("/predict", files={"images": bytes(guard.MOST_BYTES + 1)}).status_code == 413
@@ -54,7 +55,7 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
         for foreign in ({"host": "other.example"}, {"origin": "http://other.example"}):
             assert client.post("/predict", files=uploads(files[0]), headers=foreign).status_code == 403
         huge = client.post("/predict", files={"images": ("huge.png", encoded(Image.new("1", (12000, 12000)), "PNG"))})
-        assert huge.status_code == 413 and "'huge.png', has over" in huge.json()["detail"]
+        assert huge.status_code == 413 and "'huge.png' has over" in huge.json()["detail"]
         many = [("images", encoded(Image.new("1", (7000, 7000)), "PNG"))] * 11
         assert "500,000,000 pixels" in client.post("/predict", files=many).json()["detail"]
 
@@ -76,11 +77,11 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
 
 
 @pytest.mark.parametrize(
-    ("package", "arguments"), [("uvicorn", ["serve", "run"]), ("onnx", ["export", "run", "--onnx", "a.onnx"])]
+    ("package", "arguments"), [("prometheus-client", ["serve", "run"]), ("onnx", ["export", "run", "--onnx", "a.onnx"])]
 )
 def test_a_missing_extra_gives_the_command_that_installs_it(on_images, monkeypatch, package, arguments):
     on_images("run")
-    monkeypatch.setitem(sys.modules, package, None)
+    monkeypatch.setitem(sys.modules, package.replace("-", "_"), None)
     assert re.search(f"Run: pip install .*{package}", refusal(*arguments))
 
 
@@ -102,7 +103,7 @@ def test_a_missing_extra_gives_the_command_that_installs_it(on_images, monkeypat
     ],
 )
 def test_only_the_services_own_names_and_pages_are_served(listening, host, origin, served):
-    assert (guard.Guard(None, listening, ["Proxy.example:443"]).refusal(host, origin) is None) == served
+    assert (guard.Guard(None, listening, ["Proxy.example:443"], "").refusal(host, origin) is None) == served
 
 
 def test_a_jpeg_counts_at_the_size_at_which_it_is_decoded():
@@ -134,10 +135,11 @@ def test_a_person_drops_photos_on_a_page_and_an_open_request_does_not_hold_up_th
             address = next(found[0] for line in process.stderr if (found := re.search(r"http://\S+\d", line)))
             page, asked = show(address), []
             page.on("request", lambda request: asked.append(request.url))
-            page.set_input_files("#files", [folders[1] / "red/000.png", folders[1] / "yellow/000.png", "<b>notes.png"])
+            Image.open(folders[1] / "red/000.png").save("red.tiff")
+            page.set_input_files("#files", ["red.tiff", folders[1] / "yellow/000.png", "<b>notes.png"])
             page.wait_for_selector(".bad")
             assert page.locator("#answers b").all_inner_texts() == ["red", "unknown", "No answer"]
-            page.wait_for_function("() => document.images[0].naturalWidth == 40")
+            page.wait_for_function("() => [0, 1].every(place => document.images[place].naturalWidth == 40)")
             page.get_by_text("ask too").click()
             assert "POST /predict" in page.inner_text("body") and "unknown_score" in page.inner_text("table")
             assert all(url.removeprefix("blob:").startswith(address) for url in asked)
