@@ -13,7 +13,7 @@ from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME, Names
 from ..domains.opening import find_domains, with_features
 from ..extract.errors import InputError, counted, log
-from ..extract.images import ImageSet
+from ..extract.images import ImageSet, digest_array
 from ..heads.core.features import Features, gathered
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model, Predictions
@@ -25,6 +25,7 @@ from ..tasks.features import features_of
 _QUANTILES = np.linspace(0.01, 0.99, 50)
 # A new image outscores a target image half of the time if both are alike, and somewhat more as it was not adapted to.
 _MUCH_HIGHER = 0.62
+_COMPARED = 1000  # Images.
 _CHANCE = 0.6  # Over the root of the count, this is two standard errors of a mean rank.
 
 
@@ -74,7 +75,8 @@ def predict_domain(
     labels = run.checked_labels(images.digests, features.device)
     likeliest = _likeliest(model, features, labels, top) if top else {}
     predicted = Predicted(run, images, model.predict(features, labels), run.audited(images.digests), likeliest)
-    _warn(predicted)
+    _warn_of_drift(predicted, model, features)
+    _warn_of_the_promise(predicted)
     if scored and any(images.labels):
         _say_accuracy(predicted)
     if table:
@@ -100,12 +102,36 @@ def _say_accuracy(predicted: Predicted) -> None:
     )
 
 
-def _warn(predicted: Predicted) -> None:
-    run, predictions = predicted.run, predicted.predictions
-    quantiles = run.score_quantiles()
-    if quantiles and (warning := drift_warning(quantiles, predictions.scores.unknown_score.cpu().numpy())):
+def _warn_of_drift(predicted: Predicted, model: Model, features: Features) -> None:
+    """Answers make the run's own images look less strange than any new ones. So the head alone judges both."""
+    run = predicted.run
+    if model.corrector:
+        remembered = _remembered_target(run, model)
+        quantiles = score_quantiles(_scores_by_the_head(model, remembered)) if remembered else []
+        scores = _scores_by_the_head(model, features)
+    else:
+        quantiles, scores = run.score_quantiles(), predicted.predictions.scores.unknown_score.cpu().numpy()
+    if quantiles and (warning := drift_warning(quantiles, scores)):
         log.warning("%s", warning)
-    if predictions.sure is not None and (others := int((~predicted.audited).sum())):
+
+
+def _remembered_target(run: StoredRun, model: Model) -> Features | None:
+    """All of it, or else the fair sample that is remembered beside its answered images."""
+    if not (memory := run.remembered()):
+        return None
+    kept = memory.latest
+    unanswered = kept & ~memory.past.among(digest_array(run.answers.by_digest))
+    if kept.sum() < run.record.target.images and unanswered.any():
+        kept = unanswered
+    return features_of(memory.past.only(np.flatnonzero(kept)), 1, model.head.device, model.reads_middle)
+
+
+def _scores_by_the_head(model: Model, features: Features) -> np.ndarray:
+    return model.score_all(features.only(features.spread(_COMPARED))).unknown_score.cpu().numpy()
+
+
+def _warn_of_the_promise(predicted: Predicted) -> None:
+    if predicted.predictions.sure is not None and (others := int((~predicted.audited).sum())):
         log.warning(
             "The promise of precision covers only the images that were audited, and not %s here. Their most certain "
             "predictions are marked unaudited, which promises nothing. To audit them, use `unida update` and then "

@@ -139,8 +139,12 @@ def test_the_predictor_agrees_with_predict_for_every_kind_of_input(on_images, fo
             predictor(bad)
 
 
-def test_predict_says_when_new_images_are_much_stranger(stores):
-    adapt(*stores, "run", report=False)
+@pytest.mark.parametrize("answers", [0, 150])
+def test_predict_says_when_new_images_are_much_stranger(stores, answers):
+    target = load(stores[1])
+    rows = np.random.default_rng(0).permutation(list(zip(target.paths, target.labels, strict=True)))[:answers]
+    Path("many.csv").write_text("path,label\n" + "".join(f"{path},new:{label}\n" for path, label in rows))
+    adapt(*stores, "run", checked=["many.csv"] if answers else [], report=False)
     for name, classes, stranger in (("alike", [0, 1, 2, 3, 10, 11, 12], False), ("other", range(20, 26), True)):
         shown = unida("predict", "run", write_store(Path(name), classes, 3, 0.4), "--out", f"{name}.csv")
         assert ("much stranger" in shown.stderr) == stranger
