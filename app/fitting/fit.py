@@ -16,6 +16,7 @@ from ..runs.groups import name_note
 from ..runs.memory import Memory
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
+from .changes import Comparison
 from .folder import RunFolder
 from .frozen_backbone import FrozenBackbone
 from .identity import opening_record
@@ -78,13 +79,15 @@ def fit(
             memory = Memory.take(pair, task, prediction, groups, rules.vocabulary, parent.memory.room if parent else 0)
             names = _group_names(pair, task, predictions)
             if parent:
-                record = replace(record, changes=parent.changes(pair, model, predictions, same_head=bool(kept)))
+                comparison = Comparison(parent, pair, model, predictions)
+                record = replace(record, changes=comparison.changes(same_head=bool(kept)))
                 names |= parent.group_names(pair, groups)
             if processes.leads:
                 with folder.replacing(record.features) as staged:
                     backbone.save(staged)
                     if parent:
                         parent.hand_on_thumbnails(staged, memory)
+                        comparison.write_flips(staged)
                     write_results(staged, record, pair, model, predictions, memory, names)
     return processes.leads
 

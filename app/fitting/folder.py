@@ -19,7 +19,7 @@ from ..runs.integrity import RunFiles
 from ..system.notes import PASSING
 
 _UNFINISHED = ".unfinished"  # Where a run keeps its checkpoint while the folder holds a finished one.
-_TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS)  # People edit these.
+_TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS, run_files.FLIPPED)  # People edit these.
 
 
 @dataclass(frozen=True)

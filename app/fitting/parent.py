@@ -18,18 +18,14 @@ from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
 from ..extract.stores.store import Store
 from ..formats import files, run_files
-from ..formats.run_record import Ancestor, Changes, GroupName, RunRecord
-from ..heads.model.model import Model, Predictions
+from ..formats.run_record import Ancestor, GroupName, RunRecord
 from ..pages.thumbnails import source_key
 from ..runs import integrity
 from ..runs.memory import Memory, held_features
 from ..runs.stored import Method, StoredRun, reopen, same_images
-from ..tasks.features import features_of
 from ..tasks.pair import DomainPair, PairingRules
 from .identity import folders_of
 from .renaming import Renaming
-
-_MOST_FLIPS = 120  # Kept for the report.
 
 
 @dataclass(frozen=True)
@@ -178,9 +174,9 @@ class Parent:
 
     def group_names(self, pair: DomainPair, groups: np.ndarray) -> dict[int, GroupName]:
         notes = {note["group"]: note for note in self.run.record.groups if note["words"]}
-        return {group: notes[was] for group, was in self._groups_then(pair, groups).items() if was in notes}
+        return {group: notes[was] for group, was in self.groups_then(pair, groups).items() if was in notes}
 
-    def _groups_then(self, pair: DomainPair, groups: np.ndarray) -> dict[int, int]:
+    def groups_then(self, pair: DomainPair, groups: np.ndarray) -> dict[int, int]:
         """For each group, the parent's group that it goes on from, if any.
 
         Of the remembered images, the two share at least half of its own, and more of the parent's than any other does.
@@ -194,55 +190,15 @@ class Parent:
             heirs.setdefault(was, group)
         return {group: was for was, group in heirs.items() if was and group and 2 * shared[group, was] >= sizes[group]}
 
-    def changes(self, pair: DomainPair, model: Model, predictions: Predictions, same_head: bool) -> Changes:
-        table, past = self.run.table, self.memory.past
-        names = np.array([*pair.classes, *pair.new_classes, UNKNOWN_NAME], object)
-        predicted = predictions.prediction.cpu().numpy()
-        groups = predictions.group.cpu().numpy() + 1
-        latest = pair.targets.origin_of == 0
-        then = Counter(np.array([*map(self.renamed, table.names), UNKNOWN_NAME], object)[table.prediction])
-        now = Counter(names[predicted[latest]])
-
-        features = features_of(past, 1, model.head.device, pair.has_middle and model.reads_middle)
-        relabelled = names[model.predict(features).prediction.cpu().numpy()]
-        unaided = dict(zip(map(bytes, past.digests), relabelled, strict=True))
-        answered = pair.checked.rows.tolist() if pair.checked else []
-        final = unaided | {bytes(pair.targets.digests[row]): names[predicted[row]] for row in answered}
-        standing = self.renamed.answers(self.run.answers).standing()
-        answers = {answer.digest: answer.label for answer in standing if answer.digest in unaided}
-        remembered = zip(map(bytes, past.digests), map(self.renamed, past.labels), strict=True)
-        earlier = {digest: label for digest, label in remembered if digest not in answers}
-        flips = [
-            {"file": str(past.file(image)), "digest": digest.hex(), "then": earlier[digest], "now": final[digest]}
-            for image, digest in enumerate(map(bytes, past.digests))
-            if final[digest] != earlier.get(digest, final[digest])
-        ]
-        return Changes(
-            parent=str(self.run.path),
-            same_images=not self.new_images,
-            new_classes=[name for name in names[:-1] if name not in map(self.renamed, table.names)],
-            shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in names},
-            new_groups=sorted(set(groups[latest].tolist()) - {0} - self._groups_then(pair, groups).keys()),
-            earlier=len(earlier),
-            flipped=sum(final[digest] != label for digest, label in earlier.items()),
-            answers=len(answers),
-            contradicted=sum(unaided[digest] != label for digest, label in answers.items()),
-            same_head=same_head,
-            kept_by_serve=_named_by_content(pair.target),
-            flips=flips[:_MOST_FLIPS],
-        )
-
     def hand_on_thumbnails(self, run: Path, memory: Memory) -> None:
         """So that the new run's pages have pictures of images that are no longer at hand."""
         kept = self.run.thumbnails()
-        wanted = list(map(source_key, memory.source.pictures()))
-        if not self.new_images:
-            wanted += self.run.table.paths
+        wanted = list(map(source_key, [*memory.source.pictures(), *self.memory.past.pictures()]))
+        pictured = [path for path in self.run.table.paths if path in kept]
+        if self.new_images:  # They are no longer of the target, so they are known by their content.
+            keys = map(source_key, self.run.images(pictured).pictures())
+            kept = kept | {key: kept[path] for key, path in zip(keys, pictured, strict=True)}
+        else:
+            wanted += pictured
         if handed := {name: kept[name] for name in wanted if name in kept}:
             files.write_json(run / run_files.THUMBNAILS, handed)
-
-
-def _named_by_content(images: ImageSet) -> bool:
-    """As those are that `unida serve` keeps."""
-    named = zip(images.paths, images.digests, strict=True)
-    return all(Path(path).stem == bytes(digest).hex() for path, digest in named)

@@ -23,6 +23,7 @@ NEAREST, NEAREST_NOTES = "nearest.safetensors", "nearest.json"
 PREDICTIONS = "predictions.csv"
 ATTRIBUTES = "attributes.csv"
 LABELS = "labels.csv"
+FLIPPED = "flipped.csv"
 METRICS = "metrics.json"
 THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
@@ -31,7 +32,7 @@ CARRIED = "backbones"
 LABELLING = "labelling"  # The steps of `unida label`, from which the run is made.
 RESULTS = (
     *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, ANSWERS, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
-    *(PREDICTIONS, ATTRIBUTES, LABELS, METRICS, THUMBNAILS, REPORT),
+    *(PREDICTIONS, ATTRIBUTES, LABELS, FLIPPED, METRICS, THUMBNAILS, REPORT),
 )
 _STAGED = ".new"
 _READY = "ready.json"  # Once this is among the staged files, they are the run. It lists the files that are to go.

@@ -65,6 +65,8 @@ class Changes:
     same_head: bool = False  # Whether the method was not fitted again.
     kept_by_serve: bool = False  # Whether the images are only the doubtful ones, so that their shares say nothing.
     flips: list[dict[str, str]] = field(default_factory=list)  # Some that flipped: their file, digest, then and now.
+    relabelled: int = 0  # The rows of flipped.csv, which also has the answers that changed and the merged images.
+    images: list[int] = field(default_factory=list)  # Of the target then and now.
 
 
 @dataclass(frozen=True, kw_only=True)

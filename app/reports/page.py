@@ -10,7 +10,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..extract.errors import counted, log
-from ..extract.images import Picture
+from ..extract.images import Picture, digest_array
 from ..formats import run_files
 from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
@@ -45,9 +45,17 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
     every_example = stored.examples()
     examples = {name: every_example.get(name, [])[:count] for name, count in galleries.examples.items()}
     sources = {number: nearest.images.picture(number) for number in finder.sources_to_picture(galleries.pictured())}
-    flips = [(flip, _picture_of(flip, record)) for flip in (record.changes.flips if record.changes else [])]
-    others = [*chain.from_iterable(examples.values()), *sources.values(), *(picture for _, picture in flips)]
-    pictures = _pictures(stored, root, [table.paths[row] for row in galleries.pictured()], others)
+    flips = record.changes.flips if record.changes else []
+    flipped_rows = _rows_of(flips, stored, table, finder.rows)
+    earlier = [_picture_of(flip, record) for flip in flips if flip["digest"] not in flipped_rows]
+    others = [*chain.from_iterable(examples.values()), *sources.values(), *earlier]
+    paths = dict.fromkeys(table.paths[row] for row in [*galleries.pictured(), *flipped_rows.values()])
+    pictures = _pictures(stored, root, list(paths), others)
+
+    def shown(flip: Mapping[str, str]) -> dict[str, object]:
+        row = flipped_rows.get(flip["digest"])
+        name = source_key(_picture_of(flip, record)) if row is None else table.paths[row]
+        return {**flip, "row": row, "picture": pictures.get(name)}
 
     scores = table.scores() if len(table.scored) else {}
     if scores and metrics and not table.edited:
@@ -74,9 +82,9 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         run=run.resolve().name,
         record=record,
         shortened=shortened,
-        flips=[flip | {"picture": pictures.get(source_key(picture))} for flip, picture in flips],
+        flips=list(map(shown, flips)),
         table=table,
-        verdict=Verdict.of(record, scores, len(table.scored)),
+        verdict=Verdict.of(record, scores, len(table.scored), _as_in_a_command(run)),
         warnings=[*dict.fromkeys([*record.warnings, *hint, *noted_warnings(), *record.notes])],
         method=summary.method_line(record),
         findings=summary.findings(record),
@@ -103,6 +111,22 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         skipped=[entry | {"domain": role} for role, domain in domains.items() for entry in domain.skipped],
         most=_MOST_LINES,
     )
+
+
+def _as_in_a_command(run: Path) -> str:
+    """As it was typed, unless that is a whole path, which a report does not tell."""
+    return run.name if run.is_absolute() else str(run)
+
+
+def _rows_of(
+    flips: Sequence[Mapping[str, str]], run: StoredRun, table: PredictionTable, listed: np.ndarray
+) -> dict[str, int]:
+    """By their digests, the flipped images that are among the `listed` rows of the run's own table."""
+    if not flips or run.damage([run_files.IMAGES]):
+        return {}
+    images = run.images([table.paths[row] for row in listed])
+    places = np.flatnonzero(images.among(digest_array(bytes.fromhex(flip["digest"]) for flip in flips)))
+    return {bytes(images.digests[place]).hex(): int(listed[place]) for place in places}
 
 
 def _picture_of(flip: Mapping[str, str], record: RunRecord) -> Picture:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import counted, some
-from ..formats.run_files import PREDICTIONS, REPORT
+from ..formats.run_files import FLIPPED, PREDICTIONS, REPORT
 from ..formats.run_record import Changes, CheckedRecord, RunRecord
 from ..heads.model.audit import INTERVAL, RISK, rows_needed
 from ..heads.model.completing import WIDEST_RANGE
@@ -147,13 +147,20 @@ def change_lines(changes: Changes) -> list[str]:
     def moved(name: str) -> str:
         return "from {:.0%} to {:.0%}".format(*changes.shares[name])
 
+    def is_notable(name: str) -> bool:
+        """Two sets of like images differ by up to two standard errors."""
+        shares = zip(changes.shares[name], [] if changes.same_images else changes.images, strict=False)
+        return gaps[name] >= max(_NOTABLE, 2 * math.sqrt(sum(share * (1 - share) / count for share, count in shares)))
+
     gaps = {name: abs(now - then) for name, (then, now) in changes.shares.items() if name != UNKNOWN_NAME}
-    notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if gaps[name] >= _NOTABLE]
+    notable = [f"{name} {moved(name)}" for name in sorted(gaps, key=lambda name: -gaps[name]) if is_notable(name)]
     lines = [f"The share of unknowns went {moved(UNKNOWN_NAME)}."]
     if changes.kept_by_serve:
         lines = ["These are the unknown and unsure images that `unida serve` kept, so their shares are not compared."]
     elif notable:
         lines.append(f"Class shares: {some(notable, _SHARES_SHOWN)}.")
+    elif max(gaps.values()) >= _NOTABLE:
+        lines.append("No class's share moved by more than chance explains.")
     else:
         lines.append(f"No class's share moved by {100 * _NOTABLE:g} points.")
     lines += [f"New classes: {some(changes.new_classes, 10)}."] if changes.new_classes else []
@@ -168,6 +175,8 @@ def change_lines(changes: Changes) -> list[str]:
             f"Of your {counted(changes.answers, 'earlier answer')}, {changes.contradicted} would flip if the model "
             "alone decided. They keep your label unless it has yielded or been corrected."
         )
+    if changes.relabelled:
+        lines.append(f"{FLIPPED} lists the {counted(changes.relabelled, 'image')} whose label is now another.")
     return lines
 
 

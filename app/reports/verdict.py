@@ -1,5 +1,6 @@
 """Whether to trust a run and what to do next, in a few words."""
 
+import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -8,8 +9,7 @@ from .summary import span
 
 _GOOD, _POOR = 80, 50  # In percent.
 _LEAST_LABELLED = 30  # Fewer labelled images measure nothing, unless they are most of the target.
-_REVIEW = "Answer about 40 questions with `unida label RUN --out RUN2`."
-_AUDIT = "Measure the accuracy on a random sample, with the audit of `unida label RUN --out RUN2`."
+_FIRST_ANSWERS = 40  # They do most of the good.
 _USE = "Use it: `unida predict`, `unida export --onnx` or `unida serve`."
 
 
@@ -21,12 +21,20 @@ class Verdict:
     steps: list[str]
 
     @classmethod
-    def of(cls, record: RunRecord, scores: Mapping[str, float | None], labelled: int) -> "Verdict":
+    def of(cls, record: RunRecord, scores: Mapping[str, float | None], labelled: int, run: str) -> "Verdict":
         """An audit measures this target as it is, so it counts before the labels, and they before the warnings."""
         checked = record.checked
+        label = f"`unida label {shlex.quote(run)} --out {shlex.quote(run + '-labelled')}`"
+        audit = f"Measure the accuracy on a random sample, with the audit of {label}."
+        answer = f"Answer about {_FIRST_ANSWERS} questions with {label}."
+        has_answers = bool(checked and checked.images + checked.remembered >= _FIRST_ANSWERS)
+        if has_answers:
+            answer = f"Label more of it with the grids of {label}."
         groups = ["Look at the groups of unknowns, and name those that are classes."]
         groups = groups if record.groups else []
         enough = labelled >= min(_LEAST_LABELLED, record.target.images // 2 + 1)
+        if checked and checked.images == record.target.images:
+            return cls("good", "Every image has your own label.", "Nothing has measured it on new images.", [_USE])
         if checked and checked.interval:
             share, low = 100 * checked.right / checked.audited, 100 * checked.interval[0]
             reason = f"An audit finds {share:.0f}% right, and the true share is likely {span(*checked.interval)}."
@@ -39,15 +47,16 @@ class Verdict:
             )
         elif record.warnings:
             reason = "Nothing has measured its accuracy, and it gave the warnings below."
-            return cls("mixed", "Check this run before you rely on it.", reason, [_REVIEW, *groups])
+            steps = [audit if has_answers else answer, *groups]
+            return cls("mixed", "Check this run before you rely on it.", reason, steps)
         else:
             reason = "It gave no warning, but a run can be wrong without one."
-            steps = [*groups, _AUDIT if checked else _REVIEW]
+            steps = [*groups, audit if checked else answer]
             return cls("mixed", "This run looks sound, but nothing has measured it.", reason, steps)
         if level < _POOR:
-            return cls("poor", "Do not rely on this run.", reason, [_REVIEW])
+            return cls("poor", "Do not rely on this run.", reason, [answer])
         if level < _GOOD:
-            return cls("mixed", "Rely on this run only where errors are cheap.", reason, [_REVIEW, *groups])
+            return cls("mixed", "Rely on this run only where errors are cheap.", reason, [answer, *groups])
         if record.warnings:
             return cls("mixed", "This run scores well, but read its warnings first.", reason, [*groups, _USE])
         return cls("good", "This run is right on most images.", reason, [*groups, _USE])

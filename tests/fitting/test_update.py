@@ -157,7 +157,7 @@ def test_a_group_is_new_although_a_few_images_of_an_old_one_have_strayed_into_it
     parent = Parent(run._stored, run._stored.options(), None, new_images=True)
     groups = parent.memory.groups.copy()
     groups[np.flatnonzero(groups == 1)[:2]] = 9
-    assert parent._groups_then(SimpleNamespace(targets=parent.memory.past), groups) == {1: 1, 2: 2, 3: 3}
+    assert parent.groups_then(SimpleNamespace(targets=parent.memory.past), groups) == {1: 1, 2: 2, 3: 3}
 
 
 def test_renamed_and_merged_classes_keep_their_attributes_and_a_wrong_name_is_refused(stores):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import COLOURS, picture, refusal, rows_of, unida, write_backbone, write_images, write_store
+from samples import COLOURS, fill, picture, refusal, rows_of, unida, write_backbone, write_images, write_store
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from unida import adapt, load
@@ -221,6 +221,39 @@ def test_the_images_that_flipped_are_shown_and_stay_after_an_edit(taught, show):
     assert page.locator("#flips img").count() == len(flips) and "No group of unknowns is new." in page.inner_text(
         "body"
     )
+
+
+def test_changed_answers_and_merges_are_listed_in_full_and_keep_their_pictures(on_images, folders, show, monkeypatch):
+    monkeypatch.setattr("unida.fitting.changes._MOST_FLIPS", 5)
+    Path("first.csv").write_text("path,label\nred/000.png,blue\n")
+    Path("second.csv").write_text("path,label\nred/000.png,red\n")
+    first = on_images("first", checked="first.csv", report=True)
+    second = first.update(out="second", checked="second.csv", rename={"green": "black", "blue": "navy"})
+    listed = {(row["then"], row["now"], row["why"]) for row in rows_of("second/flipped.csv")}
+    assert listed >= {("blue", "red", "answer"), ("green", "black", "merge")}
+    assert not any(now == "navy" and why != "prediction" for _, now, why in listed)
+    page = show("second/report.html")
+    page.click("#flips summary")
+    assert f"All {len(rows_of('second/flipped.csv'))} are in flipped.csv" in page.inner_text("#flips")
+    page.get_by_text("blue → red (your answer changed)").click()
+    assert "red/000.png" in page.inner_text("#detail")
+
+    shutil.rmtree(folders[1])
+    second.update(write_images(Path("later"), ["red", "blue"], 8, seed=4), "third", rename={"red": "navy"})
+    page = show("third/report.html")
+    assert page.locator("#flips img").count() == page.locator("#flips figure").count() == 5
+
+
+def test_the_next_step_names_the_run_and_knows_how_much_has_been_answered(stores):
+    def advice(run):
+        return text_of(run).partition("What to do next")[2].partition("</ul>")[0]
+
+    first = adapt(*stores, "runs/first", unlabelled=True)
+    assert "40 questions with <code>unida label runs/first --out runs/first-labelled" in advice(first)
+    first.review("check.csv", count=60)
+    fill("check.csv", lambda path: "c0")
+    second = adapt(*stores, "runs/second", checked="check.csv")
+    assert "Label more of it with the grids of <code>unida label runs/second " in advice(second)
 
 
 def test_a_few_labelled_images_give_no_verdict_of_their_own(folders, backbone):

@@ -1,0 +1,123 @@
+"""What an update has changed since its parent."""
+
+from collections import Counter
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import zip_longest
+from pathlib import Path
+
+import numpy as np
+
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.files.tables import write_csv
+from ..extract.images import ImageSet
+from ..formats import run_files
+from ..formats.run_record import Changes
+from ..heads.model.model import Model, Predictions
+from ..runs import integrity
+from ..tasks.features import features_of
+from ..tasks.pair import DomainPair
+from .parent import Parent
+
+ANSWER, PREDICTION, MERGE = "answer", "prediction", "merge"  # Why an image's label is another.
+_MOST_FLIPS = 120  # Kept for the report.
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """`predictions` are those of the pair's `targets`."""
+
+    parent: Parent
+    pair: DomainPair
+    model: Model
+    predictions: Predictions
+
+    @cached_property
+    def _names(self) -> np.ndarray:
+        return np.array([*self.pair.classes, *self.pair.new_classes, UNKNOWN_NAME], object)
+
+    @cached_property
+    def _predicted(self) -> np.ndarray:
+        return self._names[self.predictions.prediction.cpu().numpy()]
+
+    @cached_property
+    def _unaided(self) -> dict[bytes, str]:
+        """What the model says of each remembered image, where it does not look up an answer."""
+        past, model = self.parent.memory.past, self.model
+        features = features_of(past, 1, model.head.device, self.pair.has_middle and model.reads_middle)
+        labels = self._names[model.predict(features).prediction.cpu().numpy()]
+        return dict(zip(map(bytes, past.digests), labels, strict=True))
+
+    @cached_property
+    def _earlier_answers(self) -> dict[bytes, str]:
+        return {answer.digest: answer.label for answer in self.parent.run.answers.standing()}
+
+    @cached_property
+    def _earlier(self) -> tuple[ImageSet, list[str]]:
+        """The images that both runs know, labelled as the parent had them, and their labels now.
+
+        Those are the whole target if it has stayed, and the remembered images.
+        """
+        past, targets, table = self.parent.memory.past, self.pair.targets, self.parent.run.table
+        answered = self.pair.checked.rows.tolist() if self.pair.checked else []
+        now = self._unaided | {bytes(targets.digests[row]): self._predicted[row] for row in answered}
+        if self.parent.new_images:
+            return past, [now[bytes(digest)] for digest in past.digests]
+        target, older = self.pair.target, past.only(np.flatnonzero(~self.parent.memory.latest))
+        then = np.array([*table.names, UNKNOWN_NAME], object)[table.prediction]
+        target = target.relabelled(then[table.rows_of(integrity.path_keys(target.paths))].tolist())
+        labels = [*self._predicted[targets.origin_of == 0], *(now[bytes(digest)] for digest in older.digests)]
+        return ImageSet.join([target, older]), labels
+
+    @cached_property
+    def flips(self) -> list[dict[str, str]]:
+        """The images whose label is another. A class that is only renamed is the same."""
+        renamed, (images, labels) = self.parent.renamed, self._earlier
+        names = Counter(map(renamed, self.parent.run.record.class_names))
+        flips = []
+        for image, (then, now) in enumerate(zip(images.labels, labels, strict=True)):
+            if renamed(then) == now and (then == now or names[now] == 1):
+                continue
+            digest = bytes(images.digests[image])
+            why = MERGE if renamed(then) == now else ANSWER if digest in self._earlier_answers else PREDICTION
+            flips.append(
+                {"file": str(images.file(image)), "digest": digest.hex(), "then": then, "now": now, "why": why}
+            )
+        return flips
+
+    def write_flips(self, run: Path) -> None:
+        if self.flips:
+            rows = ([flip[name] for name in ("file", "then", "now", "why")] for flip in self.flips)
+            write_csv(run / run_files.FLIPPED, ("path", "then", "now", "why"), rows)
+
+    def changes(self, same_head: bool) -> Changes:
+        parent, table, renamed = self.parent, self.parent.run.table, self.parent.renamed
+        groups = self.predictions.group.cpu().numpy() + 1
+        latest = self.pair.targets.origin_of == 0
+        then = Counter(np.array([*map(renamed, table.names), UNKNOWN_NAME], object)[table.prediction])
+        now = Counter(self._predicted[latest])
+        answers = {digest: label for digest, label in self._earlier_answers.items() if digest in self._unaided}
+        by_kind = [[flip for flip in self.flips if flip["why"] == why] for why in (ANSWER, PREDICTION, MERGE)]
+        in_turn = [flip for flips in zip_longest(*by_kind) for flip in flips if flip]
+        return Changes(
+            parent=str(parent.run.path),
+            same_images=not parent.new_images,
+            new_classes=[name for name in self._names[:-1] if name not in map(renamed, table.names)],
+            shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in self._names},
+            new_groups=sorted(set(groups[latest].tolist()) - {0} - parent.groups_then(self.pair, groups).keys()),
+            earlier=sum(bytes(digest) not in self._earlier_answers for digest in self._earlier[0].digests),
+            flipped=len(by_kind[1]),
+            answers=len(answers),
+            contradicted=sum(self._unaided[digest] != renamed(label) for digest, label in answers.items()),
+            same_head=same_head,
+            kept_by_serve=_named_by_content(self.pair.target),
+            flips=sorted(in_turn[:_MOST_FLIPS], key=lambda flip: flip["why"]),
+            relabelled=len(self.flips),
+            images=[then.total(), now.total()],
+        )
+
+
+def _named_by_content(images: ImageSet) -> bool:
+    """As those are that `unida serve` keeps."""
+    named = zip(images.paths, images.digests, strict=True)
+    return all(Path(path).stem == bytes(digest).hex() for path, digest in named)
