@@ -55,6 +55,11 @@ def add_files(
                 f"which stands: {some(late, 3)}. To change it, hand in a table with only the columns path and label."
             )
         known = answers.by_digest
+        if spared := [row.where for row in rows if row.sample == GROUP and _stays(known.get(row.digest), row)]:
+            warnings.append(
+                f"A group's label was not given to {counted(len(spared), 'image')} with an answer of its own: "
+                f"{some(spared, 3)}. To change that, save the table from the review's page, or empty the cell `sample`."
+            )
         if rows and all(row.digest in known and known[row.digest].label == row.label for row in rows):
             warnings.append(
                 f"Every label of {rows[0].where.rpartition(',')[0]} had been given before. Is it an earlier round's "
@@ -63,6 +68,10 @@ def add_files(
         rows = [replace(row, audit=row.asked_target or audit) if row.sample == RANDOM else row for row in rows]
         answers = answers.add(rows)
     return answers, [*warnings, *_warnings(files, rounds, answers, targets, mark)]
+
+
+def _stays(before: Answer | None, row: Answer) -> bool:
+    return before is not None and before.label != row.label and not (row.predates(before) or row.overrules(before))
 
 
 def add_source(answers: Answers, source: ImageSet, targets: ImageSet) -> Answers:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..answers.reading import filled_name
+from ..answers.reading import filled_name, fingerprint_cell
 from ..answers.table import CHOSEN, GROUP, RANDOM
 from ..extract.errors import log
 from ..extract.files.tables import guard
@@ -56,6 +56,7 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
     small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))
     thumbnails = ([next(small) or kept.get(source_key(picture)) for picture in examples[name]] for name in shown)
     kind = rows[0]["sample"]
+    answered = {fingerprint_cell(answer.digest) for answer in stored.answers.standing()}
     review = {
         # The browser keeps labels under this, so no other run, review or group's name shares them.
         "key": files.fingerprint([record.identity, str(run.resolve()), str(table.resolve()), kind, rows[0]["label"]]),
@@ -66,6 +67,7 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
             for name, pictures_of_class in zip(shown, thumbnails, strict=True)
         ],
         "rows": rows,
+        "answered": [row["fingerprint"] for row in rows if row["fingerprint"] in answered],
         "columns": list(rows[0]),
         "cells": [[guard(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows],
         "pictures": [picture or kept.get(row["path"]) for row, picture in itertools.zip_longest(rows, large)],

@@ -2,6 +2,7 @@
 const review = JSON.parse(element("review").textContent);
 const examples = new Map(review.examples);
 const group = review.rows[0].label;
+const answered = new Set(review.answered); // In a group, the images that were called unknown before.
 const unkept = new Map(); // What the browser would not store.
 let at = group ? -1 : 0;
 let message = "";
@@ -65,7 +66,7 @@ function show(keepTyped = false) {
   element("hint").textContent = note || (isFinished ? "Finished: every image has a label. Save the CSV." : "");
   element("hint").hidden = !element("hint").textContent;
   labels.forEach((label, place) => {
-    if (group) return tiles.set(place, label !== group, label === group ? "" : label);
+    if (group) return tiles.set(place, label !== group, label !== group ? label : answered.has(images[place].fingerprint) ? "was unknown" : "");
     const state = { className: label ? "given" : "", title: label || "no label yet", ariaCurrent: place === at ? "true" : null };
     Object.assign(element("jumps").children[place], state);
   });
@@ -104,10 +105,14 @@ function clear() {
 }
 
 function save() {
-  const column = review.columns.indexOf("label");
   // A class that was added here is marked as meant. A spreadsheet would run text that starts like a formula.
   const written = (label) => (addedNames().includes(label) ? `new:${label}` : /^[' ]*[=+\-@\t\r]/.test(label) ? `'${label}` : label);
-  const rows = review.cells.map((cells, place) => cells.map((cell, n) => (n === column ? written(labelOf(review.rows[place])) : cell)));
+  const rows = review.cells.map((cells, place) => {
+    const row = review.rows[place];
+    // Whoever has seen an image here has judged it by itself, which overrules its earlier answer as a group's label does not.
+    const changes = { label: written(labelOf(row)), sample: answered.has(row.fingerprint) ? "chosen" : row.sample };
+    return cells.map((cell, column) => changes[review.columns[column]] ?? cell);
+  });
   const quoted = (cell) => `"${String(cell ?? "").replaceAll('"', '""')}"`;
   const text = [review.columns, ...rows].map((cells) => cells.map(quoted).join(",") + "\r\n").join("");
   const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));

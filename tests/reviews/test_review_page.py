@@ -1,5 +1,7 @@
 """The review page, in a real browser."""
 
+from pathlib import Path
+
 import pytest
 from samples import rows_of, unida
 
@@ -162,3 +164,26 @@ def test_a_skipped_image_can_be_reached_and_the_end_is_announced(asked, show):
     press(page, "?")
     page.locator("#jumps button").nth(6).click()
     assert "Finished" in page.inner_text("#hint") and page.inner_text("#ask").startswith("Image 7 of 12")
+
+
+@pytest.mark.parametrize("name", ["lemon", "black"])
+def test_an_image_that_was_called_unknown_takes_its_groups_label_once_it_is_seen_in_it(on_images, show, name):
+    Path("earlier.csv").write_text("path,label\nyellow/000.png,unknown\n")
+    run = on_images("run", reject=0.25, checked="earlier.csv")
+    members = run.review("group.csv", group=1, label=name)
+    page = show("group.html")
+    assert page.inner_text(".tile[title='yellow/000.png'] span") == "was unknown"
+    saved(page)
+    labelled = run.update(out="seen", checked="group-labelled.csv", report=False).predictions
+    assert {row["path"] for row in labelled if row["prediction"] == name} >= {row["path"] for row in members}
+    unseen = run.update(out="unseen", checked="group.csv", report=False)
+    assert ("not given to 1 image with an answer of its own" in unseen.summary()) == (name == "black")
+
+
+def test_a_new_class_may_start_with_a_digit_and_a_misspelt_one_can_be_removed(asked, show):
+    page = show("check.html")
+    page.keyboard.type("lmeon\n1red\n3d print\n")
+    page.click("#added summary")
+    page.get_by_role("button", name="Remove “lmeon”").click()
+    assert "lmeon" not in page.inner_text("#choices")
+    assert saved(page)[:5] == ["", asked[1]["closest"], "red", "new:3d print", ""]
