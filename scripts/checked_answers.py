@@ -47,7 +47,7 @@ def print_curves(tasks: Sequence[Fitted], counts: Sequence[int], draws: int) -> 
 def audit(task: Fitted, chosen: list[int], size: int, precision: float, seed: int) -> tuple[bool, bool, float]:
     """Whether the interval holds the other images' accuracy, whether the precision is met, and the sure share."""
     rows = chosen + [row for row in task.at_random(seed) if row not in chosen][:size]
-    model, predictions = task.learn(task.rightly(rows), size, precision)
+    model, predictions = task.learn(task.rightly(rows), rows[len(chosen) :], precision)
     right = np.delete(predictions.prediction.cpu().numpy() == task.truth, rows)
     sure = np.delete(predictions.sure.cpu().numpy(), rows)
     low, high = share_interval(*model.head.findings.audit, len(right))

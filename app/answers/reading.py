@@ -11,7 +11,7 @@ import numpy as np
 
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError, counted, some
-from ..extract.files.tables import MEGABYTE, read_table
+from ..extract.files.tables import MEGABYTE, name_key, read_table
 from ..extract.inputs import label_studio
 from ..extract.inputs.annotations import as_cell, read_json
 from ..extract.inputs.finding import is_address, path_in
@@ -21,6 +21,7 @@ from .table import GROUP, Answer
 
 NEW = "new:"
 MOST_BYTES = 256 * MEGABYTE
+_FINGERPRINT = re.compile(r"x([0-9a-f]{32})")
 
 Cells = Mapping[str, str]
 
@@ -79,16 +80,19 @@ def _read_file(file: Path) -> tuple[list[Answer], list[str]]:
             torn.append(path)
         if "\n" in "".join(labels):
             raise InputError(f"{where}: a quote opens that is not closed. Close it, or remove it.")
-        digest = re.fullmatch(r"x([0-9a-f]{32})", cells.get("fingerprint", "").lower())
+        digest = _FINGERPRINT.fullmatch(cells.get("fingerprint", "").lower())
         asked = re.fullmatch(r"t(\w{8}|)_(\w{8})", cells.get("asked", "").lower())
+        label = labels[0] if len(labels) == 1 else ""
         answer = Answer(
-            label=labels[0] if len(labels) == 1 else "",
+            label=label,
             path=path,
             digest=bytes.fromhex(digest[1]) if digest else b"",
             sample=cells.get("sample", "").casefold(),
             asked_target=asked[1] if asked else "",
             asked_classes=asked[2] if asked else "",
+            foreseen=bool(label) and name_key(label.removeprefix(NEW)) == name_key(cells.get("prediction", "")),
             where=where,
+            covers=tuple(map(bytes.fromhex, _FINGERPRINT.findall(cells.get("covers", "").lower()))),
         )
         rows.append(answer)
     if file.suffix.lower() == ".csv" and not exported and any(row.label for row in rows):

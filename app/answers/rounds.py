@@ -14,7 +14,7 @@ from ..formats.run_record import Ancestor
 from .finding import ImageFinder
 from .reading import classes_mark, target_mark
 from .spelling import spellings
-from .table import GROUP, RANDOM, Answer, Answers
+from .table import BLIND, GROUP, RANDOM, Answer, Answers
 
 _EARLIER = "earlier"  # In place of a mark, for an audit that does not say which earlier target it was drawn from.
 
@@ -66,8 +66,14 @@ def add_files(
                 "table? A browser gives a later download of the same name a number, as in 'check-labelled (1).csv'."
             )
         rows = [replace(row, audit=row.asked_target or audit) if row.sample == RANDOM else row for row in rows]
-        answers = answers.add(rows)
+        answers = answers.add([*rows, *_covered_by(rows, answers)])
     return answers, [*warnings, *_warnings(files, rounds, answers, targets, mark)]
+
+
+def _covered_by(rows: Sequence[Answer], answers: Answers) -> list[Answer]:
+    """The audit's answers that a review chose along with these rows."""
+    covered = {digest for row in rows for digest in row.covers} - {row.digest for row in rows}
+    return [replace(answer, sample=BLIND) for answer in answers if answer.digest in covered]
 
 
 def _stays(before: Answer | None, row: Answer) -> bool:

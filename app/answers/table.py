@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import least_rows, rows_needed
 
 CHOSEN, RANDOM, GROUP = "chosen", "random", "group"  # The column `sample` says how a row's image was picked.
-BLIND = "blind"  # Chosen as if there were no audit, which is how the page of `unida label` chooses.
+BLIND = "blind"  # Chosen as if there were no audit, so that the audit stays a random sample.
 _ON_PURPOSE = (CHOSEN, BLIND, GROUP)
 
 
@@ -34,7 +35,9 @@ class Answer:
     asked_classes: str = ""  # and the mark of its classes.
     audit: str = ""  # The mark of the target from which the image was drawn at random, if it ever was.
     yielded: bool = False  # It says unknown, but a class that came later is now the image's closest.
+    foreseen: bool = False  # It is what the run had predicted.
     where: str = ""  # Its file and line, for messages.
+    covers: tuple[bytes, ...] = ()  # In a file, the audited images that leave the audit with it.
 
     def predates(self, other: "Answer") -> bool:
         """Whether it was asked before the other's class existed. A review that is handed in again corrects itself."""
@@ -140,6 +143,9 @@ class Answers:
             rounds = torch.zeros_like(checked.labels)
             rounds[list(answers)] = torch.tensor([_round_that_matters(answer, audit) for answer in answers.values()])
             checked = replace(checked, rounds=rounds)
+            foreseen = self._latest_foreseen(audit, precision)
+            if rows := [row for row, answer in answers.items() if answer.digest in foreseen]:
+                checked = replace(checked, foreseen=torch.tensor(rows))
         open_to = {
             row: [name not in answer.classes for name in classes]
             for row, answer in answers.items()
@@ -149,12 +155,19 @@ class Answers:
             return checked
         return replace(checked, outdated=torch.tensor(list(open_to)), open_to=torch.tensor(list(open_to.values())))
 
+    def _latest_foreseen(self, audit: Collection[bytes], precision: float | None) -> set[bytes]:
+        """As in `Checked.foreseen`. An audit that is too small for anything to be sure has no marks to keep."""
+        if precision is None:
+            return set()
+        latest = takewhile(lambda answer: answer.foreseen and answer.digest in audit, reversed(list(self)))
+        return {answer.digest for answer in islice(latest, max(0, len(audit) - least_rows(precision)))}
+
     def to_json(self) -> dict[str, Any]:
         """Each set of classes is written once."""
         sets = {classes: place for place, classes in enumerate(dict.fromkeys(answer.classes for answer in self))}
         rows = [vars(answer) | {"digest": answer.digest.hex(), "classes": sets[answer.classes]} for answer in self]
         for row in rows:
-            del row["where"]
+            del row["where"], row["covers"]
         return {"classes": list(map(sorted, sets)), "answers": rows}
 
     @classmethod

@@ -147,7 +147,11 @@ class Draft:
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        return self.scored.target.learn(self.labels, len(self.outcomes) - 1)
+        """From the answers that the run learns."""
+        checked, labels = self._task.checked, self.labels
+        if checked and checked.foreseen is not None:
+            labels = labels.index_fill(0, checked.foreseen, UNCHECKED)
+        return self.scored.target.learn(labels, len(self.outcomes) - 1)
 
     def blind_beliefs(self, audited: Tensor) -> Beliefs:
         """Those that choose what to ask. `audited` marks the audit's rows."""

@@ -31,6 +31,7 @@ class Step:
     label: int | None = None  # The answer, or the class that others are merged into.
     sample: str = ""  # How the images were picked, as in a table of answers. Empty for an answer that is changed.
     target: str = ""  # In an audit, the mark of the target.
+    foreseen: bool = False  # In an audit, whether the answer was the prediction.
     taken_out: list[str] = field(default_factory=list)  # Of a grid.
     covers: list[str] = field(default_factory=list)  # The audited images that leave the audit with this answer.
     added: str | None = None

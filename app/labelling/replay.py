@@ -118,6 +118,7 @@ class Replay:
                     round=round,
                     classes=classes,
                     audit=step.target,
+                    foreseen=step.foreseen,
                 )
                 before = rows.pop(row.digest, None)
                 rows[row.digest] = before.followed_by(row) if before else row

@@ -119,8 +119,9 @@ class SittingFolder:
         for answer in draft.rows:
             if (image := answer.digest.hex()) in sitting.images.rows:
                 label = answer.label if answer.label in needs_no_mark else NEW + answer.label
-                rows.append((sitting.images.path(image), label, answer.sample, fingerprint_cell(answer.digest)))
-        write_csv(self._table, ("path", "label", "sample", "fingerprint"), rows)
+                cells = sitting.images.path(image), label, answer.sample, fingerprint_cell(answer.digest)
+                rows.append((*cells, answer.label if answer.foreseen else ""))
+        write_csv(self._table, ("path", "label", "sample", "fingerprint", "prediction"), rows)
 
 
 def _made_from(sitting: Sitting) -> str:

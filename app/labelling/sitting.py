@@ -107,15 +107,17 @@ class Sitting:
                 f"Another tab has just answered '{others[0]}' for this image. Answer again to change that."
             )
         if images := [image for image in asked.images if image not in unseen]:
-            step = replace(self._as_picked(replace(asked, images=images)), kind=ANSWER, label=label)
+            step = replace(self._as_picked(replace(asked, images=images), name), kind=ANSWER, label=label)
             self._take(step if label is not None else replace(step, label=len(self.replay.classes.names), added=name))
         return f"Another tab had just answered {len(others)} of those otherwise, which stands." if others else ""
 
-    def _as_picked(self, asked: Step) -> Step:
+    def _as_picked(self, asked: Step, name: str) -> Step:
         if all(bytes.fromhex(image) in self.draft.pair.answers.by_digest for image in asked.images):
             return replace(asked, sample="")  # To change an answer neither adds it to the audit nor takes it out.
         if asked.sample == RANDOM:
-            return replace(asked, target=self.draft.pair.mark)
+            beliefs = self.draft.beliefs
+            predicted = beliefs.about(beliefs.labels.new_tensor(self.images.rows[asked.images[0]][:1])).prediction
+            return replace(asked, target=self.draft.pair.mark, foreseen=self.draft.outcomes[int(predicted)] == name)
         return replace(asked, sample=BLIND)
 
     def skip(self, asked: Step) -> None:

@@ -16,7 +16,7 @@ from ..pages.thumbnails import pictures
 
 _SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")
 _SIDE = 640
-_HANDED_BACK = ("path", "prediction", "sample", "fingerprint", "asked")
+_HANDED_BACK = ("path", "prediction", "sample", "fingerprint", "asked", "covers")
 
 
 def config_of(tasks: Path) -> Path:
@@ -47,7 +47,7 @@ def write_tasks(
         choice = {"from_name": "label", "to_name": "image", "type": "choices"}
         choice |= {"value": {"choices": [named or row["prediction"]]}}  # type: ignore[dict-item]
         prediction = {"model_version": "unida", "result": [choice]}
-        data = {"image": address} | {key: row[key] for key in _HANDED_BACK}
+        data = {"image": address} | {key: row[key] for key in _HANDED_BACK if key in row}
         tasks.append({"data": data, "predictions": [prediction]})
     write_json(out, tasks)
     write_whole(config_of(out), _config([*dict.fromkeys([*classes, *filter(None, [named]), UNKNOWN_NAME])]))

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from ..answers.reading import filled_name, fingerprint_cell
-from ..answers.table import CHOSEN, GROUP, RANDOM
+from ..answers.table import GROUP, RANDOM
 from ..extract.errors import log
 from ..extract.files.tables import guard
 from ..extract.images import Picture
@@ -17,7 +17,6 @@ from ..runs.stored import StoredRun
 
 _LARGE, _SMALL = 448, 112
 _MOST_CLASSES_SHOWN = 400
-_KINDS = {CHOSEN: "the most useful images", RANDOM: "a random audit", GROUP: "a group"}
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -72,6 +71,7 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
         "cells": [[guard(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows],
         "pictures": [picture or kept.get(row["path"]) for row, picture in itertools.zip_longest(rows, large)],
     }
-    about = f"group {rows[0]['group']} as {rows[0]['label']}" if kind == GROUP else _KINDS[kind]
+    kinds = {GROUP: f"group {rows[0]['group']} as {rows[0]['label']}", RANDOM: "a random audit"}
+    about = kinds.get(kind, "the most useful images")
     title, template = f"{run.resolve().name}: {about}", Path(__file__).with_name("review.html")
     write_page(page_of(table), template, review=review, title=title, mark=_mark(rows, run), group=rows[0]["label"])

@@ -12,10 +12,10 @@ from torch import Tensor
 
 from ..answers.drawing import draw_audit
 from ..answers.reading import MOST_BYTES, asked_cell, fingerprint_cell
-from ..answers.table import CHOSEN, GROUP, RANDOM
+from ..answers.table import BLIND, CHOSEN, GROUP, RANDOM
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
-from ..extract.images import Picture, digest_array
+from ..extract.images import Picture
 from ..formats import run_files
 from ..runs import integrity
 from ..runs.predictions import CHECKED, Row
@@ -35,6 +35,7 @@ _NEEDED_COLUMNS = (
     "sample",
 )
 COLUMNS = (*_NEEDED_COLUMNS, "fingerprint", "asked")
+COVERS = "covers"  # One more column after an audit: the fingerprints of the images that leave it with a row's label.
 FORMATS = {"csv": ".csv", "label-studio": ".json"}
 MOST_ROWS = 2000
 _DEFAULT_COUNT = 40
@@ -68,19 +69,18 @@ class Review:
         every = sorted(self.predictions, key=lambda row: row["path"])
         left = [row for row in every if row["status"] != CHECKED]
         if group is not None:  # With those that were called unknown, which was before the group had a name.
-            picked, how = self._group(every, group), GROUP
+            picked = [row | {"sample": GROUP} for row in self._group(every, group)]
         elif not left:
             raise InputError(f"Every image of {self.run.path} has been checked, so there is nothing to review.")
         elif random is not None:
-            picked, how = self._at_random(left, wanted, seed), RANDOM
+            picked = [row | {"sample": RANDOM} for row in self._at_random(left, wanted, seed)]
         else:
-            picked = self._chosen(left, self.run.review_sample(self.root, method), wanted)
-            how = CHOSEN
+            picked = self._chosen(every, self.run.review_sample(self.root, method), wanted)
         images = self.run.images([row["path"] for row in picked], self.root)
         rows = []
         for row, digest in zip(picked, map(bytes, images.digests), strict=True):
-            row = row | {"label": label, "sample": how, "fingerprint": fingerprint_cell(digest), "asked": self._asked}
-            rows.append({name: row[name] for name in COLUMNS})
+            row = row | {"label": label, "fingerprint": fingerprint_cell(digest), "asked": self._asked}
+            rows.append({name: row[name] for name in (*COLUMNS, COVERS) if name in row})
         self._save(rows, images.pictures() if images.origin.root else [])
         return rows
 
@@ -93,7 +93,7 @@ class Review:
             label_studio.write_tasks(self.out, rows, files, self.run.root(self.root), self.run.record.class_names)
             return
         page.set_aside(self.out, rows, self.run.path)
-        write_csv(self.out, COLUMNS, (list(row.values()) for row in rows))
+        write_csv(self.out, list(rows[0]), (list(row.values()) for row in rows))
         if len(rows) <= MOST_ROWS:
             page.write_review_page(self.out, self.run, rows, files)
 
@@ -105,14 +105,28 @@ class Review:
     def _chosen(self, rows: Sequence[Row], sample: dict[str, Tensor], count: int) -> list[Row]:
         """Up to half are images that were called unknown before a class that they now resemble."""
         paths = [row["path"] for row in rows]
-        row_keys = integrity.path_keys(paths)
-        by_key = dict(zip(row_keys.tolist(), rows, strict=True))
-        again = []
-        if yielded := [answer.digest for answer in self.run.answers if answer.yielded]:
-            again = sorted(row_keys[self.run.images(paths).among(digest_array(yielded))].tolist())[: (count + 1) // 2]
-        keys = sample["paths"].tolist()
-        places = most_useful_in(sample, count)
-        return [by_key[key] for key in dict.fromkeys([*again, *(keys[at] for at in places)]) if key in by_key][:count]
+        keys = integrity.path_keys(paths).tolist()
+        by_key = dict(zip(keys, rows, strict=True))
+        digest_of = dict(zip(keys, map(bytes, self.run.images(paths).digests), strict=True))
+        yielded = {answer.digest for answer in self.run.answers if answer.yielded}
+        again = sorted(key for key in keys if digest_of[key] in yielded)[: (count + 1) // 2]
+
+        answered = {key for key in keys if by_key[key]["status"] == CHECKED}
+        chosen = {key: list[int]() for key in again} | most_useful_in(sample, count, answered)
+        chosen = {key: covers for key, covers in chosen.items() if key in by_key}
+        checked, picked = self.run.record.checked, list(chosen)[:count]
+        # The sample of a run from before reviews were blind to audits has no audited image to choose.
+        if not (checked and checked.audited and answered.intersection(sample["paths"][~sample["checked"]].tolist())):
+            return [by_key[key] | {"sample": CHOSEN} for key in picked]
+
+        if covered := sum(len(chosen[key]) for key in picked):
+            log.info(
+                "Labelling all of these takes %s like them out of the audit, which then has %d. They stay labels.",
+                *(counted(covered, "image"), checked.audited - covered),
+            )
+        covers = {key: " ".join(fingerprint_cell(digest_of[other]) for other in chosen[key]) for key in picked}
+        # To answer once more neither adds an image to the audit nor takes it out.
+        return [by_key[key] | {"sample": "" if key in again else BLIND, COVERS: covers[key]} for key in picked]
 
     def _at_random(self, rows: Sequence[Row], count: int, seed: int | None) -> list[Row]:
         """Without a seed, each file is another draw, and leaves out the images of the audits that lie beside it."""
@@ -156,6 +170,6 @@ class Review:
     def _is_blank(self) -> bool:
         try:
             rows = read_table(self.out, MOST_BYTES, _NEEDED_COLUMNS, comments=False)
-            return not any(cells.get("label") or cells.keys() - set(COLUMNS) for _, cells in rows)
+            return not any(cells.get("label") or cells.keys() - {*COLUMNS, COVERS} for _, cells in rows)
         except InputError:
             return False

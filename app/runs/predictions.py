@@ -40,7 +40,7 @@ def prediction_rows(
     names = np.array([*record.class_names, UNKNOWN_NAME], object)
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
-        part = replace(predictions, sample=None).only(torch.from_numpy(rows).to(predictions.group.device))
+        part = replace(predictions, sample=None, blind=None).only(torch.from_numpy(rows).to(predictions.group.device))
         predicted, scores = part.prediction.cpu().numpy(), part.scores
         status = np.full(len(rows), None)
         if part.sure is not None:

@@ -1,8 +1,7 @@
 """The few images that a run keeps in view: for its map, for reviews, as examples, and as the nearest source images."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
 from pathlib import Path
 
 import torch
@@ -65,7 +64,11 @@ def write_samples(
 
 
 def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[str, Tensor]:
-    """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample."""
+    """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample.
+
+    After an audit, it is blind to that, and has the audited images as if they had no answer.
+    """
+    predictions = predictions.blind or predictions
     labels, checked = predictions.prediction, predictions.checked
     if checked is None:
         checked = torch.zeros_like(labels, dtype=torch.bool)
@@ -82,10 +85,18 @@ def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[
     }
 
 
-def most_useful_in(sample: dict[str, Tensor], count: int) -> list[int]:
-    """Places in a `review_sample`."""
+def most_useful_in(sample: dict[str, Tensor], count: int, audited: Collection[int] = ()) -> dict[int, list[int]]:
+    """The keys of so many images of a `review_sample`, each with the `audited` ones that were chosen just before it."""
     ranked = most_useful(sample["embedding"].float(), sample["doubt"], sample["scarcity"], sample["checked"])
-    return list(islice(ranked, count))
+    keys, chosen, covers = sample["paths"].tolist(), dict[int, list[int]](), list[int]()
+    for key in (keys[place] for place in ranked):
+        if key in audited:
+            covers.append(key)
+            continue
+        chosen[key], covers = covers, []
+        if len(chosen) == count:
+            break
+    return chosen
 
 
 def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Sequence[str]) -> dict[str, list[list[str]]]:

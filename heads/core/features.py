@@ -153,6 +153,13 @@ class Checked:
     open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
     # For each image, the round of its label if that is an audit's or may have been chosen around one. Otherwise 0.
     rounds: Tensor | None = None
+    foreseen: Tensor | None = None  # The images of the latest answers, where those are an audit's and found no error.
+
+    @property
+    def lesson(self) -> "Checked":
+        """What is learnt. The `foreseen` answers teach little, and to learn them would reshuffle the sure marks."""
+        lesson = self if self.foreseen is None else self.without(self.foreseen)
+        return lesson if len(lesson.rows) else self
 
     def to(self, device: torch.device) -> "Checked":
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
@@ -160,10 +167,12 @@ class Checked:
 
     def only(self, images: Tensor) -> "Checked":
         """For some images of the target, in their order, which include all that have a label."""
-        outdated = None if self.outdated is None else torch.searchsorted(images, self.outdated)
-        rows = torch.searchsorted(images, self.rows)
+        numbers = {"rows": self.rows, "outdated": self.outdated, "foreseen": self.foreseen}
+        places: dict[str, Any] = {
+            name: torch.searchsorted(images, rows) for name, rows in numbers.items() if rows is not None
+        }
         rounds = None if self.rounds is None else self.rounds[images]
-        return replace(self, labels=self.labels[images], rows=rows, outdated=outdated, rounds=rounds)
+        return replace(self, labels=self.labels[images], rounds=rounds, **places)
 
     def without(self, images: Tensor) -> "Checked":
         """As if these images had no label."""

@@ -1,6 +1,7 @@
 """What a random sample of checked images says about the others, with bounds that hold at any sample size."""
 
 import math
+from functools import lru_cache
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ RISK = 0.1  # The chance that the sure predictions fall short of the precision t
 INTERVAL = 0.95
 LARGEST_SHARE = 2 / 3  # Up to this share of the images, a right answer in an audit never leaves fewer of them sure.
 _MONOTONE_UP_TO = 0.75  # Of the images above a cut, by chance more may be audited.
-_LEFT_OUT = np.linspace(0, 0.7, 36)  # Shares that may stay unsure. Larger ones would give each top-up a fresh try.
+_LEFT_OUT = np.linspace(0, 0.56, 29)  # Shares that may stay unsure. Larger ones would give each top-up a fresh try.
 _NEIGHBOURS = 5
 
 
@@ -36,7 +37,7 @@ def level(errors: np.ndarray) -> np.ndarray:
     People add to an audit until it passes, and each further error that it allows is another try. With these levels, all
     the tries of an audit of thousands take less than RISK together.
     """
-    return RISK / 2 / (1 + errors) ** 0.7
+    return RISK / 2 / (1 + errors)
 
 
 def least_rows(precision: float) -> int:
@@ -64,35 +65,31 @@ def least_certainty(certainty: np.ndarray, right: np.ndarray, others: np.ndarray
     if not len(others):
         return math.inf
     ranked = np.sort(np.concatenate([certainty, others]))
-    cuts = np.unique(ranked[(_LEFT_OUT * len(ranked)).astype(int)])[::-1]
-    images = len(ranked) - np.searchsorted(ranked, cuts)
-    audited = (certainty >= cuts[:, None]).sum(1)
-    errors = (certainty[~right] >= cuts[:, None]).sum(1)
-    allowed = _errors_allowed(images, audited, precision)
-    cuts[-1] = -math.inf
-
+    cuts = np.unique(ranked[(_LEFT_OUT * len(ranked)).astype(int)])[::-1].tolist()
     least, most_so_far = math.inf, -1
-    for cut, found, most in zip(cuts.tolist(), errors, allowed, strict=True):
-        if found <= most:
+    for cut in [*cuts[:-1], -math.inf]:
+        audited = certainty >= cut
+        allowed = _errors_allowed(int((ranked >= cut).sum()), int(audited.sum()), precision)
+        if (audited & ~right).sum() <= allowed:
             least = cut
-        elif most > most_so_far:  # Only a cut that allows one more error is a new try, whose failure ends the sequence.
+        elif allowed > most_so_far:  # A cut that allows one more error is a new try, whose failure ends the sequence.
             break
-        most_so_far = max(most_so_far, most)
+        most_so_far = max(most_so_far, allowed)
     return least
 
 
-def _errors_allowed(images: np.ndarray, audited: np.ndarray, precision: float) -> np.ndarray:
-    """For each set of `images`: the most errors among its `audited` ones that prove the precision, or -1."""
-    errors = np.arange(int((1 - precision) * audited.max()) + 1)
-    # Among a few remaining images one error is too many, so the test gets harder again once most are audited. A set
-    # must therefore also pass as it would then.
-    at_the_end = np.maximum(audited, (_MONOTONE_UP_TO * images).astype(int))
-    now, later = (_chance_if_false(errors, images[:, None], size[:, None], precision) for size in (audited, at_the_end))
-    passes = np.maximum(now, later) <= level(errors)
-    return np.cumprod(passes, axis=1).sum(1) - 1
+@lru_cache(1 << 15)
+def _errors_allowed(images: int, audited: int, precision: float) -> int:
+    """The most errors among the `audited` ones of so many `images` that prove the precision, or -1."""
+    errors = np.arange(int((1 - precision) * audited) + 1)
+    # Among a few remaining images one error is too many, so the test gets harder again once most are audited. The
+    # images must therefore also pass as they would then.
+    at_the_end = max(audited, int(_MONOTONE_UP_TO * images))
+    now, later = (_chance_if_false(errors, images, size, precision) for size in (audited, at_the_end))
+    return int(np.cumprod(np.maximum(now, later) <= level(errors)).sum()) - 1
 
 
-def _chance_if_false(errors: np.ndarray, images: np.ndarray, audited: np.ndarray, precision: float) -> np.ndarray:
+def _chance_if_false(errors: np.ndarray, images: int, audited: int, precision: float) -> np.ndarray:
     """The chance of so few `errors` in the audit, if the other images had just too many.
 
     The audit is a sample of a finite set, so this is hypergeometric. Too many is a whole number, and would make the
@@ -100,9 +97,8 @@ def _chance_if_false(errors: np.ndarray, images: np.ndarray, audited: np.ndarray
     """
     from scipy.stats import hypergeom
 
-    too_many = np.maximum(1, (1 - precision) * (images - audited + 1))
-    part, whole = np.modf(too_many)
-    totals = (np.minimum(images, whole + errors + more) for more in (0, 1))
+    whole, part = divmod(max(1, (1 - precision) * (images - audited + 1)), 1)
+    totals = (np.minimum(images, errors + too_many) for too_many in (whole, whole + 1))
     fewer, more = (hypergeom.cdf(errors, images, total, audited) for total in totals)
     return fewer ** (1 - part) * more**part
 

@@ -46,8 +46,7 @@ def complete_findings(
         findings.unknown_range = max(0.0, low - room, least), min(1.0, high + room, most)
     audit = checked.rows[checked.audited & latest[checked.rows]] if checked else prediction[:0]
     if checked and len(audit):
-        unknown = int((checked.labels[audit] == UNKNOWN).sum())
-        findings.unknown_range = share_interval(unknown, len(audit), len(score) - len(audit))
+        findings.unknown_range = _audited_range(checked.labels[audit], checked.labels[latest])
     if findings.unknown_range:
         low, high = findings.unknown_range
         low, high = min(low, findings.unknown_share), max(high, findings.unknown_share)
@@ -56,6 +55,13 @@ def complete_findings(
         audited = len(audit) > 0
         final = (_final(warning, findings.unknown_share, bool(checked), audited) for warning in findings.warnings)
         findings.warnings = list(filter(None, final))
+
+
+def _audited_range(audit: Tensor, labels: Tensor) -> tuple[float, float]:
+    """Of the share of unknowns. The `audit` stands only for the images without `labels`, and the others are counted."""
+    answered, others = int((labels == UNKNOWN).sum()), int((labels == UNCHECKED).sum())
+    low, high = share_interval(int((audit == UNKNOWN).sum()), len(audit), others)
+    return (answered + low * others) / len(labels), (answered + high * others) / len(labels)
 
 
 def _final(warning: str, unknown_share: float, checked: bool, audited: bool) -> str:

@@ -112,6 +112,7 @@ def complete(
     _group_and_describe(model, fitted_on, scores, labels)
 
     predictions = model.decide(scores, labels)
+    blind = _blind_to_the_audit(model, scores, fitted_on, checked)
     if sample is not None:
         of_the_sample = labels
         if checked:
@@ -125,7 +126,9 @@ def complete(
             model.threshold = threshold
             _group_and_describe(model, fitted_on, scores, of_the_sample)
             predictions, everything = model.decide(scores, of_the_sample), model.predict(whole.target, labels)
-        predictions = replace(everything, sample=(sample, predictions))
+        predictions = replace(everything, sample=(sample, replace(predictions, blind=blind)))
+    else:
+        predictions = replace(predictions, blind=blind)
 
     if checked:
         predictions = _audited(model, checked, left_out, predictions, whole.latest)
@@ -158,9 +161,19 @@ def _learn_answers(model: Model, scores: Scores, task: Task) -> tuple[Model, Che
     if not (checked := still_standing(task.checked, scores, prior)):
         return model.bare(), None, None
     if not model.corrector:
-        model = taught(model, scores, prior, checked)[0]
+        model = taught(model, scores, prior, checked.lesson)[0]
     checked = replace(checked, audited=still_a_sample(checked, scores.embedding, model.head.search))
     return model, checked, held_out(scores, prior, checked) if checked.audited.any() else None
+
+
+def _blind_to_the_audit(model: Model, scores: Scores, task: Task, checked: Checked | None) -> Predictions | None:
+    """The predictions as they would be without the audit's answers, if there are any."""
+    if not checked or not checked.audited.any():
+        return None
+    others, model = checked.without(checked.rows[checked.audited]), model.bare()
+    if len(others.rows):
+        model = taught(model, scores, model.prior(task), others)[0]
+    return model.decide(scores, others.labels)
 
 
 def _group_and_describe(model: Model, task: Task, scores: Scores, labels: Tensor | None) -> None:

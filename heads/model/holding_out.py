@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import torch
 
-from ..core.features import Checked
+from ..core.features import UNCHECKED, Checked
 from ..core.scores import Scores
 from .candidates import Prior
 from .correction import Corrector
@@ -13,12 +13,14 @@ _FOLDS = 10
 
 
 def held_out(scores: Scores, prior: Prior, checked: Checked) -> Scores:
-    """The audited images' scores, each from a corrector that lacks its answer and those of a tenth of the audit."""
+    """The audited images' scores, each from a corrector that lacks its answer. The learnt ones go by tenths."""
     audited = checked.rows[checked.audited]
-    places = torch.arange(len(audited), device=audited.device)
+    lesson = checked.lesson
+    is_learnt = lesson.labels[audited] != UNCHECKED
+    learnt, others = is_learnt.nonzero()[:, 0], (~is_learnt).nonzero()[:, 0]
     parts = []
-    for fold in (places[start::_FOLDS] for start in range(min(_FOLDS, len(audited)))):
-        rest, part = checked.without(audited[fold]), scores[audited[fold]]
+    for fold in filter(len, [others, *(learnt[start::_FOLDS] for start in range(_FOLDS))]):
+        rest, part = lesson.without(audited[fold]), scores[audited[fold]]
         if len(rest.rows):
             part = Corrector.fit(scores, prior, rest)[0].correct(part)
         else:
@@ -31,7 +33,7 @@ def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | 
     """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
     if checked.outdated is None or checked.open_to is None:
         return checked
-    firm, answered = checked.without(checked.outdated), scores[checked.outdated]
+    firm, answered = checked.lesson.without(checked.outdated), scores[checked.outdated]
     closest = answered.closest
     if len(firm.rows):  # The head judges the source's classes, and only the other answers can tell of a new one.
         corrected = Corrector.fit(scores, prior, firm)[0].correct(answered).closest

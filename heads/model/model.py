@@ -39,6 +39,7 @@ class Predictions:
     checked: Tensor | None = None  # Which predictions are the user's own labels.
     sure: Tensor | None = None  # Which meet the precision that was asked for.
     sample: "tuple[Tensor, Predictions] | None" = None  # Of a large target, only these rows keep their embeddings.
+    blind: "Predictions | None" = None  # As if there were no audit. A review chooses by these.
 
     def in_view(self) -> tuple[Tensor, "Predictions"]:
         """The rows that have embeddings, and their predictions."""
@@ -52,7 +53,8 @@ class Predictions:
             rows, sampled = self.sample
             new_numbers = kept.cumsum(0) - 1
             sample = new_numbers[rows][kept[rows]], sampled.only(kept[rows])
-        return replace(self, scores=self.scores[kept], sample=sample, **columns)
+        blind = self.blind and self.blind.only(kept)
+        return replace(self, scores=self.scores[kept], sample=sample, blind=blind, **columns)
 
     @staticmethod
     def gather_bare(parts: Iterable[tuple[Tensor, "Predictions"]], count: int) -> "Predictions":

@@ -1,7 +1,7 @@
 """A simulated user, whom the target's labels play. Only the answers that it gives reach the learner."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -78,11 +78,13 @@ class Fitted:
         checked = Checked(labels, rows, torch.zeros_like(rows, dtype=torch.bool), len(classes))
         return checked.to(self.model.head.device), torch.tensor([*classes, UNKNOWN], device=self.model.head.device)
 
-    def learn(self, given: Given, audited: int = 0, precision: float | None = None) -> tuple[Model, Predictions]:
-        """As `unida update --checked`. The last `audited` of the answers were drawn at random."""
+    def learn(
+        self, given: Given, audited: Collection[int] = (), precision: float | None = None, **more: Tensor | None
+    ) -> tuple[Model, Predictions]:
+        """As `unida update --checked`. The `audited` rows were drawn at random, and `more` is for `Checked`."""
         checked, outcomes = self.checked(given)
-        checked.audited[len(given) - audited :] = True
-        model, predictions = self._complete(replace(checked, precision=precision))
+        at_random = checked.audited.new_tensor([row in audited for row in given])
+        model, predictions = self._complete(replace(checked, audited=at_random, precision=precision, **more))
         return model, replace(predictions, prediction=outcomes[predictions.prediction])
 
     def _complete(self, checked: Checked) -> tuple[Model, Predictions]:
@@ -113,8 +115,7 @@ class Fitted:
             predictions = self._complete(checked)[1].only(askable.to(self.model.head.device))
             sample = review_sample(askable, predictions, checked.classes)
             asked = min(at_a_time, count - start)
-            places = most_useful_in(sample, asked)
-            rows = sample["paths"][places].tolist()
+            rows = list(most_useful_in(sample, asked))
             given |= self.rightly(rows)
             for first in range(0, len(rows) if slips else 0, 10):
                 row = int(slips.choice(rows[first : first + 10]))

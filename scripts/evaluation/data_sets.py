@@ -36,10 +36,12 @@ LEFT_OUT, LEFT_OUT_TEXT = (Path(__file__).with_name(name) for name in ("left_out
 
 
 def parser(
-    description: str | None, data: str = "the folder that holds office31/, animals/, aerial/ and fields/"
+    description: str | None,
+    data: str = "the folder that holds office31/, animals/, aerial/ and fields/",
+    optional: bool = False,
 ) -> argparse.ArgumentParser:
     arguments = argparse.ArgumentParser(description=description)
-    arguments.add_argument("data", type=Path, help=data)
+    arguments.add_argument("data", type=Path, nargs="?" if optional else None, help=data)
     arguments.add_argument("--backbone", help="as for unida extract")
     arguments.add_argument("--precision", help="as for unida extract")
     arguments.add_argument("--preprocessing", help="as for unida extract")

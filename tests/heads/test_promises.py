@@ -10,12 +10,16 @@ import torch
 from samples import ROOT, make_task
 
 from unida.heads.auto.head import Auto
-from unida.heads.core.features import UNCHECKED, Checked
+from unida.heads.core.features import UNCHECKED, Checked, Task
+from unida.heads.core.findings import Findings
+from unida.heads.core.metrics import UNKNOWN
 from unida.heads.core.training import Monitor
 from unida.heads.model.audit import RISK, least_certainty, least_rows, rows_needed
+from unida.heads.model.completing import complete_findings
 from unida.heads.model.fitting import fit_model
 
-CASES = ["46% tie at 0", "60 images", "100 images", "150 images", "150 images, 90 audited", "topped up four times"]
+FALSE_CASES = ["46% tie at 0", "200 images, 6 errors", "topped up three times", "a group named later"]
+FALSE_CASES += ["audited twice", "grids in between", "questions in between", "both, just short"]
 
 
 @pytest.fixture
@@ -24,14 +28,41 @@ def promises(monkeypatch):
     return importlib.import_module("evaluation.promises")
 
 
-@pytest.mark.parametrize("name", [*CASES, "a group named later"])
-def test_a_hard_case_fails_no_more_often_than_stated(promises, name):
-    assert promises.simulate(name, 200)[0] <= promises.CASES[name][1]
+@pytest.mark.parametrize("name", FALSE_CASES)
+def test_what_is_stated_is_false_at_most_one_time_in_ten(promises, name):
+    outcome = promises.simulate(promises.CASES[name], 60)
+    assert np.nanmax([outcome.false_precision, outcome.false_range]) <= 0.1
 
 
-@pytest.mark.parametrize(("name", "least"), [("an easy target", 0.55), ("46% tie at 0", 0.2)])
+def test_grids_that_went_round_the_audit_would_make_it_false(promises):
+    assert promises.simulate(promises.NOT_BLIND, 30).false_range > 0.25
+
+
+@pytest.mark.parametrize("images", [215, 400, 1200])
+def test_more_right_answers_never_leave_fewer_images_sure(promises, images):
+    outcome = promises.simulate(promises.CASES[f"right answers, {images} images"], 15)
+    assert outcome.fewer_sure == 0
+    assert outcome.sure > 0.2
+
+
+def test_with_the_real_learner_too(promises):
+    answering, auditing, made_up = map(
+        importlib.import_module, ("evaluation.answering", "evaluation.auditing", "evaluation.made_up")
+    )
+    shape = made_up.Shape([30] * 6, [100] * 8, dimension=32, noise=1.3, shift=0.5)
+    user = auditing.Auditor(answering.Fitted.of(None, shape.task(0), names=True), 0)
+    user.questions(10).audit().look().grids(0.2).review(10).look()
+    assert 90 < len(user.audited) < 135
+    assert user.outcome()[:2] == (False, 0)
+    right, before, _ = user.run()
+    after = user.audit(only=right).run()[1]
+    assert before.any()
+    assert (after | ~user.left)[before].all()
+
+
+@pytest.mark.parametrize(("name", "least"), [("an easy target", 0.65), ("46% tie at 0", 0.3)])
 def test_much_is_still_sure(promises, name, least):
-    assert promises.simulate(name, 100)[1] > least
+    assert promises.simulate(promises.CASES[name], 60).sure > least
 
 
 def test_the_rows_needed_by_hand():
@@ -67,3 +98,13 @@ def test_audited_images_of_a_named_group_leave_the_audit():
     checked = replace(checked, rounds=torch.from_numpy(np.where(audited, 1, 2 * named)))
     model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), replace(task, checked=checked), Monitor())
     assert model.head.findings.audit == (60, 60)
+
+
+def test_the_share_of_unknowns_counts_the_answered_images_and_leaves_the_rest_to_the_audit():
+    # 500 known images were confirmed. The audit finds half of the other 500 unknown, which is a quarter of them all.
+    labels = torch.tensor([0] * 500 + [0, UNKNOWN] * 100 + [UNCHECKED] * 300)
+    rows = torch.arange(700)
+    task = Task(None, None, 2, None, checked=Checked(labels, rows, rows >= 500, 2))
+    prediction, findings = torch.tensor([0] * 500 + [0, UNKNOWN] * 250), Findings()
+    complete_findings(findings, task, prediction, (prediction == UNKNOWN).float(), 0.5, 0.25)
+    assert findings.unknown_range == pytest.approx((0.222, 0.278), abs=0.002)  # 0.3 * 1.96 * sqrt(1/800 + 1/1200)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from samples import rows_of, write_backbone, write_images
+from samples import fill, rows_of, write_backbone, write_images
 from sittings import truth_of
 
 from unida import adapt
@@ -119,3 +119,19 @@ def test_an_audit_from_a_review_goes_on_on_the_page(large, sit):
     page = sit(large.update(out="audited", checked="filled.csv", min_precision=0.9, report=False))
     page.audit(10)
     assert (page.measured()["audited"], page.measured()["precision"]) == (80, 0.9)
+
+
+def test_a_review_after_an_audit_chooses_blind_to_it_and_says_what_leaves_it(large, sit, caplog):
+    page = sit(large)
+    page.answer_rightly(5)
+    plain = [row["fingerprint"] for row in page.server.saved().review("plain.csv", count=60)]
+    page.audit(100, truth=lambda image: "black")  # However misleading its answers are.
+    audited = page.server.saved()
+    with caplog.at_level("INFO"):
+        rows = audited.review("blind.csv", count=10)
+    chosen = [image for row in rows for image in [*row["covers"].split(), row["fingerprint"]]]
+    assert chosen == plain[: len(chosen)]
+    left = 110 - len(chosen)
+    assert f"which then has {left}." in caplog.text
+    fill("blind.csv", lambda path: "black")
+    assert audited.update(out="third", checked="blind.csv", report=False)._record.checked.audited == left < 100

@@ -124,6 +124,9 @@ def play(seed, reject, noise, moves, **options):
     truth = {path: "unknown" if name == "c12" else name for path, name in zip(target.paths, target.labels, strict=True)}
 
     player = Player(seed, truth)
+    if noise < 1:  # So that there are sure marks to compare.
+        player.tab.audit(truth=lambda image: truth[image["path"]])
+        assert player.tab.measured()["audited"] == 150
     chances = np.array(list(MOVES.values())) / sum(MOVES.values())
     for number, move in enumerate(player.random.choice(list(MOVES), moves, p=chances)):
         getattr(player, move)()

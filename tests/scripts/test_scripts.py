@@ -167,3 +167,9 @@ def test_the_learning_curves_take_any_folder_of_pairs(script, backbone, monkeypa
     assert ours[-1] > ours[0]
     assert curves.count("with its own questions") == 2
     assert Image.open("curves.png").format == "PNG"
+
+
+def test_the_audits_are_simulated_without_data(script):
+    shown = script("audit_promises", "--draws", 2)[1]
+    false_precision, _, sure = figures(shown, "an easy target")
+    assert false_precision == 0 < sure
