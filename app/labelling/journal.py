@@ -15,6 +15,7 @@ from ..migration.journals import from_first_format
 from ..runs.stored import StoredRun
 
 FORMAT_VERSION = 2
+STEPS = "steps.jsonl"
 ANSWER, SKIP, ADD, RENAME, MERGE = "answer", "skip", "add", "rename", "merge"
 AUDIT, STOP, UNDO, REDO = "audit", "stop", "undo", "redo"
 
@@ -54,7 +55,7 @@ class Journal:
     @classmethod
     def open(cls, out: Path, run: StoredRun) -> "Journal":
         """That of the sitting which writes `out`, and which now goes on from `run`."""
-        file = out / run_files.LABELLING / "steps.jsonl"
+        file = out / run_files.LABELLING / STEPS
         if not file.exists():
             return cls(file, run.record.class_names)
         *lines, _ = file.read_bytes().split(b"\n")  # A kill may have cut a last line short, which never counted.

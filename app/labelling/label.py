@@ -21,6 +21,7 @@ USUAL_PORT = 8640
 def label(parent: Parent, out: Path, port: int | None, browser: bool) -> bool:
     """Serve the page until its button or Ctrl-C ends the sitting. Returns whether there is a new run."""
     folder = SittingFolder(out)
+    SittingFolder(parent.run.path).warn_of_unwritten_steps()
     with folder.claimed(parent.run) as journal, _listening(port) as listener:
         desk = Desk(Sitting(parent, journal, folder.answers()), folder)
         with suppress(KeyboardInterrupt):

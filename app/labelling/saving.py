@@ -11,7 +11,7 @@ from filelock import FileLock, Timeout
 from ..answers.reading import NEW, fingerprint_cell
 from ..answers.table import Answers
 from ..domains.class_names import UNKNOWN_NAME
-from ..extract.errors import InputError, counted
+from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import write_csv
 from ..fitting.folder import RunFolder
 from ..fitting.update import go_on
@@ -21,7 +21,7 @@ from ..migration.runs import open_run
 from ..runs.stored import StoredRun
 from ..system.notes import noting_warnings
 from .draft import Draft
-from .journal import Journal
+from .journal import STEPS, Journal
 from .sitting import Sitting
 
 
@@ -86,6 +86,16 @@ class SittingFolder:
             return open_run(self.out).answers
         return Answers()
 
+    def warn_of_unwritten_steps(self) -> None:
+        """For a folder that another sitting goes on from."""
+        journal = self._own / STEPS
+        if journal.exists() and journal.read_bytes().count(b"\n") - 1 > self._note().get("steps", 0):
+            log.warning(
+                "%s has answers that were never finished, and which this sitting lacks. To have them, stop it, and "
+                "first repeat the command that made that run.",
+                self.out,
+            )
+
     def is_behind(self, sitting: Sitting) -> bool:
         """Whether there is something that the folder's run lacks."""
         has_news = bool(sitting.journal.steps or sitting.draft.kept.parent.edits)
@@ -106,9 +116,18 @@ class SittingFolder:
             parent.rules(), files=(), notes=notes, answers=draft.pair.answers, precision=draft.pair.precision
         )
         self.write_table(sitting, draft)
+        if not run_files.is_run(parent.run.path) or read_record(parent.run.path).identity != parent.run.record.identity:
+            raise InputError(
+                f"{parent.run.path} has been replaced or removed, but every answer is kept. Stop this command, and "
+                f"give it a run of the same images, with {self.out} as `out=` again."
+            )
         files.write_json(self._own / "saved.json", {})
         go_on(parent, rules, RunFolder(self.out, overwrite=True), draft.kept)
-        note = {"made_from": _made_from(sitting), "run": read_record(self.out).identity}
+        note = {
+            "steps": len(sitting.journal.steps),
+            "made_from": _made_from(sitting),
+            "run": read_record(self.out).identity,
+        }
         files.write_json(self._own / "saved.json", note)
 
     def write_table(self, sitting: Sitting, draft: Draft) -> None:

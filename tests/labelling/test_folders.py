@@ -175,3 +175,22 @@ def test_pictures_that_have_moved_are_pointed_out_and_their_new_folder_is_rememb
     assert page.server.client.get(f"/pictures/small/example-3?token={TOKEN}").is_success
     page.answer_rightly(2)
     assert sit(page.server.saved(), "third").overview["answered"] == 2
+
+
+def test_a_run_that_is_replaced_during_a_sitting_loses_no_answer(on_images, sit):
+    page = sit(on_images("first"))
+    given = page.answer_rightly(3)
+    on_images("first", overwrite=True, reject="never")
+    assert "every answer is kept" in page.post({"kind": "finish"}).json()["detail"]
+    page.server.close()
+    assert checked(sit("first").server.saved()) == given
+
+
+def test_going_on_from_a_run_whose_sitting_went_further_is_warned_of(on_images, sit, monkeypatch, caplog):
+    monkeypatch.setattr("unida.labelling.label.serve", lambda *_: None)
+    page = sit(on_images("first"))
+    for warned in (False, True):
+        page.answer_rightly()
+        second = load("second") if warned else page.server.saved()
+        assert second.label("third", port=0) is second
+        assert ("never finished" in caplog.text) == warned
