@@ -15,10 +15,13 @@ class Access:
 
     @classmethod
     def kept_in(cls, file: Path) -> "Access":
-        """Only its owner can read the file."""
+        """Only its owner can read the file. If that is another user, the token is one for this sitting alone."""
+        fresh = secrets.token_hex(24)
+        if os.name == "posix" and file.exists() and file.lstat().st_uid != os.getuid():
+            return cls(fresh)
         with open(file, "a+", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
             if not opened.tell():
-                opened.write(secrets.token_hex(24))
+                opened.write(fresh)
             opened.seek(0)
             return cls(opened.read())
 

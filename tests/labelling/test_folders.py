@@ -36,10 +36,12 @@ def test_nothing_is_served_without_the_token(on_images, sit):
     assert not client.cookies
 
 
-def test_the_token_is_kept_for_its_owner_alone():
+def test_the_token_is_kept_for_its_owner_alone(monkeypatch):
     token = Access.kept_in(Path("token")).token
     assert Access.kept_in(Path("token")).token == token != Access.kept_in(Path("other")).token
     assert Path("token").stat().st_mode & 0o777 == 0o600
+    monkeypatch.setattr("os.getuid", lambda: Path("token").stat().st_uid + 1)
+    assert Access.kept_in(Path("token")).token != token
 
 
 def test_only_the_page_is_answered_and_only_with_the_runs_pictures(on_images, sit):
