@@ -63,7 +63,8 @@ def split_rows(
             elif as_typed and row and row[-1].endswith("\n"):
                 raise csv.Error
             cells = [unguard(cell.strip() if as_typed else cell) for cell in row]
-            if any(cells) and not (as_typed and comments and cells[0].startswith("# ")):
+            is_fence = as_typed and "".join(cells).startswith("```")  # Around a table that was copied from a page.
+            if any(cells) and not is_fence and not (as_typed and comments and cells[0].startswith("# ")):
                 yield line, cells
             line = first_line + reader.line_num
             raw.clear()

@@ -61,8 +61,7 @@ def read_names(path: Path) -> list[str]:
                 f"{path}, line {line} is not one name. Put each on its own line, and quote any with a comma."
             )
         name = " ".join(re.sub(r"^(\d+[.)]|[-*•])\s+", "", cells[0]).split())
-        if not name.startswith("```"):
-            names.setdefault(name_key(name), name)
+        names.setdefault(name_key(name), name)
     if not 0 < len(names) <= MOST_NAMES:
         raise InputError(f"{path} has {len(names):,} names. Give from 1 to {MOST_NAMES:,}, one on each line.")
     return list(names.values())

@@ -137,7 +137,7 @@ def _with_header(text: str, origin: Path, is_comment: Callable[[str], bool]) -> 
         rows, images = {}, choices[0]
         for line, row in split_rows(body, separator, origin, number + 2, comments=False):
             row += [""] * (len(cells) - len(row))
-            if is_comment(row[0]) or row[0].startswith("```") or row[images].lower() == "total":
+            if is_comment(row[0]) or row[images].lower() == "total":
                 continue
             if any(row[len(cells) :]):
                 raise InputError(

@@ -23,6 +23,7 @@ def read(tmp_path, text, encoding="utf-8"):
         "No.,class,water,rayé\n1,sea lion,1,0\n2,zebra,0,1\n",
         "water,animal,rayé\n1,sea lion,0\n0,zebra,1\n",
         "class,water,rayé\nsea lion,x,\nzebra,,x\n",
+        "```csv\nclass,water,rayé\nsea lion,1,0\nzebra,0,1\n```\n",
         "class,water,rayé\nsea lion,100%,0%\nzebra,0%,100%\n",
         "class,water,rayé\nsea lion,1,0\nzebra,0,1\nTotal,1,1\nAverage:,0.5\n",
         "class,water,rayé,Remarks\nsea lion,1,0,barks\nzebra,0,1\n",
