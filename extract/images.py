@@ -30,6 +30,7 @@ class Origin:
     level: int | None = None  # That of the folders which are its classes.
     chosen: bool = False  # Whether a column or a level that the user named gave the labels.
     skipped: Sequence[dict[str, str]] = ()  # The `path`, `reason` and `digest` of each file that cannot be used.
+    account: Sequence[str] = ()  # The counts of a folder's files and the names of those left out, if any were.
     checksum: str = ""  # Of all its images' paths, labels and digests. It is empty until the files have been read.
     imported: bool = False  # Whether the digests are those of imported features, and say nothing of a file.
     provenance: Provenance | None = None
@@ -86,11 +87,12 @@ class ImageSet:
         return cls(paths, labels, digests, [origin], np.zeros(len(paths), int), np.arange(len(paths)))
 
     @classmethod
-    def of_store(cls, store: Store, path: Path | None = None) -> "ImageSet":
-        """`path` is the domain that the store was made of, if the user named that."""
+    def of_store(cls, store: Store, listed: Origin | None = None) -> "ImageSet":
+        """`listed` is the domain that the store was made of, if the user named that."""
         manifest = store.manifest
         origin = Origin(
-            path=path or store.path,
+            path=listed.path if listed else store.path,
+            account=listed.account if listed else (),
             root=Path(manifest["root"]) if manifest["root"] else None,
             list_file=Path(manifest["list"]) if manifest["list"] else None,
             numbers=manifest["numbers"],

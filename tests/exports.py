@@ -88,3 +88,20 @@ def cvat_xml(images):
 def coco(files, notes):
     listed = [{"id": number, "file_name": name} for number, name in enumerate(files)]
     return {"images": listed, "annotations": notes, "categories": [{"id": n, "name": c} for n, c in enumerate(CLASSES)]}
+
+
+def voc_xml(name, size, boxes):
+    """A box is a label, and then its left, top, right and bottom."""
+    edges = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
+    things = "".join(
+        f"<object><name>{box[0]}</name><bndbox>{edges.format(*box[1:])}</bndbox></object>" for box in boxes
+    )
+    sides = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
+    return f"<annotation><filename>{name}</filename>{sides}{things}</annotation>"
+
+
+def written(files):
+    """Texts by their paths."""
+    for path, text in files.items():
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(text)

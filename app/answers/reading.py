@@ -12,11 +12,13 @@ import numpy as np
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError, counted, some
 from ..extract.files.tables import MEGABYTE, name_key, read_table
-from ..extract.inputs import label_studio
-from ..extract.inputs.annotations import as_cell, read_json
+from ..extract.inputs.class_names import leaf_of
 from ..extract.inputs.finding import is_address, path_in
+from ..extract.inputs.formats import label_studio
+from ..extract.inputs.formats.label_studio_values import choices_in
+from ..extract.inputs.formats.records import as_cell
 from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
-from ..extract.inputs.label_columns import choices_in
+from ..extract.inputs.rows import read_json
 from .table import GROUP, Answer
 
 NEW = "new:"
@@ -110,14 +112,14 @@ def _from_table(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
             break
     for line, cells in read_table(file, MOST_BYTES, columns, comments=False):
         label = cells.get(columns[1], "")
-        labels = choices_in(label) if label.startswith('{"') else [label]
+        labels = choices_in(label) if label.startswith(('{"', '[{"')) else [label]
         yield f"{file}, line {line}", cells, list(filter(None, labels))
 
 
 def _choices(tasks: Sequence[label_studio.Task], file: Path) -> dict[int, list[str]]:
     """By the task's number, all that its annotators chose as the class."""
     questions = label_studio.answers_by_question(tasks)
-    questions = {name: marks for name, marks in questions.items() if marks[0].region is None}
+    questions = {name: rows for name, rows in questions.items() if rows[0].region is None}
     try:
         question = label_studio.question_of(questions, file, LabelChoice())
     except UnsettledLabels:
@@ -126,8 +128,8 @@ def _choices(tasks: Sequence[label_studio.Task], file: Path) -> dict[int, list[s
             "with the classes to `label`."
         ) from None
     choices: dict[int, list[str]] = {}
-    for mark in questions.get(question, []):
-        choices.setdefault(mark.line, []).extend(mark.labels)
+    for row in questions.get(question, []):
+        choices.setdefault(row.line, []).extend(map(leaf_of, row.labels))
     return choices
 
 
@@ -136,7 +138,7 @@ def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
         raise InputError(f"{file} is larger than the limit of {MOST_BYTES // MEGABYTE} MB. Export only one project.")
     tasks = read_json(file)
     try:
-        full = label_studio.are_tasks(tasks)
+        full = isinstance(tasks[0].get("data"), dict)
         choices = _choices(tasks, file) if full else {}
         for number, task in enumerate(tasks):
             cells = {key: as_cell(value) for key, value in (task["data"] if full else task).items()}
@@ -144,8 +146,8 @@ def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
             if full:
                 typed = (
                     result["value"]["text"]
-                    for result in label_studio.results_of(task, "textarea")
-                    if result.get("from_name") == "new_class"
+                    for result in label_studio.results_of(task)
+                    if result.get("type") == "textarea" and result.get("from_name") == "new_class"
                 )
                 cells["new_class"] = "".join(next(typed, [])[:1])
             labels = choices.get(number + 1, []) if full else choices_in(cells.get("label") or cells.get("choice", ""))

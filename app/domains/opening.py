@@ -82,7 +82,7 @@ def with_features(
             out = cache_path(images, extractor.provenance, views)
             later = sum(lacking(other, extractor, views) for other in sets[place + 1 :] if not other.origin.parts)
             store = extract_into(out, images, extractor, views, [store.path for store in stores], True, later)
-            images = ImageSet.of_store(store, images.origin.path)
+            images = ImageSet.of_store(store, images.origin)
         elif advice := mending_advice(images):
             log.warning("%s", advice)
         report_skipped(images.origin.path, images.origin.skipped, options.strict)

@@ -105,4 +105,5 @@ def _describe(images: ImageSet) -> DomainRecord:
         images=len(images),
         views=_views(images),
         skipped=[{"path": entry["path"], "reason": entry["reason"]} for origin in origins for entry in origin.skipped],
+        account=[line for origin in origins for line in origin.account],
     )

@@ -16,6 +16,7 @@ from ..domains.opening import cached_stores
 from ..extract.errors import InputError, counted, log
 from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
+from ..extract.inputs.label_choice import LabelChoice
 from ..extract.stores.store import Store
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, GroupName, RunRecord
@@ -151,7 +152,7 @@ class Parent:
                     alike = like.provenance.same_features(store.provenance) and store.middle >= like.middle
                     if alike and holds_any(store, digests):
                         yield ImageSet.of_store(store)
-        yield reopen(self.run.path, ancestor.places, ancestor.root, like, self.options)
+        yield reopen(self.run.path, ancestor.places, ancestor.root, like, self.options, LabelChoice("none"))
 
     def continued_by(self, record: RunRecord, pair: DomainPair) -> RunRecord:
         """The update's record, which names the parent's source, and not the memory that stood in for that."""

@@ -19,6 +19,7 @@ class DomainRecord:
     images: int
     views: int | None
     skipped: list[dict[str, str]]
+    account: list[str] = field(default_factory=list)  # Of the files in its folders, if any were left out.
 
     def moved_to(self, root: str) -> "DomainRecord":
         def moved(places: list[str]) -> list[str]:

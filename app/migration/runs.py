@@ -23,6 +23,7 @@ from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError
 from ..extract.files.decoding import DIGEST_BYTES
 from ..extract.images import ImageSet, Picture
+from ..extract.inputs.label_choice import LabelChoice
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, DomainRecord
 from ..heads.core.features import UNCHECKED
@@ -44,6 +45,8 @@ from .auto import renamed_state, scorer_of
 from .models import fifth_model, fourth_model
 from .records import fifth_findings, read_record
 from .settings import auto_version, settings_as_fitted, settings_for_an_update
+
+_WITH_LABELS = LabelChoice(boxes=False)  # A run without a memory took a folder's images whole.
 
 
 def open_run(path: Path) -> StoredRun:
@@ -198,7 +201,8 @@ class _EarlierFormat(_FifthFormat):
         like = self.origin_of_features(int(self.tensors(run_files.MODEL)["width"]))
         places = [domain.absolute[number], domain.domains[number]]
         root = None if number else options.root or domain.root
-        return reopen(self.path, places, root, like, options, labelled=domain is self.record.source)
+        choice = _WITH_LABELS if domain is self.record.source else _WITH_LABELS.quietly
+        return reopen(self.path, places, root, like, options, choice)
 
     def lineage(self) -> list[Ancestor]:
         """The parents are only known while their folders are where they were."""
@@ -236,7 +240,7 @@ class _EarlierFormat(_FifthFormat):
             return super().source_examples()
         examples: dict[str, list[Picture]] = {name: [] for name in self.record.classes}
         with suppress(InputError):
-            source = as_it_was_read(self.record.source.domains[0], self.record.source.root, labelled=True).as_files()
+            source = as_it_was_read(self.record.source.domains[0], self.record.source.root, _WITH_LABELS).as_files()
             for image, label in enumerate(source.labels):
                 if label in examples and len(examples[label]) < EXAMPLES_A_CLASS:
                     examples[label].append(source.picture(image))

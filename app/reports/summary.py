@@ -12,6 +12,7 @@ from ..heads.model.completing import WIDEST_RANGE
 from ..runs import integrity
 from ..runs.groups import group_line, is_described
 from ..runs.stored import StoredRun
+from ..system.notes import as_flags
 
 SCORE_NAMES = {
     "h_score": "H-score",
@@ -191,6 +192,7 @@ def run_summary(run: StoredRun) -> str:
     lines = [method_line(record), classes, counts, *groups[:_GROUPS_SHOWN], *others]
     if record.changes:
         lines += [f"Since {record.changes.parent}:", *(f"  {line}" for line in change_lines(record.changes))]
+    lines += map(as_flags, [*record.source.account, *record.target.account])
     lines += [f"Warning: {warning}" for warning in record.warnings]
     if damage := run.damage():
         lines.append(

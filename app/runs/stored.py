@@ -219,7 +219,7 @@ def reopen(
     root: str | Path | None,
     like: Origin,
     options: ImageOptions,
-    labelled: bool = False,
+    choice: LabelChoice,
 ) -> ImageSet:
     """A domain of the `run` with features `like` its own, from the first of the `places` that is at hand."""
     place = next((place for place in places if Path(place).exists()), None)
@@ -228,16 +228,16 @@ def reopen(
             f"{run} does not remember all that this needs of {places[-1]}, which is not at hand. Put it back, and run "
             "this from the folder where the run was made."
         )
-    return with_features([as_it_was_read(place, root, labelled)], options, like=like)[0]
+    return with_features([as_it_was_read(place, root, choice)], options, like=like)[0]
 
 
-def as_it_was_read(domain: str, root: str | Path | None, labelled: bool) -> ImageSet:
+def as_it_was_read(domain: str, root: str | Path | None, choice: LabelChoice) -> ImageSet:
     """Only a run without a memory reads its labels again, and such a run took the first of two readings."""
     with silenced():
         try:
-            return find_domain(domain, root, LabelChoice("optional" if labelled else "none"))
+            return find_domain(domain, root, choice)
         except UnsettledLabels as stop:
-            return find_domain(domain, root, stop.offers[0].choice)
+            return find_domain(domain, root, replace(stop.offers[0].choice, boxes=choice.boxes))
 
 
 def same_images(at_hand: ImageSet, wanted: ImageSet) -> ImageSet | None:

@@ -12,7 +12,7 @@ from ..domains.copies import in_two_classes
 from ..extract.errors import InputError, counted, log, some
 from ..extract.files.tables import name_key
 from ..extract.images import ImageSet, Origin
-from ..extract.inputs.list_files import same_folder
+from ..extract.inputs.listed_paths import same_folder
 from .splits import Split
 
 _MOST_MISSING = 0.05  # Of a preset's classes. Published lists have gaps: DomainNet has no painting of a t-shirt.

@@ -13,12 +13,11 @@ from ..files.archives import parquet_file
 from ..files.file_kinds import refuse_pointer
 from ..files.tables import column_key
 from ..files.tensor_files import as_array, read_tensor_file
-from .list_files import PATH_COLUMNS
-from .list_labels import LABEL_COLUMNS
+from .class_names import LABEL_COLUMNS, PATH_COLUMNS
+from .kinds import FEATURE_SUFFIXES
 from .number_tables import read_columns
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-FEATURE_SUFFIXES = (".npz", ".npy", ".safetensors", ".mat", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
 LABEL_KEYS = ("labels", *LABEL_COLUMNS)
 PATH_KEYS = ("paths", "imagefiles", "filenames", *PATH_COLUMNS)
 _FEATURE_KEYS = ("features", "feature", "embeddings", "embedding")

@@ -1,14 +1,16 @@
 """From a box as an export gives it to the pixels of the file at hand, which may have been resized or turned since."""
 
+import cmath
 import math
 import re
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..files.decoding import Shape, shape_of
 from ..files.file_kinds import Box
 
 Size = tuple[float, float]
+Edges = tuple[float, float, float, float]  # Left, top, right and bottom.
 _ALIKE = 0.03  # Resizing rounds each side.
 
 
@@ -19,17 +21,45 @@ class Region(NamedTuple):
     """
 
     annotation: str
-    edges: tuple[float, float, float, float]  # Left, top, right and bottom.
+    edges: Edges
     size: Size | None = None
     relative: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        left, top, right, bottom = self.edges
+        return right <= left or bottom <= top
 
-def upright_around(left: float, top: float, width: float, height: float, degrees: float) -> tuple[float, ...]:
-    """The edges around a rectangle that is turned clockwise about its top left corner."""
-    cosine, sine = math.cos(math.radians(degrees)), math.sin(math.radians(degrees))
-    corners = [(x * cosine - y * sine, x * sine + y * cosine) for x in (0, width) for y in (0, height)]
-    across, down = zip(*corners, strict=True)
-    return left + min(across), top + min(down), left + max(across), top + max(down)
+
+def size_of(width: Any, height: Any) -> Size | None:
+    """That which an export gives an image. Some leave it empty, or write zeros."""
+    size = float(width or 0), float(height or 0)
+    return size if min(size) > 0 else None
+
+
+def from_corner(left: float, top: float, width: float, height: float) -> Edges:
+    return left, top, left + width, top + height
+
+
+def from_centre(x: float, y: float, width: float, height: float) -> Edges:
+    return from_corner(x - width / 2, y - height / 2, width, height)
+
+
+def around(*coordinates: float) -> Edges:
+    """The upright box around some points, each of which is an x and then a y."""
+    across, down = coordinates[::2], coordinates[1::2]
+    return min(across), min(down), max(across), max(down)
+
+
+def turned(edges: Edges, degrees: float, pivot: tuple[float, float] | None = None) -> Edges:
+    """The upright box around one that is turned clockwise about a `pivot`, which is its centre by default."""
+    if not degrees:
+        return edges
+    left, top, right, bottom = edges
+    centre = complex(*pivot) if pivot else complex(left + right, top + bottom) / 2
+    turn = cmath.rect(1, math.radians(degrees))
+    corners = [centre + (complex(x, y) - centre) * turn for x in (left, right) for y in (top, bottom)]
+    return around(*(value for corner in corners for value in (corner.real, corner.imag)))
 
 
 class Fitting:
@@ -58,7 +88,7 @@ class Fitting:
             if shape.upright == shape.stored:  # It was turned, and nothing says which way.
                 self.crosswise[path] = None
                 return None
-            shares = _turned(shares, shape.orientation)
+            shares = _upright(shares, shape.orientation)
         if region.size and sorted(region.size) != sorted(shape.stored):
             self.scaled[path] = None
         left, top, right, bottom = (round(share * side) for share, side in zip(shares, 2 * shape.upright, strict=True))
@@ -77,7 +107,7 @@ def _lies_crosswise(size: Size, other: Size) -> bool:
     return math.isclose(ratio, 1 / other_ratio, rel_tol=_ALIKE) and not math.isclose(ratio, other_ratio, rel_tol=_ALIKE)
 
 
-def _turned(shares: tuple[float, ...], orientation: int) -> tuple[float, float, float, float]:
+def _upright(shares: Edges, orientation: int) -> Edges:
     """From the stored pixels to the upright ones. EXIF's orientations 5 to 8 swap the axes, and then mirror some."""
     top, left, bottom, right = shares
     if orientation in (6, 7):

@@ -1,24 +1,28 @@
 """From the names that a labelling tool gives its images to the files at hand. Nothing is ever fetched."""
 
+import os
 import posixpath
 import re
 import unicodedata
+from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from ..errors import InputError, log, some
-from .folders import IMAGE_SUFFIXES, files_under, is_image
+from .kinds import IMAGE_SUFFIXES
+from .tree import Parts, Tree
 
 _LOCAL_FILE = re.compile(r"(?:\w+://[^/]*)?/data/local-files/?\?d=(.*)")
 _ADDRESS = re.compile(r"(?:\w+://[^/]*|(?=/data/upload/))/([^?#]*).*")
 _UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before the name of an uploaded file.
-_USUAL_FOLDERS = {"images", "data"}
+IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "jpg", "data", "photos", "pictures"}
+_USUAL_FOLDERS = {"images", "jpegimages", "data"}  # Of several that hold images of the same names.
+_TWIN_FOLDERS = IMAGE_FOLDERS | {"labels", "annotations", "annotation", "annots", "xmls", "xml"}
 _NEARLY_ALL = 0.75
-
-Parts = tuple[str, ...]
 
 
 def is_address(name: str) -> bool:
@@ -36,27 +40,90 @@ def uploaded_as(name: str) -> str:
     return re.sub(r"[^-\w.]", "", _UPLOAD_MARK.sub("", name).replace(" ", "_"))
 
 
-def find_files(names: Sequence[str], root: Path, origin: Path, files: Sequence[Parts] | None = None) -> list[str]:
-    """The path under `root` of each named image. A name that fits no file is returned as it is, and later skipped.
+class NamesNoImages(InputError):
+    """Of a file that does not speak of the images at hand."""
 
-    A name fits a file that ends like it, even without the extension, and best the one that shares the most folders
-    with it. A file that only has the name of a missing one is never taken for it.
-    """
-    paths = {name: posixpath.normpath(path_in(name)) for name in names}
-    if files is None and root.is_dir() and all((root / path).is_file() for path in paths.values()):
-        return [paths[name] for name in names]
-    images = list(filter(is_image, files_under(root) if files is None else files))
-    index = _by_ending(images)
-    fits = {path: fit for path in dict.fromkeys(paths.values()) if (fit := _fit(path, index))}
-    fits = _without_namesakes(fits, {_composed(folder) for parts in images for folder in parts[:-1]})
-    if not fits:
-        raise InputError(
-            f"{origin} names images such as {paths[names[0]]}, and no file under {root} is called so. Give the images' "
-            "folder with `root=`."
-        )
-    found = _settled(fits, origin)
-    _check_other_folders(fits, found, origin)
-    return [found.get(path, path.lstrip("/")) for path in map(paths.__getitem__, names)]
+
+class Pictures:
+    """The images under a `root`. Without a `tree`, the root is only walked if a name needs that."""
+
+    def __init__(self, root: Path, tree: Tree | None = None) -> None:
+        self.root, self._given = root, tree
+        self._within: dict[Parts, Pictures] = {(): self}
+
+    @cached_property
+    def tree(self) -> Tree:
+        return Tree.of(self.root) if self._given is None else self._given
+
+    def around(self, file: Parts) -> tuple[Parts, "Pictures"]:
+        """The nearest folder above a file that has any images, and those."""
+        folder, images = file[:-1], self.tree.images
+        if folder not in self._within:
+            first, last = bisect_left(images, folder), bisect_left(images, (*folder, chr(0x10FFFF)))
+            if first == last:
+                return self.around(folder)
+            inside = Tree(self.root.joinpath(*folder), [image[len(folder) :] for image in images[first:last]])
+            self._within[folder] = Pictures(inside.root, inside)
+        return folder, self._within[folder]
+
+    def belonging_to(self, file: Parts) -> Parts | None:
+        """The image that has a label file's name. It lies beside that, or in `images` as that does in `labels`."""
+        twins = self._by_place.get(_place_of(file), [])
+        return min(twins, key=lambda image: image[:-1] != file[:-1], default=None)
+
+    def find(self, names: Sequence[str], origin: Path) -> list[str]:
+        """The path of each named image. A name that fits no file is returned as it is, and later skipped.
+
+        A name fits a file that ends like it, even without the extension, and best the one that shares the most folders
+        with it. A file that only has the name of a missing one is never taken for it.
+        """
+        paths = {name: posixpath.normpath(path_in(name)) for name in dict.fromkeys(names)}
+        if all(map(self._has, paths.values())):
+            return [paths[name] for name in names]
+        fits = {path: fit for path in dict.fromkeys(paths.values()) if (fit := _fit(path, self._by_ending))}
+        fits = _without_namesakes(fits, self._folders)
+        if not fits:
+            raise NamesNoImages(
+                f"{origin} names images such as {paths[names[0]]}, and no file under {self.root} is called so. Give "
+                "the images' folder with `root=`."
+            )
+        found = _settled(fits, origin)
+        _check_other_folders(fits, found, origin)
+        return [found.get(path, path.lstrip("/")) for path in map(paths.__getitem__, names)]
+
+    def _has(self, path: str) -> bool:
+        return os.path.isfile(self.root / path) if self._given is None else path in self._paths
+
+    @cached_property
+    def _paths(self) -> set[str]:
+        return set(map("/".join, self.tree.images))
+
+    @cached_property
+    def _folders(self) -> set[str]:
+        return set(map(_composed, {folder for parts in self.tree.images for folder in parts[:-1]}))
+
+    @cached_property
+    def _by_place(self) -> dict[Parts, list[Parts]]:
+        index = defaultdict(list)
+        for parts in self.tree.images:
+            index[_place_of(parts)].append(parts)
+        return index
+
+    @cached_property
+    def _by_ending(self) -> dict[Parts, list[Parts]]:
+        index = defaultdict(list)
+        for parts in self.tree.images:
+            *folders, name = map(_composed, parts)
+            for key in {("name", name), ("stem", name.rpartition(".")[0]), ("upload", uploaded_as(name))}:
+                for start in range(len(folders) + 1):
+                    index[*key, *folders[start:]].append(parts)
+        return index
+
+
+def _place_of(file: Parts) -> Parts:
+    """What an image has in common with its own label file."""
+    folders = [folder for folder in file[:-1] if folder.lower() not in _TWIN_FOLDERS]
+    return *folders, _composed(file[-1].rpartition(".")[0])
 
 
 class _Fit(NamedTuple):
@@ -69,16 +136,6 @@ class _Fit(NamedTuple):
 
     def above(self, file: Parts) -> Parts:
         return file[: -self.shared - 1]
-
-
-def _by_ending(images: Sequence[Parts]) -> dict[Parts, list[Parts]]:
-    index = defaultdict(list)
-    for parts in images:
-        *folders, name = map(_composed, parts)
-        for key in {("name", name), ("stem", name.rpartition(".")[0]), ("upload", uploaded_as(name))}:
-            for start in range(len(folders) + 1):
-                index[*key, *folders[start:]].append(parts)
-    return index
 
 
 def _fit(path: str, index: Mapping[Parts, Sequence[Parts]]) -> _Fit | None:

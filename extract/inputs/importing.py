@@ -12,7 +12,7 @@ from ..images import digest_array
 from ..stores import replacement
 from ..stores.store import Store, index_checksum, is_store, read_manifest
 from .array_files import LABEL_KEYS, PATH_KEYS, as_name, open_arrays
-from .list_labels import NO_LABEL
+from .class_names import NO_LABEL
 
 _BLOCK_BYTES = 4 << 20
 

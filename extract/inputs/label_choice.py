@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from ..errors import InputError, some
-from ..files.tables import name_key
+from ..files.tables import column_key, name_key
 
+BOXES = "boxes"  # As a column, where a folder or a file also labels whole images.
 _MOST_OFFERS = 12
 
 Use = Literal["needed", "optional", "none"]  # A source needs labels, and a target is scored if it has some.
@@ -21,6 +22,7 @@ class LabelChoice:
     use: Use = "optional"
     column: str | None = None
     level: int | None = None
+    boxes: bool = True  # Whether the label files in a folder may give boxes in place of its images.
 
     def __post_init__(self) -> None:
         if self.level == 0:
@@ -29,6 +31,10 @@ class LabelChoice:
     @property
     def wanted(self) -> bool:
         return self.use != "none"
+
+    @property
+    def asks_for_boxes(self) -> bool:
+        return column_key(self.column or "") == BOXES
 
     @property
     def quietly(self) -> "LabelChoice":

@@ -1,137 +1,223 @@
-"""The files of labels that lie among a folder's images, and whether they or its subfolders give the classes."""
+"""Whether a folder's subfolders or its label files give the classes."""
 
-from bisect import bisect_left
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import replace
-from pathlib import Path
+from dataclasses import dataclass, replace
+from functools import cached_property
+from posixpath import dirname
 
 from ..errors import InputError, counted, log, silenced, some
-from ..files.archives import located, parquet_file
+from ..files.archives import located
+from ..files.file_kinds import box_in
 from ..images import ImageSet
-from . import annotations, camera_traps
-from .finding import Parts
-from .folders import list_folder
-from .label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
-from .list_files import listing_of, read_list, with_files
-from .list_labels import Entry, Labelling
+from .account import Account
+from .finding import IMAGE_FOLDERS
+from .folders import class_folders, may_be_a_class, warn_of_parts
+from .label_choice import BOXES, LabelChoice, Offer, UnsettledLabels, disagreement
+from .listing import listing_of
+from .readings import Reading, Readings
+from .rows import Labelling, Row
+from .tree import Tree
 
-# The files in which tools leave the labels of the images around them.
-_USUAL = {"metadata.csv", "metadata.jsonl", "metadata.parquet", "_classes.csv", "annotations.xml", "labels.json"}
-_USUAL |= {"_annotations.coco.json"}
 _STALE = 0.2  # Folders may have been corrected since a table was made of them.
 
 
-def read_labelling(file: Path, root: Path, choice: LabelChoice) -> Labelling:
-    if camera_traps.is_in_a_package(file):
-        return camera_traps.from_camtrap_dp(file, choice)
-    if file.suffix.lower() in (".csv", ".tsv"):
-        return read_list(file, root, choice)
-    if file.suffix.lower() == ".parquet":
-        return annotations.from_records(parquet_file(file).read().to_pylist(), file, choice)
-    return annotations.read_annotations(file, choice)
-
-
-def list_tree(root: Path, files: list[Parts], choice: LabelChoice) -> ImageSet:
-    """A file that a tool's format puts there overrules the subfolders. Any other table only does if it is chosen."""
-    if not (choice.wanted or choice.column or root.is_file()):
-        return list_folder(root, files, choice)
-    with silenced():
-        folders = list_folder(root, files, choice.quietly)
-    has_classes = len(set(folders.labels) - {""}) > 1
-    by_folder = Offer(LabelChoice(level=folders.origin.level), folders.labels)
-    beside = replace(choice, use="optional") if has_classes and choice.wanted else choice
-    usual = [parts for parts in files if _is_usual(root, parts)]
-    others = sorted({parts for parts in files if parts[-1].lower().endswith((".csv", ".tsv"))} - set(usual))
-    probed = {parts: table for parts in others if choice.wanted and (table := _probed(root, parts, files, choice))}
-    used = [parts for parts, table in probed.items() if table.chosen]
-    try:
-        found = _read_all(root, used or (usual if choice.column or not folders.origin.chosen else []), files, beside)
-    except UnsettledLabels as stop:
-        raise UnsettledLabels(stop.origin, choice, [*stop.offers, *[by_folder] * has_classes]) from None
-    if found and (not folders.origin.chosen or any(table.chosen for table in found.values())):
-        return _labelled_by(found, folders, choice)
-    if probed and not folders.origin.chosen:
-        label_of = {entry.path: entry.label for table in probed.values() for entry in table.entries}
-        labels = [label_of.get(path, "") for path in folders.paths]
-        names = some(["/".join(parts) for parts in probed], 3)
-        offer = Offer(LabelChoice(column=next(iter(probed.values())).column), labels, names)
-        # A table of a few answers, or of one class, is no other reading of the folder.
-        is_a_reading = len(set(labels) - {""}) > 1 and 2 * sum(map(bool, labels)) > len(labels)
-        if has_classes and is_a_reading and disagreement(labels, folders.labels) > _STALE:
-            raise UnsettledLabels(root, choice, [by_folder, offer])
-        if not has_classes and choice.use == "needed":
-            raise UnsettledLabels(root, choice, [offer])
-    return list_folder(root, files, choice)
-
-
-def _is_usual(root: Path, parts: Parts) -> bool:
-    return parts[-1].lower() in _USUAL or _is_coco(parts) or _has_no_class_folders(root, parts)
-
-
-def _is_coco(parts: Parts) -> bool:
-    return parts[-2:-1] == ("annotations",) and parts[-1].endswith(".json")
-
-
-def _has_no_class_folders(root: Path, parts: Parts) -> bool:
-    """EcoTaxa's folders are samples, and Camtrap DP's are deployments."""
-    is_ecotaxas = parts[-1].lower().startswith("ecotaxa") and parts[-1].lower().endswith(".tsv")
-    return is_ecotaxas or (parts[-1] == "media.csv" and camera_traps.is_in_a_package(root.joinpath(*parts)))
-
-
-def _read(root: Path, parts: Parts, files: Sequence[Parts], choice: LabelChoice) -> Labelling:
-    """What one file says of the images in its folder, by their paths under `root`."""
-    above = parts[: -2 if _is_coco(parts) else -1]
-    file, folder = root.joinpath(*parts), root.joinpath(*above)
-    labelling = read_labelling(file, folder, choice)
-    has_boxes = any(entry.region for entry in labelling.entries)
-    if root.is_dir() and has_boxes:
-        raise InputError("It has boxes. To classify those, give that file in place of the folder.")
-    if not (has_boxes or any(entry.label for entry in labelling.entries)):
-        return replace(labelling, entries=[])
-    inside = files[bisect_left(files, above) : bisect_left(files, (*above, chr(0x10FFFF)))]
-    labelling = with_files(labelling, folder, file, [image[len(above) :] for image in inside])
-    return replace(labelling, entries=[e._replace(path="/".join([*above, e.path])) for e in labelling.entries])
-
-
-def _probed(root: Path, parts: Parts, files: Sequence[Parts], choice: LabelChoice) -> Labelling | None:
-    """A table under any other name may be about anything, so no fault of it matters."""
-    with silenced():
+def list_tree(tree: Tree, choice: LabelChoice) -> ImageSet:
+    """Of a folder or an archive that has images."""
+    readings = Readings.of(tree, choice)
+    used: list[Reading] = []
+    if readings.found:
+        folder = _Folder(tree, readings.found, choice)
+        used = folder.readings_to_use()
+        for reading in readings.found:
+            readings.passed_over |= dict.fromkeys(reading.files, folder.why_not(reading, used))
         try:
-            table = _read(root, parts, files, choice.quietly)
-        except InputError:
-            return None
-    return table if table.entries and (table.column or table.chosen) else None
-
-
-def _read_all(root: Path, used: Sequence[Parts], files: Sequence[Parts], choice: LabelChoice) -> dict[Parts, Labelling]:
-    found = {}
-    for parts in used:
-        try:
-            labelling = _read(root, parts, files, choice)
-        except UnsettledLabels:
-            raise
+            images = folder.labelled_by(used) if used else folder.by_subfolders()
         except InputError as error:
-            if _has_no_class_folders(root, parts):
+            if choice.use == "needed" or not used or used[0].is_usual or used[0].labelling.chosen:
                 raise
-            log.warning("%s is not used. %s", root.joinpath(*parts), error)
-            continue
-        if labelling.entries or _has_no_class_folders(root, parts):
-            found[parts] = labelling
-    return found
+            # A target needs no labels, so the fault of a file that nobody asked for does not stop it.
+            readings.passed_over |= {parts: str(error) for reading in used for parts in reading.files}
+            used, images = [], class_folders(tree, choice)
+    else:
+        images = class_folders(tree, choice)
+    account = _account(readings, used, images)
+    if choice.use == "needed" and not any(images.labels) and account.warnings():
+        raise InputError("\n".join([f"{tree.root} has no classes in its folders.", *account.warnings()]))
+    return account.told_with(images)
 
 
-def _labelled_by(found: dict[Parts, Labelling], folders: ImageSet, choice: LabelChoice) -> ImageSet:
-    root, first = folders.origin.path, next(iter(found.values()))
-    entries = [entry for labelling in found.values() for entry in labelling.entries]
-    if not any(entry.region for entry in entries):
-        place = {path: number for number, path in enumerate(folders.paths)}
-        named = {entry.path for entry in entries}
-        others = [path for path in folders.paths if path not in named]
-        if choice.wanted and entries and others:
-            count = counted(len(others), "image")
-            log.warning("%s: its files of labels do not name %s: %s.", root, count, some(others))
-        entries += [Entry(0, path, "") for path in others]
-        entries.sort(key=lambda entry: place.get(entry.path, len(place)))
-    source = f"{first.source} ({some(['/'.join(parts) for parts in found], 2)})"
-    images = listing_of(replace(first, entries=entries, source=source), located(root), root, choice)
-    return replace(images, origins=[replace(images.origin, list_file=None)])
+def _account(readings: Readings, used: Sequence[Reading], images: ImageSet) -> Account:
+    tree = readings.tree
+    also_read = (file for reading in used for file in reading.labelling.also_read if file.is_relative_to(tree.root))
+    files = {parts for reading in used for parts in reading.files}
+    files |= {file.relative_to(tree.root).parts for file in also_read}.intersection(tree.others)
+    without_a_box = []
+    if used and box_in(images.paths[0]):
+        boxed = {path.rpartition("#id=")[0] for path in images.paths}
+        without_a_box = [parts for parts in tree.images if "/".join(parts) not in boxed]
+    return Account(tree, files, readings.passed_over, without_a_box)
+
+
+@dataclass(frozen=True)
+class _Folder:
+    tree: Tree
+    readings: Sequence[Reading]
+    choice: LabelChoice
+
+    @cached_property
+    def subfolders(self) -> ImageSet:
+        with silenced():
+            return class_folders(self.tree, self.choice.quietly)
+
+    @cached_property
+    def subfolder_of(self) -> dict[str, str]:
+        """By an image's path. Beside a label file, dates and numbered batches are no classes."""
+        names = {name: name if may_be_a_class(name) else "" for name in set(self.subfolders.labels)}
+        return {path: names[name] for path, name in zip(self.subfolders.paths, self.subfolders.labels, strict=True)}
+
+    @cached_property
+    def sizes(self) -> Counter[str]:
+        """The number of images in each folder itself."""
+        return Counter(map(dirname, self.subfolders.paths))
+
+    def readings_to_use(self) -> list[Reading]:
+        """The user's option comes first, then a file under its tool's name, then the subfolders, and last any file."""
+        with_boxes = self.choice.boxes or self.tree.root.is_file()
+        readings = [one for one in self.readings if with_boxes or not one.labelling.has_boxes]
+        if chosen := [one for one in readings if one.labelling.chosen]:
+            return _apart(chosen)
+        if self.subfolders.origin.chosen:
+            return []
+        if usual := [one for one in readings if one.is_usual and self._says_something(one)]:
+            return _apart(usual)
+        others = self._of_most_images(readings)
+        if beside_classes := list(filter(self._lies_in_classes, others)):
+            if self.choice.wanted and (rivals := list(filter(self._contradicts_the_classes, beside_classes))):
+                raise UnsettledLabels(self.tree.root, self.choice, [self._by_level(), *map(_offer, rivals)])
+            return []
+        used = _apart(others)
+        if rivals := [one for one in others if one not in used and _contradicts(one, used[0])]:
+            if self.choice.use == "needed":
+                names = some([one.name for one in (used[0], *rivals)])
+                raise InputError(f"{self.tree.root} has label files that disagree: {names}. Give one of them instead.")
+            return []
+        return used
+
+    def _says_something(self, reading: Reading) -> bool:
+        return bool(reading.labels) or reading.labelling.has_boxes or reading.format.role == "package"
+
+    def _of_most_images(self, readings: Sequence[Reading]) -> list[Reading]:
+        """Not a table of a few answers or of one class, nor the boxes of a few images, unless a source has no other."""
+        readings = [one for one in readings if one.labelling.has_boxes or len(one.classes) > 1]
+        if self.choice.use == "needed" and not self._has_classes:
+            return readings
+        covered = {path for one in readings if one.labelling.has_boxes for path in one.images}
+        covered |= {path for one in readings for path, _ in one.labels}
+        covered_in = Counter(map(dirname, covered))
+
+        def is_of_most(reading: Reading) -> bool:
+            has_its_own_folder = reading.file is None and "/".join(reading.files[0][:-1]) not in self.sizes
+            folders = set(map(dirname, reading.images))
+            return has_its_own_folder or sum(2 * covered_in[folder] - self.sizes[folder] for folder in folders) > 0
+
+        return list(filter(is_of_most, readings))
+
+    @cached_property
+    def _has_classes(self) -> bool:
+        return len(set(self.subfolder_of.values()) - {""}) > 1
+
+    def _lies_in_classes(self, reading: Reading) -> bool:
+        """A folder of images is no class, even with one of masks beside it."""
+        subfolders = {self.subfolder_of.get(path, "").lower() for path in reading.images}
+        return self._has_classes and not subfolders <= {"", *IMAGE_FOLDERS}
+
+    def _contradicts_the_classes(self, reading: Reading) -> bool:
+        covers_most = 2 * len(reading.images) > len(self.tree.images)
+        labels = [label for _, label in reading.labels]
+        subfolders = [self.subfolder_of.get(path, "") for path, _ in reading.labels]
+        return covers_most and len(reading.classes) > 1 and disagreement(labels, subfolders) > _STALE
+
+    def _by_level(self) -> Offer:
+        return Offer(LabelChoice(level=self.subfolders.origin.level), self.subfolders.labels)
+
+    def _aloud(self, readings: Sequence[Reading]) -> list[Labelling]:
+        """Where the subfolders could give the classes, a file need not."""
+        has_both = self._has_classes and self.choice.wanted
+        try:
+            return [one.aloud(replace(self.choice, use="optional") if has_both else self.choice) for one in readings]
+        except UnsettledLabels as stop:
+            offers = [*stop.offers, self._by_level()] if has_both else stop.offers
+            raise UnsettledLabels(stop.origin, self.choice, offers) from None
+
+    def by_subfolders(self) -> ImageSet:
+        """A table that may have the classes in one of its columns is asked about, if nothing else has any."""
+        if self.subfolders.origin.chosen:
+            return class_folders(self.tree, self.choice)
+        without_labels = [one for one in self.readings if not one.labels]
+        needs_them = self.choice.use == "needed" and len(set(self.subfolders.labels) - {""}) < 2
+        self._aloud([one for one in without_labels if needs_them or one.is_usual])
+        images = class_folders(self.tree, self.choice)
+        listed = {path for one in without_labels for path in one.images}
+        only_divide = any(images.labels) and not any(self.subfolder_of.values())
+        if only_divide and self.choice.use == "optional" and 2 * len(listed) > len(images):
+            log.warning(
+                "%s lists the images without labels, so folders such as %s are not taken for classes. If they are, add "
+                "`label_level=%d`.",
+                *(self.tree.root / without_labels[0].name, max(images.labels), images.origin.level),
+            )
+            return images.relabelled([""] * len(images))
+        return images
+
+    def labelled_by(self, readings: Sequence[Reading]) -> ImageSet:
+        root, labellings = self.tree.root, self._aloud(readings)
+        rows = [row for labelling in labellings for row in labelling.rows]
+        named = {row.path for row in rows}
+        if not labellings[0].has_boxes:
+            rows += [Row(0, path) for path in self.subfolders.paths if path not in named]
+        place = {path: number for number, path in enumerate(self.subfolders.paths)}
+        rows.sort(key=lambda row: place.get(row.path, len(place)))
+        folders = {name for folder in set(map(dirname, named)) for name in folder.split("/")}
+        warn_of_parts(root, folders, ". To use one alone, give its folder or its label file.")
+        names = some(["/".join(parts) for reading in readings for parts in reading.files], 2)
+        labelling = replace(labellings[0], rows=rows, source=f"{labellings[0].source} ({names})")
+        images = listing_of(labelling, located(root), root, self.choice)
+        return replace(images, origins=[replace(images.origin, list_file=None)])
+
+    def why_not(self, reading: Reading, used: Sequence[Reading]) -> str:
+        source = used[0].name if used else "the subfolders" if any(self.subfolder_of.values()) else ""
+        instead = f"The classes are from {source}. " if source else ""
+        if reading.labelling.has_boxes:
+            count = counted(sum(bool(row.region) for row in reading.labelling.rows), "box", "boxes")
+            how = "give the file in place of the folder" if reading.file else f"add `label_column='{BOXES}'`"
+            return f"{instead}To classify the {count} in {reading.name}, {how}."
+        if not reading.labels:
+            return (
+                ""
+                if used
+                else f"{instead}unida sees no labels in it. If a column has some, name that with `label_column=`."
+            )
+        return f"{instead}To use another file's labels, give it in place of the folder."
+
+
+def _apart(readings: Sequence[Reading]) -> list[Reading]:
+    """The first, and those like it that speak of other images."""
+    taken, images = list[Reading](), set[str]()
+    for reading in readings:
+        if reading.labelling.has_boxes == readings[0].labelling.has_boxes and images.isdisjoint(reading.images):
+            taken.append(reading)
+            images |= reading.images
+    return taken
+
+
+def _contradicts(one: Reading, other: Reading) -> bool:
+    """A few corrections are no contradiction."""
+    if one.labelling.has_boxes or other.labelling.has_boxes or 2 * len(one.images) < len(other.images):
+        return False
+    theirs = dict(other.labels)
+    return disagreement([label for _, label in one.labels], [theirs.get(path, "") for path, _ in one.labels]) > _STALE
+
+
+def _offer(reading: Reading) -> Offer:
+    column = BOXES if reading.labelling.has_boxes else reading.labelling.column or "label"
+    return Offer(LabelChoice(column=column), [label for _, label in reading.labels], reading.name)

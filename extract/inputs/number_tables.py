@@ -7,7 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..files.tables import MEGABYTE, column_key, number_in, read_text, separator_of, split_rows
-from .list_labels import LABEL_COLUMNS
+from .class_names import LABEL_COLUMNS
 
 MAX_TABLE_BYTES = 4096 * MEGABYTE
 

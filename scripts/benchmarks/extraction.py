@@ -17,7 +17,8 @@ from unida.domains.feature_store import FeatureStore
 from unida.extract.extraction.updating import update_store
 from unida.extract.inference.encoder import DTYPES
 from unida.extract.inference.live import LiveBackbone
-from unida.extract.inputs.folders import list_folder
+from unida.extract.inputs.label_choice import LabelChoice
+from unida.extract.inputs.reading import list_images
 from unida.system.devices import fastest_precision
 
 from .measuring import Table, counted, measure
@@ -34,7 +35,7 @@ def plain_network(options: ImageOptions) -> nn.Module:
 
 class _Files(torch.utils.data.Dataset):
     def __init__(self, folder: Path, options: ImageOptions) -> None:
-        listing, steps = list_folder(folder), options.extractor().provenance.preprocessing
+        listing, steps = list_images(folder, None, LabelChoice()), options.extractor().provenance.preprocessing
         self.files = list(map(listing.file, range(len(listing))))
         sides = (steps.resize, steps.resize) if steps.squash else steps.resize
         resize = transforms.Resize(sides, transforms.InterpolationMode(steps.interpolation))
@@ -67,7 +68,9 @@ def our_extraction(folder: Path, options: ImageOptions, out: Path, views: int = 
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            store, _ = update_store(Path(scratch, "store.zarr"), list_folder(folder), options.extractor(), views)
+            store, _ = update_store(
+                Path(scratch, "store.zarr"), list_images(folder, None, LabelChoice()), options.extractor(), views
+            )
             np.save(out, FeatureStore(store.path).features[:, 0])
 
     return work
@@ -113,7 +116,7 @@ def _multiply_adds() -> float:
 
 
 def extraction_rows(table: Table, folder: Path, scratch: Path) -> None:
-    count, fastest = len(list_folder(folder).paths), fastest_precision(torch.device("cpu"))
+    count, fastest = len(list_images(folder, None, LabelChoice()).paths), fastest_precision(torch.device("cpu"))
     plain = measure(plain_extraction, folder, ImageOptions(device="cpu"), scratch / "plain.npy")
     times = {}
     for precision in dict.fromkeys([fastest, "fp32", "int8"]):

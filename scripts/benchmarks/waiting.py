@@ -12,7 +12,8 @@ from PIL import Image
 import unida
 from unida.backbones.options import ImageOptions
 from unida.extract.extraction.updating import store_for_shards
-from unida.extract.inputs.folders import list_folder
+from unida.extract.inputs.label_choice import LabelChoice
+from unida.extract.inputs.reading import list_images
 
 from . import synthetic
 from .measuring import Table, measure
@@ -37,7 +38,7 @@ def shard_start(folder: Path, out: Path, joins: bool) -> Callable[[], object]:
 
     def work() -> None:
         named = ["same"] if joins else [str(next(starts))]
-        store = store_for_shards(out, named, lambda: list_folder(folder), extractor, 1, False)
+        store = store_for_shards(out, named, lambda: list_images(folder, None, LabelChoice()), extractor, 1, False)
         blocks = store.share((1, _SHARDS))
         list(map(store.states_of, blocks))
         store.files(slice(store.span(blocks[0]).start, store.span(blocks[-1]).stop))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from exports import read, saved, table
+from exports import read, saved, table, voc_xml
 from PIL import Image, ImageOps
 
 from unida import InputError
@@ -73,7 +73,38 @@ def megadetector(classified=True, **info):
     detections[1] |= {"classifications": [["4", 0.8], ["5", 0.1]]} if classified else {}
     images = [{"file": "a.png", "detections": detections}, {"file": "b.png", "failure": "unread", "detections": None}]
     names = {"detection_categories": {"1": "animal"}, "classification_categories": {"4": "fox", "5": "cat"}}
-    return saved("a.json", {"info": info, "images": images, **names})
+    return saved("a.json", {"info": {"detector": "md_v5a.0.0.pt"} | info, "images": images, **names})
+
+
+def label_studio_polygon():
+    return tasks(result("polygonlabels", value={"points": [[25, 10], [45, 30], [30, 60]]}))
+
+
+def voc():
+    Path("Annotations").mkdir()
+    Path("Annotations/a.xml").write_text(voc_xml("renamed.png", (WIDTH, HEIGHT), [("fox", 30, 8, 54, 48)]))
+    return "."
+
+
+def yolo(line="1 0.35 0.35 0.2 0.5"):
+    Path("a.txt").write_text(line)
+    Path("classes.txt").write_text("cat\nfox\n")
+    return "."
+
+
+def yolo_polygon():
+    return yolo("1 0.25 0.1 0.45 0.3 0.3 0.6")
+
+
+def fiftyone():
+    detection = {"label": 1, "bounding_box": [0.25, 0.1, 0.2, 0.5], "confidence": None}
+    return saved("labels.json", {"classes": ["cat", "fox"], "labels": {"a": [detection]}})
+
+
+def labelme():
+    shape = {"label": "fox", "points": [[54, 48], [30, 8]], "shape_type": "rectangle"}
+    saved("a.json", {"shapes": [shape], "imagePath": "..\\a.png", "imageWidth": WIDTH, "imageHeight": HEIGHT})
+    return "."
 
 
 def assert_is_the_box(export, edges):
@@ -85,7 +116,11 @@ def assert_is_the_box(export, edges):
 
 @pytest.mark.parametrize("scale", [1, 0.5, 2])
 @pytest.mark.parametrize(
-    "export", [coco, label_studio, label_studio_per_region, label_studio_min, label_studio_csv, megadetector]
+    "export",
+    [
+        *(coco, megadetector, voc, yolo, yolo_polygon, fiftyone, labelme),
+        *(label_studio, label_studio_per_region, label_studio_min, label_studio_csv, label_studio_polygon),
+    ],
 )
 def test_a_box_is_scaled_to_its_file(export, scale):
     assert_is_the_box(export(), scene(scale=scale))
@@ -109,12 +144,13 @@ def test_a_turned_rectangle_gives_the_box_around_it():
     assert_is_the_box(tasks(result(value=rectangle((54, 8, 40, 24), rotation=90))), scene())
 
 
-def test_choices_beside_rectangles_are_asked_about():
+def test_choices_beside_rectangles_are_asked_about(caplog):
     edges = scene()
     export = tasks(result(), result("choices", "quality", {}))
     with pytest.raises(InputError, match="(?s)'label'` gives fox .from boxes.*'quality'"):
         read(export)
     assert read(export, column="quality") == {"a.png": "fox"}
+    assert "left out 1 box of another question" in caplog.text
     assert list(read(export, column="label")) == ["a.png#id=r1&xywh=30,8,24,40"] and edges == (30, 8, 54, 48)
 
 
@@ -126,5 +162,80 @@ def test_a_detector_alone_gives_boxes_and_no_classes(caplog):
         read("a.json")
     assert list(read("a.json", column="category").values()) == ["animal"]
     assert len(read(megadetector(detector_metadata={"typical_detection_threshold": 0.01}))) == 2
+    assert "1 box with a confidence under 0.2, in a.png" in caplog.text
+
+
+@pytest.mark.parametrize("detector", ["md_v4.1.0.pb", "megadetector_v3", None])
+def test_a_box_of_an_old_or_unnamed_detector_needs_more_confidence(detector):
+    scene()
     with pytest.raises(InputError, match="no detection .* of 0.8"):
-        read(megadetector(detector="md_v4.1.0.pb"))
+        read(megadetector(detector=detector))
+
+
+def test_microsofts_list_has_corners_in_pixels():
+    scene()
+    detection = {"category": "animal", "confidence": 0.15, "bbox": [30.0, 8.0, 54.0, 48.0]}
+    export = saved("a.json", [{"file": "a.png", "detections": [detection]}])
+    assert read(export, column="category") == {"a.png#id=0&xywh=30,8,24,40": "animal"}
+    assert read(export, "optional") == {"a.png#id=0&xywh=30,8,24,40": ""}
+
+
+def test_a_detectors_own_categories_are_the_classes():
+    results = json.loads(Path(megadetector(classified=False)).read_text())
+    results |= {"detection_categories": {"1": "fox", "2": "seal"}, "classification_categories": {}}
+    assert_is_the_box(saved("a.json", results), scene())
+
+
+@pytest.mark.parametrize(
+    ("header", "cells"),
+    [
+        ("xmin,ymin,xmax,ymax", "30,8,54,48"),
+        ("width,height,X_Min,Y_Min,X_Max,Y_Max", "60,40,15,4,27,24"),
+        ("x0,y0,x1,y1", "30,8,54,48"),
+        ("x1,y1,x2,y2", "54,48,30,8"),
+        ("Roi.X1,Roi.Y1,Roi.X2,Roi.Y2", "30,8,54,48"),
+        ("x1,y1,x2,y2,x3,y3,x4,y4", "40,8,54,20,44,48,30,30"),
+        ("left,top,right,bottom", "30.2,8.9,53.1,48"),
+        ("x,y,w,h", "30,8,24,40"),
+        ("bbox_x,bbox_y,bbox_width,bbox_height,image_width,image_height", "60,16,48,80,240,160"),
+        ("XMin,XMax,YMin,YMax", "0.25,0.45,0.1,0.6"),
+        ("x_center,y_center,width,height", "0.35,0.35,0.2,0.5"),
+        ("width,height,bbox", '120,80,"[30.0, 8.0, 24.0, 40.0]"'),
+        ("bbox_xyxy", "30 8 54 48"),
+    ],
+)
+def test_a_tables_columns_give_the_box(header, cells):
+    Path("a.csv").write_text(f"filename,class,{header}\na.png,fox,{cells}\n")
+    assert_is_the_box("a.csv", scene())
+
+
+@pytest.mark.parametrize(
+    ("header", "cells", "cause"),
+    [("bbox", "30 8 54 48", "bbox_xyxy or to bbox_xywh"), ("x,y,w,h", "30,8,,40", "line 2: the box .* lacks a number")],
+)
+def test_a_tables_box_is_never_guessed(header, cells, cause):
+    scene()
+    Path("a.csv").write_text(f"filename,class,{header}\na.png,fox,{cells}\n")
+    with pytest.raises(InputError, match=cause):
+        read("a.csv")
+
+
+def test_boxes_that_are_not_read_are_counted(caplog):
+    scene()
+    record = {"file_name": "a.png", "label": "fox", "objects": {"bbox": [[30, 8, 24, 40]], "categories": [0]}}
+    assert read(saved("metadata.jsonl", record)) == {"a.png": "fox"}
+    assert "has boxes under objects in 1 row, which are not read" in caplog.text
+
+
+def test_each_shape_is_a_box_or_is_counted(caplog):
+    scene()
+    shapes = [
+        '<box label="fox" xtl="22" ytl="16" xbr="62" ybr="40" rotation="90"/>',
+        '<polygon label="cat" points="1,2;9,4;5,8"/>',
+        '<box label="fox" xtl="5" ytl="5" xbr="5" ybr="9"/>',
+        '<points label="eye" points="3,3"/>',
+    ]
+    Path("a.xml").write_text(f'<annotations><image name="a.png">{"".join(shapes)}</image></annotations>')
+    assert read("a.xml") == {"a.png#id=1&xywh=30,8,24,40": "fox", "a.png#id=2&xywh=1,2,8,6": "cat"}
+    assert "left out 1 box of no size, in a.png" in caplog.text
+    assert "left out 1 box of another shape than a rectangle or a polygon, in a.png" in caplog.text

@@ -96,6 +96,30 @@ def label_studio_csv(images):
 
 
 @writer
+def label_studio_taxonomy(images):
+    flat(images, "photos")
+    tasks = [task(f"/data/local-files/?d=photos/{quote(name)}", []) for name, *_ in images]
+    for one, (_, label, _) in zip(tasks, images, strict=True):
+        value = {"taxonomy": [["colour"], ["colour", "plain", label]]}
+        one["annotations"][0]["result"] = [{"type": "taxonomy", "from_name": "kind", "value": value}]
+    return saved("a.json", tasks)
+
+
+@writer
+def coop_split(images):
+    flat(images, "set/jpg")
+    entries = [[name, CLASSES.index(label), label] for name, label, _ in images]
+    return saved("set/split_zhou_Set.json", {"train": entries[::2], "val": [], "test": entries[1::2]})
+
+
+@writer
+def text_table_beside_the_images(images):
+    flat(images, "set")
+    Path("set/labels.txt").write_text("".join(f"{name}\t{label}\n" for name, label, _ in images))
+    return "set"
+
+
+@writer
 def cvat_tags(images):
     flat(images, "images"), flat(images, "others")
     Path("a.xml").write_text(cvat_xml(images))
@@ -244,10 +268,17 @@ def test_an_archive_that_expands_too_far_is_refused(pack, name, monkeypatch):
     ("name", "text", "message"),
     [
         ("a.json", '[{"data": {', "cut off"),
-        ("a.json", '{"weather": 1}', "names no images"),
-        ("a.json", "[1, 2]", "is not laid out as"),
+        ("a.json", '{"weather": 1}', "is in no format that unida reads"),
+        ("a.json", '{"images": [1]}', "is not laid out as in the format COCO"),
+        ("a.yaml", "photos:\n  - a.png\n", "is in no format that unida reads"),
+        ("a.yaml", "names: [a", "is not YAML"),
+        ("a.html", '<p>\n<img src="a.png">', "is in no format that unida reads"),
+        ("a.xlsx", "PK", "is a spreadsheet. To use the labels in a spreadsheet, save it as 'CSV UTF-8'"),
+        ("a.mp4", "", "is a video"),
+        ("a.arrow", "", "to_parquet"),
+        ("a.txt", "0 0.5 0.5 0.1 0.1", "the YOLO file of just one"),
         ("a.xml", "<annotations><image", "cut off"),
-        ("a.xml", '<annotations><image name="a.png"><box/></image></annotations>', "export it as COCO"),
+        ("a.xml", '<annotations><image name="a.png"><box/></image></annotations>', "lacks 'xtl'"),
         ("a.parquet", "nothing", "damaged"),
     ],
 )
@@ -259,4 +290,5 @@ def test_a_broken_export_names_its_fault(name, text, message):
 def test_a_folder_keeps_its_classes_beside_a_file_of_labels_that_says_nothing(plain, caplog):
     source = Path(shutil.copytree(plain[0], "set"))
     (source / "labels.json").write_text("[1]")
-    assert sorted(set(find_domain(source).labels)) == CLASSES and "labels.json is not used" in caplog.text
+    assert sorted(set(find_domain(source).labels)) == CLASSES
+    assert "left out 1 file that may hold labels: labels.json" in caplog.text

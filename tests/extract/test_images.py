@@ -11,9 +11,9 @@ from samples import picture, refusal, unida
 from torchvision import transforms
 
 from unida import InputError
+from unida.domains.opening import find_domain
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.files.decoding import UnreadableImage, decode
-from unida.extract.inputs.folders import list_folder
 
 
 def solid(mode, colour):
@@ -129,16 +129,16 @@ def test_folders_as_they_come(tmp_path):
     os.symlink(tmp_path / "elsewhere", tmp_path / "set/images/linked")
     os.symlink(tmp_path / "elsewhere/c.png", tmp_path / "set/images/猫/link.png")
     os.symlink(tmp_path / "set", tmp_path / "set/images/猫/loop")
-    listing = list_folder(tmp_path / "set")
+    listing = find_domain(tmp_path / "set")
     wanted |= {"images/linked/c.png": "linked", "images/猫/link.png": "猫"}
     assert dict(zip(listing.paths, listing.labels, strict=True)) == wanted
 
 
 def test_a_flat_folder_has_no_classes_and_an_empty_one_is_refused(tmp_path):
     with pytest.raises(InputError, match="holds no images"):
-        list_folder(tmp_path)
+        find_domain(tmp_path)
     lay_out(tmp_path, "a.png", "b.png")
-    assert list_folder(tmp_path).labels == ["", ""]
+    assert find_domain(tmp_path).labels == ["", ""]
 
 
 @pytest.mark.parametrize(("low", "high"), [(0, 0.004), (0, 3), (-2, 2), (0, 1e6)])
@@ -164,4 +164,5 @@ def test_archives_and_raw_files_are_named_for_what_they_are(tmp_path, backbone):
     assert "damaged" in refusal("extract", "set/more.zip", "--out", "s.zarr")
     lay_out(tmp_path / "set", "a.png", "a.NEF")
     errors = unida("extract", "set", "--out", "s.zarr", "--backbone", backbone).stderr
-    assert "a.NEF (a raw camera file" in errors and "archives are not opened" in errors
+    assert "a.NEF (a raw camera file" in errors
+    assert "left out 1 archive: more.zip" in errors

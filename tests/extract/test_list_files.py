@@ -1,9 +1,9 @@
 import pytest
 
 from unida import InputError
+from unida.domains.opening import find_domain
 from unida.extract.files.tables import guard, read_table, write_csv
-from unida.extract.inputs import list_files
-from unida.extract.inputs.list_files import list_file
+from unida.extract.inputs.rows import MAX_LIST_BYTES
 
 PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]
@@ -17,7 +17,7 @@ def read(tmp_path):
 
     def listed(text, encoding="utf-8"):
         (tmp_path / "list.txt").write_bytes(text.encode(encoding))
-        listing = list_file(tmp_path / "list.txt", tmp_path / "root")
+        listing = find_domain(tmp_path / "list.txt", tmp_path / "root")
         return listing.paths, listing.labels
 
     return listed
@@ -78,9 +78,9 @@ def test_a_bad_list_names_the_cause(read, text, cause):
 
 def test_a_list_past_the_limit_is_refused_unread(tmp_path):
     with (tmp_path / "list.txt").open("wb") as file:
-        file.truncate(list_files.MAX_LIST_BYTES + 1)
+        file.truncate(MAX_LIST_BYTES + 1)
     with pytest.raises(InputError, match="limit of 1024 MB"):
-        list_file(tmp_path / "list.txt", None)
+        find_domain(tmp_path / "list.txt", None)
 
 
 def test_formulas_stay_text_and_are_read_back(tmp_path):

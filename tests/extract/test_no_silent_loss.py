@@ -12,6 +12,7 @@ from samples import refusal, unida, write_images
 from unida import InputError, adapt
 from unida.extract.files.archives import bytes_of
 from unida.extract.inputs import finding
+from unida.extract.inputs.tree import Tree
 
 
 def export(names):
@@ -52,7 +53,7 @@ def test_the_work_of_finding_grows_with_the_files_and_not_with_their_square(monk
     monkeypatch.setattr(finding, "_composed", lambda name: calls.append(name) or composed(name))
     files = [(f"cam{camera}", f"{number}.png") for camera in range(200) for number in range(5)]
     names = ["/".join(parts) for parts in files]
-    assert finding.find_files([f"D:/{name}" for name in names], Path(), Path("a.json"), files) == names
+    assert finding.Pictures(Path(), Tree(Path(), files)).find([f"D:/{name}" for name in names], Path("a.json")) == names
     assert len(calls) < 10 * len(files)
 
 

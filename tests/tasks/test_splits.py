@@ -4,8 +4,7 @@ from pathlib import Path
 import pytest
 
 from unida import InputError
-from unida.extract.inputs.folders import list_folder
-from unida.extract.inputs.list_files import list_file
+from unida.domains.opening import find_domain
 from unida.tasks.selection import source_labels, target_labels
 from unida.tasks.splits import Split, find_split, presets
 
@@ -39,13 +38,13 @@ def test_private_classes_by_name():
 @pytest.mark.parametrize("domain", ["amazon", "dslr", "webcam"])
 def test_presets_select_the_images_of_the_authors_lists(setting, domain):
     data, split = Path(os.environ["UNIDA_TEST_DATA"]), find_split(f"office31-{setting}")
-    images = list_folder(data / "office31" / domain)
+    images = find_domain(data / "office31" / domain)
     kept = {
         "source": source_labels([(images.root, images.labels)], split)[0],
         "target": target_labels(images.root, images.labels, split, unlabelled=False),
     }
     for role, labels in kept.items():
-        theirs = list_file(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
+        theirs = find_domain(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
         ours = {path: label for path, label in zip(images.paths, labels, strict=True) if label}
         assert ours == dict(zip(theirs.paths, theirs.labels, strict=True))
 

@@ -1,18 +1,19 @@
 """Which columns of a table hold its labels. Where neither its format nor its header settles that, the user is asked."""
 
-import json
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from ..errors import InputError, log, some
-from ..files.tables import column_key, name_key, number_in
-from .label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
-from .list_labels import LABEL_COLUMNS, NO_LABEL, Entry, Labelling, Mark, one_label_each
-from .rectangles import rectangles_in
+from ...errors import InputError, log, some
+from ...files.tables import column_key, name_key, number_in
+from ..class_names import LABEL_COLUMNS, leaf_of
+from ..label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
+from ..rows import Labelling, Row
+from .box_columns import BoxColumns, box_columns, warn_of_other_shapes
+from .label_studio_values import rows_in
+from .tags import as_tags
 
 _NAMED = (*LABEL_COLUMNS, "species", "scientificname", "commonname", "objectannotationcategory")
 # What Label Studio adds to every row, and the columns of unida's own that it hands back.
@@ -42,8 +43,14 @@ class Table:
         return list(map(column_key, self.header))
 
     @cached_property
+    def boxes(self) -> BoxColumns | None:
+        return None if self.is_label_studios else box_columns(self.header, self.rows, self.origin)
+
+    @cached_property
     def others(self) -> list[int]:
-        return [at for at, name in enumerate(self.header) if name and at != self.images]
+        """The columns that could hold labels."""
+        taken = {self.images, *self.boxes.columns, *self.boxes.sides} if self.boxes else {self.images}
+        return [at for at, name in enumerate(self.header) if name and at not in taken]
 
     @property
     def is_label_studios(self) -> bool:
@@ -62,8 +69,9 @@ class Table:
     def offer(self, columns: Sequence[int]) -> Offer:
         names = [self.header[at] for at in columns]
         labels = self.column(columns[0]) if len(columns) == 1 else ["".join(row[:1]) for row in _marked(self, columns)]
-        if len(columns) == 1 and rectangles_in(next(filter(None, labels), "")):
-            labels = [f"boxes of {label}" for cell in labels for _, named in rectangles_in(cell) for label in named]
+        if len(columns) == 1 and next(filter(None, labels), "").startswith("[{"):
+            rows = [row for cell in labels for row in rows_in(cell, Row(0, ""))]
+            labels = [f"boxes of {label}" if row.region else leaf_of(label) for row in rows for label in row.labels]
         return Offer(LabelChoice(column=",".join(names)), labels)
 
 
@@ -75,29 +83,36 @@ def labelling_of(table: Table, choice: LabelChoice) -> Labelling:
         if choice.wanted:
             raise
         columns = []
-    images = list(zip(table.rows, table.column(table.images), strict=True))
+    rows = [Row(line, cells[table.images]) for line, cells in table.rows.items()]
+    if table.boxes:
+        regions = table.boxes.regions(table.rows, table.images, table.origin)
+        rows = [row._replace(region=regions.get(row.line)) for row in rows]
     if len(columns) > 1:
         if choice.wanted:
             _require_bits(table, columns)
-        marks = [Mark(*image, labels) for image, labels in zip(images, _marked(table, columns), strict=True)]
-        return Labelling(one_label_each(marks, table.origin, choice), "the one-hot columns", bool(chosen))
-    cells = _cells(table, columns[0]) if columns else [""] * len(images)
-    name = table.header[columns[0]] if columns else None
-    if table.exported or table.lists or table.is_label_studios:
-        entries = one_label_each(_marks(images, cells), table.origin, choice)
+        rows = [row._replace(labels=labels) for row, labels in zip(rows, _marked(table, columns), strict=True)]
+        labelling = Labelling(rows, "the one-hot columns", bool(chosen), column=table.offer(columns).choice.column)
     else:
-        entries = [Entry(*image, cell) for image, cell in zip(images, cells, strict=True)]
-    # Hugging Face's metadata overrules the folders.
-    kept = bool(chosen) or table.origin.stem.lower() == "metadata"
-    return Labelling(entries, f"the column {name}" if name else "", bool(chosen), "kept" if kept else "named", name)
+        labelling = _by_one_column(table, rows, columns[0] if columns else None, bool(chosen), choice)
+    if not labelling.has_boxes:
+        warn_of_other_shapes(table.header, table.rows, table.origin)
+    return labelling
 
 
-def _marks(images: Sequence[tuple[int, str]], cells: Sequence[str]) -> list[Mark]:
-    marks = []
-    for (line, image), cell in zip(images, cells, strict=True):
-        boxes = [Mark(line, image, labels, region) for region, labels in rectangles_in(cell, line)]
-        marks += boxes or [Mark(line, image, choices_in(cell))]
-    return marks
+def _by_one_column(table: Table, rows: Sequence[Row], at: int | None, chosen: bool, choice: LabelChoice) -> Labelling:
+    is_typed = not (table.exported or table.lists or table.is_label_studios)
+    if at is None:
+        return Labelling(rows, "", one_row_each=is_typed)
+    pairs = zip(rows, _cells(table, at), strict=True)
+    if is_typed:
+        rows = [row._replace(labels=[cell]) if cell else row for row, cell in pairs]
+    else:
+        rows = [part for row, cell in pairs for part in rows_in(cell, row)]
+    if not table.is_label_studios:
+        rows = as_tags(rows, table.origin, choice)
+    name = table.header[at]
+    kept = chosen or table.origin.stem.lower() == "metadata"  # Hugging Face's metadata overrules the folders.
+    return Labelling(rows, f"the column {name}", chosen, "kept" if kept else "named", name, is_typed)
 
 
 def _cells(table: Table, at: int) -> list[str]:
@@ -198,12 +213,3 @@ def _bit(cell: str) -> bool | None:
     if (number := number_in(cell)) is not None:
         return {0.0: False, 1.0: True}.get(number)
     return {"true": True, "false": False, "": False}.get(cell.lower())
-
-
-def choices_in(cell: str) -> list[str]:
-    """Label Studio writes one choice as it is, and several as JSON."""
-    with suppress(ValueError, KeyError, TypeError):
-        if cell.startswith(("{", "[")):
-            value = json.loads(cell)
-            return list(map(str, value["choices"] if isinstance(value, dict) else value))
-    return [cell] if cell and cell.lower() not in NO_LABEL else []

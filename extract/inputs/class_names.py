@@ -1,33 +1,26 @@
-"""What a list or an export says of each image, and the classes that this names."""
+"""The classes that labels name, as people type and number them."""
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from ..errors import InputError, counted, log, some
-from ..files.tables import MEGABYTE, column_key, name_key
+from ..errors import InputError, log, some
+from ..files.tables import column_key, name_key
 from .boxes import Region
 from .label_choice import LabelChoice
 
-MAX_LIST_BYTES = 1024 * MEGABYTE
 NO_LABEL = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null", "?"})
+TAXONOMY_STEP = "\x1f"  # Between the levels of a label that is a path in a taxonomy.
 _INTEGER = re.compile(r"-?\d+(\.0*)?")
+PATH_COLUMNS = ("path", "filepath", "imagepath", "imgpath", "file", "filename", "imagefile", "image", "img")
 LABEL_COLUMNS = ("classname", "labelname", "class", "label", "category", "labels", "target", "classid", "labelid")
 
 
-class Mark(NamedTuple):
-    """All the labels that one row gives an image, or a region of it."""
-
-    line: int
-    path: str
-    labels: Sequence[str]
-    region: Region | None = None
-
-
 class Entry(NamedTuple):
+    """An image or a box, with its one label or with "" for none."""
+
     line: int
     path: str
     label: str
@@ -38,30 +31,17 @@ class Entry(NamedTuple):
         return self.path.rpartition("/")[0].rpartition("/")[2]
 
 
-@dataclass(frozen=True)
-class Labelling:
-    """The `source` says where the labels are, in words, and `chosen` whether the user's option put them there.
-
-    Labels that are `numbers` are kept, or named after the folders if each has one of its own. A published list may also
-    give several folders one number, for all its unknown classes.
-    """
-
-    entries: Sequence[Entry]
-    source: str
-    chosen: bool = False
-    numbers: Literal["kept", "named", "published"] = "kept"
-    column: str | None = None  # Of a table.
-
-
-def class_names(labelling: Labelling, origin: Path, choice: LabelChoice) -> tuple[dict[str, str], dict[str, str]]:
-    """Each distinct path's class or "", and each class's number if the list is numbered.
+def class_names(
+    entries: Sequence[Entry], numbers: str, origin: Path, choice: LabelChoice
+) -> tuple[dict[str, str], dict[str, str]]:
+    """Each distinct path's class or "", and each class's number if it has one. `numbers` is as in a `Labelling`.
 
     Labels that are not wanted need not agree with each other.
     """
-    spelt = _spellings(labelling.entries, origin)
+    spelt = _spellings(entries, origin)
     first: dict[str, Entry] = {}
     clashes = []
-    for entry in labelling.entries:
+    for entry in entries:
         entry = entry._replace(label=spelt[entry.label])
         if (before := first.setdefault(entry.path, entry)).label != entry.label:
             clashes.append(f"{entry.path} as both '{before.label}' and '{entry.label}'")
@@ -74,7 +54,7 @@ def class_names(labelling: Labelling, origin: Path, choice: LabelChoice) -> tupl
     labels = {path: entry.label for path, entry in first.items()}
     if not all(_INTEGER.fullmatch(label) for label in set(labels.values()) - {""}):
         return labels, {}
-    if labelling.numbers != "kept" and (named := _by_folder(numbered, origin, labelling.numbers == "published")):
+    if numbers != "kept" and (named := _by_folder(numbered, origin, numbers == "published")):
         return labels | named[0], named[1]
     return labels, {entry.label: entry.label for entry in numbered}
 
@@ -128,27 +108,12 @@ def label_column(header: Sequence[str]) -> int | None:
     return next((keys.index(name) for name in LABEL_COLUMNS if name in keys), None)
 
 
-def one_label_each(marks: Iterable[Mark], origin: Path, choice: LabelChoice) -> list[Entry]:
-    """An image may have several rows, one for each annotator. Unless all that they say is one label, it gets none.
+def leaf_of(label: str) -> str:
+    return label.rpartition(TAXONOMY_STEP)[2]
 
-    Where there are boxes, each of them is an image, and the whole pictures are none.
-    """
-    images: dict[tuple[str, Region | None], tuple[int, dict[str, None]]] = {}
-    for line, path, labels, region in marks:
-        images.setdefault((path, region), (line, {}))[1].update(dict.fromkeys(label.strip() for label in labels))
-    if boxed := {path for path, region in images if region}:
-        if empty := [path for path, _ in images if path not in boxed]:
-            log.warning("%s: left out %s without a box: %s.", origin, counted(len(empty), "image"), some(empty, 20))
-        images = {(path, region): said for (path, region), said in images.items() if region}
-    noun = ("box", "boxes") if boxed else ("image", "images")
-    none = [path for (path, _), (_, labels) in images.items() if not labels]
-    several = [f"{path} ({', '.join(labels)})" for (path, _), (_, labels) in images.items() if len(labels) > 1]
-    if choice.wanted and 0 < len(none) < len(images):
-        log.warning("%s gives %s no label: %s.", origin, counted(len(none), *noun), some(none, 20))
-    if choice.wanted and several:
-        count = counted(len(several), *noun)
-        log.warning("%s gives %s several labels, of which none is used: %s.", origin, count, some(several, 20))
-    return [
-        Entry(line, path, min(labels) if len(labels) == 1 else "", region)
-        for (path, region), (line, labels) in images.items()
-    ]
+
+def leaves(labels: set[str]) -> dict[str, str]:
+    """A path in a taxonomy goes by its leaf, unless another ends in the same word, as in Bird / Other."""
+    names = {label: leaf_of(label) for label in labels}
+    uses = Counter(names.values())
+    return {label: leaf if uses[leaf] == 1 else label.replace(TAXONOMY_STEP, " / ") for label, leaf in names.items()}
