@@ -10,9 +10,10 @@ from typing import Any
 import torch
 
 from ..errors import InputError
-from .building import RESNETS, Backbone, headless
+from .building import RESNETS, Backbone, headless, side_of
+from .layouts import fitted_to
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
-from .weights import WEIGHTS_FILES, fitted_to, folder_file, hub_file, read_weights, revision_of, url_file
+from .weights import WEIGHTS_FILES, folder_file, hub_file, read_weights, revision_of, url_file
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 # The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
@@ -28,7 +29,7 @@ REVISIONS = {
     "facebook/dinov2-small": "ed25f3a31f01632728cabb09d1542f84ab7b0056",
     TEXT_BACKBONE: "7fd15f0689c79d79e38b1c2e2e2370a7bf2761ed",
 }
-_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar")
+_WEIGHTS_SUFFIXES = (".safetensors", ".pth", ".pt", ".bin", ".ckpt", ".tar", ".pkl")
 _PIL_FILTERS = ("nearest", "lanczos", "bilinear", "bicubic", "box", "hamming")
 
 
@@ -76,8 +77,9 @@ def read_config(path: Path) -> dict[str, Any]:
 def _from_config(name: str, fetch: Callable[..., Path], weights: Path | None) -> Backbone:
     config = read_config(fetch("config.json"))
     if "pretrained_cfg" in config:
-        architecture = {"library": "timm", "model": config["architecture"], "arguments": config.get("model_args", {})}
-        preprocessing = _timm_preprocessing(config["pretrained_cfg"])
+        arguments = _timm_size(config["pretrained_cfg"]) | config.get("model_args", {})
+        architecture = {"library": "timm", "model": config["architecture"], "arguments": arguments}
+        preprocessing = _timm_preprocessing(config["pretrained_cfg"], arguments)
     elif "model_type" not in config:
         raise InputError(f"The config.json of {name} is neither timm's nor transformers'. Give one of their models.")
     else:
@@ -95,12 +97,12 @@ def _from_timm_name(name: str, weights: Path | None, revision: str | None) -> Ba
         config = None
     if config is None or not (weights or config.hf_hub_id):
         raise InputError(f"timm has no pretrained model called '{name}'. Use an id such as {DEFAULT_BACKBONE}.")
-    architecture = {"library": "timm", "model": name.split(".")[0], "arguments": {}}
+    arguments = _timm_size(config.to_dict())
+    architecture = {"library": "timm", "model": name.split(".")[0], "arguments": arguments}
     hub_id = config.hf_hub_id or f"timm/{name}"
     file = weights or hub_file(hub_id, revision or REVISIONS.get(hub_id), *WEIGHTS_FILES)
-    return Backbone(
-        hub_id, architecture, file, _timm_preprocessing(config.to_dict()), None if weights else revision_of(file)
-    )
+    preprocessing = _timm_preprocessing(config.to_dict(), arguments)
+    return Backbone(hub_id, architecture, file, preprocessing, None if weights else revision_of(file))
 
 
 def _from_torchvision(name: str, weights: Path | None) -> Backbone:
@@ -131,8 +133,13 @@ def _from_file(path: Path) -> Backbone:
     )
 
 
-def _timm_preprocessing(config: dict[str, Any]) -> Preprocessing:
-    size = config["input_size"][-1]
+def _timm_size(config: dict[str, Any]) -> dict[str, Any]:
+    """As timm does, build a network of a fixed size at that of its weights, which need not be its architecture's."""
+    return {"img_size": side_of(config["input_size"])} if config.get("fixed_input_size") else {}
+
+
+def _timm_preprocessing(config: dict[str, Any], arguments: dict[str, Any]) -> Preprocessing:
+    size = side_of(arguments.get("img_size") or config["input_size"])
     resize = max(size, int(size / config.get("crop_pct", 0.875)))
     squash = config.get("crop_mode") == "squash"
     return Preprocessing(size, resize, squash, config["interpolation"], tuple(config["mean"]), tuple(config["std"]))

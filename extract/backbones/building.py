@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -12,9 +13,10 @@ import torch
 from torch import Tensor, nn
 
 from ..errors import InputError
+from .layouts import load_into, under_prefix
 from .positions import ResizedEmbeddings
 from .preprocessing import Preprocessing
-from .weights import file_digest, folder_file, hub_file, load_into, read_weights, under_prefix
+from .weights import file_digest, folder_file, hub_file, read_weights
 
 RESNETS = ("resnet50", "resnet18", "resnet34", "resnet101", "resnet152")
 GRID = 3  # The centre is the middle cell of a grid with this many cells a side.
@@ -110,14 +112,21 @@ def _build_torchvision(backbone: Backbone) -> nn.Module:
     return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 
+def side_of(size: int | Sequence[int]) -> int:
+    """timm gives a size as one number, or as a shape."""
+    return size if isinstance(size, int) else size[-1]
+
+
 def _build_timm(backbone: Backbone) -> nn.Module:
     import timm
 
     model, arguments = backbone.architecture["model"], backbone.architecture["arguments"]
     network = timm.create_model(model, **{**arguments, "num_classes": 0})
     config: Any = network.pretrained_cfg
-    if config.get("fixed_input_size") and backbone.preprocessing.size != config["input_size"][-1]:
-        raise InputError(f"{backbone.name} only takes images of {config['input_size'][-1]} pixels. Use that size.")
+    size = side_of(arguments.get("img_size") or config["input_size"])
+    is_fixed = config.get("fixed_input_size") and not arguments.get("dynamic_img_size")
+    if is_fixed and backbone.preprocessing.size != size:
+        raise InputError(f"{backbone.name} only takes images of {size} pixels. Use that size.")
     return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 
@@ -168,7 +177,11 @@ def transformers_model(backbone: Backbone) -> tuple[Any, bool]:
     )
     missing = [name for name in loading["missing_keys"] if "pooler" not in name]
     if missing:
-        raise InputError(f"{backbone.weights} does not fit {backbone.name}: it lacks {missing[0]}. Check `weights=`.")
+        raise InputError(
+            f"{backbone.weights} does not fit {backbone.name}: it lacks {missing[0]}. Check `weights=`. For a "
+            "checkpoint from open_clip's or DINOv2's own code, name timm's model, as in "
+            "`backbone='vit_small_patch14_dinov2'`."
+        )
     return model, bool(loading["missing_keys"])
 
 

@@ -4,13 +4,12 @@ import functools
 import hashlib
 import json
 import re
-from collections.abc import Iterable
 from pathlib import Path
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from ..errors import InputError, some
+from ..errors import InputError
 from ..files.tensor_files import read_tensor_file
 
 WEIGHTS_FILES = (
@@ -19,9 +18,9 @@ WEIGHTS_FILES = (
     "pytorch_model.bin",
     "pytorch_model.bin.index.json",
 )
-_WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")  # DataParallel's and torch.compile's.
-# MoCo's key encoder, DINO's student, BYOL's target, and averaged weights.
-_OTHER_COPY = re.compile(r"encoder_k|momentum|student|target|(?<![a-z])ema(?![a-z])")
+_WRAPPERS = re.compile(
+    r"(?<![^.])(module|_orig_mod|_fsdp_wrapped_module)\."
+)  # Of DataParallel, torch.compile and FSDP.
 
 
 def hub_file(repository: str, revision: str | None, *names: str) -> Path:
@@ -126,38 +125,3 @@ def read_weights(path: Path) -> dict[str, Tensor]:
             )
         state |= {_WRAPPERS.sub("", name): value for name, value in tensors.items() if isinstance(value, Tensor)}
     return state
-
-
-def under_prefix(state: dict[str, Tensor], prefixes: Iterable[str]) -> list[dict[str, Tensor]]:
-    """The tensors under each prefix, without it. First comes the copy of a network that its trainer would evaluate."""
-    ordered = sorted(set(prefixes), key=lambda prefix: (bool(_OTHER_COPY.search(prefix)), len(prefix), prefix))
-    return [{name[len(p) :]: value for name, value in state.items() if name.startswith(p)} for p in ordered]
-
-
-def fitted_to(network: nn.Module, state: dict[str, Tensor]) -> tuple[dict[str, Tensor], list[str]]:
-    """The network's tensors, wherever a checkpoint keeps them, and those that are missing, spare or of the wrong shape.
-
-    Whatever lies outside the network's own modules, such as a classifier or a queue, does not count.
-    """
-    wanted = {name: value for name, value in network.state_dict().items() if not name.endswith("num_batches_tracked")}
-    modules, probe = {name.partition(".")[0] for name in wanted}, next(iter(wanted))
-
-    def misfits(tensors: dict[str, Tensor]) -> list[str]:
-        wrong = [name for name, value in wanted.items() if name not in tensors or tensors[name].shape != value.shape]
-        spare = [name for name in tensors if name not in wanted and not name.endswith("num_batches_tracked")]
-        return wrong + spare
-
-    prefixes = [name.removesuffix(probe) for name in state if f".{name}".endswith(f".{probe}")]
-    copies = [
-        {name: value for name, value in copy.items() if name.partition(".")[0] in modules}
-        for copy in under_prefix(state, prefixes or [""])
-    ]
-    return min(((copy, misfits(copy)) for copy in copies), key=lambda tried: len(tried[1]))
-
-
-def load_into(network: nn.Module, state: dict[str, Tensor], path: Path, backbone: str) -> nn.Module:
-    state, wrong = fitted_to(network, state)
-    if wrong:
-        raise InputError(f"{path} does not fit {backbone}: see {some(wrong, 3)}. Name its network with `backbone=`.")
-    network.load_state_dict(state, strict=False)
-    return network

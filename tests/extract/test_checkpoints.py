@@ -3,12 +3,15 @@
 import argparse
 import collections
 import json
+import re
 import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
+import timm
 import torch
+import torchvision
 from safetensors.torch import load_file, save_file
 
 from unida import InputError
@@ -85,3 +88,90 @@ def test_a_git_lfs_pointer_is_called_one(backbone):
     Path("w.safetensors").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
     with pytest.raises(InputError, match="Git LFS pointer"):
         find_backbone(str(backbone), Path("w.safetensors")).build()
+
+
+@pytest.mark.parametrize("prefix", ["", "features.", "feature_extractor.module.features."])
+def test_a_resnet_that_was_saved_as_numbered_layers(backbone, same, prefix):
+    numbered = torch.nn.Sequential(*find_backbone(str(backbone)).build().children())
+    torch.save(under(prefix, numbered.state_dict()) | {"classifier.0.weight": IMAGES}, "final.pkl")
+    assert same(str(backbone), Path("final.pkl"))
+
+
+def test_numbered_layers_are_a_backbone_by_themselves():
+    network = torchvision.models.resnet18().eval()
+    numbered = torch.nn.Sequential(*list(network.children())[:-1])
+    torch.save(numbered.state_dict(), "features.pth")
+    assert torch.equal(find_backbone("features.pth").build()(IMAGES), numbered(IMAGES).flatten(1))
+
+
+def transformer(folder, architecture, stated=32, **arguments):
+    """A model's folder, and its network for 32 pixels."""
+    arguments = {"embed_dim": 16, "depth": 2, "num_heads": 2, "patch_size": 8} | arguments
+    network = timm.create_model(architecture, **{"img_size": 32, "num_classes": 0} | arguments).eval()
+    for weight in network.parameters():
+        torch.nn.init.normal_(weight, std=0.3)
+    inputs = {"input_size": [3, stated, stated], "fixed_input_size": True, "interpolation": "bicubic"}
+    inputs |= {"mean": [0.5] * 3, "std": [0.5] * 3}
+    Path(folder).mkdir()
+    config = {"architecture": architecture, "model_args": arguments, "pretrained_cfg": inputs}
+    Path(folder, "config.json").write_text(json.dumps(config))
+    save_file(network.state_dict(), f"{folder}/model.safetensors")
+    return network
+
+
+@pytest.mark.parametrize("size", [{}, {"img_size": 32}, {"img_size": [32, 32], "stated": 224}])
+def test_a_timm_folder_has_its_own_size(size):
+    network = transformer("model", "vit_tiny_patch16_224", **size)
+    found = find_backbone("./model")
+    assert found.preprocessing.size == 32
+    assert torch.equal(found.build()(IMAGES), network(IMAGES))
+
+
+def as_open_clip(state):
+    names = {
+        "patch_embed.proj": "conv1",
+        "norm_pre": "ln_pre",
+        "blocks": "transformer.resblocks",
+        r"^norm\.": "ln_post.",
+    }
+    names |= {
+        r"norm(\d)": r"ln_\1",
+        r"qkv\.": "in_proj_",
+        r"attn\.proj": "attn.out_proj",
+        "fc1": "c_fc",
+        "fc2": "c_proj",
+    }
+    tower = {"class_embedding": state.pop("cls_token")[0, 0], "positional_embedding": state.pop("pos_embed")[0]}
+    for name, value in state.items():
+        for ours, theirs in names.items():
+            name = re.sub(ours, theirs, name)
+        tower[name] = value
+    return under("visual.", tower | {"proj": torch.ones(16, 4)}) | {"positional_embedding": torch.ones(77, 4)}
+
+
+def test_open_clips_image_tower_and_never_that_of_another_patch_size():
+    network = transformer("model", "vit_base_patch16_clip_224")
+    torch.save({"epoch": 3, "state_dict": under("module.", as_open_clip(network.state_dict()))}, "epoch_3.pt")
+    assert torch.equal(find_backbone("./model", Path("epoch_3.pt")).build()(IMAGES), network(IMAGES))
+    transformer("coarser", "vit_base_patch16_clip_224", patch_size=16)
+    with pytest.raises(InputError, match="does not fit .* patch_embed"):
+        find_backbone("./coarser", Path("epoch_3.pt")).build()
+
+
+@pytest.mark.parametrize("architecture", ["vit_small_patch14_dinov2", "vit_small_patch14_reg4_dinov2"])
+def test_dinov2s_teacher_from_training(architecture):
+    network = transformer("model", architecture)
+    state = {re.sub(r"^blocks\.(\d)", r"blocks.\1.\1", name): value for name, value in network.state_dict().items()}
+    if "reg_token" in state:  # Its class token has a position, which timm adds to that token.
+        state["register_tokens"] = state.pop("reg_token")
+        state["pos_embed"] = torch.cat([torch.zeros(1, 1, 16), state["pos_embed"]], 1)
+    state["mask_token"] = torch.zeros(1, 16)
+    torch.save({"model": under("student.backbone.", state, 2) | under("teacher.backbone.", state)}, "ck.pth")
+    assert torch.equal(find_backbone("./model", Path("ck.pth")).build()(IMAGES), network(IMAGES))
+
+
+def test_registers_are_never_dropped():
+    state = transformer("model", "vit_small_patch14_dinov2").state_dict()
+    torch.save(state | {"register_tokens": torch.ones(1, 4, 16), "mask_token": torch.zeros(1, 16)}, "ck.pth")
+    with pytest.raises(InputError, match="does not fit .*register_tokens"):
+        find_backbone("./model", Path("ck.pth")).build()
