@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from ..extract.files.writing import locked
+from ..extract.files.writing import locked, sync_folder
 from .files import read_json, write_json
 
 FORMAT_VERSION = 6
@@ -73,4 +73,5 @@ def move_staged_files(run: Path) -> None:
                 (staged / name).replace(run / name)
             elif name in outdated:
                 (run / name).unlink(missing_ok=True)
+        sync_folder(run)
         shutil.rmtree(staged)

@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, SoftFileLock, Timeout
@@ -21,8 +21,19 @@ def replacing(path: Path) -> Iterator[Path]:
         with partial.open("rb+") as file:
             os.fsync(file.fileno())
         partial.replace(path)
+        sync_folder(path.parent)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def sync_folder(folder: Path) -> None:
+    """After a power cut, a renamed file only has its new name if its folder was synced too."""
+    with suppress(OSError):  # Windows and some network disks cannot do that.
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 def write_whole(path: Path, content: bytes) -> None:
@@ -39,6 +50,7 @@ def new_folder(path: Path) -> Iterator[Path]:
         staged.mkdir()
         yield staged
         staged.replace(path)
+        sync_folder(path.parent)
 
 
 @contextmanager

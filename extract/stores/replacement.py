@@ -9,6 +9,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..errors import InputError
+from ..files.writing import sync_folder
 from .store import NoManifest, Store, is_store, read_manifest
 
 
@@ -20,6 +21,7 @@ def recover(path: Path, overwrite: bool = False) -> None:
     staged = _staged(path)
     if not path.exists() and (staged / "previous").exists():
         staged.rename(path)
+        sync_folder(path.parent)
     shutil.rmtree(staged, ignore_errors=True)
     if overwrite and path.is_dir() and {"features", "digests"} <= {entry.name for entry in path.iterdir()}:
         try:
@@ -36,6 +38,7 @@ def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
     if path.exists():
         path.rename(staged / "previous")
     staged.rename(path)
+    sync_folder(path.parent)
     return Store(path, writable=True)
 
 
