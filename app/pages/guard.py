@@ -2,6 +2,7 @@
 
 import asyncio
 import ipaddress
+import re
 import socket
 from collections.abc import Collection
 from contextlib import suppress
@@ -22,7 +23,7 @@ class Guard:
 
     def __init__(self, app: Any, host: str, allowed: Collection[str], advice: str) -> None:
         self.app, self.advice = app, advice
-        self.allowed = {_name_in(name if "//" in name else f"//{name}") for name in allowed}
+        self.allowed = _host_names(allowed)
         address = _address(host)
         self.is_open = host != "localhost" and not (address and address.is_loopback)
         machine = socket.gethostname().lower()
@@ -59,6 +60,16 @@ class Guard:
         except asyncio.CancelledError:
             with suppress(RuntimeError):  # An answer may have begun.
                 await JSONResponse({"detail": "unida is stopping."}, 503)(scope, receive, send)
+
+
+def origins_of(allowed: Collection[str]) -> str:
+    """A pattern for the origins of the pages of these hosts, at any port."""
+    names = (f"[{name}]" if ":" in name else name for name in _host_names(allowed) if name)
+    return rf"https?://({'|'.join(map(re.escape, names))})(:\d+)?"
+
+
+def _host_names(given: Collection[str]) -> set[str]:
+    return {_name_in(name if "//" in name else f"//{name}") for name in given}
 
 
 def _name_in(url: str) -> str:

@@ -11,13 +11,14 @@ from typing import Annotated, Any, TypeVar
 
 import prometheus_client as prometheus
 from fastapi import FastAPI, File, HTTPException, Request, Response, UploadFile
+from fastapi.middleware.cors import CORSMiddleware
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, Field
 
 from ..extract.errors import InputError, log
 from ..extract.files.decoding import UnreadableImage, decode_bytes, pixels_to_decode
 from ..formats.run_record import RunRecord
-from ..pages.guard import MOST_BYTES, Guard
+from ..pages.guard import MOST_BYTES, Guard, origins_of
 from ..pages.serving import page_response, server_for
 from ..pages.thumbnails import as_jpeg
 from ..predicting.predictor import BatchPredictor, Prepared
@@ -158,6 +159,10 @@ def service_for(
     app.add_middleware(
         Guard, host=host, allowed=allowed, advice="To allow it, start the service with --allow-host NAME."
     )
+    if allowed:  # A browser only shows their pages an answer that says it may.
+        app.add_middleware(
+            CORSMiddleware, allow_origin_regex=origins_of(allowed), allow_methods=["GET", "POST"], allow_headers=["*"]
+        )
 
     def prepared(place: int, upload: UploadFile) -> Prepared | str:
         try:

@@ -32,7 +32,7 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
     rows = on_images("run", reject=0.25).predictions
     files = [folders[1] / row["path"] for row in rows]
     with (
-        serving("run", "--keep", "kept") as address,
+        serving("run", "--keep", "kept", "--allow-host", "app.example") as address,
         httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
     ):
         assert address.startswith("http://127.0.0.1:") and client.get("/health").json()["status"] == "ok"
@@ -54,6 +54,11 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
 
         for foreign in ({"host": "other.example"}, {"origin": "http://other.example"}):
             assert client.post("/predict", files=uploads(files[0]), headers=foreign).status_code == 403
+        for origin, may_read in (("https://app.example:8443", True), ("https://app.example.org", False)):
+            asking = client.options("/predict", headers={"origin": origin, "access-control-request-method": "POST"})
+            answer = client.post("/predict", headers={"origin": origin})
+            for reply in (asking, answer):
+                assert (reply.headers.get("access-control-allow-origin") == origin) == may_read
         huge = client.post("/predict", files={"images": ("huge.png", encoded(Image.new("1", (12000, 12000)), "PNG"))})
         assert huge.status_code == 413 and "'huge.png' has over" in huge.json()["detail"]
         many = [("images", encoded(Image.new("1", (7000, 7000)), "PNG"))] * 11
