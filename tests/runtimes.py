@@ -27,6 +27,14 @@ def operators_of(file):
     return set(inside(onnx.load(file).graph))
 
 
+def types_beside(file, operator, outputs=False):
+    """Those of what goes into the outer graph's nodes of this kind, and with `outputs` of what comes out."""
+    graph = onnx.shape_inference.infer_shapes(onnx.load(file)).graph
+    types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
+    nodes = [node for node in graph.node if node.op_type == operator]
+    return {types[name] for node in nodes for name in ([*node.input, *node.output] if outputs else node.input)}
+
+
 def in_onnxruntime(file):
     session = onnxruntime.InferenceSession(file)
     return lambda values: session.run(None, {session.get_inputs()[0].name: values})

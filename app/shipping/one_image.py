@@ -58,7 +58,7 @@ class OneImageFeatures(nn.Module):
 
 
 def outputs(model: Model, recogniser: Recogniser | None, features: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """From one image's features to the file's label, unknown score and group."""
+    """From one image's features to the file's label, unknown score and group, all as floats."""
     predictions = model.predict_batch(features, recogniser(features) if recogniser else None)
     group = torch.where(predictions.prediction == UNKNOWN, predictions.group + 1, KNOWN)
-    return predictions.prediction[0], predictions.scores.unknown_score.float()[0], group[0]
+    return predictions.prediction.float()[0], predictions.scores.unknown_score.float()[0], group.float()[0]

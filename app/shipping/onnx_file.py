@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -22,7 +22,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ..extract.backbones.preprocessing import TILES
 from ..extract.errors import InputError, counted, log, some
 from ..extract.extraction.extractor import Extractor
-from ..extract.files.writing import write_whole
+from ..extract.files.writing import replacing
 from ..extract.images import digest_array, starts_of
 from ..extract.inference.calibration import photographs
 from ..heads.model.model import Model
@@ -32,7 +32,7 @@ from ..runs.stored import StoredRun
 from ..version import __version__
 from .one_image import OneImageFeatures, outputs
 from .onnx_graph import FILTERS, OPSET, for_batches
-from .onnx_rewriting import portable
+from .onnx_rewriting import portable, write_model
 
 _MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
 Decision = Callable[[Tensor], tuple[Tensor, ...]]
@@ -50,26 +50,50 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
     if extractor.provenance.precision == "int8":
         log.warning("This run's features are int8. The file computes in fp32, so some doubtful answers will differ.")
     model.head.search.backend = "torch"
+    trials = photographs(extractor.provenance.preprocessing.resize, 2 * _TRIALS)[::2]
+    with replacing(out) as unfinished:
+        scores = _write(unfinished, run, model, extractor, root, trials, what)
+        with _exporting(what):
+            _try_out(unfinished, trials, scores)
+    return out
+
+
+def _write(
+    file: Path,
+    run: StoredRun,
+    model: Model,
+    extractor: Extractor,
+    root: str | Path | None,
+    trials: np.ndarray,
+    what: str,
+) -> list[float]:
+    """Returns torch's unknown score for each of the `trials`."""
     features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
         raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
     recogniser = _recogniser(run, model, features, root)
     decision = partial(outputs, replace(model, describer=None, sure_from=None), recogniser)
+    with _exporting(what):
+        scores = [float(decision(features.of(Image.fromarray(pixels)))[1]) for pixels in trials]
+        views = features.inputs(Image.new("RGB", (TILES, 1)))  # Long enough for tiles.
+        one_image, weights = _traced(features, decision, views)
+        graph = for_batches(one_image, features.steps)
+    onnx.helper.set_model_props(graph, _metadata(run, features))
+    write_model(file, graph, weights)
+    return scores
+
+
+@contextlib.contextmanager
+def _exporting(what: str) -> Iterator[None]:
     try:
         with torch.no_grad(), _quietly():
-            views = features.inputs(Image.new("RGB", (TILES, 1)))  # Long enough for tiles.
-            graph = for_batches(_traced(features, decision, views), features.steps)
-            onnx.helper.set_model_props(graph, _metadata(run, features))
-            content = graph.SerializeToString()
-            _try_out(content, features, decision)
+            yield
     except MemoryError:
         raise
     except Exception as error:  # Tracing fails in many ways.
         while error.__cause__:
             error = error.__cause__  # type: ignore[assignment]
         raise InputError(f"{what}: {str(error).strip().partition(chr(10))[0][:300]}. Use `unida serve`.") from error
-    write_whole(out, content)
-    return out
 
 
 def _is_ours(file: Path) -> bool:
@@ -101,7 +125,7 @@ class _Whole(nn.Module):
         return self.decision(self.features(*views))
 
 
-def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) -> onnx.ModelProto:
+def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) -> tuple[onnx.ModelProto, list[Any]]:
     # A head reads numbers out of its fitted tensors, which torch.export cannot follow. A real run of it can.
     flat = make_fx(lambda rows: decision(rows), _error_on_data_dependent_ops=False)(features(*views))
     for node in flat.graph.find_nodes(op="call_function", target=torch.ops.aten.clamp.default):
@@ -116,11 +140,11 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
     return portable(program)
 
 
-def _try_out(content: bytes, features: OneImageFeatures, decision: Decision) -> None:
-    session = onnxruntime.InferenceSession(content, providers=["CPUExecutionProvider"])
-    images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
-    for pixels, score in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
-        wanted = float(decision(features.of(Image.fromarray(pixels)))[1])
+def _try_out(file: Path, images: np.ndarray, scores: Sequence[float]) -> None:
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.disable_prepacking", "1")  # That would copy the weights, only for speed.
+    session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
+    for wanted, score in zip(scores, session.run(["unknown_score"], {"images": images})[0], strict=True):
         if not abs(score - wanted) <= _TOLERANCE * max(1, abs(wanted)):
             raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
 

@@ -81,9 +81,9 @@ def _tiled(add: _Nodes, side: str, shorter: str, count: str, steps: Preprocessin
     return _Span(start, add("Div", length, float(steps.size)), (start, add("Add", start, length)))
 
 
-def _squares(add: _Nodes, steps: Preprocessing) -> list[str]:
+def _squares(add: _Nodes, pixels: str, steps: Preprocessing) -> list[str]:
     """As `Preprocessing.squares`: (N, squares, size, size, 3) pixels, and where there may be tiles, their shares."""
-    images, height, width = (add("Gather", add("Shape", "images"), [axis]) for axis in range(3))
+    images, height, width = (add("Gather", add("Shape", pixels), [axis]) for axis in range(3))
     shorter, shares = add("Min", height, width), []
     if steps.tiles:
         beyond = add("Sub", add("Max", height, width), add("Mul", shorter, [TILED_ABOVE]))
@@ -99,7 +99,7 @@ def _squares(add: _Nodes, steps: Preprocessing) -> list[str]:
         """Pillow rounds after each of its two passes."""
         return add("Clip", add("Floor", add("Add", values, 0.5)), 0.0, 255.0)
 
-    columns = add("Transpose", add.floats("images"), perm=[2, 0, 1, 3])
+    columns = add("Transpose", pixels, perm=[2, 0, 1, 3])
     columns = add("Reshape", columns, add("Concat", width, [-1], axis=0))
     weights = add("Reshape", _weights(add, width, across, steps), add("Concat", [-1], width, axis=0))
     narrow = add(
@@ -112,15 +112,21 @@ def _squares(add: _Nodes, steps: Preprocessing) -> list[str]:
 
 
 def for_batches(one_image: onnx.ModelProto, steps: Sequence[Preprocessing]) -> onnx.ModelProto:
-    """`one_image` takes the squares for each of the `steps`. The networks' memory then does not grow with the batch."""
-    add, body = _Nodes(), one_image.graph
-    views = [name for preprocessing in steps for name in _squares(add, preprocessing)]
-    add.nodes.append(helper.make_node("Scan", views, list(_OUTPUTS), body=body, num_scan_inputs=len(views)))
+    """`one_image` takes the squares for each of the `steps`. The networks' memory then does not grow with the batch.
+
+    TensorRT takes bytes only to cast them, and scans only floats. So the input is cast first, and the labels last.
+    """
+    add = _Nodes()
+    pixels = add.floats("images")
+    views = [name for preprocessing in steps for name in _squares(add, pixels, preprocessing)]
+    scanned = [f"{name}_as_float" for name in _OUTPUTS]
+    add.nodes.append(helper.make_node("Scan", views, scanned, body=one_image.graph, num_scan_inputs=len(views)))
+    for as_float, (name, kind) in zip(scanned, _OUTPUTS.items(), strict=True):
+        add.nodes.append(helper.make_node("Cast", [as_float], [name], to=kind))
     images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["N", "H", "W", 3])
     outputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in _OUTPUTS.items()]
-    graph = helper.make_graph(add.nodes, "unida", [images], outputs)
     return helper.make_model(
-        graph,
+        helper.make_graph(add.nodes, "unida", [images], outputs),
         opset_imports=one_image.opset_import,
         functions=one_image.functions,
         ir_version=one_image.ir_version,

@@ -1,20 +1,37 @@
 """Changes to an exported graph that alter no result. Most go round faults in OpenCV's reader, as of version 5.1."""
 
+from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 import onnx
 import onnxscript.optimizer
+from onnx import numpy_helper
+
+_LARGE = 1 << 16  # Bytes.
 
 
-def portable(program: Any) -> onnx.ModelProto:
-    """From what torch's exporter returns."""
+def portable(program: Any) -> tuple[onnx.ModelProto, list[Any]]:
+    """From what torch's exporter returns. The large weights are kept apart, since each use of a graph copies it."""
     # OpenCV cannot multiply by a matrix that the graph works out of constants.
     onnxscript.optimizer.fold_constants(program.model, should_fold=lambda node: True)
     onnxscript.optimizer.remove_unused_nodes(program.model)
+    initializers = program.model.graph.initializers
+    large = [name for name, value in initializers.items() if value.const_value.nbytes > _LARGE]
+    weights = [initializers.pop(name) for name in large]
     model = program.model_proto
     for rewrite in (_forget_sources, _shield_logarithms, _halve_gelus_last):
         rewrite(model.graph)
-    return model
+    return model, weights
+
+
+def write_model(file: Path, model: onnx.ModelProto, weights: Sequence[Any]) -> None:
+    """Protocol buffers that follow each other are read as one, so only one weight at a time is ever copied."""
+    with file.open("wb") as opened:
+        opened.write(model.SerializeToString())
+        for weight in weights:
+            tensor = numpy_helper.from_array(weight.const_value.numpy(), weight.name)
+            opened.write(onnx.ModelProto(graph=onnx.GraphProto(initializer=[tensor])).SerializeToString())
 
 
 def _forget_sources(graph: onnx.GraphProto) -> None:

@@ -14,6 +14,8 @@ from evaluation.data_sets import subfolders
 
 import unida
 
+from .measuring import Measurement, in_a_new_process, peak_gigabytes
+
 # It answers one path for each line, so that it and the predictor can take turns.
 _ALONE = """
 import json, sys, time
@@ -32,9 +34,15 @@ for line in sys.stdin:
 _TURN, _TIMED = 20, 6
 
 
+def _exported(run: Path, out: Path) -> Measurement:
+    started = time.perf_counter()
+    unida.load(run).to_onnx(out)
+    return Measurement(time.perf_counter() - started, peak_gigabytes())
+
+
 def compare(source: Path, target: Path, scratch: Path, arguments: argparse.Namespace) -> None:
-    options = {"backbone": arguments.backbone, "refine": arguments.refine, "precision": "fp32", "device": "cpu"}
-    run = unida.adapt(source, target, scratch / "run", report=False, overwrite=True, **options)
+    options = {"backbone": arguments.backbone, "refine": arguments.refine, "precision": arguments.precision}
+    run = unida.adapt(source, target, scratch / "run", report=False, overwrite=True, device="cpu", **options)
     if arguments.answers:
         lines = (
             f"{row['path']},new:{row['path'].split('/')[0]}"
@@ -43,7 +51,9 @@ def compare(source: Path, target: Path, scratch: Path, arguments: argparse.Names
         (scratch / "said.csv").write_text("\n".join(["path,label", *lines]))
         run = run.update(out=scratch / "taught", checked=scratch / "said.csv", report=False)
     rows, predictor = run.predict(target)[:: arguments.every], run.predictor(device="cpu")
-    command = [arguments.python, "-c", _ALONE, str(run.to_onnx(scratch / "model.onnx"))]
+    export = in_a_new_process(_exported, run.path, scratch / "model.onnx")
+    print(f"The export takes {export.seconds:.0f} s and {export.gigabytes:.1f} GB.")
+    command = [arguments.python, "-c", _ALONE, str(scratch / "model.onnx")]
     answers, theirs, ours = [], [], []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as alone:
         for start in range(0, len(rows), _TURN):

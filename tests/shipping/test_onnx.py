@@ -11,7 +11,7 @@ import pytest
 import torch
 import transformers
 from PIL import Image
-from runtimes import IN_TENSORRT, RUNTIMES, operators_of
+from runtimes import IN_TENSORRT, RUNTIMES, operators_of, types_beside
 from samples import ROOT, picture, refusal, write_text_model
 
 from unida import InputError, adapt
@@ -25,6 +25,7 @@ from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 from unida.shipping import onnx_file, onnx_graph
 from unida.shipping.one_image import outputs
+from unida.shipping.onnx_rewriting import write_model
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
@@ -32,7 +33,7 @@ from unida.shipping.one_image import outputs
 def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
     steps, add, helper = Preprocessing(32, 37, kind == "squash", interpolation), onnx_graph._Nodes(), onnx.helper
     steps = steps.in_full(tiles=True) if kind == "tiles" else steps
-    ends = list(map(helper.make_empty_tensor_value_info, onnx_graph._squares(add, steps)))
+    ends = list(map(helper.make_empty_tensor_value_info, onnx_graph._squares(add, add.floats("images"), steps)))
     images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, None)
     graph = helper.make_graph(add.nodes, "views", [images], ends)
     session = onnxruntime.InferenceSession(
@@ -62,7 +63,7 @@ def test_every_method_can_be_traced(method, settings):
     vars(model.head.search).pop("faiss", None)
     with torch.no_grad():
         graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[:1] * 0 + 1,))
-    onnx.save(graph, "head.onnx")
+    write_model(Path("head.onnx"), *graph)
     assert operators_of("head.onnx") <= IN_TENSORRT
     for runtime in RUNTIMES:
         run = runtime("head.onnx")
@@ -79,6 +80,8 @@ def test_transformers_run_in_every_runtime(on_images, folders):
     run = on_images("run", backbone="+".join(map(str, backbones)), settings={"text": False})
     images = np.stack([Image.open(folders[1] / row["path"]) for row in run.predictions])
     assert operators_of(run.to_onnx("model.onnx")) <= IN_TENSORRT
+    assert types_beside("model.onnx", "Shape") == {onnx.TensorProto.FLOAT}
+    assert types_beside("model.onnx", "Scan", outputs=True) == {onnx.TensorProto.FLOAT}
     for runtime in RUNTIMES:
         scores = runtime("model.onnx")(images)[1].ravel()
         assert scores == pytest.approx([row["unknown_score"] for row in run.predictions], abs=0.02), runtime.__name__
