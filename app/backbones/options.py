@@ -12,7 +12,6 @@ from ..extract.errors import InputError, log
 from ..extract.extraction.extractor import Extractor
 from ..extract.inference.encoder import PRECISIONS
 from ..extract.inference.negatives import Negatives
-from ..extract.inference.runtime import makes_int8_quickly
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance
 from ..formats.run_files import BACKBONE, is_run
@@ -44,7 +43,6 @@ class ImageOptions:
     carried: Path | None = None  # The folder in which a run may carry its backbones.
     usual_preprocessing: str = "full"  # Where neither the user nor earlier features settle it.
     usual_sizes: tuple[tuple[str, int], ...] = ()  # Likewise, for the backbones with these names.
-    usually_int8: bool = False  # Likewise, where the device makes it quickly.
     negatives: Negatives | None = None
 
     def __post_init__(self) -> None:
@@ -111,8 +109,7 @@ class ImageOptions:
         backbone = carried or (tuned_backbone(folder) if is_run(folder) else find_backbone(name, weights, revision))
         preprocessing = self._preprocessing(backbone, like)
         device = choose_device(self.device)
-        usual = "int8" if self.usually_int8 and makes_int8_quickly(device) else fastest_precision(device)
-        precision = self.precision or (like and _lasting_precision(like)) or usual
+        precision = self.precision or (like and _lasting_precision(like)) or fastest_precision(device)
         name = name if carried else backbone.name
         provenance = Provenance(name, backbone.digest, preprocessing, precision, str(weights) if weights else None)
         provenance = replace(provenance, revision=revision if carried else backbone.revision)
@@ -153,7 +150,7 @@ def automatic_choice(options: ImageOptions) -> tuple[ImageOptions, list[str]]:
     chosen = replace(options, backbone="+".join(names))
     if len(names) == 1:  # One alone has the time to run in full.
         return chosen, missing
-    return replace(chosen, usual_sizes=tuple(CANDIDATES.items()), usually_int8=True), missing
+    return replace(chosen, usual_sizes=tuple(CANDIDATES.items())), missing
 
 
 def with_available_backbones(options: ImageOptions) -> ImageOptions:

@@ -82,7 +82,7 @@ backbone = _together(
     click.option(
         "--precision",
         type=click.Choice(["fp32", "bf16", "fp16", "int8"], case_sensitive=False),
-        help="Default: the fastest floating-point type that the device has, or int8 for auto on an x86 CPU.",
+        help="Default: the fastest floating-point type that the device has.",
     ),
     click.option(
         "--fast", is_flag=True, help="On a CPU, extract faster and a little less accurately: --precision int8."

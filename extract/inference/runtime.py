@@ -39,10 +39,6 @@ def suits_the_processor() -> bool:
     return platform.machine().lower() in ("x86_64", "amd64")
 
 
-def makes_int8_quickly(device: torch.device) -> bool:
-    return device.type == "cpu" and suits_the_processor() and importlib.util.find_spec("openvino") is not None
-
-
 def _require_support(precision: str) -> None:
     if not importlib.util.find_spec("openvino"):
         raise Unconvertible("the package openvino is missing")

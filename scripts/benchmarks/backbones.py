@@ -81,13 +81,11 @@ def setting_rows(scratch: Path) -> None:
     settings = [
         (DEFAULT_BACKBONE, "int8"),
         (DEFAULT_BACKBONE, floats),
-        ("auto", None),
+        ("auto", "int8"),
         ("auto", floats),
         (IN_FULL, floats),
     ]
-    times = in_turns(
-        {f"{name}, {precision or 'as it is'}": ours(name, precision, files) for name, precision in settings}
-    )
+    times = in_turns({f"{name}, {precision}": ours(name, precision, files) for name, precision in settings})
     for setting, own in times.items():
         rate, gain = len(files) / statistics.median(own), ratio([*times.values()][-1], own)
         print(f"{rate:6.1f} images/s, {gain:4.1f}× the last: {setting}")

@@ -30,7 +30,6 @@ def candidates(monkeypatch, backbone, other):
     found = {str(other): 32, str(backbone): 32}
     for module in (backbones, options):
         monkeypatch.setattr(module, "CANDIDATES", found)
-    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: False)  # Calibrating takes seconds.
     return found
 
 
@@ -212,20 +211,13 @@ def test_auto_takes_smaller_images_and_what_was_begun_with_more_goes_on(folders,
     np.testing.assert_array_equal(extract_features(folders[0], "slower.zarr", backbone="auto").features[:32], slower)
 
 
-def test_auto_takes_int8_where_it_is_quick_and_its_store_keeps_it(folders, candidates, backbone, other, monkeypatch):
+def test_auto_takes_floating_point_and_a_store_in_int8_keeps_that(candidates):
     def made(like=None, **given):
         return options.ImageOptions(**{"backbone": "auto"} | given).going_on_from(like).extractor().provenance
 
-    elsewhere = made()
-    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: True)
-    quick = made()
-    assert [part.precision for part in quick.parts] == ["int8"] * 2 and made(precision="fp32").precision == "fp32"
-    assert made(elsewhere) == elsewhere and made(backbone=f"{other}+{backbone}") == elsewhere
-    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: False)
+    assert {part.precision for part in made().parts} <= {"fp32", "bf16"}
+    quick = made(precision="int8")
     assert made(quick) == quick
-    monkeypatch.setattr(options, "makes_int8_quickly", lambda device: True)
-    del candidates[str(other)]
-    assert made().precision == elsewhere.precision
 
 
 def test_a_killed_second_pass_resumes(tmp_path, backbone):
