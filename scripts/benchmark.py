@@ -12,7 +12,8 @@ SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 
 def main() -> None:
     options = argparse.ArgumentParser(description=__doc__)
-    stages = [*USUAL, "backbones", "settings", "joining", "onnx", "service", "label", "streaming", *SIZES, "size"]
+    stages = [*USUAL, "backbones", "settings", "joining", "onnx", "service", "label", "listing", "streaming"]
+    stages += [*SIZES, "size"]
     options.add_argument("stages", nargs="*", metavar="STAGE", help=f"of {', '.join(stages)}; default: up to sweep")
     options.add_argument(
         "--rows", type=int, default=20_000, help="for retrieval and heads; dense baselines need 16 N² bytes"
@@ -22,14 +23,17 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet"], help="to run at a size")
     options.add_argument("--images", type=Path, help="a folder to extract; default: 1000 generated JPEG files")
     options.add_argument("--pairs", nargs="+", type=Path, help="for onnx and joining: folders that hold two domains")
-    options.add_argument("--precision", help="for joining, as for unida adapt")
+    options.add_argument("--precision", help="for joining and onnx, as for unida adapt")
     options.add_argument("--label", type=int, nargs=2, default=[100_000, 500], metavar=("IMAGES", "ANSWERS"))
+    options.add_argument("--files", type=int, default=500_000, help="for listing")
     options.add_argument("--requests", type=int, default=5000, help="for the service")
     options.add_argument(
         "--targets", type=int, nargs="+", default=[500_000, 2_000_000], help="for streaming; 8 kB each"
     )
     options.add_argument(
-        "--released", type=Path, help="for streaming and joining: a folder with an earlier release's unida package"
+        "--released",
+        type=Path,
+        help="for streaming, joining and listing: a folder with an earlier release's unida package",
     )
     options.add_argument("--office", type=Path, help="Office-31's folder, to time the whole of Table 3")
     options.add_argument("--scratch", type=Path, help="keep the generated data here")
@@ -53,6 +57,7 @@ def main() -> None:
         heads,
         joining,
         labelling,
+        listing,
         measuring,
         retrieval,
         scale,
@@ -82,6 +87,8 @@ def main() -> None:
                     serving.service_rows(scratch, arguments.requests)
                 case "label":
                     labelling.labelling_rows(table, scratch, *arguments.label, arguments.dimension)
+                case "listing":
+                    listing.listing_rows(table, scratch, arguments.files, arguments.released)
                 case "streaming":
                     scale.streaming_rows(table, scratch, arguments.targets, arguments.released)
                 case "joining":
