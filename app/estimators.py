@@ -19,7 +19,7 @@ from .heads.core.metrics import UNKNOWN
 from .heads.core.training import Monitor
 from .heads.methods import METHODS
 from .heads.model.fitting import fit_model
-from .heads.model.model import Predictions
+from .heads.model.model import Model, Predictions
 from .system.devices import choose_device, for_heads
 
 
@@ -82,6 +82,14 @@ class Estimator(BaseEstimator):
         self.warnings_ = worded(head.findings.warnings, FOR_AN_ESTIMATOR)
         self.absent_classes_ = classes[head.findings.absent_classes]
         return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy or a pickle is on the CPU, so that it loads on any machine."""
+        state = dict(super().__getstate__())
+        if (model := state.get("_model")) and model.head.device.type != "cpu":
+            head = type(model.head)(model.head.settings, torch.device("cpu"))
+            state["_model"] = Model.from_state(head, model.state())
+        return state
 
     def predict(self, X: Any) -> np.ndarray:
         """A source label, or unknown, for each row."""

@@ -19,7 +19,7 @@ INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than i
 _MANY_PROBES = 24  # For very many rows, where nearly every neighbour is then found.
 _FEW_PROBES = 8  # For very many queries. Twice as many would change a third fewer predictions, in twice the time.
 FAISS_GPU_MAX_K = 2048  # Above this, FAISS aborts the process.
-_FAISS_GPU_CAPABILITY = (7, 0)  # Its wheel has no kernels for an older card, and aborts the process there.
+_FAISS_GPU_GENERATIONS = range(7, 10)  # Its wheel has no kernels for other compute capabilities, and aborts there.
 _BLOCK_VALUES = 1 << 22
 
 
@@ -76,7 +76,7 @@ class Search:
         if self.device.type == "cuda" and self.backend == "auto" and faiss.get_num_gpus() == 0:
             return None  # torch on the GPU is far quicker than FAISS on the CPU.
         if self.device.type == "cuda" and faiss.get_num_gpus():
-            return faiss if torch.cuda.get_device_capability(self.device) >= _FAISS_GPU_CAPABILITY else None
+            return faiss if torch.cuda.get_device_capability(self.device)[0] in _FAISS_GPU_GENERATIONS else None
         return faiss
 
     @property

@@ -7,11 +7,15 @@ import argparse
 import importlib.util
 import itertools
 import json
+import os
+import statistics
 import subprocess
 import sys
 import tempfile
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import torch
 import torchvision
@@ -29,6 +33,9 @@ from unida.heads.model.model import Predictions
 from unida.migration.records import read_record
 from unida.retrieval.kmeans import lloyd
 from unida.retrieval.search import Search
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from device_paths import NEED_TRANSFORMERS, PATHS, Scene
 
 SKIPPED = 77
 
@@ -107,6 +114,23 @@ def predictions_on(device: str, trial: Trial) -> Predictions:
     return fit_model(head, trial.task_on(head.device), Monitor())[1]
 
 
+def check_paths(device: str, scratch: Path, names: Sequence[str]) -> list[bool]:
+    """The tests take the same paths on their stand-in for a device. Each side has its own cache."""
+    results = []
+    for name in names:
+        if name in NEED_TRANSFORMERS and not importlib.util.find_spec("transformers"):
+            print(f"SKIPPED: transformers is not installed, so {name} was not checked.")
+            continue
+        answers = []
+        for side, place in enumerate(("cpu", device)):
+            scene = Scene(scratch / name / str(side), place)
+            with mock.patch.dict(os.environ, UNIDA_CACHE=str(scene.folder / "cache")):
+                answers.append(PATHS[name](scene))
+        same = statistics.fmean(here == there for here, there in itertools.zip_longest(*answers))
+        results.append(check(f"{name.replace('_', ' ')}, share of answers equal to the CPU's", same, 0.9))
+    return results
+
+
 def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:
     """A sweep over both cards, and NCCL, each against one process. `check_training` has made the images."""
     images, steps = scratch / "classes", {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
@@ -179,6 +203,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--device", default="cuda", help="cpu only tries out this script")
     parser.add_argument("--images", type=int, default=8000, help="images to time; 0 leaves the timings out")
+    parser.add_argument("--paths", nargs="*", choices=PATHS, default=list(PATHS), help="of the commands; default: all")
     arguments = parser.parse_args()
     device, small = arguments.device, arguments.device == "cpu"
     if not small and not torch.cuda.is_available():
@@ -197,6 +222,7 @@ def main() -> int:
             else:
                 print("SKIPPED: no FAISS for this device is installed, so it was not checked against torch.")
         passed += check_methods(device) + check_training(options, scratch, 32 if small else 224)
+        passed += check_paths(device, scratch, arguments.paths)
         if second:
             passed += check_two_cards(options, scratch)
         else:

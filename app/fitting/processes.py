@@ -4,11 +4,14 @@ Each runs the backbone on its slice of the global batch. All then see the whole 
 loss, so every process holds the same heads and the same bank.
 """
 
+import inspect
 import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
@@ -16,6 +19,9 @@ from torch import Tensor, distributed, nn
 from ..backbones.options import ImageOptions
 from ..extract.errors import InputError
 from ..extract.files.writing import locked
+
+# The others wait while one process decodes, or writes the run. If one dies, torchrun stops them all.
+_PATIENCE = timedelta(days=1)
 
 
 def started_by_torchrun() -> bool:
@@ -45,7 +51,7 @@ class Processes:
             torch.cuda.set_device(device)
         ours = not distributed.is_initialized()
         if ours:
-            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+            distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=_PATIENCE)
         try:
             yield cls(device, distributed.get_rank(), distributed.get_world_size())
         finally:
@@ -101,7 +107,9 @@ class Processes:
         gradients = torch.autograd.grad(backbone.eval()(example).sum(), trained, allow_unused=True)
         for parameter, gradient in zip(trained, gradients, strict=True):
             parameter.requires_grad_(gradient is not None)
-        return nn.parallel.DistributedDataParallel(backbone, broadcast_buffers=False)
+        wrapper: Any = nn.parallel.DistributedDataParallel
+        is_renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters  # Not yet in torch 2.11.
+        return wrapper(backbone, **{"forward_sync_buffers" if is_renamed else "broadcast_buffers": False})
 
     def copy_leaders_buffers(self, module: nn.Module) -> None:
         """Batch-norm statistics differ between processes. Those of the leader are the ones that are saved."""

@@ -19,7 +19,7 @@ from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.updating import require_views
 from ..extract.images import ImageSet, Origin
 from ..extract.inference.canvases import Canvases
-from ..extract.inference.encoder import convolutions_in
+from ..extract.inference.encoder import convolutions_in, precision_on
 from ..extract.inference.live import LiveBackbone
 from ..extract.inference.trunks import TrunkFile, view_draws
 from ..formats.files import fingerprint, write_tensors
@@ -106,7 +106,7 @@ class TunedBackbone:
         device = processes.device
         network = self._start.backbone.build()
         steps = self.provenance.preprocessing
-        precision = self.provenance.precision
+        precision = precision_on(device, self.provenance.precision)
         self._live = LiveBackbone(network, steps, precision, settings.frozen_stages, settings.frozen_batch_norm)
         self._live.to(device)
         inputs = self._inputs([pair.target, pair.source])

@@ -37,6 +37,14 @@ def batch_for(device: torch.device, size: int, on_cpu: int = _CPU_BATCH) -> int:
     return min(_GPU_BATCH, 1 << (max(1, fitting).bit_length() - 1))
 
 
+def precision_on(device: torch.device, wanted: str) -> str:
+    """A plan for a cluster is made before its cards are known, and those before Ampere have no bf16."""
+    if wanted == "bf16" and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+        log.warning("The %s has no bf16, so it computes in fp32.", torch.cuda.get_device_name(device))
+        return "fp32"
+    return wanted
+
+
 @contextmanager
 def convolutions_in(precision: str, quickest_kernels: bool = False) -> Iterator[None]:
     """ieee or tf32. From Ampere on, cuDNN rounds fp32 convolutions to ten bits unless it is told not to."""
@@ -66,6 +74,8 @@ class Encoder:
         use: Use = "store",
         name: str = "The backbone",
     ) -> None:
+        if precision == "int8" and device.type == "mps":  # It has no operators that round to bytes.
+            device = torch.device("cpu")
         self.device, self.compiled, self._use = device, None, use
         build = partial(_tried_at_its_size, build, preprocessing.size, name)
         if cache and device.type == "cpu" and runtime.suits_the_processor():
@@ -90,7 +100,7 @@ class Encoder:
             log.warning("%s runs a little slower, since some of its batch norm is not folded: %s.", name, unfolded[0])
         try:
             self.normalise = Normalise(preprocessing).to(device)
-            self.run = _accelerate(network.to(device), device, precision)
+            self.run = _accelerate(network.to(device), device, precision_on(device, precision))
             blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
             self.dimension = self.forward(blank).shape[1] - self.middle
         except RuntimeError as error:

@@ -76,7 +76,7 @@ def _for_distance(rows: Tensor, weights: Tensor) -> Tensor:
 def drawn(weights: Tensor) -> Tensor:
     """The numbers of a sample in which each row is as often as its weight says, without chance."""
     order = weights.argsort(stable=True)
-    passed = (weights[order].double().cumsum(0) + 0.5).floor()
+    passed = (weights[order].double().cpu().cumsum(0) + 0.5).floor().to(weights.device)  # A GPU adds in no fixed order.
     return order[passed.diff(prepend=passed.new_zeros(1)) > 0].sort().values
 
 

@@ -1,15 +1,17 @@
 """Without a GPU: real CPU tensors are marked as being on a device, and any call that mixes the two kinds is noted."""
 
+import sys
+import threading
 import traceback
 from dataclasses import replace
 
 import pytest
 import torch
+from device_paths import PATHS, Scene
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from unida import adapt
-from unida.backbones.options import ImageOptions
+from unida import adapt, estimators, run, sweep  # noqa: F401 (these modules choose devices)
 from unida.heads.contract import Trial
 from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.training import Monitor
@@ -18,7 +20,7 @@ from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 from unida.heads.model.model import Model
 
-DEVICE = torch.device("xpu")
+CPU, DEVICE = torch.device("cpu"), torch.device("xpu")
 # These may take tensors from both sides.
 MOVING = {"to", "copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
@@ -30,7 +32,12 @@ def marked(tensor):
 class PretendDevice(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.faults = set()
+        self.faults, self.calls_on_the_device = set(), 0
+
+    def around(self, work, *arguments):
+        """A new thread has no mode of its own."""
+        with self:
+            work(*arguments)
 
     def __torch_function__(self, function, types, arguments=(), options=None):
         name, options = function.__name__, options or {}
@@ -38,6 +45,7 @@ class PretendDevice(TorchFunctionMode):
         tensors = [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
         named = [str(leaf) for leaf in leaves if isinstance(leaf, torch.device | str) and str(leaf) in ("cpu", "xpu")]
         derived = any(map(marked, tensors))
+        self.calls_on_the_device += derived
         if function == torch.Tensor.device.__get__:
             return DEVICE if derived else function(*arguments)
         # A device tensor takes indices from the host, and a number from anywhere.
@@ -115,14 +123,17 @@ def test_a_stand_in_mixes_no_devices(name):
     assert not faults_of(name, stand_in_width=8)
 
 
-@pytest.mark.parametrize("frozen_stages", [0, -1])
-def test_extraction_and_live_features_mix_no_devices(folders, backbone, monkeypatch, frozen_stages):
-    monkeypatch.setattr(ImageOptions, "torch_device", DEVICE)
-    monkeypatch.setattr("unida.backbones.options.choose_device", lambda name: DEVICE)
-    given = {"steps": 4, "epoch_steps": 2, "frozen_stages": frozen_stages, "batch_size": 4, "search_backend": "torch"}
+@pytest.mark.parametrize("name", PATHS)
+def test_no_path_of_a_command_mixes_devices(name, tmp_path, monkeypatch):
+    monkeypatch.setattr("unida.backbones.text_cache.general_names", lambda pieces: {"lemon": 9, "lime": 9})
+    for module in list(sys.modules.values()):
+        if getattr(module, "__name__", "").startswith("unida") and "choose_device" in vars(module):
+            monkeypatch.setattr(module, "choose_device", lambda name: CPU if name == "cpu" else DEVICE)
     with PretendDevice() as mode:
-        run = adapt(*folders, "run", backbone=backbone, end_to_end=True, settings=given, oracle_every=2, report=False)
-        assert run.predictor()(folders[1] / "red/000.png")["closest"] in run.classes
+        run_thread = threading.Thread.run
+        monkeypatch.setattr(threading.Thread, "run", lambda thread: mode.around(run_thread, thread))
+        assert PATHS[name](Scene(tmp_path, str(DEVICE)))
+    assert mode.calls_on_the_device
     assert not mode.faults
 
 

@@ -13,8 +13,11 @@ from safetensors.torch import load_file
 from samples import refusal, unida
 
 from unida import InputError, adapt, load, sweep
+from unida.backbones.options import ImageOptions
+from unida.extract.backbones.backbones import find_backbone
 from unida.extract.inference import canvases, encoder
 from unida.extract.inference.live import LiveBackbone
+from unida.fitting import processes
 from unida.fitting.monitors import _RunMonitor
 from unida.heads.gradient.projection import Projection
 from unida.heads.gradient.sampling import Sampler, on_host
@@ -176,6 +179,26 @@ def test_a_gpu_extracts_in_fp16_and_never_trains_in_it(monkeypatch, capability, 
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
     card = torch.device("cuda")
     assert (devices.fastest_precision(card), devices.training_precision(card)) == ("fp16", training)
+
+
+@pytest.mark.parametrize(("capability", "precision"), [((7, 0), "fp32"), ((7, 5), "fp32"), ((8, 0), "bf16")])
+def test_a_card_without_bf16_computes_a_plan_for_bf16_in_fp32(monkeypatch, caplog, capability, precision):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    monkeypatch.setattr(torch.cuda, "get_device_name", lambda device: "T4")
+    assert encoder.precision_on(torch.device("cuda"), "bf16") == precision
+    assert ("The T4 has no bf16" in caplog.text) == (precision == "fp32")
+
+
+def test_int8_stays_on_the_cpu_beside_mps(backbone):
+    found = find_backbone(str(backbone))
+    assert encoder.Encoder(found.build, found.preprocessing, "int8", torch.device("mps")).device.type == "cpu"
+
+
+def test_processes_wait_for_a_leader_that_decodes_for_hours(monkeypatch):
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setattr(processes, "distributed", group := Mock(is_initialized=lambda: False))
+    with processes.Processes.joined(ImageOptions(device="cpu"), end_to_end=True):
+        assert group.init_process_group.call_args.kwargs["timeout"].total_seconds() > 12 * 3600
 
 
 @pytest.mark.parametrize(

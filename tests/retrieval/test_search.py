@@ -97,9 +97,11 @@ def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
     assert Search().faiss is None and Search("faiss").faiss is faiss
 
 
-def test_a_card_that_faiss_has_no_kernels_for_uses_torch(gpu, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (6, 1))
-    assert Search("auto", device="cuda").faiss is None and Search("faiss", device="cuda").faiss is None
+@pytest.mark.parametrize("backend", ["auto", "faiss"])
+@pytest.mark.parametrize("capability", [(6, 1), (7, 0), (8, 9), (9, 0), (10, 0), (12, 0)])
+def test_a_card_that_faiss_has_no_kernels_for_uses_torch(gpu, monkeypatch, capability, backend):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: capability)
+    assert Search(backend, device="cuda").faiss_on_gpu == (capability in [(7, 0), (8, 9), (9, 0)])
 
 
 def test_searches_share_one_set_of_resources_for_each_card(gpu):

@@ -139,8 +139,10 @@ def test_the_gpu_checks_skip_loudly(script):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_gpu_checks_pass(script, device):
-    status, shown = script("gpu_checks", "--device", device, "--images", 0)
-    assert status == 0 and shown.count("ok    ") >= 5, shown
+    some_paths = ["--paths", "new_images", "pickled_estimator"] if device == "cpu" else []
+    status, shown = script("gpu_checks", "--device", device, "--images", 0, *some_paths)
+    assert status == 0, shown
+    assert "ok     pickled estimator" in shown
 
 
 def test_the_answer_score_and_the_simulated_user_take_any_folder_of_pairs(script, backbone, monkeypatch):
