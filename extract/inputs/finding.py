@@ -114,7 +114,8 @@ class Pictures:
         index = defaultdict(list)
         for parts in self.tree.images:
             *folders, name = map(_composed, parts)
-            for key in {("name", name), ("stem", name.rpartition(".")[0]), ("upload", uploaded_as(name))}:
+            keys = {"name": name, "stem": name.rpartition(".")[0], "upload": uploaded_as(name), "folded": name.lower()}
+            for key in keys.items():
                 for start in range(len(folders) + 1):
                     index[*key, *folders[start:]].append(parts)
         return index
@@ -141,7 +142,10 @@ class _Fit(NamedTuple):
 def _fit(path: str, index: Mapping[Parts, Sequence[Parts]]) -> _Fit | None:
     *folders, name = _composed(path).split("/")
     uploaded = bool(_UPLOAD_MARK.match(name)) and Path(name).suffix.lower() in IMAGE_SUFFIXES
-    for key in (("name", name), ("stem", name), *[("upload", uploaded_as(name))] * uploaded):
+    keys = [("name", name), ("stem", name), ("folded", name.lower())]
+    if uploaded:
+        keys.append(("upload", uploaded_as(name)))
+    for key in keys:
         for start in range(len(folders) + 1):
             if files := index.get((*key, *folders[start:])):
                 return _Fit(tuple(folders[:start]), len(folders) - start, files, uploaded or folders[1:2] == ["upload"])

@@ -197,7 +197,7 @@ class _Folder:
                 if used
                 else f"{instead}unida sees no labels in it. If a column has some, name that with `label_column=`."
             )
-        return f"{instead}To use another file's labels, give it in place of the folder."
+        return f"{instead}To use the labels in such a file, give it in place of the folder."
 
 
 def _apart(readings: Sequence[Reading]) -> list[Reading]:

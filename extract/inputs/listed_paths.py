@@ -21,24 +21,23 @@ def under_root(paths: list[str], root: Path, origin: Path) -> tuple[list[str], s
             return folder
         above, _, name = folder.rstrip("/").rpartition("/")
         above = on_disk(above and above + "/", loosely)
-        there = os.listdir(root / above) if os.path.isdir(root / above) else []
+        there = _files_in(root / above)
         alike = [other for other in there if name_key(other) == name_key(name)]
         if not alike and folder.count("/") <= loosely:
             alike = [other for other in there if same_folder(name, other)]
         return f"{above}{alike[0] if len(alike) == 1 else name}/"
 
     @cache
-    def composed_names(folder: str) -> dict[str, str]:
-        """macOS writes an accent apart from its letter, and other programs write the two as one."""
-        there = os.listdir(root / folder) if os.path.isdir(root / folder) else []
-        return {unicodedata.normalize("NFC", name): name for name in there}
+    def names_in(folder: str) -> dict[str, str]:
+        """By themselves, and by what other systems take for the same name."""
+        there = _files_in(root / folder)
+        return {_loosely(name): name for name in sorted(there)} | {name: name for name in there}
 
     def placed(path: str, drop: int) -> str:
         folder, slash, name = path.split("/", drop)[-1].rpartition("/")
         folder = on_disk(folder + slash, len(shared) - drop)
-        if name.isascii() or os.path.exists(root / folder / name):
-            return folder + name
-        return folder + composed_names(folder).get(unicodedata.normalize("NFC", name), name)
+        there = names_in(folder)
+        return folder + (there.get(name) or there.get(_loosely(name), name))
 
     sample = paths[:: max(1, len(paths) // 50)]
     hits = [sum(os.path.isfile(root / placed(path, drop)) for path in sample) for drop in range(len(shared) + 1)]
@@ -49,10 +48,22 @@ def under_root(paths: list[str], root: Path, origin: Path) -> tuple[list[str], s
         )
     drop = hits.index(max(hits))
     if drop and shared[drop - 1] and not same_folder(shared[drop - 1], root.name):
-        beside = os.listdir(root.parent) if os.access(root.parent, os.R_OK) else []
+        beside = _files_in(root.parent)
         if meant := [name for name in beside if same_folder(shared[drop - 1], name)]:
             log.warning("%s names the folder %s, but is read from %s. Check `root=`.", origin, meant[0], root)
     return [placed(path, drop) for path in paths], "/".join(shared[:drop])
+
+
+def _files_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except OSError:
+        return []
+
+
+def _loosely(name: str) -> str:
+    """Windows ignores the case. macOS writes an accent apart from its letter, and others write the two as one."""
+    return unicodedata.normalize("NFC", name).lower()
 
 
 def same_folder(listed: str, on_disk: str) -> bool:

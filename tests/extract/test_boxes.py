@@ -96,8 +96,8 @@ def yolo_polygon():
     return yolo("1 0.25 0.1 0.45 0.3 0.3 0.6")
 
 
-def fiftyone():
-    detection = {"label": 1, "bounding_box": [0.25, 0.1, 0.2, 0.5], "confidence": None}
+def fiftyone(label=1):
+    detection = {"label": label, "bounding_box": [0.25, 0.1, 0.2, 0.5], "confidence": None}
     return saved("labels.json", {"classes": ["cat", "fox"], "labels": {"a": [detection]}})
 
 
@@ -170,6 +170,11 @@ def test_a_box_of_an_old_or_unnamed_detector_needs_more_confidence(detector):
     scene()
     with pytest.raises(InputError, match="no detection .* of 0.8"):
         read(megadetector(detector=detector))
+
+
+@pytest.mark.parametrize("label", ["fox", "1", 1.0])
+def test_fiftyones_label_is_a_name_or_its_number(label):
+    assert_is_the_box(fiftyone(label), scene())
 
 
 def test_microsofts_list_has_corners_in_pixels():

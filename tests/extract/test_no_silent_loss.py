@@ -35,6 +35,14 @@ def test_a_missing_image_is_not_replaced_by_its_namesake(named, there):
     assert list(read(export(named))) == [there[0], named[1]]
 
 
+def test_a_name_in_another_case_is_found_unless_a_file_has_that_very_name():
+    there = pictures("a.png", "b.png")
+    assert list(read(export(["A.PNG", "b.png"]))) == there
+    pictures("A.png")
+    if len(list(Path().glob("*.png"))) == 3:  # Some disks ignore the case.
+        assert list(read(export(["A.png", "a.png", "B.png"]))) == ["A.png", "a.png", "b.png"]
+
+
 def test_images_that_were_moved_together_are_found():
     there = pictures("all/1.png", "all/2.png")
     assert list(read(export(["week1/1.png", "week2/2.png"]))) == there

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from ..array_files import as_name
 from ..boxes import Region, around, from_corner, size_of
 from ..folders import warn_of_parts
 from ..label_choice import LabelChoice
@@ -44,16 +45,19 @@ def is_fiftyones(file: LabelFile) -> bool:
 
 def from_fiftyone(file: LabelFile, choice: LabelChoice) -> Labelling:
     """A detection's box is in shares of its image's sides."""
-    classes = file.json.get("classes")
+    classes = list(map(as_name, file.json.get("classes") or ()))
+    names = {str(number): name for number, name in enumerate(classes)}
 
     def rows_of(line: int, image: str, value: Any) -> Iterator[Row]:
         yield Row(line, image)
         for place, note in enumerate(value if isinstance(value, list) else [value], 1):
             note = note if isinstance(note, dict) else {"label": note}
-            label = classes[note["label"]] if classes and type(note.get("label")) is int else note.get("label")
+            label = as_name(note.get("label"))
+            if not (isinstance(note.get("label"), str) and label in classes):
+                label = names.get(label, label)
             box = note.get("bounding_box")
             region = Region(str(place), from_corner(*map(float, box)), relative=True) if box else None
-            yield Row(line, image, [] if label is None else [str(label)], region)
+            yield Row(line, image, [label] if label else [], region)
 
     images = enumerate(file.json["labels"].items(), 1)
     return Labelling([row for line, (image, value) in images for row in rows_of(line, image, value)], "its labels")

@@ -47,9 +47,23 @@ def from_list(file: LabelFile, choice: LabelChoice) -> Labelling:
         return labelling_of(_with_folders(table, root), choice)
     if not (rows := _without_header(file.text, file.path, choice.wanted, is_comment)):
         raise NamesNoImages(f"{file} names no images. Write one `path label` per line, or a header with `path` in it.")
+    rows = _with_labels_in_front(rows, root)
     column = "label" if any(row.labels for row in rows) else None
     chosen = column_key(choice.column or "") == column
     return Labelling(as_tags(rows, file.path, choice), "the list", chosen, "published", column, one_row_each=True)
+
+
+def _with_labels_in_front(rows: list[Row], root: Path) -> list[Row]:
+    """Some lists have the label and then the path. MXNet's have a row's number before both."""
+    first = rows[0].path
+    if any(row.labels for row in rows) or is_at_hand(root / first):
+        return rows
+    marks = (mark for mark in ",;| " if mark in first and is_at_hand(root / first.partition(mark)[2].strip(' "')))
+    mark = "\t" if "\t" in first else next(marks, None)
+    if mark is None:
+        return rows
+    split = ([cell.strip(' "') for cell in row.path.split(mark, -1 if mark == "\t" else 1)] for row in rows)
+    return [Row(row.line, cells[-1], list(filter(None, cells[-2:-1]))) for row, cells in zip(rows, split, strict=True)]
 
 
 def _with_folders(table: Table, root: Path) -> Table:
