@@ -42,7 +42,8 @@ def class_names(
     first: dict[str, Entry] = {}
     clashes = []
     for entry in entries:
-        entry = entry._replace(label=spelt[entry.label])
+        if spelt[entry.label] != entry.label:
+            entry = entry._replace(label=spelt[entry.label])
         if (before := first.setdefault(entry.path, entry)).label != entry.label:
             clashes.append(f"{entry.path} as both '{before.label}' and '{entry.label}'")
     if clashes and choice.wanted:

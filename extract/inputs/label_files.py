@@ -91,11 +91,12 @@ class _Folder:
             return []
         if usual := [one for one in readings if one.is_usual and self._says_something(one)]:
             return _apart(usual)
-        others = self._of_most_images(readings)
+        others = [one for one in readings if one.labelling.has_boxes or len(one.classes) > 1]
         if beside_classes := list(filter(self._lies_in_classes, others)):
             if self.choice.wanted and (rivals := list(filter(self._contradicts_the_classes, beside_classes))):
                 raise UnsettledLabels(self.tree.root, self.choice, [self._by_level(), *map(_offer, rivals)])
             return []
+        others = self._of_most_images(others)
         used = _apart(others)
         if rivals := [one for one in others if one not in used and _contradicts(one, used[0])]:
             if self.choice.use == "needed":
@@ -108,10 +109,9 @@ class _Folder:
         return bool(reading.labels) or reading.labelling.has_boxes or reading.format.role == "package"
 
     def _of_most_images(self, readings: Sequence[Reading]) -> list[Reading]:
-        """Not a table of a few answers or of one class, nor the boxes of a few images, unless a source has no other."""
-        readings = [one for one in readings if one.labelling.has_boxes or len(one.classes) > 1]
+        """Not a table of a few answers, nor the boxes of a few images, unless a source has nothing else."""
         if self.choice.use == "needed" and not self._has_classes:
-            return readings
+            return list(readings)
         covered = {path for one in readings if one.labelling.has_boxes for path in one.images}
         covered |= {path for one in readings for path, _ in one.labels}
         covered_in = Counter(map(dirname, covered))
@@ -129,8 +129,8 @@ class _Folder:
 
     def _lies_in_classes(self, reading: Reading) -> bool:
         """A folder of images is no class, even with one of masks beside it."""
-        subfolders = {self.subfolder_of.get(path, "").lower() for path in reading.images}
-        return self._has_classes and not subfolders <= {"", *IMAGE_FOLDERS}
+        subfolders = (self.subfolder_of.get(path, "").lower() for path in reading.images)
+        return self._has_classes and any(name and name not in IMAGE_FOLDERS for name in subfolders)
 
     def _contradicts_the_classes(self, reading: Reading) -> bool:
         covers_most = 2 * len(reading.images) > len(self.tree.images)

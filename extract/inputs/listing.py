@@ -1,8 +1,9 @@
 """The one way from any format's rows to a set of images."""
 
 import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
@@ -18,12 +19,17 @@ from .listed_paths import under_root
 from .rows import Labelling, Row
 
 _SAMPLE = 50  # Rows.
+_UNTIDY = re.compile(r"\\|//|\./|/$")
 
 
 def with_files(labelling: Labelling, pictures: Pictures, origin: Path) -> Labelling:
     """With the path at which each image was found."""
-    paths = pictures.find([row.path for row in labelling.rows], origin)
-    return replace(labelling, rows=[row._replace(path=path) for row, path in zip(labelling.rows, paths, strict=True)])
+    return _with_paths(labelling, pictures.find([row.path for row in labelling.rows], origin))
+
+
+def _with_paths(labelling: Labelling, paths: Iterable[str]) -> Labelling:
+    pairs = zip(labelling.rows, paths, strict=True)
+    return replace(labelling, rows=[row if path == row.path else row._replace(path=path) for row, path in pairs])
 
 
 def listing_of(labelling: Labelling, root: Path, origin: Path, choice: LabelChoice) -> ImageSet:
@@ -55,8 +61,8 @@ def listing_of_a_list(labelling: Labelling, pictures: Pictures, origin: Path, ch
     have_folders = any("/" in name for name in names)
     if root.is_file() or is_address(names[0]) or labelling.has_boxes or (are_ids and not have_folders):
         return listing_of_an_export(labelling, pictures, origin, choice)
-    rows = [row._replace(path=PurePosixPath(row.path.replace("\\", "/")).as_posix()) for row in labelling.rows]
-    images = listing_of(replace(labelling, rows=rows), root, origin, choice)
+    tidy = _with_paths(labelling, (_tidied(row.path) for row in labelling.rows))
+    images = listing_of(tidy, root, origin, choice)
     try:
         paths, dropped = under_root(images.paths, root, origin)
     except InputError:
@@ -64,6 +70,10 @@ def listing_of_a_list(labelling: Labelling, pictures: Pictures, origin: Path, ch
             raise
         return listing_of_an_export(labelling, pictures, origin, choice)
     return ImageSet.of(replace(images.origin, dropped=dropped), paths, images.labels)
+
+
+def _tidied(path: str) -> str:
+    return PurePosixPath(path.replace("\\", "/")).as_posix() if _UNTIDY.search(path) else path
 
 
 def one_label_each(labelling: Labelling, origin: Path, choice: LabelChoice) -> list[Entry]:

@@ -147,6 +147,13 @@ def test_a_table_of_one_classs_folder_does_not_overrule_the_others():
     assert read("set") == dict(zip(paths, SPECIES, strict=True))
 
 
+def test_a_few_answers_or_one_class_are_no_labels_of_a_folder():
+    paths = [path[4:] for path in pictures(*(f"set/{n}.png" for n in range(12)))]
+    table("set/checked.csv", ["path", "label"], zip(paths[:3], SPECIES, strict=False))
+    table("set/sample_submission.csv", ["path", "label"], ([path, 0] for path in paths))
+    assert set(read("set", "optional").values()) == {""}
+
+
 def test_lists_of_other_images_are_joined_and_rival_ones_are_named(caplog):
     paths = [path[4:] for path in pictures(*(f"set/{n}.png" for n in range(12)))]
     rows = list(zip(paths, SPECIES, strict=True))
