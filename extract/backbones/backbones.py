@@ -1,7 +1,7 @@
 """From a backbone's name to its weights, its preprocessing and a network that maps images to features."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ..errors import InputError
-from .building import RESNETS, Backbone, headless, side_of
+from .building import RESNETS, Backbone, headless
 from .layouts import fitted_to
 from .preprocessing import IMAGENET_MEAN, IMAGENET_STD, Preprocessing
 from .weights import WEIGHTS_FILES, folder_file, hub_file, read_weights, revision_of, url_file
@@ -133,13 +133,18 @@ def _from_file(path: Path) -> Backbone:
     )
 
 
+def _side_of(size: int | Sequence[int]) -> int:
+    """timm gives a size as one number, or as a shape."""
+    return size if isinstance(size, int) else size[-1]
+
+
 def _timm_size(config: dict[str, Any]) -> dict[str, Any]:
     """As timm does, build a network of a fixed size at that of its weights, which need not be its architecture's."""
-    return {"img_size": side_of(config["input_size"])} if config.get("fixed_input_size") else {}
+    return {"img_size": _side_of(config["input_size"])} if config.get("fixed_input_size") else {}
 
 
 def _timm_preprocessing(config: dict[str, Any], arguments: dict[str, Any]) -> Preprocessing:
-    size = side_of(arguments.get("img_size") or config["input_size"])
+    size = _side_of(arguments.get("img_size") or config["input_size"])
     resize = max(size, int(size / config.get("crop_pct", 0.875)))
     squash = config.get("crop_mode") == "squash"
     return Preprocessing(size, resize, squash, config["interpolation"], tuple(config["mean"]), tuple(config["std"]))

@@ -2,7 +2,6 @@
 
 import inspect
 import re
-from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from importlib.util import find_spec
@@ -112,21 +111,20 @@ def _build_torchvision(backbone: Backbone) -> nn.Module:
     return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 
-def side_of(size: int | Sequence[int]) -> int:
-    """timm gives a size as one number, or as a shape."""
-    return size if isinstance(size, int) else size[-1]
-
-
 def _build_timm(backbone: Backbone) -> nn.Module:
+    """A network of a fixed size is built at the one that is asked for, and timm fits its positions to that."""
     import timm
 
-    model, arguments = backbone.architecture["model"], backbone.architecture["arguments"]
-    network = timm.create_model(model, **{**arguments, "num_classes": 0})
-    config: Any = network.pretrained_cfg
-    size = side_of(arguments.get("img_size") or config["input_size"])
-    is_fixed = config.get("fixed_input_size") and not arguments.get("dynamic_img_size")
-    if is_fixed and backbone.preprocessing.size != size:
-        raise InputError(f"{backbone.name} only takes images of {size} pixels. Use that size.")
+    model, arguments = backbone.architecture["model"], backbone.architecture["arguments"] | {"num_classes": 0}
+    if arguments.get("in_chans", 3) != 3:
+        raise InputError(f"{backbone.name} does not take images of three channels. Use a backbone for RGB images.")
+    if "img_size" in arguments:
+        arguments["img_size"] = backbone.preprocessing.size
+    try:
+        network = timm.create_model(model, **arguments)
+    except (AssertionError, ValueError, RuntimeError) as error:
+        size = backbone.preprocessing.size
+        raise InputError(f"timm cannot build {backbone.name} for images of {size} pixels: {error}") from None
     return load_into(network, read_weights(backbone.weights), backbone.weights, backbone.name)
 
 

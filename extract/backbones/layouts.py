@@ -49,7 +49,7 @@ def load_into(network: nn.Module, state: State, path: Path, backbone: str) -> nn
     if wrong:
         raise InputError(
             f"{path} does not fit {backbone}: see {some(wrong, 3)}. Check that `backbone=` is the network that it was "
-            "trained as."
+            "trained as, and leave out any `image_size=`."
         )
     network.load_state_dict(state, strict=False)
     return network

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 
 from ..errors import counted, log, some
 from ..images import ImageSet
@@ -12,6 +13,8 @@ from .tree import Parts, Tree
 _WITHOUT_A_BOX = Kind(
     "image without a box", "images without a box", "Where there are boxes, only those are classified."
 )
+_MASKS = Kind("mask", "masks", "To classify such files too, give their own folder.")
+_MOST_REASONS = 4
 _OF_STORES = Kind("file of a Zarr store", "files of Zarr stores")
 
 
@@ -31,13 +34,23 @@ class Account:
         for parts in self.tree.others:
             if parts not in used:
                 groups[self._kind_of(parts)].append(parts)
+        if self.tree.masks:
+            groups[_MASKS] = self.tree.masks
         if self.without_a_box:
             groups[_WITHOUT_A_BOX] = list(self.without_a_box)
         return groups
 
+    @cached_property
+    def _first_reasons(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, self.passed_over.values())))[:_MOST_REASONS]
+
     def _kind_of(self, parts: Parts) -> Kind:
+        if reason := self.passed_over.get(parts):
+            if reason in self._first_reasons:
+                return Kind("label file", "label files", reason)
+            return Kind("more label file", "more label files", "They have reasons like those above.")
         if parts in self.passed_over:
-            return Kind("label file", "label files", self.passed_over[parts])
+            return Kind("label file", "label files")
         kind = kind_of(parts[-1])
         return OTHERS if kind == LABELS and self.label_files else kind
 

@@ -22,6 +22,10 @@ _NO_CLASS = re.compile(
     r"(.*[ _-])?(batch|chunk|dir|fold|folder|images|part|shard|split|subset|trunk|vol)[ _-]?\d+",
     re.IGNORECASE,
 )
+_CONTAINER = re.compile(
+    r"((images?|imgs?|jpe?g(images)?|png|data|photos|pictures|default|train|test|val|valid)[ _\d-]*)+",
+    re.IGNORECASE,
+)
 _UNTAGGED = ("no_label", "_unlabeled")  # The folders in which CVAT and FiftyOne put images that have no class.
 
 
@@ -31,6 +35,8 @@ def class_folders(tree: Tree, choice: LabelChoice) -> ImageSet:
     chosen = level is not None and 2 * sum(len(parts) > abs(level) for parts in images) >= len(images)
     levels = [level or 0] * len(images) if chosen else _class_levels(root, images, 0)
     labels = _names_at(images, levels)
+    if not chosen and len(names := set(labels) - {""}) == 1 and _CONTAINER.fullmatch(*names):
+        labels = [""] * len(images)
     usual = Counter(filter(None, levels)).most_common(1)[0][0] if any(levels) else 1
     if choice.wanted and not chosen and (rivals := _deeper_classes(images, levels, usual)):
         raise UnsettledLabels(root, LabelChoice(choice.use), [Offer(LabelChoice(level=usual), labels), *rivals])

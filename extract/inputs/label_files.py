@@ -29,8 +29,6 @@ def list_tree(tree: Tree, choice: LabelChoice) -> ImageSet:
     if readings.found:
         folder = _Folder(tree, readings.found, choice)
         used = folder.readings_to_use()
-        for reading in readings.found:
-            readings.passed_over |= dict.fromkeys(reading.files, folder.why_not(reading, used))
         try:
             images = folder.labelled_by(used) if used else folder.by_subfolders()
         except InputError as error:
@@ -38,7 +36,10 @@ def list_tree(tree: Tree, choice: LabelChoice) -> ImageSet:
                 raise
             # A target needs no labels, so the fault of a file that nobody asked for does not stop it.
             readings.passed_over |= {parts: str(error) for reading in used for parts in reading.files}
-            used, images = [], class_folders(tree, choice)
+            used, images = [], folder.by_subfolders()
+        for reading in readings.found:
+            if reading.files[0] not in readings.passed_over:
+                readings.passed_over |= dict.fromkeys(reading.files, folder.why_not(reading, used))
     else:
         images = class_folders(tree, choice)
     account = _account(readings, used, images)
@@ -91,7 +92,7 @@ class _Folder:
             return []
         if usual := [one for one in readings if one.is_usual and self._says_something(one)]:
             return _apart(usual)
-        others = [one for one in readings if one.labelling.has_boxes or len(one.classes) > 1]
+        others = [one for one in readings if one.labelling.has_boxes or one.has_classes]
         if beside_classes := list(filter(self._lies_in_classes, others)):
             if self.choice.wanted and (rivals := list(filter(self._contradicts_the_classes, beside_classes))):
                 raise UnsettledLabels(self.tree.root, self.choice, [self._by_level(), *map(_offer, rivals)])
@@ -134,43 +135,53 @@ class _Folder:
 
     def _contradicts_the_classes(self, reading: Reading) -> bool:
         covers_most = 2 * len(reading.images) > len(self.tree.images)
-        labels = [label for _, label in reading.labels]
         subfolders = [self.subfolder_of.get(path, "") for path, _ in reading.labels]
+        # A list may add further tags to the name of an image's folder.
+        pairs = zip(reading.labels, subfolders, strict=True)
+        labels = [name if name in label.split() else label for (_, label), name in pairs]
         return covers_most and len(reading.classes) > 1 and disagreement(labels, subfolders) > _STALE
 
     def _by_level(self) -> Offer:
         return Offer(LabelChoice(level=self.subfolders.origin.level), self.subfolders.labels)
 
-    def _aloud(self, readings: Sequence[Reading]) -> list[Labelling]:
+    def _aloud(self, reading: Reading) -> Labelling:
         """Where the subfolders could give the classes, a file need not."""
-        has_both = self._has_classes and self.choice.wanted
+        is_spare = self._has_classes and self.choice.wanted
         try:
-            return [one.aloud(replace(self.choice, use="optional") if has_both else self.choice) for one in readings]
+            return reading.aloud(replace(self.choice, use="optional") if is_spare else self.choice)
         except UnsettledLabels as stop:
-            offers = [*stop.offers, self._by_level()] if has_both else stop.offers
-            raise UnsettledLabels(stop.origin, self.choice, offers) from None
+            by_level = [self._by_level()] if len(set(self.subfolders.labels) - {""}) > 1 else []
+            raise UnsettledLabels(stop.origin, self.choice, [*stop.offers, *by_level]) from None
 
     def by_subfolders(self) -> ImageSet:
         """A table that may have the classes in one of its columns is asked about, if nothing else has any."""
         if self.subfolders.origin.chosen:
             return class_folders(self.tree, self.choice)
-        without_labels = [one for one in self.readings if not one.labels]
-        needs_them = self.choice.use == "needed" and len(set(self.subfolders.labels) - {""}) < 2
-        self._aloud([one for one in without_labels if needs_them or one.is_usual])
+        needs_them = self.choice.use == "needed" and not self._has_classes
+        for reading in self.readings:
+            if not reading.labels and (needs_them or reading.is_usual):
+                self._ask_about(reading)
         images = class_folders(self.tree, self.choice)
-        listed = {path for one in without_labels for path in one.images}
-        only_divide = any(images.labels) and not any(self.subfolder_of.values())
-        if only_divide and self.choice.use == "optional" and 2 * len(listed) > len(images):
-            log.warning(
-                "%s lists the images without labels, so folders such as %s are not taken for classes. If they are, add "
-                "`label_level=%d`.",
-                *(self.tree.root / without_labels[0].name, max(images.labels), images.origin.level),
-            )
-            return images.relabelled([""] * len(images))
-        return images
+        if self._has_classes or not any(images.labels) or not self.choice.wanted:
+            return images
+        if 2 * len({path for reading in self.readings for path in reading.images}) <= len(images):
+            return images
+        log.warning(
+            "%s lists the images, so folders such as %s are not taken for classes. If they are, add `label_level=%d`.",
+            *(self.tree.root / self.readings[0].name, max(images.labels), images.origin.level),
+        )
+        return images.relabelled([""] * len(images))
+
+    def _ask_about(self, reading: Reading) -> None:
+        """Any other fault of a file that nobody asked for stops nothing."""
+        try:
+            self._aloud(reading)
+        except InputError as error:
+            if isinstance(error, UnsettledLabels) or reading.is_usual:
+                raise
 
     def labelled_by(self, readings: Sequence[Reading]) -> ImageSet:
-        root, labellings = self.tree.root, self._aloud(readings)
+        root, labellings = self.tree.root, list(map(self._aloud, readings))
         rows = [row for labelling in labellings for row in labelling.rows]
         named = {row.path for row in rows}
         if not labellings[0].has_boxes:
@@ -185,19 +196,21 @@ class _Folder:
         return replace(images, origins=[replace(images.origin, list_file=None)])
 
     def why_not(self, reading: Reading, used: Sequence[Reading]) -> str:
-        source = used[0].name if used else "the subfolders" if any(self.subfolder_of.values()) else ""
+        """Nothing need be said of a file that has no more than those that were used."""
+        source = used[0].name if used else "the subfolders" if self._has_classes else ""
         instead = f"The classes are from {source}. " if source else ""
         if reading.labelling.has_boxes:
             count = counted(sum(bool(row.region) for row in reading.labelling.rows), "box", "boxes")
-            how = "give the file in place of the folder" if reading.file else f"add `label_column='{BOXES}'`"
-            return f"{instead}To classify the {count} in {reading.name}, {how}."
-        if not reading.labels:
-            return (
-                ""
-                if used
-                else f"{instead}unida sees no labels in it. If a column has some, name that with `label_column=`."
-            )
-        return f"{instead}To use the labels in such a file, give it in place of the folder."
+            if reading.file:
+                return f"{instead}To classify the {count} in {reading.name}, give the file in place of the folder."
+            if used and used[0].labelling.has_boxes:
+                return f"The boxes are from {source}. To take the {count} in {reading.name}, move the others away."
+            return f"{instead}To classify the {count} in {reading.name}, add `label_column='{BOXES}'`."
+        if any(len(row.labels) > 1 for row in reading.labelling.rows):
+            return f"{instead}It gives images several labels. unida takes one class for each, so keep one label."
+        if reading.labels:
+            return f"{instead}To use the labels in such a file, give it in place of the folder."
+        return "" if used else f"{instead}If a column of it has labels, name that with `label_column=`."
 
 
 def _apart(readings: Sequence[Reading]) -> list[Reading]:

@@ -20,6 +20,7 @@ from .tree import Parts, Tree
 # The files in which tools leave the labels of the images around them.
 _USUAL = ("metadata.csv", "metadata.jsonl", "metadata.parquet", "annotations.xml", "labels.json")
 _ROBOFLOWS = ("_classes.csv", "_annotations.csv", "_annotations.coco.json")
+_MOST_CLASSES = 0.9  # For each label.
 _SAMPLE = 50  # Of the files that are named after an image.
 
 
@@ -59,6 +60,11 @@ class Reading:
     @cached_property
     def classes(self) -> set[str]:
         return {label for _, label in self.labels}
+
+    @property
+    def has_classes(self) -> bool:
+        """Not if all its labels are one, nor if hardly any recurs, as with checksums or captions."""
+        return 1 < len(self.classes) <= max(3, _MOST_CLASSES * len(self.labels))
 
     def aloud(self, choice: LabelChoice) -> Labelling:
         """With what its reader has to say, or to ask."""
@@ -142,7 +148,7 @@ def _worth_reading(pictures: Pictures) -> Iterator[Parts]:
     """Captions and the like are named after their images too, and so many are not all opened."""
     root, of_an_image = pictures.root, defaultdict[str, list[Parts]](list)
     for parts in pictures.tree.others:
-        if kind_of(parts[-1]) != LABELS:
+        if kind_of(parts[-1]) != LABELS or "submission" in parts[-1].lower():  # Kaggle's example has made-up labels.
             continue
         suffix = parts[-1].lower().rpartition(".")[2]
         if suffix in ("txt", "xml", "json") and pictures.belonging_to(parts):

@@ -33,7 +33,7 @@ def list_shards(tree: Tree, shards: Sequence[Parts], origin: Path, choice: Label
     """The `shards` are among the tree's files. A lone Parquet file is the root of its tree, and has no parts."""
     words = (word.lower() for parts in shards for word in re.split(r"[/.\d_-]+", "/".join(parts)))
     warn_of_parts(origin, words, ". Give the files of one to use it alone.")
-    whole, labellings = replace(tree, images=[], others=list(tree.others)), dict[Parts, Labelling]()
+    whole, labellings = replace(tree, images=[], masks=[], others=list(tree.others)), dict[Parts, Labelling]()
     for parts in shards:
         shard = tree.root.joinpath(*parts)
         file = LabelFile(shard, Pictures(shard))
@@ -43,6 +43,7 @@ def list_shards(tree: Tree, shards: Sequence[Parts], origin: Path, choice: Label
         whole.images += [(*parts, row.path) for row in labellings[parts].rows]
         if shard.suffix.lower() != ".parquet":
             whole.others += [(*parts, *inside) for inside in file.pictures.tree.others]
+            whole.masks += [(*parts, *inside) for inside in file.pictures.tree.masks]
             whole.litter += file.pictures.tree.litter
     if not whole.images:
         raise InputError(f"{origin} holds no images. Give a folder of JPEG, PNG, HEIC or other images.")

@@ -1,6 +1,7 @@
 """Every file in a folder or an archive."""
 
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -9,16 +10,19 @@ from ..files.decoding import looks_like_image
 from .kinds import IMAGE_SUFFIXES, KNOWN_SUFFIXES, is_litter
 
 Parts = tuple[str, ...]  # Of a path under the root.
+_OF_IMAGES = re.compile(r"(jpeg)?images|imgs?", re.IGNORECASE)
+_OF_MASKS = re.compile(r"masks?|segmentation\w*|labels|annotations", re.IGNORECASE)
 _LARGEST_UNNAMED = 64 << 20  # In an archive, a file is read whole to see whether it is an image.
 
 
 @dataclass(eq=False)
 class Tree:
-    """The `images` and the `others` are sorted. Litter is only counted, and so are the files of each Zarr store."""
+    """The `images`, their `masks` and the `others` are sorted. Litter and the files of Zarr stores are only counted."""
 
     root: Path
     images: list[Parts] = field(default_factory=list)
     others: list[Parts] = field(default_factory=list)
+    masks: list[Parts] = field(default_factory=list)
     litter: int = 0
     stores: dict[Parts, int] = field(default_factory=dict)
 
@@ -31,10 +35,22 @@ class Tree:
             tree._add_archive()
         tree.images.sort()
         tree.others.sort()
+        tree._set_masks_apart()
         return tree
 
     def __len__(self) -> int:
-        return len(self.images) + len(self.others) + self.litter + sum(self.stores.values())
+        return len(self.images) + len(self.masks) + len(self.others) + self.litter + sum(self.stores.values())
+
+    def _set_masks_apart(self) -> None:
+        """They are in a folder of masks beside one of images."""
+        innermost = {parts[:-1] for parts in self.images}
+        folders = {folder[:depth] for folder in innermost for depth in range(1, len(folder) + 1)}
+        with_images = {folder[:-1] for folder in folders if _OF_IMAGES.fullmatch(folder[-1])}
+        of_masks = {folder for folder in folders if folder[:-1] in with_images and _OF_MASKS.fullmatch(folder[-1])}
+        masked = {folder for folder in innermost if any(folder[:depth] in of_masks for depth in range(len(folder) + 1))}
+        if masked:
+            self.masks = [parts for parts in self.images if parts[:-1] in masked]
+            self.images = [parts for parts in self.images if parts[:-1] not in masked]
 
     def _add_folder(self, folder: Path, parts: Parts, ancestors: frozenset[Path]) -> None:
         real = folder.resolve()

@@ -51,7 +51,7 @@ def test_the_counts_add_up_to_the_files_on_disk(seed, caplog):
     assert int(total) == len(files)
     assert sum(counts.values()) == len(files)
     assert sum(map(int, named)) == counts["that"]
-    assert counts["image"] == len({path.partition("#")[0] for path in images} & files.keys())
+    assert counts.get("image", 0) == len({path.partition("#")[0] for path in images} & files.keys())
     assert counts.get("hidden", 0) == sum(is_hidden(path, domain) for path in files)
 
 
@@ -67,6 +67,14 @@ def test_a_runs_summary_counts_and_names_the_videos(backbone):
         summary = unida(*command).stdout
         assert "b has 12 files: 9 images, 1 hidden or system file, 2 that are left out." in summary
         assert "b: left out 2 videos: blue/clip.mp4, red/clip.AVI." in summary
+
+
+def test_many_broken_label_files_take_few_lines(caplog):
+    write_images(Path("set"), CLASSES, 1)
+    written({f"set/{number}.json": "{" for number in range(30)})
+    read("set")
+    assert caplog.text.count("is not JSON") == 4
+    assert "left out 26 more label files" in caplog.text
 
 
 def test_the_files_in_shards_are_accounted_for(caplog):

@@ -202,6 +202,8 @@ def test_a_detectors_own_categories_are_the_classes():
         ("x1,y1,x2,y2,x3,y3,x4,y4", "40,8,54,20,44,48,30,30"),
         ("left,top,right,bottom", "30.2,8.9,53.1,48"),
         ("x,y,w,h", "30,8,24,40"),
+        ("BX,BY,Width,Height", "30,8,24,40"),
+        ("TL_x,TL_y,BR_x,BR_y", "30,8,54,48"),
         ("bbox_x,bbox_y,bbox_width,bbox_height,image_width,image_height", "60,16,48,80,240,160"),
         ("XMin,XMax,YMin,YMax", "0.25,0.45,0.1,0.6"),
         ("x_center,y_center,width,height", "0.35,0.35,0.2,0.5"),
@@ -214,9 +216,30 @@ def test_a_tables_columns_give_the_box(header, cells):
     assert_is_the_box("a.csv", scene())
 
 
+def test_retinanets_table_needs_no_header():
+    Path("a.csv").write_text("a.png,30,8,54,48,fox\n")
+    assert_is_the_box("a.csv", scene())
+
+
+@pytest.mark.parametrize("more", ["0.91", "0.91 3"])
+def test_a_yolo_box_may_have_a_confidence_and_a_track(more):
+    assert_is_the_box(yolo(f"1 0.35 0.35 0.2 0.5 {more}"), scene())
+
+
+@pytest.mark.parametrize(("header", "cells"), [("bbox", "30 8 54 48"), ("bbox-0,bbox-1,bbox-2,bbox-3", "8,30,48,54")])
+def test_a_labelled_image_stays_whole_beside_a_box_that_is_not_clear(header, cells, caplog):
+    scene()
+    Path("a.csv").write_text(f"filename,class,{header}\na.png,fox,{cells}\n")
+    assert read("a.csv") == {"a.png": "fox"}
+    assert "in 1 row, which are not read" in caplog.text
+
+
 @pytest.mark.parametrize(
     ("header", "cells", "cause"),
-    [("bbox", "30 8 54 48", "bbox_xyxy or to bbox_xywh"), ("x,y,w,h", "30,8,,40", "line 2: the box .* lacks a number")],
+    [
+        ("bbox", "30 8 54 48\na.png,fox,1 1 9 9", "bbox_xyxy for two corners"),
+        ("x,y,w,h", "30,8,,40", "line 2: the box .* lacks a number"),
+    ],
 )
 def test_a_tables_box_is_never_guessed(header, cells, cause):
     scene()

@@ -5,6 +5,7 @@ import collections
 import json
 import re
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -175,3 +176,11 @@ def test_registers_are_never_dropped():
     torch.save(state | {"register_tokens": torch.ones(1, 4, 16), "mask_token": torch.zeros(1, 16)}, "ck.pth")
     with pytest.raises(InputError, match="does not fit .*register_tokens"):
         find_backbone("./model", Path("ck.pth")).build()
+
+
+def test_a_transformer_runs_at_the_size_that_its_checkpoint_was_trained_at():
+    network = transformer("small", "vit_small_patch14_dinov2")
+    transformer("model", "vit_small_patch14_dinov2", img_size=64)
+    found = find_backbone("./model", Path("small/model.safetensors"))
+    assert found.build()(torch.zeros(1, 3, 64, 64)).shape == (1, 16)
+    assert torch.equal(replace(found, preprocessing=found.preprocessing.at_size(32)).build()(IMAGES), network(IMAGES))

@@ -84,7 +84,7 @@ def test_the_masks_of_a_voc_set_are_neither_images_nor_classes(caplog):
     written({"set/Annotations/a.xml": voc("fox"), "set/ImageSets/Main/all.txt": "a\nb\n"})
     written({"set/Annotations/second.xml": voc("fox").replace("any.png", "b.png")})
     assert read("set", "optional") == {f"JPEGImages/a.png{AT_LEFT}": "fox", f"JPEGImages/b.png{AT_LEFT}": "fox"}
-    assert "2 images without a box: SegmentationClass/a.png" in caplog.text
+    assert "2 masks: SegmentationClass/a.png" in caplog.text
 
 
 def test_class_folders_stay_whole_beside_boxes_that_add_no_other_classes(caplog):
@@ -126,16 +126,21 @@ def test_folders_that_only_divide_the_files_give_way_to_a_list(caplog):
     paths = [path[4:] for path in pictures(*(f"set/trunk0{n // 6}/{n}.png" for n in range(12)))]
     written({"set/image_list.txt": "\n".join(paths)})
     assert set(read("set", "optional").values()) == {""}
-    assert "image_list.txt lists the images without labels" in caplog.text
+    assert "image_list.txt lists the images, so folders such as trunk01 are not" in caplog.text
     assert set(read("set", "optional", level=1).values()) == {"trunk00", "trunk01"}
     written({"set/image_list.txt": "\n".join(map(" ".join, zip(paths, SPECIES, strict=True)))})
     assert read("set", "optional") == dict(zip(paths, SPECIES, strict=True))
 
 
-@pytest.mark.parametrize("line", ["{path}", "{path} {number}", "{path} {shared}"])
+@pytest.mark.parametrize(
+    "line", ["{path}", "{path} {number}", "{path} {shared}", "{path} {name} {tag}", "f{n}e  {path}"]
+)
 def test_class_folders_keep_their_names_beside_a_published_list(line, caplog):
     paths = [path[4:] for path in pictures(*(f"set/{name}/{n}.png" for n, name in enumerate(SPECIES)))]
-    lines = [line.format(path=path, number=n % 3, shared=min(n % 3, 1)) for n, path in enumerate(paths)]
+    lines = [
+        line.format(path=path, n=n, number=n % 3, shared=min(n % 3, 1), name=SPECIES[n], tag="ab"[n % 2])
+        for n, path in enumerate(paths)
+    ]
     written({"set/lists/train.txt": "\n".join(lines)})
     assert read("set", "optional") == dict(zip(paths, SPECIES, strict=True))
     assert "left out 1 label file: lists/train.txt. The classes are from the subfolders." in caplog.text
@@ -152,6 +157,34 @@ def test_a_few_answers_or_one_class_are_no_labels_of_a_folder():
     table("set/checked.csv", ["path", "label"], zip(paths[:3], SPECIES, strict=False))
     table("set/sample_submission.csv", ["path", "label"], ([path, 0] for path in paths))
     assert set(read("set", "optional").values()) == {""}
+
+
+def test_kaggles_example_is_never_the_truth():
+    pictures("set/train/a.png", "set/train/b.png", "set/test/c.png", "set/test/d.png")
+    table("set/train.csv", ["id", "label"], [["a", "fox"], ["b", "seal"]])
+    table("set/sample_submission.csv", ["id", "label"], [["c", "fox"], ["d", "seal"]])
+    for column in (None, "label"):
+        assert list(read("set", "optional", column=column).values()) == ["", "", "fox", "seal"]
+
+
+@pytest.mark.parametrize("folders", [["images"], ["train-jpg"], ["test_images"], ["JPEGImages", "SegmentationClass"]])
+def test_a_folder_that_only_holds_the_images_is_no_class(folders):
+    pictures(*(f"set/{folder}/a.png" for folder in folders))
+    assert read("set", "optional") == {f"{folders[0]}/a.png": ""}
+
+
+def test_a_source_in_numbered_parts_is_asked_about_its_table():
+    pictures(*(f"set/skin_images_part_{n // 6}/p{n}.png" for n in range(12)))
+    table("set/skin.csv", ["image_id", "dx", "age"], ([f"p{n}", name, n] for n, name in enumerate(SPECIES)))
+    with pytest.raises(InputError, match="(?s)'dx'` gives fox, seal, tiger.*label_level=1"):
+        read("set")
+
+
+@pytest.mark.parametrize("given", ["set", "set/labels.txt"])
+def test_a_table_with_spaces_names_the_images_of_a_subfolder(given):
+    pictures("set/images/a.png", "set/images/b.png")
+    written({"set/labels.txt": "filename species count\na.png fox 1\nb.png   seal 2\n"})
+    assert read(given) == {"images/a.png": "fox", "images/b.png": "seal"}
 
 
 def test_lists_of_other_images_are_joined_and_rival_ones_are_named(caplog):

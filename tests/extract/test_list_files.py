@@ -70,6 +70,7 @@ def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
         ('path\n"café/b.JPG\nx/c.jpg"', "line 2: a quote"),
         ("café/b.JPG,red,train", "more than one value"),
         ("café/b.JPG 3 1", "more than one value"),
+        ("café/b.JPG 10,20,74,68,0", "more than one value"),
         ("photo,mask,label\ncafé/b.JPG,x/b.png,a", "columns photo, mask, label"),
         ("version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
         ("PK\x03\x04\0\0\0", "not a text file"),

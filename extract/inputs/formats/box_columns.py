@@ -6,16 +6,21 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from ...errors import InputError, counted, log
+from ...errors import InputError
 from ...files.tables import column_key, number_in
 from ..boxes import Edges, Region, around, from_centre, from_corner, size_of
 
 Pairs = Sequence[tuple[str, str]]  # The names of a column across and of one down.
 
+
+def _for_both_axes(names: str) -> Pairs:
+    return [(name.replace("?", "x"), name.replace("?", "y")) for name in names.split()]
+
+
 _PREFIXES = ("bbox", "boundingbox", "bndbox", "box", "roi", "")
-_STARTS = [(name, name.replace("x", "y")) for name in ("xmin", "minx", "xtl", "x0", "x1", "x")] + [("left", "top")]
-_ENDS = [("xmax", "ymax"), ("maxx", "maxy"), ("xbr", "ybr"), ("x2", "y2"), ("x1", "y1"), ("right", "bottom")]
-_CENTRES = [(name, name.replace("x", "y")) for name in ("cx", "xc", "xcenter", "xcentre", "centerx", "centrex")]
+_STARTS = [*_for_both_axes("?min min? ?tl tl? upperleftcorner? b? ?0 ?1 ?"), ("left", "top")]
+_ENDS = [*_for_both_axes("?max max? ?br br? lowerrightcorner? ?2 ?1"), ("right", "bottom")]
+_CENTRES = _for_both_axes("c? ?c ?center ?centre center? centre?")
 _SIDES = [("w", "h"), ("width", "height")]
 _IMAGE_SIDES = [("imagewidth", "imageheight"), ("imgwidth", "imgheight"), ("width", "height")]
 _LAYOUTS: list[tuple[Pairs, Pairs, Callable[..., Edges]]] = [
@@ -27,7 +32,6 @@ _ONE_CELL = re.compile(r"(bbox|boundingbox|box)?(xyxy|xywh)|bbox|boundingbox|box
 _OF_SHAPES = re.compile(r"bbox|box|objects|annotations|detections|shape|polygon|regions|predictionstring")
 _NUMBER = re.compile(r"-?\d+\.?\d*(?:e-?\d+)?")
 _LARGEST_SHARE = 1.5  # A box may reach past its image's edge.
-_FIX = "put each on a row of its own, under the columns xmin, ymin, xmax and ymax"
 
 
 @dataclass(frozen=True)
@@ -60,7 +64,7 @@ class BoxColumns:
         return numbers
 
 
-def box_columns(header: Sequence[str], rows: Mapping[int, Sequence[str]], origin: Path) -> BoxColumns | None:
+def box_columns(header: Sequence[str], rows: Mapping[int, Sequence[str]]) -> BoxColumns | None:
     keys = list(map(column_key, header))
 
     def with_sides(columns: Sequence[int], edges: Callable[..., Edges]) -> BoxColumns:
@@ -75,22 +79,19 @@ def box_columns(header: Sequence[str], rows: Mapping[int, Sequence[str]], origin
                 return with_sides([*first, *second], edges)
     for at, key in enumerate(keys):
         if _ONE_CELL.fullmatch(key):
-            boxes = [numbers for row in rows.values() if (numbers := _numbers_in(row[at]))]
-            if boxes and all(len(numbers) == 4 for numbers in boxes):
-                return with_sides([at], _layout_of(header[at], boxes, origin))
+            boxes = [_numbers_in(row[at]) for row in rows.values() if _holds_shapes(row[at]) and "{" not in row[at]]
+            if boxes and all(len(numbers) == 4 for numbers in boxes) and (edges := _layout_of(key, boxes)):
+                return with_sides([at], edges)
     return None
 
 
-def warn_of_other_shapes(header: Sequence[str], rows: Mapping[int, Sequence[str]], origin: Path) -> None:
-    for at, name in enumerate(header):
-        if _OF_SHAPES.search(column_key(name)):
-            count = sum(len(_numbers_in(row[at])) >= 4 for row in rows.values())
-            if count:
-                log.warning(
-                    "%s has boxes under %s in %s, which are not read. The whole images are used. To classify the "
-                    "boxes, %s.",
-                    *(origin, name, counted(count, "row"), _FIX),
-                )
+def shape_columns(header: Sequence[str], rows: Mapping[int, Sequence[str]]) -> list[int]:
+    """Those that seem to hold boxes in any layout: in one cell, or as four numbers under names that say so."""
+    named = [at for at, name in enumerate(header) if _OF_SHAPES.search(column_key(name))]
+    numbers = [at for at in named if any(number_in(row[at]) for row in rows.values())]
+    return (
+        numbers if len(numbers) >= 4 else [at for at in named if any(_holds_shapes(row[at]) for row in rows.values())]
+    )
 
 
 def _pair(keys: Sequence[str], pairs: Pairs, prefix: str, taken: Sequence[int] = ()) -> list[int]:
@@ -101,16 +102,17 @@ def _pair(keys: Sequence[str], pairs: Pairs, prefix: str, taken: Sequence[int] =
     return []
 
 
-def _layout_of(name: str, boxes: Sequence[Sequence[float]], origin: Path) -> Callable[..., Edges]:
-    key = column_key(name)
+def _layout_of(key: str, boxes: Sequence[Sequence[float]]) -> Callable[..., Edges] | None:
+    """None if they may be two corners, or a corner and a size."""
     if key.endswith("xyxy"):
         return around
     if key.endswith("xywh") or any(third < x or fourth < y for x, y, third, fourth in boxes):
         return from_corner
-    raise InputError(
-        f"{origin} has boxes under {name}, which may be two corners, or a corner with a width and a height. Rename "
-        "that column to bbox_xyxy or to bbox_xywh."
-    )
+    return None
+
+
+def _holds_shapes(cell: str) -> bool:
+    return len(_numbers_in(cell)) >= 4
 
 
 def _numbers_in(cell: str) -> list[float]:

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from pathlib import Path
 
-from ...errors import InputError, log, some
+from ...errors import InputError, counted, log, some
 from ...files.tables import column_key, name_key, number_in
 from ..class_names import LABEL_COLUMNS, leaf_of
 from ..label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
 from ..rows import Labelling, Row
-from .box_columns import BoxColumns, box_columns, warn_of_other_shapes
+from .box_columns import BoxColumns, box_columns, shape_columns
 from .label_studio_values import rows_in
 from .tags import as_tags
 
@@ -44,12 +44,20 @@ class Table:
 
     @cached_property
     def boxes(self) -> BoxColumns | None:
-        return None if self.is_label_studios else box_columns(self.header, self.rows, self.origin)
+        return None if self.is_label_studios else box_columns(self.header, self.rows)
+
+    @cached_property
+    def shapes(self) -> list[int]:
+        """The columns of boxes in a layout that is not read. Label Studio's own have their labels in them."""
+        columns = shape_columns(self.header, self.rows)
+        return [at for at in columns if not any('labels":' in cell for cell in self.column(at))]
 
     @cached_property
     def others(self) -> list[int]:
         """The columns that could hold labels."""
-        taken = {self.images, *self.boxes.columns, *self.boxes.sides} if self.boxes else {self.images}
+        taken = {self.images, *self.shapes}
+        if self.boxes:
+            taken |= {*self.boxes.columns, *self.boxes.sides}
         return [at for at, name in enumerate(self.header) if name and at not in taken]
 
     @property
@@ -94,9 +102,22 @@ def labelling_of(table: Table, choice: LabelChoice) -> Labelling:
         labelling = Labelling(rows, "the one-hot columns", bool(chosen), column=table.offer(columns).choice.column)
     else:
         labelling = _by_one_column(table, rows, columns[0] if columns else None, bool(chosen), choice)
-    if not labelling.has_boxes:
-        warn_of_other_shapes(table.header, table.rows, table.origin)
+    if table.shapes and not labelling.has_boxes:
+        _tell_of_shapes(table)
     return labelling
+
+
+def _tell_of_shapes(table: Table) -> None:
+    """A table with several rows for an image has nothing to say of whole images."""
+    count = counted(sum(map(bool, table.column(table.shapes[0]))), "row")
+    problem = f"{table.origin} has boxes under {some([table.header[at] for at in table.shapes])} in {count}"
+    fix = (
+        "give each box a row, with the columns xmin, ymin, xmax and ymax. If one column has its four numbers, "
+        "call that bbox_xyxy for two corners, or bbox_xywh for a corner and a size."
+    )
+    if len(set(table.column(table.images))) < len(table.rows):
+        raise InputError(f"{problem}, in a layout that is not clear. To use them, {fix}")
+    log.warning("%s, which are not read. The whole images are used. To classify the boxes, %s", problem, fix)
 
 
 def _by_one_column(table: Table, rows: Sequence[Row], at: int | None, chosen: bool, choice: LabelChoice) -> Labelling:

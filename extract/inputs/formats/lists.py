@@ -19,7 +19,9 @@ ID_COLUMNS = ("imageid", "imgid", "imagename", "id", "idcode", "uuid")  # These 
 _FOLDER_COLUMNS = ("relativepath", "folder", "subfolder", "directory", "dir")  # Timelapse's is the first.
 _SUFFIX = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES)) + ")"
 HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
+_NUMBERS = re.compile(r"\d+(\s+[\d.]+)+|[\d.]+([,\s]+[\d.]+){3,}")
 _BARE_PATH = re.compile(r"[\w./\\:~+-]+")
+_BOX_AND_LABEL = re.compile(rf"[^,]+{_SUFFIX}(, *[\d.]+){{4}},[^,]+", re.IGNORECASE)
 _TYPES = re.compile(r'\A"?\[[tf]\][][tf"\t,;]*')  # EcoTaxa gives each column's type under its name.
 _PLAIN_LINE = re.compile(rf"""["']?(.+?{_SUFFIX})["']?(?:([\s,;|]+)(.*))?""", re.IGNORECASE)
 
@@ -43,7 +45,7 @@ def from_list(file: LabelFile, choice: LabelChoice) -> Labelling:
     def is_comment(image: str) -> bool:
         return image.startswith("# ") and not is_at_hand(root / image)
 
-    if (table := _with_header(file.text, file.path, is_comment)) and table.rows:
+    if (table := _with_header(_as_a_table(file.text), file.path, is_comment)) and table.rows:
         return labelling_of(_with_folders(table, root), choice)
     if not (rows := _without_header(file.text, file.path, choice.wanted, is_comment)):
         raise NamesNoImages(f"{file} names no images. Write one `path label` per line, or a header with `path` in it.")
@@ -51,6 +53,19 @@ def from_list(file: LabelFile, choice: LabelChoice) -> Labelling:
     column = "label" if any(row.labels for row in rows) else None
     chosen = column_key(choice.column or "") == column
     return Labelling(as_tags(rows, file.path, choice), "the list", chosen, "published", column, one_row_each=True)
+
+
+def _as_a_table(text: str) -> str:
+    """For two kinds of table that would pass for lists: RetinaNet's, which has no header, and one with spaces."""
+    first = text.lstrip().partition("\n")[0]
+    if _BOX_AND_LABEL.fullmatch(first):
+        return f"path,xmin,ymin,xmax,ymax,label\n{text}"
+    names = list(map(column_key, first.split()))
+    if len(names) > 2 and not re.search(r"[\t,;|]", first) and set(names) & {*PATH_COLUMNS, *ID_COLUMNS}:
+        rows = [line.split() for line in text.split("\n")]
+        if all(len(cells) in (0, len(names)) for cells in rows):
+            return "\n".join(map("\t".join, rows))
+    return text
 
 
 def _with_labels_in_front(rows: list[Row], root: Path) -> list[Row]:
@@ -132,7 +147,7 @@ def _without_header(text: str, origin: Path, labelled: bool, is_comment: Callabl
             continue
         if match:
             label, marks = (match[3] or "").strip(" ,;|\t"), (match[2] or "").strip(" ")
-            several = (marks and marks[0] in re.sub(r'"[^"]*"', "", label)) or re.fullmatch(r"\d+(\s+[\d.]+)+", label)
+            several = (marks and marks[0] in re.sub(r'"[^"]*"', "", label)) or _NUMBERS.fullmatch(label)
             if labelled and several:
                 raise InputError(
                     f"{origin}, line {number}: '{label[:80]}' is more than one value. Keep only the label, or add a "

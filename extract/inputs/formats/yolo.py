@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
 
-from ...errors import InputError
+from ...errors import InputError, log
 from ...files.decoding import is_at_hand
 from ...files.tables import number_in
 from ..boxes import Region, around, from_centre
@@ -69,6 +69,8 @@ def from_yolo_set(file: LabelFile, choice: LabelChoice) -> Labelling:
     wanted = dict.fromkeys(image for images in distinct for image in images) or pictures.tree.images
     texts = (parts for parts in pictures.tree.others if parts[-1].lower().endswith(".txt"))
     label_file = {pictures.belonging_to(parts): parts for parts in texts}
+    if label_file.keys().isdisjoint(wanted) and choice.wanted:
+        log.warning("%s: none of its images has a label file, beside it or in a folder called labels.", file)
     rows = []
     for image in wanted:
         if image in label_file:
@@ -141,7 +143,8 @@ def _rows(file: LabelFile, classes: _Classes) -> list[Row]:
         if classes.names and number not in classes.names:
             raise InputError(f"{file}, line {line}: {classes.file} has no class {number}. Add its name there.")
         row = Row(line, path, [classes.names.get(number, str(number))])
-        if len(values) <= 5 or classes.of_poses:  # A fifth is a confidence.
+        is_tracked = len(values) == 6 and values[5] >= 1  # A fifth is a confidence, and a sixth a track's number.
+        if len(values) <= 5 or is_tracked or classes.of_poses:
             rows.append(row._replace(region=Region(str(place), from_centre(*values[:4]), relative=True)))
         elif len(values) % 2 == 0:
             rows.append(row._replace(region=Region(str(place), around(*values), relative=True)))
