@@ -35,7 +35,7 @@ def class_folders(tree: Tree, choice: LabelChoice) -> ImageSet:
     chosen = level is not None and 2 * sum(len(parts) > abs(level) for parts in images) >= len(images)
     levels = [level or 0] * len(images) if chosen else _class_levels(root, images, 0)
     labels = _names_at(images, levels)
-    if not chosen and len(names := set(labels) - {""}) == 1 and _CONTAINER.fullmatch(*names):
+    if not chosen and len(names := set(labels) - {""}) == 1 and _CONTAINER.fullmatch(min(names)):
         labels = [""] * len(images)
     usual = Counter(filter(None, levels)).most_common(1)[0][0] if any(levels) else 1
     if choice.wanted and not chosen and (rivals := _deeper_classes(images, levels, usual)):

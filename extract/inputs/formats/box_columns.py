@@ -80,8 +80,8 @@ def box_columns(header: Sequence[str], rows: Mapping[int, Sequence[str]]) -> Box
     for at, key in enumerate(keys):
         if _ONE_CELL.fullmatch(key):
             boxes = [_numbers_in(row[at]) for row in rows.values() if _holds_shapes(row[at]) and "{" not in row[at]]
-            if boxes and all(len(numbers) == 4 for numbers in boxes) and (edges := _layout_of(key, boxes)):
-                return with_sides([at], edges)
+            if boxes and all(len(numbers) == 4 for numbers in boxes) and (layout := _layout_of(key, boxes)):
+                return with_sides([at], layout)
     return None
 
 
