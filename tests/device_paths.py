@@ -85,7 +85,7 @@ def text(scene):
     words = scene.folder / "words.txt"
     words.write_text("lemon\nsky\ngrass\n")
     run = scene.adapt(backbone=f"{scene.resnet}+{scene.siglip}", vocabulary=words, precision="fp32")
-    names = run.name(vocabulary=words, device=scene.device)
+    names = run.name(vocabulary=words, backbone=scene.siglip, device=scene.device)
     return [*closest(run.predictions), *(own[0] for own in names.values() if own)]
 
 
