@@ -124,6 +124,7 @@ def check_paths(device: str, scratch: Path, names: Sequence[str]) -> list[bool]:
         answers = []
         for side, place in enumerate(("cpu", device)):
             scene = Scene(scratch / name / str(side), place)
+            scene.folder.mkdir(parents=True)
             with mock.patch.dict(os.environ, UNIDA_CACHE=str(scene.folder / "cache")):
                 answers.append(PATHS[name](scene))
         same = statistics.fmean(here == there for here, there in itertools.zip_longest(*answers))

@@ -195,10 +195,21 @@ class _Folder:
         images = listing_of(labelling, located(root), root, self.choice)
         return replace(images, origins=[replace(images.origin, list_file=None)])
 
+    def _fault_of(self, reading: Reading) -> str:
+        """What would stop it if the user gave it."""
+        try:
+            with silenced():
+                reading.aloud(replace(self.choice, use="optional"))
+        except InputError as error:
+            return "" if isinstance(error, UnsettledLabels) else str(error)
+        return ""
+
     def why_not(self, reading: Reading, used: Sequence[Reading]) -> str:
         """Nothing need be said of a file that has no more than those that were used."""
         source = used[0].name if used else "the subfolders" if self._has_classes else ""
         instead = f"The classes are from {source}. " if source else ""
+        if not source and (fault := self._fault_of(reading)):
+            return fault
         if reading.labelling.has_boxes:
             count = counted(sum(bool(row.region) for row in reading.labelling.rows), "box", "boxes")
             if reading.file:

@@ -205,6 +205,9 @@ def test_a_faulty_list_in_a_target_is_named_and_does_not_stop_it(caplog):
     written({"set/notes.txt": "a.png 3 1\nb.png 4 1\n"})
     assert read("set", "optional") == {"a.png": "", "b.png": ""}
     assert "notes.txt, line 1: '3 1' is more than one value" in caplog.text
+    written({"set/notes.txt": "a.png\tfox\tseen twice\nb.png\tfox\tseen twice\n"})
+    with pytest.raises(InputError, match="line 1: .* is more than one value"):
+        read("set")
 
 
 @pytest.mark.parametrize(
