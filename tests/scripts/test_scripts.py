@@ -139,7 +139,7 @@ def test_the_gpu_checks_skip_loudly(script):
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
 def test_the_gpu_checks_pass(script, device):
-    some_paths = ["--paths", "text", "pickled_estimator"] if device == "cpu" else []
+    some_paths = ["--paths", "labelling", "pickled_estimator"] if device == "cpu" else []
     status, shown = script("gpu_checks", "--device", device, "--images", 0, *some_paths)
     assert status == 0, shown
     assert "ok     pickled estimator" in shown
