@@ -66,7 +66,7 @@ def listing_of_a_list(labelling: Labelling, pictures: Pictures, origin: Path, ch
     try:
         paths, dropped = under_root(images.paths, root, origin)
     except InputError:
-        if have_folders and not are_ids:
+        if not are_ids and any(re.search(r"[/\\]", name) for name in names):  # Bare names may be in any subfolder.
             raise
         return listing_of_an_export(labelling, pictures, origin, choice)
     return ImageSet.of(replace(images.origin, dropped=dropped), paths, images.labels)

@@ -62,6 +62,7 @@ def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
     [
         ("", "names no images"),
         ("x/y.jpg 0", "`root=`"),
+        ("elsewhere\\b.JPG 0", "`root=`"),
         ("café/b.JPG 0\ncafé/b.JPG 1", "both '0' and '1'"),
         ("café/b.JPG 0\noops", "line 2"),
         ("path,label\ncafé/b.JPG,a,b", "more cells"),
