@@ -5,7 +5,7 @@ import io
 import json
 import logging
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -50,37 +50,21 @@ def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, ro
     if extractor.provenance.precision == "int8":
         log.warning("This run's features are int8. The file computes in fp32, so some doubtful answers will differ.")
     model.head.search.backend = "torch"
-    trials = photographs(extractor.provenance.preprocessing.resize, 2 * _TRIALS)[::2]
-    with replacing(out) as unfinished:
-        scores = _write(unfinished, run, model, extractor, root, trials, what)
-        with _exporting(what):
-            _try_out(unfinished, trials, scores)
-    return out
-
-
-def _write(
-    file: Path,
-    run: StoredRun,
-    model: Model,
-    extractor: Extractor,
-    root: str | Path | None,
-    trials: np.ndarray,
-    what: str,
-) -> list[float]:
-    """Returns torch's unknown score for each of the `trials`."""
     features = OneImageFeatures(extractor, model.reads_middle).eval()
     if sum(4 * weight.numel() for weight in features.parameters()) > _MOST_BYTES:
         raise InputError(f"{what}: one ONNX file holds at most 2 GB. Use a smaller backbone, or `unida serve`.")
     recogniser = _recogniser(run, model, features, root)
     decision = partial(outputs, replace(model, describer=None, sure_from=None), recogniser)
     with _exporting(what):
-        scores = [float(decision(features.of(Image.fromarray(pixels)))[1]) for pixels in trials]
         views = features.inputs(Image.new("RGB", (TILES, 1)))  # Long enough for tiles.
         one_image, weights = _traced(features, decision, views)
         graph = for_batches(one_image, features.steps)
     onnx.helper.set_model_props(graph, _metadata(run, features))
-    write_model(file, graph, weights)
-    return scores
+    with replacing(out) as unfinished:
+        write_model(unfinished, graph, weights)
+        with _exporting(what):
+            _try_out(unfinished, features, decision)
+    return out
 
 
 @contextlib.contextmanager
@@ -140,11 +124,13 @@ def _traced(features: nn.Module, decision: Decision, views: tuple[Tensor, ...]) 
     return portable(program)
 
 
-def _try_out(file: Path, images: np.ndarray, scores: Sequence[float]) -> None:
+def _try_out(file: Path, features: OneImageFeatures, decision: Decision) -> None:
     options = onnxruntime.SessionOptions()
     options.add_session_config_entry("session.disable_prepacking", "1")  # That would copy the weights, only for speed.
     session = onnxruntime.InferenceSession(file, options, providers=["CPUExecutionProvider"])
-    for wanted, score in zip(scores, session.run(["unknown_score"], {"images": images})[0], strict=True):
+    images = photographs(features.steps[0].resize, 2 * _TRIALS)[::2]
+    for pixels, score in zip(images, session.run(["unknown_score"], {"images": images})[0], strict=True):
+        wanted = float(decision(features.of(Image.fromarray(pixels)))[1])
         if not abs(score - wanted) <= _TOLERANCE * max(1, abs(wanted)):
             raise ValueError("the file's answers differ from the run's, as they do if a method branches on an image")
 
