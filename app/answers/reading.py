@@ -138,7 +138,7 @@ def _from_json(file: Path) -> Iterator[tuple[str, Cells, list[str]]]:
         raise InputError(f"{file} is larger than the limit of {MOST_BYTES // MEGABYTE} MB. Export only one project.")
     tasks = read_json(file)
     try:
-        full = isinstance(tasks[0].get("data"), dict)
+        full = label_studio.are_tasks(tasks)
         choices = _choices(tasks, file) if full else {}
         for number, task in enumerate(tasks):
             cells = {key: as_cell(value) for key, value in (task["data"] if full else task).items()}

@@ -4,7 +4,6 @@ import re
 import sys
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import suppress
 from itertools import accumulate
 from pathlib import Path
 
@@ -79,11 +78,13 @@ def _with_named_layers(network: nn.Module, state: State) -> State:
 def _converted_by_timm(network: nn.Module, state: State) -> State:
     """timm knows the layouts of open_clip, DINOv2 and others. It also fits the positions to the network's size."""
     convert = getattr(sys.modules[type(network).__module__], "checkpoint_filter_fn", None)
+    if convert is None:
+        return {}
+    unchunked = {_CHUNK.sub("blocks.", name): value for name, value in state.items()}
+    try:
+        converted = convert(unchunked, network)
+    except Exception:  # On a part that is no such network, it fails in many ways.
+        return {}
+    # It would even resample the patches of another network to fit.
     sizes = {value.numel() for value in state.values()}
-    with suppress(Exception):  # On a part that is no such network, it fails in many ways.
-        converted = (
-            convert({_CHUNK.sub("blocks.", name): value for name, value in state.items()}, network) if convert else {}
-        )
-        # It would even resample the patches of another network to fit.
-        return {name: value for name, value in converted.items() if value.ndim < 4 or value.numel() in sizes}
-    return {}
+    return {name: value for name, value in converted.items() if value.ndim < 4 or value.numel() in sizes}

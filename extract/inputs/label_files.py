@@ -8,7 +8,6 @@ from posixpath import dirname
 
 from ..errors import InputError, counted, log, silenced, some
 from ..files.archives import located
-from ..files.file_kinds import box_in
 from ..images import ImageSet
 from .account import Account
 from .finding import IMAGE_FOLDERS
@@ -38,7 +37,7 @@ def list_tree(tree: Tree, choice: LabelChoice) -> ImageSet:
             readings.passed_over |= {parts: str(error) for reading in used for parts in reading.files}
             used, images = [], folder.by_subfolders()
         for reading in readings.found:
-            if reading.files[0] not in readings.passed_over:
+            if reading not in used and reading.files[0] not in readings.passed_over:
                 readings.passed_over |= dict.fromkeys(reading.files, folder.why_not(reading, used))
     else:
         images = class_folders(tree, choice)
@@ -54,7 +53,7 @@ def _account(readings: Readings, used: Sequence[Reading], images: ImageSet) -> A
     files = {parts for reading in used for parts in reading.files}
     files |= {file.relative_to(tree.root).parts for file in also_read}.intersection(tree.others)
     without_a_box = []
-    if used and box_in(images.paths[0]):
+    if used and used[0].labelling.has_boxes:
         boxed = {path.rpartition("#id=")[0] for path in images.paths}
         without_a_box = [parts for parts in tree.images if "/".join(parts) not in boxed]
     return Account(tree, files, readings.passed_over, without_a_box)

@@ -52,8 +52,9 @@ class Reading:
         quietly = LabelChoice("none")
         with silenced():
             entries = one_label_each(self.labelling, Path(self.name), quietly)
-            pairs = [(entry.path, entry.label) for entry in entries]
-            if not self.labelling.has_boxes:
+            if self.labelling.has_boxes:
+                pairs = [(entry.path, entry.label) for entry in entries]
+            else:
                 pairs = list(class_names(entries, self.labelling.numbers, Path(self.name), quietly)[0].items())
         return [(path, label) for path, label in pairs if label]
 

@@ -69,8 +69,7 @@ class LabelFile:
 
     def picture(self, named: str = "") -> str:
         """The path of the one image that it is about, which it may have `named`."""
-        root = self.pictures.root
-        parts = self.path.relative_to(root).parts if self.path.is_relative_to(root) else (self.path.name,)
+        parts = self.path.relative_to(self.pictures.root).parts
         by_name = *parts[:-1], named.replace("\\", "/").rpartition("/")[2] or self.path.stem
         return "/".join(self.pictures.belonging_to(parts) or self.pictures.belonging_to(by_name) or by_name)
 

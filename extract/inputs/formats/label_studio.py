@@ -12,13 +12,17 @@ from ..kinds import IMAGE_SUFFIXES
 from ..label_choice import LabelChoice, Offer, UnsettledLabels
 from ..rows import LabelFile, Labelling, Row
 from .label_studio_values import is_a_shape, row_of
+from .records import are_records
 
 Task = Mapping[str, Any]
 
 
-def are_tasks(saved: Any) -> bool:
-    first = saved[0] if isinstance(saved, list) and saved else None
-    return isinstance(first, dict) and isinstance(first.get("data"), dict)
+def are_tasks(records: Sequence[Any]) -> bool:
+    return isinstance(records[0].get("data"), dict)
+
+
+def is_label_studios(file: LabelFile) -> bool:
+    return are_records(file) and are_tasks(file.json)
 
 
 def image_of(data: Mapping[str, Any]) -> str:

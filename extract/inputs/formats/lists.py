@@ -18,7 +18,7 @@ from .tags import as_tags
 ID_COLUMNS = ("imageid", "imgid", "imagename", "id", "idcode", "uuid")  # These name files without their extension.
 _FOLDER_COLUMNS = ("relativepath", "folder", "subfolder", "directory", "dir")  # Timelapse's is the first.
 _SUFFIX = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES)) + ")"
-HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
+_HAS_IMAGE = re.compile(_SUFFIX + r"\b", re.IGNORECASE)
 _NUMBERS = re.compile(r"\d+(\s+[\d.]+)+|[\d.]+([,\s]+[\d.]+){3,}")
 _BARE_PATH = re.compile(r"[\w./\\:~+-]+")
 _BOX_AND_LABEL = re.compile(rf"[^,]+{_SUFFIX}(, *[\d.]+){{4}},[^,]+", re.IGNORECASE)
@@ -102,7 +102,7 @@ def _with_folders(table: Table, root: Path) -> Table:
 def _with_header(text: str, origin: Path, is_comment: Callable[[str], bool]) -> Table | None:
     """The header is the last line before the first image's, if that has a cell for each of its cells."""
     lines = text.split("\n", 200)[:200]
-    first = next((number for number, line in enumerate(lines) if HAS_IMAGE.search(line)), len(lines))
+    first = next((number for number, line in enumerate(lines) if _HAS_IMAGE.search(line)), len(lines))
     for number in reversed(range(first)) if first < len(lines) else range(first):
         separator = separator_of(lines[number])
         cells = next(split_rows(lines[number], separator, origin, number + 1), (0, []))[1]
@@ -111,7 +111,7 @@ def _with_header(text: str, origin: Path, is_comment: Callable[[str], bool]) -> 
             continue
         body = _TYPES.sub("", "".join(text.split("\n", number + 1)[number + 1 :]), count=1)
         example = next(split_rows(body, separator, origin, number + 2), (0, []))[1]
-        pictured = [column for column, cell in enumerate(example[: len(cells)]) if HAS_IMAGE.search(cell)]
+        pictured = [column for column, cell in enumerate(example[: len(cells)]) if _HAS_IMAGE.search(cell)]
         named = [header.index(name) for name in PATH_COLUMNS if name in header]
         ids = [] if named or pictured or len(cells) < 2 else [header.index(n) for n in ID_COLUMNS if n in header]
         named, what = named or ids, label_column(cells)

@@ -65,7 +65,7 @@ FORMATS = (
     Format("YOLO set", yolo.YAML_SUFFIXES, yolo.is_a_yolo_set, yolo.from_yolo_set, "if given", yolo.folder_of_a_set),
     Format("LabelMe", _JSON, json_files.is_labelmes, json_files.from_labelme, "per image"),
     Format("CVAT", (".xml",), xml_files.is_cvats, xml_files.from_cvat),
-    Format("Label Studio", _JSON, lambda file: label_studio.are_tasks(file.json), label_studio.from_label_studio),
+    Format("Label Studio", _JSON, label_studio.is_label_studios, label_studio.from_label_studio),
     Format("MegaDetector", _JSON, camera_traps.are_detections, camera_traps.from_megadetector, "if given"),
     Format("COCO", _JSON, json_files.is_cocos, json_files.from_coco),
     Format("FiftyOne", _JSON, json_files.is_fiftyones, json_files.from_fiftyone),

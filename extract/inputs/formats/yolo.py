@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 
 from ...errors import InputError, log
@@ -45,8 +46,7 @@ class _Classes:
 
 def is_yolos(file: LabelFile) -> bool:
     """An image with nothing in it has an empty file."""
-    lines = [line for _, line in zip(range(3), _lines(file), strict=False)]
-    return any(_numbers_in(line) for _, line in lines) or not file.text.strip()
+    return any(_numbers_in(text) for _, text in islice(_lines(file), 3)) or not file.text.strip()
 
 
 def from_yolo(file: LabelFile, choice: LabelChoice) -> Labelling:
