@@ -1,16 +1,13 @@
 """Where images are decoded while a GPU waits for them: in this process, or in one for each core."""
 
 import multiprocessing
-import os
-import signal
-import threading
-import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
-from joblib.externals.loky import BrokenProcessPool, ProcessPoolExecutor
+from joblib.externals.loky import BrokenProcessPool
 
 from ..backbones.preprocessing import Preprocessing
+from ..cores import process_pool
 from ..errors import InputError
 from .views import Decoded, Request, decode_views
 
@@ -25,9 +22,7 @@ def decoder_for(first: Sequence[Request], cores: int) -> Iterator[Decoder]:
     if not _suits_processes(first, cores):
         yield decode_views
         return
-    one_thread = {"OPENBLAS_NUM_THREADS": "1"}
-    # Unlike multiprocessing, loky does not run the user's script again.
-    with ProcessPoolExecutor(cores, initializer=_serve, initargs=(os.getpid(),), env=one_thread) as pool:
+    with process_pool(cores, {"OPENBLAS_NUM_THREADS": "1"}) as pool:
         try:
             yield lambda requests, parts: pool.submit(decode_views, requests, parts).result()
         except BrokenProcessPool:
@@ -43,15 +38,3 @@ def _suits_processes(first: Sequence[Request], cores: int) -> bool:
     if multiprocessing.current_process().daemon:  # It may not start any.
         return False
     return first[0].path.is_file()  # Each process would have to unpack an archive for itself.
-
-
-def _serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and end if that is killed. Otherwise this process would wait for it for ever."""
-
-    def end_with_the_parent() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=end_with_the_parent, daemon=True).start()
