@@ -51,7 +51,7 @@ class Settings:
 
     @classmethod
     def build(cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False) -> Self:
-        """The defaults, changed by the mode, then the recipe, then `values`."""
+        """The defaults, changed by the mode, then the recipe, then the optimiser, then `values`."""
         names = [field.name for field in dataclasses.fields(cls)]
         values = {cls.spelt(name): value for name, value in values.items()}
         for name in values.keys() - set(names):
@@ -75,7 +75,13 @@ class Settings:
         if recipe == "paper":
             mode = cls(**(changes | cls.paper("whole") | values)).mode(end_to_end)
             changes |= cls.paper(mode)
+        if "optimiser" in values:
+            changes |= cls(**(changes | values)).for_its_optimiser()
         return cls(**(changes | values))
+
+    def for_its_optimiser(self) -> Mapping[str, Any]:
+        """The defaults that change when the user names the optimiser."""
+        return {}
 
     @classmethod
     def paper(cls, mode: Mode) -> dict[str, Any]:

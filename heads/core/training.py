@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import torch
 from torch import Tensor, nn
@@ -38,6 +38,10 @@ class TrainingSettings(Settings):
     )
     frozen_batch_norm: bool = setting(True, "End to end: keep the pretrained batch-norm statistics.")
     compile_backbone: bool = setting(False, "End to end: compile the backbone, which pays in a long run on a GPU.")
+
+    def scheduled(self, classes: int, source: int = 0, target: int = 0) -> Self:
+        """With the steps that were left at 0 worked out, for so many classes and images of each domain."""
+        return self
 
     def mode(self, end_to_end: bool) -> Mode:
         if end_to_end and self.frozen_stages == -1:

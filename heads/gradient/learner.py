@@ -1,4 +1,4 @@
-"""What every method trained by SGD does around its losses: drawing batches, and the optimiser with its schedule."""
+"""What every method with gradient steps does around its losses: its batches, and its optimiser and schedule."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -25,10 +25,12 @@ class Batch:
     labels: Tensor  # (batch,)
     target: Tensor  # (batch, dimension)
     target_rows: Tensor  # (batch,): which of the target's images these are, as a memory bank needs.
+    second_source: Tensor | None = None  # The same images in another view, for a method that sets `second_view`.
+    second_target: Tensor | None = None
 
 
 class SGDLearner(Learner):
-    """Nesterov SGD with the decay that the field has used since DANN (Ganin and Lempitsky, 2015)."""
+    """Nesterov SGD or AdamW, with the decay that the field has used since DANN (Ganin and Lempitsky, 2015)."""
 
     uses_target = True
 
@@ -51,7 +53,13 @@ class SGDLearner(Learner):
     def optimise(self, groups: list[dict]) -> None:
         """Make the optimiser for these groups of parameters, and for the live backbone or its stand-ins."""
         shared = self.shared
-        groups = [*groups, *backbone_groups(self.task.source, shared, shared.weight_decay, power=2)]
+        adaptive = shared.optimiser == "adamw"
+        groups = [*groups, *backbone_groups(self.task.source, shared, shared.weight_decay, power=1 if adaptive else 2)]
+        if adaptive:
+            groups = [part for group in groups for part in _sparing_vectors(group)]
+            betas = (shared.momentum, 0.999)  # The second is torch's default.
+            self.optimiser = torch.optim.AdamW(groups, betas=betas, weight_decay=shared.weight_decay)
+            return
         self.optimiser = torch.optim.SGD(
             groups,
             momentum=shared.momentum,
@@ -62,6 +70,14 @@ class SGDLearner(Learner):
 
     def rate(self, step: int) -> float:
         return inverse_decay(step / self.shared.steps)
+
+
+def _sparing_vectors(group: dict) -> list[dict]:
+    """A group in two, because AdamW is not to shrink biases and the scales of norms."""
+    parameters = list(group["params"])
+    matrices = [parameter for parameter in parameters if parameter.ndim > 1]
+    vectors = [parameter for parameter in parameters if parameter.ndim <= 1]
+    return [group | {"params": matrices}, group | {"params": vectors, "weight_decay": 0.0}]
 
 
 def inverse_decay(progress: float) -> float:

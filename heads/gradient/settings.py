@@ -1,4 +1,4 @@
-"""The settings of a method that is trained by SGD on projected features."""
+"""The settings of a method that takes gradient steps on projected features."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -6,6 +6,9 @@ from typing import Any, ClassVar
 
 from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
+
+# The usual values for fine-tuning a vision transformer. SGD's rate would wipe out what the backbone has learnt.
+_ADAMW = {"backbone_learning_rate": 1e-5, "weight_decay": 0.05, "relative_steps": False, "stand_in_rate": 1.0}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +35,15 @@ class GradientSettings(TrainingSettings):
     own_centres: bool = setting(False, "Centre each domain by itself, as separate batch-norm statistics would.")
     input_scale: float = setting(1.0, "The length of a reduced feature, whatever the backbone.", least=1e-6)
     input_offset: float = setting(2.5, "A constant input, relative to that length. It stands in for a bias.")
-    momentum: float = setting(0.9, "Nesterov momentum.", most=0.999)
+    optimiser: str = setting("sgd", "AdamW suits transformers, and brings its own rates and decay.", ["sgd", "adamw"])
+    momentum: float = setting(0.9, "Nesterov momentum, or AdamW's β1.", most=0.999)
     weight_decay: float = setting(5e-4, "Weight decay.")
+
+    def for_its_optimiser(self) -> Mapping[str, Any]:
+        if self.optimiser != "adamw":
+            return {}
+        # AdamW moves every weight by about its rate, so wide raw features need a lower one than reduced ones do.
+        return _ADAMW | {"learning_rate": 0.01 if self.width else 0.001}
 
     def directions(self, classes: int) -> int:
         """How many principal directions are kept. The constant input is the last of `width`."""

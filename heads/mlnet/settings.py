@@ -23,8 +23,10 @@ class FamilySettings(GradientSettings):
     def has_many(self, classes: int) -> bool:
         return bool(self.width) and 0 < self.many_classes <= classes
 
-    def scheduled(self, classes: int) -> Self:
-        """With the steps that were left at 0 worked out."""
+    def for_its_optimiser(self) -> Mapping[str, Any]:
+        return {**super().for_its_optimiser(), "adapter_rate": 1.0} if self.optimiser == "adamw" else {}
+
+    def scheduled(self, classes: int, source: int = 0, target: int = 0) -> Self:
         steps = self.steps or max(500, 12 * classes)
         own_centres = self.own_centres or self.has_many(classes)
         return replace(self, steps=steps, epoch_steps=self.epoch_steps or -(-steps // 10), own_centres=own_centres)

@@ -15,13 +15,11 @@ from ..core.training import Monitor, as_one_state, train, under
 from . import propagation
 from .guide import SETTINGS, Guide
 from .learner import RecoveryLearner
-from .losses import joint
 from .networks import Networks
 from .pseudo_labels import by_confidence, settle_labels
 from .settings import RecoverySettings
 
 _ANCHORS = 2048
-_PAPER_EPOCHS = 100
 
 
 class Recovery(Head[RecoverySettings]):
@@ -37,10 +35,8 @@ class Recovery(Head[RecoverySettings]):
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         assert task.attributes is not None
-        settings, self.table = self.settings, task.attributes
-        images = max(task.target.rows, 0 if settings.balanced else task.source.rows)
-        epoch = settings.epoch_steps or -(-images // settings.batch_size)
-        settings = replace(settings, epoch_steps=epoch, steps=settings.steps or _PAPER_EPOCHS * epoch)
+        self.table = task.attributes
+        settings = self.settings.scheduled(task.classes, task.source.rows, task.target.rows)
         pseudo_labels = self._pseudo_labels(task)
         if self.guide:
             self.guide.load_state(monitor.fitted(self.guide.state()))
@@ -118,7 +114,7 @@ class Recovery(Head[RecoverySettings]):
 
     def _logits(self, embeddings: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
         """The seen classes' logits, and the logit of unseen. A network whose loss is switched off has no say."""
-        settings, both = self.settings, joint(embeddings, attributes)
+        settings, both = self.settings, self.network.joint(embeddings, attributes)
         by_c, by_d = self.network.c(both), self.network.d(both)
         votes = {"c": by_c[:, -1] - by_c[:, :-1].amax(1), "d": by_d[:, 1] - by_d[:, 0]}
         trained = [name for name, weight in (("c", settings.class_weight), ("d", settings.domain_weight)) if weight]
@@ -132,7 +128,7 @@ class Recovery(Head[RecoverySettings]):
         seen, unseen = self._logits(embeddings, attributes)
         by_d = None
         if self.settings.recovery_gate == "d":
-            by_d = self.network.d(joint(embeddings, attributes)).argmax(1) == 1
+            by_d = self.network.d(self.network.joint(embeddings, attributes)).argmax(1) == 1
         attributes = attributes.round() if self.settings.round_attributes else attributes
         embedding = normalize(inputs, dim=1)  # Groups are in GZ's input, since it learns to treat all unknowns alike.
         return replace(Scores.of(seen, unseen.sigmoid(), embedding), attributes=attributes, unseen=by_d)

@@ -38,7 +38,8 @@ class RecoveryLearner(Learner):
         rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
         groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]
         groups += backbone_groups(task.source, settings, settings.weight_decay, power=1)
-        self.optimiser = torch.optim.Adam(groups, weight_decay=settings.weight_decay, fused=True)
+        kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
+        self.optimiser = kind(groups, weight_decay=settings.weight_decay, fused=True)
         self.prototypes = self.present = self.table[:0]
 
     def start_epoch(self, step: int) -> None:
@@ -65,9 +66,9 @@ class RecoveryLearner(Learner):
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
         ]
         shown = guesses if settings.attribute_feedback else [guess.detach() for guess in guesses]
-        source_given = losses.joint(source, self.table[labels])
-        source_guessed = losses.joint(source, shown[0])
-        given, guessed = losses.joint(target, self.table[seen]), losses.joint(target, shown[1])
+        source_given = network.joint(source, self.table[labels])
+        source_guessed = network.joint(source, shown[0])
+        given, guessed = network.joint(target, self.table[seen]), network.joint(target, shown[1])
 
         wanted, counted = (self.table[labels], self.table[seen]), (torch.ones_like(high), high)
         if settings.sum_losses:

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from .losses import joint
 from .settings import RecoverySettings
 
 _HIDDEN = 256
@@ -20,6 +21,7 @@ class Networks(nn.Module):
         super().__init__()
         (classes, attributes), embedding = table.shape, settings.embedding_width or dimension
         self.residual = not settings.embedding_width
+        self.fusion = settings.fusion
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(settings.seed)
             self.gz = _layers(dimension, settings.embedding_hidden, embedding)
@@ -40,3 +42,7 @@ class Networks(nn.Module):
 
     def attributes(self, embeddings: Tensor) -> Tensor:
         return self.ga(embeddings).sigmoid()
+
+    def joint(self, embeddings: Tensor, attributes: Tensor) -> Tensor:
+        """What C and D see."""
+        return joint(embeddings, attributes if self.fusion else torch.zeros_like(attributes))

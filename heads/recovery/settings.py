@@ -1,12 +1,14 @@
 """The settings of semantic recovery."""
 
+import math
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Self
 
 from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
 
+_PAPER_EPOCHS = 100
 _TUNED_PLAINLY = {"batch_size": 36, "relative_steps": False, "frozen_batch_norm": False}
 
 
@@ -52,7 +54,8 @@ class RecoverySettings(TrainingSettings):
         20, "Steps between renewals of the prototypes; 0 means a pass over the target.", most=10**6
     )
     batch_size: int = setting(128, "Images of each domain in a step, over all processes.", least=2, most=8192)
-    learning_rate: float = setting(3e-3, "Adam's learning rate.")
+    optimiser: str = setting("adam", "AdamW keeps the weight decay apart from the gradient.", ["adam", "adamw"])
+    learning_rate: float = setting(3e-3, "The optimiser's learning rate.")
     backbone_learning_rate: float = setting(1e-5, "End to end: the backbone's learning rate.")
     weight_decay: float = setting(1e-4, "Weight decay.")
 
@@ -69,6 +72,7 @@ class RecoverySettings(TrainingSettings):
     attribute_feedback: bool = setting(False, "Let the losses of C and D train GA too, through the joint feature.")
     propagation: float = setting(0.5, "α of semantic propagation (eq. 4); 0 switches it off.", most=0.99)
     affinity: str = setting("squared", "exp(-d²/Var d²) as drafted, or exp(-d/std d).", ["squared", "distance"])
+    fusion: bool = setting(True, "C and D see the attributes beside the embedding (eq. 8 and 9).")
     gate: str = setting("both", "Which networks say unknown.", ["both", "c", "d"])
     recovery_gate: str = setting("prediction", "What picks the candidates for S, U and H.", ["prediction", "d"])
     round_attributes: bool = setting(False, "Give each attribute as 0 or 1.")
@@ -83,3 +87,8 @@ class RecoverySettings(TrainingSettings):
     structure_weight: float = setting(0.01, "L_R: distances to the target's prototypes (eq. 14 to 16).")
     push: float = setting(0.1, "The weight in L_R of the distance to the other prototypes.")
     prototype_momentum: float = setting(0.5, "What a renewal keeps of the old prototypes.", most=1)
+
+    def scheduled(self, classes: int, source: int = 0, target: int = 0) -> Self:
+        images = target if self.balanced else max(source, target)
+        epoch = self.epoch_steps or math.ceil(images / self.batch_size)
+        return replace(self, epoch_steps=epoch, steps=self.steps or _PAPER_EPOCHS * epoch)
