@@ -60,6 +60,10 @@ class Pixels:
     rows: MappedRows
     view_draws: Tensor | None = None
 
+    @property
+    def can_augment(self) -> bool:
+        return self.view_draws is None or self.view_draws.shape[1] > 1
+
     def __call__(self, images: Tensor, draws: Tensor) -> tuple[Tensor, Tensor]:
         if self.view_draws is not None:
             draws = self.view_draws[images, draws % self.view_draws.shape[1]]
@@ -75,6 +79,10 @@ class TrunkOutputs:
 
     rows: MappedRows
     as_output: Callable[[Tensor], Tensor]
+
+    @property
+    def can_augment(self) -> bool:
+        return self.rows.views > 1
 
     def __call__(self, images: Tensor, draws: Tensor) -> tuple[Tensor]:
         return (self.as_output(self.rows.take(images, draws % self.rows.views)),)
@@ -95,6 +103,10 @@ class LiveFeatures(features.Features):
         self.device, self.rows, self.views = processes.device, len(inputs.rows.places), 1
         self._batch = batch_for(self.device, backbone.size, on_cpu=16)
         self.dimension = self.take(self.spread(1)).shape[1]
+
+    @property
+    def can_augment(self) -> bool:
+        return self.inputs.can_augment
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in torch.arange(self.rows, device=self.device).split(4096):

@@ -72,9 +72,9 @@ class Experiment:
 
     @property
     def views_wanted(self) -> int:
-        """How many views to extract. A stand-in gets as many as the trained top."""
-        augments_a_stand_in = self.has_stand_in and self.views_read is None
-        return max(self.method.views_wanted, TRAINING_VIEWS if augments_a_stand_in else 1)
+        """How many views to extract. A stand-in and a second view get as many as the trained top."""
+        needs_views = (self.has_stand_in or self.method.second_view) and self.views_read is None
+        return max(self.method.views_wanted, TRAINING_VIEWS if needs_views else 1)
 
     @property
     def views_read(self) -> int | None:

@@ -6,6 +6,7 @@ import importlib
 import inspect
 import sys
 import traceback
+from collections.abc import Callable
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -27,10 +28,7 @@ def find_method(method: str | type[Head], folder: Path | None = None) -> tuple[s
         return name, _checked(name, method)
     name = str(method).strip()
     if ":" in name:
-        for place in (str(path.resolve()) for path in (folder, Path()) if path):
-            if place not in sys.path:
-                sys.path.append(place)
-                search_path.append(place)
+        _search_too(folder)
         return find_method(head) if (head := _imported(name)) in METHODS.values() else (name, head)
     spelt = _spelt(name)
     if spelt in METHODS:
@@ -43,6 +41,22 @@ def find_method(method: str | type[Head], folder: Path | None = None) -> tuple[s
         f"There is no method '{name}'. The nearest is '{difflib.get_close_matches(spelt, names, 1, 0)[0]}'. "
         f"All: {', '.join(names)}. Name one of your own as package.module:Class."
     )
+
+
+def find_function(reference: str, folder: Path | None = None) -> Callable[..., Any]:
+    """One of the user's, named as `package.module:function` and found where a method's class would be."""
+    _search_too(folder)
+    function = _member(reference.strip(), "function", "mine")
+    if not callable(function):
+        raise MethodError(f"{reference} is not a function. Check the name after the colon.")
+    return function
+
+
+def _search_too(folder: Path | None) -> None:
+    for place in (str(path.resolve()) for path in (folder, Path()) if path):
+        if place not in sys.path:
+            sys.path.append(place)
+            search_path.append(place)
 
 
 def stored_method(name: str, method: str | type[Head] | None, run: Path) -> type[Head]:
@@ -75,9 +89,15 @@ def _installed() -> dict[str, str]:
 
 
 def _imported(reference: str) -> type[Head]:
+    return _checked(reference, _member(reference, "class", "Mine"))
+
+
+def _member(reference: str, kind: str, example: str) -> Any:
     module, _, name = reference.partition(":")
     if not all(part.isidentifier() for part in [*module.split("."), *name.split(".")]) or module.endswith(".py"):
-        raise MethodError(f"'{reference}' names no class. For the class Mine in lab/mine.py, write lab.mine:Mine.")
+        raise MethodError(
+            f"'{reference}' names no {kind}. For the {kind} {example} in lab/mine.py, write lab.mine:{example}."
+        )
     importlib.invalidate_caches()
     try:
         member: Any = importlib.import_module(module)
@@ -91,9 +111,9 @@ def _imported(reference: str) -> type[Head]:
         raise MethodError(f"Importing {module} failed: {type(error).__name__}: {error}{place}. Fix that.") from error
     for part in name.split("."):
         if not hasattr(member, part):
-            raise MethodError(f"{module} has no class {name}. Check the name after the colon.")
+            raise MethodError(f"{module} has no {kind} {name}. Check the name after the colon.")
         member = getattr(member, part)
-    return _checked(reference, member)
+    return member
 
 
 def _checked(name: str, head: Any) -> type[Head]:

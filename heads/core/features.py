@@ -50,6 +50,11 @@ class Features(ABC):
     backbone: nn.Module | None = None  # Set where the features are live: the network to train.
     stand_ins: Sequence[nn.Module] = ()  # Where cached features train: what takes its place in each run of a stack.
 
+    @property
+    def can_augment(self) -> bool:
+        """Whether its batches can show an image in more than one way."""
+        return self.views > 1
+
     @abstractmethod
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         """Every row once, in any order: row numbers, and their (rows, views, dimension) features. View 0 is plain."""

@@ -28,6 +28,7 @@ class Head(ABC, Generic[S]):
     version: ClassVar[int] = 1  # Raised whenever equal settings stop giving equal results.
     Settings: ClassVar[type[Any]] = Settings
     views_wanted: ClassVar[int] = 1
+    second_view: ClassVar[bool] = False  # Whether its batches are to hold another view of each image.
     needs_attributes: ClassVar[bool] = False
     reads_words: ClassVar[bool] = False  # Whether it uses `Task.words`, where the backbone reads text.
     needs_words: ClassVar[bool] = False

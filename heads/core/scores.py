@@ -79,13 +79,17 @@ class Scores:
         return torch.where(called_unknown, self.unknown_chance, (1 - self.unknown_chance) * self.confidence)
 
     def chances(self, classes: int) -> Tensor:
-        """(images, classes + 1), with unknown last. Where a head gives no `probabilities`, other classes are equal."""
+        """(images, classes + 1), with unknown last."""
         assert self.unknown_chance is not None
-        known = self.probabilities
-        if known is None:
-            others = ((1 - self.confidence) / (classes - 1))[:, None].expand(-1, classes)
-            known = others.scatter(1, self.closest[:, None], self.confidence[:, None])
-        return torch.cat([known * (1 - self.unknown_chance[:, None]), self.unknown_chance[:, None]], 1)
+        known = self.closed_set(classes) * (1 - self.unknown_chance[:, None])
+        return torch.cat([known, self.unknown_chance[:, None]], 1)
+
+    def closed_set(self, classes: int) -> Tensor:
+        """The (images, classes) probabilities. Where a head gives none, the classes after the closest are equal."""
+        if self.probabilities is not None:
+            return self.probabilities
+        others = ((1 - self.confidence) / (classes - 1))[:, None].expand(-1, classes)
+        return others.scatter(1, self.closest[:, None], self.confidence[:, None])
 
     def broken_rule(self, images: int, classes: int | None = None) -> str | None:
         """What is wrong with these as a method's scores of so many images, if anything."""

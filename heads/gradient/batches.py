@@ -5,7 +5,9 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
+from ..core.errors import MethodError
 from ..core.features import Batches, Features, Mapping, Task
+from ..core.head import Head
 from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
@@ -56,6 +58,20 @@ class TrainingBatches:
         """A lone run's (rows, dimension) inputs for some target images, between steps."""
         inputs = self._batches[1](rows[None], torch.zeros_like(rows)[None])[0]
         return self._mappings[1](self._stand_ins[0].eval()(inputs)) if self._stand_ins else inputs
+
+
+def require_second_view(head: Head, task: Task) -> None:
+    """Without augmentation both views would be the same, and a loss between them would do nothing."""
+    augments = head.settings.augment and task.source.can_augment and task.target.can_augment
+    if augments or not head.second_view:
+        return
+    if task.latest is not None:
+        head.findings.warnings.append("An update has one view of each image, so the second view was the first again.")
+        return
+    raise MethodError(
+        f"{head.name} asks for a second view of each image, and there is only one. Leave the setting augment on, and "
+        "give the images' folders, or stores that were extracted with `views=4`."
+    )
 
 
 def _batches_of(domain: Features, mapping: Mapping, augment: bool) -> Batches:

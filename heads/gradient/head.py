@@ -1,6 +1,7 @@
 """The base of a method with gradient steps. A subclass runs on cached features and end to end, with checkpoints."""
 
 from abc import abstractmethod
+from dataclasses import replace
 from functools import partial
 from typing import Any, ClassVar, TypeVar
 
@@ -12,6 +13,7 @@ from ..core.head import Head
 from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, train, under
 from .additions import additions_of, optimise_too
+from .batches import require_second_view
 from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
 from .projection import Projection
 from .settings import GradientSettings
@@ -53,6 +55,7 @@ class GradientHead(Head[G]):
         return inverse_decay(step / self.settings.steps)
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
+        require_second_view(self, task)
         self.projection, self.memory = Projection.fit(task, self.settings).kept_by(monitor), {}
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self._start(self.projection.dimension(task.source.dimension), task.classes)
@@ -110,6 +113,9 @@ class _Learner(SGDLearner):
         draw = self.sampler(step)
         source, target = self.batches(draw)
         batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
+        if self.head.second_view:
+            source, target = self.batches(draw.in_second_view())
+            batch = replace(batch, second_source=source[0], second_target=target[0])
         return stacked_terms([self.head.losses(batch)])
 
     def rate(self, step: int) -> float:

@@ -1,13 +1,14 @@
 """Training batches that depend only on the seed and the step, and reach the device without waiting for it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch import Tensor
 
 _STRETCH = 100  # Steps drawn, and sent to the device, at once.
+_NEXT_VIEW = 1_000_003  # A prime, so that adding it to a draw picks another view however many there are.
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,14 @@ class Draw:
     target: Tensor
     target_views: Tensor
     share: Tensor
+
+    def in_second_view(self) -> "Draw":
+        """The same images, mirrored and cropped elsewhere."""
+        source, target = (
+            with_host_copy(draws + _NEXT_VIEW, on_host(draws) + _NEXT_VIEW)
+            for draws in (self.source_views, self.target_views)
+        )
+        return replace(self, source_views=source, target_views=target)
 
 
 class Sampler:

@@ -1,6 +1,7 @@
 """Extending MLNet: what a subclass may add, and a learner that trains this around the unchanged built-in one."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -69,17 +70,27 @@ class ExtendedLearner(Learner):
         terms, stack = self.built_in.losses(step), self.built_in.batch
         if stack is None:
             return terms
-        sources, targets = stack.source.float(), stack.target.float()
-        runs = zip(self.heads, sources, stack.labels, targets, self.rows[stack.target_rows], strict=True)
-        extra = stacked_terms(
-            [
-                head.extra_losses(Batch(step, head.standardised(source), labels, head.standardised(target), rows))
-                for head, source, labels, target, rows in runs
-            ]
-        )
+        if self.heads[0].second_view:
+            source, target = self.built_in.second_features(step)
+            stack = replace(stack, second_source=source, second_target=target)
+        extra = stacked_terms([head.extra_losses(self._of_run(stack, run)) for run, head in enumerate(self.heads)])
         if twice := sorted(extra.keys() & terms.keys()):
             raise MethodError(f"MLNet already has a loss called '{twice[0]}'. Give yours another name.")
         return terms | extra
+
+    def _of_run(self, stack: Batch, run: int) -> Batch:
+        """One run's part of a stack's batch, as `extra_losses` takes it."""
+
+        def standardised(features: Tensor) -> Tensor:
+            return self.heads[run].standardised(features[run].float())
+
+        rows = self.rows[stack.target_rows[run]]
+        batch = Batch(stack.step, standardised(stack.source), stack.labels[run], standardised(stack.target), rows)
+        if stack.second_source is None or stack.second_target is None:
+            return batch
+        return replace(
+            batch, second_source=standardised(stack.second_source), second_target=standardised(stack.second_target)
+        )
 
     def state(self) -> dict[str, Tensor]:
         memories = {f"memory{run}": head.memory for run, head in enumerate(self.heads)}

@@ -15,6 +15,7 @@ from ..core.features import Task
 from ..core.scores import Scores, runner_up
 from ..core.training import Monitor, as_one_state, train, under
 from ..gradient.additions import additions_of
+from ..gradient.batches import require_second_view
 from ..gradient.projection import Projection
 from .extension import ExtendedLearner, Extensible
 from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
@@ -44,6 +45,8 @@ class Family(Extensible):
     @classmethod
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
         first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
+        for head in heads:
+            require_second_view(head, task)
         seen = first._seen(task)
         projection = Projection.fit(seen, runs[0]).kept_by(monitor)
         learner = cls.Learner(seen, runs, projection, first.search)

@@ -62,6 +62,10 @@ class SourceOnlyLearner(SGDLearner):
             self.batch = Batch(step, source.features, labels, target.features, draw.target)
         return terms
 
+    def second_features(self, step: int) -> list[Tensor]:
+        """Each domain's (runs, batch, dimension) features of the step's images, in their second view."""
+        return [self.network(inputs).features for inputs in self.batches(self.sampler(step).in_second_view())]
+
     def adaptation_losses(
         self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:

@@ -121,14 +121,14 @@ class Model:
         """The head's scores, as `decide` takes them."""
         if self._scores_sets_itself:
             return self._renumbered(self.head.score_all(self.for_the_head(features)))
-        return Scores.gather(self._score_parts(features), features.rows)
+        return Scores.gather(self.score_parts(features), features.rows)
 
     @property
     def _scores_sets_itself(self) -> bool:
         """A method of one's own may score a whole set in its own way."""
         return type(self.head).score_all is not Head.score_all
 
-    def _score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
+    def score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
         return ((rows, self._renumbered(part)) for rows, part in self.head.score_parts(self.for_the_head(features)))
 
     def _renumbered(self, scores: Scores) -> Scores:
@@ -173,7 +173,7 @@ class Model:
     def chances(self, features: Features, labels: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
         """Row numbers and their (images, classes + 1) probabilities with unknown last, a few images at a time."""
         assert self.classes is not None
-        for rows, scores in self._score_parts(features):
+        for rows, scores in self.score_parts(features):
             decided = self.decide(scores, None if labels is None else labels[rows])
             table = decided.scores.chances(self.classes)
             if decided.checked is not None:
@@ -192,7 +192,7 @@ class Model:
             return self.decide(self.score_all(features), labels)
 
         def chunks() -> Iterator[tuple[Tensor, Predictions]]:
-            parts = self._score_parts(features)
+            parts = self.score_parts(features)
             while some := list(islice(parts, _DECIDED_TOGETHER)):
                 rows = torch.cat([numbers for numbers, _ in some])
                 places = torch.arange(len(rows), device=rows.device).split([len(numbers) for numbers, _ in some])

@@ -221,3 +221,63 @@ def test_a_long_sweep_of_stand_ins_takes_a_process_for_each_core(stores, monkeyp
     assert len(list(Path("out/logs").glob("*.log"))) == 2
     for ours, theirs in zip(rows_of("out/results.csv"), wanted, strict=True):
         assert float(ours["auroc"]) == pytest.approx(theirs["auroc"], abs=0.5)
+
+
+class TwoViews(unida.MLNetHead):
+    second_view = True
+
+    def extra_losses(self, batch):
+        return views_apart(batch)
+
+
+class PlainTwoViews(Plain):
+    second_view = True
+
+    def losses(self, batch):
+        return super().losses(batch) | views_apart(batch)
+
+
+def views_apart(batch):
+    """Checks that each image's second view is another one, and is of that image's class."""
+    distances = torch.cdist(batch.source.detach(), batch.second_source.detach())
+    assert distances.diagonal().min() > 0
+    assert torch.equal(batch.labels[distances.argmin(1)], batch.labels)
+    return {"views": (batch.target - batch.second_target).square().mean()}
+
+
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("method", [TwoViews, PlainTwoViews])
+def test_a_method_gets_a_second_view_in_every_mode(paper, method, mode):
+    run = paper("run", mode, method, steps=2, frozen_batch_norm=True)
+    assert run._record.history[0]["views"] > 0
+
+
+def test_a_second_view_of_stores_that_have_one_is_refused(stores):
+    with pytest.raises(unida.MethodError, match="asks for a second view"):
+        unida.adapt(*stores, "run", method=TwoViews, settings=SHORT, report=False)
+
+
+def test_adamw_takes_the_step_that_is_worked_by_hand():
+    """Its first step shrinks a matrix by rate × decay, and moves every weight by the rate against its gradient."""
+
+    class Watched(Plain):
+        def build(self, dimension, classes):
+            network = super().build(dimension, classes)
+            self.first = [parameter.detach().clone() for parameter in network.parameters()]
+            return network
+
+    given = {"steps": 1, "optimiser": "AdamW", "calm_weight": 0, "learning_rate": 0.1, "weight_decay": 0.5}
+    head = Watched(PlainSettings.build("mine", given), CPU)
+    fit_model(head, make_task()[0], Monitor())
+    (weight, bias), (first_weight, first_bias) = head.network.parameters(), head.first
+    assert (weight - 0.95 * first_weight).abs().median().item() == pytest.approx(0.1, abs=1e-4)
+    assert (bias - first_bias).abs().median().item() == pytest.approx(0.1, abs=1e-4)
+
+
+def test_naming_adamw_brings_a_transformers_rate_unless_one_is_given():
+    def rate(**given):
+        return unida.MLNetHead.Settings.build("mlnet", given, "paper", end_to_end=True).backbone_learning_rate
+
+    assert rate(optimiser="sgd") == 1e-3
+    assert rate(optimiser="adamw") == 1e-5
+    assert rate(optimiser="adamw", backbone_learning_rate=3e-5) == 3e-5
