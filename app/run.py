@@ -5,10 +5,12 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from .backbones.options import ImageOptions
 from .extract.backbones.backbones import TEXT_BACKBONE
 from .extract.backbones.text import reads_text
-from .extract.errors import InputError, from_extra
+from .extract.errors import InputError, counted, from_extra
 from .extract.files.vocabulary import read_names
 from .extract.files.writing import locked
 from .fitting.folder import RunFolder
@@ -21,7 +23,7 @@ from .migration.runs import open_run
 from .naming import group_names, store_names
 from .predicting.domain import predict_domain
 from .predicting.predictor import BatchPredictor, Predictor
-from .reports.summary import run_summary
+from .reports.summary import named_scores, run_summary
 from .runs.outputs import outside
 from .runs.predictions import as_dictionary, each_prediction
 from .runs.stored import Method
@@ -56,6 +58,20 @@ class Run:
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv."""
         return list(each_prediction(self._stored))
+
+    @cached_property
+    def embeddings(self) -> np.ndarray:
+        """(images, dimension): the target in the space where groups are found, in the order of `predictions`."""
+        return self._stored.embeddings()
+
+    def __repr__(self) -> str:
+        record = self._record
+        facts = [record.method, counted(record.target.images, "image"), f"{record.unknown_images} unknown"]
+        facts += [f"{name} {value:.1f}" for name, value in named_scores(self.metrics)[:1]]
+        return f"<Run {self.path}: {', '.join(facts)}>"
+
+    def __str__(self) -> str:
+        return self.summary()
 
     def summary(self) -> str:
         return run_summary(self._stored)

@@ -19,6 +19,10 @@ class FeatureStore:
         self.path = path
         self._store = Store(path)
 
+    def __repr__(self) -> str:
+        store = self._store
+        return f"<FeatureStore {self.path}: {store.rows} images × {store.views} views × {store.dimension}>"
+
     @cached_property
     def _images(self) -> ImageSet:
         return ImageSet.of_store(self._store)

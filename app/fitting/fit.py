@@ -1,6 +1,6 @@
 """The one fit. A first run and an update, on cached features or end to end, all take these steps."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ..backbones.options import ImageOptions
@@ -24,7 +24,7 @@ from .kept_head import KeptHead
 from .monitors import UNWATCHED, Watching, training_monitor
 from .parent import Parent
 from .processes import Processes
-from .results import write_results
+from .results import Fitted, write_results
 from .tuned_backbone import TunedBackbone
 
 
@@ -37,10 +37,11 @@ def fit(
     watching: Watching = UNWATCHED,
     parent: Parent | None = None,
     kept: KeptHead | None = None,
+    finish: Callable[[Fitted], None] | None = None,
 ) -> bool:
     """Train into `folder`, or go on from its checkpoint. `listed` is the sources, and last the target.
 
-    Returns whether this process leads, since only one of several may write.
+    `finish` takes the place of writing the run. Returns whether this process leads, as only one of several may write.
     """
     rules.check(listed)
     folder.require_writable()
@@ -72,24 +73,43 @@ def fit(
                 else:
                     model, predictions = fit_model(experiment.head(processes.device), task, monitor)
             model.head.findings.warnings += backbone.warnings
-            record = monitor.noted_in(record)
-
-            prediction = predictions.prediction.cpu().numpy()
-            groups = predictions.group.cpu().numpy() + 1
-            memory = Memory.take(pair, task, prediction, groups, rules.vocabulary, parent.memory.room if parent else 0)
-            names = _group_names(pair, task, predictions)
-            if parent:
-                comparison = Comparison(parent, pair, model, predictions)
-                record = replace(record, changes=comparison.changes(same_head=bool(kept)))
-                names |= parent.group_names(pair, groups)
-            if processes.leads:
-                with folder.replacing(record.features) as staged:
-                    backbone.save(staged)
-                    if parent:
-                        parent.hand_on_thumbnails(staged, memory)
-                        comparison.write_flips(staged)
-                    write_results(staged, record, pair, model, predictions, memory, names)
+            fitted = Fitted(monitor.noted_in(record), pair, task, model, predictions, backbone.features)
+            if isinstance(backbone, TunedBackbone):
+                fitted = replace(fitted, save_backbone=backbone.save)
+            if finish:
+                finish(fitted)
+            else:
+                write_run(fitted, folder, rules.vocabulary, parent, bool(kept), processes.leads)
     return processes.leads
+
+
+def write_run(
+    fitted: Fitted,
+    folder: RunFolder,
+    vocabulary: list[str] | None = None,
+    parent: Parent | None = None,
+    same_head: bool = False,
+    leads: bool = True,
+) -> None:
+    """Every process must call it, since all of them compute the live features that a run remembers."""
+    pair, task, predictions = fitted.pair, fitted.task, fitted.predictions
+    prediction = predictions.prediction.cpu().numpy()
+    groups = predictions.group.cpu().numpy() + 1
+    memory = Memory.take(pair, task, prediction, groups, vocabulary, parent.memory.room if parent else 0)
+    names = _group_names(pair, task, predictions)
+    if parent:
+        comparison = Comparison(parent, pair, fitted.model, predictions)
+        fitted = replace(fitted, record=replace(fitted.record, changes=comparison.changes(same_head=same_head)))
+        names |= parent.group_names(pair, groups)
+    if not leads:
+        return
+    with folder.replacing(fitted.record.features) as staged:
+        if fitted.save_backbone:
+            fitted.save_backbone(staged)
+        if parent:
+            parent.hand_on_thumbnails(staged, memory)
+            comparison.write_flips(staged)
+        write_results(staged, fitted, memory, names)
 
 
 def _group_names(pair: DomainPair, task: Task, predictions: Predictions) -> dict[int, GroupName]:

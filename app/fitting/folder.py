@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 from ..extract.errors import InputError, log
 from ..extract.stores.provenance import Provenance
@@ -18,13 +19,14 @@ from ..runs import integrity
 from ..runs.integrity import RunFiles
 from ..system.notes import PASSING
 
-_UNFINISHED = ".unfinished"  # Where a run keeps its checkpoint while the folder holds a finished one.
 _TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS, run_files.FLIPPED)  # People edit these.
 
 
 @dataclass(frozen=True)
 class RunFolder:
     """A finished run, or one with a checkpoint, is only replaced on request, and only by a whole one."""
+
+    UNFINISHED: ClassVar[str] = ".unfinished"  # Where a run keeps its checkpoint while the folder holds a finished one.
 
     path: Path
     overwrite: bool = False
@@ -78,7 +80,7 @@ class RunFolder:
 
     def checkpoint(self) -> Path:
         record = self._record()
-        return (self.path / _UNFINISHED if record and record.finished else self.path) / run_files.CHECKPOINT
+        return (self.path / self.UNFINISHED if record and record.finished else self.path) / run_files.CHECKPOINT
 
     def start_checkpoints(self, record: RunRecord) -> None:
         """Note which run the checkpoint is of, and drop one that is of another."""
@@ -95,7 +97,7 @@ class RunFolder:
         with run_files.staging(self.path, sorted(outdated)) as staged:
             yield staged
             self._spare_edits({file.name for file in staged.iterdir()})  # Training may have taken hours.
-        shutil.rmtree(self.path / _UNFINISHED, ignore_errors=True)
+        shutil.rmtree(self.path / self.UNFINISHED, ignore_errors=True)
         used = {part.weights[:16] for part in provenance.plain_parts} if provenance else set()
         for note in (self.path / run_files.CARRIED).glob("*/backbone.json"):
             if note.parent.name not in used:

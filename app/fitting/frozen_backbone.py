@@ -4,7 +4,6 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, ExitStack, nullcontext
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import torch
@@ -14,17 +13,18 @@ from ..domains.opening import with_digests, with_features
 from ..domains.waiting import say_how_long
 from ..extract.backbones.backbones import backbone_names
 from ..extract.backbones.text import reads_text
-from ..extract.images import ImageSet, Origin
+from ..extract.images import ImageSet
 from ..extract.inference.negatives import Negatives
 from ..formats.run_record import RunRecord
 from ..heads.auto.head import NEAR, Auto
 from ..heads.auto.settings import AutoSettings
-from ..heads.core.features import Task
+from ..heads.core.features import Features, Task
 from ..heads.core.linear import place_in_class
 from ..heads.core.training import Monitor
 from ..methods.experiment import Experiment
 from ..system.notes import as_flags
 from ..system.places import cache_folder
+from ..tasks.features import features_of
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
 
@@ -77,11 +77,11 @@ class FrozenBackbone:
         views = 1 if pair.earlier else self._experiment.views_read  # A run remembers one view.
         return pair.cached_task(views, self._device, self._experiment.reads_middle)
 
+    def features(self, images: ImageSet) -> Features:
+        return features_of(images, 1, self._device, self._experiment.reads_middle)
+
     def training(self) -> AbstractContextManager[None]:
         return nullcontext()
-
-    def save(self, run: Path) -> None:
-        """Nothing of it has changed."""
 
 
 def already_near(task: Task) -> bool:
@@ -133,9 +133,4 @@ def _sample(listed: Sequence[ImageSet], rules: PairingRules) -> list[ImageSet]:
     places = place_in_class(torch.from_numpy(np.unique(pair.source.labels, return_inverse=True)[1])).numpy()
     source = pair.source.only(np.flatnonzero(places < max(_LEAST_A_CLASS, SAMPLE // len(pair.classes))))
     target = pair.target.only(np.arange(min(SAMPLE, len(pair.target))))
-    return [_listed(source, source.labels), _listed(target, [""] * len(target))]
-
-
-def _listed(images: ImageSet, labels: list[str]) -> ImageSet:
-    origin = Origin(images.origin.path / "sample", images.origin.root)
-    return ImageSet.of(origin, [str(images.file(image)) for image in range(len(images))], labels)
+    return [source.as_sample(), target.relabelled([""] * len(target)).as_sample()]

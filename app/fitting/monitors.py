@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -34,6 +34,7 @@ class Watching:
 
     tensorboard: bool = False
     oracle_every: int | None = None
+    also: Monitor = field(default_factory=Monitor)  # It is told of the progress too.
 
     def check(self, settings: Settings, scored: bool) -> None:
         if self.tensorboard:
@@ -54,7 +55,7 @@ def training_monitor(
 ) -> Iterator["_RunMonitor"]:
     logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and processes.leads else nullcontext()
     with logs as writer, progress_bar("Training", "steps") as bar:
-        yield _RunMonitor(checkpoint, bar if processes.leads else None, writer, processes, watching.oracle_every, pair)
+        yield _RunMonitor(checkpoint, bar if processes.leads else None, writer, processes, watching, pair)
 
 
 @dataclass
@@ -63,7 +64,7 @@ class _RunMonitor(Monitor):
     bar: Callable[..., None] | None
     writer: Any
     processes: Processes
-    oracle_every: int | None
+    watching: Watching
     pair: DomainPair
 
     def __post_init__(self) -> None:
@@ -89,7 +90,7 @@ class _RunMonitor(Monitor):
             write_tensors(self.file, checkpoint | as_one_state(fitted=self._fitted) | {"oracle": curve})
 
     def look(self, step: int, predict: Predict) -> None:
-        if self.oracle_every and step % self.oracle_every == 0:
+        if self.watching.oracle_every and step % self.watching.oracle_every == 0:
             scored, (predicted, closest) = self.pair.labelled, predict()
             truth = self.pair.truth[scored]
             answers = predicted if UNKNOWN in truth else closest  # As the papers' tables score a closed set.
@@ -102,6 +103,7 @@ class _RunMonitor(Monitor):
         return replace(record, oracle_curve=[{"step": int(step), "score": score} for step, score in self._curve])
 
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
+        self.watching.also.progress(step, steps, losses)
         if self.bar:
             self.bar(step, steps, losses and " ".join(f"{name} {value:.2f}" for name, value in losses.items()))
         if self.writer and losses:

@@ -1,8 +1,8 @@
 """From a fitted model to the files of its run."""
 
 import math
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -11,9 +11,10 @@ import torch
 from ..answers.table import Answer, Answers
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.tables import write_csv
-from ..extract.images import digest_array, starts_of
+from ..extract.images import ImageSet, digest_array, starts_of
 from ..formats import files, run_files
 from ..formats.run_record import CheckedRecord, GroupName, RunRecord
+from ..heads.core.features import Features, Task
 from ..heads.core.findings import Findings
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import share_interval
@@ -30,24 +31,47 @@ from .advice import steps_for_a_run, worded
 from .scores import evaluate
 
 
-def write_results(
-    folder: Path,
-    record: RunRecord,
-    pair: DomainPair,
-    model: Model,
-    predictions: Predictions,
-    memory: Memory,
-    group_names: Mapping[int, GroupName],
-) -> None:
-    """`predictions` are those of all the pair's `targets`. The record comes last, with the other files' checksums."""
-    target = pair.target
-    answers = after_weighing(pair, predictions)
-    predictions = of_the_target(pair, predictions)
-    record = _with_findings(record, pair, model, predictions, group_names)
-    if answers:
+@dataclass(frozen=True)
+class Fitted:
+    """A run that is trained, and not yet written. `predictions` are those of all the pair's `targets`."""
+
+    record: RunRecord
+    pair: DomainPair
+    task: Task
+    model: Model
+    predictions: Predictions
+    features: Callable[[ImageSet], Features]  # Of other images of its domains, as the model takes them.
+    save_backbone: Callable[[Path], None] | None = None  # Into a run's folder, if the backbone was trained.
+
+
+def write_results(folder: Path, fitted: Fitted, memory: Memory, group_names: Mapping[int, GroupName]) -> None:
+    """The record comes last, with the other files' checksums."""
+    pair, model, target = fitted.pair, fitted.model, fitted.pair.target
+    record = write_tables(folder, fitted, group_names)
+    predictions = of_the_target(pair, fitted.predictions)
+    if answers := after_weighing(pair, fitted.predictions):
         record = replace(record, checked=checked_record(pair, answers, model.head.findings, predictions))
         files.write_json(folder / run_files.ANSWERS, answers.to_json())
 
+    # Which files the predictions are of, so that a lost row or a replaced image can be told.
+    images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
+    images["closed_set_confidence"] = predictions.scores.confidence.half()
+    images["prediction"] = predictions.prediction.int()
+    files.write_tensors(folder / run_files.IMAGES, images)
+    if predictions.sample is None:
+        files.write_tensors(folder / run_files.EMBEDDINGS, {"embeddings": predictions.scores.embedding.half()})
+    files.write_tensors(folder / run_files.MODEL, model.state())
+    memory.write(folder)
+    write_samples(folder, target, record.class_names, model, predictions, memory)
+    written = [name for name in run_files.RESULTS if (folder / name).exists() and name != run_files.THUMBNAILS]
+    replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
+
+
+def write_tables(folder: Path, fitted: Fitted, group_names: Mapping[int, GroupName]) -> RunRecord:
+    """The predictions, with any attributes, labels and scores. Returns the record with what the run has found."""
+    pair, target = fitted.pair, fitted.pair.target
+    predictions = of_the_target(pair, fitted.predictions)
+    record = _with_findings(fitted.record, pair, fitted.model, predictions, group_names)
     audited = np.full(len(target), pair.audit[1])
     rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
     write_predictions(folder / run_files.PREDICTIONS, rows, has_boxes(target.paths))
@@ -59,17 +83,7 @@ def write_results(
         labels = ((target.paths[row], target.labels[row], classes[pair.right_answers[row]]) for row in scored)
         write_csv(folder / run_files.LABELS, ("path", "label", "answer"), labels)
         files.write_json(folder / run_files.METRICS, scores)
-
-    # Which files the predictions are of, so that a lost row or a replaced image can be told.
-    images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
-    images["closed_set_confidence"] = predictions.scores.confidence.half()
-    images["prediction"] = predictions.prediction.int()
-    files.write_tensors(folder / run_files.IMAGES, images)
-    files.write_tensors(folder / run_files.MODEL, model.state())
-    memory.write(folder)
-    write_samples(folder, target, record.class_names, model, predictions, memory)
-    written = [name for name in run_files.RESULTS if (folder / name).exists() and name != run_files.THUMBNAILS]
-    replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
+    return record
 
 
 def of_the_target(pair: DomainPair, predictions: Predictions) -> Predictions:

@@ -25,7 +25,7 @@ from ..extract.inference.trunks import TrunkFile, view_draws
 from ..formats.files import fingerprint, write_tensors
 from ..formats.run_files import BACKBONE
 from ..formats.run_record import RunRecord
-from ..heads.core.features import Task
+from ..heads.core.features import Features, Task
 from ..methods.experiment import TRAINING_VIEWS, Experiment
 from ..system.devices import choose_device, training_precision
 from ..system.places import cache_folder
@@ -117,6 +117,10 @@ class TunedBackbone:
             # A GPU runs a small batch's kernels faster than Python starts them. This mode replays them as one graph.
             parallel = cast(nn.Module, torch.compile(parallel, mode="reduce-overhead"))
         return pair.task(lambda images: LiveFeatures(inputs[images], self._live, parallel, processes))
+
+    def features(self, images: ImageSet) -> Features:
+        """Of any of its images, by the backbone as it is now. Call `task` first."""
+        return LiveFeatures(self._inputs([images])[images], self._live, self._live, self._processes)
 
     def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
         """A trunk that cannot be cached runs live on the same views, so that no result depends on the disk."""

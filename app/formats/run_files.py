@@ -15,6 +15,7 @@ BACKBONE = "backbone.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
 MAP = "map.safetensors"
 IMAGES = "images.safetensors"
+EMBEDDINGS = "embeddings.safetensors"
 SAMPLE = "sample.safetensors"
 EXAMPLES = "examples.json"
 ANSWERS = "answers.json"
@@ -32,7 +33,7 @@ CARRIED = "backbones"
 LABELLING = "labelling"  # The steps of `unida label`, from which the run is made.
 RESULTS = (
     *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, ANSWERS, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
-    *(PREDICTIONS, ATTRIBUTES, LABELS, FLIPPED, METRICS, THUMBNAILS, REPORT),
+    *(EMBEDDINGS, PREDICTIONS, ATTRIBUTES, LABELS, FLIPPED, METRICS, THUMBNAILS, REPORT),
 )
 _STAGED = ".new"
 _READY = "ready.json"  # Once this is among the staged files, they are the run. It lists the files that are to go.

@@ -17,7 +17,18 @@ from ..runs.groups import blank_note
 from ..runs.predictions import looks_unedited
 
 _UNWRITTEN: dict[str, Any] = {"method_version": "1", "new_classes": [], "checked": None, "changes": None, "lineage": []}
-_UNNOTED: dict[str, Any] = {"quoted": False, "guided": False, "latex_name": None, "set": {}, "against_recipe": {}}
+_UNNOTED: dict[str, Any] = {
+    "quoted": False,
+    "guided": False,
+    "latex_name": None,
+    "set": {},
+    "against_recipe": {},
+    "is_ablation": False,
+    "image_sizes": [],
+    "selection": "agreement",
+    "predictions": None,
+    "kept": None,
+}
 
 
 def read_record(run: Path, finished: bool = True) -> RunRecord:
@@ -60,8 +71,14 @@ def fifth_findings(record: RunRecord) -> Findings:
 
 def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:
     """A sweep that does not say how it sees images took the backbone's own crop."""
-    runs = [_UNNOTED | run | {"scores": migrated_scores(run["scores"])} for run in saved["runs"]]
+    runs = list(map(_migrated_row, saved["runs"]))
     return {"preprocessing": "backbone", "warnings": []} | saved | {"runs": runs}
+
+
+def _migrated_row(run: dict[str, Any]) -> dict[str, Any]:
+    """A run without a role is a method of its own."""
+    implied = {"full_variant": run["variant"], "sources": [run["source"]]}
+    return _UNNOTED | implied | run | {"scores": migrated_scores(run["scores"])}
 
 
 def migrated_scores(saved: dict[str, Any]) -> dict[str, Any]:

@@ -22,7 +22,7 @@ from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError
 from ..extract.files.decoding import DIGEST_BYTES
-from ..extract.images import ImageSet, Picture
+from ..extract.images import Picture
 from ..extract.inputs.label_choice import LabelChoice
 from ..formats import files, run_files
 from ..formats.run_record import Ancestor, DomainRecord
@@ -36,7 +36,7 @@ from ..predicting.domain import score_quantiles
 from ..runs import integrity
 from ..runs.memory import Memory
 from ..runs.samples import EXAMPLES_A_CLASS, Nearest, review_sample, source_pictures
-from ..runs.stored import Method, StoredRun, as_it_was_read, reopen, same_images
+from ..runs.stored import Method, StoredRun, as_it_was_read
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
@@ -191,18 +191,8 @@ class _EarlierFormat(_FifthFormat):
         task = pair.cached_task(1, options.torch_device, middle=record.method == "auto")
         return Memory.take(pair, task, renumbered[self.table.prediction[rows]], self.table.group[rows].clip(0), None)
 
-    def _target(self, options: ImageOptions) -> ImageSet:
-        images = same_images(self._reopened(self.record.target, 0, options), self.images(self.table.paths))
-        if images is None:
-            raise InputError(f"{self.record.target.domains[0]} no longer holds the images of {self.path}. Adapt again.")
-        return images.by_content()
-
-    def _reopened(self, domain: DomainRecord, number: int, options: ImageOptions) -> ImageSet:
-        like = self.origin_of_features(int(self.tensors(run_files.MODEL)["width"]))
-        places = [domain.absolute[number], domain.domains[number]]
-        root = None if number else options.root or domain.root
-        choice = _WITH_LABELS if domain is self.record.source else _WITH_LABELS.quietly
-        return reopen(self.path, places, root, like, options, choice)
+    def _label_choice(self, domain: DomainRecord) -> LabelChoice:
+        return _WITH_LABELS if domain is self.record.source else super()._label_choice(domain)
 
     def lineage(self) -> list[Ancestor]:
         """The parents are only known while their folders are where they were."""

@@ -21,14 +21,16 @@ from ..extract.images import ImageSet, Origin, Picture, starts_of
 from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
 from ..extract.stores.provenance import Provenance, require_compatible
 from ..formats import files, run_files
-from ..formats.run_record import Ancestor
+from ..formats.run_record import Ancestor, DomainRecord
 from ..heads.core.findings import Findings
 from ..heads.core.head import Head, version_of
 from ..heads.model.model import Model
 from ..methods.finding import stored_method
+from ..tasks.features import features_of
 from . import integrity
 from .integrity import RunFiles
 from .memory import Memory
+from .predictions import has_boxes
 from .samples import EXAMPLES_A_CLASS, Nearest
 from .table import PredictionTable
 
@@ -137,6 +139,33 @@ class StoredRun(RunFiles):
     def _digests_of(self, paths: Sequence[str]) -> np.ndarray:
         keys = self.tensors(run_files.IMAGES)["paths"].numpy()
         return self.digests[integrity.places_of(integrity.path_keys(paths), keys)]
+
+    def embeddings(self) -> np.ndarray:
+        """For each row of the `table`. A very large target's, and those of earlier runs, are worked out again."""
+        if run_files.EMBEDDINGS in self.record.files:
+            keys = self.tensors(run_files.IMAGES)["paths"].numpy()
+            embeddings = self.tensors(run_files.EMBEDDINGS)["embeddings"]
+        else:
+            options = self.options()
+            model, target = self.model(options, None), self._target(options)
+            keys = integrity.path_keys(target.paths)
+            embeddings = model.score_all(features_of(target, 1, options.torch_device, model.reads_middle)).embedding
+        return embeddings.float().cpu().numpy()[integrity.places_of(integrity.path_keys(self.table.paths), keys)]
+
+    def _target(self, options: ImageOptions) -> ImageSet:
+        images = same_images(self._reopened(self.record.target, 0, options), self.images(self.table.paths))
+        if images is None:
+            raise InputError(f"{self.record.target.domains[0]} no longer holds the images of {self.path}. Adapt again.")
+        return images.by_content()
+
+    def _reopened(self, domain: DomainRecord, number: int, options: ImageOptions) -> ImageSet:
+        like = self.origin_of_features(int(self.tensors(run_files.MODEL)["width"]))
+        places = [domain.absolute[number], domain.domains[number]]
+        root = None if number else options.root or domain.root
+        return reopen(self.path, places, root, like, options, self._label_choice(domain))
+
+    def _label_choice(self, domain: DomainRecord) -> LabelChoice:
+        return LabelChoice(boxes=has_boxes(self.table.paths)).quietly
 
     def root(self, root: str | Path | None) -> Path:
         """The target's folder."""

@@ -21,7 +21,7 @@ from unida.fitting import processes
 from unida.fitting.monitors import _RunMonitor
 from unida.heads.gradient.projection import Projection
 from unida.heads.gradient.sampling import Sampler, on_host
-from unida.sweeps import jobs, running
+from unida.sweeps import runner, running
 from unida.system import devices, slurm
 
 SHORT = {"steps": 4, "epoch_steps": 2, "batch_size": 4, "checkpoint_every": 2}
@@ -100,10 +100,10 @@ def test_a_sweeps_runs_decode_each_image_once_and_old_pixels_make_way(plan, monk
 def test_a_local_sweep_gives_each_card_its_own_process(plan, monkeypatch):
     alone = sweep(plan, "alone", report=False, device="cpu").results
     monkeypatch.setattr(running, "every_card", lambda name: ["cpu", "cpu"])
-    monkeypatch.setattr(jobs.Workload, "run", None)
+    monkeypatch.setattr(runner.Runner, "run", None)
     for ours, theirs in zip(sweep(plan, "out", report=False).results, alone, strict=True):
         assert ours == pytest.approx(theirs, abs=1)
-    assert [len(json.loads(file.read_text())["stacks"]) for file in Path("out/logs").glob("*.json")] == [1, 1]
+    assert [file.read_text().count("seed 0") for file in Path("out/logs").glob("*.log")] == [1, 1]
 
 
 def test_a_login_node_without_a_gpu_plans_the_runs_that_the_workers_do(plan, monkeypatch):
@@ -116,8 +116,8 @@ def test_a_login_node_without_a_gpu_plans_the_runs_that_the_workers_do(plan, mon
 
     monkeypatch.setattr(running, "check_executor", lambda *arguments: None)
     monkeypatch.setattr(running, "run_jobs", on_a_node)
-    monkeypatch.setattr("unida.sweeps.workers.shutil", Mock())  # So that the runs' folders stay.
-    assert not sweep(plan, "out", executor="slurm", device="cuda", report=False).failures
+    monkeypatch.setattr(running, "extract_on_slurm", lambda *_, **__: None)
+    assert not sweep(plan, "out", executor="slurm", device="cuda", keep="runs", report=False).failures
     assert [json.loads(file.read_text())["features"]["precision"] for file in Path("out/runs").glob("*/run.json")] == [
         "bf16"
     ] * 2
