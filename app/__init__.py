@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from .heads.mlnet.heads import MLNetHead
     from .loading import load
     from .methods.checking import check_method
+    from .sweeps.criteria import Candidate
     from .sweeps.running import sweep
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "LEAD",
     "Auto",
     "Batch",
+    "Candidate",
     "GradientHead",
     "Head",
     "InputError",
@@ -63,6 +65,7 @@ _HOMES = {
     "InputError": "extract.errors",
     "MethodError": "heads.core.errors",
     "Batch": "heads.gradient.learner",
+    "Candidate": "sweeps.criteria",
     "GradientHead": "heads.gradient.head",
     "Head": "heads.core.head",
     "MLNetHead": "heads.mlnet.heads",

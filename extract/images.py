@@ -174,6 +174,11 @@ class ImageSet:
         listed = Origin(origin.path, origin.root, origin.list_file, numbers=origin.numbers)
         return ImageSet.of(listed, self.paths, self.labels)
 
+    def as_sample(self) -> "ImageSet":
+        """As a domain of their own, which has its own place in the cache, and no features yet."""
+        origin = Origin(self.origin.path / "sample", self.origin.root)
+        return ImageSet.of(origin, [str(self.file(image)) for image in range(len(self))], self.labels)
+
     def file(self, image: int) -> Path:
         return Path(self.origins[self.origin_of[image]].root or "", self.paths[image])
 

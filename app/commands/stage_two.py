@@ -77,14 +77,22 @@ def demo(out: str, draw: str | None) -> None:
 @click.option("--data", metavar="DIR", help="Where the plan's paths start. Default: the plan's folder.")
 @options.settings("A setting for every variant that has it, in place of the plan's.")
 @options.mode
+@click.option(
+    "--keep",
+    type=click.Choice(["scores", "predictions", "runs"], case_sensitive=False),
+    help="What to keep of each run. Default: its scores, and end to end its predictions too.",
+)
+@click.option("--dry-run", is_flag=True, help="Only list the runs, with their time and disk from a few timed steps.")
 @options.report
 @options.device
 @options.executor
 def sweep(plan: str, out: str, **arguments: Any) -> None:
     """Run every task, variant, seed and grid point of a plan, and print the tables."""
+    from ..sweeps.folder import Sweep
+
     done = unida.sweep(plan, out, **arguments)
     click.echo(done.summary())
-    if done.failures:
+    if isinstance(done, Sweep) and done.failures:
         raise click.ClickException(
             f"{len(done.failures)} of the runs failed. Running the sweep again tries them again."
         )

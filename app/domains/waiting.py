@@ -31,14 +31,21 @@ _OTHER_SECONDS = 10, 0.002  # For fitting and writing: once, and for each image.
 
 
 def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> None:
+    images, seconds = work_ahead(sets, extractor, views)
+    if seconds >= WORTH_SAYING:
+        log.info("Up to %s images need features, so this takes roughly %s.", f"{images:,}", duration(seconds))
+
+
+def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew: bool = False) -> tuple[int, float]:
+    """How many images need features, and the seconds for that, or 0 if it is quick. `anew` disregards the cache."""
     parts, sets = extractor.parts or [extractor], [images for images in sets if not images.origin.parts]
-    missing = [[lacking(images, part, views) for images in sets] for part in parts]
+    missing = [[len(images) if anew else lacking(images, part, views) for images in sets] for part in parts]
     counts = list(map(max, zip(*missing, strict=True)))
     work = views * sum(sum(own) * _multiply_adds(part) for own, part in zip(missing, parts, strict=True))
     decoding = sum(count * _typical_bytes(images) for count, images in zip(counts, sets, strict=True) if count)
     decoding /= _DECODED_BYTES * usable_cores()
     if work / _SLOWEST + decoding < WORTH_SAYING:
-        return
+        return sum(counts), 0.0
     in_int8, rate = extractor.provenance.precision == "int8", _rate(extractor.device, extractor.provenance.precision)
     running = work / rate
     seconds = max(running, decoding)
@@ -46,8 +53,7 @@ def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> 
         fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
         seconds = running + decoding + sum(map(_image_weights, fresh.values())) * _COMPILING[in_int8] / rate
     seconds += _OTHER_SECONDS[0] + _OTHER_SECONDS[1] * sum(counts)
-    if seconds >= WORTH_SAYING:
-        log.info("Up to %s images need features, so this takes roughly %s.", f"{sum(counts):,}", duration(seconds))
+    return sum(counts), seconds
 
 
 def lacking(images: ImageSet, part: Extractor, views: int) -> int:

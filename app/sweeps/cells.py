@@ -4,6 +4,8 @@ import statistics
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+from .rows import Row
+
 
 @dataclass(frozen=True)
 class Number:
@@ -32,6 +34,7 @@ class Line:
     name: str
     cells: Sequence[Number | str]
     aside: bool = False
+    starts_a_block: bool = False  # LaTeX draws a rule above it.
 
     @property
     def texts(self) -> list[str]:
@@ -45,7 +48,16 @@ class Table:
     rows: list[Line] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     ranked: bool = False  # Whether the best of each column is marked.
+    groups: list[str] = field(default_factory=list)  # How each heading after the first begins. LaTeX sets that above.
     latex_names: dict[str, tuple[str, str]] = field(default_factory=dict)  # For a line: LaTeX, and the text after it.
+
+    def name_in_latex(self, runs: Iterable[Row]) -> None:
+        """Take the variants' own LaTeX for the lines that begin with their names."""
+        given = {run["variant"]: run["latex_name"] for run in runs}
+        for line in self.rows:
+            variants = [name for name in given if line.name == name or line.name.startswith(f"{name}, ")]
+            if variants and given[variant := max(variants, key=len)]:
+                self.latex_names[line.name] = given[variant], line.name.removeprefix(variant)
 
     def best(self) -> set[tuple[int, int]]:
         """The row and cell of each column's highest number, as it is shown, if there are several rows to compare."""

@@ -7,14 +7,16 @@ from typing import Any
 import numpy as np
 
 from .cells import Line, Number, Table
+from .choosing import Choice, choose_settings, criterion_in_words
 from .published import published_mean
-from .rows import OWN, Row, grouped, headline, line_of, metric_name, score_of, scored_tasks, seed_means, task_of
+from .rows import Row, grouped, headline, line_of, metric_name, score_of, scored_tasks, seed_means, task_of
 
 _WIDEST = 50  # Points. An interval that reaches further than this each way spans the whole scale.
 _LEAST_RANKED = 3
 _TEST = (
     "A two-sided paired t-test over tasks and seeds, with Satterthwaite's degrees of freedom and no correction for the "
-    "number of rows. An interval that holds 0 shows no effect, and its width what could be hidden."
+    "number of rows. An interval that holds 0 shows no effect, and its width what could be hidden. Seeds that change "
+    "nothing count once."
 )
 
 
@@ -29,7 +31,7 @@ def paired_test(differences: np.ndarray) -> tuple[float, float] | None:
     samples = [means for means in (differences.mean(0), differences.mean(1)) if len(means) > 1]
     parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in samples]
     if not (variance := sum(part for part, _ in parts)):
-        return (0.0, float(not differences.mean())) if parts else None
+        return (0.0, 1.0) if parts and not differences.any() else None
     freedom, error = variance**2 / sum(part**2 / free for part, free in parts), variance**0.5
     return float(stdtrit(freedom, 0.975) * error), float(2 * stdtr(freedom, -abs(differences.mean()) / error))
 
@@ -52,6 +54,8 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
             seeds = [seed for seed in {seed for _, seed in both} if all((task, seed) in both for task in tasks)]
             if seeds:
                 gaps = np.array([[scores[task, seed] - base[task, seed] for seed in seeds] for task in tasks])
+                if (gaps == gaps[:, :1]).all():
+                    gaps = gaps[:, :1]
                 span, p = _interval_and_p(gaps)
                 table.rows.append(Line(line, [first, Number(gaps.mean(), signed=True), span, p, str(gaps.size)]))
     return table
@@ -88,35 +92,42 @@ def against_the_paper(splits: Mapping[str, Sequence[Row]]) -> Table:
 
 
 def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
-    """For each split, the best line by the target's labels and by the label-free criterion."""
+    """For each method with several settings, the best by the target's labels and by the label-free criterion."""
     header = ["", "oracle choice", "its score", "label-free choice", "its score", "rank correlation"]
-    note = "Score: H, or known accuracy where there are no unknowns. Label-free: agreement with the default head."
-    table = Table(
-        "Choosing among the variants",
-        header,
-        notes=[
-            note,
-            "The oracle chooses among all rows. The label-free choice and Spearman's rank correlation leave out "
-            "auto and recovery, which agree with that head by design.",
-        ],
-    )
+    table, doubts = Table("Choosing each method's setting", header), []
     for split, runs in splits.items():
-        tasks, labelled = len(set(map(task_of, runs))), scored_tasks(runs)
-        true, free = {}, {}
-        for line, mine in grouped(runs, line_of).items():
-            if not mine[0]["guided"] and (agreement := seed_means(mine, "agreement", tasks)):
-                free[line] = statistics.fmean(agreement.values())
-            if scores := seed_means(mine, OWN, labelled):
-                true[line] = statistics.fmean(scores.values())
-        if len(free) < 2 and len(true) < 2:
-            continue
-        chosen = max(free, key=free.__getitem__) if len(free) > 1 else "-"
-        best = max(true, key=true.__getitem__, default="-")
-        both = [line for line in free if line in true]
-        shown = [Number(true.get(line)) for line in (best, chosen)]
-        correlation = _rank_correlation([true[line] for line in both], [free[line] for line in both])
-        table.rows.append(Line(split or "All classes", [best, shown[0], chosen, shown[1], correlation]))
+        for choice in choose_settings(runs):
+            if len(choice.lines) > 1:
+                name = f"{choice.method}, {split}" if len(splits) > 1 else choice.method
+                table.rows.append(Line(name, _beside_the_oracle(choice, runs)))
+                doubts += [f"{split}: {doubt}" if len(splits) > 1 else doubt for doubt in choice.doubts()]
+    if table.rows:
+        criterion = criterion_in_words(next(iter(splits.values())))
+        table.notes = [
+            f"The label-free choice is by {criterion}, averaged over tasks and seeds. The score is that of the split's "
+            "own table, and the correlation is Spearman's, between that score and the criterion.",
+            *doubts,
+        ]
     return table
+
+
+def _beside_the_oracle(choice: Choice, runs: Sequence[Row]) -> list[Number | str]:
+    metric, tasks = headline(runs), scored_tasks(runs)
+    scores = {}
+    for line, mine in choice.lines.items():
+        if metric != "unknown_share" and (means := seed_means(mine, metric, tasks)):
+            scores[line] = statistics.fmean(means.values())
+    best = max(scores, key=scores.__getitem__, default="-")
+    chosen = choice.chosen if choice.tells_any_apart else "cannot tell"
+    both = [line for line in choice.values if line in scores]
+    correlation = _rank_correlation([scores[line] for line in both], [choice.values[line] for line in both])
+    return [
+        choice.setting(best),
+        Number(scores.get(best)),
+        choice.setting(chosen),
+        Number(scores.get(chosen)),
+        correlation,
+    ]
 
 
 def _rank_correlation(first: list[float], second: list[float]) -> str:

@@ -7,14 +7,15 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from ..extract.errors import InputError, log
+from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import write_csv
 from ..extract.files.writing import new_folder, write_whole
 from ..formats.files import fingerprint, read_json, write_json
 from ..formats.run_files import REPORT
 from ..migration.records import migrated_sweep
 from ..system.notes import PASSING
-from .rows import line_of
+from .paper_tables import ablation_tables, main_tables
+from .rows import line_of, without_folders
 from .tables import build_tables
 from .typesetting import as_latex, as_markdown, as_text
 
@@ -24,18 +25,23 @@ RESULTS = "results.csv"
 RUNS = "runs"
 EARLIER = "earlier"
 TABLES = {"tables.md": as_markdown, "tables.tex": as_latex}
+FOR_A_PAPER = {"main-table.tex": main_tables, "ablation-table.tex": ablation_tables}
 
 
 def is_sweep(path: Path) -> bool:
     return (path / RECORD).is_file()
 
 
-def claim(path: Path) -> None:
+def require_usable(path: Path) -> None:
     if is_sweep(path):
         _read(path)
     elif path.is_file() or any(not file.name.startswith(".") for file in path.glob("*")):
         raise InputError(f"{path} exists and is not a sweep's folder. Choose another `out=`.")
-    else:
+
+
+def claim(path: Path) -> None:
+    require_usable(path)
+    if not is_sweep(path):
         write_json(path / RECORD, _heading(path) | {"runs": [], "failures": []})
 
 
@@ -50,19 +56,30 @@ def _heading(path: Path) -> dict[str, Any]:
 
 def save_outcomes(path: Path, outcomes: Mapping[str, Mapping[str, Any]]) -> None:
     """One file for a whole stack, so that a kill leaves all of it or none."""
-    write_json(path / RUNS / f"{fingerprint(sorted(outcomes))}.json", outcomes)
+    file = path / RUNS / f"{fingerprint(sorted(outcomes))}.json"
+    earlier = _outcomes_in(file) if file.exists() else {}
+    write_json(file, {run: max(outcome, earlier.get(run, {}), key=_worth) for run, outcome in outcomes.items()})
 
 
 def saved_outcomes(path: Path) -> dict[str, dict[str, Any]]:
-    """By run identity: `scores` or an `error`. Scores win over the error of an earlier try."""
+    """By run identity: `scores` or an `error`."""
     outcomes: dict[str, dict[str, Any]] = {}
     for file in sorted((path / RUNS).glob("*.json")):
-        try:
-            saved = read_json(file)
-        except InputError:  # Its runs count as missing, and are run again.
-            continue
-        outcomes |= {run: outcome for run, outcome in saved.items() if "scores" not in outcomes.get(run, {})}
+        for run, outcome in _outcomes_in(file).items():
+            outcomes[run] = max(outcome, outcomes.get(run, {}), key=_worth)
     return outcomes
+
+
+def _outcomes_in(file: Path) -> dict[str, dict[str, Any]]:
+    try:
+        return read_json(file)
+    except InputError:  # Its runs count as missing, and are run again.
+        return {}
+
+
+def _worth(outcome: Mapping[str, Any]) -> int:
+    """Of two tries at one run, that with more scores counts. So a failed repeat loses nothing."""
+    return len(outcome.get("scores", ()))
 
 
 def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnings: list[str]) -> "Sweep":
@@ -76,6 +93,11 @@ def conclude(path: Path, runs: list[dict[str, Any]], failures: list[str], warnin
     write_csv(path / RESULTS, header, ([row.get(column) for column in header] for row in sweep.results))
     for name, typeset in TABLES.items():
         write_whole(path / name, typeset(tables).encode())
+    for name, make in FOR_A_PAPER.items():
+        if its_tables := make(without_folders(sweep._runs)):
+            write_whole(path / name, as_latex(its_tables).encode())
+        else:
+            (path / name).unlink(missing_ok=True)
     for stale in _report_files(path):
         stale.unlink()
     return sweep
@@ -89,7 +111,7 @@ def _keep_earlier_tables(path: Path, runs: list[dict[str, Any]]) -> Path | None:
     folders = (path / EARLIER / str(number) for number in itertools.count(1))
     kept = next(folder for folder in folders if not folder.exists())
     with new_folder(kept) as staged:
-        for file in [*(path / name for name in (RECORD, RESULTS, *TABLES)), *_report_files(path)]:
+        for file in [*(path / name for name in (RECORD, RESULTS, *TABLES, *FOR_A_PAPER)), *_report_files(path)]:
             if file.exists():
                 shutil.copy2(file, staged)
     return kept
@@ -121,8 +143,16 @@ class Sweep:
             | run["point"]
             | run["scores"]
             | {"backbone": run["point"].get("backbone") or run["backbone"], "guided": run["guided"]}
+            | ({"kept": run["kept"]} if run["kept"] else {})
             for run in self._runs
         ]
+
+    def __repr__(self) -> str:
+        failed = f", {len(self.failures)} failed" if self.failures else ""
+        return f"<Sweep {self.path}: {counted(len(self._runs), 'run')}{failed}>"
+
+    def __str__(self) -> str:
+        return self.summary()
 
     def summary(self) -> str:
         lines = [as_text(build_tables(self._runs)), *(f"Failed: {failure}" for failure in self.failures)]

@@ -1,40 +1,33 @@
-"""A plan's runs, bound to its data: their identities, which share a stack, and running one stack."""
+"""A plan's runs, bound to its data: their identities, which are left to do, and which share a stack."""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
-
-import torch
 
 from ..backbones.options import ImageOptions
 from ..domains.opening import find_domains, with_digests, with_features
 from ..extract.errors import log
 from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
-from ..fitting.fit import fit
-from ..fitting.folder import RunFolder
 from ..fitting.identity import run_identity
-from ..fitting.scores import evaluate
 from ..fitting.tuned_backbone import starting_backbone
-from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
-from ..heads.core.metrics import UNKNOWN
-from ..heads.core.training import Monitor
-from ..heads.model.fitting import fit_models, require_words
-from ..migration.records import read_record
+from ..formats import files
+from ..heads.auto.head import Auto
+from ..heads.model.fitting import require_words
+from ..heads.recovery.head import Recovery
 from ..migration.settings import identity_in_a_sweep
-from ..runs.stored import StoredRun
-from ..system.slurm import ends_the_job
 from ..tasks.attribute_tables import read_attributes
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import require_text, with_words
-from .criterion import agreement, is_guided, reference_predictions
-from .folder import RUNS
-from .plan import Cell, Entry, Plan
+from .criteria import AGREEMENT, SOURCE_ACCURACY
+from .keeping import Kept
+from .plan import Cell, Plan
 from .published import published_row
+from .roles import Entry
 
 _STACKED_BYTES = 512 << 20  # What the banks of a stack's runs may take together.
 _ROW_BYTES = 512  # Of a bank of reduced features, with the row's neighbours.
@@ -45,14 +38,26 @@ class Job:
     identity: str
     cell: Cell
     entry: Entry
-    pair: DomainPair
+    listed: Sequence[ImageSet]  # The sources, and last the target.
+    rules: PairingRules
+    options: ImageOptions
+    pair: DomainPair  # End to end, it has no features.
     provenance: Provenance | None
+    frozen: DomainPair | None  # The same images with frozen features, where `agreement` is to be worked out.
 
     def __str__(self) -> str:
         point = "".join(f", {name}={value}" for name, value in self.entry.point.items() if value is not None)
         split = f", {self.cell.split.name}" if self.cell.split.name else ""
         seed = self.entry.experiment.settings.seed
         return f"{self.entry.variant}{point}{split}, {self.cell.source} → {self.cell.target}, seed {seed}"
+
+    @property
+    def end_to_end(self) -> bool:
+        return self.entry.experiment.end_to_end
+
+    @property
+    def images(self) -> int:
+        return len(self.pair.source) + len(self.pair.target)
 
     @property
     def bank_bytes(self) -> int:
@@ -64,30 +69,36 @@ class Job:
         exact = settings.get("max_neighbours") == 0
         return images * (row + (images // 8 if exact else 0))
 
-    def row(self, scores: dict[str, Any], plan: Plan) -> dict[str, Any]:
+    def row(self, outcome: Mapping[str, Any], plan: Plan, out: Path) -> dict[str, Any]:
         """The job as sweep.json keeps it."""
         cell, experiment = self.cell, self.entry.experiment
+        split = cell.split.name or ""
+        kept = Kept(out, self.identity).folder
+        against_recipe = experiment.against_recipe(cell.split)
         return {
             "identity": self.identity,
             "variant": self.entry.variant,
-            "split": cell.split.name or "",
+            "full_variant": self.entry.full_variant,
+            "is_ablation": self.entry.is_ablation,
+            "split": split,
             "source": cell.source,
+            "sources": list(cell.sources),
             "target": cell.target,
             "seed": experiment.settings.seed,
             "point": self.entry.point,
             "backbone": self.provenance.title if self.provenance else "imported features",
+            "image_sizes": [part.preprocessing.size for part in self.provenance.plain_parts] if self.provenance else [],
             "end_to_end": experiment.end_to_end,
-            "published": published_row(experiment, cell.split.name or "", self.provenance),
+            "published": published_row(experiment, split, self.provenance),
             "quoted": plan.quoted,
             "set": {name: value for name, value in vars(experiment.settings).items() if name in plan.overrides},
-            "against_recipe": {
-                name: values
-                for name, values in experiment.against_recipe(cell.split).items()
-                if name not in self.entry.point
-            },
-            "guided": is_guided(experiment.method),
+            "against_recipe": {name: both for name, both in against_recipe.items() if name not in self.entry.point},
+            "guided": issubclass(experiment.method, Auto | Recovery),
             "latex_name": self.entry.latex_name,
-            "scores": scores,
+            "selection": plan.selection.name,
+            "scores": outcome["scores"],
+            "predictions": outcome.get("predictions"),
+            "kept": kept and kept.relative_to(out).as_posix(),
         }
 
 
@@ -96,27 +107,22 @@ class Workload:
 
     def __init__(self, plan: Plan, out: Path) -> None:
         self.plan, self.out = plan, out
-        self.listed = dict(
-            zip(
-                plan.domains,
-                find_domains([(path, "optional") for path in plan.domains.values()], plan.options),
-                strict=True,
-            )
-        )
+        found = find_domains([(path, "optional") for path in plan.domains.values()], plan.options)
+        self.listed = dict(zip(plan.domains, found, strict=True))
         self.table = read_attributes(plan.attributes) if plan.attributes else None
-        self.cells = [
-            replace(cell, split=cell.split.between(*(domain.labels for domain in self._domains(cell))))
-            for cell in plan.cells
-        ]
-        for cell in self.cells:
-            self._rules(cell).check(self._domains(cell))
-        self.views: dict[ImageOptions, int] = {}  # For each backbone that some cached run needs.
+        self.cells = []
+        for cell in plan.cells:
+            split = cell.split.between(self.listed[cell.sources[0]].labels, self.listed[cell.target].labels)
+            self.cells.append(replace(cell, split=split))
+            self._rules(self.cells[-1]).check([self.listed[name] for name in cell.domains])
+        self.views: dict[ImageOptions, int] = {}  # For each kind of frozen features that some run needs.
         for entry in plan.entries:
-            if not entry.experiment.end_to_end:
-                options = self._options(entry)
-                wanted = plan.views or entry.experiment.views_wanted
+            if options := self._frozen_options(entry):
+                wanted = 1 if entry.experiment.end_to_end else plan.views or entry.experiment.views_wanted
                 self.views[options] = max(wanted, self.views.get(options, 1))
-        self._references: dict[int, Any] = {}
+
+    def with_features(self, options: ImageOptions) -> list[ImageSet]:
+        return with_features(list(self.listed.values()), options, self.views[options])
 
     @cached_property
     def jobs(self) -> list[Job]:
@@ -124,15 +130,14 @@ class Workload:
 
         @cache
         def opened(options: ImageOptions | None) -> dict[str, ImageSet]:
-            if options is None:
-                return dict(zip(self.listed, map(with_digests, listed), strict=True))
-            return dict(zip(self.listed, with_features(listed, options, self.views[options]), strict=True))
+            sets = self.with_features(options) if options else map(with_digests, listed)
+            return dict(zip(self.listed, sets, strict=True))
 
         @cache
         def paired(cell: Cell, options: ImageOptions | None, worded: bool = False) -> DomainPair:
             if worded:
                 return with_words(paired(cell, options), self.plan.options.torch_device)
-            return self._rules(cell).pair([opened(options)[cell.source], opened(options)[cell.target]])
+            return self._rules(cell).pair([opened(options)[name] for name in cell.domains])
 
         starts: dict[ImageOptions, Provenance] = {}
         jobs, warnings = [], dict[str, None]()
@@ -140,15 +145,22 @@ class Workload:
             experiment, options = entry.experiment.for_split(cell.split), self._options(entry)
             if cell.split.condition:  # Each seed draws the condition anew.
                 cell = replace(cell, split=replace(cell.split, draw=experiment.settings.seed))
-            if experiment.end_to_end and options not in starts:
-                starts[options] = starting_backbone(experiment, listed, options).provenance
-            pair = paired(cell, None if experiment.end_to_end else options, experiment.reads_words(bool(self.table)))
+            frozen: DomainPair | None
+            provenance: Provenance | None
+            if experiment.end_to_end:
+                if options not in starts:
+                    starts[options] = starting_backbone(experiment, listed, options).provenance
+                pair, provenance = paired(cell, None), starts[options]
+                frozen = paired(cell, others) if (others := self._frozen_options(entry)) else None
+            else:
+                pair = frozen = paired(cell, options, experiment.reads_words(bool(self.table)))
+                provenance = pair.source.origin.provenance
             require_text(None, None, pair.table)  # Text has filled in a bare list of attributes by now, if it can.
             require_words(experiment.method, pair.wording is not None)
-            provenance = starts[options] if experiment.end_to_end else pair.source.origin.provenance
-            entry = replace(entry, experiment=experiment)
             identity = identity_in_a_sweep(run_identity(experiment, pair, provenance, options), experiment)
-            jobs.append(Job(identity, cell, entry, pair, provenance))
+            entry = replace(entry, experiment=experiment)
+            domains = [self.listed[name] for name in cell.domains]
+            jobs.append(Job(identity, cell, entry, domains, self._rules(cell), options, pair, provenance, frozen))
             warnings |= dict.fromkeys(f"{cell.source} → {cell.target}: {warning}" for warning in pair.warnings)
         for entry in self.plan.entries:
             warnings |= dict.fromkeys(entry.experiment.store_warnings(self._options(entry), listed))
@@ -159,16 +171,34 @@ class Workload:
     def _options(self, entry: Entry) -> ImageOptions:
         return self.plan.options_of(entry, list(self.listed.values()))
 
-    def _domains(self, cell: Cell) -> list[ImageSet]:
-        return [self.listed[cell.source], self.listed[cell.target]]
+    def _frozen_options(self, entry: Entry) -> ImageOptions | None:
+        """End to end, only `agreement` needs frozen features. It takes those of any stores that it is given."""
+        options = self._options(entry)
+        if not entry.experiment.end_to_end:
+            return options
+        if self.plan.selection.name != AGREEMENT:
+            return None
+        if any(images.origin.store for images in self.listed.values()):
+            return ImageOptions(device=options.device)
+        return replace(options, views=None, precision=self.plan.precisions[0] or options.precision)
 
     def _rules(self, cell: Cell) -> PairingRules:
-        return PairingRules(cell.split, table=self.table)
+        return PairingRules(cell.split, table=self.table, hold_out=self.plan.selection.name == SOURCE_ACCURACY)
 
-    def stacks(self, done: Collection[str]) -> list[list[Job]]:
+    def is_done(self, job: Job, saved: Mapping[str, Mapping[str, Any]]) -> bool:
+        """A finished run is only repeated if it lacks something that the user has asked for by name."""
+        scores = saved.get(job.identity, {}).get("scores")
+        kept, selection = Kept(self.out, job.identity), self.plan.selection
+        if scores is None or (self.plan.keep and not kept.has(self.plan.keep)):
+            return False
+        if selection.function:
+            return files.opens(kept.candidate)
+        return not selection.named or scores.get(selection.name) is not None
+
+    def stacks(self, saved: Mapping[str, Mapping[str, Any]]) -> list[list[Job]]:
         """The missing runs, in the plan's order. Stacks finish whole, so a resumed sweep forms the same ones."""
         alike = defaultdict(list)
-        for job in {job.identity: job for job in self.jobs if job.identity not in done}.values():
+        for job in {job.identity: job for job in self.jobs if not self.is_done(job, saved)}.values():
             experiment = job.entry.experiment
             alike[id(job.pair), experiment.method, experiment.end_to_end, experiment.settings.stack_key()].append(job)
         stacks = []
@@ -178,62 +208,3 @@ class Workload:
                 size = max(1, min(self.plan.stack, _STACKED_BYTES // jobs[0].bank_bytes))
             stacks += [jobs[start : start + size] for start in range(0, len(jobs), size)]
         return stacks
-
-    def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, dict[str, Any]]:
-        """Each run's `scores` and `warnings`, or its `error`, by identity."""
-        outcomes: Sequence[dict[str, Any] | Exception]
-        try:
-            live = stack[0].entry.experiment.end_to_end
-            outcomes = [self._run_live(stack[0])] if live else self._run_cached(stack, monitor)
-        except Exception as error:
-            if isinstance(error, OSError) or ends_the_job(error):  # A full disk would fail every other run too.
-                raise
-            failure = MethodError(OUT_OF_GPU_MEMORY) if isinstance(error, torch.OutOfMemoryError) else error
-            outcomes = [failure for _ in stack]
-        saved: dict[str, dict[str, Any]] = {}
-        for job, outcome in zip(stack, outcomes, strict=True):
-            if isinstance(outcome, Exception):
-                saved[job.identity] = {"error": str(outcome) or repr(outcome)}
-            else:  # The task's own warnings were given once, for all of its runs.
-                warnings = [warning for warning in outcome["warnings"] if warning not in job.pair.warnings]
-                saved[job.identity] = outcome | {"warnings": warnings}
-        return saved
-
-    def _run_cached(self, stack: Sequence[Job], monitor: Monitor) -> list[dict[str, Any] | Exception]:
-        first, device = stack[0], self.plan.options.torch_device
-        if id(first.pair) not in self._references:
-            self._references[id(first.pair)] = reference_predictions(first.pair.cached_task(1, device, middle=True))
-        experiment = first.entry.experiment
-        task = first.pair.cached_task(experiment.views_read, device, experiment.reads_middle)
-        outcomes: list[dict[str, Any] | Exception] = []
-        for result in fit_models([job.entry.experiment.head(device) for job in stack], task, monitor):
-            if isinstance(result, Exception):
-                outcomes.append(result)
-                continue
-            model, predictions = result
-            predicted = predictions.prediction.cpu().numpy()
-            label_free = {
-                "unknown_share": round(100 * (model.head.findings.unknown_share or 0), 4),
-                "agreement": agreement(self._references[id(first.pair)], predicted),
-                "rejected_share": round(100 * float((predicted == UNKNOWN).mean()), 4),
-            }
-            scores = (evaluate(first.pair, predictions) or {}) | label_free
-            outcomes.append({"scores": scores, "warnings": list(map(str, model.head.findings.warnings))})
-        return outcomes
-
-    def folder_of(self, job: Job) -> Path:
-        """Where an end-to-end run keeps its checkpoint."""
-        return self.out / RUNS / job.identity
-
-    def _run_live(self, job: Job) -> dict[str, Any]:
-        listed, options = self._domains(job.cell), self._options(job.entry)
-        folder = RunFolder(self.folder_of(job))
-        fit(job.entry.experiment, listed, self._rules(job.cell), options, folder)
-        run = StoredRun(folder.path, read_record(folder.path))
-        record = run.record
-        label_free = {
-            "unknown_share": round(100 * record.unknown_share, 4),
-            "agreement": None,
-            "rejected_share": round(100 * record.unknown_images / record.target.images, 4),
-        }
-        return {"scores": (run.metrics() or {}) | label_free, "warnings": record.warnings}

@@ -4,16 +4,19 @@ import statistics
 from collections.abc import Sequence
 
 from ..extract.errors import counted, some
-from .rows import OWN, Row, grouped, line_of
+from .criteria import SOURCE_ACCURACY
+from .rows import OWN, Row, grouped, line_of, twins
 
 QUOTED = "Quoted rows are from Lu et al. (2024), with ResNet-50 trained end to end. They were not run here."
-_ORACLE = "These scores use the target's labels, so a setting picked from them is an oracle choice."
+_ORACLE = (
+    "These scores use the target's labels, so a setting picked from them is an oracle choice, not a label-free one."
+)
 _DIFFERS = "† The paper trains torchvision's V1 ResNet-50 end to end; these runs differ from it in: {}."
 _OTHER_HEADS = (
     "The default heads are not the paper's, and hide most of what its losses do. For an ablation that follows the "
     "paper's, add --recipe paper."
 )
-_MEANINGS = {
+MEANINGS = {
     OWN: "A task without a new class counts with its known accuracy, and one without a shared class with its unknown "
     "accuracy. Rejection stays on.",
     "h3_score": "H³ is the harmonic mean of the known accuracy, the unknown accuracy and the groups' NMI.",
@@ -23,10 +26,10 @@ _MOST_NAMED = 8
 
 
 def protocol(runs: Sequence[Row]) -> list[str]:
-    modes = dict.fromkeys(f"{run['backbone']}, {'end to end' if run['end_to_end'] else 'cached'}" for run in runs)
+    modes = dict.fromkeys(map(_mode, runs))
     seeds = len({run["seed"] for run in runs})
     spread = " A figure after ± is the standard deviation over the seeds." if seeds > 1 else ""
-    notes = [f"{'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"]
+    notes = [f"Run on {'; '.join(modes)}. Last step, {counted(seeds, 'seed')}.{spread}"]
     if given := list(dict.fromkeys(f"{name}={value}" for run in runs for name, value in run["set"].items())):
         notes.append(f"Set for every variant that has it: {', '.join(given)}.")
     changes = dict.fromkeys(
@@ -36,11 +39,29 @@ def protocol(runs: Sequence[Row]) -> list[str]:
     )
     if changes:
         notes.append(f"These runs depart from the paper's recipe: {some(list(changes), _MOST_NAMED)}.")
+    if runs[0]["selection"] == SOURCE_ACCURACY:
+        notes.append("A fifth of the source was held out of training.")
+    return notes + identical_lines(runs)
+
+
+def _mode(run: Row) -> str:
+    sizes = " and ".join(map(str, dict.fromkeys(run["image_sizes"])))
+    pixels = f" at {sizes} pixels" if sizes else ""
+    return f"{run['backbone']}{pixels}, {'end to end' if run['end_to_end'] else 'cached'}"
+
+
+def identical_lines(runs: Sequence[Row]) -> list[str]:
+    notes = []
+    for *others, last in twins(runs):
+        named = some([f"'{line}'" for line in others], _MOST_NAMED)
+        notes.append(f"{named} and '{last}' gave identical predictions, so what differs between them did nothing.")
+    if len(notes) > _MOST_NAMED:
+        notes[_MOST_NAMED:] = [f"So did {counted(len(notes) - _MOST_NAMED, 'more set')} of rows."]
     return notes
 
 
 def table_notes(runs: Sequence[Row], metric: str | None = None) -> list[str]:
-    notes = [_MEANINGS[metric]] if metric in _MEANINGS else []
+    notes = [MEANINGS[metric]] if metric in MEANINGS else []
     if metric == "closed_set_accuracy":
         notes += hidden_rejections(runs)
     notes += protocol(runs)

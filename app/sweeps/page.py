@@ -2,7 +2,7 @@
 
 import statistics
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 
@@ -14,11 +14,13 @@ from ..pages.writing import embedded, figure_style, save_for_print, short, write
 from ..reports.privacy import Shortened
 from .cells import Table
 from .rows import (
+    OWN,
     Row,
     domain_name,
     grouped,
     headline,
     metric_name,
+    point_of,
     score_of,
     scored_tasks,
     seed_means,
@@ -68,14 +70,19 @@ def grid_figures(runs: Sequence[Row]) -> Iterator[tuple[str, str, Figure]]:
     for (split, setting), mine in grouped(with_settings(1), lambda run: (run["split"], *_settings(run))).items():
         title = f"{split or 'all classes'}, by {setting}"
         yield "line", title, _line_plot(title, setting, mine)
+    metrics = {split: headline(mine) for split, mine in grouped(runs, lambda run: run["split"]).items()}
     for setting in dict.fromkeys(name for run in runs for name in _settings(run)):
-        mine = [run for run in runs if setting in _settings(run)]
+        mine = [run for run in runs if setting in _settings(run) and score_of(run, OWN) is not None]
         if len(set(map(task_of, mine))) > 1 and len({str(run["point"][setting]) for run in mine}) > 1:
-            yield "ranks", f"Mean rank by {setting}, for each target; 1 is the best", _rank_map(setting, mine)
+            title = f"Oracle: mean rank by {setting} for each target, in the tables' score; 1 is the best"
+            yield "ranks", title, _rank_map(setting, mine, metrics)
 
 
-def mean_ranks(setting: str, runs: Sequence[Row]) -> dict[tuple[str, str], float]:
-    """For each target and value: its mean rank among runs that differ only in `setting` (MLNet, Figure 4a)."""
+def mean_ranks(setting: str, runs: Sequence[Row], metrics: Mapping[str, str]) -> dict[tuple[str, str], float]:
+    """For each target and value: its mean rank among runs that differ only in `setting` (MLNet, Figure 4a).
+
+    `metrics` has the score of each split's table.
+    """
     from scipy.stats import rankdata
 
     def experiment(run: Row) -> tuple:
@@ -83,14 +90,14 @@ def mean_ranks(setting: str, runs: Sequence[Row]) -> dict[tuple[str, str], float
 
     ranks: dict[tuple[str, str], list[float]] = {}
     for rivals in grouped(runs, experiment).values():
-        scores = [-(score_of(run, headline(rivals)) or 0) for run in rivals]
+        scores = [-(score_of(run, metrics[run["split"]]) or 0) for run in rivals]
         for run, rank in zip(rivals, rankdata(scores), strict=True):
             ranks.setdefault((run["target"], str(run["point"][setting])), []).append(rank)
     return {key: statistics.fmean(values) for key, values in ranks.items()}
 
 
 def _settings(run: Row) -> list[str]:
-    return [name for name, value in run["point"].items() if value is not None]
+    return list(point_of(run))
 
 
 def _score_label(metric: str) -> str:
@@ -122,8 +129,8 @@ def _heat_map(title: str, runs: Sequence[Row]) -> Figure:
     return _coloured(means, "viridis", _score_label(metric), xlabel=across, ylabel=up, title=title)
 
 
-def _rank_map(setting: str, runs: Sequence[Row]) -> Figure:
-    ranks, targets = mean_ranks(setting, runs), {run["target"] for run in runs}
+def _rank_map(setting: str, runs: Sequence[Row], metrics: Mapping[str, str]) -> Figure:
+    ranks, targets = mean_ranks(setting, runs, metrics), {run["target"] for run in runs}
     if len(set(map(domain_name, targets))) == len(targets):
         ranks = {(domain_name(target), value): rank for (target, value), rank in ranks.items()}
     return _coloured(ranks, "viridis_r", "mean rank (oracle)", xlabel=setting, ylabel="target")

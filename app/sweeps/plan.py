@@ -23,7 +23,10 @@ from ..heads.model.fitting import require_attributes
 from ..methods.experiment import Experiment, usual_method
 from ..methods.finding import find_method
 from ..tasks.splits import Split
+from .criteria import Selection
 from .plan_splits import read_splits
+from .roles import Entry, with_roles
+from .rows import SOURCES_JOINED_BY
 
 MAX_PLAN_BYTES = MEGABYTE
 MAX_RUNS = 100_000
@@ -31,6 +34,7 @@ _KEYS: dict[str, Any] = {
     "domains": [str],
     "tasks": [list],
     "splits": None,
+    "selection": None,
     "quoted": bool,
     "refine": bool,
     "seeds": [int],
@@ -44,22 +48,19 @@ _NOT_SETTINGS = ("method", "recipe", "end_to_end", "backbone", "latex_name")
 
 @dataclass(frozen=True)
 class Cell:
-    """A task under a split. `source` and `target` are spelt as in the plan."""
+    """A task under a split. Its domains are spelt as in the plan."""
 
     split: Split
-    source: str
+    sources: tuple[str, ...]
     target: str
 
+    @property
+    def source(self) -> str:
+        return SOURCES_JOINED_BY.join(self.sources)
 
-@dataclass(frozen=True)
-class Entry:
-    """One run of every cell. `point` has None for a grid setting that the variant's method lacks."""
-
-    variant: str
-    point: dict[str, Any]
-    experiment: Experiment
-    backbone: str | Path | None = None  # If it is not the plan's.
-    latex_name: str | None = None
+    @property
+    def domains(self) -> list[str]:
+        return [*self.sources, self.target]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,8 @@ class Plan:
     stack: int
     quoted: bool = False
     overrides: Mapping[str, Any] = field(default_factory=dict)  # The settings that were given for every variant.
+    selection: Selection = field(default_factory=Selection)
+    keep: str | None = None  # What the user has asked to keep of each run.
     precisions: tuple[str | None, str | None] = (None, None)  # For cached and end-to-end runs, where all must agree.
 
     def options_of(self, entry: Entry, domains: Sequence[ImageSet]) -> ImageOptions:
@@ -173,10 +176,7 @@ def _build(
             return "+".join(str(backbone(part.strip())) for part in name.split("+"))
         return name
 
-    every_pair = itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2)
-    tasks = plan.get("tasks") or list(itertools.islice(every_pair, MAX_RUNS + 1))
-    if not tasks or any(len(task) != 2 or not all(isinstance(name, str) for name in task) for task in tasks):
-        raise InputError('Give at least two domains, or tasks such as [["amazon.zarr", "webcam.zarr"]].')
+    tasks = _tasks(plan)
     splits = read_splits(plan["splits"]) if "splits" in plan else [Split()]
     usual = usual_method(mode.get("recipe"), mode.get("end_to_end", False))
     variants = plan.get("variants") or {usual: {}}
@@ -196,6 +196,9 @@ def _build(
         possible = [one for one in entries if not one.experiment.method.needs_words or reads_text(str(one.backbone))]
         entries = possible or entries
     unused = [name for name in grid if all(entry.point[name] is None for entry in entries)]
+    for name, (variant, values) in itertools.product(unused, variants.items()):
+        if name in _lowered(values):
+            raise InputError(f"{name} is given twice: by the variant '{variant}' and by the grid. Keep one.")
     unused += [name for name in overrides if not any(name in entry.experiment.given for entry in entries)]
     if unused:
         known = {name for entry in entries for name in vars(entry.experiment.settings)}
@@ -222,9 +225,39 @@ def _build(
     if plan.get("stack", 1) < 1:
         raise InputError("'stack' must be 1 or more.")
     cells = list(dict.fromkeys(Cell(split, *task) for split in splits for task in tasks))
-    domains = {name: base / Path(name).expanduser() for task in tasks for name in task}
-    stack, quoted = plan.get("stack", 32), plan.get("quoted", False)
-    return Plan(domains, cells, entries, options, place("attributes"), plan.get("views"), stack, quoted, overrides)
+    return Plan(
+        domains={name: base / Path(name).expanduser() for cell in cells for name in cell.domains},
+        cells=cells,
+        entries=with_roles(entries),
+        options=options,
+        attributes=place("attributes"),
+        views=plan.get("views"),
+        stack=plan.get("stack", 32),
+        quoted=plan.get("quoted", False),
+        overrides=overrides,
+        selection=Selection.read(plan["selection"], home) if "selection" in plan else Selection(),
+    )
+
+
+def _tasks(plan: Mapping[str, Any]) -> list[tuple[tuple[str, ...], str]]:
+    """The sources and the target of each."""
+    every_pair = itertools.permutations(dict.fromkeys(plan.get("domains", [])), 2)
+    given = plan.get("tasks") or list(itertools.islice(every_pair, MAX_RUNS + 1))
+    advice = (
+        'Give at least two domains, or tasks such as [["amazon", "webcam"]]. A task with several sources is written '
+        'as [[["amazon", "dslr"], "webcam"]].'
+    )
+    if not given or any(len(task) != 2 for task in given):
+        raise InputError(advice)
+    tasks = []
+    for source, target in given:
+        sources = source if isinstance(source, list) else [source]
+        if not sources or not all(isinstance(name, str) for name in (*sources, target)):
+            raise InputError(advice)
+        if len(sources) > 1 and target in sources:
+            raise InputError(f"{target} is both a source and the target of one task. Take it out of the sources.")
+        tasks.append((tuple(dict.fromkeys(sources)), target))
+    return tasks
 
 
 def _entries(
@@ -241,14 +274,15 @@ def _entries(
     values = _lowered(table)
     if variant == "auto" and "method" not in grid:  # Whatever the mode's usual method is.
         values.setdefault("method", "auto")
-    both = sorted((values.keys() | mode.keys()) & grid.keys())
+    both = sorted(mode.keys() & grid.keys())
     if "seed" in grid or (seeds and "seed" in values):
         both.append("seed")
     if both:
         raise InputError(f"{both[0]} is given twice: by the variant '{variant}', the grid or seeds. Keep one.")
     entries = {}
     for combination in itertools.product(*grid.values()):
-        point = dict(zip(grid, combination, strict=True))
+        # What a variant gives itself holds at every point of the grid, so that it can switch a loss off.
+        point = {name: value for name, value in zip(grid, combination, strict=True) if name not in values}
         method, recipe, end_to_end, backbone, latex_name = ((values | point).get(key) for key in _NOT_SETTINGS)
         if not isinstance(backbone, str | None) or not isinstance(latex_name, str | None):
             raise InputError(f"backbone and latex_name must be text in quotes, in the variant '{variant}'.")
@@ -259,12 +293,13 @@ def _entries(
             recipe = theirs.get("recipe") if recipe is None else recipe
             end_to_end = theirs.get("end_to_end") if end_to_end is None else end_to_end
             settings = {name: value for name, value in values.items() if name not in _NOT_SETTINGS}
+            own = frozenset(settings.keys() - overrides.keys() - {"seed"})
             takes = vars(Experiment.build(method, settings, recipe, bool(end_to_end), home).settings)
             settings |= {name: value for name, value in (point | dict(overrides)).items() if name in takes}
-            point = {name: value if name in takes or name in _NOT_SETTINGS else None for name, value in point.items()}
+            point = {name: point.get(name) if name in takes or name in _NOT_SETTINGS else None for name in grid}
             for seed in seeds or [settings.get("seed", 0)]:
                 experiment = Experiment.build(method, settings | {"seed": seed}, recipe, bool(end_to_end), home)
-                entries[repr(point), seed] = Entry(variant, point, experiment, backbone, latex_name)
+                entries[repr(point), seed] = Entry(variant, point, experiment, own, backbone, latex_name)
         except MethodError as error:
             raise InputError(f"In the variant '{variant}': {error}") from None
     return list(entries.values())

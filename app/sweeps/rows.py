@@ -3,25 +3,36 @@
 import os
 import statistics
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
-from typing import Any
+from typing import Any, TypeVar
 
 from ..reports.summary import SCORE_NAMES
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
 OWN = "own"  # H, or the one of its two accuracies that the target can give.
+SOURCES_JOINED_BY = " + "
+SCENARIOS = ("cda", "oda", "opda", "pda")  # In the order of the MLNet paper's Table 3.
+_BENCHMARKS = {
+    "office31": "Office-31",
+    "officehome": "Office-Home",
+    "visda": "VisDA-2017",
+    "domainnet": "DomainNet",
+    "d2awa": "D2AwA",
+    "i2awa": "I2AwA",
+}
+T = TypeVar("T")
 
 
-def grouped(runs: Iterable[Row], key: Callable[[Row], Any]) -> dict[Any, list[Row]]:
+def grouped(things: Iterable[T], key: Callable[[T], Any]) -> dict[Any, list[T]]:
     groups = defaultdict(list)
-    for run in runs:
-        groups[key(run)].append(run)
+    for thing in things:
+        groups[key(thing)].append(thing)
     return dict(groups)
 
 
 def whole_paths(runs: Sequence[Row]) -> set[str]:
-    names = {run[key] for run in runs for key in ("source", "target")}
+    names = {name for run in runs for name in (*run["sources"], run["target"])}
     names |= {part for run in runs for part in run["backbone"].removeprefix("refined ").split("+")}
     return set(filter(os.path.isabs, names))
 
@@ -43,6 +54,7 @@ def without_folders(runs: Sequence[Row]) -> list[Row]:
     return [
         {**run, "point": {name: ending(value) for name, value in run["point"].items()}}
         | {key: ending(run[key]) for key in ("source", "target", "backbone")}
+        | {"sources": list(map(ending, run["sources"]))}
         for run in runs
     ]
 
@@ -97,9 +109,42 @@ def task_of(run: Row) -> tuple[str, str]:
     return run["source"], run["target"]
 
 
-def line_of(run: Row) -> str:
-    point = [f"{name}={value}" for name, value in run["point"].items() if value is not None]
+def line_of(run: Row, without: Collection[str] = ()) -> str:
+    """Its variant and its point of the grid, perhaps `without` some settings."""
+    point = [f"{name}={value}" for name, value in point_of(run).items() if name not in without]
     return ", ".join([run["variant"], *point])
+
+
+def point_of(run: Row) -> dict[str, Any]:
+    """The grid's settings that it takes."""
+    return {name: value for name, value in run["point"].items() if value is not None}
+
+
+def twins(runs: Sequence[Row]) -> list[list[str]]:
+    """Each set of lines that gave the same predictions in every run."""
+
+    def results(line: Sequence[Row]) -> frozenset[tuple[Any, ...]]:
+        return frozenset(
+            (run["split"], task_of(run), run["seed"], run["predictions"], score_of(run, "recovery_h")) for run in line
+        )
+
+    lines = grouped(runs, line_of)
+    with_digests = [name for name, line in lines.items() if all(run["predictions"] for run in line)]
+    alike = grouped(with_digests, lambda name: results(lines[name]))
+    return [sorted(names) for names in alike.values() if len(names) > 1]
+
+
+def benchmark_and_scenario(split: str) -> tuple[str, str]:
+    """Such as ("office31", "opda"). Any other split is a benchmark of its own, without a scenario."""
+    benchmark, _, scenario = split.rpartition("-")
+    return (benchmark, scenario) if benchmark and scenario in SCENARIOS else (split, "")
+
+
+def printed_name(split: str) -> str:
+    """As a paper writes it."""
+    benchmark, scenario = benchmark_and_scenario(split)
+    name = _BENCHMARKS.get(benchmark.removesuffix("-recovery"), benchmark) or "all classes"
+    return f"{name} ({scenario.upper()})" if scenario else name
 
 
 def domain_name(domain: str) -> str:

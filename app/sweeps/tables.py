@@ -1,4 +1,4 @@
-"""A sweep's runs as the papers' tables: tasks across, and the mean ± standard deviation over seeds."""
+"""All of a sweep's tables. A cell is the mean ± standard deviation over seeds."""
 
 import statistics
 from collections.abc import Mapping, Sequence
@@ -9,11 +9,12 @@ from ..tasks.conditions import CONDITIONS
 from .cells import Line, Number, Table
 from .comparisons import against_the_paper, choices, differences
 from .notes import QUOTED, hidden_rejections, protocol, table_notes
-from .published import published_figure, published_mean, quoted_names
+from .paper_tables import ablation_tables, main_tables, needs_a_main_table
+from .published import published_mean
 from .rows import (
     OWN,
+    SCENARIOS,
     Row,
-    domain_name,
     grouped,
     headline,
     line_of,
@@ -21,9 +22,9 @@ from .rows import (
     score_of,
     scored_tasks,
     seed_means,
-    task_of,
     without_folders,
 )
+from .task_columns import TaskColumns
 
 _LEAST_CONDITIONS = 10  # The mean of fewer is no field score.
 _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
@@ -32,7 +33,9 @@ _BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "
 def build_tables(runs: Sequence[Row]) -> list[Table]:
     runs = without_folders(runs)
     splits = grouped(runs, lambda run: run["split"])
-    tables = [_by_task(split, mine, headline(mine)) for split, mine in splits.items()]
+    tables = [table for split, mine in splits.items() if needs_a_main_table(mine) for table in main_tables(mine)]
+    tables += ablation_tables(runs)
+    tables += [_by_task(split, mine, headline(mine)) for split, mine in splits.items()]
     tables += [
         _by_backbone(split, mine) for split, mine in splits.items() if len({run["backbone"] for run in mine}) > 1
     ]
@@ -45,10 +48,8 @@ def build_tables(runs: Sequence[Row]) -> list[Table]:
     tables += [_by_task(split, mine, "h3_score") for split, mine in with_h.items()]
     tables.append(against_the_paper(splits))
     tables += [*(differences(split, mine) for split, mine in splits.items()), choices(splits)]
-    named = [run for run in runs if run["latex_name"]]
-    latex_names = {line_of(run): (run["latex_name"], line_of(run)[len(run["variant"]) :]) for run in named}
     for table in tables:
-        table.latex_names = latex_names | {run["variant"]: (run["latex_name"], "") for run in named}
+        table.name_in_latex(runs)
     return [table for table in tables if table.rows]
 
 
@@ -57,52 +58,31 @@ def _paper_label(published: Mapping[str, Any]) -> str:
 
 
 def _by_task(split: str, runs: Sequence[Row], metric: str) -> Table:
-    tasks, averaged = list(dict.fromkeys(map(task_of, runs))), scored_tasks(runs)
-    names = {domain: domain_name(domain) for task in tasks for domain in task}
-    if len(set(names.values())) < len(names):
-        names = {domain: domain for domain in names}
-    brief = len({name[:1].upper() for name in names.values()}) == len(names) > 2
-    header = [f"{names[s][0]}→{names[t][0]}".upper() if brief else f"{names[s]} → {names[t]}" for s, t in tasks]
+    """Every line, with any published figures under it."""
+    tasks = TaskColumns(split, runs)
     title = f"{split or 'All classes'}: {metric_name(metric)}"
-    table = Table(title, ["", *header, "Avg"], ranked=metric != "unknown_share")
-
-    def paper_row(name: str) -> list[float | None]:
-        figures = [published_figure(name, split, names[s], names[t]) for s, t in tasks]
-        return (
-            [*figures, published_mean(name, split, len(tasks))] if metric in ("h_score", "closed_set_accuracy") else []
-        )
-
-    def means(mine: Sequence[Row], metric: str) -> list[dict[int, float]]:
-        by_task = grouped(mine, task_of)
-        return [seed_means(by_task.get(task, []), metric, 1) for task in tasks] + [seed_means(mine, metric, averaged)]
-
-    methods = quoted_names(split) if runs[0]["quoted"] else []
-    quoted = {name: row for name in methods if any(row := paper_row(name))}
+    table = Table(title, ["", *tasks.headings], ranked=metric != "unknown_share")
+    quoted = tasks.quoted(metric)
     table.rows += [Line(f"{name} (quoted)", [*map(Number, row)], aside=True) for name, row in quoted.items()]
     for line, mine in grouped(runs, line_of).items():
-        ours = means(mine, metric)
-        table.rows.append(Line(line, [Number.mean_of(seeds.values()) for seeds in ours]))
-        if metric == "closed_set_accuracy" and (rejecting := means(mine, "known_accuracy")) != ours:
-            cells = [Number.mean_of(seeds.values()) for seeds in rejecting]
-            table.rows.append(Line("with rejection on", cells, aside=True))
-        if (published := mine[0]["published"]) and any(theirs := paper_row(published["name"])):
-            pairs = zip(ours, theirs, strict=True)
-            gaps = [Number(statistics.fmean(a.values()) - b if a and b else None, signed=True) for a, b in pairs]
+        ours = tasks.means(mine, metric)
+        table.rows.append(Line(line, ours))
+        if metric == "closed_set_accuracy" and (rejecting := tasks.means(mine, "known_accuracy")) != ours:
+            table.rows.append(Line("with rejection on", rejecting, aside=True))
+        if (published := mine[0]["published"]) and any(theirs := tasks.published(published["name"], metric)):
+            pairs = zip((number.value for number in ours), theirs, strict=True)
+            gaps = [Number(None if a is None or b is None else a - b, signed=True) for a, b in pairs]
             table.rows.append(Line(_paper_label(published), [*map(Number, theirs)], aside=True))
             table.rows.append(Line("distance", gaps, aside=True))
-    initials = ", ".join(f"{name[:1].upper()} is {name}" for name in dict.fromkeys(names.values()))
-    legend = "Each column is a task, from the source → to the target, and Avg is their mean."
-    if brief:
-        legend += f" {initials}."
-    table.notes = [legend, *table_notes(runs, metric), *([QUOTED] if quoted else [])]
+    table.notes = [tasks.legend, *table_notes(runs, metric), *([QUOTED] if quoted else [])]
     return table
 
 
 def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
-    """Laid out as Table 3 of the MLNet paper, with the blind score."""
+    """Every line in every scenario, with the blind score."""
     tasks = scored_tasks(runs)
     splits = {run["split"] for run in runs}
-    present = [kind for kind in ("cda", "oda", "opda", "pda") if f"{benchmark}-{kind}" in splits]
+    present = [kind for kind in SCENARIOS if f"{benchmark}-{kind}" in splits]
     open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score", " H³": "h3_score"}
     columns = [
         (kind, suffix, metric)

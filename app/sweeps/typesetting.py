@@ -1,8 +1,9 @@
 """Tables as plain text, Markdown and LaTeX. Whatever a cell holds stays text."""
 
+import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 from .cells import Table
 
@@ -19,7 +20,8 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "±": r"$\pm$",
     "→": r"$\rightarrow$",
     "†": r"\dag{}",
-    "◇": r"$\diamond$",
+    "‡": r"\ddag{}",
+    "◇": r"$^\diamond$",
     "³": r"$^3$",
     "×": r"$\times$",
     "\n": " ",
@@ -58,24 +60,44 @@ def as_latex(tables: Sequence[Table]) -> str:
         label = re.sub(r"[^a-z0-9]+", "-", table.title.lower()).strip("-")
         labels[label] += 1
         label += f"-{labels[label]}" if labels[label] > 1 else ""
-        header, *rows = (" & ".join(row) + r" \\" for row in (map(_latex, table.header), *_latex_rows(table)))
         caption = r"\caption{" + _latex(" ".join([f"{table.title}.", *table.notes])) + "}"
         shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
         opening = [r"\begin{table}", r"\centering", caption, rf"\label{{tab:{label}}}", shrunk]
         opening.append(r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}")
-        body = [r"\toprule", header, r"\midrule", *rows, r"\bottomrule"]
+        body = [r"\toprule", *_latex_header(table), r"\midrule", *_latex_rows(table), r"\bottomrule"]
         blocks.append("\n".join([*opening, *body, r"\end{tabular}}", r"\end{table}", ""]))
     return "\n".join(blocks)
 
 
 def _latex(text: str) -> str:
-    return " ".join(text.split()).translate(str.maketrans(_LATEX))
+    escaped = " ".join(text.split()).translate(str.maketrans(_LATEX))
+    return re.sub(r"(?<!\S)'", "`", escaped)  # An opening quote.
 
 
-def _latex_rows(table: Table) -> Iterator[list[str]]:
+def _latex_row(cells: Iterable[str]) -> str:
+    return " & ".join(cells) + r" \\"
+
+
+def _latex_header(table: Table) -> list[str]:
+    if not any(table.groups):
+        return [_latex_row(map(_latex, table.header))]
+    above, rules, first = [""], [], 2
+    for group, columns in itertools.groupby(table.groups):
+        width = len(list(columns))
+        above.append(rf"\multicolumn{{{width}}}{{c}}{{{_latex(group)}}}")
+        rules.append(rf"\cmidrule(lr){{{first}-{first + width - 1}}}")
+        first += width
+    below = [heading.removeprefix(group) for heading, group in zip(table.header, ["", *table.groups], strict=True)]
+    return [_latex_row(above), " ".join(rules), _latex_row(map(_latex, below))]
+
+
+def _latex_rows(table: Table) -> Iterator[str]:
     """With each column's best in bold. Only a variant's `latex_name` is not escaped."""
     best = table.best()
     for place, line in enumerate(table.rows):
         latex, rest = (r"\quad ", line.name) if line.aside else table.latex_names.get(line.name, ("", line.name))
-        cells = enumerate(_latex(str(cell)) for cell in line.cells)
-        yield [latex + _latex(rest), *(rf"\textbf{{{text}}}" if (place, at) in best else text for at, text in cells)]
+        texts = [_latex(str(cell)) for cell in line.cells]
+        cells = [rf"\textbf{{{text}}}" if (place, column) in best else text for column, text in enumerate(texts)]
+        if line.starts_a_block and place:
+            yield r"\midrule"
+        yield _latex_row([latex + _latex(rest), *cells])

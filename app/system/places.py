@@ -1,10 +1,25 @@
 """Where unida keeps what it can make again."""
 
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 import platformdirs
 
+_ELSEWHERE: ContextVar[Path | None] = ContextVar("elsewhere", default=None)
+
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")).expanduser()
+    return Path(_ELSEWHERE.get() or os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")).expanduser()
+
+
+@contextmanager
+def cache_in(folder: Path) -> Iterator[None]:
+    """For a trial, which is to leave nothing behind."""
+    token = _ELSEWHERE.set(folder)
+    try:
+        yield
+    finally:
+        _ELSEWHERE.reset(token)

@@ -16,6 +16,7 @@ from ..extract.errors import InputError, silenced, some
 from ..extract.images import ImageSet, digest_array
 from ..formats.run_record import Ancestor
 from ..heads.core.features import Checked, Features, Task
+from ..heads.core.linear import place_in_class
 from ..heads.core.metrics import UNKNOWN
 from ..heads.core.words import Words
 from .attribute_tables import AttributeTable
@@ -30,6 +31,8 @@ from .selection import (
     warn_of_left_out,
 )
 from .splits import Split
+
+_ONE_HELD_OUT_IN = 5  # As in DomainBed (Gulrajani and Lopez-Paz, 2021).
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,7 @@ class DomainPair:
     notes: Sequence[str] = ()  # What is to be said of the answers.
     wording: Wording | None = None
     sampled_from: str = ""  # Where the target is a fair sample of a larger one, that one's mark.
+    held_out: ImageSet | None = None  # Source images that nothing trains on, by which a sweep may choose a setting.
 
     @cached_property
     def classes(self) -> list[str]:
@@ -168,6 +172,15 @@ class DomainPair:
         source = replace(self.source.only(kept[order]), labels=labels[order].tolist())
         return replace(self, source=source, target=self.target.only(rows))
 
+    def holding_out(self) -> "DomainPair":
+        """Without a fifth of each source class. A class of one image keeps it."""
+        numbers = np.unique(self.source.labels, return_inverse=True)[1]
+        held = place_in_class(torch.from_numpy(numbers)).numpy() % _ONE_HELD_OUT_IN == 1
+        if not held.any():
+            raise InputError("No class of the source has an image to spare. Choose a selection that holds none out.")
+        kept, held_out = (self.source.only(np.flatnonzero(part)) for part in (~held, held))
+        return replace(self, source=kept, held_out=held_out)
+
     def cached_task(self, views: int | None, device: torch.device, middle: bool = False) -> Task:
         return self.task(lambda images: features_of(images, views, device, middle and self.has_middle))
 
@@ -198,6 +211,7 @@ class PairingRules:
     files: Sequence[Sequence[Answer]] = ()  # The rows of each checked file.
     notes: Sequence[str] = ()  # What is to be said of those files.
     precision: float | None = None
+    hold_out: bool = False
     # What an update takes from its parent.
     answers: Answers = field(default_factory=Answers)
     earlier: Sequence[ImageSet] = ()
@@ -229,6 +243,8 @@ class PairingRules:
         pair = DomainPair(source, select_target(target, self.split, self.unlabelled), self.table, self.earlier)
         if self.split.condition:
             pair = pair.under(self.split.condition, self.split.draw)
+        if self.hold_out:
+            pair = pair.holding_out()
         answers, notes = add_files(self.answers, self.files, pair.source, pair.targets, self.lineage)
         answers = add_source(answers, pair.source, pair.targets)
         return replace(pair, answers=answers, precision=self.precision, notes=[*self.notes, *notes])

@@ -1,0 +1,123 @@
+"""Running one stack of a sweep, and saving what came of each of its runs."""
+
+import hashlib
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..extract.errors import log
+from ..fitting.fit import fit
+from ..fitting.folder import RunFolder
+from ..fitting.identity import opening_record
+from ..fitting.monitors import Watching
+from ..fitting.results import Fitted
+from ..fitting.scores import evaluate
+from ..heads.core.errors import OUT_OF_GPU_MEMORY
+from ..heads.core.metrics import UNKNOWN
+from ..heads.core.training import Monitor
+from ..heads.model.fitting import fit_models
+from ..heads.model.model import Predictions
+from ..system.notes import PASSING
+from ..system.slurm import ends_the_job
+from ..tasks.features import features_of
+from . import criteria, folder
+from .jobs import Job
+from .keeping import PREDICTIONS, SCORES, Kept
+from .plan import Plan
+
+Outcome = dict[str, Any]  # A run's `scores`, `warnings` and the digest of its `predictions`, or else its `error`.
+
+
+class Runner:
+    def __init__(self, plan: Plan, out: Path) -> None:
+        self.plan, self.out = plan, out
+        self._references: dict[int, np.ndarray] = {}
+
+    def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, Outcome]:
+        """The outcomes are saved and returned, by the runs' identities."""
+        try:
+            self._find_reference(stack[0])  # First, so that nothing can fail after a long training.
+            outcomes = [self._end_to_end(stack[0], monitor)] if stack[0].end_to_end else self._cached(stack, monitor)
+        except Exception as error:
+            if isinstance(error, OSError) or ends_the_job(error):  # A full disk would fail every other run too.
+                raise
+            outcomes = [_failure(error)] * len(stack)
+        by_identity = {job.identity: outcome for job, outcome in zip(stack, outcomes, strict=True)}
+        folder.save_outcomes(self.out, by_identity)
+        for job, outcome in zip(stack, outcomes, strict=True):
+            if "error" in outcome:
+                log.warning("%s failed: %s", job, outcome["error"], extra=PASSING)
+            elif job.end_to_end:
+                Kept(self.out, job.identity).drop_checkpoint()
+        return by_identity
+
+    def _find_reference(self, job: Job) -> None:
+        if job.frozen and id(job.frozen) not in self._references:
+            task = job.frozen.cached_task(1, self.plan.options.torch_device, middle=True)
+            self._references[id(job.frozen)] = criteria.reference_predictions(task)
+
+    def _cached(self, stack: Sequence[Job], monitor: Monitor) -> list[Outcome]:
+        pair, device = stack[0].pair, self.plan.options.torch_device
+        shared = stack[0].entry.experiment
+        task = pair.cached_task(shared.views_read, device, shared.reads_middle)
+        features = partial(features_of, views=1, device=device, middle=task.source.middle > 0)
+        results = fit_models([job.entry.experiment.head(device) for job in stack], task, monitor)
+        outcomes = []
+        for job, result in zip(stack, results, strict=True):
+            if isinstance(result, Exception):
+                outcomes.append(_failure(result))
+                continue
+            model, predictions = result
+            record = opening_record(
+                job.entry.experiment, pair, job.cell.split.name, job.provenance, job.options, device
+            )
+            outcomes.append(self._finish(job, Fitted(record, pair, task, model, predictions, features)))
+        return outcomes
+
+    def _end_to_end(self, job: Job, monitor: Monitor) -> Outcome:
+        outcome: Outcome = {}
+
+        def finish(fitted: Fitted) -> None:
+            outcome.update(self._finish(job, fitted))
+
+        run = RunFolder(Kept(self.out, job.identity).run, overwrite=True)  # It still goes on from its own checkpoint.
+        fit(job.entry.experiment, job.listed, job.rules, job.options, run, Watching(also=monitor), finish=finish)
+        return outcome
+
+    def _finish(self, job: Job, fitted: Fitted) -> Outcome:
+        """Keep what is to be kept of a run, and score it."""
+        kept, candidate = Kept(self.out, job.identity), criteria.Candidate.of(fitted)
+        level = self.plan.keep or (PREDICTIONS if job.end_to_end else SCORES)
+        if level != SCORES or self.plan.selection.function:
+            kept.write_candidate(candidate)
+        scores = (evaluate(fitted.pair, fitted.predictions) or {}) | self._label_free_scores(job, fitted, candidate)
+        kept.write(fitted, level)
+        warnings = list(map(str, fitted.model.head.findings.warnings))
+        return {"scores": scores, "warnings": warnings, "predictions": _digest(fitted.predictions)}
+
+    def _label_free_scores(self, job: Job, fitted: Fitted, candidate: criteria.Candidate) -> dict[str, float]:
+        predicted = fitted.predictions.prediction.cpu().numpy()
+        scores = {"unknown_share": 100 * (fitted.model.head.findings.unknown_share or 0)}
+        if job.frozen:
+            scores[criteria.AGREEMENT] = criteria.agreement(self._references[id(job.frozen)], predicted)
+        scores["rejected_share"] = 100 * float((predicted == UNKNOWN).mean())
+        scores[criteria.SND] = criteria.soft_neighbourhood_density(candidate.probabilities)
+        if fitted.pair.held_out:
+            scores[criteria.SOURCE_ACCURACY] = criteria.held_out_accuracy(fitted)
+        return {name: round(value, 4) for name, value in scores.items()}
+
+
+def _failure(error: Exception) -> Outcome:
+    return {"error": OUT_OF_GPU_MEMORY if isinstance(error, torch.OutOfMemoryError) else str(error) or repr(error)}
+
+
+def _digest(predictions: Predictions) -> str:
+    """Of each image's class, its group, and which attributes it has."""
+    columns = [predictions.prediction, predictions.group]
+    if predictions.attributes is not None:
+        columns.append(predictions.attributes > 0.5)
+    return hashlib.sha256(b"".join(column.cpu().numpy().tobytes() for column in columns)).hexdigest()[:16]
