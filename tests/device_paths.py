@@ -138,12 +138,21 @@ def labelling(scene):
     return closest(unida.load(folder.out).predictions)
 
 
+class TwoViews(unida.MLNetHead):
+    second_view = True
+
+    def extra_losses(self, batch):
+        return {"views": (batch.target - batch.second_target).square().mean()}
+
+
 @path
 def sweep(scene):
     mlnet = SHORT | {"method": "mlnet"}
     variants = {"auto": {}, "cached": mlnet, "tuned": mlnet | {"end_to_end": True}}
     plan = {"tasks": [list(map(str, scene.domains))], "backbone": str(scene.resnet), "precision": "fp32"}
-    swept = unida.sweep(plan | {"variants": variants}, scene.folder / "sweep", device=scene.device, report=False)
+    variants["adamw"] = variants["tuned"] | {"method": TwoViews, "optimiser": "adamw"}
+    plan |= {"variants": variants, "selection": "source_accuracy"}
+    swept = unida.sweep(plan, scene.folder / "sweep", keep="runs", device=scene.device, report=False)
     assert not swept.failures, swept.failures
     return [round(row["closed_set_accuracy"] / 25) for row in swept.results]
 

@@ -16,6 +16,7 @@ from PIL import Image
 from unida.commands import main
 from unida.extract.inputs.importing import write_features
 from unida.heads.core.features import UNCHECKED, ArrayFeatures, Checked, Task
+from unida.migration.records import migrated_sweep
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {
@@ -124,6 +125,14 @@ def write_store(path, classes, seed, shift=0.0, count=25, rename=lambda labels: 
     rows, labels = clusters(list(classes), count, seed, shift)
     write_features(path, rows, rename([f"c{label}" for label in labels]), None, Path("made.npz"), overwrite=True)
     return path
+
+
+def sweep_row(variant, scores, **more):
+    """A run as a sweep's tables take it."""
+    row = {"variant": variant, "split": "", "source": "amazon", "target": "webcam", "seed": 0, "point": {}}
+    row |= {"backbone": "net", "end_to_end": False, "published": None, "scores": scores} | more
+    row["identity"] = repr(row)
+    return migrated_sweep({"runs": [row]})["runs"][0]
 
 
 def unida(*arguments):

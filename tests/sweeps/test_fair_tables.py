@@ -66,11 +66,14 @@ def test_every_cell_follows_from_the_results_file_and_a_mean_covers_every_task(s
     ]
     assert shown.pop("All classes: H³-score")[1:] == [cells(name, ["b", "other"], "h3_score") for name in names]
     for name, against, difference, _, _, pairs in shown.pop("All classes: differences in H-score or accuracy")[1:]:
-        assert (against, difference, pairs) == ("plain", f"{mean(name, *own) - mean('plain', *own):+.1f}", "6")
-    (_, best, best_score, chosen, its_score, _) = shown.pop("Choosing among the variants")[1]
-    free = {row["variant"] for row in results if row["guided"] == "False"}
-    assert (best, chosen) == (max(names, key=lambda n: mean(n, *own)), max(free, key=lambda n: mean(n, "agreement")))
-    assert [best_score, its_score] == [f"{mean(name, *own):.1f}" for name in (best, chosen)] and not shown
+        assert (against, difference) == ("plain", f"{mean(name, *own) - mean('plain', *own):+.1f}")
+        seeds_matter = len({tuple(row) for row in scores(name, ["b", "closed", "other"], *own)}) > 1
+        assert pairs == ("6" if seeds_matter else "3")
+    main = shown.pop("H-score or accuracy on all classes")[1:]
+    assert main == [cells(name, ["b", "closed", "other"], *own) for name in ("plain", "ovanet", "dance")]
+    ablation = shown.pop("Ablation on all classes")[1:]
+    assert ablation == [[name, cells(name, ["b", "closed", "other"], *own)[-1]] for name in ("strict", "plain")]
+    assert not shown
     for row in (row for row in results if row["h_score"]):
         parts = [float(row[name] or 0) for name in ("known_accuracy", "unknown_accuracy", "group_nmi")]
         assert float(row["h3_score"]) == pytest.approx(harmonic_mean(parts), abs=1e-3)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, picture, refusal, unida
+from samples import ROOT, picture, refusal, sweep_row, unida
 from scipy.stats import ttest_1samp
 
 from unida import adapt, sweep
@@ -16,7 +16,7 @@ from unida.methods import experiment
 from unida.sweeps import plan as planning
 from unida.sweeps.comparisons import paired_test
 from unida.sweeps.jobs import Workload
-from unida.sweeps.page import mean_ranks
+from unida.sweeps.page import grid_figures, mean_ranks
 from unida.tasks.splits import find_split, presets
 
 AWA = "Animals_with_Attributes2"
@@ -140,50 +140,39 @@ def test_the_field_conditions_are_splits(domains):
     assert shares["rare-unknowns"] < 10 and shares["mostly-unknown"] > 60
 
 
-def test_the_default_head_is_left_out_of_the_choice_that_it_judges(domains):
-    summary = domains(
-        '[variants.ours]\n[variants.a]\nmethod = "ovanet"\nsteps = 9\n[variants.b]\nmethod = "dance"\nsteps = 9'
-    ).summary()
-    (row,) = (line.split() for line in summary.split("Choosing among")[1].splitlines() if "100.0" in line)
-    assert row[-5] == "ours" and row[-3] in ("a", "b")
-
-
 def test_the_paired_test_is_the_t_test_over_whatever_varies():
     gaps = np.array([1.0, 4, -2, 3, 0.5])
     low, high = ttest_1samp(gaps, 0).confidence_interval()
     for table in (gaps[:, None], gaps[None], np.tile(gaps[:, None], 3)):
         assert paired_test(table) == pytest.approx(((high - low) / 2, ttest_1samp(gaps, 0).pvalue))
     assert paired_test(np.ones((1, 1))) is None
+    assert paired_test(np.ones((1, 5))) is None
 
 
-def test_ranks_by_hand():
+def test_ranks_by_hand_follow_the_score_of_the_table():
     def run(source, value, score):
-        return {
-            "variant": "v",
-            "split": "",
-            "source": source,
-            "target": "t",
-            "seed": 0,
-            "point": {"x": value},
-            "scores": {"h_score": score},
-        }
+        return sweep_row("v", {"recovery_h": score, "h_score": -score}, source=source, point={"x": value})
 
     runs = [run("a", 1, 70), run("a", 2, 80), run("b", 1, 60), run("b", 2, 60)]
-    assert mean_ranks("x", runs) == {("t", "1"): 1.75, ("t", "2"): 1.25}
+    assert mean_ranks("x", runs, {"": "recovery_h"}) == {("webcam", "1"): 1.75, ("webcam", "2"): 1.25}
+    assert [title[:6] for kind, title, _ in grid_figures(runs) if kind == "ranks"] == ["Oracle"]
 
 
 def test_the_latex_compiles_with_the_best_in_bold(domains):
     variants = "[variants.ours]\nlatex_name = '$\\mathcal{L}$'\n[variants.'β \\oops 5% #1']\nreject = 0.9\n"
-    domains(f"seeds = [0, 1]\n{variants}[grid]\nstrictness = [0.4, 0.5]", report=True)
+    domains(
+        f"seeds = [0, 1]\n[splits.my-opda]\nshared = 3\ntarget_only = 2\n{variants}[grid]\nstrictness = [0.4, 0.5]",
+        report=True,
+    )
     latex = Path("out/tables.tex").read_text()
     assert (
-        r"$\mathcal{L}$, strictness=0.5 & \textbf{100.0 $\pm$ 0.0}" in latex
-        and r"\label{tab:all-classes-h-score}" in latex
+        r"$\mathcal{L}$, strictness=0.5 & \textbf{100.0 $\pm$ 0.0}" in latex and r"\label{tab:my-opda-h-score}" in latex
     )
     assert Path("out/line-1.pdf").read_bytes().startswith(b"%PDF") and Path("out/line-1.png").exists()
     program = shutil.which("pdflatex") or pytest.skip("needs LaTeX")
+    inputs = r"\input{out/main-table}\input{out/ablation-table}\input{out/tables}"
     Path("paper.tex").write_text(
-        r"\documentclass{article}\usepackage{booktabs,graphicx}\begin{document}\input{out/tables}\end{document}"
+        rf"\documentclass{{article}}\usepackage{{booktabs,graphicx}}\begin{{document}}{inputs}\end{{document}}"
     )
     subprocess.run([program, "-halt-on-error", "-no-shell-escape", "paper.tex"], check=True, stdin=subprocess.DEVNULL)
 

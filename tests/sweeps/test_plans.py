@@ -1,13 +1,16 @@
 """A plan as a dictionary, and how a sweep's mode meets the plan's variants."""
 
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, refusal
+from samples import ROOT, refusal, write_store
 
-from unida import InputError, MLNetHead, sweep
+from unida import InputError, MLNetHead, adapt, load, sweep
+from unida.heads.methods import METHODS
 from unida.sweeps import running
+from unida.sweeps.jobs import Workload
 from unida.sweeps.plan import read_plan
 
 PAPER_END_TO_END = {"recipe": "paper", "end_to_end": True}
@@ -75,8 +78,59 @@ def test_a_sweep_under_torchrun_is_refused(monkeypatch):
 
 def test_the_plan_of_the_reproduction_is_the_papers_protocol_in_bf16():
     plan = read_plan(ROOT / "scripts/plans/office31/reproduction.toml", Path("office31"), {}, "cpu")
-    (entry,) = plan.entries
-    papers = MLNetHead.Settings.build("mlnet", {"compile_backbone": True}, "paper", end_to_end=True)
-    assert entry.experiment.settings == papers
-    assert entry.experiment.end_to_end
+    for entry, name in zip(plan.entries, ("ovanet", "mlnet"), strict=True):
+        papers = METHODS[name].Settings.build(name, {"compile_backbone": True}, "paper", end_to_end=True)
+        assert entry.experiment.settings == papers
+        assert entry.experiment.end_to_end
     assert plan.options.precision == "bf16"
+
+
+def test_several_sources_give_the_run_of_adapt(stores):
+    more = write_store(Path("more.zarr"), [0, 1, 2, 10], 5, shift=0.2)
+    done = sweep({"tasks": [[[stores[0], more], stores[1]]]}, "out", keep="runs", report=False)
+    alone = adapt(*stores, "run", add_source=more, report=False)
+    assert load(done.path / done.results[0]["kept"]).predictions == alone.predictions
+    assert "A+M→B" in done.summary()
+
+
+def test_a_split_applies_to_each_of_several_sources(stores):
+    more = write_store(Path("more.zarr"), [0, 1, 2, 10], 5, shift=0.2)
+    split = {"shared": ["c0", "c1", "c2"], "target_only": ["c10", "c11"]}
+    plan = read_plan(
+        {"tasks": [[[str(stores[0]), str(more)], str(stores[1])]], "splits": {"mine": split}}, None, {}, None
+    )
+    (job,) = Workload(plan, Path("out")).jobs
+    assert Counter(job.pair.source.labels) == {"c0": 50, "c1": 50, "c2": 50}
+
+
+@pytest.mark.parametrize(
+    ("task", "cause"),
+    [
+        (["a", "b", "c"], "several sources is written"),
+        ([[], "c"], "several sources is written"),
+        (["a", ["b", "c"]], "several sources is written"),
+        ([["a", "b"], "b"], "both a source and the target"),
+    ],
+)
+def test_a_bad_task_is_refused(task, cause):
+    with pytest.raises(InputError, match=cause):
+        read_plan({"tasks": [task]}, None, {}, None)
+
+
+def test_the_plainest_variant_is_the_method_and_a_switch_makes_an_ablation():
+    variants = {
+        "w/o NIL": {"method": "mlnet", "nil_weight": 0},
+        "full": {"method": "mlnet"},
+        "longer": {"method": "mlnet", "steps": 900},
+        "w/ SMM": {"method": "mlnet", "mixup": "source"},
+        "baseline": {"method": "ovanet"},
+    }
+    plan = read_plan({"domains": ["a", "b"], "variants": variants, "grid": {"nil_weight": [1, 2]}}, None, {}, None)
+    assert {entry.variant: (entry.full_variant, entry.is_ablation) for entry in plan.entries} == {
+        "w/o NIL": ("full", True),
+        "full": ("full", False),
+        "longer": ("full", False),
+        "w/ SMM": ("full", True),
+        "baseline": ("baseline", False),
+    }
+    assert [entry.experiment.settings.nil_weight for entry in plan.entries[:3]] == [0, 1, 2]

@@ -4,7 +4,7 @@ import itertools
 import shutil
 from pathlib import Path
 
-from samples import unida, write_backbone
+from samples import sweep_row, unida, write_backbone
 
 from unida.sweeps import folder
 
@@ -12,10 +12,13 @@ from unida.sweeps import folder
 def page_of(scores, domains=("amazon", "dslr", "webcam", "clipart"), tasks=12):
     """`scores` gives each variant's H from the number of a task."""
     runs = [
-        {"variant": variant, "split": "", "source": source, "target": target, "seed": seed, "point": {}}
-        | {"backbone": "net", "end_to_end": False, "published": None, "guided": variant == "default"}
-        | {"identity": f"{variant} {number} {seed}"}
-        | {"scores": {"h_score": score(number) + seed, "h3_score": score(number), "agreement": score(number)}}
+        sweep_row(
+            variant,
+            dict.fromkeys(("h_score", "h3_score"), score(number) + seed),
+            source=source,
+            target=target,
+            seed=seed,
+        )
         for variant, score in scores.items()
         for number, (source, target) in enumerate(itertools.islice(itertools.permutations(domains, 2), tasks))
         for seed in range(2)
@@ -24,14 +27,8 @@ def page_of(scores, domains=("amazon", "dslr", "webcam", "clipart"), tasks=12):
     return folder.conclude(Path("sweep"), runs, [], []).report()
 
 
-def test_the_oracle_choice_is_the_best_row_and_that_is_marked(show):
+def test_the_best_row_is_marked(show):
     page = show(page_of({"ovanet": lambda n: 13.6, "default": lambda n: 81.9, "mlnet": lambda n: 9}))
-    assert page.locator("table").last.locator("tr").last.inner_text().split("\t")[1:5] == [
-        "default",
-        "82.4",
-        "ovanet",
-        "14.1",
-    ]
     assert set(page.locator("tr:has(.best) td:first-child").all_inner_texts()) == {"default"}
 
 

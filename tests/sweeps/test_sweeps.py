@@ -5,7 +5,7 @@ import signal
 import subprocess
 
 import pytest
-from samples import ROOT, refusal, signal_after, start, unida, write_store
+from samples import ROOT, refusal, signal_after, start, sweep_row, unida, write_store
 
 from unida import adapt, load, sweep
 from unida.methods.experiment import Experiment
@@ -104,8 +104,7 @@ def test_a_cached_ablation_of_cc_says_which_heads_show_its_effect(recipe):
     experiment = Experiment.build("mlnet", {"cc_weight": 0}, recipe, False).for_split(find_split("office31-opda"))
     published = published_row(experiment, "office31-opda", None)
     assert published == {"name": "w/o CC", "differs": ["weights", "mode", *["recipe"] * (not recipe)]}
-    run = {"published": published, "backbone": "b", "end_to_end": False, "seed": 0, "set": {}, "against_recipe": {}}
-    notes = table_notes([run | {"variant": "v", "point": {}, "quoted": False}])
+    notes = table_notes([sweep_row("v", {}, published=published)])
     assert any("hide most of what its losses do" in note for note in notes) == (recipe is None)
 
 
@@ -113,22 +112,8 @@ def test_tables_by_hand():
     def run(kind, seed, score):
         scores = {"known_accuracy": score - 10, "closed_set_accuracy": score}
         scores |= {"h_score": score, "unknown_accuracy": score} if kind.startswith("o") else {}
-        fixed = {"variant": "v", "source": "amazon.zarr", "target": "webcam.zarr", "point": {}, "backbone": "b"}
         published = {"name": "MLNet", "differs": ["weights", "mode"]}
-        return fixed | {
-            "split": f"office31-{kind}",
-            "seed": seed,
-            "scores": scores,
-            "published": published,
-            **{
-                "end_to_end": False,
-                "quoted": False,
-                "guided": False,
-                "latex_name": None,
-                "set": {},
-                "against_recipe": {},
-            },
-        }
+        return sweep_row("v", scores, split=f"office31-{kind}", seed=seed, published=published)
 
     runs = [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
     tables = {table.title: table for table in build_tables(runs)}
