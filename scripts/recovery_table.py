@@ -18,6 +18,7 @@ SWITCHED_OFF = {
     "L_D": "domain_weight",
     "L_R": "structure_weight",
     "propagation": "propagation",
+    "fusion": "fusion",
 }
 AS_PREDICTED = {"attribute_pull": 0, "attribute_contrast": 0}
 
@@ -42,7 +43,10 @@ def rows(images: DataSet) -> dict[str, Callable[[DomainPair], dict]]:
 
     return {
         "recovery": method("recovery"),
-        **{f"  without {part}": method("recovery", **{name: 0}) for part, name in SWITCHED_OFF.items()},
+        **{
+            f"  without {part}": method("recovery", **{name: False if name == "fusion" else 0})
+            for part, name in SWITCHED_OFF.items()
+        },
         "  without the group step": method("recovery", **AS_PREDICTED),
         "recovery, paper recipe": method("recovery", "paper"),
         "auto with attributes": method("auto"),

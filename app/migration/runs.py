@@ -61,6 +61,12 @@ class _EarlierSettings(StoredRun):
     def settings(self, method: type[Head]) -> dict[str, Any]:
         return settings_for_an_update(self.record, method)
 
+    def tensors(self, name: str) -> dict[str, Tensor]:
+        tensors = super().tensors(name)
+        if name == run_files.MODEL and "head.anchors.bandwidth" in tensors:  # Recovery once had no centre.
+            tensors.setdefault("head.centre", torch.zeros(()))
+        return tensors
+
     def _head(self, method: type[Head], device: torch.device) -> Head:
         settings = method.Settings.build(self.record.method, settings_as_fitted(self.record, method))
         return scorer_of(auto_version(self.record), method)(settings, device)

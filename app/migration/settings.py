@@ -114,6 +114,8 @@ def identity_in_a_sweep(identity: str, experiment: Experiment) -> str:
         identity = fingerprint([identity, 2])
     if getattr(experiment.settings, "consistency", None) in ("js", "kl-closed", "kl-open"):  # They were sums.
         identity = fingerprint([identity, "mean over classes"])
+    if getattr(experiment.settings, "raw_features", False):  # Recovery found its groups without a centre.
+        identity = fingerprint([identity, "centred"])
     return identity
 
 

@@ -26,6 +26,7 @@ class Recovery(Head[RecoverySettings]):
     """The networks work in the space of the `guide`, unless they take raw features.
 
     `anchors` holds target images' `embeddings`, their propagated `attributes`, and the affinity's `bandwidth`.
+    Groups are found around `centre`, because what all raw features share would make them one group.
     """
 
     name = "recovery"
@@ -42,7 +43,7 @@ class Recovery(Head[RecoverySettings]):
             self.guide.load_state(monitor.fitted(self.guide.state()))
         dimension = len(self.guide.offset) if self.guide else task.source.dimension
         self.network = Networks(dimension, self.table, settings).to(self.device)
-        mappings = self.embed_source, self._project
+        mappings = self._project_source, self._project
         learner = RecoveryLearner(task, self.network, mappings, pseudo_labels, settings)
         (history,) = train(learner, task.source.backbone, settings, monitor, partial(self._look, task))
         assert isinstance(history, list)  # A lone run that diverges has raised.
@@ -60,8 +61,10 @@ class Recovery(Head[RecoverySettings]):
     def _anchor(self, task: Task) -> None:
         settings = self.settings
         with torch.no_grad():
-            anchors = self.network.embed(self._place(task.target.take(task.target.spread(_ANCHORS))))
+            inputs = self._place(task.target.take(task.target.spread(_ANCHORS)))
+            anchors = self.network.embed(inputs)
             guesses = self.network.attributes(anchors)
+        self.centre = inputs.new_zeros(()) if self.guide else inputs.mean(0)  # The guide's space has its own.
         self.anchors = {
             "embeddings": anchors,
             "attributes": propagation.propagate(guesses, anchors, settings.propagation, settings.affinity),
@@ -80,7 +83,7 @@ class Recovery(Head[RecoverySettings]):
             first = guide.fit(task, Monitor())
             self.findings.warnings = guide.findings.warnings
         of_each_block = (
-            sums_by(task.labels[rows], self.embed_source(block[:, 0]), task.classes)
+            sums_by(task.labels[rows], self._project_source(block[:, 0]), task.classes)
             for rows, block in task.source.blocks()
         )
         prototypes = normalize(reduce(torch.add, of_each_block), dim=1)
@@ -97,6 +100,13 @@ class Recovery(Head[RecoverySettings]):
         return settle_labels(prototypes, target, closest, high, settings, self.search, lengths)
 
     def embed_source(self, features: Tensor) -> Tensor:
+        return self._for_groups(self._project_source(features))
+
+    def _for_groups(self, inputs: Tensor) -> Tensor:
+        """Groups are found in GZ's input, since GZ learns to treat all unknowns alike."""
+        return normalize(inputs - self.centre, dim=1)
+
+    def _project_source(self, features: Tensor) -> Tensor:
         return self.guide.embed_source(features) if self.guide else features
 
     def _project(self, features: Tensor) -> Tensor:
@@ -130,8 +140,8 @@ class Recovery(Head[RecoverySettings]):
         if self.settings.recovery_gate == "d":
             by_d = self.network.d(self.network.joint(embeddings, attributes)).argmax(1) == 1
         attributes = attributes.round() if self.settings.round_attributes else attributes
-        embedding = normalize(inputs, dim=1)  # Groups are in GZ's input, since it learns to treat all unknowns alike.
-        return replace(Scores.of(seen, unseen.sigmoid(), embedding), attributes=attributes, unseen=by_d)
+        scores = Scores.of(seen, unseen.sigmoid(), self._for_groups(inputs))
+        return replace(scores, attributes=attributes, unseen=by_d)
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
         seen, unseen = self._logits(*self._recover(self._project(features)))
@@ -140,10 +150,11 @@ class Recovery(Head[RecoverySettings]):
     def state(self) -> dict[str, Tensor]:
         guide = self.guide and self.guide.state()
         state = as_one_state(anchors=self.anchors, guide=guide, network=self.network.state_dict())
-        return state | {"table": self.table}
+        return state | {"table": self.table, "centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.table, self.anchors = state["table"], under("anchors", state)
+        self.table, self.centre = state["table"], state["centre"]
+        self.anchors = under("anchors", state)
         self.guide = None if self.settings.raw_features else self._new_guide()
         if self.guide:
             self.guide.load_state(under("guide", state))

@@ -84,7 +84,7 @@ class RecoverySettings(TrainingSettings):
     attribute_weight: float = setting(1.0, "L_A: attributes (eq. 5 to 7).")
     class_weight: float = setting(1.0, "L_C: seen classes and unseen (eq. 10 to 12).")
     domain_weight: float = setting(1.0, "L_D: seen against unseen (eq. 13).")
-    structure_weight: float = setting(0.01, "L_R: distances to the target's prototypes (eq. 14 to 16).")
+    structure_weight: float = setting(1.0, "L_R: distances to the target's prototypes (eq. 14 to 16).")
     push: float = setting(0.1, "The weight in L_R of the distance to the other prototypes.")
     prototype_momentum: float = setting(0.5, "What a renewal keeps of the old prototypes.", most=1)
 

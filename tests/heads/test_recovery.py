@@ -1,12 +1,15 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 from samples import make_task
 from scipy.spatial.distance import pdist, squareform
+from sklearn.metrics import normalized_mutual_info_score
 from torch.nn.functional import normalize
 
+from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.metrics import os_scores
 from unida.heads.core.training import Monitor
 from unida.heads.model.fitting import fit_model
@@ -83,13 +86,28 @@ def test_the_paper_recipe_has_the_released_layers():
 
 
 @pytest.mark.parametrize(
-    "name", ["attribute_weight", "class_weight", "domain_weight", "structure_weight", "propagation"]
+    "name", ["attribute_weight", "class_weight", "domain_weight", "structure_weight", "propagation", "fusion"]
 )
 def test_each_part_can_be_switched_off_and_matters(name):
     task, _, _ = make_task(count=10)
     runs = [RecoverySettings(steps=12, epoch_steps=3, **changes) for changes in ({}, {name: 0})]
     on, off = (fit_model(Recovery(run, torch.device("cpu")), task, Monitor())[1].scores for run in runs)
-    assert off.unknown_score.isfinite().all() and not torch.equal(on.unknown_score, off.unknown_score)
+    assert off.unknown_score.isfinite().all()
+    assert not torch.equal(on.unknown_score, off.unknown_score)
+
+
+def test_raw_features_that_all_point_one_way_still_fall_into_their_groups():
+    task, truth, classes = make_task()
+    # As after a ReLU, every feature is positive. Any two images then have a cosine near 1.
+    source, target = (
+        ArrayFeatures(domain.take_views(torch.arange(domain.rows), 1) + 5) for domain in (task.source, task.target)
+    )
+    settings = RecoverySettings(raw_features=True, steps=60, reject=str((truth < 0).mean()))
+    head = Recovery(settings, torch.device("cpu"))
+    model, predictions = fit_model(head, replace(task, source=source, target=target), Monitor())
+    grouped = predictions.group.numpy() >= 0
+    assert len(model.centres) >= 3
+    assert normalized_mutual_info_score(classes[grouped], predictions.group[grouped]) > 0.8
 
 
 def test_the_paper_recipe_tunes_the_backbone_plainly():
