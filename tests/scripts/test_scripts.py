@@ -175,3 +175,24 @@ def test_the_audits_are_simulated_without_data(script):
     shown = script("audit_promises", "--draws", 2)[1]
     false_precision, _, sure = figures(shown, "an easy target")
     assert false_precision == 0 < sure
+
+
+def test_the_regret_of_each_criterion_by_hand(script):
+    study = importlib.import_module("selection_regret")
+    columns = "cmm_weight", "learning_rate", "h_score", "snd", "source_accuracy", "agreement"
+    rows = [(0.1, 0.01, 60, 1, 9, 1), (0.3, 0.01, 80, 2, 8, 3), (1.0, 0.01, 10, 3, 7, 2)]
+    assert study.regrets([dict(zip(columns, row, strict=True)) for row in rows], "mlnet") == [70, 20, 0, 20, 30]
+    # Without the last field the first criterion wins, and without either other the second does.
+    assert study.left_out_regret(np.array([[1.0, 2], [1, 2], [9, 2]])) == pytest.approx((2 + 2 + 9) / 3)
+
+
+def test_the_selection_study_takes_any_fields(script, backbone, monkeypatch):
+    write_pairs("fields")
+    shutil.rmtree("fields/pair1")
+    study = importlib.import_module("selection_regret")
+    monkeypatch.setattr(study, "GRIDS", {"ovanet": ("reject", [0.2, 0.6, 0.9])})  # A fifth is unknown.
+    monkeypatch.setattr(study, "RATES", [0.01])
+    shown = script("selection_regret", ".", "--backbone", backbone, "--out", "study")[1]
+    *_, default, at_random = figures(shown, "pair0")
+    assert default > 0
+    assert at_random > 0
