@@ -84,15 +84,16 @@ def _typical_bytes(images: ImageSet) -> float:
 def _rate(device: torch.device, precision: str) -> float:
     """The multiply-adds a second that a network will get, from the quickest of a few convolutions."""
     dtype, on_cpu = DTYPES[fastest_precision(device) if precision == "int8" else precision], device.type == "cpu"
-    maps = torch.ones(1 if on_cpu else 128, 32, 32, 1024, device=device, dtype=dtype).permute(0, 3, 1, 2)
-    weights, times, cores = maps.new_ones(1024, 1024, 1, 1), [], torch.get_num_threads()
+    maps = torch.ones(1 if on_cpu else 128, 42, 42, 256, device=device, dtype=dtype).permute(0, 3, 1, 2)
+    weights = maps.new_ones(256, 256, 3, 3)  # On one thread, torch gives 1×1 filters to a slower library.
+    times, cores = [], torch.get_num_threads()
     torch.set_num_threads(1)  # As in extraction. Threads that wait for each other would time whatever else is running.
     try:
         for _ in range(8):
             started = time.perf_counter()
-            torch.nn.functional.conv2d(maps, weights)[0, 0, 0, 0].item()
+            torch.nn.functional.conv2d(maps, weights, padding=1)[0, 0, 0, 0].item()
             times.append(time.perf_counter() - started)
     finally:
         torch.set_num_threads(cores)
-    peak = (cores if on_cpu else 1) * 1024 * maps.numel() / min(times)
+    peak = (cores if on_cpu else 1) * weights[0].numel() * maps.numel() / min(times)
     return _OF_THE_PEAK * (_INT8_GAIN if precision == "int8" else 1) * peak
