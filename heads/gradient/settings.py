@@ -8,7 +8,13 @@ from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
 
 # The usual values for fine-tuning a vision transformer. SGD's rate would wipe out what the backbone has learnt.
-_ADAMW = {"backbone_learning_rate": 1e-5, "weight_decay": 0.05, "relative_steps": False, "stand_in_rate": 1.0}
+_ADAMW = {
+    "learning_rate": 1e-3,
+    "backbone_learning_rate": 1e-5,
+    "weight_decay": 0.05,
+    "relative_steps": False,
+    "stand_in_rate": 1.0,
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,10 +46,7 @@ class GradientSettings(TrainingSettings):
     weight_decay: float = setting(5e-4, "Weight decay.")
 
     def for_its_optimiser(self) -> Mapping[str, Any]:
-        if self.optimiser != "adamw":
-            return {}
-        # AdamW moves every weight by about its rate, so wide raw features need a lower one than reduced ones do.
-        return _ADAMW | {"learning_rate": 0.01 if self.width else 0.001}
+        return _ADAMW if self.optimiser == "adamw" else {}
 
     def directions(self, classes: int) -> int:
         """How many principal directions are kept. The constant input is the last of `width`."""
