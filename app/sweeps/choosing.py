@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 from ..extract.errors import some
 from .criteria import AGREEMENT, IN_WORDS, OWN_PREFIX
-from .rows import Row, grouped, line_of, point_of, seed_means, task_of
+from .rows import Row, benchmark_and_scenario, grouped, line_of, point_of, seed_means, task_of
 
 _MAKE_ANOTHER_METHOD = ("method", "recipe", "end_to_end", "backbone")  # A grid of these has no best to be chosen.
 _MOST_NAMED = 4
+_KNOWN_TO_AUTO = ("office31", "animals")  # The presets among the development sets.
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,17 @@ class Choice:
         if self.as_good:
             others = some([f"'{self.setting(line)}'" for line in self.as_good], _MOST_NAMED)
             doubts.append(f"For {self.method}, the criterion cannot tell '{self.setting(self.chosen)}' from {others}.")
-        if self.runs[0]["guided"] and self.runs[0]["selection"] == AGREEMENT:
+        return doubts + self._doubts_of_agreement()
+
+    def _doubts_of_agreement(self) -> list[str]:
+        run = self.runs[0]
+        if run["selection"] != AGREEMENT:
+            return []
+        doubts = []
+        if run["guided"]:
             doubts.append(f"Agreement says little of {self.method}, which is the head that judges, or starts from it.")
+        if benchmark_and_scenario(run["split"])[0] in _KNOWN_TO_AUTO:
+            doubts.append("The weights of auto were fitted on labelled sets, of which this is one.")
         return doubts
 
 

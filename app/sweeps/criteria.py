@@ -26,7 +26,7 @@ IN_WORDS = {
     SOURCE_ACCURACY: "accuracy on held-out source images",
     AGREEMENT: "agreement with the predictions of auto",
 }
-DEFAULT = AGREEMENT  # docs/accuracy.md compares the three.
+DEFAULT = AGREEMENT  # It comes closest to the oracle, as docs/accuracy.md shows.
 OWN_PREFIX = "selection_"  # Before the name of the user's function, which might be that of a score.
 _OTHER_SPELLINGS = {"source": SOURCE_ACCURACY, "held out": SOURCE_ACCURACY, "held out source": SOURCE_ACCURACY}
 

@@ -34,7 +34,7 @@ class TaskColumns:
 
     @property
     def legend(self) -> str:
-        legend = "Each task goes from the source → to the target, and Avg is their mean."
+        legend = "A task is written as source → target, and Avg is the mean over the tasks."
         initials = ", ".join(f"{name[:1].upper()} is {name}" for name in self._names.values())
         return f"{legend} {initials}." if self._brief else legend
 

@@ -26,6 +26,7 @@ _LATEX = {mark: "\\" + mark for mark in "&%$#_{}"} | {
     "×": r"$\times$",
     "\n": " ",
 }
+_COLUMN = 70  # Characters. A wider table would be shrunk too far in one column of two, so it spans the page.
 _GREEK = "alpha beta gamma delta epsilon zeta eta theta iota kappa lambda mu nu xi o pi rho varsigma sigma tau upsilon"
 _GREEK += " phi chi psi omega"
 _LATEX |= {chr(ord("α") + place): f"$\\{name}$" for place, name in enumerate(_GREEK.split())} | {"ο": "o"}
@@ -62,11 +63,16 @@ def as_latex(tables: Sequence[Table]) -> str:
         label += f"-{labels[label]}" if labels[label] > 1 else ""
         caption = r"\caption{" + _latex(" ".join([f"{table.title}.", *table.notes])) + "}"
         shrunk = r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%"
-        opening = [r"\begin{table}", r"\centering", caption, rf"\label{{tab:{label}}}", shrunk]
+        kind = "table*" if _characters_across(table) > _COLUMN else "table"
+        opening = [rf"\begin{{{kind}}}", r"\centering", caption, rf"\label{{tab:{label}}}", r"\smallskip", shrunk]
         opening.append(r"\begin{tabular}{l" + "r" * (len(table.header) - 1) + "}")
         body = [r"\toprule", *_latex_header(table), r"\midrule", *_latex_rows(table), r"\bottomrule"]
-        blocks.append("\n".join([*opening, *body, r"\end{tabular}}", r"\end{table}", ""]))
+        blocks.append("\n".join([*opening, *body, r"\end{tabular}}", rf"\end{{{kind}}}", ""]))
     return "\n".join(blocks)
+
+
+def _characters_across(table: Table) -> int:
+    return max((len("  ".join(line.texts)) for line in table.rows), default=0)
 
 
 def _latex(text: str) -> str:

@@ -138,6 +138,13 @@ def test_it_says_when_it_cannot_tell_the_settings_apart(values, doubt):
     assert choice.doubts() == ([doubt] if doubt else [])
 
 
+@pytest.mark.parametrize(("split", "doubts"), [("office31-opda", 1), ("officehome-opda", 0)])
+def test_agreement_admits_that_auto_has_seen_a_development_set(split, doubts):
+    runs = [sweep_row("a", {"h_score": 50, "agreement": x}, point={"x": x}, split=split) for x in range(2)]
+    (choice,) = choose_settings(runs)
+    assert choice.doubts() == ["The weights of auto were fitted on labelled sets, of which this is one."] * doubts
+
+
 def test_the_oracle_goes_by_the_score_of_the_table():
     def line(x, closed, rejecting):
         return sweep_row("a", {"closed_set_accuracy": closed, "known_accuracy": rejecting}, point={"x": x})
