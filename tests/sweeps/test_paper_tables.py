@@ -87,3 +87,9 @@ def test_variants_with_identical_predictions_are_named(stores, caplog):
     sweep({"tasks": [stores], "variants": {"plain": {}}}, "out", report=False)
     assert not Path("out/ablation-table.tex").exists()
     assert Path("out/earlier/1/ablation-table.tex").exists()
+
+
+def test_only_a_wide_table_spans_both_columns_of_a_page():
+    assert r"\begin{table}" in as_latex(main_tables(RUNS))
+    wordy = [run | {"variant": run["variant"] * 20} for run in runs_of("baseline", None, 9, 60, 60, 60)]
+    assert r"\begin{table*}" in as_latex(main_tables(wordy))
