@@ -4,17 +4,18 @@ import importlib
 import os
 from typing import TYPE_CHECKING, Any
 
-from .version import __version__ as __version__
+from .system.version import __version__ as __version__
 
 # These libraries report their use unless they are told otherwise before they are imported.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
 if TYPE_CHECKING:
-    from .adapting import adapt
-    from .estimators import DANCE, GLC, LEAD, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
+    from .api.adapting import adapt
+    from .api.estimators import DANCE, GLC, LEAD, Auto, MLNet, OVANet, Recovery, SourceOnly, UniOT
+    from .api.extracting import extract_features
+    from .api.loading import load
     from .extract.errors import InputError
-    from .extracting import extract_features
     from .heads.core.errors import MethodError
     from .heads.core.features import Task
     from .heads.core.head import Head
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from .heads.gradient.head import GradientHead
     from .heads.gradient.learner import Batch
     from .heads.mlnet.heads import MLNetHead
-    from .loading import load
     from .methods.checking import check_method
     from .sweeps.criteria import Candidate
     from .sweeps.running import sweep
@@ -57,10 +57,10 @@ __all__ = [
 ]
 
 _HOMES = {
-    "adapt": "adapting",
+    "adapt": "api.adapting",
     "check_method": "methods.checking",
-    "extract_features": "extracting",
-    "load": "loading",
+    "extract_features": "api.extracting",
+    "load": "api.loading",
     "sweep": "sweeps.running",
     "InputError": "extract.errors",
     "MethodError": "heads.core.errors",
@@ -80,7 +80,7 @@ def __getattr__(name: str) -> Any:
     # Imported on first use, so that `unida --help` need not wait for torch.
     if name not in __all__:
         raise AttributeError(f"module 'unida' has no attribute '{name}'")
-    return getattr(importlib.import_module(f".{_HOMES.get(name, 'estimators')}", __name__), name)
+    return getattr(importlib.import_module(f".{_HOMES.get(name, 'api.estimators')}", __name__), name)
 
 
 def __dir__() -> list[str]:

@@ -10,7 +10,7 @@ from unida.backbones.text_cache import TextCache
 from unida.extract.backbones.backbones import TEXT_BACKBONE
 from unida.extract.files.decoding import key_of
 from unida.extract.files.vocabulary import in_words
-from unida.formats.files import write_tensors
+from unida.system.files import write_tensors
 from unida.tasks.wording import ANYTHING, NAME
 
 

@@ -30,9 +30,9 @@ from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 from unida.heads.model.model import Predictions
-from unida.migration.records import read_record
 from unida.retrieval.kmeans import lloyd
 from unida.retrieval.search import Search
+from unida.runs.migration.records import read_record
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from device_paths import NEED_TRANSFORMERS, PATHS, Scene

@@ -17,8 +17,8 @@ import numpy as np
 from evaluation.data_sets import every_field, parser, print_row
 
 import unida
+from unida.api.run import Run
 from unida.extract.files.tables import write_csv
-from unida.run import Run
 from unida.tasks.pair import DomainPair
 
 WEEKS, ANSWERS, LATE = 4, 10, 2

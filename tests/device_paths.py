@@ -15,7 +15,7 @@ from unida.fitting.parent import Parent
 from unida.labelling.desk import Action, Desk, Request, View
 from unida.labelling.saving import SittingFolder
 from unida.labelling.sitting import Sitting
-from unida.migration.runs import open_run
+from unida.runs.migration.runs import open_run
 
 PATHS = {}
 NEED_TRANSFORMERS = ("siglip_joined_and_refined", "text")

@@ -16,7 +16,7 @@ from PIL import Image
 from unida.commands import main
 from unida.extract.inputs.importing import write_features
 from unida.heads.core.features import UNCHECKED, ArrayFeatures, Checked, Task
-from unida.migration.records import migrated_sweep
+from unida.sweeps.migration import migrated_sweep
 
 ROOT = Path(__file__).parent.parent
 COLOURS = {

@@ -12,7 +12,7 @@ from unida.labelling.desk import Desk
 from unida.labelling.saving import SittingFolder
 from unida.labelling.server import page_server
 from unida.labelling.sitting import Sitting
-from unida.migration.runs import open_run
+from unida.runs.migration.runs import open_run
 
 TOKEN = "abc"
 

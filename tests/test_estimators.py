@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.exceptions import NotFittedError
 
 import unida
-from unida.estimators import Estimator
+from unida.api.estimators import Estimator
 from unida.heads.methods import METHODS
 
 (X, Y), (TARGET, CLASSES) = clusters(range(4), 20, 1), clusters([0, 1, 2, 10], 20, 2, 0.3)

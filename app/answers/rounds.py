@@ -10,8 +10,8 @@ import numpy as np
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import counted, some
 from ..extract.images import ImageSet, digest_array, starts_of
-from ..formats.run_record import Ancestor
 from .finding import ImageFinder
+from .lineage import Ancestor
 from .reading import classes_mark, target_mark
 from .spelling import spellings
 from .table import BLIND, GROUP, RANDOM, Answer, Answers

@@ -9,7 +9,7 @@ from ..extract.backbones.weights import weights_parts
 from ..extract.errors import InputError
 from ..extract.extraction.extractor import Extractor
 from ..extract.stores.provenance import Provenance
-from ..formats.files import read_json, write_json
+from ..system.files import read_json, write_json
 
 _NOTE, _TOKENISER = "backbone.json", "tokenizer.json"
 

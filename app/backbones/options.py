@@ -14,10 +14,9 @@ from ..extract.inference.encoder import PRECISIONS
 from ..extract.inference.negatives import Negatives
 from ..extract.inputs.label_choice import LabelChoice, Use
 from ..extract.stores.provenance import Provenance
-from ..formats.run_files import BACKBONE, is_run
-from ..formats.run_record import read_saved
 from ..system.devices import choose_device, fastest_precision, for_heads
 from ..system.places import cache_folder
+from ..system.run_files import BACKBONE, is_run, read_saved
 from .carried import carried_backbone
 
 PREPROCESSINGS = ("full", "backbone", "paper", "whole")

@@ -16,7 +16,7 @@ from ..extract.files.decoding import key_of
 from ..extract.files.vocabulary import DEFAULT_NAMES, general_names
 from ..extract.files.writing import locked
 from ..extract.stores.provenance import Provenance
-from ..formats import files
+from ..system import files
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
 from .carried import carried_backbone

@@ -10,7 +10,7 @@ import click
 from ..extract.errors import InputError, log
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..system.notes import as_flags
-from ..version import __version__
+from ..system.version import __version__
 from . import after_a_run, stage_one, stage_two
 
 _OUT_OF_MEMORY = "Out of memory. Free some, or ask for more; finished work is kept."

@@ -9,11 +9,11 @@ from ..extract.errors import counted
 from . import options
 
 if TYPE_CHECKING:
-    from ..run import Run
+    from ..api.run import Run
 
 
 def _open(run: str) -> "Run":
-    from ..run import Run
+    from ..api.run import Run
 
     return Run(Path(run))
 

@@ -64,7 +64,7 @@ def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
 @click.option("--draw", metavar="DIR", help="Only draw the two folders of images, into a new DIR.")
 def demo(out: str, draw: str | None) -> None:
     """Draw two small domains and adapt one to the other."""
-    from ..demo import draw_only, run_demo
+    from .demo import draw_only, run_demo
 
     click.echo(draw_only(draw) if draw else run_demo(out))
     if not draw:

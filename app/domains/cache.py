@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
-from ..formats.files import fingerprint
+from ..system.files import fingerprint
 from ..system.places import cache_folder
 
 

@@ -11,10 +11,10 @@ import numpy as np
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.tables import write_csv
 from ..extract.images import ImageSet
-from ..formats import run_files
-from ..formats.run_record import Changes
 from ..heads.model.model import Model, Predictions
 from ..runs import integrity
+from ..runs.record import Changes
+from ..system import run_files
 from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from .parent import Parent

@@ -6,18 +6,18 @@ from dataclasses import replace
 from ..backbones.options import ImageOptions
 from ..extract.errors import log
 from ..extract.images import ImageSet
-from ..formats.run_record import GroupName
 from ..heads.core.features import SomeFeatures, Task
 from ..heads.model.fitting import fit_model
 from ..heads.model.model import Predictions
 from ..heads.model.naming import name_groups
 from ..methods.experiment import Experiment
+from ..runs.folder import RunFolder
 from ..runs.groups import name_note
 from ..runs.memory import Memory
+from ..runs.record import GroupName
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
 from .changes import Comparison
-from .folder import RunFolder
 from .frozen_backbone import FrozenBackbone
 from .identity import opening_record
 from .kept_head import KeptHead

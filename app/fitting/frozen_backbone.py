@@ -15,13 +15,13 @@ from ..extract.backbones.backbones import backbone_names
 from ..extract.backbones.text import reads_text
 from ..extract.images import ImageSet
 from ..extract.inference.negatives import Negatives
-from ..formats.run_record import RunRecord
 from ..heads.auto.head import NEAR, Auto
 from ..heads.auto.settings import AutoSettings
 from ..heads.core.features import Features, Task
 from ..heads.core.linear import place_in_class
 from ..heads.core.training import Monitor
 from ..methods.experiment import Experiment
+from ..runs.record import RunRecord
 from ..system.notes import as_flags
 from ..system.places import cache_folder
 from ..tasks.features import features_of

@@ -12,14 +12,14 @@ from ..backbones.options import ImageOptions
 from ..extract.files.archives import located
 from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
-from ..formats import files
-from ..formats.run_record import DomainRecord, RunRecord
 from ..heads.core.features import Checked
 from ..heads.core.head import version_of
 from ..methods.experiment import Experiment
-from ..migration.settings import hashed_settings
+from ..runs.migration.settings import hashed_settings
+from ..runs.record import DomainRecord, RunRecord
+from ..system import files
+from ..system.version import __version__
 from ..tasks.pair import DomainPair
-from ..version import __version__
 from .tuned_backbone import trunk_views
 
 

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from ..extract.errors import InputError, from_extra, log
-from ..formats.files import read_tensors, write_tensors
-from ..formats.run_files import TENSORBOARD
-from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN, overall_score
 from ..heads.core.settings import Settings
 from ..heads.core.training import Monitor, Predict, TrainingSettings, as_one_state, under
+from ..runs.record import RunRecord
+from ..system.files import read_tensors, write_tensors
 from ..system.progress import progress_bar
+from ..system.run_files import TENSORBOARD
 from ..tasks.pair import DomainPair
 from .processes import Processes
 

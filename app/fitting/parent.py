@@ -9,6 +9,7 @@ from pathlib import Path, PureWindowsPath
 
 import numpy as np
 
+from ..answers.lineage import Ancestor
 from ..answers.table import Answer
 from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME
@@ -18,12 +19,12 @@ from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
 from ..extract.inputs.label_choice import LabelChoice
 from ..extract.stores.store import Store
-from ..formats import files, run_files
-from ..formats.run_record import Ancestor, GroupName, RunRecord
 from ..pages.thumbnails import source_key
 from ..runs import integrity
 from ..runs.memory import Memory, held_features
+from ..runs.record import GroupName, RunRecord
 from ..runs.stored import Method, StoredRun, reopen, same_images
+from ..system import files, run_files
 from ..tasks.pair import DomainPair, PairingRules
 from .identity import folders_of
 from .renaming import Renaming

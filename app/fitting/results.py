@@ -12,19 +12,18 @@ from ..answers.table import Answer, Answers
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.tables import write_csv
 from ..extract.images import ImageSet, digest_array, starts_of
-from ..formats import files, run_files
-from ..formats.run_record import CheckedRecord, GroupName, RunRecord
 from ..heads.core.features import Features, Task
 from ..heads.core.findings import Findings
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import share_interval
 from ..heads.model.model import Model, Predictions
-from ..predicting.domain import score_quantiles
 from ..runs import integrity
 from ..runs.groups import describe_groups
 from ..runs.memory import Memory
-from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
+from ..runs.predictions import has_boxes, prediction_rows, score_quantiles, write_attributes, write_predictions
+from ..runs.record import CheckedRecord, GroupName, RunRecord
 from ..runs.samples import write_samples
+from ..system import files, run_files
 from ..system.notes import noted_warnings
 from ..tasks.pair import DomainPair
 from .advice import steps_for_a_run, worded

@@ -22,14 +22,14 @@ from ..extract.inference.canvases import Canvases
 from ..extract.inference.encoder import convolutions_in, precision_on
 from ..extract.inference.live import LiveBackbone
 from ..extract.inference.trunks import TrunkFile, view_draws
-from ..formats.files import fingerprint, write_tensors
-from ..formats.run_files import BACKBONE
-from ..formats.run_record import RunRecord
 from ..heads.core.features import Features, Task
 from ..methods.experiment import TRAINING_VIEWS, Experiment
+from ..runs.record import RunRecord
 from ..system.devices import choose_device, training_precision
+from ..system.files import fingerprint, write_tensors
 from ..system.places import cache_folder
 from ..system.progress import progress_bar
+from ..system.run_files import BACKBONE
 from ..tasks.pair import DomainPair
 from .live_features import LiveFeatures, MappedRows, Pixels, TrunkOutputs
 from .processes import Processes

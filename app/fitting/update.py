@@ -9,11 +9,11 @@ from ..backbones.carried import carry
 from ..domains.opening import find_domains
 from ..extract.errors import InputError
 from ..extract.inputs.label_choice import Use
-from ..formats import run_files
 from ..methods.experiment import Experiment
+from ..runs.folder import RunFolder
+from ..system import run_files
 from ..tasks.pair import PairingRules
 from .fit import fit
-from .folder import RunFolder
 from .kept_head import KeptHead
 from .parent import Parent
 

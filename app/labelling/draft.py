@@ -14,19 +14,19 @@ from ..answers.rounds import add_files
 from ..answers.table import Answer, Answers
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import log, silenced
-from ..fitting.folder import RunFolder
 from ..fitting.kept_head import KeptHead
 from ..fitting.parent import Parent
 from ..fitting.renaming import Renaming
 from ..fitting.results import after_weighing, checked_record, of_the_target
 from ..fitting.update import go_on
-from ..formats.run_record import CheckedRecord
 from ..heads.core.features import UNCHECKED, Task
 from ..heads.core.scores import Scores
 from ..heads.model.asking import Beliefs, Target
 from ..heads.model.audit import rows_needed
 from ..heads.model.holding_out import still_standing
-from ..migration.runs import open_run
+from ..runs.folder import RunFolder
+from ..runs.migration.runs import open_run
+from ..runs.record import CheckedRecord
 from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
 from ..tasks.splits import Split

@@ -10,9 +10,9 @@ from pathlib import Path
 
 from ..extract.errors import InputError
 from ..extract.files.writing import write_whole
-from ..formats import run_files
-from ..migration.journals import from_first_format
 from ..runs.stored import StoredRun
+from ..system import run_files
+from .migration import from_first_format
 
 FORMAT_VERSION = 2
 STEPS = "steps.jsonl"

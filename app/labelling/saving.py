@@ -13,12 +13,12 @@ from ..answers.table import Answers
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import write_csv
-from ..fitting.folder import RunFolder
 from ..fitting.update import go_on
-from ..formats import files, run_files
-from ..migration.records import read_record
-from ..migration.runs import open_run
+from ..runs.folder import RunFolder
+from ..runs.migration.records import read_record
+from ..runs.migration.runs import open_run
 from ..runs.stored import StoredRun
+from ..system import files, run_files
 from ..system.notes import noting_warnings
 from .draft import Draft
 from .journal import STEPS, Journal

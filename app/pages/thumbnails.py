@@ -10,7 +10,7 @@ from PIL import Image, ImageOps
 
 from ..extract.files.decoding import UnreadableImage, decode, decode_bytes
 from ..extract.images import Picture
-from ..formats.files import write_json
+from ..system.files import write_json
 
 MOST_THUMBNAILS = 2000
 _SIDE = 80

@@ -18,11 +18,10 @@ from ..heads.core.features import Features, gathered
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model, Predictions
 from ..runs.outputs import table_file
-from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
+from ..runs.predictions import has_boxes, prediction_rows, score_quantiles, write_attributes, write_predictions
 from ..runs.stored import Method, StoredRun
 from ..tasks.features import features_of
 
-_QUANTILES = np.linspace(0.01, 0.99, 50)
 # A new image outscores a target image half of the time if both are alike, and somewhat more as it was not adapted to.
 _MUCH_HIGHER = 0.62
 _COMPARED = 1000  # Images.
@@ -138,10 +137,6 @@ def _warn_of_the_promise(predicted: Predicted) -> None:
             "`unida review --random 150`.",
             counted(others, "image"),
         )
-
-
-def score_quantiles(unknown_scores: np.ndarray) -> list[float]:
-    return [float(f"{value:.6g}") for value in np.quantile(unknown_scores, _QUANTILES)]
 
 
 def drift_warning(quantiles: Sequence[float], unknown_scores: np.ndarray) -> str | None:

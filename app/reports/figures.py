@@ -9,13 +9,13 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from ..extract.errors import InputError
-from ..formats import run_files
-from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages import charts
 from ..pages.writing import figure_style, save_for_print
+from ..runs.record import RunRecord
 from ..runs.stored import StoredRun
 from ..runs.table import NONE, PredictionTable
+from ..system import run_files
 from .confusion import Confusion
 
 CAPTIONS = {

@@ -8,11 +8,11 @@ import numpy as np
 
 from ..domains.class_names import STRAYS
 from ..extract.errors import counted
-from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..pages.thumbnails import MOST_THUMBNAILS
 from ..runs.groups import group_line
 from ..runs.predictions import CHECKED
+from ..runs.record import RunRecord
 from ..runs.table import STATUSES, PredictionTable
 
 _MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8

@@ -11,22 +11,23 @@ from matplotlib.figure import Figure
 
 from ..extract.errors import counted, log
 from ..extract.images import Picture, digest_array
-from ..formats import run_files
-from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
+from ..pages.privacy import Shortened
 from ..pages.thumbnails import source_key, thumbnails
 from ..pages.writing import embedded, figure_style, write_page
 from ..runs import integrity
 from ..runs.groups import blank_note
+from ..runs.record import RunRecord
+from ..runs.score_names import SCORE_MEANINGS, SCORE_NAMES
 from ..runs.stored import StoredRun
 from ..runs.table import STATUSES, PredictionTable
+from ..system import run_files
 from ..system.notes import noted_warnings, noting_warnings
 from . import summary
 from .confusion import Confusion, accuracies, commonest_errors
 from .figures import CAPTIONS, RunFigures
 from .finder import Finder
 from .galleries import Galleries
-from .privacy import Shortened
 from .verdict import Verdict
 
 _MOST_LINES, _MOST_ERRORS = 500, 10
@@ -69,7 +70,7 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         scored_figures = _captioned(drawn.against_labels(confusion=False)) if scored else []
     data = finder.data(table, nearest)
     data["threshold"] = record.cut
-    shortened = Shortened.of_run(stored)
+    shortened = Shortened(_places_of(stored))
     data["folders"] = list(map(shortened, data["folders"]))
     data["source_pictures"] = {n: pictures[source_key(p)] for n, p in sources.items() if source_key(p) in pictures}
     domains = {"source": record.source, "target": record.target}
@@ -90,8 +91,8 @@ def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
         findings=summary.findings(record),
         changes=summary.change_lines(record.changes) if record.changes else [],
         scores=[
-            (name, scores[key], summary.SCORE_MEANINGS[key])
-            for key, name in summary.SCORE_NAMES.items()
+            (name, scores[key], SCORE_MEANINGS[key])
+            for key, name in SCORE_NAMES.items()
             if scored and scores.get(key) is not None
         ],
         data=data,
@@ -175,3 +176,11 @@ def _recounted(record: RunRecord, table: PredictionTable) -> RunRecord:
         absent_classes=[name for name in record.absent_classes if name not in predicted],
         checked=record.checked and replace(record.checked, in_new_classes=new),
     )
+
+
+def _places_of(run: StoredRun) -> list[str | Path | None]:
+    """The whole paths that a run's messages may name."""
+    record = run.record
+    domains = [*record.source.absolute, *record.target.absolute, record.source.root, record.target.root]
+    backbones = [part.backbone for part in record.features.plain_parts] if record.features else []
+    return [run.path.resolve(), *domains, *backbones, record.changes.parent if record.changes else None]

@@ -5,51 +5,16 @@ from collections.abc import Mapping
 
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import counted, some
-from ..formats.run_files import FLIPPED, PREDICTIONS, REPORT
-from ..formats.run_record import Changes, CheckedRecord, RunRecord
 from ..heads.model.audit import INTERVAL, RISK, rows_needed
 from ..heads.model.completing import WIDEST_RANGE
 from ..runs import integrity
 from ..runs.groups import group_line, is_described
+from ..runs.record import Changes, CheckedRecord, RunRecord
+from ..runs.score_names import SCORE_NAMES
 from ..runs.stored import StoredRun
 from ..system.notes import as_flags
+from ..system.run_files import FLIPPED, PREDICTIONS, REPORT
 
-SCORE_NAMES = {
-    "h_score": "H-score",
-    "known_accuracy": "known accuracy",
-    "unknown_accuracy": "unknown accuracy",
-    "closed_set_accuracy": "closed-set accuracy",
-    "closed_set_image_accuracy": "closed-set accuracy over images",
-    "auroc": "AUROC",
-    "ucr": "UCR",
-    "group_nmi": "NMI of the groups",
-    "h3_score": "H³-score",
-    "os_star": "OS*",
-    "os_diamond": "OS◇",
-    "os": "OS",
-    "recovery_s": "recovery S",
-    "recovery_u": "recovery U",
-    "recovery_h": "recovery H",
-    "recovery_h_ungated": "recovery H, ungated",
-}
-SCORE_MEANINGS = {
-    "h_score": "The harmonic mean of the next two. It is high only if both are.",
-    "known_accuracy": "How often an image of one of the run's classes gets that class, averaged over the classes.",
-    "unknown_accuracy": "How often an image of none of them is called unknown.",
-    "closed_set_accuracy": "Known accuracy, if no image could be called unknown.",
-    "closed_set_image_accuracy": "The same over images, so that large classes count for more.",
-    "auroc": "How often an unknown image has a higher unknown score than a known one. Chance is 50.",
-    "ucr": "As AUROC, but the known image must also have the right class.",
-    "group_nmi": "How well the groups match the true new classes: 0 is not at all, and 100 is exactly.",
-    "h3_score": "The harmonic mean of the known accuracy, the unknown accuracy and that NMI.",
-    "os_star": "The mean accuracy of the classes that the source has.",
-    "os_diamond": "The mean share that is called unknown in the classes that it lacks.",
-    "os": "The mean over the source's classes and, as one more, the unknowns.",
-    "recovery_s": "How often the attributes of a known image are nearest to its class's.",
-    "recovery_u": "The same for the images of new classes.",
-    "recovery_h": "The harmonic mean of those two.",
-    "recovery_h_ungated": "The same, if known and new classes compete.",
-}
 NO_CLASS_MATCHES = "No target class has a source class's name. If its folders are not classes, add --unlabelled."
 _GROUPS_SHOWN, _SHARES_SHOWN = 20, 6
 _NOTABLE = 0.03  # A change in a class's share that the summary names.

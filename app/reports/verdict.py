@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ..formats.run_record import RunRecord
+from ..runs.record import RunRecord
 from .summary import span
 
 _GOOD, _POOR = 80, 50  # In percent.

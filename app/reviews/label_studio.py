@@ -11,8 +11,8 @@ from ..answers.reading import NEW
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.files.writing import write_whole
 from ..extract.images import Picture
-from ..formats.files import write_json
 from ..pages.thumbnails import pictures
+from ..system.files import write_json
 
 _SHOWN_BY_BROWSERS = (".jpg", ".jpeg", ".png", ".webp", ".gif", ".bmp")
 _SIDE = 640

@@ -10,10 +10,10 @@ from ..answers.table import GROUP, RANDOM
 from ..extract.errors import log
 from ..extract.files.tables import guard
 from ..extract.images import Picture
-from ..formats import files
 from ..pages.thumbnails import pictures, source_key
 from ..pages.writing import write_page
 from ..runs.stored import StoredRun
+from ..system import files
 
 _LARGE, _SMALL = 448, 112
 _MOST_CLASSES_SHOWN = 400

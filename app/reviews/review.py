@@ -16,11 +16,11 @@ from ..answers.table import BLIND, CHOSEN, GROUP, RANDOM
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import read_table, write_csv
 from ..extract.images import Picture
-from ..formats import run_files
 from ..runs import integrity
 from ..runs.predictions import CHECKED, Row
 from ..runs.samples import most_useful_in
 from ..runs.stored import Method, StoredRun
+from ..system import run_files
 from . import label_studio, page
 
 _NEEDED_COLUMNS = (

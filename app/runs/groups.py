@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from ..extract.errors import counted
-from ..formats.run_record import GroupName, GroupNote
 from ..heads.model.model import Predictions
 from ..heads.model.naming import Named
 from ..tasks.pair import DomainPair
+from .record import GroupName, GroupNote
 
 _HAS, _LACKS, _NAMES = 5, 3, 3
 

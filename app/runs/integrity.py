@@ -10,8 +10,8 @@ from torch import Tensor
 
 from ..extract.errors import InputError
 from ..extract.files.decoding import key_of
-from ..formats import files, run_files
-from ..formats.run_record import RunRecord
+from ..system import files, run_files
+from .record import RunRecord
 
 MISSING, CHANGED = "is missing", "has changed"
 

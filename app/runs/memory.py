@@ -14,10 +14,10 @@ from torch import Tensor
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.images import ImageSet, Origin
 from ..extract.stores.provenance import Provenance
-from ..formats import files, run_files
 from ..heads.core.features import Features, Task, evenly
 from ..heads.core.linear import class_means, place_in_class
 from ..retrieval.sums import sums_by
+from ..system import files, run_files
 from ..tasks.attribute_tables import AttributeTable
 from ..tasks.pair import DomainPair
 from .integrity import RunFiles

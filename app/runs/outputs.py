@@ -4,9 +4,9 @@ from pathlib import Path
 
 from ..extract.errors import InputError
 from ..extract.files.tables import has_header
-from ..formats import run_files
-from ..formats.run_record import RunRecord
+from ..system import run_files
 from .predictions import looks_unedited
+from .record import RunRecord
 
 
 def outside(record: RunRecord, out: str | Path) -> Path:

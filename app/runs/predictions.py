@@ -15,12 +15,12 @@ from ..extract.errors import InputError, log, some
 from ..extract.files.file_kinds import box_in
 from ..extract.files.tables import MEGABYTE, read_table, write_csv
 from ..extract.images import ImageSet
-from ..formats import run_files
-from ..formats.run_record import RunRecord
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Predictions
+from ..system import run_files
 from . import integrity
 from .integrity import RunFiles
+from .record import RunRecord
 
 MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
@@ -146,3 +146,7 @@ def each_prediction(run: RunFiles) -> Iterator[Row]:
             if not np.array_equal(np.sort(integrity.path_keys(paths)), np.sort(keys)):
                 raise InputError(f"{path} lists other images than the run had. {fix}")
         log.warning("%s has changed since the run wrote it, and is read as it is now.", path)
+
+
+def score_quantiles(unknown_scores: np.ndarray) -> list[float]:
+    return [float(f"{value:.6g}") for value in np.quantile(unknown_scores, np.linspace(0.01, 0.99, 50))]

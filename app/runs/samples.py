@@ -10,7 +10,6 @@ from torch.nn.functional import normalize
 
 from ..extract.files.decoding import DIGEST_BYTES
 from ..extract.images import ImageSet, Origin, digest_array
-from ..formats import files, run_files
 from ..heads.core.features import evenly
 from ..heads.core.linear import class_means, place_in_class, thinned
 from ..heads.core.scores import Scores
@@ -24,6 +23,7 @@ from ..heads.model.choosing import (
     scarcity,
 )
 from ..heads.model.model import Model, Predictions
+from ..system import files, run_files
 from . import integrity
 from .integrity import RunFiles
 from .memory import Memory, held_features

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ..answers.lineage import Ancestor
 from ..answers.reading import target_mark
 from ..answers.table import Answers
 from ..backbones.options import ImageOptions, tuned_backbone
@@ -20,17 +21,17 @@ from ..extract.files.archives import located
 from ..extract.images import ImageSet, Origin, Picture, starts_of
 from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
 from ..extract.stores.provenance import Provenance, require_compatible
-from ..formats import files, run_files
-from ..formats.run_record import Ancestor, DomainRecord
 from ..heads.core.findings import Findings
 from ..heads.core.head import Head, version_of
 from ..heads.model.model import Model
 from ..methods.finding import stored_method
+from ..system import files, run_files
 from ..tasks.features import features_of
 from . import integrity
 from .integrity import RunFiles
 from .memory import Memory
 from .predictions import has_boxes
+from .record import DomainRecord
 from .samples import EXAMPLES_A_CLASS, Nearest
 from .table import PredictionTable
 

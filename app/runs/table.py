@@ -9,9 +9,9 @@ import numpy as np
 
 from ..domains.class_names import Names
 from ..extract.files.tables import read_table
-from ..formats import run_files
 from ..heads.core import metrics
 from ..heads.core.metrics import UNKNOWN
+from ..system import run_files
 from . import integrity
 from .integrity import RunFiles
 from .predictions import CHECKED, MAX_TABLE_BYTES, SURE, UNAUDITED, UNSURE, each_prediction

@@ -9,9 +9,9 @@ import numpy as np
 
 from ..extract.errors import InputError, from_extra
 from ..extract.files.file_kinds import split_box
-from ..formats import run_files
 from ..runs import integrity
 from ..runs.stored import StoredRun
+from ..system import run_files
 
 _FIELDS = ("path", "closest", "runner_up", "unknown_score", "group", "group_name", "status", "annotation_id")
 

@@ -29,7 +29,7 @@ from ..heads.model.model import Model
 from ..heads.model.recognition import Recogniser
 from ..predicting.checked_images import recogniser_of
 from ..runs.stored import StoredRun
-from ..version import __version__
+from ..system.version import __version__
 from .one_image import OneImageFeatures, outputs
 from .onnx_graph import FILTERS, OPSET, for_batches
 from .onnx_rewriting import portable, write_model

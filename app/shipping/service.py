@@ -17,13 +17,13 @@ from pydantic import BaseModel, Field
 
 from ..extract.errors import InputError, log
 from ..extract.files.decoding import UnreadableImage, decode_bytes, pixels_to_decode
-from ..formats.run_record import RunRecord
 from ..pages.guard import MOST_BYTES, Guard, origins_of
 from ..pages.serving import page_response, server_for
 from ..pages.thumbnails import as_jpeg
 from ..predicting.predictor import BatchPredictor, Prepared
 from ..runs.predictions import Row
-from ..version import __version__
+from ..runs.record import RunRecord
+from ..system.version import __version__
 from .keeping import Keeper
 
 MOST_IMAGES, MOST_PIXELS = 256, 500_000_000  # Of one request.

@@ -19,9 +19,9 @@ from ..extract.cores import usable_cores
 from ..extract.errors import InputError, log, silenced
 from ..extract.images import ImageSet
 from ..fitting.tuned_backbone import starting_backbone, trunk_views
-from ..formats import run_files
 from ..heads.core.features import evenly
 from ..heads.core.training import Monitor, TrainingSettings
+from ..system import run_files
 from ..system.places import cache_in
 from ..tasks.pair import PairingRules
 from .estimate import Cost, Estimate

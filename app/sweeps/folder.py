@@ -10,10 +10,10 @@ from typing import Any
 from ..extract.errors import InputError, counted, log
 from ..extract.files.tables import write_csv
 from ..extract.files.writing import new_folder, write_whole
-from ..formats.files import fingerprint, read_json, write_json
-from ..formats.run_files import REPORT
-from ..migration.records import migrated_sweep
+from ..system.files import fingerprint, read_json, write_json
 from ..system.notes import PASSING
+from ..system.run_files import REPORT
+from .migration import migrated_sweep
 from .paper_tables import ablation_tables, main_tables
 from .rows import line_of, without_folders
 from .tables import build_tables

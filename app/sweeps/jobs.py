@@ -15,16 +15,16 @@ from ..extract.images import ImageSet
 from ..extract.stores.provenance import Provenance
 from ..fitting.identity import run_identity
 from ..fitting.tuned_backbone import starting_backbone
-from ..formats import files
 from ..heads.auto.head import Auto
 from ..heads.model.fitting import require_words
 from ..heads.recovery.head import Recovery
-from ..migration.settings import identity_in_a_sweep
+from ..system import files
 from ..tasks.attribute_tables import read_attributes
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import require_text, with_words
 from .criteria import AGREEMENT, SOURCE_ACCURACY
 from .keeping import Kept
+from .migration import identity_in_a_sweep
 from .plan import Cell, Plan
 from .published import published_row
 from .roles import Entry

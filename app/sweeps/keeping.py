@@ -7,9 +7,9 @@ from pathlib import Path
 from ..extract.errors import InputError
 from ..extract.files.writing import new_folder
 from ..fitting.fit import write_run
-from ..fitting.folder import RunFolder
 from ..fitting.results import Fitted, write_tables
-from ..formats import files, run_files
+from ..runs.folder import RunFolder
+from ..system import files, run_files
 from .criteria import Candidate
 from .folder import RUNS
 

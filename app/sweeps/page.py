@@ -9,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
-from ..formats.run_files import REPORT
+from ..pages.privacy import Shortened
 from ..pages.writing import embedded, figure_style, save_for_print, short, write_page
-from ..reports.privacy import Shortened
+from ..system.run_files import REPORT
 from .cells import Table
 from .rows import (
     OWN,

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import PurePath
 from typing import Any, TypeVar
 
-from ..reports.summary import SCORE_NAMES
+from ..runs.score_names import SCORE_NAMES
 
 Row = Mapping[str, Any]  # A run, as sweep.json keeps it.
 OWN = "own"  # H, or the one of its two accuracies that the target can give.

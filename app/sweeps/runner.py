@@ -11,7 +11,6 @@ import torch
 
 from ..extract.errors import log
 from ..fitting.fit import fit
-from ..fitting.folder import RunFolder
 from ..fitting.identity import opening_record
 from ..fitting.monitors import Watching
 from ..fitting.results import Fitted
@@ -21,6 +20,7 @@ from ..heads.core.metrics import UNKNOWN
 from ..heads.core.training import Monitor
 from ..heads.model.fitting import fit_models
 from ..heads.model.model import Predictions
+from ..runs.folder import RunFolder
 from ..system.notes import PASSING
 from ..system.slurm import ends_the_job
 from ..tasks.features import features_of

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ..answers.lineage import Ancestor
 from ..answers.reading import target_mark
 from ..answers.rounds import add_files, add_source
 from ..answers.spelling import spellings
@@ -14,7 +15,6 @@ from ..answers.table import RANDOM, Answer, Answers, require_audit
 from ..domains.class_names import Names, near_twins
 from ..extract.errors import InputError, silenced, some
 from ..extract.images import ImageSet, digest_array
-from ..formats.run_record import Ancestor
 from ..heads.core.features import Checked, Features, Task
 from ..heads.core.linear import place_in_class
 from ..heads.core.metrics import UNKNOWN

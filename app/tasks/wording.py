@@ -11,9 +11,9 @@ from ..extract.backbones.backbones import TEXT_BACKBONE
 from ..extract.backbones.text import reads_text
 from ..extract.errors import InputError, log
 from ..extract.files.vocabulary import in_words
-from ..formats.files import fingerprint
 from ..heads.core.linear import class_means
 from ..heads.core.words import Words
+from ..system.files import fingerprint
 from .attribute_tables import AttributeTable
 from .pair import DomainPair, Wording
 

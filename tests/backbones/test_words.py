@@ -12,7 +12,7 @@ from unida.extract.backbones.backbones import REVISIONS, TEXT_BACKBONE
 from unida.extract.backbones.weights import hub_file
 from unida.extract.files import vocabulary
 from unida.extract.files.decoding import key_of
-from unida.formats.files import read_tensors, write_tensors
+from unida.system.files import read_tensors, write_tensors
 from unida.tasks.wording import NAME
 
 transformers = pytest.importorskip("transformers")

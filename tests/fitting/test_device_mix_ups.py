@@ -11,7 +11,8 @@ from device_paths import PATHS, Scene
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from unida import adapt, estimators, run, sweep  # noqa: F401 (these modules choose devices)
+from unida import adapt, sweep  # noqa: F401 (these modules choose devices)
+from unida.api import estimators, run  # noqa: F401 (these modules choose devices)
 from unida.heads.contract import Trial
 from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.core.training import Monitor

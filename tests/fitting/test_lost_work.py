@@ -11,7 +11,7 @@ import pytest
 from samples import ROOT, contents, fill, refusal, rows_of, unida, write_store
 
 from unida import adapt, load
-from unida.formats import files
+from unida.system import files
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ from samples import ROOT
 from unida import InputError
 from unida.answers.table import BLIND, CHOSEN, RANDOM, Answers
 from unida.labelling.journal import ANSWER, MERGE, REDO, RENAME, UNDO, Journal, Step
+from unida.labelling.migration import with_samples
 from unida.labelling.replay import Replay
-from unida.migration.journals import with_samples
 
 FILE = Path("out/labelling/steps.jsonl")
 RECORD = SimpleNamespace(

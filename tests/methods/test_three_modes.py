@@ -12,11 +12,11 @@ from torch import nn
 from torch.nn.functional import cross_entropy, normalize
 
 import unida
+from unida.api.run import Run
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model, fit_models
 from unida.methods import experiment
-from unida.run import Run
 from unida.sweeps import running, workers
 
 CPU = torch.device("cpu")

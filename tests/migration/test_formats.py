@@ -15,8 +15,8 @@ from unida import load
 from unida.backbones.options import ImageOptions
 from unida.heads.auto.head import Auto
 from unida.methods.experiment import Experiment
-from unida.migration.records import read_record
-from unida.migration.settings import as_it_began, difference
+from unida.runs.migration.records import read_record
+from unida.runs.migration.settings import as_it_began, difference
 from unida.sweeps import folder
 
 SAMPLES = sorted(ROOT.glob("tests/formats/v[0-9]*"))

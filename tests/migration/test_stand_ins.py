@@ -11,8 +11,9 @@ from samples import ROOT, rows_of
 from unida import load
 from unida.backbones.options import ImageOptions
 from unida.methods.experiment import Experiment
-from unida.migration.records import read_record
-from unida.migration.settings import as_it_began, difference, hashed_settings, identity_in_a_sweep
+from unida.runs.migration.records import read_record
+from unida.runs.migration.settings import as_it_began, difference, hashed_settings
+from unida.sweeps.migration import identity_in_a_sweep
 
 HERE = ROOT / "tests/formats"
 

@@ -16,8 +16,8 @@ from sittings import Server, Tab
 
 from unida import load
 from unida.extract.stores import store
-from unida.formats import run_files
 from unida.sweeps import folder
+from unida.system import run_files
 
 HERE = ROOT / "tests/formats"
 SAMPLES = sorted(set(HERE.glob("*.zip")) - {HERE / "inputs.zip"})

@@ -7,7 +7,7 @@ from samples import ROOT, unida
 
 from unida import adapt, load, setting
 from unida.heads.methods import METHODS
-from unida.migration.settings import FIRST_SETTINGS, PAST_VALUES, past_values
+from unida.runs.migration.settings import FIRST_SETTINGS, PAST_VALUES, past_values
 
 RETIRED = {"alignment_rounds", "humps"}
 # What runs from before each setting existed had in effect. Add to this, and never change it.

@@ -11,9 +11,9 @@ from PIL import Image
 from samples import refusal, unida
 
 from unida import InputError, MethodError, adapt, load
-from unida.formats import files
 from unida.heads.auto.head import Auto
-from unida.naming import store_names
+from unida.runs.naming import store_names
+from unida.system import files
 
 
 def test_the_predictor_reads_odd_arrays_rightly_or_names_the_item(on_images, folders):

@@ -6,17 +6,17 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from ..heads.auto.gates import weighed
-from ..heads.auto.head import Auto
-from ..heads.auto.matches import Matches
-from ..heads.auto.neighbour_graph import SAME_IMAGE, NeighbourGraph, Smoothed
-from ..heads.auto.settings import AutoSettings
-from ..heads.auto.space import Inputs, Space
-from ..heads.auto.text import TextEvidence
-from ..heads.core.head import Head
-from ..heads.core.scores import Scores
-from ..heads.core.training import under
-from ..heads.recovery.guide import TEMPERATURE, Guide
+from ...heads.auto.gates import weighed
+from ...heads.auto.head import Auto
+from ...heads.auto.matches import Matches
+from ...heads.auto.neighbour_graph import SAME_IMAGE, NeighbourGraph, Smoothed
+from ...heads.auto.settings import AutoSettings
+from ...heads.auto.space import Inputs, Space
+from ...heads.auto.text import TextEvidence
+from ...heads.core.head import Head
+from ...heads.core.scores import Scores
+from ...heads.core.training import under
+from ...heads.recovery.guide import TEMPERATURE, Guide
 
 _RENAMED = {"reading.": "text.", "anchors.own": "anchors.plain", "own_weight": "self_weight"}
 _NEAREST_EXEMPLARS = 3

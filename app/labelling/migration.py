@@ -11,9 +11,9 @@ from typing import Any
 
 from ..answers.table import CHOSEN, RANDOM
 from ..extract.errors import log
-from ..formats import run_files
+from ..runs.migration.records import read_record
 from ..runs.stored import StoredRun
-from .records import read_record
+from ..system import run_files
 
 _LAPSE = 0.05
 _LOST = "earlier"  # In place of the mark of a target that is no longer known.

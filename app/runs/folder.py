@@ -10,14 +10,14 @@ from typing import ClassVar
 
 from ..extract.errors import InputError, log
 from ..extract.stores.provenance import Provenance
-from ..formats import files, run_files
-from ..formats.run_record import RunRecord
 from ..methods.experiment import Experiment
-from ..migration.records import read_record
-from ..migration.settings import difference
-from ..runs import integrity
-from ..runs.integrity import RunFiles
+from ..system import files, run_files
 from ..system.notes import PASSING
+from . import integrity
+from .integrity import RunFiles
+from .migration.records import read_record
+from .migration.settings import difference
+from .record import RunRecord
 
 _TABLES = (run_files.PREDICTIONS, run_files.ATTRIBUTES, run_files.LABELS, run_files.FLIPPED)  # People edit these.
 

@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-from .domains.feature_store import FeatureStore
-from .extract.errors import InputError
-from .extract.stores.store import is_store
-from .formats.run_files import is_run
+from ..domains.feature_store import FeatureStore
+from ..extract.errors import InputError
+from ..extract.stores.store import is_store
+from ..sweeps.folder import Sweep, is_sweep
+from ..system.run_files import is_run
 from .run import Run
-from .sweeps.folder import Sweep, is_sweep
 
 
 def load(path: str | Path) -> Run | FeatureStore | Sweep:

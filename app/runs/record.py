@@ -4,10 +4,10 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, TypedDict
 
-from ..extract.errors import InputError
+from ..answers.lineage import Ancestor
 from ..extract.stores.provenance import Provenance
-from .files import read_json, write_json
-from .run_files import FORMAT_VERSION, RECORD, is_run, move_staged_files
+from ..system.files import write_json
+from ..system.run_files import FORMAT_VERSION, RECORD
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -68,16 +68,6 @@ class Changes:
     flips: list[dict[str, str]] = field(default_factory=list)  # Some that flipped: their file, digest, then and now.
     relabelled: int = 0  # The rows of flipped.csv, which also has the answers that changed and the merged images.
     images: list[int] = field(default_factory=list)  # Of the target then and now.
-
-
-@dataclass(frozen=True, kw_only=True)
-class Ancestor:
-    """A run that this one goes on from, as far as a late review of it needs. The `mark` is that of its target."""
-
-    mark: str
-    classes: list[str]
-    places: list[str]  # Where its target may be found.
-    root: str | None
 
 
 class GroupName(TypedDict):
@@ -160,19 +150,3 @@ class RunRecord:
         values["changes"] = Changes(**saved["changes"]) if saved["changes"] else None
         values["lineage"] = [Ancestor(**ancestor) for ancestor in saved["lineage"]]
         return cls(**values)
-
-
-def read_saved(run: Path, finished: bool = True) -> dict[str, Any]:
-    """run.json as it was written."""
-    if not is_run(run):
-        raise InputError(f"{run} is not a run folder: it has no {RECORD}. Give the `out=` of a `unida adapt`.")
-    move_staged_files(run)
-    saved = read_json(run / RECORD)
-    version = saved.get("format_version") if isinstance(saved, dict) else None
-    if not isinstance(version, int):
-        raise InputError(f"{run / RECORD} was not written by unida. Choose another folder.")
-    if version > FORMAT_VERSION:
-        raise InputError(f"{run} has run format {version}, from a newer unida. Upgrade to open it.")
-    if finished and not saved.get("finished"):
-        raise InputError(f"{run} is unfinished. Run the same `unida adapt` again to complete it.")
-    return saved

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ..heads.core.head import Head
-from ..heads.core.scores import Scores
-from ..heads.core.training import under
-from ..heads.model.model import Model
+from ...heads.core.head import Head
+from ...heads.core.scores import Scores
+from ...heads.core.training import under
+from ...heads.model.model import Model
 from .correctors import FifthCorrector, FourthCorrector
 
 

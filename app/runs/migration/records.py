@@ -1,34 +1,32 @@
-"""Earlier formats of run.json and sweep.json."""
+"""Earlier formats of run.json."""
 
 from pathlib import Path
 from typing import Any
 
-from ..extract.errors import InputError
-from ..extract.files.tables import has_header
-from ..extract.stores.migration import migrated_provenance
-from ..formats import files
-from ..formats.run_files import ATTRIBUTES, BACKBONE, FORMAT_VERSION, LABELS, MAP, METRICS, MODEL, PREDICTIONS, RECORD
-from ..formats.run_record import RunRecord, read_saved
-from ..heads.auto.warnings import FAR_APART, LOOK_ALIKES, warnings_for
-from ..heads.core.findings import Findings
-from ..heads.core.metrics import h3_score
-from ..runs import integrity
-from ..runs.groups import blank_note
-from ..runs.predictions import looks_unedited
+from ...extract.errors import InputError
+from ...extract.files.tables import has_header
+from ...extract.stores.migration import migrated_provenance
+from ...heads.auto.warnings import FAR_APART, LOOK_ALIKES, warnings_for
+from ...heads.core.findings import Findings
+from ...system import files
+from ...system.run_files import (
+    ATTRIBUTES,
+    BACKBONE,
+    FORMAT_VERSION,
+    LABELS,
+    MAP,
+    METRICS,
+    MODEL,
+    PREDICTIONS,
+    RECORD,
+    read_saved,
+)
+from .. import integrity
+from ..groups import blank_note
+from ..predictions import looks_unedited
+from ..record import RunRecord
 
 _UNWRITTEN: dict[str, Any] = {"method_version": "1", "new_classes": [], "checked": None, "changes": None, "lineage": []}
-_UNNOTED: dict[str, Any] = {
-    "quoted": False,
-    "guided": False,
-    "latex_name": None,
-    "set": {},
-    "against_recipe": {},
-    "is_ablation": False,
-    "image_sizes": [],
-    "selection": "agreement",
-    "predictions": None,
-    "kept": None,
-}
 
 
 def read_record(run: Path, finished: bool = True) -> RunRecord:
@@ -67,25 +65,6 @@ def fifth_findings(record: RunRecord) -> Findings:
         in_doubt = next((advice for text, advice in doubts.items() if text in said), None)
         findings.warnings = warnings_for(in_doubt, record.unknown_share, record.target.images)
     return findings
-
-
-def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:
-    """A sweep that does not say how it sees images took the backbone's own crop."""
-    runs = list(map(_migrated_row, saved["runs"]))
-    return {"preprocessing": "backbone", "warnings": []} | saved | {"runs": runs}
-
-
-def _migrated_row(run: dict[str, Any]) -> dict[str, Any]:
-    """A run without a role is a method of its own."""
-    implied = {"full_variant": run["variant"], "sources": [run["source"]]}
-    return _UNNOTED | implied | run | {"scores": migrated_scores(run["scores"])}
-
-
-def migrated_scores(saved: dict[str, Any]) -> dict[str, Any]:
-    """H³ follows from the other scores."""
-    if "h3_score" in saved or (h3 := h3_score(saved)) is None:
-        return saved
-    return saved | {"h3_score": round(h3, 4)}
 
 
 def _domain(saved: dict[str, Any]) -> dict[str, Any]:

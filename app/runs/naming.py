@@ -7,20 +7,21 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from .backbones.text_cache import TextCache
-from .extract.errors import InputError
-from .extract.extraction.extractor import Extractor
-from .extract.files.decoding import is_at_hand
-from .formats import files, run_files
-from .formats.run_record import GroupName, read_saved
-from .heads.model.naming import best_names
-from .runs import integrity
-from .runs.groups import name_note
-from .runs.predictions import COLUMNS, Row, has_boxes, write_predictions
-from .runs.stored import StoredRun
-from .system.devices import for_heads
-from .system.progress import progress_bar
-from .tasks.wording import embedded
+from ..backbones.text_cache import TextCache
+from ..extract.errors import InputError
+from ..extract.extraction.extractor import Extractor
+from ..extract.files.decoding import is_at_hand
+from ..heads.model.naming import best_names
+from ..system import files, run_files
+from ..system.devices import for_heads
+from ..system.progress import progress_bar
+from ..system.run_files import read_saved
+from ..tasks.wording import embedded
+from . import integrity
+from .groups import name_note
+from .predictions import COLUMNS, Row, has_boxes, write_predictions
+from .record import GroupName
+from .stored import StoredRun
 
 _IMAGES = 100  # In all, unless there are too many groups for that. Two cores embed four a second.
 _LEAST, _MOST, _MOST_GROUPS = 2, 8, 500

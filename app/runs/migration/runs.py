@@ -17,30 +17,31 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..answers.table import CHOSEN, RANDOM, Answer, Answers
-from ..backbones.options import ImageOptions
-from ..domains.class_names import UNKNOWN_NAME
-from ..extract.errors import InputError
-from ..extract.files.decoding import DIGEST_BYTES
-from ..extract.images import Picture
-from ..extract.inputs.label_choice import LabelChoice
-from ..formats import files, run_files
-from ..formats.run_record import Ancestor, DomainRecord
-from ..heads.core.features import UNCHECKED
-from ..heads.core.findings import Findings
-from ..heads.core.head import Head
-from ..heads.core.metrics import UNKNOWN
-from ..heads.model.model import Model
-from ..pages.thumbnails import source_key
-from ..predicting.domain import score_quantiles
-from ..runs import integrity
-from ..runs.memory import Memory
-from ..runs.samples import EXAMPLES_A_CLASS, Nearest, review_sample, source_pictures
-from ..runs.stored import Method, StoredRun, as_it_was_read
-from ..tasks.features import features_of
-from ..tasks.pair import DomainPair
-from ..tasks.selection import select_source
-from ..tasks.splits import Split
+from ...answers.lineage import Ancestor
+from ...answers.table import CHOSEN, RANDOM, Answer, Answers
+from ...backbones.options import ImageOptions
+from ...domains.class_names import UNKNOWN_NAME
+from ...extract.errors import InputError
+from ...extract.files.decoding import DIGEST_BYTES
+from ...extract.images import Picture
+from ...extract.inputs.label_choice import LabelChoice
+from ...heads.core.features import UNCHECKED
+from ...heads.core.findings import Findings
+from ...heads.core.head import Head
+from ...heads.core.metrics import UNKNOWN
+from ...heads.model.model import Model
+from ...pages.thumbnails import source_key
+from ...system import files, run_files
+from ...tasks.features import features_of
+from ...tasks.pair import DomainPair
+from ...tasks.selection import select_source
+from ...tasks.splits import Split
+from .. import integrity
+from ..memory import Memory
+from ..predictions import score_quantiles
+from ..record import DomainRecord
+from ..samples import EXAMPLES_A_CLASS, Nearest, review_sample, source_pictures
+from ..stored import Method, StoredRun, as_it_was_read
 from .auto import renamed_state, scorer_of
 from .models import fifth_model, fourth_model
 from .records import fifth_findings, read_record

@@ -7,28 +7,28 @@ from typing import Any
 
 import numpy as np
 
-from .backbones.options import ImageOptions
-from .extract.backbones.backbones import TEXT_BACKBONE
-from .extract.backbones.text import reads_text
-from .extract.errors import InputError, counted, from_extra
-from .extract.files.vocabulary import read_names
-from .extract.files.writing import locked
-from .fitting.folder import RunFolder
-from .fitting.parent import Parent
-from .fitting.renaming import Renaming
-from .fitting.update import update
-from .formats import run_files
-from .formats.run_record import GroupNote
-from .migration.runs import open_run
-from .naming import group_names, store_names
-from .predicting.domain import predict_domain
-from .predicting.predictor import BatchPredictor, Predictor
-from .reports.summary import named_scores, run_summary
-from .runs.outputs import outside
-from .runs.predictions import as_dictionary, each_prediction
-from .runs.stored import Method
-from .shipping.class_folders import export
-from .system.notes import noting_warnings
+from ..backbones.options import ImageOptions
+from ..extract.backbones.backbones import TEXT_BACKBONE
+from ..extract.backbones.text import reads_text
+from ..extract.errors import InputError, counted, from_extra
+from ..extract.files.vocabulary import read_names
+from ..extract.files.writing import locked
+from ..fitting.parent import Parent
+from ..fitting.renaming import Renaming
+from ..fitting.update import update
+from ..predicting.domain import predict_domain
+from ..predicting.predictor import BatchPredictor, Predictor
+from ..reports.summary import named_scores, run_summary
+from ..runs.folder import RunFolder
+from ..runs.migration.runs import open_run
+from ..runs.naming import group_names, store_names
+from ..runs.outputs import outside
+from ..runs.predictions import as_dictionary, each_prediction
+from ..runs.record import GroupNote
+from ..runs.stored import Method
+from ..shipping.class_folders import export
+from ..system import run_files
+from ..system.notes import noting_warnings
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -174,7 +174,7 @@ class Run:
         device: str | None = None,
     ) -> "Run":
         """Answer on a page, and give the new run when you finish, or this one if you took no step. As `unida label`."""
-        from .labelling.label import label
+        from ..labelling.label import label
 
         out = Path(out).expanduser()
         options = self._stored.options(backbone=backbone, weights=weights, root=root, device=device)
@@ -199,7 +199,7 @@ class Run:
         method: Method = None,
     ) -> list[dict[str, Any]]:
         """Write a table of images to check, with a page beside it, or tasks for Label Studio. As `unida review`."""
-        from .reviews.review import Review
+        from ..reviews.review import Review
 
         review = Review(self._stored, self.predictions, Path(out).expanduser(), root, format)
         return review.write(count, random, group, label, seed, method)
@@ -249,7 +249,7 @@ class Run:
     ) -> Path:
         """Write one file that predicts under onnxruntime alone. As `unida export --onnx`."""
         from_extra("onnx", "An ONNX file", "onnx", "onnxruntime", "onnxscript")
-        from .shipping.onnx_file import write_onnx
+        from ..shipping.onnx_file import write_onnx
 
         options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
         extractor, model = self._stored.extractor(options), self._stored.model(options, method)
@@ -269,8 +269,8 @@ class Run:
     ) -> None:
         """Answer over HTTP until the process is stopped. As `unida serve`."""
         from_extra("serve", "Serving", "python-multipart", "prometheus-client")
-        from .pages.serving import listening
-        from .shipping.service import run_service, service_for
+        from ..pages.serving import listening
+        from ..shipping.service import run_service, service_for
 
         folder = outside(self._record, keep) if keep else None
         allowed = [allow_host] if isinstance(allow_host, str) else allow_host
@@ -280,19 +280,19 @@ class Run:
 
     def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
         """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""
-        from .shipping.fiftyone_dataset import as_dataset
+        from ..shipping.fiftyone_dataset import as_dataset
 
         return as_dataset(self._stored, self.predictions, self._stored.root(root), name)
 
     def report(self, *, root: str | Path | None = None) -> Path:
         """Write report.html. As `unida report`."""
-        from .reports.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
+        from ..reports.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
         return write_run_report(self._stored, root)
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
-        from .reports.figures import save_figures
+        from ..reports.figures import save_figures
 
         return save_figures([run._stored for run in (self, *others)], outside(self._record, out))
 
@@ -307,7 +307,7 @@ class Run:
         device: str | None = None,
     ) -> Path:
         """Draw a few images with their predictions, nearest source images and saliency maps. As `unida explain`."""
-        from .reports.explanation import explain
+        from ..reports.explanation import explain
 
         options = self._stored.options(backbone=backbone, weights=weights, device=device)
         return explain(self._stored, as_list(images), outside(self._record, out), method, options)

@@ -4,18 +4,16 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
-from ..backbones.options import ImageOptions
-from ..extract.backbones.backbones import TORCHVISION_BACKBONE
-from ..extract.stores.provenance import Provenance
-from ..formats import run_files
-from ..formats.files import fingerprint
-from ..formats.run_record import RunRecord
-from ..heads.auto.settings import AutoSettings
-from ..heads.core.head import Head, version_of
-from ..heads.core.settings import Settings
-from ..heads.mlnet.heads import Family
-from ..heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
-from ..methods.experiment import Experiment
+from ...backbones.options import ImageOptions
+from ...extract.backbones.backbones import TORCHVISION_BACKBONE
+from ...extract.stores.provenance import Provenance
+from ...heads.auto.settings import AutoSettings
+from ...heads.core.head import Head, version_of
+from ...heads.core.settings import Settings
+from ...heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
+from ...methods.experiment import Experiment
+from ...system import run_files
+from ..record import RunRecord
 from .records import read_record
 
 # What a run had in effect before each setting existed, where that is not its default. Add to this, and never change it.
@@ -105,18 +103,6 @@ def hashed_settings(experiment: Experiment) -> dict[str, Any]:
     past = past_values(experiment.method)
     values = {name: value for name, value in experiment.effective().items() if name in always or value != past[name]}
     return values | _RETIRED if experiment.name == "auto" else values
-
-
-def identity_in_a_sweep(identity: str, experiment: Experiment) -> str:
-    """Where the same settings once trained in another way, a stored result is not reused."""
-    is_subclass = issubclass(experiment.method, Family) and not experiment.method.is_built_in()
-    if is_subclass and not experiment.end_to_end:  # It had another bank than MLNet, and no parameters of its own.
-        identity = fingerprint([identity, 2])
-    if getattr(experiment.settings, "consistency", None) in ("js", "kl-closed", "kl-open"):  # They were sums.
-        identity = fingerprint([identity, "mean over classes"])
-    if getattr(experiment.settings, "raw_features", False):  # Recovery found its groups without a centre.
-        identity = fingerprint([identity, "centred"])
-    return identity
 
 
 def difference(experiment: Experiment, record: RunRecord) -> str | None:

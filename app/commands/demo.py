@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter
 
-from .adapting import adapt
-from .extract.errors import InputError
-from .extract.files.writing import write_whole
-from .system.places import cache_folder
+from ..api.adapting import adapt
+from ..extract.errors import InputError
+from ..extract.files.writing import write_whole
+from ..system.places import cache_folder
 
 SHARED = ("star", "heart", "face", "grid", "flower")
 SOURCE_ONLY = ("house", "moon")

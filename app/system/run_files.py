@@ -4,7 +4,9 @@ import shutil
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
+from ..extract.errors import InputError
 from ..extract.files.writing import locked, sync_folder
 from .files import read_json, write_json
 
@@ -76,3 +78,19 @@ def move_staged_files(run: Path) -> None:
                 (run / name).unlink(missing_ok=True)
         sync_folder(run)
         shutil.rmtree(staged)
+
+
+def read_saved(run: Path, finished: bool = True) -> dict[str, Any]:
+    """run.json as it was written."""
+    if not is_run(run):
+        raise InputError(f"{run} is not a run folder: it has no {RECORD}. Give the `out=` of a `unida adapt`.")
+    move_staged_files(run)
+    saved = read_json(run / RECORD)
+    version = saved.get("format_version") if isinstance(saved, dict) else None
+    if not isinstance(version, int):
+        raise InputError(f"{run / RECORD} was not written by unida. Choose another folder.")
+    if version > FORMAT_VERSION:
+        raise InputError(f"{run} has run format {version}, from a newer unida. Upgrade to open it.")
+    if finished and not saved.get("finished"):
+        raise InputError(f"{run} is unfinished. Run the same `unida adapt` again to complete it.")
+    return saved

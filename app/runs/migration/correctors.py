@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize, one_hot, pad
 
-from ..heads.core.metrics import UNKNOWN
-from ..heads.core.scores import Scores
+from ...heads.core.metrics import UNKNOWN
+from ...heads.core.scores import Scores
 
 _BLOCK = 4096
 

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from .backbones.options import ImageOptions, chosen_precision, with_available_backbones
-from .domains.feature_store import FeatureStore
-from .domains.opening import report_skipped
-from .domains.shards import extract_on_slurm, extract_shard
-from .extract.errors import InputError
-from .extract.stores.provenance import Provenance
-from .extract.stores.store import Store, is_store, read_manifest
-from .system.slurm import check_executor
+from ..backbones.options import ImageOptions, chosen_precision, with_available_backbones
+from ..domains.feature_store import FeatureStore
+from ..domains.opening import report_skipped
+from ..domains.shards import extract_on_slurm, extract_shard
+from ..extract.errors import InputError
+from ..extract.stores.provenance import Provenance
+from ..extract.stores.store import Store, is_store, read_manifest
+from ..system.slurm import check_executor
 
 _MAX_SHARDS = 10_000
 

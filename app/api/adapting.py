@@ -4,31 +4,31 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from .answers.reading import read_checked
-from .backbones.carried import carry
-from .backbones.options import ImageOptions, chosen_precision
-from .domains.opening import find_domains
-from .extract.backbones.text import reads_text
-from .extract.errors import InputError, log
-from .extract.files.vocabulary import read_names
-from .extract.images import ImageSet
-from .extract.inputs.label_choice import Use
-from .fitting.fit import fit
-from .fitting.folder import RunFolder
-from .fitting.monitors import Watching
-from .fitting.processes import started_by_torchrun
-from .formats.run_files import CARRIED, REPORT
-from .heads.core.head import Head
-from .heads.model.fitting import require_attributes, require_words
-from .methods.experiment import Experiment
-from .migration.runs import open_run
-from .migration.settings import as_it_began
+from ..answers.reading import read_checked
+from ..backbones.carried import carry
+from ..backbones.options import ImageOptions, chosen_precision
+from ..domains.opening import find_domains
+from ..extract.backbones.text import reads_text
+from ..extract.errors import InputError, log
+from ..extract.files.vocabulary import read_names
+from ..extract.images import ImageSet
+from ..extract.inputs.label_choice import Use
+from ..fitting.fit import fit
+from ..fitting.monitors import Watching
+from ..fitting.processes import started_by_torchrun
+from ..heads.core.head import Head
+from ..heads.model.fitting import require_attributes, require_words
+from ..methods.experiment import Experiment
+from ..runs.folder import RunFolder
+from ..runs.migration.runs import open_run
+from ..runs.migration.settings import as_it_began
+from ..system.notes import noting_warnings
+from ..system.run_files import CARRIED, REPORT
+from ..tasks.attribute_tables import read_attributes
+from ..tasks.pair import PairingRules
+from ..tasks.splits import choose_split
+from ..tasks.wording import require_text
 from .run import Run, as_list
-from .system.notes import noting_warnings
-from .tasks.attribute_tables import read_attributes
-from .tasks.pair import PairingRules
-from .tasks.splits import choose_split
-from .tasks.wording import require_text
 
 
 @noting_warnings()

@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..runs.stored import StoredRun
 from ..system.places import cache_folder
 
 _ANY_FOLDERS = r"(?<![\w…/:.~)])(?:[A-Za-z]:\\(?:[^\s\\]+\\)*|/(?:[^\s/]+/)+)"
@@ -19,13 +18,6 @@ class Shortened:
         longest_first = sorted((folder for folder in known if Path(folder).name), key=len, reverse=True)
         starts = (rf"(?<![\w…/.]){re.escape(folder)}[/\\]" for folder in longest_first)
         self._folders = re.compile("|".join([*starts, _ANY_FOLDERS]))
-
-    @classmethod
-    def of_run(cls, run: StoredRun) -> "Shortened":
-        record = run.record
-        domains = [*record.source.absolute, *record.target.absolute, record.source.root, record.target.root]
-        backbones = [part.backbone for part in record.features.plain_parts] if record.features else []
-        return cls([run.path.resolve(), *domains, *backbones, record.changes.parent if record.changes else None])
 
     def __call__(self, text: str) -> str:
         return self._folders.sub("…/", text)

@@ -9,18 +9,18 @@ import torch
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from .domains.class_names import UNKNOWN_NAME
-from .extract.errors import InputError, some
-from .extract.files.decoding import digest_of
-from .extract.files.tensor_files import as_array
-from .fitting.advice import FOR_AN_ESTIMATOR, worded
-from .heads.core.features import ArrayFeatures, Task, gathered
-from .heads.core.metrics import UNKNOWN
-from .heads.core.training import Monitor
-from .heads.methods import METHODS
-from .heads.model.fitting import fit_model
-from .heads.model.model import Model, Predictions
-from .system.devices import choose_device, for_heads
+from ..domains.class_names import UNKNOWN_NAME
+from ..extract.errors import InputError, some
+from ..extract.files.decoding import digest_of
+from ..extract.files.tensor_files import as_array
+from ..fitting.advice import FOR_AN_ESTIMATOR, worded
+from ..heads.core.features import ArrayFeatures, Task, gathered
+from ..heads.core.metrics import UNKNOWN
+from ..heads.core.training import Monitor
+from ..heads.methods import METHODS
+from ..heads.model.fitting import fit_model
+from ..heads.model.model import Model, Predictions
+from ..system.devices import choose_device, for_heads
 
 
 class Estimator(BaseEstimator):

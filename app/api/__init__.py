@@ -1,0 +1,1 @@
+"""The Python API: what `unida` exports, and what the commands call."""

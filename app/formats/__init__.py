@@ -1,1 +1,0 @@
-"""Whole files, and the names and the record of a run's folder."""
