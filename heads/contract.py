@@ -20,20 +20,26 @@ from .mlnet.network import Network
 from .model.fitting import fit_model
 from .model.model import Model, Predictions
 
-_DIMENSION, _IMAGES, _VIEWS, _CLASSES = 48, 25, 2, 6
+_DIMENSION = 48
+_IMAGES = 25
+_VIEWS = 2
+_CLASSES = 6
 _TARGET = (0, 1, 2, 3, 10, 11, 12)
-_STEPS, _FEW_STEPS = 150, 6
+_STEPS = 150
+_FEW_STEPS = 6
 
 
 class Trial:
     """A method with some settings, on well-separated classes: four shared, two source-only and three new."""
 
     def __init__(self, method: type[Head], settings: dict[str, Any]) -> None:
-        self.method, self.settings = method, settings
+        self.method = method
+        self.settings = settings
         centres = np.random.default_rng(0).normal(size=(64, _DIMENSION))
 
         def domain(classes: Tensor, seed: int, shift: float) -> ArrayFeatures:
-            random, shape = np.random.default_rng(seed), (len(classes), _DIMENSION)
+            random = np.random.default_rng(seed)
+            shape = (len(classes), _DIMENSION)
             rows = 1 + centres[classes.numpy()] + shift * centres[-1] + random.normal(0, 0.4, shape)
             views = rows[:, None] + random.normal(0, 0.1, (len(rows), _VIEWS, _DIMENSION))
             return ArrayFeatures(torch.from_numpy(views).float())
@@ -74,7 +80,8 @@ def _require(holds: object, otherwise: str) -> None:
 
 
 def _same(first: Predictions, second: Predictions, tolerance: float, rows: Tensor | slice = slice(None)) -> bool:
-    assert first.attributes is not None and second.attributes is not None
+    assert first.attributes is not None
+    assert second.attributes is not None
     return (
         torch.equal(first.prediction[rows], second.prediction)
         and torch.equal(first.group[rows], second.group)
@@ -84,7 +91,8 @@ def _same(first: Predictions, second: Predictions, tolerance: float, rows: Tenso
 
 
 def learns_separated_classes(trial: Trial) -> None:
-    scores, known = trial.fitted[1].scores, trial.classes < _CLASSES
+    scores = trial.fitted[1].scores
+    known = trial.classes < _CLASSES
     _require((scores.closest == trial.classes)[known].all(), "`closest` is wrong for images of well-separated classes.")
     ranked = (scores.unknown_score[~known, None] > scores.unknown_score[known]).float().mean()
     _require(ranked > 0.95, f"`unknown_score` must be higher for new classes, but its AUROC is {100 * ranked:.0f}.")
@@ -145,7 +153,8 @@ def can_be_copied(trial: Trial) -> None:
 
 
 def ignores_the_rest_of_its_batch(trial: Trial) -> None:
-    model, new = trial.fitted[0], trial.target.array[:, 1]
+    model = trial.fitted[0]
+    new = trial.target.array[:, 1]
     together = model.predict(ArrayFeatures(new))
     for rows in (torch.tensor([3]), torch.tensor([170, 2, 120])):
         alone = model.predict(ArrayFeatures(new[rows]))

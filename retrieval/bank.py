@@ -29,7 +29,8 @@ class MemoryBank:
 
     def nearest(self, run: int, images: Tensor, cosines: Tensor, k: int, search: Search) -> Tensor:
         """The k nearest other rows of images that were just written. Without a GPU, their `cosines` are quicker."""
-        k, rows = min(k, cosines.shape[1] - 1), self.rows[run]
+        k = min(k, cosines.shape[1] - 1)
+        rows = self.rows[run]
         if not search.faiss_on_gpu:
             return cosines.topk(k).indices
         values, neighbours = search.nearest(rows[images], rows, k + 1)
@@ -49,7 +50,8 @@ class MemoryBank:
         return {"rows": self.rows} | parts
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.rows, self.snapshots = state["rows"], {}
+        self.rows = state["rows"]
+        self.snapshots = {}
         for run in range(len(self.rows)):
             if saved := {name.split(".")[0]: part for name, part in state.items() if name.endswith(f".{run}")}:
                 self.snapshots[run] = (PackedSets if "bits" in saved else Neighbourhoods)(**saved)

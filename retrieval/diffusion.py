@@ -20,7 +20,8 @@ class Graph:
         mutual = torch.cat([(neighbours[part] == rows[:, None, None]).any(2) for part, rows in parts])
         # Every link is listed in both directions, so a mutual one is listed twice in each.
         weights = (affinities.clamp_min(1e-6) * torch.where(mutual, 0.5, ONE_WAY)).flatten().repeat(2)
-        choosers, chosen = numbers.repeat_interleave(neighbours.shape[1]), neighbours.flatten()
+        choosers = numbers.repeat_interleave(neighbours.shape[1])
+        chosen = neighbours.flatten()
         loops = numbers if self_weight else numbers[:0]
         ends, order = torch.cat([choosers, chosen, loops]).sort(stable=True)
         self._members = torch.cat([chosen, choosers, loops])[order]

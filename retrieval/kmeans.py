@@ -50,9 +50,11 @@ def _spread_out(points: Tensor, k: int, generator: torch.Generator) -> Tensor:
 
 
 def _lloyd_by_faiss(points: Tensor, centres: Tensor, iterations: int, search: Search) -> Tensor:
-    faiss, (count, dimension) = search.faiss, centres.shape
+    faiss = search.faiss
+    (count, dimension) = centres.shape
     clustering = faiss.Clustering(dimension, count)
-    clustering.niter, clustering.min_points_per_centroid = iterations, 1
+    clustering.niter = iterations
+    clustering.min_points_per_centroid = 1
     clustering.max_points_per_centroid = len(points) // count + 1  # FAISS would silently sample 256 a centre.
     faiss.copy_array_to_vector(centres.cpu().numpy().ravel(), clustering.centroids)
     if search.faiss_on_gpu:  # faiss.Kmeans would take every card, and over a gigabyte of each.

@@ -33,7 +33,8 @@ class Neighbourhoods:
     """
 
     def __init__(self, members: Tensor, starts: Tensor, covered: Tensor | None = None) -> None:
-        self.members, self.starts = members, starts
+        self.members = members
+        self.starts = starts
         self.covered = torch.ones(len(starts) - 1, device=starts.device) if covered is None else covered
         # Worked out here, once, so that `jaccard` never waits for the device.
         self.sampled_share = float((self.covered < 1).float().mean())
@@ -102,7 +103,8 @@ class PackedSets:
     @classmethod
     def find(cls, rows: Tensor, epsilon: float, fixed: int = 0) -> "PackedSets":
         """Each unit-length row's self-adaptive neighbours, or else its `fixed` nearest rows."""
-        count, words = len(rows), -(-len(rows) // 64)
+        count = len(rows)
+        words = -(-len(rows) // 64)
         bits = rows.new_empty(count, 8 * words, dtype=torch.uint8)
         values = 2.0 ** torch.arange(8, device=rows.device)
         for part in torch.arange(count, device=rows.device).split(max(1, _BLOCK_VALUES // count)):
@@ -118,7 +120,8 @@ class PackedSets:
         """As `Neighbourhoods.jaccard`, but only where `wanted` is not zero. Finding those waits for the device."""
         weights = torch.zeros_like(wanted)
         for pairs in wanted.nonzero().split(self._at_once):
-            first, second = rows[pairs[:, 0]], pairs[:, 1]
+            first = rows[pairs[:, 0]]
+            second = pairs[:, 1]
             shared = _ones(self.bits.index_select(0, first).bitwise_and_(self.bits.index_select(0, second)))
             weights[pairs[:, 0], second] = shared / (self._sizes[first] + self._sizes[second] - shared).clamp_min(1)
         return weights

@@ -13,7 +13,8 @@ import torch
 from torch import Tensor
 
 # Cells over the root of the rows, and how many are searched. A graph can do with few: its smoothing hides a miss.
-_DENSITY, _PROBES = 2, 16
+_DENSITY = 2
+_PROBES = 16
 APPROXIMATE_ABOVE = 10_000  # Rows. docs/performance.md has the measurement.
 INDEXED_ABOVE = 100_000  # Rows. With fewer, building an index costs more than it saves most users.
 _MANY_PROBES = 24  # For very many rows, where nearly every neighbour is then found.
@@ -27,11 +28,13 @@ class Cells:
     """FAISS's inverted file over some rows, for about `k` neighbours. No query's answer depends on another."""
 
     def __init__(self, rows: Tensor, k: int, faiss: Any, probes: int = _PROBES) -> None:
-        self.rows, data = rows, rows.detach().float().cpu().contiguous().numpy()
+        self.rows = rows
+        data = rows.detach().float().cpu().contiguous().numpy()
         cells = max(1, min(round(_DENSITY * math.sqrt(len(data))), len(data) // max(16, k // 4)))
         self._centres = faiss.IndexFlatIP(data.shape[1])
         self._index = index = faiss.IndexIVFFlat(self._centres, data.shape[1], cells, faiss.METRIC_INNER_PRODUCT)
-        index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 1, 64
+        index.cp.min_points_per_centroid = 1
+        index.cp.max_points_per_centroid = 64
         index.train(data)
         index.add(data)
         index.nprobe = probes
@@ -41,7 +44,8 @@ class Cells:
     def nearest(self, queries: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """As `Search.nearest`, with -1 where the cells hold too few rows."""
         data = queries.detach().float().cpu().contiguous().numpy()
-        values, neighbours = torch.empty(len(data), k), torch.empty(len(data), k, dtype=torch.long)
+        values = torch.empty(len(data), k)
+        neighbours = torch.empty(len(data), k, dtype=torch.long)
         # Queries from one cell read the same cells, which then stay in the processor's cache.
         for part in torch.from_numpy(self._centres.search(data, 1)[1][:, 0]).argsort(stable=True).split(16384):
             values[part], neighbours[part] = map(torch.from_numpy, self._index.search(data[part.numpy()], k))
@@ -57,7 +61,9 @@ class Search:
     _cells: Cells | None = None
 
     def __init__(self, backend: str = "auto", mode: str = "auto", device: torch.device | str = "cpu") -> None:
-        self.backend, self.mode, self.device = backend, mode, torch.device(device)
+        self.backend = backend
+        self.mode = mode
+        self.device = torch.device(device)
         self.used: set[str] = set()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -99,7 +105,8 @@ class Search:
     def nearest(self, queries: Tensor, rows: Tensor, k: int) -> tuple[Tensor, Tensor]:
         """Exact search: (queries, min(k, rows)) inner products, largest first, and their row numbers."""
         k = min(k, len(rows))  # FAISS would pad with -1.
-        queries, rows = queries.detach().float().contiguous(), rows.detach().float().contiguous()
+        queries = queries.detach().float().contiguous()
+        rows = rows.detach().float().contiguous()
         if not k or not len(queries) or self.faiss is None or (self.faiss_on_gpu and k > FAISS_GPU_MAX_K):
             self.used.add("torch")
             return _nearest_by_torch(queries, rows, k)

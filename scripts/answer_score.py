@@ -12,7 +12,8 @@ from evaluation.answering import Fitted, Given, whole_tasks
 from evaluation.data_sets import DOMAINS, DataSet, pairs_in, parser, print_table
 from sklearn.metrics import recall_score
 
-ROUND, ANSWERS = 10, 40
+ROUND = 10
+ANSWERS = 40
 LEAST_LEFT = 100  # With fewer images left, a point of the curve says more of the questions than of the learner.
 
 

@@ -69,7 +69,8 @@ def main() -> None:
     )
 
     with tempfile.TemporaryDirectory() as temporary:
-        scratch, table = (arguments.scratch or Path(temporary)).resolve(), measuring.Table()
+        scratch = (arguments.scratch or Path(temporary)).resolve()
+        table = measuring.Table()
         scratch.mkdir(parents=True, exist_ok=True)
         for stage in arguments.stages or USUAL:
             match stage:

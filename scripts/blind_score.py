@@ -23,7 +23,8 @@ def blind_score(images: DataSet) -> float:
 
 
 def method_row(images: DataSet, method: str) -> None:
-    started, runs = time.perf_counter(), runs_of(images, method)
+    started = time.perf_counter()
+    runs = runs_of(images, method)
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
     figures = [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
     print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")

@@ -17,7 +17,8 @@ from unida.tasks.wording import ANYTHING, NAME
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="app/backbones, from which the earlier file has been deleted")
-    folder, extractor = parser.parse_args().folder, ImageOptions(backbone=TEXT_BACKBONE).extractor()
+    folder = parser.parse_args().folder
+    extractor = ImageOptions(backbone=TEXT_BACKBONE).extractor()
     text = TextCache(extractor.provenance, extractor.device)
     prompts = sorted({*ANYTHING, *(NAME.format(in_words(name)) for name in text.general_names())})
     saved = {"keys": torch.tensor(list(map(key_of, prompts))), "embeddings": text.embed(prompts).half()}

@@ -27,9 +27,14 @@ def largest_class(images: DataSet) -> Labelled:
 
 def pictures_row(images: DataSet, foreign: Labelled) -> list[float]:
     """`foreign` is a class of another field."""
-    kept, plain, moved, empty, far = [], [], [], [], []
+    kept = []
+    plain = []
+    moved = []
+    empty = []
+    far = []
     for altered in (Altered.of(images, pair) for pair in images.pairs("opda")):
-        truth, before = altered.task.truth(), images.fit(altered.task)[1]
+        truth = altered.task.truth()
+        before = images.fit(altered.task)[1]
         for task, row in map(altered.with_a_burst, range(BURSTS)):
             if before.prediction[row] == truth[row]:
                 kept.append(images.fit(task)[1].prediction[-FRAMES:].cpu().numpy() == truth[row])
@@ -50,7 +55,8 @@ def confidence_row(truths: list[np.ndarray], runs: list[Predictions]) -> list[fl
         left = np.ones(len(truth), bool) if run.checked is None else ~run.checked.cpu().numpy()
         columns.append([truth[left], run.prediction.cpu().numpy()[left], run.confidence.cpu().numpy()[left]])
     truth, predicted, confidence = map(np.concatenate, zip(*columns, strict=True))
-    right, sure = truth == predicted, confidence >= SURE
+    right = truth == predicted
+    sure = confidence >= SURE
     shown = right, confidence, right[sure & (predicted != UNKNOWN)], sure[right]
     return [percent([values]) for values in shown]
 
@@ -72,7 +78,8 @@ def main() -> None:
     for count in (0, *arguments.answers):
         rows = {}
         for name, own in tasks.items():
-            truths, runs = [one.task.truth() for one in own], [one.learn(one.review(count, 40))[1] for one in own]
+            truths = [one.task.truth() for one in own]
+            runs = [one.learn(one.review(count, 40))[1] for one in own]
             scored = zip(truths, runs, strict=True)
             h = [overall_score(truth, run.prediction.cpu().numpy()) for truth, run in scored if UNKNOWN in truth]
             rows[name] = [*confidence_row(truths, runs), float(np.mean(h))]

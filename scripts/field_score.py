@@ -28,8 +28,11 @@ class Outcome:
 
 
 def outcome(task: FieldTask, model: Model, predictions: Predictions) -> Outcome:
-    truth, predicted, group = task.truth(), predictions.prediction.cpu().numpy(), predictions.group.cpu().numpy()
-    findings, alike = model.head.findings, 0
+    truth = task.truth()
+    predicted = predictions.prediction.cpu().numpy()
+    group = predictions.group.cpu().numpy()
+    findings = model.head.findings
+    alike = 0
     for number in np.unique(group[group >= 0]).tolist():
         alike += int(np.unique(task.target.labels[group == number], return_counts=True)[1].max())
     in_absent = max((int((predicted == number).sum()) for number in findings.absent_classes or []), default=0)
@@ -47,7 +50,8 @@ def drawn_tasks(altered: Altered, condition: str, draws: int) -> list[FieldTask]
 
 def outcomes(images: DataSet, method: str, draws: int) -> list[list[Outcome]]:
     """The runs of each condition."""
-    pairs, runs = [Altered.of(images, pair) for pair in images.pairs("opda")], []
+    pairs = [Altered.of(images, pair) for pair in images.pairs("opda")]
+    runs = []
     for condition in EVERY_CONDITION:
         drawn = (task for pair in pairs for task in drawn_tasks(pair, condition, draws))
         runs.append([outcome(task, *images.fit(task, method)) for task in drawn])
@@ -107,7 +111,8 @@ def field_row(images: DataSet, method: str, draws: int) -> list[Outcome]:
 
 
 def report(arguments: argparse.Namespace, name: str) -> list[Outcome]:
-    images, own = DataSet(arguments, name), []
+    images = DataSet(arguments, name)
+    own = []
     print(f"\n{images.title}")
     print_row(
         "", *(condition.removeprefix("one-").replace("-", " ")[:7] for condition in EVERY_CONDITION), "field", width=8

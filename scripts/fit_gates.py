@@ -37,7 +37,8 @@ def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) ->
 
 
 def fit_gates(tasks: Sequence[Evidence]) -> Gates:
-    mean, spread = evidence_of(tasks).mean(0), evidence_of(tasks).std(0).clamp_min(1e-2)
+    mean = evidence_of(tasks).mean(0)
+    spread = evidence_of(tasks).std(0).clamp_min(1e-2)
     starts = {name: [START, *[0] * (len(mean[part]) - 1), START] for name, part in COLUMNS.items()}
     tests = {name: torch.tensor(values, requires_grad=True) for name, values in starts.items()}
 
@@ -83,7 +84,8 @@ def main() -> None:
         cut = ((images.name, given) for images in fields for given in practice(images, arguments.splits))
         return [gather_evidence(name, given, settings) for name, given in cut]
 
-    whole, without = choose(evidence_for, None), {images.name: choose(evidence_for, images.name) for images in fields}
+    whole = choose(evidence_for, None)
+    without = {images.name: choose(evidence_for, images.name) for images in fields}
     print(f"On {len(evidence_for(**whole['settings']))} tasks, the settings to ship are {whole['settings']}.")
     print_row("mean score of the tasks", "in the fit", "left out")
     for name, fitted in without.items():

@@ -26,7 +26,8 @@ def with_slopes(slopes: Tensor) -> Odds:
 
 
 def fit_slopes(tasks: Sequence[Evidence]) -> Tensor:
-    scaled, size = torch.zeros(2, requires_grad=True), evidence_of(tasks)[:, 1:].square().mean(0).sqrt().clamp_min(1e-4)
+    scaled = torch.zeros(2, requires_grad=True)
+    size = evidence_of(tasks)[:, 1:].square().mean(0).sqrt().clamp_min(1e-4)
     maximise(tasks, lambda evidence: with_slopes(scaled / size)(evidence), [scaled], lambda: DECAY * scaled @ scaled)
     return (scaled / size).detach().round()
 
@@ -41,7 +42,8 @@ def main() -> None:
     options.add_argument("--without", nargs="*", default=[], help="sets that take no part")
     arguments = options.parse_args()
     tasks = [task for images in every_field(arguments, arguments.without) for task in gather_evidence(images)]
-    whole, fields = fit_slopes(tasks), dict.fromkeys(task.field for task in tasks)
+    whole = fit_slopes(tasks)
+    fields = dict.fromkeys(task.field for task in tasks)
     without = {name: fit_slopes([task for task in tasks if task.field != name]) for name in fields}
     print_row("mean score of the tasks", "no slopes", "in the fit", "left out")
     for name, slopes in without.items():

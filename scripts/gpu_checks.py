@@ -75,7 +75,9 @@ def faiss_runs_on(device: str) -> bool:
 
 
 def check_search(device: str, backend: str, count: int, timed: bool) -> list[bool]:
-    rows, here, there = synthetic.unit_rows(count), Search("torch"), Search(backend, "exact", device)
+    rows = synthetic.unit_rows(count)
+    here = Search("torch")
+    there = Search(backend, "exact", device)
     moved = rows.to(device)
     same = there.graph(moved, 10)[1].cpu() == here.graph(rows, 10)[1]
     together = lloyd(moved, moved[:12], there)[1].cpu() == lloyd(rows, rows[:12], here)[1]
@@ -134,7 +136,8 @@ def check_paths(device: str, scratch: Path, names: Sequence[str]) -> list[bool]:
 
 def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:
     """A sweep over both cards, and NCCL, each against one process. `check_training` has made the images."""
-    images, steps = scratch / "classes", {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
+    images = scratch / "classes"
+    steps = {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
     shared = {"backbone": options.backbone, "precision": "fp32"}
     alone = unida.adapt(images, images, scratch / "alone", settings=steps, end_to_end=True, report=False, **shared)
     flags = [f"--set={name}={value}" for name, value in steps.items()] + [f"--{k}={v}" for k, v in shared.items()]
@@ -181,7 +184,8 @@ def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool
         unida.adapt(scratch / "classes", scratch / "classes", scratch / "run", **given)
         return torch.tensor([list(step.values())[1:] for step in read_record(scratch / "run").history])
 
-    wanted, results = losses("cpu", "fp32"), []
+    wanted = losses("cpu", "fp32")
+    results = []
     for precision, least in (("fp32", 0.99), (None, 0.9)):
         error = float((losses(options.device, precision) - wanted).norm() / wanted.norm())
         results.append(check(f"losses in {precision or 'mixed precision'}, 1 - relative error", 1 - error, least))
@@ -189,14 +193,16 @@ def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool
 
 
 def show_speed(options: ImageOptions, scratch: Path, count: int) -> None:
-    images, out = synthetic.images(scratch / "many", count), scratch / "out.npy"
+    images = synthetic.images(scratch / "many", count)
+    out = scratch / "out.npy"
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # The baseline is true fp32.
     ways = {
         "extraction": (4, extraction.plain_extraction, extraction.our_extraction, (images, options, out)),
         "a training step": (3, extraction.plain_step, extraction.our_step, (options,)),
     }
     for name, (aim, plain, ours, given) in ways.items():
-        before, after = best_time(plain(*given)), best_time(ours(*given))
+        before = best_time(plain(*given))
+        after = best_time(ours(*given))
         print(f"       {name}: {after:.3g} s, {before / after:.1f}× the plain fp32 loop; the aim on an H100 is {aim}×")
 
 
@@ -206,7 +212,8 @@ def main() -> int:
     parser.add_argument("--images", type=int, default=8000, help="images to time; 0 leaves the timings out")
     parser.add_argument("--paths", nargs="*", choices=PATHS, default=list(PATHS), help="of the commands; default: all")
     arguments = parser.parse_args()
-    device, small = arguments.device, arguments.device == "cpu"
+    device = arguments.device
+    small = arguments.device == "cpu"
     if not small and not torch.cuda.is_available():
         print("SKIPPED: torch sees no GPU, so NOTHING WAS CHECKED.")
         return SKIPPED

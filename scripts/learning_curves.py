@@ -58,7 +58,8 @@ def of_the_learner(task: Fitted, answered: Sequence[int]) -> np.ndarray:
 def of_the_baseline(task: Fitted, answered: Sequence[int]) -> np.ndarray:
     plain = task.task.task_for(middle=False)
     source, target = (domain.reduce(lambda block: block)[:, 0].cpu().numpy() for domain in (plain.source, plain.target))
-    source, target = normalize(source - source.mean(0)), normalize(target - target.mean(0))
+    source = normalize(source - source.mean(0))
+    target = normalize(target - target.mean(0))
     rows = np.concatenate([source, target[answered]])
     labels = np.concatenate([plain.labels.cpu().numpy(), task.truth[answered]])
     weights = np.concatenate([np.full(len(source), SOURCE_WEIGHT), np.ones(len(answered))])
@@ -71,10 +72,13 @@ def curves_of(trials: Sequence[Trial], questions: bool = False) -> Curves:
     """The product's own `questions` are about the same images as the random order's answers, and never a scored one."""
     smallest = min(len(task.truth) for task, _ in trials)
     counts = [count for count in COUNTS if count <= MOST_ANSWERED * smallest]
-    ours, baseline, asked = [], [], []
+    ours = []
+    baseline = []
+    asked = []
     for task, seed in trials:
         order = task.at_random(seed)
-        pool, scored = order[: counts[-1]], order[counts[-1] :]
+        pool = order[: counts[-1]]
+        scored = order[counts[-1] :]
         ours.append([mean_class_accuracy(task, of_the_learner(task, pool[:n]), scored) for n in counts])
         baseline.append([mean_class_accuracy(task, of_the_baseline(task, pool[:n]), scored) for n in counts])
         if questions:
@@ -159,7 +163,8 @@ def main() -> None:
     for name, curves in cases.items():
         print_row(name, curves.fall, curves.leads.min(), curves.leads.mean(), width=12)
     every = cases.values()
-    worst_fall, least_lead = max(curves.fall for curves in every), min(curves.leads.min() for curves in every)
+    worst_fall = max(curves.fall for curves in every)
+    least_lead = min(curves.leads.min() for curves in every)
     print_row("all", worst_fall, least_lead, np.mean([curves.leads.mean() for curves in every]), width=12)
     if arguments.picture:
         draw(cases, arguments.picture)

@@ -32,7 +32,8 @@ def closest_class(images: DataSet, pair: DomainPair) -> dict:
 def stretched_ridge(images: DataSet, pair: DomainPair) -> dict:
     """Ridge regression, with the unknowns' deviations from the mean attributes multiplied by 8."""
     model, predictions = images.fit(pair, **AS_PREDICTED)
-    usual, unknown = model.describer.table.mean(0), predictions.prediction < 0
+    usual = model.describer.table.mean(0)
+    unknown = predictions.prediction < 0
     predictions.attributes[unknown] = (usual + 8 * (predictions.attributes[unknown] - usual)).clamp(0, 1)
     return evaluate(pair, predictions)
 
@@ -60,7 +61,8 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--draws", type=int, default=6, help="other choices of 9 seen classes to try")
     arguments = options.parse_args()
-    images, split = DataSet(arguments, "animals"), find_split("animals-recovery")
+    images = DataSet(arguments, "animals")
+    split = find_split("animals-recovery")
     table = read_attributes(arguments.data / "animals/attributes.csv")
     others = [Split(None, tuple(random.Random(draw).sample(split.source, 9)), None) for draw in range(arguments.draws)]
     print(images.title)

@@ -80,14 +80,16 @@ def main() -> None:
     options.add_argument("--out", type=Path, required=True, help="a folder for the sweeps, which go on if stopped")
     options.add_argument("--methods", nargs="+", choices=GRIDS, default=list(GRIDS))
     arguments = options.parse_args()
-    fields, methods = every_field(arguments), arguments.methods
+    fields = every_field(arguments)
+    methods = arguments.methods
     table = np.array(
         [
             [regrets(swept(images, method, arguments.out / images.name / method), method) for method in methods]
             for images in fields
         ]
     )
-    by_field, by_method = table.mean(1), table.mean(0)
+    by_field = table.mean(1)
+    by_method = table.mean(0)
     print_table({images.name: row for images, row in zip(fields, by_field, strict=True)}, "field", *TITLES)
     print_table(dict(zip(methods, by_method, strict=True)), "method", *TITLES)
     print()

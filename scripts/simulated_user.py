@@ -32,7 +32,8 @@ def sitting(task: Fitted, questions: int) -> Iterator[tuple[int, float]]:
     nothing = torch.zeros_like(task.scores.closest, dtype=torch.bool)
     target = task.target()
     given: Given = {}
-    actions, taken_out = 0, list[int]()
+    actions = 0
+    taken_out = list[int]()
     while True:
         beliefs, labels = believing(task, target, given)
         yield actions, float((labels == task.truth).mean())
@@ -68,7 +69,8 @@ def main() -> None:
     for images in pairs_in(arguments, arguments.data):
         figures = []
         for task in (Fitted.of(images, task, names=True) for task in whole_tasks(images)):
-            steps, size = list(sitting(task, arguments.questions)), len(task.truth)
+            steps = list(sitting(task, arguments.questions))
+            size = len(task.truth)
             to_the_goal = next((actions for actions, right in steps if right >= GOAL), np.nan)
             slips = np.mean([slips_shown(task, seed) for seed in range(3)], axis=0)
             figures.append([100 * to_the_goal / size, 100 * steps[-1][0] / size, 100 * steps[-1][1], *slips])

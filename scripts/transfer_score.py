@@ -36,7 +36,8 @@ class Outcome:
     @classmethod
     def of(cls, images: DataSet, task: FieldTask, method: str = "auto") -> "Outcome":
         model, predictions = images.fit(task, method)
-        truth, predicted = task.truth(), predictions.prediction.cpu().numpy()
+        truth = task.truth()
+        predicted = predictions.prediction.cpu().numpy()
         return cls(
             overall_score(truth, predicted),
             accuracy(task, predictions.scores.closest.cpu().numpy()),
@@ -74,7 +75,8 @@ def means(outcomes: Sequence[Outcome], *names: str) -> list[float]:
 
 def catalogue_row(images: DataSet, draws: int) -> list[float]:
     """For each number of source images a class: the accuracy with nothing rejected, and the nearest picture's."""
-    row, whole = [], [images.field_task(pair) for pair in images.pairs("opda")]
+    row = []
+    whole = [images.field_task(pair) for pair in images.pairs("opda")]
     for shots in SHOTS:
         tasks = [
             FieldTask(
@@ -100,7 +102,8 @@ def main() -> None:
     arguments = options.parse_args()
     if not (fields := pairs_in(arguments, arguments.data)):
         options.error(f"{arguments.data} holds no pair. Lay it out as PAIR/DOMAIN/CLASS/IMAGE.")
-    rows, runs = {}, []
+    rows = {}
+    runs = []
     for images in fields:
         print(images.title, flush=True)
         tasks = [images.field_task(pair) for pair in images.distinct_pairs()]
@@ -118,7 +121,8 @@ def main() -> None:
         rows[images.name] += [*means(own, "known_rejected", "accuracy"), statistics.fmean(map(by_regression, tasks))]
         runs += own
     print_table(rows, "transfer score", "auto", *arguments.baselines, "known lost", "never reject", "logistic")
-    poor, good = [run.warned for run in runs if run.score < POOR], [run.warned for run in runs if run.score > GOOD]
+    poor = [run.warned for run in runs if run.score < POOR]
+    good = [run.warned for run in runs if run.score > GOOD]
     print(f"Warnings: on {sum(poor)} of {len(poor)} runs under {POOR}, and {sum(good)} of {len(good)} over {GOOD}.")
     titles = (title for shots in SHOTS for title in (f"auto, {shots}", f"nearest, {shots}"))
     if arguments.draws:

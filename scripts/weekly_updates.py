@@ -21,15 +21,19 @@ from unida.api.run import Run
 from unida.extract.files.tables import write_csv
 from unida.tasks.pair import DomainPair
 
-WEEKS, ANSWERS, LATE = 4, 10, 2
+WEEKS = 4
+ANSWERS = 10
+LATE = 2
 
 
 class Weeks:
     """A pair's images as list files. Their features are in the cache already."""
 
     def __init__(self, pair: DomainPair, folder: Path, seed: int) -> None:
-        random, self.folder = np.random.default_rng(seed), folder
-        labels, files = np.array(pair.target.labels), [str(pair.target.file(row)) for row in range(len(pair.target))]
+        random = np.random.default_rng(seed)
+        self.folder = folder
+        labels = np.array(pair.target.labels)
+        files = [str(pair.target.file(row)) for row in range(len(pair.target))]
         late = random.choice(np.unique(labels[pair.truth < 0]))
         names = [*pair.classes, "unknown"]
         self.truth = {
@@ -80,7 +84,9 @@ def four_weeks(weeks: Weeks, options: dict) -> list[float]:
     """For weeks 2 to 4, the parent's score and the update's, before and after that week's answers. Last, week 4's and
     all weeks' scores by the last update and by the pooled run.
     """
-    folder, files, scores = weeks.folder, [], []
+    folder = weeks.folder
+    files = []
+    scores = []
     run = unida.adapt(weeks.source, weeks.weeks[0], folder / "new0", report=False, **options)
     for week, images in enumerate(weeks.weeks):
         parent = run
@@ -99,11 +105,14 @@ def growth(pair: DomainPair, folder: Path, options: dict, count: int) -> None:
     weeks = Weeks(pair, folder, 0)
     files = np.array_split(np.random.default_rng(0).permutation(list(weeks.truth)), count)
     lists = [weeks._list(f"part{week}", ([file, ""] for file in own)) for week, own in enumerate(files)]
-    run, seconds, sizes = unida.adapt(weeks.source, lists[0], folder / "0", report=False, **options), [], []
+    run = unida.adapt(weeks.source, lists[0], folder / "0", report=False, **options)
+    seconds = []
+    sizes = []
     for week, images in enumerate(lists[1:], 1):
         started = time.perf_counter()
         run = run.update(images, folder / str(week), report=False)
-        seconds, sizes = [*seconds, time.perf_counter() - started], [*sizes, size_of(run.path)]
+        seconds = [*seconds, time.perf_counter() - started]
+        sizes = [*sizes, size_of(run.path)]
     print(f"\n{count} weeks of {len(files[0])} images")
     print_row("seconds for each update", *seconds, width=6)
     print_row("MB in its folder", *sizes, width=6)
@@ -113,12 +122,15 @@ def main() -> None:
     options = parser(__doc__)
     options.add_argument("--draws", type=int, default=1, help="of the weeks")
     options.add_argument("--without", nargs="*", default=[], help="sets to leave out")
-    arguments, means, largest = options.parse_args(), [], None
+    arguments = options.parse_args()
+    means = []
+    largest = None
     given = {"backbone": arguments.backbone, "precision": arguments.precision}
     kinds = itertools.product(range(2, WEEKS + 1), ("predict", "new", "update"))
     print_row("", *(f"{kind} {week}" for week, kind in kinds), "pooled 4", "all: upd.", "pooled", width=10)
     for images in every_field(arguments, arguments.without):
-        pairs, rows = [pair for pair in images.pairs("opda") if (pair.truth < 0).any()], []
+        pairs = [pair for pair in images.pairs("opda") if (pair.truth < 0).any()]
+        rows = []
         for pair, seed in itertools.product(pairs, range(arguments.draws)):
             largest = pair if largest is None or len(pair.target) > len(largest.target) else largest
             with scratch_for(pair) as scratch:

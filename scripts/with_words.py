@@ -66,7 +66,8 @@ def print_decisions(images: DataSet, draws: int) -> None:
 def rightly_named(images: DataSet, pair: DomainPair) -> tuple[int, int, int]:
     """Of the truly unknown images: those whose group's first name is accepted, those that get a name, and all."""
     accepted = ACCEPTED[images.name]
-    task, group = pair.cached_task(1, images.options.torch_device), images.fit(pair)[1].group
+    task = pair.cached_task(1, images.options.torch_device)
+    group = images.fit(pair)[1].group
     first = {
         number: pair.wording.vocabulary[named.places[0]]
         for number, named in name_groups(task.words, task.target, group).items()
@@ -83,7 +84,8 @@ def print_names(images: DataSet) -> None:
 
 
 def print_recovery(images: DataSet, data: Path) -> None:
-    split, table = find_split("animals-recovery"), read_attributes(data / "animals/attributes.csv")
+    split = find_split("animals-recovery")
+    table = read_attributes(data / "animals/attributes.csv")
     others = [Split(None, tuple(random.Random(draw).sample(split.source, 9)), None) for draw in range(6)]
     pairs = [[pair for one in splits for pair in images.pairs_of(one, table)] for splits in ([split], others)]
     print_row("recovery H", "13 seen", "9 seen")

@@ -22,7 +22,8 @@ def table(header: list[str], rows: list[list[str]]) -> list[str]:
 
 
 def command_lines() -> list[str]:
-    usages, users = [], defaultdict(list)
+    usages = []
+    users = defaultdict(list)
     for name, command in commands.commands.items():
         arguments = [part.human_readable_name for part in command.params if isinstance(part, click.Argument)]
         usages.append([f"`{' '.join(['unida', name, *arguments])}`", command.get_short_help_str(200)])
@@ -36,7 +37,8 @@ def command_lines() -> list[str]:
 
 def setting_lines() -> list[str]:
     """Each setting is listed once, under the methods that share it, with the default that it has in the first."""
-    users, defaults = defaultdict(list), defaultdict(dict)
+    users = defaultdict(list)
+    defaults = defaultdict(dict)
     for method, head in METHODS.items():
         for field in dataclasses.fields(head.Settings):
             users[field.name, field.metadata["help"]].append(method)

@@ -31,7 +31,8 @@ def test_the_tutorial_prints_what_it_says(cache):
             quoted += 1
             # Counts may differ by an image or two with the processor's rounding.
             assert {*re.sub(r"\d+", "N", text).splitlines()} <= {*re.sub(r"\d+", "N", shown).splitlines()}
-    assert quoted == 2 and ",spiral,spiral," in Path("new.csv").read_text()
+    assert quoted == 2
+    assert ",spiral,spiral," in Path("new.csv").read_text()
     assert "would be lost" in refusal("demo", "--draw", "shapes")
 
 
@@ -43,4 +44,6 @@ def test_the_demo_beats_source_only(cache):
     for name in set(run.classes) - set(run.absent_classes):
         own = [row["prediction"] for row in run.predictions if row["path"].startswith(f"{name}/")]
         assert own.count(name) > len(own) / 2
-    assert run.absent_classes == ["house", "moon"] and not run.warnings and (run.path / "report.html").exists()
+    assert run.absent_classes == ["house", "moon"]
+    assert not run.warnings
+    assert (run.path / "report.html").exists()

@@ -23,7 +23,8 @@ def test_fit_predict_and_clone_on_arrays_and_tensors(kind):
     x, y = X[kept], Y[kept]
     model = kind(reject=0.25, **({} if kind is unida.Auto else {"steps": 60}))
     twin, table = clone(model), attribute_values()[: y.max() + 1]
-    assert twin.get_params() == model.get_params() and twin.get_params()["reject"] == 0.25
+    assert twin.get_params() == model.get_params()
+    assert twin.get_params()["reject"] == 0.25
     predicted = model.fit(x[:, 0], y + 5, TARGET[:, 0], table).predict(TARGET[:, 0])
     assert (predicted == np.where(CLASSES < 4, CLASSES + 5, -1)).mean() > 0.9
     tensors = [torch.from_numpy(array[::-1].copy()) for array in (x, y + 5, TARGET)]
@@ -58,7 +59,8 @@ def test_a_fitted_estimator_survives_pickle_joblib_and_deepcopy(kind):
     wanted = model.unknown_score(TARGET)
     joblib.dump(model, "model.joblib")
     for twin in (pickle.loads(pickle.dumps(model)), joblib.load("model.joblib"), copy.deepcopy(model)):
-        assert (twin.unknown_score(TARGET) == wanted).all() and (twin.predict(TARGET) == model.predict(TARGET)).all()
+        assert (twin.unknown_score(TARGET) == wanted).all()
+        assert (twin.predict(TARGET) == model.predict(TARGET)).all()
 
 
 def test_source_only_does_not_depend_on_the_target():

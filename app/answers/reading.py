@@ -52,7 +52,8 @@ def filled_name(table: Path) -> str:
 
 def read_checked(files: Sequence[str | Path]) -> tuple[list[list[Answer]], list[str]]:
     """The rows of each file that has a label, and what is to be said of the files. A row's label may be empty."""
-    rounds, warnings = [], list[str]()
+    rounds = []
+    warnings = list[str]()
     for file in (Path(name).expanduser() for name in files):
         rows, torn = _read_file(file)
         if torn:
@@ -72,7 +73,9 @@ def _read_file(file: Path) -> tuple[list[Answer], list[str]]:
     """Its rows, and the paths of those with several labels."""
     if not file.is_file():
         raise InputError(f"{file} is not a file. Give `checked=` a table with the columns path and label.")
-    rows, torn, exported = list[Answer](), list[str](), False
+    rows = list[Answer]()
+    torn = list[str]()
+    exported = False
     for where, cells, labels in _from_json(file) if file.suffix.lower() == ".json" else _from_table(file):
         exported = "image" in cells
         path = cells.get("path") or cells.get("image", "")

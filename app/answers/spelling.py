@@ -82,7 +82,8 @@ def _same_number(row: Answer, classes: Sequence[str]) -> str | None:
 
 
 def _near_miss(name: str, classes: Sequence[str]) -> str | None:
-    key, by_key = name_key(name), {name_key(other): other for other in classes}
+    key = name_key(name)
+    by_key = {name_key(other): other for other in classes}
     slips = [other for other in by_key if sorted(other) == sorted(key) or (key and other.startswith(key))]
     near = difflib.get_close_matches(key, by_key, 1, 0.8) or slips
     return by_key[near[0]] if near else None

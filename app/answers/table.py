@@ -53,7 +53,8 @@ class Answer:
     def followed_by(self, later: "Answer") -> "Answer":
         """The one that counts, which also remembers how else its image was picked."""
         counts = later if later.overrules(self) else self
-        sample, both = counts.sample or self.sample, {self.sample, later.sample}
+        sample = counts.sample or self.sample
+        both = {self.sample, later.sample}
         if counts.sample not in _ON_PURPOSE and both.intersection(_ON_PURPOSE):
             sample = BLIND if BLIND in both else CHOSEN
         return replace(counts, sample=sample, audit=later.audit or self.audit)
@@ -74,7 +75,8 @@ class Answers:
 
     def add(self, answers: Iterable[Answer]) -> "Answers":
         """With one more round."""
-        table, corrected = dict(self.by_digest), set(self.corrected)
+        table = dict(self.by_digest)
+        corrected = set(self.corrected)
         round = self.next_round
         for answer in answers:
             if answer.round != round:

@@ -54,9 +54,11 @@ class Estimator(BaseEstimator):
         `attributes` is (classes, attributes) in 0 to 1, with its rows in the order of the sorted labels.
         """
         values = self.get_params()
-        device, method = for_heads(choose_device(values.pop("device"))), METHODS[self.method]
+        device = for_heads(choose_device(values.pop("device")))
+        method = METHODS[self.method]
         head = method(method.Settings.build(method.name, values), device)
-        source, names = _features(X, "X"), as_array(y)
+        source = _features(X, "X")
+        names = as_array(y)
         target = _features(X_target, "X_target", source.shape[2])
         if names.shape != source.shape[:1]:
             raise InputError(f"X has {len(source)} rows but y has shape {names.shape}. Give one label for each row.")
@@ -77,7 +79,8 @@ class Estimator(BaseEstimator):
         task = Task(source_features, torch.from_numpy(labels[order]).to(device), len(classes), target_features, table)
         self._model, _ = fit_model(head, task, Monitor())
         self._names = np.append(classes.astype(np.int64) if classes.dtype.kind == "u" else classes, unknown)
-        self.classes_, self.n_features_in_ = classes, source.shape[2]
+        self.classes_ = classes
+        self.n_features_in_ = source.shape[2]
         self.unknown_share_ = head.findings.unknown_share
         self.warnings_ = worded(head.findings.warnings, FOR_AN_ESTIMATOR)
         self.absent_classes_ = classes[head.findings.absent_classes]

@@ -252,7 +252,8 @@ class Run:
         from ..shipping.onnx_file import write_onnx
 
         options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
-        extractor, model = self._stored.extractor(options), self._stored.model(options, method)
+        extractor = self._stored.extractor(options)
+        model = self._stored.model(options, method)
         return write_onnx(self._stored, model, extractor, Path(out).expanduser(), root)
 
     def serve(

@@ -11,7 +11,8 @@ from ..extract.extraction.extractor import Extractor
 from ..extract.stores.provenance import Provenance
 from ..system.files import read_json, write_json
 
-_NOTE, _TOKENISER = "backbone.json", "tokenizer.json"
+_NOTE = "backbone.json"
+_TOKENISER = "tokenizer.json"
 
 
 def carried_backbone(folder: Path | None, made: Provenance) -> Backbone | None:
@@ -28,7 +29,8 @@ def carried_backbone(folder: Path | None, made: Provenance) -> Backbone | None:
 def carry(folder: Path, extractor: Extractor) -> None:
     """The weights are copied byte for byte, since a run knows them by their digest. The note is written last."""
     for part in extractor.parts or [extractor]:
-        backbone, subfolder = part.backbone, folder / part.provenance.weights[:16]
+        backbone = part.backbone
+        subfolder = folder / part.provenance.weights[:16]
         if not (subfolder / _NOTE).exists():
             subfolder.mkdir(parents=True, exist_ok=True)
             text = [backbone.file(_TOKENISER)] if reads_text(part.provenance.backbone) else []

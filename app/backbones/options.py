@@ -120,7 +120,8 @@ class ImageOptions:
         kind = self.preprocessing or ("backbone" if backbone.architecture.get("tuned") else self.usual_preprocessing)
         size = self.image_size or dict(self.usual_sizes).get(str(self.backbone))
         if self.preprocessing is None and like and like.weights == backbone.digest:
-            steps, size = like.preprocessing, self.image_size
+            steps = like.preprocessing
+            size = self.image_size
         elif kind == "full":  # The weighing of tiles rests on a ResNet's response.
             steps = steps.in_full(tiles=backbone.has_middle)
         elif kind == "paper":
@@ -137,7 +138,8 @@ def _lasting_precision(made: Provenance) -> str | None:
 
 def automatic_choice(options: ImageOptions) -> tuple[ImageOptions, list[str]]:
     """The options with those backbones of `auto` that can be had here, and what is missing for each other one."""
-    names, missing = [], []
+    names = []
+    missing = []
     for name in CANDIDATES:
         try:
             require_library(find_backbone(name))

@@ -29,7 +29,9 @@ class TextCache:
     """The text side of the backbone behind `provenance`. Its weights are touched only for what the cache lacks."""
 
     def __init__(self, provenance: Provenance, device: torch.device, carried: Path | None = None) -> None:
-        self.provenance, self.device, self.carried = provenance, device, carried
+        self.provenance = provenance
+        self.device = device
+        self.carried = carried
         self.folder = cache_folder() / "text" / provenance.weights[:16]
 
     @cached_property
@@ -77,7 +79,8 @@ class TextCache:
         made: dict[int, Tensor] = {}
         with progress_bar("Reading names", "names") as progress:
             for start in range(0, len(prompts), _SAVED_TOGETHER):
-                part, rows = prompts[start : start + _SAVED_TOGETHER], list[Tensor]()
+                part = prompts[start : start + _SAVED_TOGETHER]
+                rows = list[Tensor]()
                 for batch in self._tower.embed(part):
                     rows += batch.half()
                     progress(start + len(rows), len(prompts))

@@ -95,7 +95,8 @@ def review(run: str, out: str, **arguments: Any) -> None:
     from ..reviews.label_studio import config_of
     from ..reviews.page import page_of
 
-    opened, file = _open(run), Path(out).expanduser()
+    opened = _open(run)
+    file = Path(out).expanduser()
     click.echo(f"{counted(len(opened.review(out, **arguments)), 'image')}: {out}")
     if arguments["format"] == "label-studio":
         folder = opened._stored.root(arguments["root"])

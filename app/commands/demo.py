@@ -16,7 +16,8 @@ SHARED = ("star", "heart", "face", "grid", "flower")
 SOURCE_ONLY = ("house", "moon")
 TARGET_ONLY = ("spiral", "zigzag", "wheel")
 _PER_CLASS = 20
-_SIDE, _FINER = 160, 2
+_SIDE = 160
+_FINER = 2
 _TURN = np.linspace(0, 2 * np.pi, 120)
 
 
@@ -55,7 +56,8 @@ Painter = Callable[[list[np.ndarray], np.random.Generator], Image.Image]
 def _placed(strokes: list[np.ndarray], random: np.random.Generator) -> list[np.ndarray]:
     angle = random.normal(0, 0.2)
     turn = np.array([[np.cos(angle), np.sin(angle)], [-np.sin(angle), np.cos(angle)]])
-    size, middle = random.uniform(0.31, 0.4, 2), random.uniform(0.46, 0.54, 2)
+    size = random.uniform(0.31, 0.4, 2)
+    middle = random.uniform(0.46, 0.54, 2)
     return [(stroke @ turn * size + middle) * _SIDE * _FINER for stroke in strokes]
 
 
@@ -65,7 +67,8 @@ def _colour(random: np.random.Generator, least: int, most: int) -> tuple[int, ..
 
 def _icon(strokes: list[np.ndarray], random: np.random.Generator) -> Image.Image:
     image = Image.new("RGB", (_SIDE * _FINER,) * 2, "white")
-    pen, ink = ImageDraw.Draw(image), _colour(random, 0, 90)
+    pen = ImageDraw.Draw(image)
+    ink = _colour(random, 0, 90)
     for stroke in strokes:
         if np.allclose(stroke[0], stroke[-1]):
             pen.polygon(stroke.ravel().tolist(), _colour(random, 110, 256))
@@ -76,7 +79,9 @@ def _icon(strokes: list[np.ndarray], random: np.random.Generator) -> Image.Image
 def _drawing(strokes: list[np.ndarray], random: np.random.Generator) -> Image.Image:
     grain = random.normal(0, 5, (_SIDE * _FINER, _SIDE * _FINER, 1))
     image = Image.fromarray((np.array(_colour(random, 205, 245)) + grain).clip(0, 255).astype(np.uint8))
-    pen, ink, width = ImageDraw.Draw(image), _colour(random, 0, 120), int(random.integers(4, 9))
+    pen = ImageDraw.Draw(image)
+    ink = _colour(random, 0, 120)
+    width = int(random.integers(4, 9))
     phase = random.uniform(0, 2 * np.pi, 2)
     for stroke in strokes:
         along = np.linspace(0, len(stroke) - 1, 12 * min(len(stroke), 25) + 1)

@@ -14,7 +14,8 @@ def in_two_classes(images: ImageSet) -> tuple[np.ndarray, list[str]]:
     for image in np.flatnonzero((counts[number] > 1) & images.digests.any(1)).tolist():
         if images.labels[image]:
             copies[number[image]].append(image)
-    left_out, named = np.zeros(len(images), bool), []
+    left_out = np.zeros(len(images), bool)
+    named = []
     for same in copies.values():
         if len({images.labels[image] for image in same}) > 1:
             latest = images.origin_of[same].max()

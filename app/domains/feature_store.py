@@ -46,7 +46,8 @@ class FeatureStore:
 
     def summary(self, *, check: bool = True) -> str:
         """What made the store and what state it is in. `check` reads every feature, to find damage."""
-        store, provenance = self._store, self._store.provenance
+        store = self._store
+        provenance = self._store.provenance
         classes = sorted(set(self._images.labels) - {""})
         state = "finished"
         if check and (damaged := store.damaged_blocks()):

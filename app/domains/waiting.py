@@ -38,7 +38,8 @@ def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> 
 
 def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew: bool = False) -> tuple[int, float]:
     """How many images need features, and the seconds for that, or 0 if it is quick. `anew` disregards the cache."""
-    parts, sets = extractor.parts or [extractor], [images for images in sets if not images.origin.parts]
+    parts = extractor.parts or [extractor]
+    sets = [images for images in sets if not images.origin.parts]
     missing = [[len(images) if anew else lacking(images, part, views) for images in sets] for part in parts]
     counts = list(map(max, zip(*missing, strict=True)))
     work = views * sum(sum(own) * _multiply_adds(part) for own, part in zip(missing, parts, strict=True))
@@ -46,7 +47,8 @@ def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew:
     decoding /= _DECODED_BYTES * usable_cores()
     if work / _SLOWEST + decoding < WORTH_SAYING:
         return sum(counts), 0.0
-    in_int8, rate = extractor.provenance.precision == "int8", _rate(extractor.device, extractor.provenance.precision)
+    in_int8 = extractor.provenance.precision == "int8"
+    rate = _rate(extractor.device, extractor.provenance.precision)
     running = work / rate
     seconds = max(running, decoding)
     if extractor.device.type == "cpu":
@@ -83,10 +85,12 @@ def _typical_bytes(images: ImageSet) -> float:
 
 def _rate(device: torch.device, precision: str) -> float:
     """The multiply-adds a second that a network will get, from the quickest of a few convolutions."""
-    dtype, on_cpu = DTYPES[fastest_precision(device) if precision == "int8" else precision], device.type == "cpu"
+    dtype = DTYPES[fastest_precision(device) if precision == "int8" else precision]
+    on_cpu = device.type == "cpu"
     maps = torch.ones(1 if on_cpu else 128, 42, 42, 256, device=device, dtype=dtype).permute(0, 3, 1, 2)
     weights = maps.new_ones(256, 256, 3, 3)  # On one thread, torch gives 1×1 filters to a slower library.
-    times, cores = [], torch.get_num_threads()
+    times = []
+    cores = torch.get_num_threads()
     torch.set_num_threads(1)  # As in extraction. Threads that wait for each other would time whatever else is running.
     try:
         for _ in range(8):

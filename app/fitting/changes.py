@@ -43,7 +43,8 @@ class Comparison:
     @cached_property
     def _unaided(self) -> dict[bytes, str]:
         """What the model says of each remembered image, where it does not look up an answer."""
-        past, model = self.parent.memory.past, self.model
+        past = self.parent.memory.past
+        model = self.model
         features = features_of(past, 1, model.head.device, self.pair.has_middle and model.reads_middle)
         labels = self._names[model.predict(features).prediction.cpu().numpy()]
         return dict(zip(map(bytes, past.digests), labels, strict=True))
@@ -58,12 +59,15 @@ class Comparison:
 
         Those are the whole target if it has stayed, and the remembered images.
         """
-        past, targets, table = self.parent.memory.past, self.pair.targets, self.parent.run.table
+        past = self.parent.memory.past
+        targets = self.pair.targets
+        table = self.parent.run.table
         answered = self.pair.checked.rows.tolist() if self.pair.checked else []
         now = self._unaided | {bytes(targets.digests[row]): self._predicted[row] for row in answered}
         if self.parent.new_images:
             return past, [now[bytes(digest)] for digest in past.digests]
-        target, older = self.pair.target, past.only(np.flatnonzero(~self.parent.memory.latest))
+        target = self.pair.target
+        older = past.only(np.flatnonzero(~self.parent.memory.latest))
         then = np.array([*table.names, UNKNOWN_NAME], object)[table.prediction]
         target = target.relabelled(then[table.rows_of(integrity.path_keys(target.paths))].tolist())
         labels = [*self._predicted[targets.origin_of == 0], *(now[bytes(digest)] for digest in older.digests)]
@@ -72,7 +76,8 @@ class Comparison:
     @cached_property
     def flips(self) -> list[dict[str, str]]:
         """The images whose label is another. A class that is only renamed is the same."""
-        renamed, (images, labels) = self.parent.renamed, self._earlier
+        renamed = self.parent.renamed
+        (images, labels) = self._earlier
         names = Counter(map(renamed, self.parent.run.record.class_names))
         flips = []
         for image, (then, now) in enumerate(zip(images.labels, labels, strict=True)):
@@ -91,7 +96,9 @@ class Comparison:
             write_csv(run / run_files.FLIPPED, ("path", "then", "now", "why"), rows)
 
     def changes(self, same_head: bool) -> Changes:
-        parent, table, renamed = self.parent, self.parent.run.table, self.parent.renamed
+        parent = self.parent
+        table = self.parent.run.table
+        renamed = self.parent.renamed
         groups = self.predictions.group.cpu().numpy() + 1
         latest = self.pair.targets.origin_of == 0
         then = Counter(np.array([*map(renamed, table.names), UNKNOWN_NAME], object)[table.prediction])

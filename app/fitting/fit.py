@@ -92,7 +92,9 @@ def write_run(
     leads: bool = True,
 ) -> None:
     """Every process must call it, since all of them compute the live features that a run remembers."""
-    pair, task, predictions = fitted.pair, fitted.task, fitted.predictions
+    pair = fitted.pair
+    task = fitted.task
+    predictions = fitted.predictions
     prediction = predictions.prediction.cpu().numpy()
     groups = predictions.group.cpu().numpy() + 1
     memory = Memory.take(pair, task, prediction, groups, vocabulary, parent.memory.room if parent else 0)
@@ -115,8 +117,10 @@ def write_run(
 def _group_names(pair: DomainPair, task: Task, predictions: Predictions) -> dict[int, GroupName]:
     if not (task.words and pair.wording):
         return {}
-    target, group = task.target, predictions.group
+    target = task.target
+    group = predictions.group
     if task.latest is not None:
-        target, group = SomeFeatures(target, task.latest.nonzero()[:, 0]), group[task.latest]
+        target = SomeFeatures(target, task.latest.nonzero()[:, 0])
+        group = group[task.latest]
     named = name_groups(task.words, target, group)
     return {number + 1: name_note(name, pair.wording.vocabulary) for number, name in named.items()}

@@ -42,8 +42,10 @@ class FrozenBackbone:
         self, experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
     ) -> None:
         views = experiment.views_wanted if options.views is None else options.views
-        self._experiment, self._device = experiment, options.torch_device
-        self._reasons, self.warnings = list[str](), list[str]()
+        self._experiment = experiment
+        self._device = options.torch_device
+        self._reasons = list[str]()
+        self.warnings = list[str]()
         stored = next((images.origin for images in listed if images.origin.parts), None)
         chooses = options.automatic and not stored
         if options.automatic and stored:
@@ -94,7 +96,8 @@ def _refining_is_needless(listed: Sequence[ImageSet], rules: PairingRules, optio
     """This is the first pass, whose features the second one uses too. Large domains are judged by a sample."""
     rules = PairingRules(rules.split, rules.unlabelled)
     if sum(map(len, listed)) > LARGE_TARGET:
-        listed, rules = _sample(listed, rules), PairingRules()
+        listed = _sample(listed, rules)
+        rules = PairingRules()
     pair = rules.pair(with_features(listed, replace(options, refine=False), options.views or 1, announce=False))
     return already_near(pair.cached_task(1, options.torch_device, middle=True))
 
@@ -108,7 +111,8 @@ def _worth_running(
         return names, "it is the only one that can be had here"
     if len(listed[-1]) <= LARGE_TARGET:
         return names, "together they are usually more accurate than either"
-    sample, device = _sample(listed, rules), options.torch_device
+    sample = _sample(listed, rules)
+    device = options.torch_device
 
     def answers(backbone: str) -> torch.Tensor:
         images = with_features(sample, replace(options, backbone=backbone), options.views or 1, announce=False)
@@ -117,7 +121,8 @@ def _worth_running(
         return head.fit(pair.cached_task(1, device, middle=True), Monitor()).prediction(head.threshold)
 
     needs_text = experiment.method.needs_words or rules.vocabulary or (rules.table and not rules.table.classes)
-    together, most = answers(str(options.backbone)), 0.0
+    together = answers(str(options.backbone))
+    most = 0.0
     tried = f"on a sample of {len(together):,} target images"
     for name in names:
         if reads_text(name) or not needs_text:

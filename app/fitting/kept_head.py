@@ -33,7 +33,8 @@ class KeptHead:
     def of(cls, parent: Parent, new_answers: bool) -> "KeptHead | None":
         """None for a head that can only predict, as one of an earlier version of its method does."""
         run = parent.run
-        method, findings = run.method(parent.method), run.head_findings()
+        method = run.method(parent.method)
+        findings = run.head_findings()
         if findings is None or run.record.method_version != version_of(method):
             return None
         model = run.model(parent.options, parent.method)
@@ -59,7 +60,8 @@ class KeptHead:
 
     def fit(self, pair: DomainPair, task: Task, scores: Scores | None = None) -> tuple[Model, Predictions]:
         """`scores` are the `renumbered` head's of the task's target, if the caller has them."""
-        model, numbers = self.renumbered(pair), self._numbers(pair)
+        model = self.renumbered(pair)
+        numbers = self._numbers(pair)
         model.head.findings = deepcopy(self.findings)
         corrector = model.corrector
         none_merged = sorted(numbers.tolist()) == list(range(len(pair.classes) + len(pair.new_classes)))
@@ -77,7 +79,8 @@ class KeptHead:
 
     def _as_before(self, predictions: Predictions, pair: DomainPair, numbers: Tensor) -> Predictions:
         """Remembered features are rounded, which must not tip an image that lies between two classes."""
-        table, own = self.parent.run.table, np.flatnonzero(pair.targets.origin_of == 0)
+        table = self.parent.run.table
+        own = np.flatnonzero(pair.targets.origin_of == 0)
         rows = table.rows_of(integrity.path_keys(pair.targets.paths[row] for row in own))
         before = torch.tensor([*numbers.tolist(), UNKNOWN])[table.prediction[rows]]
         prediction = predictions.prediction.cpu().index_copy(0, torch.from_numpy(own), before)

@@ -29,7 +29,8 @@ class MappedRows:
         views: int,
         device: torch.device,
     ) -> None:
-        self.device, self.views = device, views
+        self.device = device
+        self.views = views
         self.origin_of = images.origin_of
         self.files = [files[origin] for origin in images.origins]
         row_of = [canvases[origin].row for origin in images.origins]
@@ -99,8 +100,13 @@ class LiveFeatures(features.Features):
     def __init__(
         self, inputs: Pixels | TrunkOutputs, backbone: LiveBackbone, parallel: nn.Module, processes: Processes
     ) -> None:
-        self.inputs, self.backbone, self.parallel, self.processes = inputs, backbone, parallel, processes
-        self.device, self.rows, self.views = processes.device, len(inputs.rows.places), 1
+        self.inputs = inputs
+        self.backbone = backbone
+        self.parallel = parallel
+        self.processes = processes
+        self.device = processes.device
+        self.rows = len(inputs.rows.places)
+        self.views = 1
         self._batch = batch_for(self.device, backbone.size, on_cpu=16)
         self.dimension = self.take(self.spread(1)).shape[1]
 

@@ -81,7 +81,8 @@ class _RunMonitor(Monitor):
         return self._fitted
 
     def resume(self) -> dict[str, Tensor] | None:
-        saved, self._saved = self._saved, None
+        saved = self._saved
+        self._saved = None
         return saved
 
     def save(self, checkpoint: dict[str, Tensor]) -> None:
@@ -91,7 +92,8 @@ class _RunMonitor(Monitor):
 
     def look(self, step: int, predict: Predict) -> None:
         if self.watching.oracle_every and step % self.watching.oracle_every == 0:
-            scored, (predicted, closest) = self.pair.labelled, predict()
+            scored = self.pair.labelled
+            (predicted, closest) = predict()
             truth = self.pair.truth[scored]
             answers = predicted if UNKNOWN in truth else closest  # As the papers' tables score a closed set.
             score = overall_score(truth, answers.cpu().numpy()[scored])

@@ -57,7 +57,8 @@ class Parent:
     @cached_property
     def edits(self) -> list[Answer]:
         """The predictions that a person has corrected in its predictions.csv, as the rows of a checked file."""
-        table, rows = self.run.table, self.run.edited_rows()
+        table = self.run.table
+        rows = self.run.edited_rows()
         if not rows:
             return []
         log.info("Taking the %s in %s as answers.", counted(len(rows), "edited prediction"), self.run.path)
@@ -76,7 +77,8 @@ class Parent:
 
     def rules(self, files: Sequence[Sequence[Answer]] = (), notes: Sequence[str] = ()) -> PairingRules:
         """Those of an update with these checked `files`."""
-        checked, precision = self.run.record.checked, None
+        checked = self.run.record.checked
+        precision = None
         if checked and not self.new_images and any(answer.audit for answer in self.run.answers):
             precision = checked.precision  # The promise holds for as long as the target stays.
         if self.edits:
@@ -98,7 +100,8 @@ class Parent:
 
     def target(self) -> ImageSet:
         """From its memory if that has all of it, or else from the cache, or else from its images."""
-        table, past = self.run.table, self.memory.past
+        table = self.run.table
+        past = self.memory.past
         wanted = self.run.images(table.paths).relabelled(table.true_labels())
         if wanted.among(past.digests).all():
             rows = integrity.places_of(starts_of(wanted.digests), starts_of(past.digests))
@@ -157,7 +160,8 @@ class Parent:
 
     def continued_by(self, record: RunRecord, pair: DomainPair) -> RunRecord:
         """The update's record, which names the parent's source, and not the memory that stood in for that."""
-        before, source = self.run.record, record.source
+        before = self.run.record
+        source = record.source
         source = replace(
             source,
             domains=[before.source.domains[0], *source.domains[1:]],
@@ -187,7 +191,8 @@ class Parent:
         then = dict(zip(map(bytes, past.digests), self.memory.groups.tolist(), strict=True))
         rows = np.flatnonzero(pair.targets.among(past.digests)).tolist()
         shared = Counter((int(groups[row]), then[bytes(pair.targets.digests[row])]) for row in rows)
-        sizes, heirs = np.bincount(groups[rows]), dict[int, int]()
+        sizes = np.bincount(groups[rows])
+        heirs = dict[int, int]()
         for (group, was), _ in shared.most_common():
             heirs.setdefault(was, group)
         return {group: was for was, group in heirs.items() if was and group and 2 * shared[group, was] >= sizes[group]}

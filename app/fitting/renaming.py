@@ -19,7 +19,8 @@ class Renaming:
 
     @classmethod
     def of(cls, typed: Mapping[str, str], classes: Sequence[str]) -> "Renaming":
-        known, wanted = Names(classes, "the run"), {}
+        known = Names(classes, "the run")
+        wanted = {}
         for old, new in typed.items():
             if not (name := known.find(old)):
                 raise InputError(f"The run has no class '{old}' to rename.{known.hint(old)} Check `rename=`.")
@@ -51,6 +52,7 @@ class Renaming:
         rows: dict[str, int] = {}
         for name in sorted(classes, key=lambda name: name in self.names):
             rows.setdefault(self(name), table.source_rows([name])[0])
-        taken, present = set(table.source_rows(classes)), Names(rows, "the run")
+        taken = set(table.source_rows(classes))
+        present = Names(rows, "the run")
         rows |= {name: row for row, name in enumerate(table.classes) if row not in taken and not present.find(name)}
         return replace(table, classes=list(rows), values=table.values[list(rows.values())])

@@ -45,7 +45,9 @@ class Fitted:
 
 def write_results(folder: Path, fitted: Fitted, memory: Memory, group_names: Mapping[int, GroupName]) -> None:
     """The record comes last, with the other files' checksums."""
-    pair, model, target = fitted.pair, fitted.model, fitted.pair.target
+    pair = fitted.pair
+    model = fitted.model
+    target = fitted.pair.target
     record = write_tables(folder, fitted, group_names)
     predictions = of_the_target(pair, fitted.predictions)
     if answers := after_weighing(pair, fitted.predictions):
@@ -68,7 +70,8 @@ def write_results(folder: Path, fitted: Fitted, memory: Memory, group_names: Map
 
 def write_tables(folder: Path, fitted: Fitted, group_names: Mapping[int, GroupName]) -> RunRecord:
     """The predictions, with any attributes, labels and scores. Returns the record with what the run has found."""
-    pair, target = fitted.pair, fitted.pair.target
+    pair = fitted.pair
+    target = fitted.pair.target
     predictions = of_the_target(pair, fitted.predictions)
     record = _with_findings(fitted.record, pair, fitted.model, predictions, group_names)
     audited = np.full(len(target), pair.audit[1])
@@ -134,7 +137,8 @@ def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predi
     standing = digest_array(answers.standing().by_digest)
     kept = pair.target.among(standing)
     right, audited = findings.audit or (0, 0)
-    covers, others = pair.audit[1], int((~kept).sum())
+    covers = pair.audit[1]
+    others = int((~kept).sum())
     return CheckedRecord(
         images=int(kept.sum()),
         in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),

@@ -16,7 +16,8 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
         return None
     from sklearn.metrics import normalized_mutual_info_score  # Slow to import, and only a labelled target needs it.
 
-    truth, labels = pair.right_answers[scored], np.array(pair.target.labels)[scored]
+    truth = pair.right_answers[scored]
+    labels = np.array(pair.target.labels)[scored]
     predicted = predictions.prediction.cpu().numpy()[scored]
     group = predictions.group.cpu().numpy()[scored]
     closest = predictions.scores.closest.cpu().numpy()[scored]
@@ -39,7 +40,8 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
 def _recovery(
     pair: DomainPair, labels: np.ndarray, truth: np.ndarray, rejected: np.ndarray, attributes: np.ndarray
 ) -> dict[str, float | None]:
-    assert pair.table is not None and pair.source_attributes is not None
+    assert pair.table is not None
+    assert pair.source_attributes is not None
     classes, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
     rows = {str(name): pair.table.row(str(name)) for name in classes}
     if missing := [name for name, row in rows.items() if row is None]:

@@ -102,7 +102,8 @@ class TunedBackbone:
         return replace(record, architecture=self._start.backbone.architecture, processes=self._processes.count)
 
     def task(self, pair: DomainPair) -> Task:
-        settings, processes = self._settings, self._processes
+        settings = self._settings
+        processes = self._processes
         device = processes.device
         network = self._start.backbone.build()
         steps = self.provenance.preprocessing
@@ -124,7 +125,9 @@ class TunedBackbone:
 
     def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
         """A trunk that cannot be cached runs live on the same views, so that no result depends on the disk."""
-        views, canvases, device = self._views, self._canvases, self._processes.device
+        views = self._views
+        canvases = self._canvases
+        device = self._processes.device
         if views and (trunks := self._trunks(views)):
             files = {}
             for origin, trunk in trunks.items():
@@ -132,7 +135,8 @@ class TunedBackbone:
                     files[origin] = trunk.open(progress)
             rows = {images: MappedRows(images, canvases, files, views, device) for images in sets}
             return {images: TrunkOutputs(rows[images], trunk.as_output) for images in sets}
-        pixels, inputs = {origin: part.pixels for origin, part in canvases.items()}, {}
+        pixels = {origin: part.pixels for origin, part in canvases.items()}
+        inputs = {}
         for images in sets:
             draws = view_draws(map(bytes, images.digests), views, self._live.margin) if views else None
             inputs[images] = Pixels(MappedRows(images, canvases, pixels, 1, device), draws)
@@ -149,7 +153,8 @@ class TunedBackbone:
         missing = {trunk.path: trunk.size for trunk in trunks.values() if not trunk.is_whole}
         if not missing:
             return trunks
-        size, folder = sum(missing.values()), next(iter(missing)).parent
+        size = sum(missing.values())
+        folder = next(iter(missing)).parent
         free = shutil.disk_usage(folder).free
         takes = (
             f"The frozen stages' output for {counted(views, 'view')} of each image takes {decimal(size)} in {folder}"

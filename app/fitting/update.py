@@ -54,7 +54,8 @@ def go_on(
     with_weights: bool = False,
 ) -> None:
     """Write the run that these `rules` make of the parent. Without a head that is `kept`, one is fitted."""
-    run, options = parent.run, replace(parent.options, views=1)
+    run = parent.run
+    options = replace(parent.options, views=1)
     # An end-to-end parent's backbone is in its folder, which the new run must not depend on.
     carries = with_weights or run.record.end_to_end or (run.path / run_files.CARRIED).is_dir()
     extractor = run.extractor(options) if carries else None

@@ -74,7 +74,8 @@ class Desk:
     def counts(self) -> Json:
         """Those of the run that Finish would write after so many `steps`."""
         with self._stepping:
-            steps, draft = len(self.sitting.journal.steps), self.sitting.draft
+            steps = len(self.sitting.journal.steps)
+            draft = self.sitting.draft
         with self._fitting:
             if draft is self.sitting.draft:
                 self.folder.write_table(self.sitting, draft)

@@ -122,13 +122,15 @@ class Draft:
 
     @cached_property
     def _task(self) -> Task:
-        task, checked = self.scored.task, self.pair.checked
+        task = self.scored.task
+        checked = self.pair.checked
         return replace(task, checked=checked and checked.to(task.target.device))
 
     @cached_property
     def labels(self) -> Tensor:
         """Each row's answer, unless it has none or that has yielded to a later class."""
-        target, checked = self.scored.target, self._task.checked
+        target = self.scored.target
+        checked = self._task.checked
         standing = checked and still_standing(checked, target.scores, target.prior)
         return standing.labels if standing else torch.full_like(target.scores.closest, UNCHECKED)
 
@@ -148,7 +150,8 @@ class Draft:
     @cached_property
     def beliefs(self) -> Beliefs:
         """From the answers that the run learns."""
-        checked, labels = self._task.checked, self.labels
+        checked = self._task.checked
+        labels = self.labels
         if checked and checked.foreseen is not None:
             labels = labels.index_fill(0, checked.foreseen, UNCHECKED)
         return self.scored.target.learn(labels, len(self.outcomes) - 1)

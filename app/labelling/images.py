@@ -77,7 +77,8 @@ class Images:
     def jpeg(self, key: str, side: int) -> bytes | None:
         """Of an askable image or an example. Where its file is gone, the report may have left a thumbnail."""
         if key in self.rows:
-            picture, name = self._picture(key), self.path(key)
+            picture = self._picture(key)
+            name = self.path(key)
         elif key in self.examples:
             picture = self.examples[key][1]
             name = source_key(picture)
@@ -97,7 +98,8 @@ class Images:
     @cached_property
     def warnings(self) -> list[str]:
         """Of pictures that are not at hand. If none of the target's is, there is nothing to label."""
-        images, warnings = list(self.rows), []
+        images = list(self.rows)
+        warnings = []
         tried = [self._picture(images[place]) for place in evenly(len(images), _TRIED).tolist()]
         missing = [picture[0] for picture in tried if not _opens(picture)]
         if len(missing) == len(tried):

@@ -16,8 +16,15 @@ from .migration import from_first_format
 
 FORMAT_VERSION = 2
 STEPS = "steps.jsonl"
-ANSWER, SKIP, ADD, RENAME, MERGE = "answer", "skip", "add", "rename", "merge"
-AUDIT, STOP, UNDO, REDO = "audit", "stop", "undo", "redo"
+ANSWER = "answer"
+SKIP = "skip"
+ADD = "add"
+RENAME = "rename"
+MERGE = "merge"
+AUDIT = "audit"
+STOP = "stop"
+UNDO = "undo"
+REDO = "redo"
 
 
 @dataclass(frozen=True)

@@ -34,10 +34,12 @@ class _Audit:
 def from_first_format(header: Json, steps: Sequence[Json], run: StoredRun, out: Path) -> tuple[list[str], list[Json]]:
     """The classes and the steps of today's format. The sitting now goes on from `run`, and writes `out`."""
     began_on = run.lineage()[-1]
-    classes, mark = began_on.classes, began_on.mark
+    classes = began_on.classes
+    mark = began_on.mark
     if header["run"] != run.record.identity:
         if run_files.is_run(out) and (lineage := read_record(out, finished=False).lineage):
-            classes, mark = lineage[-1].classes, lineage[-1].mark
+            classes = lineage[-1].classes
+            mark = lineage[-1].mark
         else:
             mark = _LOST
             log.warning(
@@ -53,7 +55,8 @@ def with_samples(steps: Sequence[Json], mark: str, unanswered: int) -> list[Json
     """So many images of the target with this `mark` were `unanswered` before the first step."""
     steps = [step | {"sample": CHOSEN} if step["kind"] == "answer" else dict(step) for step in steps]
     undone = {step["step"]: step["kind"] == "undo" for step in steps if "step" in step}
-    audits, answered = list[_Audit](), set[str]()
+    audits = list[_Audit]()
+    answered = set[str]()
     for number, step in enumerate(steps):
         if undone.get(number):
             continue

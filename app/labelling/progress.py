@@ -20,7 +20,8 @@ Curve = list[tuple[int, float]]
 def curve(sitting: Sitting, now: float) -> Curve:
     """The learner's estimate of its accuracy after so many answers, where a grid is one. The latest are all there."""
     points = list(enumerate([*(step.expected for step in sitting.replay.of_kind(ANSWER)), now]))
-    earlier, latest = points[: -2 * _LATELY - 1], points[-2 * _LATELY - 1 :]
+    earlier = points[: -2 * _LATELY - 1]
+    latest = points[-2 * _LATELY - 1 :]
     return earlier[:: 1 + len(earlier) // _POINTS] + latest
 
 
@@ -47,7 +48,8 @@ def advice(sitting: Sitting, points: Curve) -> str:
 
 def counts(draft: Draft, images: int) -> dict[str, Any]:
     """Those of the run, whose target has so many `images`. Where the draft has only a sample, they are scaled up."""
-    sizes, checked = draft.counts.sizes, draft.counts.checked
+    sizes = draft.counts.sizes
+    checked = draft.counts.checked
     held = len(draft.pair.target)
     shown: dict[str, Any] = {
         "exact": held == images,

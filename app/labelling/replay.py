@@ -101,7 +101,8 @@ class Replay:
 
     def round_after(self, earlier: Answers, path_of: Callable[[str], str]) -> list[Answer]:
         """The sitting's answers, the latest last. As in a checked file, each knows all the classes named in it."""
-        classes, round = frozenset(self.names), earlier.next_round
+        classes = frozenset(self.names)
+        round = earlier.next_round
         rows: dict[bytes, Answer] = {}
         for step in self.of_kind(ANSWER):
             assert step.label is not None
@@ -140,10 +141,12 @@ class Replay:
     @cached_property
     def audit(self) -> tuple[list[str], set[str]]:
         """The images of the latest audit unless it was stopped, and those that have been skipped since it began."""
-        images, skipped = list[str](), set[str]()
+        images = list[str]()
+        skipped = set[str]()
         for step in self.of_kind(AUDIT, STOP, SKIP):
             if step.kind == SKIP:
                 skipped.update(step.images)
             else:
-                images, skipped = step.images, set()
+                images = step.images
+                skipped = set()
         return images, skipped

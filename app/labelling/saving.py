@@ -105,7 +105,8 @@ class SittingFolder:
     def save(self, sitting: Sitting) -> None:
         if not self.is_behind(sitting):
             return
-        draft, notes = sitting.draft, [*sitting.images.pair.notes]
+        draft = sitting.draft
+        notes = [*sitting.images.pair.notes]
         if skipped := sitting.audit_skipped():
             notes.append(
                 f"The audit sample has {counted(skipped, 'image')} without a label. If those were the hard ones, the "
@@ -134,7 +135,8 @@ class SittingFolder:
         """The sitting's answers as a checked file, for other commands and other tools."""
         if not sitting.journal.steps:
             return
-        rows, needs_no_mark = [], {*draft.pair.classes, UNKNOWN_NAME}
+        rows = []
+        needs_no_mark = {*draft.pair.classes, UNKNOWN_NAME}
         for answer in draft.rows:
             if (image := answer.digest.hex()) in sitting.images.rows:
                 label = answer.label if answer.label in needs_no_mark else NEW + answer.label

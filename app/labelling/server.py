@@ -72,9 +72,12 @@ def page_server(desk: Desk, access: Access) -> FastAPI:
 
 def _replying(reply: Callable[[], Json]) -> Response:
     try:
-        status, content = 200, reply()
+        status = 200
+        content = reply()
     except (InputError, MethodError) as error:
-        status, content = 409, {"detail": as_flags(str(error))}
+        status = 409
+        content = {"detail": as_flags(str(error))}
     except OSError as error:
-        status, content = 507, {"detail": f"Not saved: {error}. Mend that, and try again."}
+        status = 507
+        content = {"detail": f"Not saved: {error}. Mend that, and try again."}
     return Response(json.dumps(content), status, media_type="application/json")  # As ASCII, which any path has.

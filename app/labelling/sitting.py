@@ -28,7 +28,8 @@ class Sitting:
     """
 
     def __init__(self, parent: Parent, journal: Journal, finished: Answers) -> None:
-        self.run, self.journal = parent.run, journal
+        self.run = parent.run
+        self.journal = journal
         answered = {image for step in journal.steps if step.kind == ANSWER for image in step.images}
         self.images = Images.of(parent, answered)
         self.warnings = self.images.warnings + self._lost_images(answered)
@@ -142,7 +143,8 @@ class Sitting:
 
     def audit_size(self) -> int:
         """Of a further audit. It leaves enough images for it to speak of."""
-        left, audited = int((~self.draft.pair.answered).sum()), len(self.draft.audited)
+        left = int((~self.draft.pair.answered).sum())
+        audited = len(self.draft.audited)
         return max(0, min(AUDIT_SIZE, left // 2, int(LARGEST_SHARE * (left + audited)) - audited))
 
     def start_audit(self, tab: str) -> None:

@@ -17,7 +17,8 @@ from .tabs import Tabs
 
 PAGE = 60  # Answers or steps.
 SLIPS = "\0slips"  # In place of a class, to list the answers that look like slips.
-_LIKELY, _EXAMPLES = 5, 3
+_LIKELY = 5
+_EXAMPLES = 3
 
 Json = dict[str, Any]
 
@@ -32,7 +33,8 @@ class Views:
 
     def overview(self) -> Json:
         """What every view has beside it."""
-        sitting, draft = self.sitting, self.sitting.draft
+        sitting = self.sitting
+        draft = self.sitting.draft
         expected = draft.beliefs.expected_accuracy()
         curve = progress.curve(sitting, expected)
         left = len(sitting.audit_left())
@@ -68,7 +70,8 @@ class Views:
 
     def _classes(self) -> list[Json]:
         """A class's examples are its first answer and the run's, and then further answers."""
-        sitting, replay = self.sitting, self.sitting.replay
+        sitting = self.sitting
+        replay = self.sitting.replay
         answered: dict[str, list[str]] = {}
         for image, answer in sitting.answers.items():
             answered.setdefault(answer.label, []).append(image)
@@ -87,7 +90,8 @@ class Views:
 
     def audit(self) -> Json:
         """The audit's next image, or else a question."""
-        left, held = self.sitting.audit_left(), self.tabs.held_beside(self.tab)
+        left = self.sitting.audit_left()
+        held = self.tabs.held_beside(self.tab)
         if not left:
             return self.task(grids=False) | {"name": "questions"}
         image = next((image for image in left if image not in held), None)
@@ -95,7 +99,8 @@ class Views:
 
     def task(self, grids: bool, of_class: str | None = None, turn: int = 0) -> Json:
         """What to ask next. Images that were taken out of a grid come first, and then answers that have yielded."""
-        sitting, replay = self.sitting, self.sitting.replay
+        sitting = self.sitting
+        replay = self.sitting.replay
         held = self.tabs.held_beside(self.tab)
         passed = replay.skipped | held
         taken_out = {image: grid for image, grid in replay.taken_out.items() if image in sitting.images.rows}
@@ -147,7 +152,8 @@ class Views:
         return {"covers": list(dict.fromkeys(self.sitting.images.digests[row] for row in offer.covers))}
 
     def _image(self, image: str) -> Json:
-        images, frames = self.sitting.images, self.sitting.draft.scored.target.frames
+        images = self.sitting.images
+        frames = self.sitting.draft.scored.target.frames
         return {"id": image, "path": images.path(image), "frames": int(frames[images.rows[image][0]])}
 
     def _likely(self, rows: Sequence[int]) -> list[tuple[str, float | None]]:
@@ -162,12 +168,14 @@ class Views:
 
     def _slips(self) -> dict[str, str]:
         """An audit's answers are not queried, since changing only those that the learner disputes would flatter it."""
-        images, draft = self.sitting.images, self.sitting.draft
+        images = self.sitting.images
+        draft = self.sitting.draft
         slips = {images.digests[row]: draft.outcomes[label] for row, label in draft.beliefs.slips.items()}
         return {image: name for image, name in slips.items() if image in images.rows and image not in draft.audited}
 
     def answers(self, of_class: str | None, page: int) -> Json:
-        answers, slips = self.sitting.answers, self._slips()
+        answers = self.sitting.answers
+        slips = self._slips()
         latest_first = (image for image in reversed(answers) if of_class in (None, answers[image].label))
         listed = list(slips if of_class == SLIPS else latest_first)
         shown = listed[page * PAGE : (page + 1) * PAGE]
@@ -181,7 +189,8 @@ class Views:
         return {"kind": "history", "steps": shown, "pages": -(-len(listed) // PAGE)}
 
     def _step(self, number: int) -> Json:
-        replay, step = self.sitting.replay, self.sitting.journal.steps[number]
+        replay = self.sitting.replay
+        step = self.sitting.journal.steps[number]
         images = counted(len(step.images), "image")
         label = "" if step.label is None else replay.classes.name(step.label)
         words = {

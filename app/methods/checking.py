@@ -11,7 +11,8 @@ from .finding import find_method
 def check_method(method: str | type[Head], settings: Mapping[str, Any] | None = None) -> None:
     """Run the checks that every built-in method passes. Raises AssertionError, naming each one that fails."""
     name, head = find_method(method)
-    trial, failures = Trial(head, dict(settings or {})), []
+    trial = Trial(head, dict(settings or {}))
+    failures = []
     for check in CHECKS:
         try:
             check(trial)

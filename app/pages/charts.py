@@ -10,7 +10,8 @@ from matplotlib.figure import Figure
 from ..heads.core.metrics import UNKNOWN, ccr_curve
 from .writing import short
 
-_KNOWN, _UNKNOWN = "#2b6cb0", "#dd6b20"
+_KNOWN = "#2b6cb0"
+_UNKNOWN = "#dd6b20"
 _NAMED = 40  # More classes than this are not named on a chart.
 _POINTS = 1500
 
@@ -57,7 +58,9 @@ def true_map(target: np.ndarray, labels: np.ndarray, unknown: np.ndarray) -> Fig
 def domain_map(
     source: np.ndarray, target: np.ndarray, points: Mapping[str, np.ndarray], classes: Sequence[str]
 ) -> Figure:
-    labels, predictions, colour = points["source_class"], points["target_class"], colormaps["tab20"]
+    labels = points["source_class"]
+    predictions = points["target_class"]
+    colour = colormaps["tab20"]
     known = predictions != UNKNOWN
     across, up = target.T
     figure, axes = _axes("", "", (5.2, 4.4))
@@ -66,7 +69,8 @@ def domain_map(
     axes.scatter(across[known], up[known], s=9, c=colour(predictions[known] % 20), label="target, known")
     axes.scatter(across[~known], up[~known], s=12, c="black", marker="x", linewidths=0.6, label="target, unknown")
     from_answers = predictions > labels.max()
-    places, labels = np.concatenate([source, target[from_answers]]), np.concatenate([labels, predictions[from_answers]])
+    places = np.concatenate([source, target[from_answers]])
+    labels = np.concatenate([labels, predictions[from_answers]])
     return _as_a_map(figure, places, labels, classes)
 
 

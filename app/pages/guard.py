@@ -22,7 +22,8 @@ class Guard:
     """
 
     def __init__(self, app: Any, host: str, allowed: Collection[str], advice: str) -> None:
-        self.app, self.advice = app, advice
+        self.app = app
+        self.advice = advice
         self.allowed = _host_names(allowed)
         address = _address(host)
         self.is_open = host != "localhost" and not (address and address.is_loopback)
@@ -44,7 +45,8 @@ class Guard:
         headers = {name.decode("latin-1"): value.decode("latin-1").lower() for name, value in scope["headers"]}
         if refusal := self.refusal(headers.get("host", ""), headers.get("origin")):
             return await JSONResponse({"detail": refusal}, 403)(scope, receive, send)
-        said, received = int(headers.get("content-length", 0)), 0
+        said = int(headers.get("content-length", 0))
+        received = 0
 
         async def counted() -> Any:
             """It stops as soon as the request says, or turns out, to be too large."""

@@ -19,7 +19,8 @@ from .pixels import open_image
 # How far one image's features may move, as a share of the usual cosine distance between two images. With ResNet-50,
 # another library's resizing moves them by up to 0.01%. Remembered ones may also be in bf16, and from a JPEG that was
 # decoded at a reduced size, which moves them by up to 0.5%. The nearest other image is some 20% away.
-_COMPUTED_NOW, _REMEMBERED = 0.0005, 0.02
+_COMPUTED_NOW = 0.0005
+_REMEMBERED = 0.02
 
 
 def recogniser_of(
@@ -55,7 +56,8 @@ def recogniser_of(
 
 def _image_of(answer: Answer, run: StoredRun, root: str | Path | None) -> Image.Image | None:
     """At its full size, if the file is still the one that was checked."""
-    file, old_root = Path(answer.path), Path(run.record.target.root or "")
+    file = Path(answer.path)
+    old_root = Path(run.record.target.root or "")
     if root and file.is_relative_to(old_root):
         file = run.root(root) / file.relative_to(old_root)
     try:

@@ -37,7 +37,8 @@ class Predicted:
     likeliest: dict[str, Tensor]  # The `answers` and their `chances`, each (images, top). Unknown is the last answer.
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        order, record = self.images.listed_order, self.run.record
+        order = self.images.listed_order
+        record = self.run.record
         rows = prediction_rows(self.images.paths, order, record, self.predictions, self.audited)
         if not self.likeliest:
             return rows
@@ -91,7 +92,8 @@ def _likeliest(model: Model, features: Features, labels: Tensor | None, top: int
 
 
 def _say_accuracy(predicted: Predicted) -> None:
-    classes, labels = predicted.run.record.class_names, predicted.images.labels
+    classes = predicted.run.record.class_names
+    labels = predicted.images.labels
     names = Names(classes, "the run")
     right = {label: classes.index(name) if (name := names.find(label)) else UNKNOWN for label in set(labels) - {""}}
     pairs = zip(labels, predicted.predictions.prediction.tolist(), strict=True)
@@ -109,7 +111,8 @@ def _warn_of_drift(predicted: Predicted, model: Model, features: Features) -> No
         quantiles = score_quantiles(_scores_by_the_head(model, remembered)) if remembered else []
         scores = _scores_by_the_head(model, features)
     else:
-        quantiles, scores = run.score_quantiles(), predicted.predictions.scores.unknown_score.cpu().numpy()
+        quantiles = run.score_quantiles()
+        scores = predicted.predictions.scores.unknown_score.cpu().numpy()
     if quantiles and (warning := drift_warning(quantiles, scores)):
         log.warning("%s", warning)
 

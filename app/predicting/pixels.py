@@ -66,7 +66,8 @@ def _from_array(array: np.ndarray) -> Image.Image:
 
 def _full_scale(array: np.ndarray) -> int | None:
     """The value of white. Fractions that stay far under 255 are more likely standardised or scaled than black."""
-    low, high = float(array.min()), float(array.max())
+    low = float(array.min())
+    high = float(array.max())
     if array.dtype.kind in "ui":
         return 255 if 0 <= low <= high <= 255 else None
     top = 1 if high <= 1 + _OVERSHOOT else 255

@@ -50,8 +50,11 @@ class BatchPredictor:
     """Threads may share it. It is quickest for one image at a time if it is `alone`, and otherwise for many."""
 
     def __init__(self, run: StoredRun, model: Model, extractor: Extractor, alone: bool) -> None:
-        self._run, self._model, self._extractor = run, model, extractor
-        self._encoders, self._steps = list[Encoder](), list[Preprocessing]()
+        self._run = run
+        self._model = model
+        self._extractor = extractor
+        self._encoders = list[Encoder]()
+        self._steps = list[Preprocessing]()
         use: Use = "alone" if alone else "service"
         for part in extractor.parts or [extractor]:
             self._steps.append(part.provenance.preprocessing)

@@ -22,7 +22,8 @@ class Confusion:
     @classmethod
     def of(cls, table: PredictionTable) -> "Confusion":
         names = [*table.names, UNKNOWN_NAME]
-        truth, predicted = table.truth % len(names), table.predicted % len(names)
+        truth = table.truth % len(names)
+        predicted = table.predicted % len(names)
         if len(names) > MOST_NAMES:
             wrong = truth != predicted
             errors = np.bincount(np.concatenate([truth[wrong], predicted[wrong]]), minlength=len(names))
@@ -39,7 +40,8 @@ class Confusion:
 
 def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, int]]:
     """The true class, the prediction and how often."""
-    wrong, names = table.scored[table.truth != table.predicted], [*table.names, UNKNOWN_NAME]
+    wrong = table.scored[table.truth != table.predicted]
+    names = [*table.names, UNKNOWN_NAME]
     pairs = Counter(zip(table.label[wrong].tolist(), table.prediction[wrong].tolist(), strict=True))
     commonest = pairs.most_common(most)
     return [(table.label_names[label], names[predicted], count) for (label, predicted), count in commonest]
@@ -48,7 +50,9 @@ def commonest_errors(table: PredictionTable, most: int) -> list[tuple[str, str, 
 def accuracies(table: PredictionTable) -> list[tuple[str, bool, int, float]]:
     """Each target class, the worst first: its name, whether the run has it, its size and its accuracy."""
     labels = table.label[table.scored]
-    sizes, right = np.bincount(labels), np.bincount(labels, table.truth == table.predicted)
-    is_a_class, percent = table.answer >= 0, 100 * right / sizes
+    sizes = np.bincount(labels)
+    right = np.bincount(labels, table.truth == table.predicted)
+    is_a_class = table.answer >= 0
+    percent = 100 * right / sizes
     rows = zip(table.label_names, is_a_class.tolist(), sizes.tolist(), percent.tolist(), strict=True)
     return sorted(rows, key=lambda row: (row[3], row[0]))

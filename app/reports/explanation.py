@@ -29,7 +29,8 @@ from ..runs.samples import Nearest
 from ..runs.stored import Method, StoredRun
 
 MAX_IMAGES = 32
-_SIDE, _INCHES = 224, 1.9
+_SIDE = 224
+_INCHES = 1.9
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
         raise InputError(f"One picture shows 1 to {MAX_IMAGES} images, not {len(names)}. Give fewer at a time.")
     if out.suffix.lower() != ".png" or out.exists():
         raise InputError(f"{out} must be a new file whose name ends in .png. Choose another `out=`.")
-    extractor, model = run.extractor(options), run.model(options, method)
+    extractor = run.extractor(options)
+    model = run.model(options, method)
     predictor = BatchPredictor(run, model, extractor, alone=True)
     root = Path(run.record.target.root or "")
     paths = [path if is_at_hand(path := Path(image).expanduser()) else root / path for image in names]
@@ -54,15 +56,18 @@ def explain(run: StoredRun, names: Sequence[str | Path], out: Path, method: Meth
     rows = predictor.rows(images, predictions)
     nearest = _embedded(run.nearest(), model, predictor, rows)
     neighbours = nearest.to(predictions.scores).tolist() if len(nearest.images) else [[] for _ in images]
-    kept, lines = run.thumbnails(), []
+    kept = run.thumbnails()
+    lines = []
     for name, image, row, numbers, heats in zip(
         names, images, rows, neighbours, _heats(model, extractor, images), strict=True
     ):
         sources = [(nearest.images.labels[number], nearest.images.picture(number)) for number in numbers if number >= 0]
-        title, reason = "source", "The nearest source images are"
+        title = "source"
+        reason = "The nearest source images are"
         if row["closest"] in run.record.new_classes:
             sources = [(row["closest"], picture) for picture in run.examples().get(row["closest"], [])]
-            title, reason = "your answer", "Your answers about its class include"
+            title = "your answer"
+            reason = "Your answers about its class include"
         said = _in_words(row, run.record.cut)
         like = ", ".join(f"{file} ({label})" for label, (file, _) in sources)
         log.info("%s: %s.%s", name, "; ".join(said), like and f" {reason} {like}.")
@@ -89,7 +94,8 @@ def _embedded(nearest: Nearest, model: Model, predictor: BatchPredictor, rows: S
     """Source images that have no embedding get one here, if they are at hand and of a likely class."""
     if nearest.embedding is not None:
         return nearest
-    source, likely = nearest.images, {row[key] for row in rows for key in ("closest", "runner_up")}
+    source = nearest.images
+    likely = {row[key] for row in rows for key in ("closest", "runner_up")}
     usable = [label in likely and is_at_hand(source.file(image)) for image, label in enumerate(source.labels)]
     kept = np.flatnonzero(usable)
     nearest = Nearest(source.only(kept), nearest.classes[torch.from_numpy(kept)])
@@ -104,7 +110,8 @@ def _heats(model: Model, extractor: Extractor, images: Sequence[Prepared]) -> li
     """There are none without gradients, or without a single convolutional backbone."""
     if extractor.parts or type(model.head).decisions is Head.decisions:
         return [{} for _ in images]
-    device, steps = extractor.device, extractor.provenance.preprocessing
+    device = extractor.device
+    steps = extractor.provenance.preprocessing
     network = extractor.backbone.build(model.reads_middle).to(device)
     normalise = Normalise(steps).to(device)
 

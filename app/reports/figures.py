@@ -47,7 +47,8 @@ class RunFigures:
         return figures | ({"losses": charts.training_curves(self.record.history)} if self.record.history else {})
 
     def against_labels(self, confusion: bool = True) -> dict[str, Figure]:
-        table, scored = self.table, self.table.scored
+        table = self.table
+        scored = self.table.scored
         if not len(scored):
             return {}
         counted = Confusion.of(table)

@@ -26,7 +26,8 @@ class Finder:
     @classmethod
     def of(cls, table: PredictionTable, stored: Nearest) -> "Finder":
         """Of too large a target, it lists the fair sample that the run was fitted on."""
-        count, nearest = len(table.paths), np.full((len(table.paths), 0), -1, np.int32)
+        count = len(table.paths)
+        nearest = np.full((len(table.paths), 0), -1, np.int32)
         rows = np.arange(count)
         if stored.keys is not None and stored.of_target is not None:
             known = table.rows_of(stored.keys.numpy())
@@ -42,7 +43,8 @@ class Finder:
         return [number for number in dict(first + others) if number >= 0][:_MOST_SOURCE_PICTURES]
 
     def data(self, table: PredictionTable, stored: Nearest) -> dict[str, Any]:
-        rows, folders = self.rows, dict[str, int]()
+        rows = self.rows
+        folders = dict[str, int]()
         split = [table.paths[row].rpartition("/") for row in rows.tolist()]
         as_they_are = ("prediction", "closest", "runner_up", "group", "status")
         columns = {name: getattr(table, name)[rows].tolist() for name in as_they_are}

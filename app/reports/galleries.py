@@ -15,7 +15,9 @@ from ..runs.predictions import CHECKED
 from ..runs.record import RunRecord
 from ..runs.table import STATUSES, PredictionTable
 
-_MOST_CLASSES, _MOST_GROUPS, _MOST_PAIRS = 400, 100, 8
+_MOST_CLASSES = 400
+_MOST_GROUPS = 100
+_MOST_PAIRS = 8
 _IN_A_STRIP = 8
 _CLOSE_CALL = 0.8  # With less closed-set confidence than this, an image is torn between its class and the runner-up.
 _MOST_EXAMPLES = 300
@@ -79,7 +81,8 @@ def _confused_pairs(table: PredictionTable, listed: np.ndarray, closed_set: np.n
     torn &= (table.runner_up >= 0) & (closed_set < _CLOSE_CALL)
     both = np.sort([table.closest, table.runner_up], axis=0).astype(np.int64)
     pair = np.where(torn, both[0] * len(table.names) + both[1], -1)
-    rows, galleries = listed[np.argsort(closed_set[listed], kind="stable")], []
+    rows = listed[np.argsort(closed_set[listed], kind="stable")]
+    galleries = []
     for key, size in Counter(pair[torn].tolist()).most_common(_MOST_PAIRS):
         names = sorted(table.names[number] for number in divmod(key, len(table.names)))
         title = f"{' or '.join(names)}, {counted(size, 'image')}"

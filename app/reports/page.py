@@ -30,13 +30,17 @@ from .finder import Finder
 from .galleries import Galleries
 from .verdict import Verdict
 
-_MOST_LINES, _MOST_ERRORS = 500, 10
+_MOST_LINES = 500
+_MOST_ERRORS = 10
 
 
 @noting_warnings()
 def write_run_report(stored: StoredRun, root: str | Path | None = None) -> Path:
-    run, record, metrics = stored.path, stored.record, stored.metrics()
-    table, nearest = PredictionTable.read(stored), stored.nearest()
+    run = stored.path
+    record = stored.record
+    metrics = stored.metrics()
+    table = PredictionTable.read(stored)
+    nearest = stored.nearest()
     if damage := stored.damage(name for name in run_files.RESULTS if name != run_files.PREDICTIONS):
         log.warning("This run is damaged: %s. Restore that, or adapt again.", integrity.damage_in_words(damage))
     record = _recounted(record, table)

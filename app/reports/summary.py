@@ -16,7 +16,8 @@ from ..system.notes import as_flags
 from ..system.run_files import FLIPPED, PREDICTIONS, REPORT
 
 NO_CLASS_MATCHES = "No target class has a source class's name. If its folders are not classes, add --unlabelled."
-_GROUPS_SHOWN, _SHARES_SHOWN = 20, 6
+_GROUPS_SHOWN = 20
+_SHARES_SHOWN = 6
 _NOTABLE = 0.03  # A change in a class's share that the summary names.
 
 
@@ -33,10 +34,13 @@ def method_line(record: RunRecord) -> str:
 
 
 def findings(record: RunRecord) -> list[str]:
-    total, unknown, checked = record.target.images, record.unknown_images, record.checked
+    total = record.target.images
+    unknown = record.unknown_images
+    checked = record.checked
     new = checked.in_new_classes if checked else 0
     in_new = f", {new} to the new {some(record.new_classes, 10)}," if new else ""
-    absent, skipped = record.absent_classes, len(record.source.skipped) + len(record.target.skipped)
+    absent = record.absent_classes
+    skipped = len(record.source.skipped) + len(record.target.skipped)
     return [
         f"The source's classes: {some(record.classes, 40)}.",
         f"Of {total} target images, {total - unknown - new} belong to the source's {len(record.classes)} classes"
@@ -69,7 +73,9 @@ def span(low: float, high: float) -> str:
 
 
 def _trust(checked: CheckedRecord, total: int) -> list[str]:
-    others, audited, precision = total - checked.images, checked.audited, checked.precision
+    others = total - checked.images
+    audited = checked.audited
+    precision = checked.precision
     earlier = f", and for {checked.remembered} of earlier targets" if checked.remembered else ""
     lines = [f"Checked labels were used for {counted(checked.images, 'image')}, which no score counts{earlier}."]
     if checked.corrected:
@@ -151,7 +157,9 @@ def named_scores(metrics: Mapping[str, float | None] | None) -> list[tuple[str, 
 
 
 def run_summary(run: StoredRun) -> str:
-    path, record, metrics = run.path, run.record, run.metrics()
+    path = run.path
+    record = run.record
+    metrics = run.metrics()
     classes, counts, *others = findings(record)
     groups = [f"  {group_line(note)}" for note in record.groups if is_described(note)]
     lines = [method_line(record), classes, counts, *groups[:_GROUPS_SHOWN], *others]

@@ -36,7 +36,8 @@ class Verdict:
         if checked and checked.images == record.target.images:
             return cls("good", "Every image has your own label.", "Nothing has measured it on new images.", [_USE])
         if checked and checked.interval:
-            share, low = 100 * checked.right / checked.audited, 100 * checked.interval[0]
+            share = 100 * checked.right / checked.audited
+            low = 100 * checked.interval[0]
             reason = f"An audit finds {share:.0f}% right, and the true share is likely {span(*checked.interval)}."
             level = max(low, min(share, _POOR))  # Good only if surely so, and poor only if likely so.
         elif (known := scores.get("known_accuracy")) is not None and enough:

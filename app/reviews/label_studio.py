@@ -39,7 +39,8 @@ def write_tasks(
         file.is_file() and file.suffix.lower() in _SHOWN_BY_BROWSERS and file.is_relative_to(root) for file, _ in images
     ]
     embedded = iter(pictures([image for image, linked in zip(images, plain, strict=True) if not linked], _SIDE))
-    tasks, named = [], (rows[0]["label"] or "").removeprefix(NEW).strip()
+    tasks = []
+    named = (rows[0]["label"] or "").removeprefix(NEW).strip()
     for row, (file, _), linked in zip(rows, images, plain, strict=True):
         address = None if linked else next(embedded)
         above = root.parent if file.is_relative_to(root) else Path(file.anchor)

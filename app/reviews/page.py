@@ -15,7 +15,8 @@ from ..pages.writing import write_page
 from ..runs.stored import StoredRun
 from ..system import files
 
-_LARGE, _SMALL = 448, 112
+_LARGE = 448
+_SMALL = 112
 _MOST_CLASSES_SHOWN = 400
 
 Rows = Sequence[Mapping[str, Any]]
@@ -42,14 +43,16 @@ def set_aside(table: Path, rows: Rows, run: Path) -> None:
 
 def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequence[Picture]) -> None:
     """A picture whose file is gone is taken from the report's thumbnails, if it is among them."""
-    run, record = stored.path, stored.record
+    run = stored.path
+    record = stored.record
     kept = stored.thumbnails()
     large = pictures(images, _LARGE)
     if missing := len(rows) - sum(map(bool, large)):
         log.warning(
             "%d of the images are not at hand, so the page may only name them. Give their folder with `root=`.", missing
         )
-    classes, examples = record.class_names, stored.examples()
+    classes = record.class_names
+    examples = stored.examples()
     likely = [row[key] for key in ("closest", "runner_up") for row in rows]
     shown = [name for name in dict.fromkeys([*likely, *classes]) if name in examples][:_MOST_CLASSES_SHOWN]
     small = iter(pictures([picture for name in shown for picture in examples[name]], _SMALL))
@@ -73,5 +76,6 @@ def write_review_page(table: Path, stored: StoredRun, rows: Rows, images: Sequen
     }
     kinds = {GROUP: f"group {rows[0]['group']} as {rows[0]['label']}", RANDOM: "a random audit"}
     about = kinds.get(kind, "the most useful images")
-    title, template = f"{run.resolve().name}: {about}", Path(__file__).with_name("review.html")
+    title = f"{run.resolve().name}: {about}"
+    template = Path(__file__).with_name("review.html")
     write_page(page_of(table), template, review=review, title=title, mark=_mark(rows, run), group=rows[0]["label"])

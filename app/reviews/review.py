@@ -114,7 +114,8 @@ class Review:
         answered = {key for key in keys if by_key[key]["status"] == CHECKED}
         chosen = {key: list[int]() for key in again} | most_useful_in(sample, count, answered)
         chosen = {key: covers for key, covers in chosen.items() if key in by_key}
-        checked, picked = self.run.record.checked, list(chosen)[:count]
+        checked = self.run.record.checked
+        picked = list(chosen)[:count]
         # The sample of a run from before reviews were blind to audits has no audited image to choose.
         if not (checked and checked.audited and answered.intersection(sample["paths"][~sample["checked"]].tolist())):
             return [by_key[key] | {"sample": CHOSEN} for key in picked]

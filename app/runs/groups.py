@@ -10,7 +10,9 @@ from ..heads.model.naming import Named
 from ..tasks.pair import DomainPair
 from .record import GroupName, GroupNote
 
-_HAS, _LACKS, _NAMES = 5, 3, 3
+_HAS = 5
+_LACKS = 3
+_NAMES = 3
 
 
 def describe_groups(pair: DomainPair, predictions: Predictions, names: Mapping[int, GroupName]) -> list[GroupNote]:
@@ -20,7 +22,8 @@ def describe_groups(pair: DomainPair, predictions: Predictions, names: Mapping[i
     for number, size in zip(numbers.tolist(), sizes.tolist(), strict=True):
         note = blank_note(number + 1, size)
         if name := names.get(number + 1):
-            note["words"], note["guess"] = name["words"], name["guess"]
+            note["words"] = name["words"]
+            note["guess"] = name["guess"]
         if predictions.attributes is not None:
             attributes = predictions.attributes[predictions.group == number].mean(0).cpu().numpy()
             note["has"], note["lacks"], note["names"] = _in_words(pair, attributes)
@@ -37,8 +40,10 @@ def name_note(named: Named, vocabulary: Sequence[str]) -> GroupName:
 
 
 def _in_words(pair: DomainPair, attributes: np.ndarray) -> tuple[list[str], list[str], list[str]]:
-    table, seen = pair.table, pair.source_attributes
-    assert table is not None and seen is not None
+    table = pair.table
+    seen = pair.source_attributes
+    assert table is not None
+    assert seen is not None
     apart = attributes - seen.mean(0)
     order = np.argsort(-apart, kind="stable")
     spare = sorted(set(range(len(table.classes))) - set(table.source_rows(pair.classes)))

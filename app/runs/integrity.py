@@ -13,7 +13,8 @@ from ..extract.files.decoding import key_of
 from ..system import files, run_files
 from .record import RunRecord
 
-MISSING, CHANGED = "is missing", "has changed"
+MISSING = "is missing"
+CHANGED = "has changed"
 
 
 def checksums(run: Path, names: Iterable[str]) -> dict[str, str]:

@@ -109,7 +109,8 @@ class Memory:
         table = None
         if saved := notes.get("table"):
             table = AttributeTable(**saved | {"path": Path(saved["path"]), "values": tensors["table"].numpy()})
-        groups, latest = np.array(notes["groups"], int), np.array(notes["latest"], bool)
+        groups = np.array(notes["groups"], int)
+        latest = np.array(notes["latest"], bool)
         return cls(images("source"), images("past"), groups, latest, notes["room"], table, notes["vocabulary"])
 
 
@@ -120,7 +121,8 @@ def held_features(images: ImageSet) -> np.ndarray:
 
 def _held(images: ImageSet, features: Features, rows: np.ndarray, values: Tensor) -> ImageSet:
     """Some of the images by their whole paths, with these (rows, dimension) `values` as their features."""
-    first, kept = images.origin, images.only(rows)
+    first = images.origin
+    kept = images.only(rows)
     origin = Origin(
         path=first.path,
         root=None if first.imported else Path(),
@@ -146,7 +148,8 @@ def _standing_for_their_classes(task: Task, rows: np.ndarray) -> Tensor:
     as their roots and stay so, since that is how the default head reads them.
     """
     numbers = torch.from_numpy(rows).to(task.source.device)
-    features, labels = task.source.take(numbers), task.labels[numbers]
+    features = task.source.take(numbers)
+    labels = task.labels[numbers]
     if len(rows) == task.source.rows:
         return features
     rooted = features.amin(0) >= 0
@@ -157,7 +160,8 @@ def _standing_for_their_classes(task: Task, rows: np.ndarray) -> Tensor:
     with torch.no_grad():
         blocks = task.source.blocks()
         sums = sum(sums_by(task.labels[at], as_read(block[:, 0]), task.classes) for at, block in blocks)
-    means, moved = sums / torch.bincount(task.labels)[:, None], as_read(features)
+    means = sums / torch.bincount(task.labels)[:, None]
+    moved = as_read(features)
     for _ in range(_MOVES):
         moved = moved + (means - class_means(moved, labels, task.classes))[labels]
         moved = torch.where(rooted, moved.clamp_min(0), moved)

@@ -24,7 +24,9 @@ from .record import GroupName
 from .stored import StoredRun
 
 _IMAGES = 100  # In all, unless there are too many groups for that. Two cores embed four a second.
-_LEAST, _MOST, _MOST_GROUPS = 2, 8, 500
+_LEAST = 2
+_MOST = 8
+_MOST_GROUPS = 500
 _KNOWN = 12  # Other images, which show what the whole domain looks like.
 
 

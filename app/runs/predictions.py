@@ -26,7 +26,9 @@ MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
 COLUMNS = (*NEEDED_COLUMNS, "status", "runner_up", "group_name")
 BOX_COLUMNS = ("annotation_id", "file", "left", "top", "width", "height")  # They follow where the images are boxes.
-CHECKED, SURE, UNSURE = "checked", "sure", "unsure"
+CHECKED = "checked"
+SURE = "sure"
+UNSURE = "unsure"
 UNAUDITED = "unaudited"  # As certain as a sure prediction, but of an image that no audit stands for.
 _AT_ONCE = 1 << 16
 
@@ -41,7 +43,8 @@ def prediction_rows(
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
         part = replace(predictions, sample=None, blind=None).only(torch.from_numpy(rows).to(predictions.group.device))
-        predicted, scores = part.prediction.cpu().numpy(), part.scores
+        predicted = part.prediction.cpu().numpy()
+        scores = part.scores
         status = np.full(len(rows), None)
         if part.sure is not None:
             status[:] = np.where(part.sure.cpu().numpy(), np.where(audited[rows], SURE, UNAUDITED), UNSURE).tolist()
@@ -116,13 +119,15 @@ def looks_unedited(file: Path) -> bool:
 
 def each_prediction(run: RunFiles) -> Iterator[Row]:
     """The table may have been sorted, corrected or saved again from a spreadsheet. It must still have every image."""
-    path, record = run.path / run_files.PREDICTIONS, run.record
+    path = run.path / run_files.PREDICTIONS
+    record = run.record
     fix = "Restore it, or move it away and adapt again."
     if not path.is_file():
         run.require_whole(path.name)
     changed = not run.is_whole(path.name)
     names = {*record.class_names, UNKNOWN_NAME}
-    count, paths = 0, []
+    count = 0
+    paths = []
     for line, cells in read_table(path, MAX_TABLE_BYTES, NEEDED_COLUMNS, as_typed=False):
         try:
             row: Row = {name: cells[name] for name in NEEDED_COLUMNS}

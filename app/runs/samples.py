@@ -38,7 +38,8 @@ def write_samples(
     run: Path, target: ImageSet, classes: Sequence[str], model: Model, predictions: Predictions, memory: Memory
 ) -> None:
     """`classes` are the source's, and then those that answers brought."""
-    device, source = model.head.device, memory.source
+    device = model.head.device
+    source = memory.source
     with torch.no_grad():
         features = torch.from_numpy(held_features(source)).to(device)
         parts = map(model.batch_for_the_head, features.split(1024))
@@ -48,7 +49,8 @@ def write_samples(
     rows, in_view = predictions.in_view()
     keys = torch.from_numpy(integrity.path_keys(target.paths[row] for row in rows.tolist()))
 
-    sources, targets = evenly(len(source), _MAP_POINTS), evenly(len(rows), _MAP_POINTS)
+    sources = evenly(len(source), _MAP_POINTS)
+    targets = evenly(len(rows), _MAP_POINTS)
     points = {
         "source": embedded[sources].half(),
         "source_class": labels[sources],
@@ -69,11 +71,13 @@ def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[
     After an audit, it is blind to that, and has the audited images as if they had no answer.
     """
     predictions = predictions.blind or predictions
-    labels, checked = predictions.prediction, predictions.checked
+    labels = predictions.prediction
+    checked = predictions.checked
     if checked is None:
         checked = torch.zeros_like(labels, dtype=torch.bool)
     frames = open_frames(predictions.scores.embedding, labels, checked)
-    unanswered, answered = frames[~checked[frames]], frames[checked[frames]]
+    unanswered = frames[~checked[frames]]
+    answered = frames[checked[frames]]
     rows = torch.cat([thinned(unanswered, MOST_CANDIDATES), thinned(answered, MOST_ANSWERED)])
     answers = torch.bincount(labels[answered] % (classes + 1), minlength=classes + 1)
     return {
@@ -88,12 +92,15 @@ def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[
 def most_useful_in(sample: dict[str, Tensor], count: int, audited: Collection[int] = ()) -> dict[int, list[int]]:
     """The keys of so many images of a `review_sample`, each with the `audited` ones that were chosen just before it."""
     ranked = most_useful(sample["embedding"].float(), sample["doubt"], sample["scarcity"], sample["checked"])
-    keys, chosen, covers = sample["paths"].tolist(), dict[int, list[int]](), list[int]()
+    keys = sample["paths"].tolist()
+    chosen = dict[int, list[int]]()
+    covers = list[int]()
     for key in (keys[place] for place in ranked):
         if key in audited:
             covers.append(key)
             continue
-        chosen[key], covers = covers, []
+        chosen[key] = covers
+        covers = []
         if len(chosen) == count:
             break
     return chosen

@@ -148,7 +148,8 @@ class StoredRun(RunFiles):
             embeddings = self.tensors(run_files.EMBEDDINGS)["embeddings"]
         else:
             options = self.options()
-            model, target = self.model(options, None), self._target(options)
+            model = self.model(options, None)
+            target = self._target(options)
             keys = integrity.path_keys(target.paths)
             embeddings = model.score_all(features_of(target, 1, options.torch_device, model.reads_middle)).embedding
         return embeddings.float().cpu().numpy()[integrity.places_of(integrity.path_keys(self.table.paths), keys)]

@@ -75,7 +75,8 @@ class PredictionTable:
         return table._with_labels(run.path / run_files.LABELS) if scored else table
 
     def _with_labels(self, file: Path) -> "PredictionTable":
-        kinds, label = dict[tuple[str, str], int](), np.full(len(self.paths), NONE)
+        kinds = dict[tuple[str, str], int]()
+        label = np.full(len(self.paths), NONE)
         place = {path: row for row, path in enumerate(self.paths)}
         for _, cells in read_table(file, MAX_TABLE_BYTES, ["path", "label", "answer"], as_typed=False):
             if cells["path"] in place:

@@ -15,10 +15,13 @@ from ..extract.files.writing import write_whole
 from ..runs.predictions import CHECKED, UNSURE
 
 _LIKELY = 0.5
-_JPEG, _PNG = b"\xff\xd8", b"\x89PNG\r\n\x1a\n"
+_JPEG = b"\xff\xd8"
+_PNG = b"\x89PNG\r\n\x1a\n"
 _PNG_PICTURE = {b"IHDR", b"PLTE", b"tRNS", b"gAMA", b"cHRM", b"sRGB", b"sBIT", b"iCCP", b"pHYs", b"IDAT", b"IEND"}
 _JPEG_COLOURS = (b"JFIF\0", b"Adobe", b"ICC_PROFILE\0")
-_SCAN, _APPLICATIONS, _COMMENT = 0xDA, range(0xE0, 0xF0), 0xFE
+_SCAN = 0xDA
+_APPLICATIONS = range(0xE0, 0xF0)
+_COMMENT = 0xFE
 
 
 class Keeper:
@@ -26,7 +29,9 @@ class Keeper:
 
     def __init__(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        self.folder, self._lock, self._failing = folder, threading.Lock(), False
+        self.folder = folder
+        self._lock = threading.Lock()
+        self._failing = False
 
     @staticmethod
     def wants(row: Mapping[str, Any]) -> bool:
@@ -56,7 +61,8 @@ def bare(content: bytes) -> bytes:
         return stripped
     if content.startswith(_PNG) and _is_bare_png(content):
         return content
-    image, buffer = decode_bytes(content, MAX_PIXELS), io.BytesIO()
+    image = decode_bytes(content, MAX_PIXELS)
+    buffer = io.BytesIO()
     image.info.clear()
     if content[4:8] == b"ftyp":  # As a PNG, a photograph would grow tenfold.
         image.save(buffer, "JPEG", quality=95, subsampling=0)
@@ -67,13 +73,15 @@ def bare(content: bytes) -> bytes:
 
 def _bare_jpeg(content: bytes) -> bytes | None:
     """Without its notes but for the orientation, and without the previews and videos that phones put after its end."""
-    kept, at = [_JPEG], len(_JPEG)
+    kept = [_JPEG]
+    at = len(_JPEG)
     if (orientation := Image.open(io.BytesIO(content)).getexif().get(ORIENTATION)) in range(2, 9):
         exif = Image.Exif()
         exif[ORIENTATION] = orientation
         kept.append(b"\xff\xe1" + (len(exif.tobytes()) + 2).to_bytes(2) + exif.tobytes())
     while at + 4 < len(content) and content[at] == 0xFF:
-        marker, end = content[at + 1], at + 2 + int.from_bytes(content[at + 2 : at + 4])
+        marker = content[at + 1]
+        end = at + 2 + int.from_bytes(content[at + 2 : at + 4])
         if marker == _SCAN:
             return b"".join([*kept, *content[at:].partition(b"\xff\xd9")[:2]])
         if (marker not in _APPLICATIONS and marker != _COMMENT) or content.startswith(_JPEG_COLOURS, at + 4):

@@ -31,7 +31,9 @@ class OneImageFeatures(nn.Module):
             rebuild(network, normalise(torch.linspace(0, 255, 3 * steps.size**2).view(1, steps.size, steps.size, 3)))
 
     def forward(self, *inputs: Tensor) -> Tensor:
-        parts, dimensions, given = [], [], iter(inputs)
+        parts = []
+        dimensions = []
+        given = iter(inputs)
         for steps, normalise, network in zip(self.steps, self.normalisers, self.networks, strict=True):
             versions = [next(given)]
             shares = next(given) if steps.tiles else None

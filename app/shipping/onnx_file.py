@@ -36,7 +36,8 @@ from .onnx_rewriting import portable, write_model
 
 _MOST_BYTES = 2**31 - (64 << 20)  # Protocol buffers end at 2 GB.
 Decision = Callable[[Tensor], tuple[Tensor, ...]]
-_TRIALS, _TOLERANCE = 4, 0.02
+_TRIALS = 4
+_TOLERANCE = 0.02
 
 
 def write_onnx(run: StoredRun, model: Model, extractor: Extractor, out: Path, root: str | Path | None) -> Path:
@@ -103,7 +104,8 @@ def _recogniser(run: StoredRun, model: Model, features: OneImageFeatures, root: 
 class _Whole(nn.Module):
     def __init__(self, features: nn.Module, decision: nn.Module) -> None:
         super().__init__()
-        self.features, self.decision = features, decision
+        self.features = features
+        self.decision = decision
 
     def forward(self, *views: Tensor) -> Any:
         return self.decision(self.features(*views))

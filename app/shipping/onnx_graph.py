@@ -84,7 +84,8 @@ def _tiled(add: _Nodes, side: str, shorter: str, count: str, steps: Preprocessin
 def _squares(add: _Nodes, pixels: str, steps: Preprocessing) -> list[str]:
     """As `Preprocessing.squares`: (N, squares, size, size, 3) pixels, and where there may be tiles, their shares."""
     images, height, width = (add("Gather", add("Shape", pixels), [axis]) for axis in range(3))
-    shorter, shares = add("Min", height, width), []
+    shorter = add("Min", height, width)
+    shares = []
     if steps.tiles:
         beyond = add("Sub", add("Max", height, width), add("Mul", shorter, [TILED_ABOVE]))
         count = add("Add", add("Mul", add("Min", add("Max", beyond, [0]), [1]), [TILES]), [1])

@@ -58,6 +58,7 @@ def _halve_gelus_last(graph: onnx.GraphProto) -> None:
             *shifted.output,
             *halved.output,
         ):
-            half, x = halved.input[0], gated.input[0]
+            half = halved.input[0]
+            x = gated.input[0]
             halved.input[0] = x
             gated.input[:] = [halved.output[0], half]

@@ -64,7 +64,8 @@ class _Batcher:
     """The images that arrive while the network is busy go through it together, whichever request they are from."""
 
     def __init__(self, predictor: BatchPredictor) -> None:
-        self._batches, self._thread = predictor, ThreadPoolExecutor(1)
+        self._batches = predictor
+        self._thread = ThreadPoolExecutor(1)
         self._waiting: asyncio.Queue[tuple[Prepared, asyncio.Future[Row]]] = asyncio.Queue()
 
     def answer(self, image: Prepared) -> Awaitable[Row]:
@@ -86,7 +87,8 @@ class _Batcher:
 
 class _Metrics:
     def __init__(self, record: RunRecord) -> None:
-        self.registry, self.recent = prometheus.CollectorRegistry(), deque[bool](maxlen=_RECENT)
+        self.registry = prometheus.CollectorRegistry()
+        self.recent = deque[bool](maxlen=_RECENT)
         shared: dict[str, Any] = {"namespace": "unida", "registry": self.registry}
         self.images = prometheus.Counter("images", "Images that were answered.", ["prediction"], **shared)
         self.refused = prometheus.Counter("refused_images", "Images that could not be read.", **shared)
@@ -145,8 +147,12 @@ def _page(template: str, **values: Any) -> HTMLResponse:
 def service_for(
     predictor: BatchPredictor, run: Path, record: RunRecord, keep: Path | None, host: str, allowed: Collection[str]
 ) -> FastAPI:
-    batcher, metrics, keeper = _Batcher(predictor), _Metrics(record), Keeper(keep) if keep else None
-    at_work, decoders, name = asyncio.Semaphore(_AT_WORK), _Decoders(predictor), run.resolve().name
+    batcher = _Batcher(predictor)
+    metrics = _Metrics(record)
+    keeper = Keeper(keep) if keep else None
+    at_work = asyncio.Semaphore(_AT_WORK)
+    decoders = _Decoders(predictor)
+    name = run.resolve().name
 
     @asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:

@@ -32,7 +32,8 @@ def paired_test(differences: np.ndarray) -> tuple[float, float] | None:
     parts = [(means.var(ddof=1) / len(means), len(means) - 1) for means in samples]
     if not (variance := sum(part for part, _ in parts)):
         return (0.0, 1.0) if parts and not differences.any() else None
-    freedom, error = variance**2 / sum(part**2 / free for part, free in parts), variance**0.5
+    freedom = variance**2 / sum(part**2 / free for part, free in parts)
+    error = variance**0.5
     return float(stdtrit(freedom, 0.975) * error), float(2 * stdtr(freedom, -abs(differences.mean()) / error))
 
 
@@ -64,7 +65,8 @@ def differences(split: str, runs: Sequence[Row]) -> Table:
 def _interval_and_p(gaps: np.ndarray) -> tuple[str, str]:
     if (test := paired_test(gaps)) is None:
         return "-", "-"
-    mean, (half, p) = gaps.mean(), test
+    mean = gaps.mean()
+    (half, p) = test
     span = f"{max(-100, mean - half):+.1f} to {min(100, mean + half):+.1f}"
     return "too few tasks or seeds to tell" if half > _WIDEST else span, f"{p:.3f}" if p >= 0.001 else "<0.001"
 
@@ -77,8 +79,10 @@ def against_the_paper(splits: Mapping[str, Sequence[Row]]) -> Table:
     )
     table = Table("Likeness to the published table", ["", "rows", "rank correlation", "mean error"], notes=[note])
     for split, runs in splits.items():
-        metric, tasks = headline(runs), scored_tasks(runs)
-        ours, theirs = [], []
+        metric = headline(runs)
+        tasks = scored_tasks(runs)
+        ours = []
+        theirs = []
         for mine in grouped((run for run in runs if run["published"]), line_of).values():
             published = published_mean(mine[0]["published"]["name"], split, tasks)
             means = seed_means(mine, metric, tasks)
@@ -94,7 +98,8 @@ def against_the_paper(splits: Mapping[str, Sequence[Row]]) -> Table:
 def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
     """For each method with several settings, the best by the target's labels and by the label-free criterion."""
     header = ["", "oracle choice", "its score", "label-free choice", "its score", "rank correlation"]
-    table, doubts = Table("Choosing each method's setting", header), []
+    table = Table("Choosing each method's setting", header)
+    doubts = []
     for split, runs in splits.items():
         for choice in choose_settings(runs):
             if len(choice.lines) > 1:
@@ -112,7 +117,8 @@ def choices(splits: Mapping[str, Sequence[Row]]) -> Table:
 
 
 def _beside_the_oracle(choice: Choice, runs: Sequence[Row]) -> list[Number | str]:
-    metric, tasks = headline(runs), scored_tasks(runs)
+    metric = headline(runs)
+    tasks = scored_tasks(runs)
     scores = {}
     for line, mine in choice.lines.items():
         if metric != "unknown_share" and (means := seed_means(mine, metric, tasks)):

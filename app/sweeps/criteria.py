@@ -20,7 +20,9 @@ from ..heads.core.metrics import UNKNOWN, class_accuracies, harmonic_mean
 from ..heads.core.training import Monitor
 from ..methods.finding import find_function
 
-SND, SOURCE_ACCURACY, AGREEMENT = "snd", "source_accuracy", "agreement"
+SND = "snd"
+SOURCE_ACCURACY = "source_accuracy"
+AGREEMENT = "agreement"
 IN_WORDS = {
     SND: "soft neighbourhood density",
     SOURCE_ACCURACY: "accuracy on held-out source images",

@@ -33,7 +33,8 @@ from .runner import Runner
 _EXTRACTED = 32  # Images of each domain whose features stand in for those that the cache lacks.
 _MOST_CACHED = 20_000  # Images of each domain in a cached trial.
 _MOST_LIVE = 64  # The same end to end, unless a batch is larger.
-_CACHED_STEPS, _LIVE_STEPS = 60, 8
+_CACHED_STEPS = 60
+_LIVE_STEPS = 8
 _EPOCHS = 4  # Some losses wait for the first to end, so only the last two are timed.
 _OF_A_FIXED_SIZE = (run_files.MODEL, run_files.BACKBONE)
 
@@ -46,7 +47,8 @@ class Rehearsal(Workload):
         self.preparation = Cost()
 
     def with_features(self, options: ImageOptions) -> list[ImageSet]:
-        listed, views = list(self.listed.values()), self.views[options]
+        listed = list(self.listed.values())
+        views = self.views[options]
         if all(images.origin.parts for images in listed):
             return super().with_features(options)
         stored = next((images.origin.provenance for images in listed if images.origin.parts), None)
@@ -76,7 +78,8 @@ def estimate(workload: Rehearsal, stacks: Sequence[Sequence[Job]], cards: Sequen
     """`cards` are those on which the stacks would run side by side."""
     processes = max(1, min(len(cards), len(stacks)))
     costs: dict[str, Cost] = {}
-    preparation, prepared = workload.preparation, set()
+    preparation = workload.preparation
+    prepared = set()
     with _sharing_the_cores(processes):
         for alike in grouped(stacks, _kind).values():
             by_size = sorted(alike, key=lambda stack: stack[0].images)
@@ -110,7 +113,8 @@ def _frozen_stages(job: Job) -> int | None:
 
 def _kind(stack: Sequence[Job]) -> tuple[Any, ...]:
     """Equal for stacks whose steps cost about the same."""
-    job, experiment = stack[0], stack[0].entry.experiment
+    job = stack[0]
+    experiment = stack[0].entry.experiment
     batch = vars(experiment.settings).get("batch_size")
     return experiment.name, experiment.recipe, experiment.mode, _frozen_stages(job), batch, job.options, len(stack)
 
@@ -141,7 +145,8 @@ def _trial(plan: Plan, stack: Sequence[Job]) -> _Trial:
     # The first cached run in a process also pays for imports. End to end, those hardly count.
     for _ in range(1 if stack[0].end_to_end else 2):
         with tempfile.TemporaryDirectory() as scratch, cache_in(Path(scratch, "cache")), silenced():
-            out, watch = Path(scratch, "out"), _Stopwatch()
+            out = Path(scratch, "out")
+            watch = _Stopwatch()
             started = time.perf_counter()
             outcomes = Runner(plan, out).run(stack, watch)
             seconds = time.perf_counter() - started
@@ -165,7 +170,8 @@ def _trial(plan: Plan, stack: Sequence[Job]) -> _Trial:
 
 def _shortened(job: Job) -> Job:
     """With a few steps, and on a sample of its images."""
-    experiment, pair = job.entry.experiment, job.pair
+    experiment = job.entry.experiment
+    pair = job.pair
     most = _MOST_CACHED
     if isinstance(settings := experiment.settings, TrainingSettings):
         steps = _LIVE_STEPS if job.end_to_end else _CACHED_STEPS
@@ -177,7 +183,8 @@ def _shortened(job: Job) -> Job:
     first_of_each_class = np.unique(pair.source.labels, return_index=True)[1]
     source = pair.source.only(np.union1d(first_of_each_class, evenly(len(pair.source), most)))
     target = _thinned(pair.target, most)
-    listed, rules = [source.as_sample(), target.as_sample()], PairingRules(table=pair.table)
+    listed = [source.as_sample(), target.as_sample()]
+    rules = PairingRules(table=pair.table)
     return replace(job, pair=replace(pair, source=source, target=target), listed=listed, rules=rules)
 
 
@@ -188,9 +195,11 @@ def _cost(job: Job, trials: Sequence[_Trial]) -> Cost:
         return float(np.interp(job.images, [trial.images for trial in trials], [vars(t)[part] for t in trials]))
 
     growth = max(1.0, job.images / trials[-1].images)
-    step, other = at_its_size("step_seconds"), at_its_size("other_seconds")
+    step = at_its_size("step_seconds")
+    other = at_its_size("other_seconds")
     size = at_its_size("fixed_bytes") + growth * at_its_size("other_bytes")
-    settings, pair = job.entry.experiment.settings, job.pair
+    settings = job.entry.experiment.settings
+    pair = job.pair
     if not isinstance(settings, TrainingSettings):
         return Cost(growth * other, size)
     steps = settings.scheduled(len(pair.classes), len(pair.source), len(pair.target)).steps
@@ -202,7 +211,8 @@ def _cost(job: Job, trials: Sequence[_Trial]) -> Cost:
 
 def _decoding(job: Job, listed: Sequence[ImageSet], trial: _Trial) -> Cost:
     """Of the decoded images, and of the output of any frozen stages. The cache may already have them."""
-    experiment, seconds = job.entry.experiment, 0.0
+    experiment = job.entry.experiment
+    seconds = 0.0
     if views := trunk_views(experiment, job.options):
         extractor = starting_backbone(experiment, listed, job.options)
         seconds = work_ahead([images.as_files() for images in listed], extractor, views, anew=True)[1]

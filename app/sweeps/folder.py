@@ -136,7 +136,9 @@ class Sweep:
 
     def __init__(self, path: Path) -> None:
         record = migrated_sweep(_read(path))
-        self.path, self._runs, self._warnings = path, record["runs"], record["warnings"]
+        self.path = path
+        self._runs = record["runs"]
+        self._warnings = record["warnings"]
         self.failures: list[str] = record["failures"]
         self.results: list[dict[str, Any]] = [
             {key: run[key] for key in ("variant", "split", "source", "target", "seed")}

@@ -71,7 +71,8 @@ class Job:
 
     def row(self, outcome: Mapping[str, Any], plan: Plan, out: Path) -> dict[str, Any]:
         """The job as sweep.json keeps it."""
-        cell, experiment = self.cell, self.entry.experiment
+        cell = self.cell
+        experiment = self.entry.experiment
         split = cell.split.name or ""
         kept = Kept(out, self.identity).folder
         against_recipe = experiment.against_recipe(cell.split)
@@ -106,7 +107,8 @@ class Workload:
     """Each store is opened once, and loaded once if it is small."""
 
     def __init__(self, plan: Plan, out: Path) -> None:
-        self.plan, self.out = plan, out
+        self.plan = plan
+        self.out = out
         found = find_domains([(path, "optional") for path in plan.domains.values()], plan.options)
         self.listed = dict(zip(plan.domains, found, strict=True))
         self.table = read_attributes(plan.attributes) if plan.attributes else None
@@ -140,9 +142,11 @@ class Workload:
             return self._rules(cell).pair([opened(options)[name] for name in cell.domains])
 
         starts: dict[ImageOptions, Provenance] = {}
-        jobs, warnings = [], dict[str, None]()
+        jobs = []
+        warnings = dict[str, None]()
         for cell, entry in itertools.product(self.cells, self.plan.entries):
-            experiment, options = entry.experiment.for_split(cell.split), self._options(entry)
+            experiment = entry.experiment.for_split(cell.split)
+            options = self._options(entry)
             if cell.split.condition:  # Each seed draws the condition anew.
                 cell = replace(cell, split=replace(cell.split, draw=experiment.settings.seed))
             frozen: DomainPair | None
@@ -150,7 +154,8 @@ class Workload:
             if experiment.end_to_end:
                 if options not in starts:
                     starts[options] = starting_backbone(experiment, listed, options).provenance
-                pair, provenance = paired(cell, None), starts[options]
+                pair = paired(cell, None)
+                provenance = starts[options]
                 frozen = paired(cell, others) if (others := self._frozen_options(entry)) else None
             else:
                 pair = frozen = paired(cell, options, experiment.reads_words(bool(self.table)))
@@ -188,7 +193,8 @@ class Workload:
     def is_done(self, job: Job, saved: Mapping[str, Mapping[str, Any]]) -> bool:
         """A finished run is only repeated if it lacks something that the user has asked for by name."""
         scores = saved.get(job.identity, {}).get("scores")
-        kept, selection = Kept(self.out, job.identity), self.plan.selection
+        kept = Kept(self.out, job.identity)
+        selection = self.plan.selection
         if scores is None or (self.plan.keep and not kept.has(self.plan.keep)):
             return False
         if selection.function:

@@ -13,7 +13,9 @@ from ..system import files, run_files
 from .criteria import Candidate
 from .folder import RUNS
 
-SCORES, PREDICTIONS, WHOLE_RUNS = "scores", "predictions", "runs"
+SCORES = "scores"
+PREDICTIONS = "predictions"
+WHOLE_RUNS = "runs"
 LEVELS = (SCORES, PREDICTIONS, WHOLE_RUNS)
 
 

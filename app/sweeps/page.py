@@ -30,7 +30,8 @@ from .rows import (
 )
 from .tables import build_tables
 
-_MOST_FIGURES, _MOST_LINES = 60, 500
+_MOST_FIGURES = 60
+_MOST_LINES = 500
 _MOST_COLUMNS = 6  # As many as fit across a printed page.
 _MEANS = ("Avg", "Blind", "field")
 
@@ -44,9 +45,11 @@ def _pieces(table: Table) -> list[list[int]]:
 
 
 def write_sweep_report(folder: Path, runs: Sequence[Row], failures: Sequence[str], warnings: Sequence[str]) -> Path:
-    figures, counts = [], Counter[str]()
+    figures = []
+    counts = Counter[str]()
     shortened = Shortened([folder.resolve(), *whole_paths(runs)])
-    failures, warnings = list(map(shortened, failures)), list(map(shortened, warnings))
+    failures = list(map(shortened, failures))
+    warnings = list(map(shortened, warnings))
     with figure_style():
         for kind, title, figure in islice(grid_figures(without_folders(runs)), _MOST_FIGURES):
             counts[kind] += 1
@@ -106,10 +109,13 @@ def _score_label(metric: str) -> str:
 
 def _line_plot(title: str, setting: str, runs: Sequence[Row]) -> Figure:
     """Values are evenly spaced, in the plan's order. The bars are the standard deviation over seeds."""
-    metric, tasks = headline(runs), scored_tasks(runs)
+    metric = headline(runs)
+    tasks = scored_tasks(runs)
     values = list(dict.fromkeys(str(run["point"][setting]) for run in runs))
     figure = Figure((5.2, 3.6))
-    axes, lines, names = figure.subplots(), [], []
+    axes = figure.subplots()
+    lines = []
+    names = []
     for variant, mine in grouped(runs, lambda run: run["variant"]).items():
         by_value = grouped(mine, lambda run: str(run["point"][setting]))
         seeds = [list(seed_means(by_value.get(value, []), metric, tasks).values()) or [np.nan] for value in values]
@@ -123,14 +129,17 @@ def _line_plot(title: str, setting: str, runs: Sequence[Row]) -> Figure:
 
 
 def _heat_map(title: str, runs: Sequence[Row]) -> Figure:
-    metric, tasks, (up, across) = headline(runs), scored_tasks(runs), _settings(runs[0])
+    metric = headline(runs)
+    tasks = scored_tasks(runs)
+    (up, across) = _settings(runs[0])
     cells = grouped(runs, lambda run: (str(run["point"][up]), str(run["point"][across])))
     means = {key: statistics.fmean(seed_means(mine, metric, tasks).values() or [np.nan]) for key, mine in cells.items()}
     return _coloured(means, "viridis", _score_label(metric), xlabel=across, ylabel=up, title=title)
 
 
 def _rank_map(setting: str, runs: Sequence[Row], metrics: Mapping[str, str]) -> Figure:
-    ranks, targets = mean_ranks(setting, runs, metrics), {run["target"] for run in runs}
+    ranks = mean_ranks(setting, runs, metrics)
+    targets = {run["target"] for run in runs}
     if len(set(map(domain_name, targets))) == len(targets):
         ranks = {(domain_name(target), value): rank for (target, value), rank in ranks.items()}
     return _coloured(ranks, "viridis_r", "mean rank (oracle)", xlabel=setting, ylabel="target")

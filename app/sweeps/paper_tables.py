@@ -71,7 +71,8 @@ def _labelled_splits(runs: Sequence[Row]) -> dict[str, list[Row]]:
 
 
 def _main_table(title: str, split: str, runs: Sequence[Row], scores: Mapping[str, str], legend: list[str]) -> Table:
-    tasks, choices = TaskColumns(split, runs), choose_settings(runs)
+    tasks = TaskColumns(split, runs)
+    choices = choose_settings(runs)
     header = [f"{task} {score}".strip() for task in tasks.headings for score in scores.values()]
     table = Table(f"{title} on {printed_name(split)}", ["", *header], ranked=True)
     if len(scores) > 1:

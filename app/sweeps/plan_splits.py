@@ -27,11 +27,13 @@ def _splits(name: str, given: Any) -> list[Split]:
     table = {Settings.spelt(key): value for key, value in given.items()}
     if odd := sorted(table.keys() - {*ROLES, "condition"}):
         raise InputError(f"The split '{name}' has no {some(odd)}. Give {', '.join(ROLES)} and perhaps a condition.")
-    condition, (base, _, last) = table.pop("condition", None), name.rpartition("/")
+    condition = table.pop("condition", None)
+    (base, _, last) = name.rpartition("/")
     if table:
         split = _defined(name, table)
     elif name_key(last) == EVERY_CONDITION:
-        split, condition = find_split(base) if base else Split(), EVERY_CONDITION
+        split = find_split(base) if base else Split()
+        condition = EVERY_CONDITION
     else:
         split = find_split(name)
     if condition is None:

@@ -49,7 +49,8 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
 
 def published_figure(name: str, split: str, source: str, target: str) -> float | None:
     """One task's figure. Domains are recognised by their initials; a benchmark of one task has its mean."""
-    figures, tasks = _figures(split)[name], _paper()["tasks"][split.split("-")[0]]
+    figures = _figures(split)[name]
+    tasks = _paper()["tasks"][split.split("-")[0]]
     if not tasks:
         return None if source.lower().startswith(("val", "real")) else figures[-1]
     task = (source[:1] + target[:1]).upper()

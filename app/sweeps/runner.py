@@ -34,7 +34,8 @@ Outcome = dict[str, Any]  # A run's `scores`, `warnings` and the digest of its `
 
 class Runner:
     def __init__(self, plan: Plan, out: Path) -> None:
-        self.plan, self.out = plan, out
+        self.plan = plan
+        self.out = out
         self._references: dict[int, np.ndarray] = {}
 
     def run(self, stack: Sequence[Job], monitor: Monitor) -> dict[str, Outcome]:
@@ -61,7 +62,8 @@ class Runner:
             self._references[id(job.frozen)] = criteria.reference_predictions(task)
 
     def _cached(self, stack: Sequence[Job], monitor: Monitor) -> list[Outcome]:
-        pair, device = stack[0].pair, self.plan.options.torch_device
+        pair = stack[0].pair
+        device = self.plan.options.torch_device
         shared = stack[0].entry.experiment
         task = pair.cached_task(shared.views_read, device, shared.reads_middle)
         features = partial(features_of, views=1, device=device, middle=task.source.middle > 0)
@@ -90,7 +92,8 @@ class Runner:
 
     def _finish(self, job: Job, fitted: Fitted) -> Outcome:
         """Keep what is to be kept of a run, and score it."""
-        kept, candidate = Kept(self.out, job.identity), criteria.Candidate.of(fitted)
+        kept = Kept(self.out, job.identity)
+        candidate = criteria.Candidate.of(fitted)
         level = self.plan.keep or (PREDICTIONS if job.end_to_end else SCORES)
         if level != SCORES or self.plan.selection.function:
             kept.write_candidate(candidate)

@@ -148,7 +148,8 @@ def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:
 
 def _row(workload: Workload, job: Job, outcome: Mapping[str, Any]) -> dict[str, Any]:
     """The user's own criterion is worked out anew each time, since its code may have changed."""
-    row, selection = job.row(outcome, workload.plan, workload.out), workload.plan.selection
+    row = job.row(outcome, workload.plan, workload.out)
+    selection = workload.plan.selection
     if selection.function and (candidate := Kept(workload.out, job.identity).read_candidate()):
         row["scores"] = row["scores"] | {selection.name: selection.own_value(candidate)}
     return row

@@ -118,9 +118,11 @@ def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
 def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
     """Laid out as Table 2 of the MLNet paper."""
     table = Table(f"{benchmark}: averages", ["", "CDA", "PDA", "Avg", "ODA", "OPDA", "Avg"], ranked=True)
-    tasks, first = scored_tasks(runs), None
+    tasks = scored_tasks(runs)
+    first = None
     for line, mine in grouped(runs, line_of).items():
-        by_kind, means = grouped(mine, lambda run: run["split"].rpartition("-")[2]), list[float]()
+        by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
+        means = list[float]()
         for kinds, metric in ((("cda", "pda"), "closed_set_accuracy"), (("oda", "opda"), "h_score")):
             both = [seed_means(by_kind.get(kind, []), metric, tasks).values() for kind in kinds]
             means += [*map(statistics.fmean, both), statistics.fmean(map(statistics.fmean, both))] if all(both) else []
@@ -139,7 +141,8 @@ def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
 
 
 def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
-    metric, tasks = headline(runs), scored_tasks(runs)
+    metric = headline(runs)
+    tasks = scored_tasks(runs)
     backbones = list(dict.fromkeys(run["backbone"] for run in runs))
     table = Table(f"{split or 'All classes'}: {metric_name(metric)} by backbone", ["", *backbones], ranked=True)
     lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))

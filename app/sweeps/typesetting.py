@@ -56,7 +56,8 @@ def as_markdown(tables: Sequence[Table]) -> str:
 
 
 def as_latex(tables: Sequence[Table]) -> str:
-    blocks, labels = [r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."], Counter[str]()
+    blocks = [r"% Needs \usepackage{booktabs} and \usepackage{graphicx}."]
+    labels = Counter[str]()
     for table in tables:
         label = re.sub(r"[^a-z0-9]+", "-", table.title.lower()).strip("-")
         labels[label] += 1
@@ -87,7 +88,9 @@ def _latex_row(cells: Iterable[str]) -> str:
 def _latex_header(table: Table) -> list[str]:
     if not any(table.groups):
         return [_latex_row(map(_latex, table.header))]
-    above, rules, first = [""], [], 2
+    above = [""]
+    rules = []
+    first = 2
     for group, columns in itertools.groupby(table.groups):
         width = len(list(columns))
         above.append(rf"\multicolumn{{{width}}}{{c}}{{{_latex(group)}}}")

@@ -37,7 +37,8 @@ def run_stacks(workload: Workload, stacks: Sequence[Sequence[Job]]) -> None:
     """Cached runs first, under one bar. Each end-to-end run then shows its own."""
     runner = Runner(workload.plan, workload.out)
     cached = [stack for stack in stacks if not stack[0].end_to_end]
-    done, total = 0, sum(map(len, cached))
+    done = 0
+    total = sum(map(len, cached))
     with progress_bar("Sweeping", "runs") as bar:
         for stack in cached:
             runner.run(stack, _StackProgress(lambda note: bar(done, total, note)))  # noqa: B023 (called in this turn)
@@ -51,7 +52,8 @@ def run_stacks(workload: Workload, stacks: Sequence[Sequence[Job]]) -> None:
 
 def run_share(plan: Plan, out: Path, stacks: list[list[str]]) -> None:
     """One Slurm job's or one GPU's stacks, less those that it finished before it was pre-empted."""
-    workload, saved = Workload(plan, out), folder.saved_outcomes(out)
+    workload = Workload(plan, out)
+    saved = folder.saved_outcomes(out)
     jobs = {job.identity: job for job in workload.jobs}
     if not all(run in jobs for stack in stacks for run in stack):
         raise InputError("A method's code or the images changed while this job was queued. Run the sweep again.")

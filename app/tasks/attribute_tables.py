@@ -135,7 +135,8 @@ def _from_table(path: Path) -> tuple[list[str], list[list[str]]]:
         raise InputError(f"{path} has columns without a name. Put every attribute's name in the first row.")
     if repeated := sorted({name for name in names if names.count(name) > 1}):
         raise InputError(f"{path} has more than one column called {some(repeated)}. Rename or remove one.")
-    left_out, classes = [header[column] for column in asides], []
+    left_out = [header[column] for column in asides]
+    classes = []
     for (line, cells), padded in zip(body, grid, strict=True):
         if _word(title := padded[used[0]] or padded[0]) in _SUMS:
             left_out.append(title)
@@ -155,7 +156,8 @@ def _word(cell: str) -> str:
 def _is_title(cells: list[str], below: list[str]) -> bool:
     """A title is followed by another row of words, where a header is followed by values."""
     words = sum(_value(cell) is None for cell in below[1:])
-    filled, filled_below = sum(map(bool, cells)), sum(map(bool, below))
+    filled = sum(map(bool, cells))
+    filled_below = sum(map(bool, below))
     return (filled == 1 and (bool(cells[0]) or words > 0)) or (filled < filled_below and 2 * words > filled_below)
 
 

@@ -95,13 +95,15 @@ def under_condition(
     The domains must have shared classes and new ones. Rows are drawn at random within classes, and stay in order.
     """
     random = np.random.default_rng([seed, list(CONDITIONS).index(name)])
-    ours, theirs = np.unique(source), np.unique(target)
+    ours = np.unique(source)
+    theirs = np.unique(target)
 
     def rows(labels: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
         return [random.permutation(np.flatnonzero(labels == label)) for label in classes]
 
     both = np.intersect1d(ours, theirs)
-    private, new = np.setdiff1d(ours, both), np.setdiff1d(theirs, both)
+    private = np.setdiff1d(ours, both)
+    new = np.setdiff1d(theirs, both)
     whole = Draw(rows(source, both), rows(source, private), rows(target, both), rows(target, new))
     draw = CONDITIONS[name](whole, random)
     kept = np.sort(np.concatenate([*draw.shared_source, *draw.private_source]))

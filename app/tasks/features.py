@@ -29,7 +29,10 @@ def features_of(images: ImageSet, views: int | None, device: torch.device, middl
 
 class _Streamed(Features):
     def __init__(self, images: ImageSet, views: int, parts: Parts, device: torch.device) -> None:
-        self.images, self.views, self.parts, self.device = images, views, parts, device
+        self.images = images
+        self.views = views
+        self.parts = parts
+        self.device = device
         self.rows = len(images)
         self.middle = sum(middle for _, middle in parts)
         self.dimension = images.origin.dimension + self.middle

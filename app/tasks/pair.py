@@ -131,7 +131,8 @@ class DomainPair:
 
         That is for two numbered lists whose numbers match most classes, and contradict no name that does match.
         """
-        names, labels = Names(self.classes, "the source"), set(self.target.labels) - {""}
+        names = Names(self.classes, "the source")
+        labels = set(self.target.labels) - {""}
         by_name = {label: name for label in labels if (name := names.find(label))}
         numbered = {number: name for name, number in self.source.origin.numbers.items() if name in self.classes}
         theirs = self.target.origin.numbers

@@ -151,7 +151,8 @@ def _warn_of_missing(images: ImageSet, wanted: Sequence[str] | None, split: Spli
 
 def refuse_same_files(source: ImageSet, target: ImageSet) -> None:
     """Stop if paths that differ as they are written lead to the same files. Naming the same files twice is allowed."""
-    first, second = source.origin, target.origin
+    first = source.origin
+    second = target.origin
     if first.parts or second.parts:
         return
     if first.list_file and second.list_file:
@@ -160,7 +161,8 @@ def refuse_same_files(source: ImageSet, target: ImageSet) -> None:
         differ = any(map(_root_has_another_name, (first, second)))
     if not differ:
         return
-    ours, theirs = _as_written(source), _as_written(target)
+    ours = _as_written(source)
+    theirs = _as_written(target)
     same = [file for file in ours if theirs.get(file, ours[file]) != ours[file]]
     if len(same) > _MANY * min(len(ours), len(theirs)):
         raise InputError(

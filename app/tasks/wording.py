@@ -17,7 +17,8 @@ from ..system.files import fingerprint
 from .attribute_tables import AttributeTable
 from .pair import DomainPair, Wording
 
-NAME, ATTRIBUTE = "a photo of a {}.", "a photo of something {}."
+NAME = "a photo of a {}."
+ATTRIBUTE = "a photo of something {}."
 ANYTHING = ("a photo.", "a photo of something.", "a photo of an object.", "a picture.")
 
 
@@ -53,7 +54,9 @@ def with_words(
     pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, carried: Path | None = None
 ) -> DomainPair:
     """The pair itself unless its features come from a backbone that reads text."""
-    made, parts, table = pair.source.origin.provenance, pair.source.origin.parts, pair.table
+    made = pair.source.origin.provenance
+    parts = pair.source.origin.parts
+    table = pair.table
     require_text(made.backbone if made else None, vocabulary, table)
     backbones = made.plain_parts if made else []
     readers = [(place, part) for place, part in enumerate(backbones) if reads_text(part.backbone)]
@@ -78,7 +81,8 @@ def with_words(
 def _filled(pair: DomainPair, words: Words, device: torch.device) -> AttributeTable:
     """A bare list of attributes gets its rows from how well their words fit each class of the source."""
     attributes = words.attributes
-    assert pair.table is not None and attributes is not None
+    assert pair.table is not None
+    assert attributes is not None
     task = replace(pair, table=None).cached_task(1, device)
     fits = task.source.reduce(lambda block: words.joint(block) @ attributes.T)[:, 0]
     means = class_means(fits, task.labels, task.classes)

@@ -17,7 +17,8 @@ from .weights import WEIGHTS_FILES, folder_file, hub_file, read_weights, revisio
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 # The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
-PAPER_BACKBONE, TORCHVISION_BACKBONE = "timm/resnet50.tv_in1k", "torchvision/resnet50"
+PAPER_BACKBONE = "timm/resnet50.tv_in1k"
+TORCHVISION_BACKBONE = "torchvision/resnet50"
 TEXT_BACKBONE = "google/siglip-base-patch16-224"
 AUTO = "auto"
 # The backbones that `auto` stands for, the quickest first, and the size of the images that each then sees.
@@ -116,7 +117,8 @@ def _from_torchvision(name: str, weights: Path | None) -> Backbone:
             f"torchvision has no weights called '{name}'. Use an id such as {TORCHVISION_BACKBONE}."
         ) from None
     steps = published.transforms()
-    size, resize = steps.crop_size[0], steps.resize_size[0]
+    size = steps.crop_size[0]
+    resize = steps.resize_size[0]
     preprocessing = Preprocessing(size, resize, False, steps.interpolation.value, tuple(steps.mean), tuple(steps.std))
     architecture = {"library": "torchvision", "model": model}
     return Backbone(name, architecture, weights or url_file(published.url, name), preprocessing)
@@ -160,7 +162,9 @@ def _transformers_preprocessing(config: dict[str, Any]) -> Preprocessing:
     if config.get("crop_pct"):  # ConvNeXt's processor, which from 384 pixels on warps the whole image.
         resize, squash = (int(size / config["crop_pct"]), False) if size < 384 else (size, True)
     elif config.get("do_center_crop"):
-        size, squash = side(config["crop_size"]), squash and not isinstance(stated, int)
-    mean, std = config.get("image_mean", IMAGENET_MEAN), config.get("image_std", IMAGENET_STD)
+        size = side(config["crop_size"])
+        squash = squash and not isinstance(stated, int)
+    mean = config.get("image_mean", IMAGENET_MEAN)
+    std = config.get("image_std", IMAGENET_STD)
     interpolation = _PIL_FILTERS[config.get("resample", 2)]
     return Preprocessing(size, max(size, resize), squash, interpolation, tuple(mean), tuple(std))

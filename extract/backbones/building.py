@@ -34,11 +34,9 @@ class WithMiddle(nn.Module):
         super().__init__()
         names, layers = zip(*resnet.named_children(), strict=True)
         last = names.index("layer4")
-        self.early, self.last, self.pool = (
-            nn.Sequential(*layers[:last]),
-            layers[last],
-            nn.Sequential(*layers[last + 1 :]),
-        )
+        self.early = nn.Sequential(*layers[:last])
+        self.last = layers[last]
+        self.pool = nn.Sequential(*layers[last + 1 :])
         self.middle: int = layers[last][0].conv1.in_channels
         self.full = full
 
@@ -115,7 +113,8 @@ def _build_timm(backbone: Backbone) -> nn.Module:
     """A network of a fixed size is built at the one that is asked for, and timm fits its positions to that."""
     import timm
 
-    model, arguments = backbone.architecture["model"], backbone.architecture["arguments"] | {"num_classes": 0}
+    model = backbone.architecture["model"]
+    arguments = backbone.architecture["arguments"] | {"num_classes": 0}
     if arguments.get("in_chans", 3) != 3:
         raise InputError(f"{backbone.name} does not take images of three channels. Use a backbone for RGB images.")
     if "img_size" in arguments:
@@ -133,7 +132,9 @@ class _Pooled(nn.Module):
 
     def __init__(self, model: Any, class_token: bool, size: int) -> None:
         super().__init__()
-        self.model, self.class_token, self.arguments = model, class_token, {}
+        self.model = model
+        self.class_token = class_token
+        self.arguments = {}
         if size == getattr(model.config, "image_size", size):
             return
         if model.config.model_type == "siglip_vision_model":

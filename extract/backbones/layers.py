@@ -16,7 +16,8 @@ class Normalise(torch.nn.Module):
 
     def __init__(self, preprocessing: Preprocessing) -> None:
         super().__init__()
-        mean, std = torch.tensor(preprocessing.mean), torch.tensor(preprocessing.std)
+        mean = torch.tensor(preprocessing.mean)
+        std = torch.tensor(preprocessing.std)
         # One value for every number in a row of pixels, so that the loop over them vectorises.
         self.register_buffer("gain", (1 / (255 * std)).repeat(preprocessing.size, 1), persistent=False)
         self.register_buffer("shift", (-mean / std).repeat(preprocessing.size, 1), persistent=False)

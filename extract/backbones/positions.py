@@ -21,9 +21,11 @@ class ResizedEmbeddings(nn.Module):
 
     def __init__(self, embeddings: Any, size: int) -> None:
         super().__init__()
-        self.patch_embedding, self.position_embedding = embeddings.patch_embedding, embeddings.position_embedding
+        self.patch_embedding = embeddings.patch_embedding
+        self.position_embedding = embeddings.position_embedding
         lengths = self.position_embedding.weight.detach().norm(dim=1)
-        old, new = round(len(lengths) ** 0.5), size // self.patch_embedding.stride[0]
+        old = round(len(lengths) ** 0.5)
+        new = size // self.patch_embedding.stride[0]
         outlying = lengths > _OUTLYING * lengths.median()
         each = torch.eye(old * old).view(-1, 1, old, old)  # An image for each position, of where its vector is used.
         usual = each * ~outlying.view(old, old)

@@ -35,7 +35,8 @@ class TextTower:
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         if backbone.architecture.get("config", {}).get("model_type") not in _KINDS:
             raise InputError(f"{backbone.name} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
-        self.backbone, self.device = backbone, device
+        self.backbone = backbone
+        self.device = device
 
     @cached_property
     def _model(self) -> Any:
@@ -63,7 +64,8 @@ class TextTower:
 
     def embed(self, prompts: Sequence[str]) -> Iterator[Tensor]:
         """Unit-length rows, a batch at a time. On the CPU each core runs its own batches."""
-        size, cores = _BATCH.get(self.device.type, _BATCH["cpu"]), torch.get_num_threads()
+        size = _BATCH.get(self.device.type, _BATCH["cpu"])
+        cores = torch.get_num_threads()
         batches = [self._tokens(prompts[start : start + size]) for start in range(0, len(prompts), size)]
         pool = ThreadPoolExecutor(cores if self.device.type == "cpu" else 1, "text", torch.set_num_threads, (1,))
         try:

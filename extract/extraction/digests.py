@@ -48,7 +48,10 @@ def read_digests(images: ImageSet, earlier: ImageSet | None) -> tuple[ImageSet, 
     with ThreadPoolExecutor(8) as pool:
         parts = (images.paths[start : start + 32] for start in range(0, len(images.paths), 32))
         results = [result for part in pool.map(lambda paths: list(map(identify, paths)), parts) for result in part]
-    stamps, labels, digests, skipped = dict[str, int](), [], [], []
+    stamps = dict[str, int]()
+    labels = []
+    digests = []
+    skipped = []
     for path, label, result in zip(images.paths, images.labels, results, strict=True):
         if isinstance(result, str):
             skipped.append({"path": path.encode(errors="replace").decode(), "reason": result, "digest": ""})

@@ -65,12 +65,15 @@ class Extractor:
         return self.new_encoder()
 
     def new_encoder(self, use: Use = "store") -> Encoder:
-        build, made = partial(self.backbone.build, middle=True), self.provenance
+        build = partial(self.backbone.build, middle=True)
+        made = self.provenance
         return Encoder(build, made.preprocessing, made.precision, self.device, self.compiled_in, use, made.backbone)
 
     @property
     def compiled_in(self) -> Path | None:
-        made, backbone, steps = self.provenance, self.backbone, self.provenance.preprocessing
+        made = self.provenance
+        backbone = self.backbone
+        steps = self.provenance.preprocessing
         if not self.cache or (made.precision != "int8" and weights_bytes(backbone.weights) <= _WORTH_COMPILING):
             return None
         network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std, steps.full])

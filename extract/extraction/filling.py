@@ -42,12 +42,14 @@ def fill(
             of_parts = [views.get(0 if joins else place, []) for place in range(len(extractor.parts) or 1)]
             yield Request(Path(stores[0].manifest["root"], path), digest, of_parts)
 
-    problems, done = dict[str, UnreadableImage](), 0
+    problems = dict[str, UnreadableImage]()
+    done = 0
     with closing(extractor.feeder().encode(requests())) as results:
         for result in results:
             path, places = asked.popleft()
             if isinstance(result, UnreadableImage):
-                problems[path], result = result, [None] * len(stores)
+                problems[path] = result
+                result = [None] * len(stores)
             elif joins:
                 result = [extractor.joined(result)]
             for place in places:
@@ -61,7 +63,8 @@ class _Gaps:
     """What one store lacks. Features are taken in the order in which they were found missing."""
 
     def __init__(self, store: Store, other_stores: Sequence[Path], shard: tuple[int, int]) -> None:
-        self._store, self._others = store, [path for path in other_stores if path.resolve() != store.path]
+        self._store = store
+        self._others = [path for path in other_stores if path.resolve() != store.path]
         states = {} if store.finished else {block: store.states_of(block) == FINISHED for block in store.share(shard)}
         self._finished = {block: rows for block, rows in states.items() if not rows.all()}
         self.total = sum(map(len, self._finished.values()))  # It falls as other stores turn out to have features.
@@ -75,7 +78,8 @@ class _Gaps:
             return
         first = store.span(min(self._finished)).start
         share = slice(first, store.span(max(self._finished)).stop)
-        paths, digests = store.paths(share), store.digests(share)
+        paths = store.paths(share)
+        digests = store.digests(share)
         assert store.provenance is not None
         offered = StoredFeatures([*replacement.predecessors(store.path), *self._others], store.provenance, digests)
         for block, kept in self._finished.items():

@@ -98,7 +98,8 @@ class _Job:
             if not (self.overwrite or self._made_from_here(read_manifest(self.path))):
                 raise InputError(f"{self.path} is damaged, and was made from other images. {_ELSEWHERE}") from None
             return None
-        wanted, held = self.extractor.provenance, store.provenance
+        wanted = self.extractor.provenance
+        held = store.provenance
         if wanted.same_recipe(held):
             return earlier
         if self.overwrite:
@@ -120,7 +121,8 @@ class _Job:
         """A store belongs to the folder or list that it was made from, and wherever most of its images have gone."""
         if self.overwrite or self._made_from_here(read_manifest(self.path)):
             return
-        held, listed = set(map(bytes, earlier.digests)), set(map(bytes, images.digests))
+        held = set(map(bytes, earlier.digests))
+        listed = set(map(bytes, images.digests))
         origin = Path(earlier.origin.list_file or earlier.origin.root or "")
         sizes = len(held), len(listed)
         if 2 * len(held & listed) <= (max(sizes) if origin.exists() else min(sizes)):
@@ -158,7 +160,8 @@ class _Job:
         return computed
 
     def lay_out(self, images: ImageSet, stamps: Mapping[str, int], earlier: Store | None) -> Store:
-        extractor, origin = self.extractor, images.origin
+        extractor = self.extractor
+        origin = images.origin
         gains_middle = self.overwrite and extractor.has_middle and not (earlier and earlier.middle)
         parts = earlier.parts if earlier and not gains_middle else extractor.widths(self.other_stores)
         dimension, middle = map(sum, zip(*parts, strict=True))

@@ -23,17 +23,21 @@ TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 READ_IN_PLACE = (".zip", *TAR_SUFFIXES)
 MOST_GROWTH, ANY_GROWTH_BELOW = 100, 256 << 20  # An archive may expand so many times, or to so many bytes.
 MOST_MEMBERS = 20_000_000
-_HELD_GROUPS, _HELD_BYTES = 1024, 1 << 30
+_HELD_GROUPS = 1024
+_HELD_BYTES = 1 << 30
 _TAR_ENDING = tarfile.RECORDSIZE + 2 * tarfile.BLOCKSIZE  # The most zeros that end a tar.
 _HELD: dict[tuple["Archive", int], Any] = {}
-_OPENING, _HOLDING = threading.Lock(), threading.Lock()
+_OPENING = threading.Lock()
+_HOLDING = threading.Lock()
 
 
 class Archive(ABC):
     """`sizes` has the bytes of each file, by its `/`-separated name. Threads may share it."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self.sizes, self._lock = path, dict[str, int](), threading.Lock()
+        self.path = path
+        self.sizes = dict[str, int]()
+        self._lock = threading.Lock()
         self.repeated = Counter[str]()
         self._room = max(ANY_GROWTH_BELOW, MOST_GROWTH * path.stat().st_size)
 
@@ -95,7 +99,8 @@ class _Zip(Archive):
                 if name in self.sizes:
                     other = self._apart(name)
                     self._members[other], self.sizes[other] = self._members[name], self.sizes[name]
-                self._members[name], self.sizes[name] = member, member.file_size
+                self._members[name] = member
+                self.sizes[name] = member.file_size
 
     def _read(self, name: str) -> bytes:
         return self._file.read(self._members[name])
@@ -106,7 +111,8 @@ class _Tar(Archive):
 
     def __init__(self, path: Path) -> None:
         super().__init__(path)
-        self._starts, links = dict[str, int](), dict[str, str]()
+        self._starts = dict[str, int]()
+        links = dict[str, str]()
         self._copy: IO[bytes] | None = None
         with tarfile.open(path) as tar:
             if not hasattr(tar.fileobj, "raw"):
@@ -170,7 +176,8 @@ class Parquet(Archive):
         names = self._names(len(places))
         if len(set(names)) < len(names) or not all(names):
             names = [f"{row}/{posixpath.basename(name)}".rstrip("/") for row, name in enumerate(names)]
-        self._places, self.sizes = dict(zip(names, places, strict=True)), dict.fromkeys(names, 0)
+        self._places = dict(zip(names, places, strict=True))
+        self.sizes = dict.fromkeys(names, 0)
 
     def _names(self, rows: int) -> list[str]:
         if "path" not in getattr(self.file.schema_arrow.field(self.column).type, "names", ()):

@@ -233,7 +233,8 @@ def _to_bytes(values: np.ndarray) -> Image.Image:
     low, high = np.percentile(sample, [0.1, 99.9]).tolist() if len(sample) else (0, 0)  # Less hot pixels.
     fitting = [full for full in _FULL_SCALES if low >= 0 and full / 4 <= high <= full]
     if fitting or high == low:
-        low, high = 0, fitting[0] if fitting else max(high, 1)
+        low = 0
+        high = fitting[0] if fitting else max(high, 1)
     values -= low
     values *= 255 / (high - low)
     np.nan_to_num(values, copy=False).clip(0, 255, out=values).round(out=values)

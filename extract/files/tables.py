@@ -52,7 +52,8 @@ def split_rows(
             raw.append(match[0])
             yield raw[-1]
 
-    reader, line = csv.reader(lines(), delimiter=separator, skipinitialspace=as_typed), first_line
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=as_typed)
+    line = first_line
     try:
         for row in reader:
             # A quoted cell may hold a line break, but then its quotes must be in order.

@@ -14,7 +14,9 @@ STARTS = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 ORIENTATION = 274
 _NO_DATA = 42113  # GDAL's tag.
 _USUAL_NO_DATA = (-9999, -32768, -32767)
-_WHITE_IS_ZERO, _BLACK_IS_ZERO, _RGB = 0, 1, 2
+_WHITE_IS_ZERO = 0
+_BLACK_IS_ZERO = 1
+_RGB = 2
 _ALPHAS = (1, 2)
 
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # A file's fault is reported once, by its name.
@@ -29,7 +31,8 @@ class ScientificTiff:
         self.file: Any = tifffile.TiffFile(file)
         every: list[Any] = list(islice(self.file.pages, 16))
         pages = [page for page in every if not (page.is_reduced or page.is_mask)]
-        self.first, self.pixels = pages[0], pages[0].imagewidth * pages[0].imagelength
+        self.first = pages[0]
+        self.pixels = pages[0].imagewidth * pages[0].imagelength
         alike = all((page.shape, page.dtype) == (self.first.shape, self.first.dtype) for page in pages)
         grey = self.first.photometric in (_WHITE_IS_ZERO, _BLACK_IS_ZERO) and self.first.ndim == 2
         self.pages = pages if len(pages) == 3 and alike and grey else pages[:1]

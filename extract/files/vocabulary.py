@@ -33,7 +33,8 @@ def general_names(pieces: Callable[[str], list[int]]) -> dict[str, float]:
         return sum(math.log(piece + 1000) for piece in fewest(name))
 
     def names_of(subset: str) -> list[str]:
-        info, names = ImageNetInfo(subset), []
+        info = ImageNetInfo(subset)
+        names = []
         for synset in (label for label in info.label_names() if int(label[1:]) not in _PEOPLE):
             synonyms = info.label_name_to_description(synset).lower().split(", ")
             # The first synonym is sometimes a rare word, as "ashcan" is beside "trash can".

@@ -3,7 +3,8 @@
 import numpy as np
 from PIL import Image, ImageDraw, ImageFilter, ImageOps
 
-_DRAWN, _CROPS = 8, 24
+_DRAWN = 8
+_CROPS = 24
 
 
 def calibration_pixels(size: int) -> np.ndarray:
@@ -13,7 +14,8 @@ def calibration_pixels(size: int) -> np.ndarray:
 
 def _drawn(size: int) -> np.ndarray:
     """Heaps of shapes of every size, whose statistics are close to those of photographs."""
-    random, images = np.random.default_rng(0), []
+    random = np.random.default_rng(0)
+    images = []
     for number in range(_DRAWN):
         image = Image.new("RGB", (2 * size, 2 * size), "white")
         pen = ImageDraw.Draw(image)
@@ -29,9 +31,12 @@ def photographs(size: int, count: int) -> np.ndarray:
     """Crops of the two photographs that come with scikit-learn: as they are, as thumbnails, grey, and on a ground."""
     from sklearn.datasets import load_sample_images
 
-    photos, random, crops = load_sample_images().images, np.random.default_rng(0), []
+    photos = load_sample_images().images
+    random = np.random.default_rng(0)
+    crops = []
     for number in range(count):
-        photo, kind = photos[number % len(photos)], number // len(photos) % 4
+        photo = photos[number % len(photos)]
+        kind = number // len(photos) % 4
         side = int(random.uniform(0.28, 1) * min(photo.shape[:2]))
         top, left = (random.integers(length - side + 1) for length in photo.shape[:2])
         crop = Image.fromarray(photo[top : top + side, left : left + side])

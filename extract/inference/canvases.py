@@ -39,9 +39,11 @@ class Canvases:
         progress: Callable[[int, int], None],
     ) -> "Canvases":
         """The first process decodes, on every core, while the others wait for its lock, which has no time limit."""
-        digests, side = sorted(files), preprocessing.size + 2 * preprocessing.margin
+        digests = sorted(files)
+        side = preprocessing.size + 2 * preprocessing.margin
         file = folder / f"{hashlib.sha256(b''.join([str(preprocessing).encode(), *digests])).hexdigest()[:16]}.pixels"
-        note, shape = file.with_suffix(".json"), (len(digests), side, side, 3)
+        note = file.with_suffix(".json")
+        shape = (len(digests), side, side, 3)
         with locked(file):
             if note.exists() and file.exists() and file.stat().st_size == np.prod(shape):
                 reasons = json.loads(note.read_bytes())

@@ -76,7 +76,9 @@ class Encoder:
     ) -> None:
         if precision == "int8" and device.type == "mps":  # It has no operators that round to bytes.
             device = torch.device("cpu")
-        self.device, self.compiled, self._use = device, None, use
+        self.device = device
+        self.compiled = None
+        self._use = use
         build = partial(_tried_at_its_size, build, preprocessing.size, name)
         if cache and device.type == "cpu" and runtime.suits_the_processor():
             try:
@@ -92,7 +94,8 @@ class Encoder:
             self.batch, self.middle = 1, self.compiled.middle
             self.dimension = self.compiled.width - self.middle
             return
-        network, self.batch = build(), 1 if use == "alone" else batch_for(device, preprocessing.size)
+        network = build()
+        self.batch = 1 if use == "alone" else batch_for(device, preprocessing.size)
         self.middle = network.middle if isinstance(network, WithMiddle) else 0
         if precision == "int8":
             runtime.prepare(network, preprocessing, int8=True)

@@ -32,7 +32,9 @@ class Feeder:
     def __init__(
         self, parts: Sequence[Preprocessing], encoder_of: Callable[[int], Encoder], negatives: Negatives | None = None
     ) -> None:
-        self._parts, self._encoder_of, self._negatives = parts, encoder_of, negatives
+        self._parts = parts
+        self._encoder_of = encoder_of
+        self._negatives = negatives
         self._encoders: dict[int, Encoder] = {}
 
     def encode(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
@@ -108,7 +110,8 @@ def _in_threads(
     work: Callable[[Any], Any], items: Iterator[Any], threads: int, ahead: int
 ) -> Generator[Any, None, None]:
     """As `map`, on one core for each thread, and at most so many items `ahead` of the reader."""
-    pending, before = deque[Future](), torch.get_num_threads()
+    pending = deque[Future]()
+    before = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
         while True:

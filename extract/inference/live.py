@@ -16,7 +16,8 @@ def crop_and_flip(canvases: Tensor, draws: Tensor | None, size: int) -> Tensor:
     places = canvases.shape[1] - size + 1
     if draws is None:
         return canvases[:, places // 2 : places // 2 + size, places // 2 : places // 2 + size]
-    steps, draws = torch.arange(size, device=canvases.device), draws[:, None]
+    steps = torch.arange(size, device=canvases.device)
+    draws = draws[:, None]
     down = draws // 2 % places + steps
     across = draws // (2 * places) % places + torch.where(draws % 2 == 1, steps.flip(0), steps)
     images = torch.arange(len(canvases), device=canvases.device)
@@ -32,9 +33,11 @@ class LiveBackbone(nn.Module):
         super().__init__()
         self.network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.normalise = Normalise(preprocessing)
-        self.size, self.margin = preprocessing.size, preprocessing.margin
+        self.size = preprocessing.size
+        self.margin = preprocessing.margin
         self.dtype = DTYPES[precision]
-        first, modules = first_trained(network, frozen_stages), list(network.modules())
+        first = first_trained(network, frozen_stages)
+        modules = list(network.modules())
         frozen = modules if first is None else modules[: modules.index(first)]
         self._frozen_stages = frozen_stages
         for module in frozen:
@@ -74,7 +77,8 @@ class LiveBackbone(nn.Module):
         try:
             with torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32):
                 self._cut = Cut(self.network, first_trained(self.network, self._frozen_stages), images[:1])
-                output, whole = self._cut.trunk(images), self.network(images)
+                output = self._cut.trunk(images)
+                whole = self.network(images)
                 return not output.requires_grad and bool((self._cut.top(output) - whole).norm() <= 1e-3 * whole.norm())
         except torch.OutOfMemoryError:
             raise

@@ -18,7 +18,8 @@ class Negatives:
     """They are put aside in a scratch `file`."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._lock = file, threading.Lock()
+        self._file = file
+        self._lock = threading.Lock()
         self._places: dict[_View, tuple[int, np.ndarray]] = {}
 
     def put(self, request: Request, parts: Sequence[Preprocessing], views: list[list[Squares]]) -> None:

@@ -43,7 +43,8 @@ class Block(nn.Module):
         inputs = self.inputs(self.first_norm(tokens))
         queries, keys, values = inputs.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         if class_token_only:
-            queries, tokens = queries[:, :, :1], tokens[:, :1]
+            queries = queries[:, :, :1]
+            tokens = tokens[:, :1]
         attended = scaled_dot_product_attention(queries, keys, values)
         tokens = tokens + self.attended(attended.transpose(1, 2).flatten(2))
         return tokens + self.down(self.activation(self.up(self.second_norm(tokens))))
@@ -55,7 +56,8 @@ def _joined(layers: Sequence[Any], scalings: Sequence[nn.Module]) -> nn.Linear:
     bias = torch.cat([weight.new_zeros(layer.out_features) if layer.bias is None else layer.bias for layer in layers])
     scale = nn.Sequential(*scalings)(torch.ones_like(bias))
     joined = nn.Linear(weight.shape[1], len(weight), device="meta")
-    joined.weight, joined.bias = nn.Parameter(weight * scale[:, None]), nn.Parameter(bias * scale)
+    joined.weight = nn.Parameter(weight * scale[:, None])
+    joined.bias = nn.Parameter(bias * scale)
     return joined
 
 
@@ -64,7 +66,9 @@ class Stack(nn.Module):
 
     def __init__(self, blocks: Sequence[Block], as_tuple: bool) -> None:
         super().__init__()
-        self.blocks, self.as_tuple, self.class_token = nn.ModuleList(blocks), as_tuple, False
+        self.blocks = nn.ModuleList(blocks)
+        self.as_tuple = as_tuple
+        self.class_token = False
 
     def forward(self, tokens: Tensor, *_: Any, **__: Any) -> Tensor | tuple[Tensor]:
         for block in self.blocks:

@@ -58,10 +58,14 @@ class _Inputs:
     """What a layer was given: each channel's range and mean, and the second moments of what one output reads."""
 
     def __init__(self, layer: nn.Conv2d | nn.Linear) -> None:
-        self.layer, width, channels = layer, layer.weight[0].numel(), layer.weight.shape[1]
+        self.layer = layer
+        width = layer.weight[0].numel()
+        channels = layer.weight.shape[1]
         self.low = torch.full((channels,), torch.inf)
         self.high = torch.full((channels,), -torch.inf)
-        self.total, self.rows, self.calls = torch.zeros(channels), 0, 0
+        self.total = torch.zeros(channels)
+        self.rows = 0
+        self.calls = 0
         self.moments = torch.zeros(width + 1, width + 1) if width <= _WIDEST else None
 
     def __call__(self, layer: Any, inputs: tuple[Tensor, ...]) -> None:
@@ -105,7 +109,8 @@ def _rounded(wanted: Tensor, covariance: Tensor) -> Tensor:
     carry = torch.linalg.cholesky(torch.cholesky_inverse(torch.linalg.cholesky(damped)), upper=True).float()
     levels = wanted.T.contiguous()
     for start in range(0, len(levels), _BLOCK):
-        block, carried = levels[start : start + _BLOCK], carry[start : start + _BLOCK, start:]
+        block = levels[start : start + _BLOCK]
+        carried = carry[start : start + _BLOCK, start:]
         errors = torch.empty_like(block)
         for row in range(len(block)):
             errors[row] = (block[row] - block[row].round().clamp(-64, 64)) / carried[row, row]

@@ -27,7 +27,9 @@ from .plain_blocks import rebuild
 from .quantisation import quantise
 
 _VERSION = 1  # Of what `_convert` writes.
-_GRAPH, _NOTE, _PROBE = "network.xml", "network.json", "probe.npy"
+_GRAPH = "network.xml"
+_NOTE = "network.json"
+_PROBE = "probe.npy"
 _TOLERANCES = {"fp32": 1e-3, "bf16": 0.1, "int8": 0.5}  # How far from torch's features those of a probe may lie.
 
 
@@ -51,7 +53,8 @@ def _require_support(precision: str) -> None:
 def openvino() -> Any:
     """The library, which reports its use to its makers unless its telemetry package cannot be imported."""
     modules: dict[str, Any] = sys.modules
-    before, modules["openvino_telemetry"] = modules.get("openvino_telemetry"), None
+    before = modules.get("openvino_telemetry")
+    modules["openvino_telemetry"] = None
     try:
         importlib.import_module("openvino.tools.ovc")
         return modules["openvino"]
@@ -72,7 +75,8 @@ class Compiled:
         _require_support(precision)
         kind = "int8" if precision == "int8" else "float"
         folder = cache / f"{kind}-{_VERSION}-{openvino().__version__.split('-')[0]}"
-        self._precision, self._streams = precision, streams
+        self._precision = precision
+        self._streams = streams
         with locked(folder):
             with suppress(Unconvertible):  # It is missing or damaged.
                 self._load(folder)
@@ -87,7 +91,8 @@ class Compiled:
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             network = openvino().Core().compile_model(folder / _GRAPH, "CPU", options)
-            probe, wanted = np.load(folder / _PROBE), np.array(note["probe"])
+            probe = np.load(folder / _PROBE)
+            wanted = np.array(note["probe"])
             self.middle = int(note["middle"])
         except (OSError, ValueError, KeyError, EOFError, RuntimeError) as error:
             raise Unconvertible(str(error)) from None
@@ -99,7 +104,8 @@ class Compiled:
             raise Unconvertible("its features differ from torch's")
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
-        features, request = np.empty((len(pixels), self.width), np.float32), self._idle.get()
+        features = np.empty((len(pixels), self.width), np.float32)
+        request = self._idle.get()
         try:
             for row, view in enumerate(pixels):  # One at a time is the quickest, since it stays in the core's cache.
                 request.get_input_tensor().data[0] = view
@@ -125,7 +131,9 @@ def prepare(network: nn.Module, steps: Preprocessing, int8: bool) -> list[float]
 
 def _convert(network: nn.Module, steps: Preprocessing, int8: bool, folder: Path) -> None:
     probe = photographs(steps.size, 1)
-    library, normalise, example = openvino(), Normalise(steps), torch.from_numpy(probe)
+    library = openvino()
+    normalise = Normalise(steps)
+    example = torch.from_numpy(probe)
     log.info("Compiling a backbone for this kind of processor. This is done only once.")
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")

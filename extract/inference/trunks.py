@@ -31,7 +31,9 @@ class TrunkFile:
     """`made_by` holds all that decides the trunk's output. The rows are those of `canvases`."""
 
     def __init__(self, canvases: Canvases, backbone: LiveBackbone, views: int, made_by: str) -> None:
-        self.canvases, self.backbone, self.views = canvases, backbone, views
+        self.canvases = canvases
+        self.backbone = backbone
+        self.views = views
         key = hashlib.sha256(f"{canvases.file.name} {made_by} {views}".encode()).hexdigest()[:16]
         self.path: Path = canvases.file.with_name(f"{key}.trunk")
         self._example = backbone.trunk(self._pixels(slice(1)), None)
@@ -57,7 +59,8 @@ class TrunkFile:
         return output.movedim(-1, 1) if output.ndim == 4 else output
 
     def _write(self, progress: Callable[[int, int], None]) -> None:
-        backbone, count = self.backbone, len(self.canvases.pixels)
+        backbone = self.backbone
+        count = len(self.canvases.pixels)
         draws = view_draws(self.canvases.row, self.views, backbone.margin).to(backbone.device)
         together = batch_for(backbone.device, backbone.size, on_cpu=8)
         with replacing(self.path) as partial, partial.open("wb") as out:

@@ -56,7 +56,8 @@ class Account:
 
     def lines(self) -> dict[str, bool]:
         """Each with whether it is a warning. The first has the counts, and the others name what was left out."""
-        tree, left_out = self.tree, self.left_out()
+        tree = self.tree
+        left_out = self.left_out()
         in_stores = sum(tree.stores.values())
         counts = [
             (len(tree.images) - len(self.without_a_box), "image", "images"),

@@ -132,7 +132,8 @@ def _reading(file: Path) -> Iterator[None]:
 
 
 def _from_parquet(file: Path) -> dict[str, np.ndarray]:
-    table, columns = parquet_file(file).read(), {}
+    table = parquet_file(file).read()
+    columns = {}
     for name in table.column_names:
         if not name.startswith("__index_level_"):  # pandas's row numbers.
             cells = table[name].to_numpy()
@@ -141,7 +142,8 @@ def _from_parquet(file: Path) -> dict[str, np.ndarray]:
 
 
 def _from_hdf5(file: Path, reverse: bool = False) -> Arrays:
-    h5py, names = from_extra("hdf5", f"Reading {file}", "h5py"), list[str]()
+    h5py = from_extra("hdf5", f"Reading {file}", "h5py")
+    names = list[str]()
     with h5py.File(file) as root:
         root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
 

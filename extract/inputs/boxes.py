@@ -47,7 +47,8 @@ def from_centre(x: float, y: float, width: float, height: float) -> Edges:
 
 def around(*coordinates: float) -> Edges:
     """The upright box around some points, each of which is an x and then a y."""
-    across, down = coordinates[::2], coordinates[1::2]
+    across = coordinates[::2]
+    down = coordinates[1::2]
     return min(across), min(down), max(across), max(down)
 
 
@@ -97,13 +98,15 @@ class Fitting:
 
 def _covering(region: Region) -> Box:
     left, top, right, bottom = (round(edge, 6) for edge in region.edges)
-    x, y = max(0, math.floor(left)), max(0, math.floor(top))
+    x = max(0, math.floor(left))
+    y = max(0, math.floor(top))
     name = re.sub(r"[&/#\\]", "_", region.annotation)
     return Box(name, x, y, max(0, math.ceil(right) - x), max(0, math.ceil(bottom) - y))
 
 
 def _lies_crosswise(size: Size, other: Size) -> bool:
-    ratio, other_ratio = size[0] / size[1], other[0] / other[1]
+    ratio = size[0] / size[1]
+    other_ratio = other[0] / other[1]
     return math.isclose(ratio, 1 / other_ratio, rel_tol=_ALIKE) and not math.isclose(ratio, other_ratio, rel_tol=_ALIKE)
 
 

@@ -64,7 +64,8 @@ def _spellings(entries: Sequence[Entry], origin: Path) -> dict[str, str]:
     """For each label as typed, the commonest way to type it, or "" if it says that there is none."""
     counts = Counter(entry.label for entry in entries)
     own_folder = {e.label for e in entries if e.label == e.folder}
-    spelt, usual = {}, dict[str, str]()
+    spelt = {}
+    usual = dict[str, str]()
     for label, _ in counts.most_common():
         if _INTEGER.fullmatch(label):
             spelt[label] = str(int(label.split(".")[0]))

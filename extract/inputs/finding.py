@@ -48,7 +48,8 @@ class Pictures:
     """The images under a `root`. Without a `tree`, the root is only walked if a name needs that."""
 
     def __init__(self, root: Path, tree: Tree | None = None) -> None:
-        self.root, self._given = root, tree
+        self.root = root
+        self._given = tree
         self._within: dict[Parts, Pictures] = {(): self}
 
     @cached_property
@@ -57,9 +58,11 @@ class Pictures:
 
     def around(self, file: Parts) -> tuple[Parts, "Pictures"]:
         """The nearest folder above a file that has any images, and those."""
-        folder, images = file[:-1], self.tree.images
+        folder = file[:-1]
+        images = self.tree.images
         if folder not in self._within:
-            first, last = bisect_left(images, folder), bisect_left(images, (*folder, chr(0x10FFFF)))
+            first = bisect_left(images, folder)
+            last = bisect_left(images, (*folder, chr(0x10FFFF)))
             if first == last:
                 return self.around(folder)
             inside = Tree(self.root.joinpath(*folder), [image[len(folder) :] for image in images[first:last]])
@@ -173,14 +176,16 @@ def _settled(fits: Mapping[str, _Fit], origin: Path) -> dict[str, str]:
     """
     alike = Counter(id(fit.files) for fit in fits.values())  # Many names may lead to one list of files.
     lists = {id(fit.files): fit for fit in fits.values()}
-    words, votes = _USUAL_FOLDERS | _words(origin.stem) - {"labels"}, Counter[Parts]()
+    words = _USUAL_FOLDERS | _words(origin.stem) - {"labels"}
+    votes = Counter[Parts]()
     for key, fit in lists.items():
         votes.update(dict.fromkeys(map(fit.above, fit.files), alike[key]))
     ranks = {
         above: (not above, len(words & _words(" ".join(above))), count if count >= _NEARLY_ALL * len(fits) else 0)
         for above, count in votes.items()
     }
-    best, lost = dict[int, list[Parts]](), set[Parts]()
+    best = dict[int, list[Parts]]()
+    lost = set[Parts]()
     for key, fit in lists.items():
         highest = max(ranks[fit.above(file)] for file in fit.files)
         best[key] = [file for file in fit.files if ranks[fit.above(file)] == highest]

@@ -31,7 +31,9 @@ _UNTAGGED = ("no_label", "_unlabeled")  # The folders in which CVAT and FiftyOne
 
 def class_folders(tree: Tree, choice: LabelChoice) -> ImageSet:
     """The classes are the first level of folders at which the images part ways."""
-    root, images, level = tree.root, tree.images, choice.level
+    root = tree.root
+    images = tree.images
+    level = choice.level
     chosen = level is not None and 2 * sum(len(parts) > abs(level) for parts in images) >= len(images)
     levels = [level or 0] * len(images) if chosen else _class_levels(root, images, 0)
     labels = _names_at(images, levels)
@@ -63,7 +65,8 @@ def _names_at(images: Sequence[Parts], levels: Sequence[int]) -> list[str]:
 
 def _deeper_classes(images: Sequence[Parts], levels: Sequence[int], usual: int) -> list[Offer]:
     """The levels whose names recur under several of the classes, as species do under the stations of a survey."""
-    classes, offers = _names_at(images, levels), []
+    classes = _names_at(images, levels)
+    offers = []
     for deeper in range(1, max(map(len, images)) - 1):
         names = _names_at(images, [level and level + deeper for level in levels])
         under = defaultdict(set)

@@ -67,7 +67,8 @@ def write_features(
     rows, views, dimension = features.shape
     paths = paths or [str(row) for row in range(rows)]
     step = min(rows, max(1, _BLOCK_BYTES // (4 * dimension)))
-    digests, bad = [], []
+    digests = []
+    bad = []
     for start in range(0, rows, step):
         with np.errstate(over="ignore"):
             block = features[start : start + step].astype(np.float32)

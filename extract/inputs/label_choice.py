@@ -49,7 +49,8 @@ class Offer(NamedTuple):
     where: str = ""
 
     def __str__(self) -> str:
-        column, level = self.choice.column, self.choice.level
+        column = self.choice.column
+        level = self.choice.level
         option = f"`label_level={level}`" if column is None else f"`label_column='{column}'`"
         values = [label[:40] for label, _ in Counter(filter(None, self.labels)).most_common()]
         return f"{option} gives {some(values, 4)}" + (f" (from {self.where})" if self.where else "")
@@ -57,7 +58,8 @@ class Offer(NamedTuple):
 
 class UnsettledLabels(InputError):
     def __init__(self, origin: Path, choice: LabelChoice, offers: Sequence[Offer]) -> None:
-        self.origin, self.offers = origin, offers
+        self.origin = origin
+        self.offers = offers
         lacking = f" has no column {choice.column}, and" if choice.column else ""
         lines = [f"{origin}{lacking} does not say where its classes are. Add the option that fits:"]
         lines += [f"  {offer}" for offer in offers[:_MOST_OFFERS]]
@@ -69,7 +71,8 @@ class UnsettledLabels(InputError):
 def disagreement(first: Iterable[str], second: Iterable[str]) -> float:
     """The share of the images with both labels that the two readings group differently, whatever the groups' names."""
     pairs = Counter((name_key(one), name_key(other)) for one, other in zip(first, second, strict=True) if one and other)
-    paired, agreeing = set[tuple[int, str]](), 0
+    paired = set[tuple[int, str]]()
+    agreeing = 0
     for pair, count in pairs.most_common():
         if paired.isdisjoint(enumerate(pair)):
             paired.update(enumerate(pair))

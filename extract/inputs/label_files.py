@@ -35,7 +35,8 @@ def list_tree(tree: Tree, choice: LabelChoice) -> ImageSet:
                 raise
             # A target needs no labels, so the fault of a file that nobody asked for does not stop it.
             readings.passed_over |= {parts: str(error) for reading in used for parts in reading.files}
-            used, images = [], folder.by_subfolders()
+            used = []
+            images = folder.by_subfolders()
         for reading in readings.found:
             if reading not in used and reading.files[0] not in readings.passed_over:
                 readings.passed_over |= dict.fromkeys(reading.files, folder.why_not(reading, used))
@@ -180,7 +181,8 @@ class _Folder:
                 raise
 
     def labelled_by(self, readings: Sequence[Reading]) -> ImageSet:
-        root, labellings = self.tree.root, list(map(self._aloud, readings))
+        root = self.tree.root
+        labellings = list(map(self._aloud, readings))
         rows = [row for labelling in labellings for row in labelling.rows]
         named = {row.path for row in rows}
         if not labellings[0].has_boxes:
@@ -225,7 +227,8 @@ class _Folder:
 
 def _apart(readings: Sequence[Reading]) -> list[Reading]:
     """The first, and those like it that speak of other images."""
-    taken, images = list[Reading](), set[str]()
+    taken = list[Reading]()
+    images = set[str]()
     for reading in readings:
         if reading.labelling.has_boxes == readings[0].labelling.has_boxes and images.isdisjoint(reading.images):
             taken.append(reading)

@@ -56,7 +56,8 @@ def listing_of_an_export(labelling: Labelling, pictures: Pictures, origin: Path,
 
 def listing_of_a_list(labelling: Labelling, pictures: Pictures, origin: Path, choice: LabelChoice) -> ImageSet:
     """Its paths start at the root, unless it is an export in the form of a table."""
-    root, names = pictures.root, [row.path for row in labelling.rows[:_SAMPLE]]
+    root = pictures.root
+    names = [row.path for row in labelling.rows[:_SAMPLE]]
     are_ids = not any(name.lower().endswith(IMAGE_SUFFIXES) or os.path.isfile(root / name) for name in names)
     have_folders = any("/" in name for name in names)
     if root.is_file() or is_address(names[0]) or labelling.has_boxes or (are_ids and not have_folders):
@@ -102,7 +103,8 @@ def one_label_each(labelling: Labelling, origin: Path, choice: LabelChoice) -> l
 
 def _usable(labelling: Labelling, origin: Path) -> list[Row]:
     """The other shapes are counted and named."""
-    rows, left_out = [], defaultdict[str, list[str]](list)
+    rows = []
+    left_out = defaultdict[str, list[str]](list)
     for row in labelling.rows:
         if reason := row.left_out or ("of no size" if row.region and row.region.is_empty else ""):
             left_out[reason].append(row.path)
@@ -126,7 +128,8 @@ def _merged(rows: Sequence[Row]) -> list[Row]:
 
 
 def _with_boxes(entries: Sequence[Entry], root: Path, origin: Path) -> list[Entry]:
-    fitting, fitted = Fitting(root), []
+    fitting = Fitting(root)
+    fitted = []
     for entry in entries:
         if entry.region and (box := fitting.box(entry.region, entry.path)):
             fitted.append(entry._replace(path=box.within(entry.path)))

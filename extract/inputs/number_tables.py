@@ -55,7 +55,8 @@ def read_columns(file: Path) -> dict[str, np.ndarray]:
         columns[column] = np.array(kept if None in values else values)
     names = [name or str(column) for column, name in enumerate(header)]
     if any(header) and header[0] in ("", "Unnamed: 0") and columns[0].dtype.kind == "f":
-        names, columns = names[1:], columns[1:]
+        names = names[1:]
+        columns = columns[1:]
     if len(set(names)) < len(names):
         raise InputError(f"{file} has two columns with one name. Give each its own, or remove the header.")
     return dict(zip(names, columns, strict=True))

@@ -93,7 +93,8 @@ class Readings:
         per_image = defaultdict[Format, dict[Parts, Labelling]](dict)
         also_read = set[Path]()
         for parts in _worth_reading(pictures):
-            file, format = LabelFile(self.tree.root.joinpath(*parts), pictures), None
+            file = LabelFile(self.tree.root.joinpath(*parts), pictures)
+            format = None
             try:
                 if file.path in also_read or (format := format_of(file)) is None:
                     continue
@@ -147,7 +148,8 @@ def _read(format: Format, file: LabelFile, folder: Parts, choice: LabelChoice) -
 
 def _worth_reading(pictures: Pictures) -> Iterator[Parts]:
     """Captions and the like are named after their images too, and so many are not all opened."""
-    root, of_an_image = pictures.root, defaultdict[str, list[Parts]](list)
+    root = pictures.root
+    of_an_image = defaultdict[str, list[Parts]](list)
     for parts in pictures.tree.others:
         if kind_of(parts[-1]) != LABELS or "submission" in parts[-1].lower():  # Kaggle's example has made-up labels.
             continue

@@ -33,7 +33,8 @@ def list_shards(tree: Tree, shards: Sequence[Parts], origin: Path, choice: Label
     """The `shards` are among the tree's files. A lone Parquet file is the root of its tree, and has no parts."""
     words = (word.lower() for parts in shards for word in re.split(r"[/.\d_-]+", "/".join(parts)))
     warn_of_parts(origin, words, ". Give the files of one to use it alone.")
-    whole, labellings = replace(tree, images=[], masks=[], others=list(tree.others)), dict[Parts, Labelling]()
+    whole = replace(tree, images=[], masks=[], others=list(tree.others))
+    labellings = dict[Parts, Labelling]()
     for parts in shards:
         shard = tree.root.joinpath(*parts)
         file = LabelFile(shard, Pictures(shard))

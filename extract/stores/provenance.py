@@ -84,7 +84,8 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
                 "Import both, or extract both."
             )
     elif provenance.weights != other.weights:
-        ours, theirs = provenance.title, other.title
+        ours = provenance.title
+        theirs = other.title
         if ours == theirs:
             ours = f"{ours} (weights {provenance.weights[:8]})"
             theirs = f"{theirs} (weights {other.weights[:8]})"

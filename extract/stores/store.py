@@ -16,7 +16,9 @@ from .provenance import Provenance
 
 FORMAT_VERSION = 4
 BLOCK_ROWS = 128
-PENDING, FINISHED, UNREADABLE = 0, 1, 2
+PENDING = 0
+FINISHED = 1
+UNREADABLE = 2
 _INDEX_CHUNK = 65536
 
 
@@ -115,7 +117,8 @@ class Store:
 
     def share(self, shard: tuple[int, int]) -> range:
         """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
-        number, count = shard[0] % shard[1], shard[1]
+        number = shard[0] % shard[1]
+        count = shard[1]
         return range(self.block_count * number // count, self.block_count * (number + 1) // count)
 
     def paths(self, rows: slice = slice(None)) -> list[str]:
@@ -184,7 +187,8 @@ class Store:
 
     def damaged_blocks(self) -> list[int]:
         """The blocks that should be whole and are not. Reads every feature."""
-        states, damaged = self.states(), []
+        states = self.states()
+        damaged = []
         for block in range(self.block_count):
             rows = self.span(block)
             whole = np.isfinite(self.features(rows, self.views, middle=True)).all(axis=(1, 2))

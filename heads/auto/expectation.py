@@ -20,7 +20,8 @@ def spelt(typed: str) -> str:
     if text in (ANY, "none"):
         return ANY
     if match := next(filter(None, (re.fullmatch(form, text) for form in _FORMS)), None):
-        numbers, signs = match.groups()[::2], match.groups()[1::2]
+        numbers = match.groups()[::2]
+        signs = match.groups()[1::2]
         # In 2-20%, the last sign serves both numbers.
         wholes = [100 if sign or signs[-1] else 1 for sign in signs]
         shares = [float(number) / whole for number, whole in zip(numbers, wholes, strict=True)]
@@ -45,7 +46,8 @@ def bounds(expected: str) -> tuple[float, float]:
 
 def expected_threshold(unknown_score: Tensor, threshold: float, expected: str) -> tuple[float, bool]:
     """The nearest threshold that rejects an expected share, and whether the images allowed it to move that far."""
-    (low, high), count = bounds(expected), len(unknown_score)
+    (low, high) = bounds(expected)
+    count = len(unknown_score)
     rejected = int((unknown_score > threshold).sum())
     wanted = min(max(rejected, round(low * count)), round(high * count))
     if high == 0 or low == 1:

@@ -7,7 +7,8 @@ from torch import Tensor
 
 from ..core.linear import balanced_weights, class_means, ridge
 
-_LEAST_LEVEL, _LEAST_SPREAD = 0.1, 0.08
+_LEAST_LEVEL = 0.1
+_LEAST_SPREAD = 0.08
 _WEAK = 0.1  # A quantile of the held-out scores.
 _USUAL_LEVELS = 0.5, 0.25  # They stand in where each class has one image, so that none can be held out.
 _FAMILIAR = 0.2  # The quantile of the target's novelty that stands for its known images.
@@ -46,7 +47,8 @@ class Familiarity:
         held_out, spread, familiar = self.levels
         ours, theirs = (_along(images, moments).log() for moments in (self.source, self.target))
         novelty = _novelty(images, self.target, self.both_inverted) - familiar
-        as_a_share, in_spreads = (own_score / held_out).clamp(-1, 2), ((own_score - held_out) / spread).clamp(-6, 3)
+        as_a_share = (own_score / held_out).clamp(-1, 2)
+        in_spreads = ((own_score - held_out) / spread).clamp(-6, 3)
         return torch.stack([held_out.expand_as(ours), ours - theirs, as_a_share, in_spreads, novelty], 1)
 
 

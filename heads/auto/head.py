@@ -203,7 +203,8 @@ class Auto(Head[AutoSettings]):
         size = min(features.rows, _SEARCHED_TOGETHER * SCORED_TOGETHER)
         buffer = torch.empty(size, self.space.compaction.shape[1], device=self.device)
         while True:
-            numbers, count = list[Tensor](), 0
+            numbers = list[Tensor]()
+            count = 0
             for rows, block in islice(blocks, _SEARCHED_TOGETHER):
                 buffer[count : count + len(rows)] = in_one_shape(self.project, block)
                 numbers.append(rows)

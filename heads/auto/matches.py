@@ -35,7 +35,8 @@ class Matches:
     @classmethod
     def fit(cls, plain: Tensor, target: Tensor, settings: AutoSettings) -> "Matches":
         """`target` is the smoothed images at unit length."""
-        clear, adapted = _clear_level(target, plain), plain
+        clear = _clear_level(target, plain)
+        adapted = plain
         size = core_size(len(target), plain.shape[1])
         cores, members = best_rows(plain, target, size)
         cores = cores.clamp_min(0)
@@ -56,7 +57,8 @@ class Matches:
 
     def measure(self, images: Tensor, by_name: Tensor | float = 0) -> tuple[Tensor, Tensor]:
         """The (images, classes) scores with what names add, and (images, 3): the first of the gates' EVIDENCE."""
-        fits, (clear, valley) = images @ self.adapted, self.levels[:2]
+        fits = images @ self.adapted
+        (clear, valley) = self.levels[:2]
         closest = (fits + by_name).argmax(1)
         best = fits.gather(1, closest[:, None])[:, 0]
         plain = (images * self.plain.T[closest]).sum(1)
@@ -88,11 +90,14 @@ def best_rows(weights: Tensor, target: Tensor, size: int) -> tuple[Tensor, Tenso
 
 def two_modes(best: Tensor, start: float) -> tuple[float, float]:
     """Two-means on the scores: the point midway between the means, and the share of the variance that they explain."""
-    middle, explained = start, 0.0
+    middle = start
+    explained = 0.0
     for _ in range(_ROUNDS):
-        low, high = best[best < middle], best[best >= middle]
+        low = best[best < middle]
+        high = best[best >= middle]
         if len(low) < 3 or not len(high):
             break
-        middle, gap = float(low.mean() + high.mean()) / 2, float(high.mean() - low.mean())
+        middle = float(low.mean() + high.mean()) / 2
+        gap = float(high.mean() - low.mean())
         explained = len(low) * len(high) / len(best) ** 2 * gap**2 / float(best.var(correction=0))
     return middle, explained

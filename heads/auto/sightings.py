@@ -11,7 +11,8 @@ from ...retrieval.search import Search
 from ..core.linear import class_means, principal_directions, thinned
 
 # Squared distances between frames, as shares of that between two source images of one class.
-_SAME_IN_FEATURES, _SAME_IN_THE_SPACE = 0.25, 0.15
+_SAME_IN_FEATURES = 0.25
+_SAME_IN_THE_SPACE = 0.15
 _ALIKE = 0.35  # Of a large squared distance within the domain. Images this close count as of one crowd.
 _USUAL_CROWD = 0.3  # A share of a domain that one class may well have.
 _SLACK = 1.5  # A target's crowd may have this many times the odds of the source's largest before it is thinned.
@@ -33,7 +34,8 @@ def sightings(rows: Tensor, cosines: Tensor, same: float, search: Search) -> tup
     `cosines` are those to each row's nearest neighbours.
     """
     numbers = torch.arange(len(rows), device=rows.device)
-    frames, firsts = numbers[(cosines >= same).any(1)], numbers[:0]
+    frames = numbers[(cosines >= same).any(1)]
+    firsts = numbers[:0]
     if not len(frames):
         return numbers, numbers
     for block in frames.split(_BLOCK):
@@ -54,7 +56,8 @@ def fair_weights(source: Tensor, labels: Tensor, target: Tensor) -> tuple[Tensor
 
     The second is 1 unless the target is far more lopsided than the source, or the row is far from all others.
     """
-    source, target = _sketched(normalize(source, dim=1)), _sketched(normalize(target, dim=1))
+    source = _sketched(normalize(source, dim=1))
+    target = _sketched(normalize(target, dim=1))
     radius = _SAME_IN_FEATURES * _within_classes(source, labels)
     as_a_frame = 1 / _within(target, target, radius).clamp_min(1)
     crowds, large = _crowds(source, source, math.inf)
@@ -84,7 +87,8 @@ def _crowds(rows: Tensor, domain: Tensor, most: float) -> tuple[Tensor, float]:
     """The share of the `domain` that is alike to each row, and a large squared distance in it of at `most` so much."""
     domain = thinned(domain, _BLOCK)
     directions = principal_directions(domain - domain.mean(0), _CROWD_WIDTH)[0]
-    rows, domain = rows @ directions, domain @ directions
+    rows = rows @ directions
+    domain = domain @ directions
     large = min(most, float(torch.cdist(domain, domain).square().quantile(0.9)))
     return (_within(rows, domain, _ALIKE * large) / len(domain)).clamp(1e-3, 0.99), large
 

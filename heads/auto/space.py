@@ -130,7 +130,8 @@ class Inputs:
         shares = [(final, 1 / (1 + middle**2) ** 0.5 if in_middle else 1) for final, in_middle in parts]
         shares += [(in_middle, middle / (1 + middle**2) ** 0.5) for _, in_middle in parts if in_middle]
         spans = pairwise(accumulate((width for width, _ in shares), initial=0))
-        pieces, usual = [], []
+        pieces = []
+        usual = []
         for (start, stop), (_, share) in zip(spans, shares, strict=True):
             domains = sample.source[:, start:stop], sample.target[:, start:stop]
             # After a ReLU, a few large features would outweigh all the others.

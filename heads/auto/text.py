@@ -47,7 +47,8 @@ class TextEvidence:
     @classmethod
     def fit(cls, task: Task, rows: Tensor, embedded: Tensor, slopes: list[float]) -> "TextEvidence | None":
         """`embedded` are the target's `rows` in the head's space. None unless the names help to label the source."""
-        words, classes = task.words, task.classes
+        words = task.words
+        classes = task.classes
         assert words is not None
         shots = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0]
         source = words.joint(task.source.take(shots))

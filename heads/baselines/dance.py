@@ -59,9 +59,13 @@ class Dance(GradientHead[DanceSettings]):
             self.memory["bank"] = normalize(task.target.reduce(self.projection)[:, 0], dim=1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        network, settings, bank = self.network, self.settings, self.memory["bank"]
-        target, tau = normalize(network.embed(batch.target), dim=1), settings.temperature
-        bank[batch.target_rows], cosines = target.detach(), network.classes(target)
+        network = self.network
+        settings = self.settings
+        bank = self.memory["bank"]
+        target = normalize(network.embed(batch.target), dim=1)
+        tau = settings.temperature
+        bank[batch.target_rows] = target.detach()
+        cosines = network.classes(target)
         clustering = neighbourhood_clustering_loss(cosines, target, bank, batch.target_rows, tau)
         return {
             "closed": cross_entropy(network.classes(network.embed(batch.source)) / tau, batch.labels),

@@ -27,7 +27,8 @@ def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: f
     A class's likeliest images give its prototype, and K-means on the rest gives its rivals. An image takes the class of
     its nearest prototype if that, weighed down by how unsure the class is, beats every rival.
     """
-    count, classes = max(1, len(features) // clusters), probabilities.shape[1]
+    count = max(1, len(features) // clusters)
+    classes = probabilities.shape[1]
     likeliest = probabilities.T.topk(count)
     prototypes = normalize(torch.stack([features[rows].mean(0) for rows in likeliest.indices]), dim=1)
     cosine, nearest = (features @ prototypes.T).max(1)

@@ -72,7 +72,8 @@ class LEAD(SourceFree[LEADSettings]):
     terms = ("global", "decomposition")
 
     def renew_pseudo_labels(self, epoch: int) -> None:
-        memory, weights = self.memory, self.network.classes.weight.detach()
+        memory = self.memory
+        weights = self.network.classes.weight.detach()
         if epoch % _COUNT_EVERY == 0:
             self.count_clusters(_SHARES)
         memory["known_space"] = torch.linalg.qr(weights.T).Q.T.contiguous()
@@ -81,8 +82,10 @@ class LEAD(SourceFree[LEADSettings]):
         memory |= pseudo_labels(memory["features"], memory["probabilities"], weights, unknown_part, clusters)
 
     def pseudo_label_losses(self, features: Tensor, logits: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        memory, classes = self.memory, logits.shape[1]
-        unknown, certainty = memory["unknown"][rows], memory["certainty"][rows]
+        memory = self.memory
+        classes = logits.shape[1]
+        unknown = memory["unknown"][rows]
+        certainty = memory["certainty"][rows]
         labels = torch.where(unknown[:, None], 1 / classes, one_hot(memory["closest"][rows], classes))
         lengths = part_lengths(normalize(features, dim=1), memory["known_space"])
         of_labels = certainty * cross_entropy(logits, labels, reduction="none")

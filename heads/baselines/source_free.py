@@ -93,7 +93,8 @@ class SourceFree(GradientHead[F]):
         """The weighted terms for these rows of the target."""
 
     def build(self, dimension: int, classes: int) -> nn.Module:
-        width, self.threshold = self.settings.embedding_width, self.settings.most_entropy
+        width = self.settings.embedding_width
+        self.threshold = self.settings.most_entropy
         bottleneck = [nn.Linear(dimension, width), nn.BatchNorm1d(width)] if width else []
         embed = nn.Sequential(Adapter(dimension, self.settings.adapter_width), *bottleneck)
         return nn.ModuleDict({"embed": embed, "classes": nn.Linear(width or dimension, classes)})
@@ -104,7 +105,8 @@ class SourceFree(GradientHead[F]):
         return settings.epoch_steps * max(1, round(settings.source_share * settings.steps / settings.epoch_steps))
 
     def rate(self, step: int) -> float:
-        first, settings = self._source_steps, self.settings
+        first = self._source_steps
+        settings = self.settings
         if step < first:
             return inverse_decay(step / first)
         return settings.target_rate * inverse_decay((step - first) / (settings.steps - first))
@@ -122,11 +124,15 @@ class SourceFree(GradientHead[F]):
         network.train()
 
     def count_clusters(self, shares: Sequence[float]) -> None:
-        features, classes = self.memory["features"], self.memory["probabilities"].shape[1]
+        features = self.memory["features"]
+        classes = self.memory["probabilities"].shape[1]
         self.memory["clusters"] = torch.tensor(cluster_count(features, classes, shares, self.settings, self.search))
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        network, settings, memory, rows = self.network, self.settings, self.memory, batch.target_rows
+        network = self.network
+        settings = self.settings
+        memory = self.memory
+        rows = batch.target_rows
         terms = dict.fromkeys(("closed", *self.terms, "local"), batch.source.new_zeros(()))
         if batch.step < self._source_steps:
             logits = network.classes(network.embed(batch.source))

@@ -18,7 +18,8 @@ from ..core.words import SAMPLE
 from ..gradient.sampling import Sampler
 from .parts import by_entropy
 
-_STUDENT_TEMPERATURE, _BINS = 0.05, 15
+_STUDENT_TEMPERATURE = 0.05
+_BINS = 15
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,8 @@ def calibrated_temperature(cosines: Tensor, labels: Tensor) -> float:
     """With half of the classes playing the unknowns: the least sum of the known images' cross-entropy, their
     calibration error, and the unknown images' confidence."""
     half = max(2, cosines.shape[1] // 2)
-    known, cosines = labels < half, cosines[:, :half]
+    known = labels < half
+    cosines = cosines[:, :half]
     right = (cosines.argmax(1) == labels)[known].float()
 
     def cost(temperature: float) -> float:
@@ -63,7 +65,8 @@ class ZeroShot(Head[Any]):
     reads_words = needs_words = True
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
-        words, rows = task.words, task.source.spread(SAMPLE)
+        words = task.words
+        rows = task.source.spread(SAMPLE)
         assert words is not None
         cosines = words.joint(task.source.take(rows)) @ words.classes.T
         temperature = self.settings.temperature or calibrated_temperature(cosines, task.labels[rows])
@@ -84,7 +87,9 @@ class ZeroShot(Head[Any]):
         return {"projection": self.projection, "weights": self.weights, "centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.projection, self.weights, self.centre = state["projection"], state["weights"], state["centre"]
+        self.projection = state["projection"]
+        self.weights = state["weights"]
+        self.centre = state["centre"]
 
 
 class Distill(ZeroShot):
@@ -95,7 +100,8 @@ class Distill(ZeroShot):
     Settings = DistillSettings
 
     def _distil(self, task: Task, monitor: Monitor) -> None:
-        settings, words = self.settings, task.words
+        settings = self.settings
+        words = task.words
         assert words is not None
         target = task.target.reduce(words.joint)[:, 0]
         student = words.classes.T.clone().requires_grad_()

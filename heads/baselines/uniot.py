@@ -48,7 +48,9 @@ class Coupling:
     @classmethod
     def solve(cls, cosines: Tensor, copies: Tensor, prior: Tensor, rounds: int) -> "Coupling":
         """Each row of (images, classes) `cosines` counts as so many `copies`. `prior` is the classes' marginal, β."""
-        gibbs, copies, prior = (cosines.double() / ENTROPY).exp(), copies.double(), prior.double()
+        gibbs = (cosines.double() / ENTROPY).exp()
+        copies = copies.double()
+        prior = prior.double()
         scaling = torch.ones_like(prior)
         for _ in range(rounds):  # Constant factors are left out, since the plan is scaled to sum to one.
             scaling = (prior / ((copies * (gibbs @ scaling) ** -_POWER) @ gibbs)) ** _POWER
@@ -75,7 +77,8 @@ def filled_coupling(features: Tensor, prototypes: Tensor, prior: Tensor, gamma: 
     Where the authors draw the extra images at random, every candidate here counts as its expected number of copies.
     """
     cosines = features @ prototypes.T
-    ones, surplus = torch.ones_like(cosines[:, 0]), 2 * (cosines.amax(1) > gamma).float().mean() - 1
+    ones = torch.ones_like(cosines[:, 0])
+    surplus = 2 * (cosines.amax(1) > gamma).float().mean() - 1
     confident = Coupling.solve(cosines, ones, prior, rounds).confident(cosines)[1]
     positives = confident * (-surplus).clamp_min(0) * len(ones) / confident.sum().clamp_min(1)
     negatives = normalize(features + prototypes[cosines.argmin(1)], dim=1) @ prototypes.T
@@ -148,15 +151,21 @@ class UniOT(GradientHead[UniOTSettings]):
             self.memory |= {"queue": queue, "queued": rows, "prior": prior / task.classes}
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        network, settings, memory, tau = self.network, self.settings, self.memory, self.settings.temperature
-        target, rows = network(batch.target), batch.target_rows
-        pool, pooled = torch.cat([target, memory["queue"]]), torch.cat([rows, memory["queued"]])
+        network = self.network
+        settings = self.settings
+        memory = self.memory
+        tau = self.settings.temperature
+        target = network(batch.target)
+        rows = batch.target_rows
+        pool = torch.cat([target, memory["queue"]])
+        pooled = torch.cat([rows, memory["queued"]])
         nearest = (target @ pool.T).detach().masked_fill(rows[:, None] == pooled, -1).argmax(1)
         to_clusters, theirs, queued = map(
             network.clusters, (target, pool[nearest], memory["queue"][-settings.clusters :])
         )
         discovery = discovery_loss(to_clusters, theirs, queued, tau)
-        cosines, detection = network.classes(target), torch.zeros_like(discovery)
+        cosines = network.classes(target)
+        detection = torch.zeros_like(discovery)
         if batch.step > _WARM_UP:
             coupling = self._coupling(pool.detach(), settings.rounds)
             classes, counted = coupling.confident(cosines.detach())
@@ -173,15 +182,18 @@ class UniOT(GradientHead[UniOTSettings]):
     def end_training(self, task: Task) -> None:
         target = task.target.reduce(lambda block: self.network(self.projection(block)))[:, 0]
         coupling = self._coupling(target, _LAST_ROUNDS)
-        self.network.scaling, self.network.mean_row = coupling.scaling, coupling.mean_row
+        self.network.scaling = coupling.scaling
+        self.network.mean_row = coupling.mean_row
 
     def classify(self, inputs: Tensor) -> Scores:
         """Unknown means that the image sends no class as much as the average image sends in all."""
-        network, features = self.network, self.network(inputs)
+        network = self.network
+        features = self.network(inputs)
         cosines = network.classes(features)
         most, closest = Coupling(network.scaling, network.mean_row, network.scaling).rows(cosines).max(1)
         closed = (cosines / self.settings.temperature).softmax(1)
-        confidence, second = closed.gather(1, closest[:, None])[:, 0], runner_up(cosines, closest)
+        confidence = closed.gather(1, closest[:, None])[:, 0]
+        second = runner_up(cosines, closest)
         return Scores(closest, 1 / (1 + most), confidence, features, runner_up=second, probabilities=closed)
 
     def _coupling(self, features: Tensor, rounds: int) -> Coupling:

@@ -70,7 +70,8 @@ class Features(ABC):
 
     def take_views(self, rows: Tensor, views: int) -> Tensor:
         """The first views of a few distinct rows: (rows, at most `views`, dimension)."""
-        views, place = min(views, self.views), torch.full((self.rows,), -1, device=self.device)
+        views = min(views, self.views)
+        place = torch.full((self.rows,), -1, device=self.device)
         place[rows.to(self.device)] = torch.arange(len(rows), device=self.device)
         taken = torch.empty(len(rows), views, self.dimension, device=self.device)
         for numbers, block in self.blocks(views):
@@ -124,8 +125,10 @@ class SomeFeatures(Features):
         self.rows = len(rows)
         self.views = whole.views
         self.dimension = whole.dimension
-        self.device, self._place = whole.device, torch.full((whole.rows,), -1, device=whole.device)
-        self.middle, self.parts = whole.middle, whole.parts
+        self.device = whole.device
+        self._place = torch.full((whole.rows,), -1, device=whole.device)
+        self.middle = whole.middle
+        self.parts = whole.parts
         self._place[rows] = torch.arange(len(rows), device=whole.device)
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
@@ -138,8 +141,12 @@ class MappedFeatures(Features):
     """Cached features through a row-wise `mapping` that keeps their dimension."""
 
     def __init__(self, whole: Features, mapping: Mapping) -> None:
-        self.whole, self.mapping, self.device = whole, mapping, whole.device
-        self.rows, self.views, self.dimension = whole.rows, whole.views, whole.dimension
+        self.whole = whole
+        self.mapping = mapping
+        self.device = whole.device
+        self.rows = whole.rows
+        self.views = whole.views
+        self.dimension = whole.dimension
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         return ((rows, self.mapping(block)) for rows, block in self.whole.blocks(views))

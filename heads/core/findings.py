@@ -24,7 +24,9 @@ class Advice(str):
 
     def __new__(cls, text: str, *steps: Step, once_checked: str | None = None, least_unknown: float = 0) -> Self:
         advice = super().__new__(cls, text)
-        advice.steps, advice.once_checked, advice.least_unknown = steps, once_checked, least_unknown
+        advice.steps = steps
+        advice.once_checked = once_checked
+        advice.least_unknown = least_unknown
         return advice
 
 

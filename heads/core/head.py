@@ -46,7 +46,8 @@ class Head(ABC, Generic[S]):
         cls.stacks = vars(cls).get("stacks", False)  # A stack would go round an overridden `fit`.
 
     def __init__(self, settings: S, device: torch.device) -> None:
-        self.settings, self.device = settings, device
+        self.settings = settings
+        self.device = device
         self.search = Search(settings.search_backend, settings.search, device)
         self.threshold = 0.5
         self.findings = Findings()

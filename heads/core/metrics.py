@@ -70,7 +70,8 @@ def os_scores(truth: np.ndarray, predicted: np.ndarray, classes: np.ndarray) -> 
 
 def ccr_curve(truth: np.ndarray, closest: np.ndarray, unknown_score: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """As the threshold rises: the share of unknowns accepted (FPR), and of knowns accepted and right (CCR)."""
-    known, level = truth != UNKNOWN, np.unique(unknown_score, return_inverse=True)[1]
+    known = truth != UNKNOWN
+    level = np.unique(unknown_score, return_inverse=True)[1]
     accepted = np.bincount(level, ~known).cumsum() / (~known).sum()
     right = np.bincount(level, known & (closest == truth)).cumsum() / known.sum()
     return np.pad(accepted, (1, 0)), np.pad(right, (1, 0))

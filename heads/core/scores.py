@@ -30,7 +30,8 @@ class Scores:
     @classmethod
     def of(cls, logits: Tensor, unknown_score: Tensor, embedding: Tensor) -> "Scores":
         """From the (images, classes) logits."""
-        closest, probabilities = logits.argmax(1), logits.softmax(1)
+        closest = logits.argmax(1)
+        probabilities = logits.softmax(1)
         second = runner_up(logits, closest)
         return cls(closest, unknown_score, probabilities.amax(1), embedding, None, second, probabilities=probabilities)
 

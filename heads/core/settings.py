@@ -108,7 +108,8 @@ class Settings:
 
 def _checked(field: dataclasses.Field, typed: Any) -> Any:
     kind: Any = type(field.default)
-    rules, text = field.metadata, str(typed).strip().lower()
+    rules = field.metadata
+    text = str(typed).strip().lower()
     if kind is bool:
         if text in _TRUTH:
             return _TRUTH[text]

@@ -19,12 +19,14 @@ def source_digest(kind: type) -> str:
     A class without a source file, as in a notebook, is never taken for one that was defined before.
     """
     module = sys.modules.get(kind.__module__)
-    file, users_package = Path(getattr(module, "__file__", None) or ""), kind.__module__.partition(".")[0]
+    file = Path(getattr(module, "__file__", None) or "")
+    users_package = kind.__module__.partition(".")[0]
     tree = ast.parse(file.read_bytes()) if file.suffix == ".py" and file.is_file() else ast.Module([], [])
     if not any(isinstance(node, ast.ClassDef) and node.name == kind.__name__ for node in ast.walk(tree)):
         return secrets.token_hex(16)
     tree.body = _used(tree.body, kind.__qualname__.partition(".")[0])
-    trees, waiting = {file: tree}, [(tree, getattr(module, "__package__", None))]
+    trees = {file: tree}
+    waiting = [(tree, getattr(module, "__package__", None))]
     while waiting:
         for spec in filter(None, (_users_module(name, users_package) for name in _imports(*waiting.pop()))):
             if (path := Path(str(spec.origin))) not in trees:
@@ -35,7 +37,8 @@ def source_digest(kind: type) -> str:
 
 def _used(body: list[ast.stmt], name: str) -> list[ast.stmt]:
     """The statements, less the definitions that nothing names on the way from `name` and the module's own code."""
-    names, kept = {name}, set[ast.stmt]()
+    names = {name}
+    kept = set[ast.stmt]()
     while more := [node for node in body if node not in kept and (_defines(node) or name) in names]:
         kept.update(more)
         names |= {part.id for node in more for part in ast.walk(node) if isinstance(part, ast.Name)}

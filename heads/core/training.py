@@ -133,7 +133,8 @@ def train(
     predict: Predict | None = None,
 ) -> list[list[dict[str, float]] | MethodError]:
     """Run the steps. For each run of the stack, return its history, or the error that ended it."""
-    optimiser, record = learner.optimiser, _Record()
+    optimiser = learner.optimiser
+    record = _Record()
     idle_losses = IdleLosses(optimiser)
     failed: dict[int, MethodError] = {}
     rates = [group["lr"] for group in optimiser.param_groups]
@@ -239,12 +240,14 @@ class _Record:
         self._open: list[Tensor] = []
 
     def add(self, names: list[str], terms: Tensor) -> None:
-        self.step, self.names = self.step + 1, names
+        self.step = self.step + 1
+        self.names = names
         self._open.append(terms)
 
     def close(self) -> list[dict[str, float]]:
         """End a stretch, and return each run's means."""
-        means, self._open = torch.stack(self._open).mean(0).cpu(), []
+        means = torch.stack(self._open).mean(0).cpu()
+        self._open = []
         self.ends.append(self.step)
         self.means.append(means)
         return [dict(zip(self.names, of_a_run, strict=True)) for of_a_run in means.T.tolist()]

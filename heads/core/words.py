@@ -39,7 +39,8 @@ class Words:
 
 def linear_map(inputs: Tensor, outputs: Tensor) -> Tensor:
     """(input dimension + 1, outputs) by ridge regression, so that `mapped` can read text from a head's own space."""
-    inputs, mean = pad(inputs, (0, 1), value=1.0), outputs.mean(0)
+    inputs = pad(inputs, (0, 1), value=1.0)
+    mean = outputs.mean(0)
     weights = ridge(inputs, torch.ones_like(inputs[:, 0]), inputs.T @ (outputs - mean), 0.1)
     weights[-1] += mean
     return weights

@@ -56,7 +56,8 @@ class GradientHead(Head[G]):
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         require_second_view(self, task)
-        self.projection, self.memory = Projection.fit(task, self.settings).kept_by(monitor), {}
+        self.projection = Projection.fit(task, self.settings).kept_by(monitor)
+        self.memory = {}
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self._start(self.projection.dimension(task.source.dimension), task.classes)
             predict = partial(self._look, task)
@@ -101,7 +102,8 @@ class GradientHead(Head[G]):
 class _Learner(SGDLearner):
     def __init__(self, head: GradientHead, task: Task) -> None:
         super().__init__(task, head.settings, [head.settings.seed], head.projection)
-        self.head, self.network = head, head.network
+        self.head = head
+        self.network = head.network
         self.optimise([{"params": self.network.parameters(), "lr": head.settings.learning_rate}])
         self.additions = additions_of(head)
         optimise_too(self.optimiser, self.additions, head.settings.learning_rate)

@@ -42,7 +42,9 @@ class SGDLearner(Learner):
         projection: Projection,
         dtype: torch.dtype = torch.float32,
     ) -> None:
-        self.task, self.shared, self.projection = task, shared, projection
+        self.task = task
+        self.shared = shared
+        self.projection = projection
         balanced = getattr(shared, "balanced", True)
         self.sampler = Sampler(task.labels, task.target.rows, shared.batch_size, seeds, balanced)
         mappings: list[features.Mapping] = [projection.of_source]

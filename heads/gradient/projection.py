@@ -22,13 +22,15 @@ class Projection:
     """
 
     def __init__(self, state: dict[str, Tensor], head_rate: float = 1.0) -> None:
-        self.state, self.head_rate = state, head_rate
+        self.state = state
+        self.head_rate = head_rate
 
     @classmethod
     def fit(cls, task: Task, settings: GradientSettings) -> "Projection":
         if not settings.width:
             return cls({})
-        rows, views = task.source.spread(_SAMPLE), _VIEWS if settings.augment else 1
+        rows = task.source.spread(_SAMPLE)
+        views = _VIEWS if settings.augment else 1
         source = normalize(task.source.take_views(rows, views), dim=-1)
         target = normalize(task.target.take_views(task.target.spread(_SAMPLE), views), dim=-1)
         labels = task.labels[rows]
@@ -36,7 +38,8 @@ class Projection:
         centre = target.mean((0, 1))
         if not settings.own_centres:
             source_centre = centre = (source_centre + centre) / 2
-        source, target = source - source_centre, target - centre
+        source = source - source_centre
+        target = target - centre
         plain = torch.cat([domain[:, 0] / len(domain) ** 0.5 for domain in (source, target)])
         directions, values = principal_directions(plain, settings.directions(task.classes))
         directions = directions * values**_EMPHASIS

@@ -39,9 +39,12 @@ class Sampler:
         self.balanced = balanced
         self.counts = np.bincount(labels.cpu().numpy())
         self.by_class = labels.cpu().numpy().argsort(kind="stable")
-        self.target_rows, self.batch, self.seeds = target_rows, min(batch, target_rows), seeds
+        self.target_rows = target_rows
+        self.batch = min(batch, target_rows)
+        self.seeds = seeds
         self.device = labels.device
-        self._number, self._stretch = -1, list[tuple[Tensor, Tensor]]()
+        self._number = -1
+        self._stretch = list[tuple[Tensor, Tensor]]()
 
     def __call__(self, step: int) -> Draw:
         number, offset = divmod(step, _STRETCH)
@@ -53,7 +56,8 @@ class Sampler:
         return Draw(*(with_host_copy(sent[offset], kept[offset]) for kept, sent in self._stretch))
 
     def _draw(self, seed: int, number: int) -> list[np.ndarray]:
-        random, shape = np.random.default_rng([seed, number]), (_STRETCH, self.batch)
+        random = np.random.default_rng([seed, number])
+        shape = (_STRETCH, self.batch)
         classes = random.integers(len(self.counts), size=shape)
         source = self.by_class[(self.counts.cumsum() - self.counts)[classes] + random.integers(self.counts[classes])]
         steps = range(number * _STRETCH, (number + 1) * _STRETCH)

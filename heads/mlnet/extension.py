@@ -53,8 +53,12 @@ class ExtendedLearner(Learner):
     """`task` has the whole target, and `rows` are those of it that `built_in` trains on."""
 
     def __init__(self, built_in: SourceOnlyLearner, heads: Sequence[Extensible], task: Task, rows: Tensor) -> None:
-        self.built_in, self.heads, self.task, self.rows = built_in, heads, task, rows
-        self.network, self.optimiser = built_in.network, built_in.optimiser
+        self.built_in = built_in
+        self.heads = heads
+        self.task = task
+        self.rows = rows
+        self.network = built_in.network
+        self.optimiser = built_in.optimiser
         self.additions = nn.ModuleList(map(additions_of, heads))
         optimise_too(self.optimiser, self.additions, built_in.shared.learning_rate)
 
@@ -67,7 +71,8 @@ class ExtendedLearner(Learner):
         return self.built_in.rate(step)
 
     def losses(self, step: int) -> dict[str, Tensor]:
-        terms, stack = self.built_in.losses(step), self.built_in.batch
+        terms = self.built_in.losses(step)
+        stack = self.built_in.batch
         if stack is None:
             return terms
         if self.heads[0].second_view:

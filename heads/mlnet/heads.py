@@ -44,15 +44,18 @@ class Family(Extensible):
 
     @classmethod
     def fit_stack(cls, heads: Sequence[Self], task: Task, monitor: Monitor) -> Sequence[Scores | Exception]:
-        first, runs = heads[0], [head.settings.scheduled(task.classes) for head in heads]
+        first = heads[0]
+        runs = [head.settings.scheduled(task.classes) for head in heads]
         for head in heads:
             require_second_view(head, task)
         seen = first._seen(task)
         projection = Projection.fit(seen, runs[0]).kept_by(monitor)
         learner = cls.Learner(seen, runs, projection, first.search)
         for run, head in enumerate(heads):
-            head.network, head._run = learner.network, run
-            head.projection, head.centre = projection, torch.zeros((), device=first.device)
+            head.network = learner.network
+            head._run = run
+            head.projection = projection
+            head.centre = torch.zeros((), device=first.device)
 
         def sample(run: int) -> list[Tensor]:
             domains = (seen.source.of_run(run), seen.target.of_run(run))
@@ -78,11 +81,13 @@ class Family(Extensible):
             if isinstance(history, Exception):
                 results.append(history)
                 continue
-            head.network, head._run = learner.network.only(run), 0
+            head.network = learner.network.only(run)
+            head._run = 0
             additions_of(head).eval()
             with torch.no_grad():
                 head.centre = torch.cat([head.network.adapt(inputs).mean(1) for inputs in last_samples[run]]).mean(0)
-            head.findings.history, head.search.used = history, set(first.search.used)
+            head.findings.history = history
+            head.search.used = set(first.search.used)
             head.findings.warnings += learner.warnings(run)
             if history[-1]["closed"] > math.log(task.classes) / 2:
                 head.findings.warnings.append(
@@ -129,7 +134,8 @@ class Family(Extensible):
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))
         self.network = Network(under("network", state))
-        self.centre, self._standard = state["centre"], under("standard", state)
+        self.centre = state["centre"]
+        self._standard = under("standard", state)
         with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
             self.build(*self.network.closed.shape[1:])
         additions_of(self).eval().load_state_dict(under("additions", state), strict=False)
@@ -181,7 +187,8 @@ class MLNetHead(OVANet):
 
     def _seen(self, task: Task) -> Task:
         """Each step compares its batch with the whole bank, and most of a large target would never be drawn."""
-        most, target = self.settings.bank_size, task.target
+        most = self.settings.bank_size
+        target = task.target
         if not 0 < most < target.rows or target.backbone:
             return task
         return replace(task, target=target.only(target.spread(most)))

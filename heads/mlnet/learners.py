@@ -30,17 +30,20 @@ class SourceOnlyLearner(SGDLearner):
     batch: Batch | None = None  # The whole stack's, of the last step that used the target.
 
     def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
-        shared, seeds = runs[0], [run.seed for run in runs]
+        shared = runs[0]
+        seeds = [run.seed for run in runs]
         # Beside a backbone, the heads and the bank cost nothing. On a stand-in's raw features, they cost the most.
         raw = task.source.stand_ins and not shared.width and not shared.adapter_width
         self.dtype = quickest_type(task.source.device) if raw else torch.float32
         super().__init__(task, shared, seeds, projection, self.dtype)
-        self.runs, self.search = runs, search
+        self.runs = runs
+        self.search = search
         dimension = projection.dimension(task.source.dimension)
         self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
         head_rate = projection.head_rate
         if shared.has_many(task.classes):
-            rows, head_rate = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0], 1.0
+            rows = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0]
+            head_rate = 1.0
             self.network.start_at_means(projection.of_source(task.source.take(rows)), task.labels[rows])
         heads = {"params": [self.network.closed, self.network.open], "lr": shared.learning_rate * head_rate}
         adapter = {"params": [self.network.into, self.network.back], "lr": shared.learning_rate * shared.adapter_rate}

@@ -52,7 +52,8 @@ def consistency_loss(closed: Tensor, margins: Tensor, kind: str) -> Tensor:
         return -(closed.softmax(-1) * margins.sigmoid()).mean((-2, -1))
     if kind == "cosine":
         return 1 - cosine_similarity(closed.softmax(-1), margins.sigmoid(), dim=-1).mean(-1)
-    log_closed, log_open = closed.log_softmax(-1), margins.sigmoid().log_softmax(-1)
+    log_closed = closed.log_softmax(-1)
+    log_open = margins.sigmoid().log_softmax(-1)
     if kind == "js":
         middle = torch.logaddexp(log_closed, log_open) - math.log(2)
         return (_divergence(log_closed, middle) + _divergence(log_open, middle)) / 2

@@ -26,8 +26,10 @@ class Network(nn.Module):
 
     def __init__(self, weights: dict[str, Tensor]) -> None:
         super().__init__()
-        self.closed, self.open = nn.Parameter(weights["closed"]), nn.Parameter(weights["open"])
-        self.into, self.back = nn.Parameter(weights["into"]), nn.Parameter(weights["back"])
+        self.closed = nn.Parameter(weights["closed"])
+        self.open = nn.Parameter(weights["open"])
+        self.into = nn.Parameter(weights["into"])
+        self.back = nn.Parameter(weights["back"])
 
     @classmethod
     def start(cls, dimension: int, classes: int, hidden: int, seeds: Sequence[int]) -> "Network":
@@ -45,7 +47,8 @@ class Network(nn.Module):
         Each class's open-set head starts with its boundary midway between a usual image's score for its own class and
         for the hardest other, which is where the one-vs-all loss would put it.
         """
-        rows, constant = inputs[:, :-1], inputs[0, -1]
+        rows = inputs[:, :-1]
+        constant = inputs[0, -1]
         means = normalize(class_means(rows, labels, self.closed.shape[2]), dim=1).T
         scores = rows @ means
         for_its_class = scores.gather(1, labels[:, None]).mean()

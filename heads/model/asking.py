@@ -133,7 +133,8 @@ class Beliefs:
     @cached_property
     def is_open(self) -> Tensor:
         """For the sample: whether no other frame has been answered as this one is predicted."""
-        sighting, answered = self.target.sighting, self.labels != UNCHECKED
+        sighting = self.target.sighting
+        answered = self.labels != UNCHECKED
         said = sighting[answered] * 2**32 + self.labels[answered]
         return ~torch.isin(sighting[self._sample] * 2**32 + self._of_the_sample.prediction, said)
 
@@ -178,11 +179,13 @@ class Beliefs:
         The other frames of answered sightings come last of all, since images that only look alike may be among them.
         """
         places = self._open(passed)
-        rows, predictions = self._sample[places], self._of_the_sample.only(places)
+        rows = self._sample[places]
+        predictions = self._of_the_sample.only(places)
         if self.audited[rows].all():
             rows = (self._unanswered & ~passed).nonzero()[:_IN_VIEW, 0]
             predictions = self.about(rows)
-        kinds, chance = predictions.prediction.clone(), predictions.confidence.clone()
+        kinds = predictions.prediction.clone()
+        chance = predictions.confidence.clone()
         unknown = kinds == UNKNOWN
         if unknown.any():
             group, belonging = self._groups(predictions.scores.embedding[unknown])

@@ -25,7 +25,8 @@ def share_interval(count: int, total: int, others: int) -> tuple[float, float]:
     """
     from scipy.stats import betabinom
 
-    tail, others = (1 - INTERVAL) / 2, max(1, others)
+    tail = (1 - INTERVAL) / 2
+    others = max(1, others)
     low = betabinom.ppf(tail, others, count, total - count + 1) if count else 0
     high = betabinom.ppf(1 - tail, others, count + 1, total - count) if count < total else others
     return float(low / others), float(high / others)
@@ -66,7 +67,8 @@ def least_certainty(certainty: np.ndarray, right: np.ndarray, others: np.ndarray
         return math.inf
     ranked = np.sort(np.concatenate([certainty, others]))
     cuts = np.unique(ranked[(_LEFT_OUT * len(ranked)).astype(int)])[::-1].tolist()
-    least, most_so_far = math.inf, -1
+    least = math.inf
+    most_so_far = -1
     for cut in [*cuts[:-1], -math.inf]:
         audited = certainty >= cut
         allowed = _errors_allowed(int((ranked >= cut).sum()), int(audited.sum()), precision)

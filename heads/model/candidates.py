@@ -112,7 +112,8 @@ class Candidates:
 
     def _first_opinions(self, scores: Scores) -> list[Tensor]:
         """Those of the head, the means and the ridge regression."""
-        rejected, classes = self._rejected(scores)[:, None], len(self.counts) - 1
+        rejected = self._rejected(scores)[:, None]
+        classes = len(self.counts) - 1
         vote = (1 - rejected) * max(1, classes / _SOME_CLASSES) ** 0.5
         for_classes = torch.zeros_like(rejected).expand(-1, classes).scatter(1, scores.closest[:, None], vote)
         of_the_head = torch.cat([for_classes, rejected], 1)
@@ -156,7 +157,8 @@ class Candidates:
         shares = normalize(beliefs, p=1, dim=0)
         inverse = ridge(inputs, shares.sum(1), torch.eye(inputs.shape[1], device=inputs.device), PENALTY)
         weights = inverse @ (inputs.T @ shares)
-        inputs, shares = inputs[len(labels) :], shares[len(labels) :]
+        inputs = inputs[len(labels) :]
+        shares = shares[len(labels) :]
         influence = ((inputs @ inverse) * inputs).sum(1, keepdim=True) * shares
         return weights, (inputs @ weights - influence) / (1 - influence.sum(1, keepdim=True))
 
@@ -197,7 +199,8 @@ def _class_means(source: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
 
 def _ridge(source: Tensor, rows: Tensor, labels: Tensor) -> Tensor:
     points, memberships = _with_the_source(source, rows, labels)
-    inputs, shares = _with_one(points), normalize(memberships, p=1, dim=0)
+    inputs = _with_one(points)
+    shares = normalize(memberships, p=1, dim=0)
     return ridge(inputs, shares.sum(1), inputs.T @ shares, PENALTY)
 
 
@@ -207,7 +210,8 @@ def _with_the_source(source: Tensor, rows: Tensor, labels: Tensor) -> tuple[Tens
     The means first move by the shift that the answered classes have in common. It is large where one class fills the
     target, since a head centres each domain by itself.
     """
-    outcomes, in_the_source = len(source), source.any(1)
+    outcomes = len(source)
+    in_the_source = source.any(1)
     counts = torch.bincount(labels, minlength=outcomes)
     weights = in_the_source / (counts + SOURCE_WORTH)
     offsets = sums_by(labels, rows, outcomes) - counts[:, None] * source

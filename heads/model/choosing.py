@@ -10,7 +10,8 @@ from ..core.linear import distinct, distinct_values
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 
-MOST_CANDIDATES, MOST_ANSWERED = 4096, 1000
+MOST_CANDIDATES = 4096
+MOST_ANSWERED = 1000
 LEAST_DOUBT = 0.05  # A head can be sure and wrong about a whole cluster, so no image is beyond doubt.
 _FEW_ANSWERS = 10  # With so many, an outcome is half as scarce.
 NOISE = 0.3
@@ -43,10 +44,13 @@ def as_questions(scores: Scores) -> Tensor:
 def _beliefs(scores: Scores) -> tuple[Tensor, Tensor]:
     """(images, 3) outcomes and about their chances: the two best classes, and unknown."""
     assert scores.unknown_chance is not None
-    known, best = 1 - scores.unknown_chance, scores.confidence
-    runner_up, second = scores.closest, torch.zeros_like(best)
+    known = 1 - scores.unknown_chance
+    best = scores.confidence
+    runner_up = scores.closest
+    second = torch.zeros_like(best)
     if scores.runner_up is not None:
-        runner_up, second = scores.runner_up, torch.minimum(best, 1 - best)
+        runner_up = scores.runner_up
+        second = torch.minimum(best, 1 - best)
     outcomes = torch.stack([scores.closest, runner_up, torch.full_like(runner_up, UNKNOWN)], 1)
     return outcomes, torch.stack([known * best, known * second, scores.unknown_chance], 1)
 
@@ -71,8 +75,10 @@ def most_useful(rows: Tensor, doubts: Tensor, scarcities: Tensor, checked: Tenso
     Each in turn is the one whose label would remove the most of a Gaussian process's variance over the unchecked rows,
     weighted by their doubt. Both they and it count by their scarcity, so questions turn to the rare classes.
     """
-    places, answered = (~checked).nonzero()[:, 0], rows[checked]
-    covariance, scarcities = kernel(rows[places], rows[places]), scarcities[places]
+    places = (~checked).nonzero()[:, 0]
+    answered = rows[checked]
+    covariance = kernel(rows[places], rows[places])
+    scarcities = scarcities[places]
     weights = (LEAST_DOUBT + doubts[places]) * scarcities
     if len(answered):
         noisy = kernel(answered, answered) + NOISE * torch.eye(len(answered), device=rows.device)

@@ -49,7 +49,8 @@ def complete_findings(
         findings.unknown_range = _audited_range(checked.labels[audit], checked.labels[latest])
     if findings.unknown_range:
         low, high = findings.unknown_range
-        low, high = min(low, findings.unknown_share), max(high, findings.unknown_share)
+        low = min(low, findings.unknown_share)
+        high = max(high, findings.unknown_share)
         findings.unknown_range = (low, high) if high - low <= WIDEST_RANGE else None
     if revised:
         audited = len(audit) > 0
@@ -59,7 +60,8 @@ def complete_findings(
 
 def _audited_range(audit: Tensor, labels: Tensor) -> tuple[float, float]:
     """Of the share of unknowns. The `audit` stands only for the images without `labels`, and the others are counted."""
-    answered, others = int((labels == UNKNOWN).sum()), int((labels == UNCHECKED).sum())
+    answered = int((labels == UNKNOWN).sum())
+    others = int((labels == UNCHECKED).sum())
     low, high = share_interval(int((audit == UNKNOWN).sum()), len(audit), others)
     return (answered + low * others) / len(labels), (answered + high * others) / len(labels)
 

@@ -42,11 +42,13 @@ class Corrector:
         outcomes = checked.classes + 1
         directions = _leading_directions(scores, prior)
         if directions is not None:
-            scores, prior = _narrowed(scores, directions), replace(prior, means=prior.means @ directions)
+            scores = _narrowed(scores, directions)
+            prior = replace(prior, means=prior.means @ directions)
         rows = checked.rows.sort().values
         labels = checked.labels[rows] % outcomes
         bursts, teaching = hear_bursts(scores, prior, rows, labels, outcomes)
-        rows, labels = rows[teaching], labels[teaching]
+        rows = rows[teaching]
+        labels = labels[teaching]
 
         sightings = distinct(scores.embedding)[0]
         unanswered = sightings[checked.labels[sightings] == UNCHECKED]
@@ -83,7 +85,8 @@ class Corrector:
         on_classes, on_unknown = self.candidates.opinions(narrow)
         chances = self.chances(on_classes[:, :-1], on_unknown, self.candidates.barred[:-1])
         chances = self.bursts.apply(narrow, chances)
-        known, unknown = chances[:, :-1].sum(1), chances[:, -1]
+        known = chances[:, :-1].sum(1)
+        unknown = chances[:, -1]
         probabilities = chances[:, :-1] / known[:, None]
         top, classes = probabilities.topk(2)
         odds = unknown.log() - known.log()
@@ -115,7 +118,8 @@ class Corrector:
 
     @classmethod
     def from_state(cls, state: dict[str, Tensor]) -> "Corrector":
-        candidates, bursts = Candidates(**under("candidates", state)), Bursts(**under("bursts", state))
+        candidates = Candidates(**under("candidates", state))
+        bursts = Bursts(**under("bursts", state))
         return cls(candidates, state["for_classes"], state["for_unknown"], bursts, state.get("directions"))
 
 

@@ -54,7 +54,8 @@ class Describer:
 
     def describe(self, scores: Scores, unknown: Tensor, group: Tensor, pull: float, contrast: float) -> Tensor:
         """(images, attributes) in 0 to 1: each guess pulled towards its class or group, and stretched if unknown."""
-        guesses, usual = self._guess(scores), self.table.mean(0)
+        guesses = self._guess(scores)
+        usual = self.table.mean(0)
         seen = ~unknown & (scores.closest < len(self.table))  # The table lacks classes that checked labels brought.
         company = guesses.clone()
         company[seen] = self.table[scores.closest[seen]]
@@ -73,7 +74,8 @@ class Describer:
 
     def _from_words(self, scores: Scores, group: Tensor, pull: float) -> Tensor:
         """Unit-length directions away from the usual attributes. They owe nothing to the table."""
-        assert self.worded is not None and self.worded_groups is not None
+        assert self.worded is not None
+        assert self.worded_groups is not None
         fits = mapped(scores.embedding, self.worded)
         fits[group >= 0] = fits[group >= 0].lerp(self.worded_groups[group[group >= 0]], pull)
         # An image that suits every caption says nothing of any, but a few captions may well all be true.

@@ -125,7 +125,8 @@ def complete(
         if (threshold := _threshold(head.settings.reject, estimate, unknown_score)) != model.threshold:
             model.threshold = threshold
             _group_and_describe(model, fitted_on, scores, of_the_sample)
-            predictions, everything = model.decide(scores, of_the_sample), model.predict(whole.target, labels)
+            predictions = model.decide(scores, of_the_sample)
+            everything = model.predict(whole.target, labels)
         predictions = replace(everything, sample=(sample, replace(predictions, blind=blind)))
     else:
         predictions = replace(predictions, blind=blind)
@@ -170,7 +171,8 @@ def _blind_to_the_audit(model: Model, scores: Scores, task: Task, checked: Check
     """The predictions as they would be without the audit's answers, if there are any."""
     if not checked or not checked.audited.any():
         return None
-    others, model = checked.without(checked.rows[checked.audited]), model.bare()
+    others = checked.without(checked.rows[checked.audited])
+    model = model.bare()
     if len(others.rows):
         model = taught(model, scores, model.prior(task), others)[0]
     return model.decide(scores, others.labels)
@@ -193,7 +195,8 @@ def _audited(
     model: Model, checked: Checked, left_out: Scores | None, predictions: Predictions, latest: Tensor | None
 ) -> Predictions:
     """Note the audit's result, and mark the sure predictions. `left_out` are the `held_out` scores."""
-    right, certainty = checked.audited[:0], predictions.confidence[:0]
+    right = checked.audited[:0]
+    certainty = predictions.confidence[:0]
     if left_out:
         right = left_out.prediction(model.threshold) == checked.labels[checked.rows[checked.audited]]
         certainty = model.certainty(left_out)

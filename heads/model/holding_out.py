@@ -17,10 +17,12 @@ def held_out(scores: Scores, prior: Prior, checked: Checked) -> Scores:
     audited = checked.rows[checked.audited]
     lesson = checked.lesson
     is_learnt = lesson.labels[audited] != UNCHECKED
-    learnt, others = is_learnt.nonzero()[:, 0], (~is_learnt).nonzero()[:, 0]
+    learnt = is_learnt.nonzero()[:, 0]
+    others = (~is_learnt).nonzero()[:, 0]
     parts = []
     for fold in filter(len, [others, *(learnt[start::_FOLDS] for start in range(_FOLDS))]):
-        rest, part = lesson.without(audited[fold]), scores[audited[fold]]
+        rest = lesson.without(audited[fold])
+        part = scores[audited[fold]]
         if len(rest.rows):
             part = Corrector.fit(scores, prior, rest)[0].correct(part)
         else:
@@ -33,7 +35,8 @@ def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | 
     """Unknown meant none of the classes of its day. Such a label yields if a later class is now the image's closest."""
     if checked.outdated is None or checked.open_to is None:
         return checked
-    firm, answered = checked.lesson.without(checked.outdated), scores[checked.outdated]
+    firm = checked.lesson.without(checked.outdated)
+    answered = scores[checked.outdated]
     closest = answered.closest
     if len(firm.rows):  # The head judges the source's classes, and only the other answers can tell of a new one.
         corrected = Corrector.fit(scores, prior, firm)[0].correct(answered).closest

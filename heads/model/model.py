@@ -158,7 +158,8 @@ class Model:
         group = torch.where(unknown, group_of(scores.embedding, self.centres, settings), NO_GROUP)
         attributes = None
         if self.describer:
-            pull, contrast = settings.attribute_pull, settings.attribute_contrast
+            pull = settings.attribute_pull
+            contrast = settings.attribute_contrast
             attributes = self.describer.describe(scores, unknown, group, pull, contrast)
         sure = None if self.sure_from is None else self.certainty(scores) >= self.sure_from
         return Predictions(scores, prediction, group, self._confidence(scores, unknown), attributes, checked, sure)
@@ -217,7 +218,8 @@ class Model:
     def from_state(cls, head: Head, state: dict[str, Tensor]) -> "Model":
         state = {name: value.to(head.device) for name, value in state.items()}
         head.load_state(under("head", state))
-        describer, corrector = under("describer", state), under("corrector", state)
+        describer = under("describer", state)
+        corrector = under("corrector", state)
         stand_in = under("stand_in", state)
         return cls(
             head,

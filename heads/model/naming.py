@@ -14,7 +14,8 @@ from ..core.words import SHARED, Words
 
 MOST_NAMES = 3
 _EACH, _USUAL = 64, 1024  # Images of a group, and of the whole target.
-_CANDIDATES, _LEAST_HALF = 30, 8
+_CANDIDATES = 30
+_LEAST_HALF = 8
 _NEARLY = 0.02  # A name fits an image, or follows the first name, if its score is this near the best.
 _AGREEING = 0.5  # The share of a group's images that its first name must fit.
 _ABOVE_VAGUE = 0.01  # By this much, a first name must beat the captions that fit anything.
@@ -47,12 +48,14 @@ def split_by_names(
     groups, usual = _in_joint_space(words, target, members)
     sized: list[tuple[float, Tensor]] = []
     for number, (rows, images) in enumerate(zip(members, groups, strict=True)):
-        size, parts = float((group == number).sum()), centres[number, None]
+        size = float((group == number).sum())
+        parts = centres[number, None]
         shares = parts.new_ones(1)
         if len(rows) >= 2 * _LEAST_HALF:
             halves, half = kmeans(embedding[rows], 2, search)
             if len(halves) == 2 and _differ(words, [images[half == 0], images[half == 1]], usual):
-                parts, shares = halves, torch.bincount(half) / len(half)
+                parts = halves
+                shares = torch.bincount(half) / len(half)
         sized += zip((size * shares).tolist(), parts, strict=True)
     return torch.stack([centre for _, centre in sorted(sized, key=lambda part: -part[0])]) if sized else centres
 
@@ -86,7 +89,8 @@ def best_names(words: Words, groups: Sequence[Tensor], usual: Tensor) -> list[Na
         first, *others = liked.topk(min(_CANDIDATES, len(liked))).indices.tolist()
         agreeing = (scores[:, first] >= scores.amax(1) - _NEARLY).float().mean()
         vague = (words.anything @ (images.mean(0) - SHARED * usual)).max()
-        guess, kept = not (agreeing >= _AGREEING and means[first] > vague + _ABOVE_VAGUE), [first]
+        guess = not (agreeing >= _AGREEING and means[first] > vague + _ABOVE_VAGUE)
+        kept = [first]
         for name in others:
             wanted = len(kept) < MOST_NAMES and (guess or means[name] >= means[first] - _NEARLY)
             if wanted and all(distinct[name] @ distinct[other] < _SYNONYMS for other in kept):

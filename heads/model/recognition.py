@@ -26,7 +26,8 @@ class Recogniser:
         A checked image reaches as far as its tolerance, which is a share of its median cosine distance to the others,
         but at most half of the way to the nearest of them.
         """
-        rows, checked = normalize(features, dim=1), labels != UNCHECKED
+        rows = normalize(features, dim=1)
+        checked = labels != UNCHECKED
         reach = []
         for block in checked.nonzero()[:, 0].split(1024):
             distances = 1 - rows[block] @ rows.T

@@ -31,11 +31,13 @@ class Trial:
 
     @classmethod
     def run(cls, prior: Prior, scores: Scores, rows: Tensor, labels: Tensor, outcomes: int, others: Scores) -> "Trial":
-        folds, answered = _folds(labels), scores[rows]
+        folds = _folds(labels)
+        answered = scores[rows]
         judged = varied(labels, labels, _MOST_JUDGED)
         parts = []
         for fold in folds[judged].unique():
-            seen, places = folds != fold, (folds[judged] == fold).nonzero()[:, 0]
+            seen = folds != fold
+            places = (folds[judged] == fold).nonzero()[:, 0]
             candidates = Candidates.fit(prior, answered[seen], labels[seen], outcomes, others).for_other_images()
             on_classes, on_unknown = candidates.opinions(answered[judged[places]])
             barred = candidates.barred[:-1].expand(len(places), -1)
@@ -49,7 +51,8 @@ class Trial:
 
     def for_classes(self, usual: Tensor) -> Tensor:
         """The weights of the opinions on an image's class."""
-        known, worth = self.foreseeable, self._worth(self.labels)
+        known = self.foreseeable
+        worth = self._worth(self.labels)
         return weigh(self.on_classes[known], self.barred[known], self.labels[known], worth[known], usual)
 
     def for_unknown(self, usual: Tensor) -> Tensor:

@@ -67,7 +67,8 @@ class Guide(Head[AutoSettings]):
 
     def score(self, features: Tensor) -> Scores:
         """Each image is smoothed towards its nearest anchors. An anchor's own image lands on it."""
-        rows, k = self.space.project(features), neighbours(self.settings, len(self.anchors))
+        rows = self.space.project(features)
+        k = neighbours(self.settings, len(self.anchors))
         if not k:
             return self._scores(rows)
         cosines, nearest = self.search.nearest(rows, self.anchors, k)
@@ -91,8 +92,10 @@ class Guide(Head[AutoSettings]):
     def load_state(self, state: dict[str, Tensor]) -> None:
         centre = state["space.centre"]
         self.space = Space(centre, centre, state["space.directions"], state["space.compaction"])
-        self.anchors, self.smoothed = state["space.anchors"], state["space.smoothed"]
-        self.weights, self.offset = state["weights"], state["offset"]
+        self.anchors = state["space.anchors"]
+        self.smoothed = state["space.smoothed"]
+        self.weights = state["weights"]
+        self.offset = state["offset"]
 
 
 def _midpoint(sample: Sample) -> tuple[Tensor, Tensor]:
@@ -105,7 +108,8 @@ def fit_classifier(
 ) -> tuple[Tensor, Tensor]:
     """Unit-length class weights (dimension, classes), and the offset (dimension,) that was added to the source."""
     classes = int(labels.max()) + 1
-    means, offset = class_means(source, labels, classes), torch.zeros_like(source[0])
+    means = class_means(source, labels, classes)
+    offset = torch.zeros_like(source[0])
 
     def classifier() -> Tensor:
         return class_directions(normalize(source + offset, dim=1), labels, penalty)

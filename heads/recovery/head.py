@@ -77,7 +77,8 @@ class Recovery(Head[RecoverySettings]):
         return guide
 
     def _pseudo_labels(self, task: Task) -> Tensor:
-        settings, guide = self.settings, self._new_guide()
+        settings = self.settings
+        guide = self._new_guide()
         self.guide: Guide | None = None if settings.raw_features else guide
         if settings.start == "auto" or self.guide:
             first = guide.fit(task, Monitor())
@@ -93,7 +94,8 @@ class Recovery(Head[RecoverySettings]):
             lengths = torch.linalg.vector_norm(target, dim=1, keepdim=True).clamp_min(1e-12)
             target /= lengths
         if settings.start == "auto":
-            closest, high = first.closest, first.unknown_score <= guide.threshold
+            closest = first.closest
+            high = first.unknown_score <= guide.threshold
         else:
             closest, high = by_confidence(prototypes, target)
         lengths = lengths if settings.raw_kmeans else None
@@ -117,15 +119,19 @@ class Recovery(Head[RecoverySettings]):
 
     def _recover(self, inputs: Tensor) -> tuple[Tensor, Tensor]:
         """Embeddings, and attributes after propagation against the anchors."""
-        embeddings, anchors, settings = self.network.embed(inputs), self.anchors, self.settings
+        embeddings = self.network.embed(inputs)
+        anchors = self.anchors
+        settings = self.settings
         weights = propagation.anchor_weights(embeddings, anchors["embeddings"], anchors["bandwidth"], settings.affinity)
         borrowed = weights @ anchors["attributes"]
         return embeddings, torch.lerp(self.network.attributes(embeddings), borrowed, settings.propagation)
 
     def _logits(self, embeddings: Tensor, attributes: Tensor) -> tuple[Tensor, Tensor]:
         """The seen classes' logits, and the logit of unseen. A network whose loss is switched off has no say."""
-        settings, both = self.settings, self.network.joint(embeddings, attributes)
-        by_c, by_d = self.network.c(both), self.network.d(both)
+        settings = self.settings
+        both = self.network.joint(embeddings, attributes)
+        by_c = self.network.c(both)
+        by_d = self.network.d(both)
         votes = {"c": by_c[:, -1] - by_c[:, :-1].amax(1), "d": by_d[:, 1] - by_d[:, 0]}
         trained = [name for name, weight in (("c", settings.class_weight), ("d", settings.domain_weight)) if weight]
         voters = [settings.gate] if settings.gate in trained else trained or ["c"]
@@ -153,7 +159,8 @@ class Recovery(Head[RecoverySettings]):
         return state | {"table": self.table, "centre": self.centre}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.table, self.centre = state["table"], state["centre"]
+        self.table = state["table"]
+        self.centre = state["centre"]
         self.anchors = under("anchors", state)
         self.guide = None if self.settings.raw_features else self._new_guide()
         if self.guide:

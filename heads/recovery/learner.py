@@ -31,7 +31,10 @@ class RecoveryLearner(Learner):
         settings: RecoverySettings,
     ) -> None:
         assert task.attributes is not None
-        self.task, self.network, self.settings, self.table = task, network, settings, task.attributes
+        self.task = task
+        self.network = network
+        self.settings = settings
+        self.table = task.attributes
         self.pseudo_labels = pseudo_labels
         self.batches = TrainingBatches(task, mappings, settings.augment, [settings.seed])
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed], settings.balanced)
@@ -59,8 +62,10 @@ class RecoveryLearner(Learner):
         network = self.network
         settings = self.settings
         classes = self.task.classes
-        labels, pseudo = self.task.labels[draw.source[0]], self.pseudo_labels[draw.target[0]]
-        high, seen = (pseudo < classes).float(), pseudo.clamp_max(classes - 1)
+        labels = self.task.labels[draw.source[0]]
+        pseudo = self.pseudo_labels[draw.target[0]]
+        high = (pseudo < classes).float()
+        seen = pseudo.clamp_max(classes - 1)
         source, target = (network.embed(inputs[0]) for inputs in self.batches(draw))
         guesses = [
             propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
@@ -68,9 +73,11 @@ class RecoveryLearner(Learner):
         shown = guesses if settings.attribute_feedback else [guess.detach() for guess in guesses]
         source_given = network.joint(source, self.table[labels])
         source_guessed = network.joint(source, shown[0])
-        given, guessed = network.joint(target, self.table[seen]), network.joint(target, shown[1])
+        given = network.joint(target, self.table[seen])
+        guessed = network.joint(target, shown[1])
 
-        wanted, counted = (self.table[labels], self.table[seen]), (torch.ones_like(high), high)
+        wanted = (self.table[labels], self.table[seen])
+        counted = (torch.ones_like(high), high)
         if settings.sum_losses:
             each = 1.0
             attributes = torch.stack(list(map(losses.attribute_loss, guesses, wanted, counted))).sum()

@@ -19,7 +19,8 @@ class Networks(nn.Module):
     def __init__(self, dimension: int, table: Tensor, settings: RecoverySettings) -> None:
         """`table` is the source's (classes, attributes)."""
         super().__init__()
-        (classes, attributes), embedding = table.shape, settings.embedding_width or dimension
+        (classes, attributes) = table.shape
+        embedding = settings.embedding_width or dimension
         self.residual = not settings.embedding_width
         self.fusion = settings.fusion
         with torch.random.fork_rng(devices=[]):

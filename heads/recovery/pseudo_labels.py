@@ -33,7 +33,8 @@ def settle_labels(
 
     K-means sees the unit-length `target` at these (rows, 1) `lengths`.
     """
-    classes, count = len(prototypes), settings.groups
+    classes = len(prototypes)
+    count = settings.groups
     labels = torch.where(high, closest, classes)
     for _ in range(settings.rounds):
         matched = torch.bincount(labels[high], minlength=classes)[:, None] > 0

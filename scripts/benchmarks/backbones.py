@@ -28,7 +28,8 @@ def ours(backbone: str, precision: str | None, files: list[Path]) -> Callable[[]
 
 def peer(backbone: str, precision: str, count: int) -> Callable[[], object]:
     """The library's own network, tuned for throughput. It is given images that are ready, and pays for no decoding."""
-    openvino, extractor = runtime.openvino(), ImageOptions(backbone=backbone, device="cpu").extractor()
+    openvino = runtime.openvino()
+    extractor = ImageOptions(backbone=backbone, device="cpu").extractor()
     image = torch.randn(1, 3, *[extractor.provenance.preprocessing.size] * 2)
     with torch.no_grad():
         model = openvino.convert_model(extractor.backbone.build(), example_input=image, input=list(image.shape))
@@ -68,7 +69,8 @@ def backbone_rows(scratch: Path) -> None:
         )
         for precision in [*exact, "int8"]:
             against = precision if precision in exact else "fp32"
-            rate, gain = count / statistics.median(times[precision]), ratio(times[f"peer {against}"], times[precision])
+            rate = count / statistics.median(times[precision])
+            gain = ratio(times[f"peer {against}"], times[precision])
             print(
                 f"{backbone:<34}{precision:<6}{rate:6.1f} images/s, {gain:.2f} of OpenVINO's rate in {against}",
                 flush=True,
@@ -77,7 +79,8 @@ def backbone_rows(scratch: Path) -> None:
 
 def setting_rows(scratch: Path) -> None:
     """The rate of each setting that the manual lets a user choose among."""
-    files, floats = sorted(synthetic.images(scratch / "few", 48).iterdir())[:48], fastest_precision(torch.device("cpu"))
+    files = sorted(synthetic.images(scratch / "few", 48).iterdir())[:48]
+    floats = fastest_precision(torch.device("cpu"))
     settings = [
         (DEFAULT_BACKBONE, "int8"),
         (DEFAULT_BACKBONE, floats),
@@ -87,5 +90,6 @@ def setting_rows(scratch: Path) -> None:
     ]
     times = in_turns({f"{name}, {precision}": ours(name, precision, files) for name, precision in settings})
     for setting, own in times.items():
-        rate, gain = len(files) / statistics.median(own), ratio([*times.values()][-1], own)
+        rate = len(files) / statistics.median(own)
+        gain = ratio([*times.values()][-1], own)
         print(f"{rate:6.1f} images/s, {gain:4.1f}× the last: {setting}")

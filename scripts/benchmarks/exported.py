@@ -31,7 +31,8 @@ for line in sys.stdin:
         answers.append([names[label[0]], int(group[0])])
     print(json.dumps([answers, time.perf_counter() - started]), flush=True)
 """
-_TURN, _TIMED = 20, 6
+_TURN = 20
+_TIMED = 6
 
 
 def _exported(run: Path, out: Path) -> Measurement:
@@ -50,11 +51,14 @@ def compare(source: Path, target: Path, scratch: Path, arguments: argparse.Names
         )
         (scratch / "said.csv").write_text("\n".join(["path,label", *lines]))
         run = run.update(out=scratch / "taught", checked=scratch / "said.csv", report=False)
-    rows, predictor = run.predict(target)[:: arguments.every], run.predictor(device="cpu")
+    rows = run.predict(target)[:: arguments.every]
+    predictor = run.predictor(device="cpu")
     export = in_a_new_process(_exported, run.path, scratch / "model.onnx")
     print(f"The export takes {export.seconds:.0f} s and {export.gigabytes:.1f} GB.")
     command = [arguments.python, "-c", _ALONE, str(scratch / "model.onnx")]
-    answers, theirs, ours = [], [], []
+    answers = []
+    theirs = []
+    ours = []
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as alone:
         for start in range(0, len(rows), _TURN):
             files = [str(target / row["path"]) for row in rows[start : start + _TURN]]
@@ -64,7 +68,8 @@ def compare(source: Path, target: Path, scratch: Path, arguments: argparse.Names
             if 0 < start <= _TIMED * _TURN:
                 started = time.perf_counter()
                 predictor(files)
-                ours, theirs = [*ours, seconds], [*theirs, time.perf_counter() - started]
+                ours = [*ours, seconds]
+                theirs = [*theirs, time.perf_counter() - started]
     wanted = [[row["prediction"], -1 if row["group"] is None else row["group"]] for row in rows]
     same = sum(own == other for own, other in zip(answers, wanted, strict=True))
     print(f"{source.name} → {target.name}: class and group agree on {same} of {len(rows)} images;", end=" ")

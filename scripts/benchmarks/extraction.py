@@ -35,7 +35,8 @@ def plain_network(options: ImageOptions) -> nn.Module:
 
 class _Files(torch.utils.data.Dataset):
     def __init__(self, folder: Path, options: ImageOptions) -> None:
-        listing, steps = list_images(folder, None, LabelChoice()), options.extractor().provenance.preprocessing
+        listing = list_images(folder, None, LabelChoice())
+        steps = options.extractor().provenance.preprocessing
         self.files = list(map(listing.file, range(len(listing))))
         sides = (steps.resize, steps.resize) if steps.squash else steps.resize
         resize = transforms.Resize(sides, transforms.InterpolationMode(steps.interpolation))
@@ -51,7 +52,8 @@ class _Files(torch.utils.data.Dataset):
 
 def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable[[], object]:
     """On a GPU the loader gets its usual workers. On a CPU they would only take cores from the network."""
-    device, files = options.torch_device, _Files(folder, options)
+    device = options.torch_device
+    files = _Files(folder, options)
 
     def work() -> None:
         network = plain_network(options).eval()
@@ -88,7 +90,8 @@ def plain_step(options: ImageOptions) -> Callable[[], object]:
 
 
 def our_step(options: ImageOptions) -> Callable[[], object]:
-    start, device = options.extractor(), options.torch_device
+    start = options.extractor()
+    device = options.torch_device
     steps = start.provenance.preprocessing
     network = LiveBackbone(start.backbone.build(), steps, start.provenance.precision, 0, False).to(device).train()
     side = steps.size + 2 * steps.margin
@@ -116,7 +119,8 @@ def _multiply_adds() -> float:
 
 
 def extraction_rows(table: Table, folder: Path, scratch: Path) -> None:
-    count, fastest = len(list_images(folder, None, LabelChoice()).paths), fastest_precision(torch.device("cpu"))
+    count = len(list_images(folder, None, LabelChoice()).paths)
+    fastest = fastest_precision(torch.device("cpu"))
     plain = measure(plain_extraction, folder, ImageOptions(device="cpu"), scratch / "plain.npy")
     times = {}
     for precision in dict.fromkeys([fastest, "fp32", "int8"]):
@@ -131,7 +135,8 @@ def extraction_rows(table: Table, folder: Path, scratch: Path) -> None:
 
 
 def step_rows(table: Table) -> None:
-    options, precision = ImageOptions(device="cpu"), fastest_precision(torch.device("cpu"))
+    options = ImageOptions(device="cpu")
+    precision = fastest_precision(torch.device("cpu"))
     baseline = "fp32 PyTorch", measure(plain_step, options)
     arithmetic = 3 * 2 * _BATCH * _multiply_adds(), DTYPES[precision]
     table.row(f"end-to-end step, ResNet-50, {precision}", measure(our_step, options), baseline, *arithmetic)

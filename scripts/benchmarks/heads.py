@@ -33,10 +33,13 @@ def our_load(path: Path) -> Callable[[], object]:
 
 def plain_step(count: int) -> Callable[[], object]:
     """The paper's loss on 2048-wide features, with a residual adapter so that NIL has something to train."""
-    features, labels = 8 * unit_rows(count, dimension=2048), torch.arange(count) % _CLASSES
-    bank, jaccard = functional.normalize(features), torch.rand(count, count)
+    features = 8 * unit_rows(count, dimension=2048)
+    labels = torch.arange(count) % _CLASSES
+    bank = functional.normalize(features)
+    jaccard = torch.rand(count, count)
     adapter = torch.nn.Sequential(torch.nn.Linear(2048, DIMENSION), torch.nn.ReLU(), torch.nn.Linear(DIMENSION, 2048))
-    closed, one_vs_all = torch.nn.Linear(2048, _CLASSES, False), torch.nn.Linear(2048, 2 * _CLASSES, False)
+    closed = torch.nn.Linear(2048, _CLASSES, False)
+    one_vs_all = torch.nn.Linear(2048, 2 * _CLASSES, False)
     optimiser = torch.optim.SGD(torch.nn.ModuleList([adapter, closed, one_vs_all]).parameters(), 0.01, 0.9)
 
     def open_set(rows: torch.Tensor) -> torch.Tensor:
@@ -45,7 +48,9 @@ def plain_step(count: int) -> Callable[[], object]:
     def work() -> None:
         i, j = torch.randint(count, (2, BATCH))
         source, target = (features[rows] + adapter(features[rows]) for rows in (i, j))
-        own, on_source, on_target = functional.one_hot(labels[i], _CLASSES), open_set(source), open_set(target)
+        own = functional.one_hot(labels[i], _CLASSES)
+        on_source = open_set(source)
+        on_target = open_set(target)
         ova = -(own * on_source[:, 1].log()).sum(1) - ((1 - own) * on_source[:, 0].log()).amin(1)
         bank[j] = functional.normalize(target.detach())
         cosines = (functional.normalize(target) @ bank.T).scatter(1, j[:, None], -1)
@@ -53,10 +58,8 @@ def plain_step(count: int) -> Callable[[], object]:
         nil = -(near * jaccard[j] * (10 * cosines).log_softmax(1)).sum(1) / near.sum(1)
         share = torch.distributions.Beta(2, 2).sample((BATCH, 1))
         cmm = -(own * open_set(share * source + (1 - share) * target)[:, 0].log()).sum(1)
-        entropy, cc = (
-            -(on_target * on_target.log()).sum(1).mean(),
-            -(closed(target).softmax(1) * on_target[:, 1]).mean(),
-        )
+        entropy = -(on_target * on_target.log()).sum(1).mean()
+        cc = -(closed(target).softmax(1) * on_target[:, 1]).mean()
         loss = functional.cross_entropy(closed(source), labels[i]) + (0.5 * ova + 0.5 * nil + 0.1 * cmm).mean()
         optimiser.zero_grad()
         (loss + 0.1 * entropy + 0.16 * cc).backward()
@@ -66,7 +69,8 @@ def plain_step(count: int) -> Callable[[], object]:
 
 
 def our_step(count: int) -> Callable[[], object]:
-    features, settings = ArrayFeatures(unit_rows(count, dimension=2048)), MLNetSettings().scheduled(_CLASSES)
+    features = ArrayFeatures(unit_rows(count, dimension=2048))
+    settings = MLNetSettings().scheduled(_CLASSES)
     task = Task(features, torch.arange(count) * _CLASSES // count, _CLASSES, features)
     learner = MLNetLearner(task, [settings], Projection.fit(task, settings), Search())
     for step in (0, settings.epoch_steps):
@@ -112,7 +116,8 @@ def our_run(source: Path, target: Path, method: str = "auto") -> Callable[[], ob
 
 
 def head_rows(table: Table, scratch: Path, count: int) -> None:
-    source, target = store(scratch, "source", count), store(scratch, "target", count)
+    source = store(scratch, "source", count)
+    target = store(scratch, "target", count)
     table.row(
         f"loading a store, {count} rows", measure(our_load, target), ("zarr, unchecked", measure(plain_load, target))
     )

@@ -31,10 +31,8 @@ def timed(cache: Path, package: Path | None, *arguments: object, before: str = "
         if folder.name not in ("compiled", "text"):
             shutil.rmtree(folder)
     environment = os.environ | {"UNIDA_CACHE": str(cache)} | ({"PYTHONPATH": str(package.resolve())} if package else {})
-    command, started = (
-        [sys.executable, "-c", before + _COMMAND, *map(str, arguments), "--overwrite"],
-        time.perf_counter(),
-    )
+    command = [sys.executable, "-c", before + _COMMAND, *map(str, arguments), "--overwrite"]
+    started = time.perf_counter()
     shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
     return Measurement(time.perf_counter() - started, int(shown.rpartition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
 
@@ -42,7 +40,8 @@ def timed(cache: Path, package: Path | None, *arguments: object, before: str = "
 def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None, precision: str | None) -> None:
     """`pair` holds two domains, and `released` an earlier release's unida package."""
     sides = {"ours": (None, "auto"), "theirs": (released, "auto" if released else IN_FULL)}
-    name, domains = "the release" if released else "in full", sorted(pair.resolve().glob("[!.]*/"))
+    name = "the release" if released else "in full"
+    domains = sorted(pair.resolve().glob("[!.]*/"))
     more = ["--precision", precision] if precision else []
 
     def both(*arguments: object, before: str = "") -> list[Measurement]:

@@ -36,7 +36,8 @@ class _User:
 
     def answer(self, view: str, count: int, pause: float = 0, first_step: dict | None = None) -> list[float]:
         """Returns the seconds from each answer to the next view."""
-        step, waits = first_step, []
+        step = first_step
+        waits = []
         for _ in range(count + 1):
             started = time.perf_counter()
             shown = self.client.post("/step", json={"tab": "one", "step": step, "view": {"name": view}}).json()["view"]
@@ -67,7 +68,9 @@ def updating(run: Path, checked: Path, out: Path) -> Callable[[], object]:
 
 def labelling_rows(table: Table, scratch: Path, images: int, answers: int, dimension: int) -> None:
     """The first `answers` are to questions. Grids then bring that number to about three times as many."""
-    target, run, out = store(scratch, "target", images, dimension=dimension), scratch / "first", scratch / "labelled"
+    target = store(scratch, "target", images, dimension=dimension)
+    run = scratch / "first"
+    out = scratch / "labelled"
     unida.adapt(store(scratch, "source", 5000, dimension=dimension), target, run, report=False, overwrite=True)
     truth = dict(zip(unida.load(target).paths, unida.load(target).labels, strict=True))
     shutil.rmtree(out, ignore_errors=True)

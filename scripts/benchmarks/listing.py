@@ -7,7 +7,8 @@ from pathlib import Path
 
 from .measuring import Measurement, Table
 
-_CLASSES, _TRIES = 500, 3
+_CLASSES = 500
+_TRIES = 3
 _TIMED = """
 import os, sys, time
 from unida.domains.opening import find_domain
@@ -15,7 +16,8 @@ started = time.perf_counter()
 {work}
 print(time.perf_counter() - started, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
 """
-_LISTING, _WALK = "find_domain(sys.argv[1])", "sorted(name for _, _, names in os.walk(sys.argv[1]) for name in names)"
+_LISTING = "find_domain(sys.argv[1])"
+_WALK = "sorted(name for _, _, names in os.walk(sys.argv[1]) for name in names)"
 
 
 def _timed(work: str, folder: Path, package: Path | None) -> Measurement:

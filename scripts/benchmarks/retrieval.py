@@ -13,8 +13,12 @@ from unida.retrieval.search import Search
 from .measuring import Table, measure
 from .synthetic import unit_rows
 
-EPSILON, CAP, BATCH, DIMENSION = 0.875, 128, 36, 128
-_CLUSTERS, _ITERATIONS = 50, 25
+EPSILON = 0.875
+CAP = 128
+BATCH = 36
+DIMENSION = 128
+_CLUSTERS = 50
+_ITERATIONS = 25
 
 
 def dense_jaccard(rows: Tensor) -> Tensor:
@@ -27,7 +31,8 @@ def dense_jaccard(rows: Tensor) -> Tensor:
 
 def jaccard_of(members: Tensor) -> Tensor:
     """Of each pair of sets, which are rows of 0 and 1."""
-    shared, sizes = members @ members.T, members.sum(1)
+    shared = members @ members.T
+    sizes = members.sum(1)
     return shared.div_((sizes[:, None] + sizes).sub_(shared).clamp_min_(1))
 
 
@@ -38,7 +43,8 @@ def plain_graph(count: int) -> Callable[[], object]:
 
 def our_graph(count: int) -> Callable[[], object]:
     """The snapshot, and then every row's weights, a batch at a time as in training."""
-    rows, search = unit_rows(count), Search()
+    rows = unit_rows(count)
+    search = Search()
 
     def work() -> None:
         snapshot = Neighbourhoods.find(rows, search, EPSILON, CAP)
@@ -60,7 +66,8 @@ def plain_query(count: int) -> Callable[[], object]:
 
 
 def our_query(count: int) -> Callable[[], object]:
-    bank, images = MemoryBank(unit_rows(count)[None]), torch.arange(BATCH)
+    bank = MemoryBank(unit_rows(count)[None])
+    images = torch.arange(BATCH)
     return lambda: adaptive_members(bank.cosines(0, images, bank.rows[0, :BATCH]), EPSILON)
 
 
@@ -72,12 +79,14 @@ def plain_kmeans(count: int) -> Callable[[], object]:
 
 
 def our_kmeans(count: int) -> Callable[[], object]:
-    rows, search = unit_rows(count), Search()
+    rows = unit_rows(count)
+    search = Search()
     return lambda: lloyd(rows, rows[:_CLUSTERS], search, _ITERATIONS)
 
 
 def neighbour_search(count: int, mode: str) -> Callable[[], object]:
-    rows, search = unit_rows(count), Search(mode=mode)
+    rows = unit_rows(count)
+    search = Search(mode=mode)
     return lambda: search.graph(rows, 10)
 
 
@@ -93,7 +102,8 @@ def retrieval_rows(table: Table, count: int) -> None:
     table.row(f"bank query, {count} rows", measure(our_query, count), baseline, BATCH * count * DIMENSION)
     baseline = "dense", measure(plain_graph, count)
     table.row(f"graph with Jaccard weights, {count} rows", measure(our_graph, count), baseline)
-    baseline, arithmetic = ("scikit-learn", measure(plain_kmeans, count)), _ITERATIONS * _CLUSTERS * count * DIMENSION
+    baseline = ("scikit-learn", measure(plain_kmeans, count))
+    arithmetic = _ITERATIONS * _CLUSTERS * count * DIMENSION
     table.row(f"K-means, {count} rows, {_CLUSTERS} clusters", measure(our_kmeans, count), baseline, arithmetic)
 
 
@@ -107,7 +117,8 @@ def search_rows(table: Table, counts: list[int]) -> None:
 
 def exact_neighbourhoods(count: int) -> Callable[[], object]:
     """The paper recipe's snapshot and one step's weights, where each neighbourhood is most of one of twelve classes."""
-    rows, images = unit_rows(count), torch.arange(BATCH)
+    rows = unit_rows(count)
+    images = torch.arange(BATCH)
     rows = torch.nn.functional.normalize(rows + 3 * torch.eye(DIMENSION)[torch.arange(count) % 12 - 12])
     members = adaptive_members(MemoryBank(rows[None]).cosines(0, images, rows[:BATCH]), EPSILON)
     print(f"    the median neighbourhood has {members.sum(1).median():.0f} members", flush=True)

@@ -24,7 +24,8 @@ _AS_RELEASED = "import sys; sys.path.insert(0, sys.argv.pop(1)); import unida.co
 
 
 def growth_rows(table: Table, scratch: Path) -> None:
-    source, times = store(scratch, "source", 5000), []
+    source = store(scratch, "source", 5000)
+    times = []
     for count in (5000, 50_000):
         target = store(scratch, "target", count)
         times.append(measure(our_run, source, target))
@@ -54,15 +55,14 @@ def predicting(run: Path, target: Path) -> Callable[[], object]:
 def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: list[str], dimension: int) -> None:
     """`size` is the source's images, the target's images, and the classes of both together."""
     sources, targets, classes = size
-    source, target = (
-        store(scratch, "source", sources, classes, dimension),
-        store(scratch, "target", targets, classes, dimension),
-    )
+    source = store(scratch, "source", sources, classes, dimension)
+    target = store(scratch, "target", targets, classes, dimension)
     values = np.random.default_rng(0).integers(2, size=(classes, 85))
     lines = [["class", *(f"a{n}" for n in range(85))], *([f"c{n}", *map(str, row)] for n, row in enumerate(values))]
     (scratch / "attributes.csv").write_text("\n".join(map(",".join, lines)))
     for method in methods:
-        out, attributes = scratch / "run", scratch / "attributes.csv" if method == "recovery" else None
+        out = scratch / "run"
+        attributes = scratch / "attributes.csv" if method == "recovery" else None
         shutil.rmtree(out, ignore_errors=True)
         ours = measure(adapting, source, target, out, method, attributes)
         table.row(f"{method}, {sources} → {targets}, {classes} classes", ours)
@@ -78,13 +78,15 @@ def streaming_rows(table: Table, scratch: Path, sizes: list[int], released: Path
     """Whole commands with their reports. `released` is a folder with another unida, for the first size."""
     source = store(scratch, "source", 20_000)
     for count in sizes:
-        target, out = store(scratch, "target", count), scratch / f"streamed-{count}"
+        target = store(scratch, "target", count)
+        out = scratch / f"streamed-{count}"
         ours = measure(python, "-m", "unida", "adapt", source, target, "--out", out, "--overwrite")
         table.row(f"unida adapt, 20000 → {count}", ours)
         print(
             f"    H {unida.load(out).metrics['h_score']:.2f}; {1e6 * ours.seconds / count:.0f} s for a million images"
         )
-    target, whole = store(scratch, "target", sizes[0]), scratch / "whole"
+    target = store(scratch, "target", sizes[0])
+    whole = scratch / "whole"
     holding = ["adapt", source, target, "--out", whole, "--overwrite", "--no-report"]
     earlier = ["-c", _AS_RELEASED, released]
     held = (
@@ -105,5 +107,6 @@ def changed_by_the_index(run: Path, new: Path) -> float:
     images = ArrayFeatures(torch.from_numpy(Store(new).features(slice(0, _COMPARED), 1)))
     many = Store(new).rows > search.INDEXED_ABOVE  # Then these few must be searched as all of them were.
     with mock.patch.object(search, "INDEXED_ABOVE", _COMPARED - 1 if many else search.INDEXED_ABOVE):
-        approximate, model.head.search.mode = model.predict(images).prediction, "exact"
+        approximate = model.predict(images).prediction
+        model.head.search.mode = "exact"
     return float((model.predict(images).prediction != approximate).float().mean())

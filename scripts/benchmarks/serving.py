@@ -17,7 +17,9 @@ import unida
 from . import synthetic
 from .waiting import small_run
 
-_CLIENTS, _IMAGES, _PARTS = 16, 400, 5
+_CLIENTS = 16
+_IMAGES = 400
+_PARTS = 5
 
 
 def predict_rate(run: Path, images: Path, count: int) -> float:
@@ -35,7 +37,8 @@ def resident(process: int) -> float:
 
 
 def service_rows(scratch: Path, requests: int) -> None:
-    run, folder = small_run(scratch), synthetic.images(scratch / "requests", _IMAGES)
+    run = small_run(scratch)
+    folder = synthetic.images(scratch / "requests", _IMAGES)
     contents = itertools.cycle([(file.name, file.read_bytes()) for file in sorted(folder.iterdir())])
     command = [sys.executable, "-m", "unida", "serve", str(run), "--port=0", "--device=cpu"]
     rates = [predict_rate(run, folder, _IMAGES)]
@@ -53,7 +56,9 @@ def service_rows(scratch: Path, requests: int) -> None:
                     except (httpx.HTTPError, ValueError, KeyError):
                         return False
 
-                started, done, memory = time.perf_counter(), 0, []
+                started = time.perf_counter()
+                done = 0
+                memory = []
                 for _ in range(_PARTS):
                     done += sum(pool.map(answered, itertools.islice(contents, requests // _PARTS)))
                     memory.append(f"{resident(server.pid):.0f}")

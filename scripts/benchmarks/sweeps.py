@@ -65,7 +65,8 @@ def loop_of_adapt(plan: dict[str, Any], data: Path) -> Callable[[], object]:
 
     def work() -> None:
         for job in jobs:
-            experiment, cell = job.entry.experiment, job.cell
+            experiment = job.entry.experiment
+            cell = job.cell
             given = {"method": experiment.name, "recipe": "paper", "settings": vars(experiment.settings)}
             given |= {"split": cell.split.name, "report": False, "device": "cpu"}
             with tempfile.TemporaryDirectory() as scratch:

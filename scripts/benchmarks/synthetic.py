@@ -17,8 +17,10 @@ _MODES = 8  # Of each class, like the poses of an object.
 
 def _latent(classes: np.ndarray, seed: int, shift: float) -> np.ndarray:
     """Classes overlap enough that the heads make mistakes, which an approximate search could add to."""
-    world, random = np.random.default_rng(0), np.random.default_rng([seed, len(classes)])
-    centres, modes = world.normal(size=(512, 1, _LATENT)), world.normal(0, 0.8, (512, _MODES, _LATENT))
+    world = np.random.default_rng(0)
+    random = np.random.default_rng([seed, len(classes)])
+    centres = world.normal(size=(512, 1, _LATENT))
+    modes = world.normal(0, 0.8, (512, _MODES, _LATENT))
     rows = (centres + modes)[classes, random.integers(_MODES, size=len(classes))] + shift * centres[-1]
     return (rows + random.normal(0, 2.0, rows.shape)).astype(np.float32)
 
@@ -32,7 +34,8 @@ class _Features:
     """(rows, 1, dimension) non-negative features, made when they are sliced, so that they never fill memory."""
 
     def __init__(self, latent: np.ndarray, dimension: int) -> None:
-        self.latent, self.shape = torch.from_numpy(latent), (len(latent), 1, dimension)
+        self.latent = torch.from_numpy(latent)
+        self.shape = (len(latent), 1, dimension)
         self.basis = torch.randn(_LATENT, dimension, generator=torch.Generator().manual_seed(0)) / _LATENT**0.5
 
     def __getitem__(self, rows: slice) -> np.ndarray:

@@ -19,7 +19,8 @@ from unida.tasks.pair import PairingRules
 from . import synthetic
 from .measuring import Measurement, Table, in_a_new_process, peak_gigabytes
 
-_STEPS, _IMAGES = 5, 48
+_STEPS = 5
+_IMAGES = 48
 
 
 class _Stopwatch(Monitor):
@@ -37,7 +38,8 @@ def quickest_step(folder: Path, frozen_stages: int, recipe: str | None) -> Measu
     settings = vars(Experiment.build("mlnet", given, "paper", end_to_end=True).settings)
     experiment = Experiment.build("mlnet", settings, recipe, end_to_end=True)
     options = ImageOptions(backbone="timm/resnet50.tv_in1k", preprocessing="paper", precision="fp32", device="cpu")
-    cpu, watch = torch.device("cpu"), _Stopwatch()
+    cpu = torch.device("cpu")
+    watch = _Stopwatch()
     backbone = TunedBackbone(experiment, [find_domain(folder)] * 2, options, folder / "run", Processes(cpu))
     experiment.head(cpu).fit(backbone.task(PairingRules().pair(backbone.images)), watch)
     return Measurement(float(torch.tensor(watch.ends, dtype=torch.float64).diff().min()), peak_gigabytes())

@@ -18,7 +18,8 @@ from unida.extract.inputs.reading import list_images
 from . import synthetic
 from .measuring import Table, measure
 
-_SHARDS, _FILES = 50, 20_000
+_SHARDS = 50
+_FILES = 20_000
 
 
 def python(*arguments: object) -> Callable[[], object]:
@@ -34,7 +35,8 @@ def startup_rows(table: Table, scratch: Path) -> None:
 
 def shard_start(folder: Path, out: Path, joins: bool) -> Callable[[], object]:
     """Up to knowing its own files. Unless it `joins`, it does not recognise the layout, and looks over every file."""
-    extractor, starts = ImageOptions(device="cpu").extractor(), iter(range(10**9))
+    extractor = ImageOptions(device="cpu").extractor()
+    starts = iter(range(10**9))
 
     def work() -> None:
         named = ["same"] if joins else [str(next(starts))]
@@ -56,12 +58,14 @@ def shard_rows(table: Table, scratch: Path) -> None:
 
 
 def served(run: Path, file: Path) -> Callable[[], object]:
-    predictor, image = unida.load(run).predictor(device="cpu"), Image.open(file).convert("RGB")
+    predictor = unida.load(run).predictor(device="cpu")
+    image = Image.open(file).convert("RGB")
     return lambda: predictor(image)
 
 
 def plain_forward() -> Callable[[], object]:
-    network, image = ImageOptions(device="cpu").extractor().backbone.build(), torch.randn(1, 3, 224, 224)
+    network = ImageOptions(device="cpu").extractor().backbone.build()
+    image = torch.randn(1, 3, 224, 224)
     return torch.inference_mode()(lambda: network(image))
 
 

@@ -22,7 +22,8 @@ from unida.tasks.pair import DomainPair
 from .data_sets import DataSet
 from .field_tasks import FieldTask, Labelled
 
-FRAMES, BURSTS = 50, 3
+FRAMES = 50
+BURSTS = 3
 MOVED_A_CLASS = 4
 EMPTY_FRAMES = 700
 BIG_SHARE = 0.7
@@ -51,7 +52,8 @@ def ground(random: np.random.Generator, length: int = 1) -> Image.Image:
 
 def off_centre(image: Image.Image, random: np.random.Generator) -> Image.Image:
     """At one end of a picture that is three times as wide as it is high."""
-    picture, subject = ground(random, 3), ImageOps.contain(image, (_SIDE, _SIDE))
+    picture = ground(random, 3)
+    subject = ImageOps.contain(image, (_SIDE, _SIDE))
     picture.paste(subject, (int(random.integers(2)) * (picture.width - subject.width), (_SIDE - subject.height) // 2))
     return picture
 
@@ -77,7 +79,8 @@ class Altered:
 
     def with_subjects_off_centre(self) -> tuple[FieldTask, np.ndarray]:
         """A few images of each class are moved. Returns their rows too."""
-        target, random = self.task.target, np.random.default_rng(0)
+        target = self.task.target
+        random = np.random.default_rng(0)
         classes, order = torch.from_numpy(np.unique(target.labels, return_inverse=True)[1]).sort(stable=True)
         rows = order[place_in_class(classes) < MOVED_A_CLASS].sort().values.numpy()
         features = target.features.clone()

@@ -39,7 +39,8 @@ class Auditor:
         return self.task.target()
 
     def audit(self, only: np.ndarray | bool = True) -> "Auditor":
-        left, audited = int(self.left.sum()), len(self.audited)
+        left = int(self.left.sum())
+        audited = len(self.audited)
         size = min(AUDIT_SIZE, left // 2, int(LARGEST_SHARE * (left + audited)) - audited)
         no_copies = np.zeros((len(self.left), 16), np.uint8)
         rows = draw_audit(no_copies, self.left & only, max(0, size), self.seed).tolist()

@@ -37,7 +37,8 @@ def fit_calibration(tasks: Sequence[Evidence], gates: Gates) -> Calibration:
         weight = torch.full((len(rows),), share / len(rows))
         columns.append([clues_of(task, gates)[rows], task.best[rows], unknown, right, weight])
     given, best, unknown, right, weight = map(torch.cat, zip(*columns, strict=True))
-    mean, spread = given.mean(0), given.std(0).clamp_min(1e-3)
+    mean = given.mean(0)
+    spread = given.std(0).clamp_min(1e-3)
     fitted = Calibration(torch.zeros(3, requires_grad=True), torch.zeros(3, requires_grad=True), torch.zeros(()))
     optimiser = torch.optim.LBFGS([fitted.unknown, fitted.sharpness], max_iter=40, line_search_fn="strong_wolfe")
 

@@ -60,10 +60,8 @@ class FieldTask:
 
     @classmethod
     def of(cls, pair: DomainPair, task: Task) -> "FieldTask":
-        source, target = (
-            Labelled.whole(task.source, pair.source.labels),
-            Labelled.whole(task.target, pair.target.labels),
-        )
+        source = Labelled.whole(task.source, pair.source.labels)
+        target = Labelled.whole(task.target, pair.target.labels)
         return cls(source, target, task.words)
 
     def under(self, condition: str, draw: int) -> "FieldTask":

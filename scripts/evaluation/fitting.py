@@ -48,10 +48,13 @@ class Evidence:
         unknown = self.truth == UNKNOWN
         _, kind, sizes = np.unique(self.truth, return_inverse=True, return_counts=True)
         weights = 1 / sizes[kind] / np.where(unknown, 1, max(1, len(sizes) - unknown.any()))
-        order, rows, shares = self.evidence[:, 0].argsort().numpy(), [], []
+        order = self.evidence[:, 0].argsort().numpy()
+        rows = []
+        shares = []
         for side in (unknown, self.closest == self.truth):
             members = order[side[order]]
-            total, many = weights[members].cumsum(), len(members) > KEPT
+            total = weights[members].cumsum()
+            many = len(members) > KEPT
             rows += [*(members[total.searchsorted((np.arange(KEPT) + 0.5) / KEPT * total[-1])] if many else members)]
             shares += [*([total[-1] / KEPT] * KEPT if many else weights[members])]
         picked = np.array(rows, dtype=int)

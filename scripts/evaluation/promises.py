@@ -38,7 +38,8 @@ class Target:
 
     def audit(self, count: int) -> None:
         drawn = np.flatnonzero(self.left)[:count]
-        self.audited[drawn], self.left[drawn] = True, False
+        self.audited[drawn] = True
+        self.left[drawn] = False
 
     def label(self, ranked: np.ndarray, count: int, blind: bool) -> None:
         """The first so many that have no answer. A choice that is `blind` takes the audited ones among them too."""
@@ -47,7 +48,8 @@ class Target:
         self.audited[taken] &= not blind
 
     def sure(self) -> np.ndarray:
-        certainty, audited = self.certainty, self.audited
+        certainty = self.certainty
+        audited = self.audited
         least = least_certainty(certainty[audited], self.right[audited], certainty[self.left], PRECISION)
         return self.left & (certainty >= least)
 
@@ -116,7 +118,8 @@ class LabellingOn:
                 if count:
                     target.label(order, count, self.blind)
 
-        false_precisions, false_ranges = [], []
+        false_precisions = []
+        false_ranges = []
         for step in (lambda: target.audit(150), label, lambda: target.audit(min(150, target.left.sum() // 2))):
             step()
             sure = target.sure()
@@ -135,10 +138,12 @@ class MoreRightAnswers:
     def __call__(self, random: np.random.Generator) -> Outcome:
         target = self.targets.draw(random)
         target.right[self.sizes[0] : self.sizes[-1]] = True
-        sure, lost = np.zeros_like(target.left), False
+        sure = np.zeros_like(target.left)
+        lost = False
         for size in self.sizes:
             target.audit(size - target.audited.sum())
-            before, sure = sure, target.sure()
+            before = sure
+            sure = target.sure()
             lost |= (before & target.left & ~sure).any()
         return Outcome(fewer_sure=lost, sure=sure.sum() / target.left.sum())
 
@@ -147,7 +152,8 @@ def after_a_group(random: np.random.Generator) -> Outcome:
     """Half of the target is one group, which a file names after the audit."""
     grouped = random.random(600) < 0.5
     embedding = normalize(torch.from_numpy(random.normal(0, 0.3, (600, 8)) + np.eye(8)[grouped.astype(int)]).float())
-    right, audited = grouped | (random.random(600) < 0.65), np.arange(600) < 150
+    right = grouped | (random.random(600) < 0.65)
+    audited = np.arange(600) < 150
     rows = np.flatnonzero(audited | grouped)
     labels = torch.from_numpy(np.where(audited | grouped, 0, UNCHECKED))
     rounds = torch.from_numpy(np.where(audited, 1, 2 * grouped))

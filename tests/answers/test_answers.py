@@ -51,7 +51,8 @@ def test_what_a_spreadsheet_or_a_slip_has_made_is_queried_unless_it_is_meant(lab
 
 
 def test_classes_that_are_plain_numbers_may_get_another():
-    assert spelt("3", ["0", "1", "2"]) == "3" and spelt("1.0", ["0", "1"]) == "1"
+    assert spelt("3", ["0", "1", "2"]) == "3"
+    assert spelt("1.0", ["0", "1"]) == "1"
 
 
 def test_odd_file_names_and_notes_survive_every_step(on_images, folders):
@@ -59,7 +60,8 @@ def test_odd_file_names_and_notes_survive_every_step(on_images, folders):
         (folders[1] / old).rename(folders[1] / new)
     Path("typed.csv").write_text('path,label,note\n# a comment\n# 1.png,blue,"dark,\nand blurred, too"\n')
     run = on_images("run", checked="typed.csv", report=True)
-    assert checked_of(run) == {"# 1.png": "blue"} and sum(run.export("sorted").values()) == 32
+    assert checked_of(run) == {"# 1.png": "blue"}
+    assert sum(run.export("sorted").values()) == 32
     run.review("check.csv", count=31)
     fill("check.csv", lambda path: "green" * ("\r" in path))
     assert checked_of(on_images("again", checked="check.csv")) == {"blue/a\rb.png": "green"}
@@ -70,8 +72,10 @@ def test_a_blank_file_is_named_and_a_later_file_corrects_an_earlier_one(stores):
     Path("first.csv").write_text("path,label\n0,c1\n30,c1\n")
     Path("second.csv").write_text("path,label\n0,c0\n")
     run = adapt(*stores, "again", checked=["first.csv", "blank.csv", "second.csv"], report=False)
-    assert checked_of(run) == {"0": "c0", "30": "c1"} and "Later answers corrected 1 earlier one" in run.summary()
-    assert "No row of blank.csv has a label" in run.warnings[0] and "blank-labelled.csv" in run.warnings[0]
+    assert checked_of(run) == {"0": "c0", "30": "c1"}
+    assert "Later answers corrected 1 earlier one" in run.summary()
+    assert "No row of blank.csv has a label" in run.warnings[0]
+    assert "blank-labelled.csv" in run.warnings[0]
 
 
 def counts(run, name):
@@ -103,7 +107,8 @@ def test_unknown_stands_if_it_was_said_after_the_class_came(stores):
 def test_a_second_audit_draws_new_images_unless_a_seed_is_given(stores):
     run = adapt(*stores, "run", report=False)
     first, second = ({row["path"] for row in run.review(f"{name}.csv", random=80)} for name in "ab")
-    assert len(first | second) == 160 and run.review("c.csv", random=9, seed=3) == run.review("d.csv", random=9, seed=3)
+    assert len(first | second) == 160
+    assert run.review("c.csv", random=9, seed=3) == run.review("d.csv", random=9, seed=3)
 
 
 def test_an_audit_beside_a_large_named_group_speaks_of_the_other_images(stores):
@@ -122,7 +127,8 @@ def test_warnings_and_ranges_describe_the_answer_after_checking(stores):
     assert "Most target images match no source class" in adapt(stores[0], target, "run", report=False).summary()
     Path("names.csv").write_text("path,label\n25,fox\n50,seal\n75,tiger\n")
     run = adapt(stores[0], target, "again", checked="names.csv", report=False)
-    assert "Most target images" not in run.summary() and run.unknown_range[0] <= 0.2 <= run.unknown_range[1] < 0.4
+    assert "Most target images" not in run.summary()
+    assert run.unknown_range[0] <= 0.2 <= run.unknown_range[1] < 0.4
 
 
 @pytest.mark.parametrize("form", ["JSON", "JSON-MIN", "CSV"])
@@ -159,4 +165,5 @@ def test_a_table_that_was_handed_in_before_is_pointed_out(stores):
     Path("check-labelled.csv").write_text("path,label\n0,c0\n30,c1\n")
     first = adapt(*stores, "first", checked="check-labelled.csv", report=False)
     again = first.update(out="second", checked="check-labelled.csv", report=False)
-    assert not first.warnings and "Every label of check-labelled.csv had been given before" in again.warnings[0]
+    assert not first.warnings
+    assert "Every label of check-labelled.csv had been given before" in again.warnings[0]

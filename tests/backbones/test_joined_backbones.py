@@ -42,7 +42,8 @@ def test_a_joined_store_is_its_parts_at_unit_length_and_each_part_is_reused(fold
         return unida("extract", folders[0], "--out", out, "--backbone", name).stderr
 
     assert extract("both.zarr", f"{backbone}+{other}").count("32 extracted now") == 1
-    assert " 0 extracted now" in extract("a.zarr", backbone) and " 0 extracted now" in extract("b.zarr", other)
+    assert " 0 extracted now" in extract("a.zarr", backbone)
+    assert " 0 extracted now" in extract("b.zarr", other)
     parts = [normalize(load(name).features[:, 0]) for name in ("a.zarr", "b.zarr")]
     np.testing.assert_allclose(load("both.zarr").features[:, 0], np.hstack(parts), atol=1e-6)
     assert "same --backbone" in refusal("adapt", "both.zarr", "a.zarr", "--out", "run")
@@ -81,7 +82,8 @@ def test_refining_carries_shapes_from_light_on_dark_to_dark_on_light(backbone):
         adapt("dark", "light", f"run{refine}", backbone=backbone, refine=refine, report=False)
         for refine in (False, True)
     )
-    assert plain.metrics["known_accuracy"] < 70 and refined.metrics["known_accuracy"] > 95
+    assert plain.metrics["known_accuracy"] < 70
+    assert refined.metrics["known_accuracy"] > 95
 
 
 @pytest.mark.parametrize("method", ["auto", "mlnet"])
@@ -92,7 +94,8 @@ def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(
     Path("checked.csv").write_text("path,label\nyellow/000.png,lemon\n")
     given = {"backbone": f"{backbone}+{other}", "refine": True, "checked": "checked.csv", "method": method}
     run = adapt(*folders, "run", settings={"steps": 20} if method == "mlnet" else {}, views=1, report=False, **given)
-    assert "refined" in run.summary() and "lemon" in {row["prediction"] for row in run.predictions}
+    assert "refined" in run.summary()
+    assert "lemon" in {row["prediction"] for row in run.predictions}
     shutil.rmtree("cache")
     assert run.predict(folders[1]) == rows(run.predictions)
     served = run.predictor()([folders[1] / row["path"] for row in run.predictions])
@@ -143,7 +146,8 @@ def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, ca
     target = write_images(Path("large"), ["red", "green", "blue"], 50, seed=2)
     shown = unida("adapt", folders[0], target, "--out", "run", "--backbone", "auto", "--no-report")
     assert f"auto chose {other}: on a sample of 60" in shown.stdout
-    assert shown.stderr.count("150 images") == 1 and "150 images, 90 extracted now" in shown.stderr
+    assert shown.stderr.count("150 images") == 1
+    assert "150 images, 90 extracted now" in shown.stderr
     (target / "red").rename(target / "black")
     again = adapt(folders[0], target, "again", backbone="auto", report=False)
     assert sorted(row["unknown_score"] for row in again.predictions) == sorted(
@@ -161,7 +165,8 @@ def test_each_image_is_decoded_once_for_all_backbones_views_and_passes(folders, 
     )
     given = {"backbone": "auto", "refine": True, "views": 2}
     run = adapt(*folders, "run", report=False, **given)
-    assert len(decoded) == len(set(decoded)) == 64 and ("no second pass" in run.summary()) == (near == 0)
+    assert len(decoded) == len(set(decoded)) == 64
+    assert ("no second pass" in run.summary()) == (near == 0)
     kept = extract_features(folders[1], "kept.zarr", **given).features
     shutil.rmtree("cache")
     np.testing.assert_array_equal(extract_features(folders[1], "afresh.zarr", **given).features, kept)
@@ -174,7 +179,8 @@ def test_a_part_that_is_in_the_cache_needs_no_network(folders, backbone, other, 
     built, build = [], building.Backbone.build
     monkeypatch.setattr(building.Backbone, "build", lambda self, middle: built.append(self.name) or build(self, middle))
     grown = extract_features(folders[0], "both.zarr", backbone=f"{backbone}+{other}")
-    assert built == [str(other)] and len(grown.paths) == 40
+    assert built == [str(other)]
+    assert len(grown.paths) == 40
 
 
 @pytest.mark.parametrize("in_processes", [False, True])
@@ -235,9 +241,9 @@ def test_what_cannot_be_joined_says_so(folders, backbone, other):
     def refused(name, *more):
         return refusal("adapt", *folders, "--out", "run", "--backbone", name, *more)
 
-    assert "named twice" in refused(f"{backbone}+{backbone}") and "A+B" in refused(f"{backbone}+")
+    assert "named twice" in refused(f"{backbone}+{backbone}")
+    assert "A+B" in refused(f"{backbone}+")
     assert "one backbone" in refused(f"{backbone}+{other}", "--end-to-end")
-    assert "one backbone" in refused("auto", "--end-to-end") and "unrefined" in refused(
-        backbone, "--end-to-end", "--refine"
-    )
+    assert "one backbone" in refused("auto", "--end-to-end")
+    assert "unrefined" in refused(backbone, "--end-to-end", "--refine")
     assert "one backbone" in refused(f"{backbone}+{other}", "--weights", other / "model.safetensors")

@@ -43,7 +43,8 @@ def test_names_reach_every_output_and_text_is_embedded_once(folders, reader, mon
     assert "'=lemon" in unida("adapt", *folders, "--out", "run", *options).stdout
     run = load("run")
     (name,) = {row["group_name"] for row in run.predictions if row["group"]}
-    assert name == run.groups[0]["words"][0] and ",'=lemon" in Path("run/predictions.csv").read_text()
+    assert name == run.groups[0]["words"][0]
+    assert ",'=lemon" in Path("run/predictions.csv").read_text()
     assert [row["group_name"] for row in run.predict(folders[1])] == [row["group_name"] for row in run.predictions]
     assert any(folder.startswith("unknown-1 (=lemon") for folder in run.export("sorted"))
     run.review("check.csv", random=32)
@@ -84,23 +85,22 @@ def test_any_run_can_be_named_afterwards(folders, backbone, reader):
         "group 1, 8 images: '=lemon" in unida("name", "run", "--backbone", reader, "--vocabulary", "names.txt").stdout
     )
     run = load("run")
-    assert [row | {"group_name": None} for row in run.predictions] == before and "damaged" not in run.summary()
-    assert (
-        sum(bool(row["group_name"]) for row in run.predictions) == 8 and "=lemon" in Path("run/report.html").read_text()
-    )
+    assert [row | {"group_name": None} for row in run.predictions] == before
+    assert "damaged" not in run.summary()
+    assert sum(bool(row["group_name"]) for row in run.predictions) == 8
+    assert "=lemon" in Path("run/report.html").read_text()
     Path("run/predictions.csv").write_text(Path("run/predictions.csv").read_text().replace(",red,", ",blue,"))
     kept = contents(Path("run"))
-    assert "has changed" in refusal("name", "run", "--backbone", reader) and contents(Path("run")) == kept
+    assert "has changed" in refusal("name", "run", "--backbone", reader)
+    assert contents(Path("run")) == kept
 
 
 def test_a_bare_list_of_attributes(folders, backbone, reader):
     Path("traits.txt").write_text("striped\nshiny\nround\n")
     given = {"attributes": "traits.txt", "method": "recovery", "settings": {"steps": 9}, "report": False}
     run = adapt(*folders, "run", backbone=reader, vocabulary="names.txt", **given)
-    assert (
-        Path("run/attributes.csv").read_text().startswith("path,striped,shiny,round\n")
-        and "recovery_h" not in run.metrics
-    )
+    assert Path("run/attributes.csv").read_text().startswith("path,striped,shiny,round\n")
+    assert "recovery_h" not in run.metrics
     with pytest.raises(InputError, match="bare list of attributes needs"):
         adapt(*folders, "other", backbone=backbone, **given)
 
@@ -144,7 +144,9 @@ def test_a_vocabulary_as_people_type_it(typed):
 
 def test_the_general_vocabulary_is_bounded_and_has_no_kinds_of_people():
     names = vocabulary.general_names(lambda word: list(word.encode())[::4])
-    assert len(set(names)) == vocabulary.DEFAULT_NAMES and {"zebra", "person"} <= set(names) and "groom" not in names
+    assert len(set(names)) == vocabulary.DEFAULT_NAMES
+    assert {"zebra", "person"} <= set(names)
+    assert "groom" not in names
 
 
 @pytest.mark.parametrize("folder", ["grizzly+bear", "n02132136_Grizzly_bear", "GrizzlyBear", "012.Grizzly_Bear"])

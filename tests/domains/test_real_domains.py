@@ -75,7 +75,8 @@ def test_a_partly_labelled_target_says_how_many_labels_count(run):
 def test_train_and_val_are_not_classes(run):
     write_images(Path("split/train"), NAMES, 4), write_images(Path("split/Val/images"), NAMES, 2, seed=2)
     shown = run("split", "set/Real World")
-    assert "classes: blue, green, red." in shown.stdout and "parts of one set" in shown.stderr
+    assert "classes: blue, green, red." in shown.stdout
+    assert "parts of one set" in shown.stderr
 
 
 def test_near_twins():
@@ -109,12 +110,14 @@ def preset_stores(split, spelt):
 
 def test_a_preset_knows_another_name_for_a_class():
     run = adapt(*preset_stores("d2awa-recovery", lambda name: name.replace("giant+", "")), split="d2awa", report=False)
-    assert len(run.predictions) == 17 * 3 and Path("run/labels.csv").read_text().count("giant+panda,giant+panda") == 3
+    assert len(run.predictions) == 17 * 3
+    assert Path("run/labels.csv").read_text().count("giant+panda,giant+panda") == 3
 
 
 def test_a_preset_bears_a_gap_in_a_published_list(caplog):
     run = adapt(*preset_stores("i2awa-recovery", lambda name: name.replace("walrus", "")), split="i2awa", report=False)
-    assert len(run.predictions) == 49 * 3 and "has no walrus" in caplog.text
+    assert len(run.predictions) == 49 * 3
+    assert "has no walrus" in caplog.text
 
 
 def test_the_zero_shot_benchmarks_attribute_file():
@@ -124,7 +127,8 @@ def test_the_zero_shot_benchmarks_attribute_file():
         {"allclasses_names": np.array([["cup"], ["fork"]], object), "att": values / 100, "original_att": values},
     )
     table = read_attributes("att_splits.mat")
-    assert table.classes == ["cup", "fork"] and table.scaled(table.classes).tolist() == [
+    assert table.classes == ["cup", "fork"]
+    assert table.scaled(table.classes).tolist() == [
         [1, 0.125, 0],
         [0.25, 0.5, 0.75],
     ]

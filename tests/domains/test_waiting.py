@@ -28,7 +28,8 @@ def test_the_time_is_told_once_for_both_domains_and_all_backbones(folders, backb
     assert told("extract", folders[0], "--out", "s.zarr", "--backbone", backbone, "--views", 3) == [
         ("32", "48 minutes")
     ]
-    assert told(*given, backbone) == [("64", "32 minutes")] and told(*given, backbone) == []
+    assert told(*given, backbone) == [("64", "32 minutes")]
+    assert told(*given, backbone) == []
     assert told(*given, f"{backbone}+{other}", "--refine") == [("64", "1.6 hours")]
 
 

@@ -60,7 +60,8 @@ def test_torchvision_weights_from_a_local_file(folders, options):
     shown = unida(
         "extract", folders[0] / "red", "--out", "s.zarr", *options, "--preprocessing", "paper", "--image-size", 56
     )
-    assert "8 images × 1 views × 512" in shown.stdout and "resize to 64×64 (bilinear), crop 56" in shown.stdout
+    assert "8 images × 1 views × 512" in shown.stdout
+    assert "resize to 64×64 (bilinear), crop 56" in shown.stdout
     assert "does not fit" in refusal(
         "extract", folders[0], "--out", "t.zarr", "--backbone", "resnet34", "--weights", "w.pth"
     )
@@ -91,7 +92,8 @@ def test_unreachable_weights_say_how_to_supply_them(tmp_path, folders, monkeypat
     assert "give its folder as --backbone" in refusal("adapt", *folders, "--out", "run")
     assert "timm/resnet50.tv_in1k" in refusal("adapt", *folders, "--out", "run", "--end-to-end", "--recipe", "paper")
     message = refusal("adapt", *folders, "--out", "run", "--backbone", "torchvision/resnet50")
-    assert "resnet50-0676ba61.pth" in message and "--weights" in message
+    assert "resnet50-0676ba61.pth" in message
+    assert "--weights" in message
     assert not (tmp_path / "run").exists()
 
 
@@ -108,12 +110,14 @@ def test_a_push_to_the_hub_changes_no_built_in_backbone_and_no_run(tmp_path, fol
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
     run = adapt(*folders, "run", backbone="lab/tiny", precision="fp32", report=False)
     hub["main"] = "second"
-    assert run._record.features.revision == "first" and find_backbone("lab/tiny").revision == "second"
+    assert run._record.features.revision == "first"
+    assert find_backbone("lab/tiny").revision == "second"
     assert load("run").predictor()(folders[1] / "red/000.png")["closest"] == "red"
     asked.clear()
     for name in (*CANDIDATES, "facebook/dinov2-small", PAPER_BACKBONE, "resnet50.a1_in1k"):
         find_backbone(name)
-    assert all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked) and len(set(asked)) == 4
+    assert all(re.fullmatch("[0-9a-f]{40}", revision) for revision in asked)
+    assert len(set(asked)) == 4
 
 
 def test_a_pickled_model_is_never_loaded(folders):
@@ -138,4 +142,5 @@ def test_grad_cam_points_at_the_channel_that_decides():
     heats = grad_cam(
         network, image, lambda features: {"top": features[:, 0], "bottom": features[:, 1] - features[:, 0]}
     )
-    assert torch.equal(heats["top"], image[0, 0]) and torch.equal(heats["bottom"], image[0, 1])
+    assert torch.equal(heats["top"], image[0, 0])
+    assert torch.equal(heats["bottom"], image[0, 1])

@@ -110,7 +110,8 @@ def labelme():
 def assert_is_the_box(export, edges):
     ((path, label),) = read(export).items()
     left, top, right, bottom = edges
-    assert label == "fox" and path.endswith(f"&xywh={left},{top},{right - left},{bottom - top}")
+    assert label == "fox"
+    assert path.endswith(f"&xywh={left},{top},{right - left},{bottom - top}")
     assert np.asarray(Image.open(io.BytesIO(content_of(Path(path))))).min() == 255
 
 
@@ -151,7 +152,8 @@ def test_choices_beside_rectangles_are_asked_about(caplog):
         read(export)
     assert read(export, column="quality") == {"a.png": "fox"}
     assert "left out 1 box of another question" in caplog.text
-    assert list(read(export, column="label")) == ["a.png#id=r1&xywh=30,8,24,40"] and edges == (30, 8, 54, 48)
+    assert list(read(export, column="label")) == ["a.png#id=r1&xywh=30,8,24,40"]
+    assert edges == (30, 8, 54, 48)
 
 
 def test_a_detector_alone_gives_boxes_and_no_classes(caplog):

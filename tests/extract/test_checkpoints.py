@@ -62,7 +62,8 @@ def same(backbone):
 @pytest.mark.parametrize("tool", WRAPPED)
 def test_a_checkpoint_gives_the_same_features_and_runs_no_code(backbone, same, tool):
     torch.save(WRAPPED[tool](load_file(backbone / "model.safetensors")), "ck.pth.tar")
-    assert same(str(backbone), Path("ck.pth.tar")) and not Path("ran").exists()
+    assert same(str(backbone), Path("ck.pth.tar"))
+    assert not Path("ran").exists()
 
 
 def test_a_link_to_a_file_without_a_suffix(backbone, same):

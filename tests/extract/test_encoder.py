@@ -45,14 +45,16 @@ def test_all_of_a_resnets_batch_norm_is_folded(full):
         network(images)
         network = WithMiddle(network, full).eval()
         wanted = network(images)
-        assert fold_batch_norm(network) == [] and norms(network) == 0
+        assert fold_batch_norm(network) == []
+        assert norms(network) == 0
         assert torch.allclose(network(images), wanted, atol=1e-4)
 
 
 def test_a_convolution_that_is_also_read_without_its_norm_stays():
     network, images = Small(lambda self, maps: self.norm(maps) + maps), torch.randn(2, 3, 8, 8)
     wanted = network(images)
-    assert fold_batch_norm(network) == [] and torch.equal(network(images), wanted)
+    assert fold_batch_norm(network) == []
+    assert torch.equal(network(images), wanted)
 
 
 def test_what_cannot_be_folded_or_compiled_runs_and_is_said_once(caplog, monkeypatch):

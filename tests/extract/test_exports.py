@@ -194,14 +194,17 @@ def plain(tmp_path_factory, backbone):
 def test_each_form_gives_the_predictions_of_the_class_folders(plain, backbone, form):
     source, target, wanted = plain
     run = adapt(WRITERS[form](images_of(source)), target, "run", backbone=backbone, report=False)
-    assert run.classes == CLASSES and run._record.source.images == 15 and not run._record.source.skipped
+    assert run.classes == CLASSES
+    assert run._record.source.images == 15
+    assert not run._record.source.skipped
     assert run.predictions == [pytest.approx(row, abs=2e-3) for row in wanted]
 
 
 @pytest.mark.parametrize("form", ["compressed_tar", "coco_boxes"])
 def test_a_packed_target_can_be_reported_reviewed_and_exported(plain, backbone, form):
     run = adapt(plain[0], WRITERS[form](images_of(plain[0])), "run", backbone=backbone, reject="never")
-    assert run.metrics["known_accuracy"] == 100 and "no picture" not in (run.path / "report.html").read_text()
+    assert run.metrics["known_accuracy"] == 100
+    assert "no picture" not in (run.path / "report.html").read_text()
     assert run.export("sorted") == dict.fromkeys(CLASSES, 5)
     assert [Image.open(file).size for file in Path("sorted/red").iterdir()] == [(40, 36)] * 5
     assert "not at hand" not in unida("review", "run", "--out", "check.csv").stderr
@@ -219,11 +222,9 @@ def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
     tasks = [task(f"/data/local-files/?d=photos/shot%20{number}.png", *own) for number, own in enumerate(answers)]
     tasks[4]["annotations"][0]["was_cancelled"] = True
     assert find_domain(saved("a.json", tasks)).labels == ["red", "", "", "", ""]
-    assert (
-        "2 images no label" in caplog.text
-        and "2 images several labels" in caplog.text
-        and "3.png (red, blue)" in caplog.text
-    )
+    assert "2 images no label" in caplog.text
+    assert "2 images several labels" in caplog.text
+    assert "3.png (red, blue)" in caplog.text
     rows = [[f"shot {number}.png", *cells] for number, cells in enumerate([(1, 0), (0, 1), (1, 1), (0, 0)])]
     assert find_domain(table("photos/_classes.csv", ["file", "red", "blue"], rows)).labels == ["red", "blue", "", ""]
     assert find_domain(table("photos/b.csv", ["file", "label", "is_test"], rows[:2])).labels == ["1", "0"]

@@ -25,7 +25,9 @@ def test_no_pixel_is_left_out_of_the_first_square_or_of_the_tiles(size):
         image = Image.new("RGB", size)
         image.putpixel(corner, (255, 255, 255))
         pixels = FULL.squares(image, 0, b"").pixels
-        assert len(pixels) == (4 if tiled else 1) and pixels[0].any() and pixels[1:].any() == tiled
+        assert len(pixels) == (4 if tiled else 1)
+        assert pixels[0].any()
+        assert pixels[1:].any() == tiled
 
 
 def test_the_tiles_of_a_picture_three_times_as_wide_are_its_thirds_and_they_fade_in():

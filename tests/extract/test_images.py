@@ -58,7 +58,8 @@ def test_exif_rotation_is_applied(tmp_path):
     exif[0x0112] = 6  # Turn clockwise: the left half goes on top.
     image.save(tmp_path / "a.jpg", exif=exif)
     upright = decode(tmp_path / "a.jpg", 32)
-    assert upright.size == (10, 20) and upright.getpixel((5, 2))[0] > 200 > 50 > upright.getpixel((5, 17))[0]
+    assert upright.size == (10, 20)
+    assert upright.getpixel((5, 2))[0] > 200 > 50 > upright.getpixel((5, 17))[0]
 
 
 def encoded(kind):
@@ -110,7 +111,8 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_and_does_not_shift(tmp_path, size
     noise = np.random.default_rng(0).integers(0, 256, (20, 20, 3), np.uint8)
     Image.fromarray(noise).resize(size).save(tmp_path / "a.jpg", quality=95, subsampling=0, exif=exif)
     small, whole = decode(tmp_path / "a.jpg", 64), decode(tmp_path / "a.jpg", 2000)
-    assert max(small.size) <= 201 and whole.size == (size[::-1] if turned else size)
+    assert max(small.size) <= 201
+    assert whole.size == (size[::-1] if turned else size)
     assert np.abs(steps.view(small, 0, b"").astype(int) - steps.view(whole, 0, b"")).mean() < 0.6
 
 

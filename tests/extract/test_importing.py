@@ -30,7 +30,8 @@ def test_named_arrays_with_numeric_labels(name, save):
     save(name, {"fts": FEATURES, "y": np.array([1.0, 10.0, 1.0])})
     assert "--features-key" in refusal("import", name, "--out", "s.zarr")
     unida("import", name, "--out", "s.zarr", "--features-key", "fts", "--labels-key", "y")
-    assert load("s.zarr").labels == ["1", "10", "1"] and (load("s.zarr").features[:, 0] == FEATURES).all()
+    assert load("s.zarr").labels == ["1", "10", "1"]
+    assert (load("s.zarr").features[:, 0] == FEATURES).all()
 
 
 def test_a_bare_array_with_views():
@@ -79,7 +80,8 @@ def test_stores_of_different_dimensions_are_not_paired(stores):
 def test_tables_of_features(text, options):
     Path("a.csv").write_text(text.replace("0,1,2,3,1.0", "0.0,1,2,3,1.0")), Path("labels.txt").write_text("1\n10\n1\n")
     unida("import", "a.csv", "--out", "s.zarr", *options)
-    assert load("s.zarr").labels == ["1", "10", "1"] and (load("s.zarr").features[:, 0] == FEATURES).all()
+    assert load("s.zarr").labels == ["1", "10", "1"]
+    assert (load("s.zarr").features[:, 0] == FEATURES).all()
 
 
 @pytest.mark.parametrize(
@@ -95,7 +97,8 @@ def test_a_bad_table_of_features_names_the_cause(text, cause):
 def test_parquet_with_one_column_of_vectors_or_many_of_numbers(columns):
     pyarrow.parquet.write_table(pyarrow.table(columns | {"label": ["cat", None, "dog"]}), "a.parquet")
     unida("import", "a.parquet", "--out", "s.zarr")
-    assert load("s.zarr").labels == ["cat", "", "dog"] and (load("s.zarr").features[:, 0] == FEATURES).all()
+    assert load("s.zarr").labels == ["cat", "", "dog"]
+    assert (load("s.zarr").features[:, 0] == FEATURES).all()
 
 
 def test_labels_in_a_second_file_and_labels_that_go_unused():

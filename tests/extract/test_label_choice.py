@@ -211,7 +211,8 @@ def test_every_command_takes_the_choice_and_says_where_the_labels_came_from(back
     assert not any(load("s.zarr").labels)
     assert said in unida("extract", "survey", "--out", "s.zarr", *quick, *level).stderr
     shown = unida("adapt", "survey", "new", "--out", "run", "--no-report", "--reject", "never", *quick, *level).stderr
-    assert f"survey: {said}" in shown and "new: 3 classes from the folders at level 1" in shown
+    assert f"survey: {said}" in shown
+    assert "new: 3 classes from the folders at level 1" in shown
     assert said in unida("update", "run", "later", "--out", "next", "--no-report", *level).stderr
     assert load("next").metrics["closed_set_accuracy"] == 100
     assert "18 of 18 images with a label are right" in unida("predict", "run", "later", "--out", "a.csv", *level).stderr

@@ -72,9 +72,11 @@ def test_an_old_store_serves_without_them_until_it_is_overwritten(folders, backb
     with_them, without = adapt("new"), adapt("off", "--set=middle=0")
     assert with_them != pytest.approx(without, abs=1e-3)
     make_old("1.zarr")
-    assert " 0 extracted now" in extract(1) and adapt("mixed") == pytest.approx(without, abs=1e-3)
+    assert " 0 extracted now" in extract(1)
+    assert adapt("mixed") == pytest.approx(without, abs=1e-3)
     assert [row["closest"] for row in load("new").predict("1.zarr") if "red" in row["path"]] == ["red"] * 8
-    assert "32 extracted now" in extract(1, "--overwrite") and adapt("again") == pytest.approx(with_them, abs=1e-3)
+    assert "32 extracted now" in extract(1, "--overwrite")
+    assert adapt("again") == pytest.approx(with_them, abs=1e-3)
 
 
 def test_an_old_cache_is_extracted_again_with_them(tmp_path, folders, backbone):

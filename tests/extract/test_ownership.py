@@ -31,7 +31,8 @@ def after_the_digests(monkeypatch, action):
 def assert_right(command, images):
     unida(*command(images, "s.zarr"))
     unida(*command(images, "fresh.zarr"))
-    assert len(load("s.zarr").paths) == 180 and (load("s.zarr").features == load("fresh.zarr").features).all()
+    assert len(load("s.zarr").paths) == 180
+    assert (load("s.zarr").features == load("fresh.zarr").features).all()
 
 
 def test_files_swapped_during_extraction_never_get_each_others_features(images, command, monkeypatch):

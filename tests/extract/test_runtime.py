@@ -55,7 +55,8 @@ def test_another_processor_imitates_int8(monkeypatch, caplog):
     wanted, exact = (Encoder(network, STEPS, kind, CPU, Path("cache")).forward(PIXELS) for kind in ("int8", "fp32"))
     monkeypatch.setattr(runtime, "suits_the_processor", lambda: False)
     found = Encoder(network, STEPS, "int8", CPU, Path("cache")).forward(PIXELS)
-    assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(exact - wanted) and "imitated" in caplog.text
+    assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(exact - wanted)
+    assert "imitated" in caplog.text
 
 
 def test_the_runtimes_telemetry_is_never_loaded():

@@ -39,7 +39,8 @@ def test_plain_zarr_reads_a_store_whose_first_view_is_plain(folders, extract):
     extract(folders[0], "one.zarr")
     extract(folders[0], "three.zarr", "--views", 3)
     one, three = (zarr.open_group(name, mode="r") for name in ("one.zarr", "three.zarr"))
-    assert three["features"].shape[:2] == (32, 3) and (three["features"][:, 0] == one["features"][:, 0]).all()
+    assert three["features"].shape[:2] == (32, 3)
+    assert (three["features"][:, 0] == one["features"][:, 0]).all()
     assert (three["features"][:, 1:] != one["features"][:]).any(axis=2).all()
     assert (one["paths"][0], one["classes"][int(one["labels"][0])]) == ("black/000.png", "black")
 
@@ -63,9 +64,9 @@ def test_a_stopped_extraction_resumes_to_the_same_store(tmp_path, images, backbo
     stop = signal_after("unida.extract.stores.store", "Store", "write_block", 1, name)
     process = start("extract", images, "--out", "s.zarr", "--backbone", backbone, before=stop, stderr=subprocess.PIPE)
     errors = process.communicate()[1]
-    assert (
-        process.returncode == code and "Traceback" not in errors and ("Finished work is kept" in errors) == (code > 0)
-    )
+    assert process.returncode == code
+    assert "Traceback" not in errors
+    assert ("Finished work is kept" in errors) == (code > 0)
     assert "unfinished: 128 of 270" in unida("info", "s.zarr").stdout
     assert "unfinished" in refusal("adapt", "s.zarr", "s.zarr", "--out", "run")
     assert "142 extracted now" in extract(images, "s.zarr").stderr
@@ -96,7 +97,8 @@ def test_a_middle_shard_lists_no_folder_and_reads_only_its_own_files(tmp_path, i
     picture(COLOURS["cyan"]).save(read[0].with_name("late.png"))
     extract(images, "s.zarr", "--shard", "2/3")
     extract(images, "whole.zarr")
-    assert abs(3 * len(read) - len(load("s.zarr").paths)) <= 6 and load("s.zarr").paths == load("whole.zarr").paths
+    assert abs(3 * len(read) - len(load("s.zarr").paths)) <= 6
+    assert load("s.zarr").paths == load("whole.zarr").paths
     np.testing.assert_allclose(load("s.zarr").features, load("whole.zarr").features, atol=1e-5)
 
 
@@ -123,7 +125,8 @@ def test_unreadable_files_are_named_and_no_row_shifts(folders, backbone, extract
     (source / "blue/0000.png").write_bytes(b"")
     (source / "green/003b.png").write_bytes((source / "green/003.png").read_bytes()[:900])
     errors = extract(source, "s.zarr").stderr
-    assert "blue/0000.png (empty file)" in errors and "green/003b.png (cut off" in errors
+    assert "blue/0000.png (empty file)" in errors
+    assert "green/003b.png (cut off" in errors
     assert load("s.zarr").paths == load("clean.zarr").paths
     assert (load("s.zarr").features == load("clean.zarr").features).all()
     assert "blue/0000.png" in refusal("extract", source, "--out", "s.zarr", "--backbone", backbone, "--strict")

@@ -53,4 +53,5 @@ def test_pages_that_are_left_out_are_named_and_earlier_features_of_tiffs_are_not
     saved = json.loads(Path("s/zarr.json").read_text())
     saved["attributes"]["unida"]["format_version"] = 2
     Path("s/zarr.json").write_text(json.dumps(saved))
-    assert "2 extracted now" in unida(*command).stderr and "0 extracted now" in unida(*command).stderr
+    assert "2 extracted now" in unida(*command).stderr
+    assert "0 extracted now" in unida(*command).stderr

@@ -54,7 +54,8 @@ def test_siglips_positions_are_interpolated_as_the_library_does_but_a_long_one_s
 def test_a_masked_autoencoder_sees_the_whole_image():
     config = transformers.ViTMAEConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32)
     network, images = saved(transformers.ViTMAEModel(config), "mae", {"size": 32}).build(), torch.randn(2, 3, 32, 32)
-    assert network(images).shape == (2, 16) and torch.allclose(network(images), network(images), atol=1e-5)
+    assert network(images).shape == (2, 16)
+    assert torch.allclose(network(images), network(images), atol=1e-5)
 
 
 @pytest.mark.parametrize(("size", "wanted"), [(224, (256, False)), (384, (384, True))])
@@ -84,14 +85,16 @@ def test_rebuilt_blocks_give_the_librarys_features(kind, class_token):
     with torch.no_grad():
         wanted = network(images)
         assert rebuild(network, torch.randn(1, 3, 64, 64))
-        assert blocks[0].class_token == class_token and torch.allclose(network(images), wanted, atol=1e-4)
+        assert blocks[0].class_token == class_token
+        assert torch.allclose(network(images), wanted, atol=1e-4)
 
 
 def test_blocks_that_do_more_than_the_plain_ones_are_left_as_they_are():
     network, images = small_transformer("beit_base_patch16_224"), torch.randn(2, 3, 64, 64)
     with torch.no_grad():
         wanted = network(images)
-        assert not rebuild(network, images[:1]) and torch.equal(network(images), wanted)
+        assert not rebuild(network, images[:1])
+        assert torch.equal(network(images), wanted)
 
 
 @needs_x86
@@ -105,7 +108,8 @@ def test_fast_is_recorded_close_to_fp32_and_blind_to_company(folders):
     ):
         shown = unida("extract", images, "--out", name, "--backbone", "./dino", option).stdout
     plain, fast = (torch.from_numpy(load(name).features[:, 0]) for name in ("plain", "fast"))
-    assert "int8" in shown and 0.98 < torch.cosine_similarity(plain, fast).min() < 1
+    assert "int8" in shown
+    assert 0.98 < torch.cosine_similarity(plain, fast).min() < 1
     np.testing.assert_array_equal(load("red").features, load("fast").features[-8:])
     assert "--fast" in refusal("adapt", "plain", "fast", "--out", "run")
 

@@ -32,7 +32,8 @@ def table(tmp_path):
 
 def test_two_folders_give_predictions_and_a_second_run_extracts_nothing(tmp_path, folders, backbone):
     first = unida("adapt", *folders, "--out", "run", "--backbone", backbone, "--no-report")
-    assert first.stderr.count("32 extracted now") == 2 and "H-score" in first.stdout
+    assert first.stderr.count("32 extracted now") == 2
+    assert "H-score" in first.stdout
     with open("run/predictions.csv") as file:
         rows = list(csv.DictReader(file))
     assert list(rows[0])[:5] == ["path", "prediction", "closest", "unknown_score", "group"]
@@ -81,8 +82,11 @@ def test_the_unseen_classes_rows_only_score_and_name(tmp_path, stores, table, me
     for file in ("predictions.csv", "attributes.csv"):
         assert (whole.path / file).read_bytes() == (seen.path / file).read_bytes()
     assert {"recovery_h", "recovery_h_ungated", "os", "os_star", "os_diamond"} <= whole.metrics.keys()
-    assert "recovery_h" not in seen.metrics and whole.groups[0]["names"] and not seen.groups[0]["names"]
-    assert "group 1, " in whole.summary() and "not trait" in whole.summary()
+    assert "recovery_h" not in seen.metrics
+    assert whole.groups[0]["names"]
+    assert not seen.groups[0]["names"]
+    assert "group 1, " in whole.summary()
+    assert "not trait" in whole.summary()
 
 
 @every_method
@@ -176,13 +180,16 @@ def test_a_renamed_group_becomes_a_class_with_no_new_extraction(tmp_path, folder
     quick(*folders, "run", backbone=backbone, reject=0.25)
     unida("export", "run", "--out", "links")
     unida("export", "run", "--out", "copies", "--copy")
-    assert contents(tmp_path / "links") == contents(tmp_path / "copies") and len(contents(tmp_path / "links")) == 80
-    assert (tmp_path / "links/red/000.png").is_symlink() and not (tmp_path / "copies/red/000.png").is_symlink()
+    assert contents(tmp_path / "links") == contents(tmp_path / "copies")
+    assert len(contents(tmp_path / "links")) == 80
+    assert (tmp_path / "links/red/000.png").is_symlink()
+    assert not (tmp_path / "copies/red/000.png").is_symlink()
     assert "not empty" in refusal("export", "run", "--out", "links")
     assert "among the target's images" in refusal("export", "run", "--out", folders[1] / "sorted")
     (tmp_path / "links/unknown-1").rename("lemon")
     again = unida("adapt", *folders, "--out", "again", "--backbone", backbone, "--add-source", "lemon", "--no-report")
-    assert again.stderr.count(" 0 extracted now") == 3 and contents(folders[1]) == before
+    assert again.stderr.count(" 0 extracted now") == 3
+    assert contents(folders[1]) == before
     assert {row["prediction"] for row in load("again").predictions if "yellow" in row["path"]} == {"lemon"}
 
 
@@ -199,5 +206,6 @@ def test_help_needs_no_torch_and_covers_every_option():
     code = "import sys; sys.modules['torch'] = None; from unida.commands import main; main()"
     shown = subprocess.run([sys.executable, "-c", code, "--help"], capture_output=True, text=True, check=True).stdout
     for name, command in main.commands.items():
-        assert name in shown and command.help
+        assert name in shown
+        assert command.help
         assert all(option.help for option in command.params if isinstance(option, click.Option))

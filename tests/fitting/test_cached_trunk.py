@@ -67,7 +67,8 @@ def test_minus_one_trains_from_the_last_block_on(kind):
     weights = LiveBackbone(build(), STEPS, "fp32", -1, True).network.named_parameters()
     names, trained = zip(*((name, weight.requires_grad) for name, weight in weights), strict=True)
     first = next(place for place, name in enumerate(names) if last_block in name)
-    assert not any(trained[:first]) and all(trained[first:])
+    assert not any(trained[:first])
+    assert all(trained[first:])
 
 
 def test_the_first_view_is_plain_and_odd_ones_are_mirrored(tmp_path):
@@ -128,12 +129,14 @@ def test_the_size_is_stated_and_the_trunk_runs_once_for_all_runs(tuned, caplog, 
     monkeypatch.setattr(nn.Conv2d, "_conv_forward", counting)
     caplog.set_level("INFO", "unida")
     after, before = tuned("first"), load_file(tuned.backbone / "model.safetensors")
-    assert trunk_bytes() == 64 * 4 * 96 * 4 == 98_304 and "98.3 kB" in said_before[0]
+    assert trunk_bytes() == 64 * 4 * 96 * 4 == 98_304
+    assert "98.3 kB" in said_before[0]
     assert {name[:8] for name in after if not torch.equal(before[name], after[name])} == {"layer4.1"}
     assert sum(stems) > 64 * 4
     stems.clear()
     tuned("second", steps=30, seed=1)
-    assert sum(stems) < 10 and len(said_before) == 2
+    assert sum(stems) < 10
+    assert len(said_before) == 2
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -141,7 +144,8 @@ def test_a_trunk_that_would_not_fit_runs_live_to_the_same_weights(tuned, caplog,
     with monkeypatch.context() as full:
         full.setattr(shutil, "disk_usage", lambda path: namedtuple("Usage", "free")(100_000))
         live = tuned("live", device=device)
-    assert not trunk_bytes() and "run at every step" in caplog.text
+    assert not trunk_bytes()
+    assert "run at every step" in caplog.text
     torch.testing.assert_close(tuned("cached", device=device), live, rtol=1e-3, atol=1e-5)
 
 
@@ -179,4 +183,5 @@ def test_a_sweep_shares_the_trunk_and_keeps_no_backbone(tuned):
     options = {"end_to_end": True, "settings": {"steps": 2, "frozen_stages": -1}, "report": False}
     Path("plan.toml").write_text(plan + '[variants.m]\nmethod = "mlnet"\n')
     assert len(sweep("plan.toml", "out", **options).results) == 2
-    assert trunk_bytes() == 64 * 2 * 96 * 4 and not list(Path("out").rglob("*.safetensors"))
+    assert trunk_bytes() == 64 * 2 * 96 * 4
+    assert not list(Path("out").rglob("*.safetensors"))

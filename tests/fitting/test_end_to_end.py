@@ -124,7 +124,8 @@ def test_only_stages_that_are_not_frozen_move(command, backbone):
 def test_a_loss_that_stops_being_finite_keeps_the_last_good_checkpoint(command):
     assert "stopped being finite" in refusal(*command("run", nil_weight=1e38, checkpoint_every=3, steps=30))
     kept = load_file("run/checkpoint.safetensors")
-    assert kept["record.ends"][-1] >= 3 and all(value.isfinite().all() for value in kept.values())
+    assert kept["record.ends"][-1] >= 3
+    assert all(value.isfinite().all() for value in kept.values())
 
 
 def test_a_tuned_run_predicts_extracts_logs_and_explains(tmp_path, command, folders):
@@ -155,4 +156,5 @@ def test_a_sweep_variant_can_train_end_to_end(tmp_path, command, backbone):
 def test_mixed_precision_trains_close_to_fp32(command):
     unida(*command("half", steps=2, width=0), "--precision", "bf16")
     unida(*command("full", steps=2, width=0))
-    assert history("half")[0] == pytest.approx(history("full")[0], abs=0.05) and history("half") != history("full")
+    assert history("half")[0] == pytest.approx(history("full")[0], abs=0.05)
+    assert history("half") != history("full")

@@ -52,13 +52,16 @@ def test_a_card_that_torch_cannot_use(monkeypatch, caplog, available, capability
     with pytest.raises(InputError, match=f"{cause}.*pip install"):
         devices.choose_device("cuda")
     assert ("cu126" in devices._unusable(0)) == (capability < (10, 0))
-    assert devices.choose_device(None).type == "cpu" and cause in caplog.text and not devices.every_card(None)
+    assert devices.choose_device(None).type == "cpu"
+    assert cause in caplog.text
+    assert not devices.every_card(None)
 
 
 def test_mps_is_accepted_as_untried(monkeypatch, caplog):
     monkeypatch.setattr(torch.backends.mps, "is_available", lambda: True)
     device = devices.choose_device("mps")
-    assert (device.type, devices.for_heads(device).type) == ("mps", "cpu") and "untried" in caplog.text
+    assert (device.type, devices.for_heads(device).type) == ("mps", "cpu")
+    assert "untried" in caplog.text
 
 
 @pytest.mark.parametrize(("gigabytes", "size", "batch"), [(80, 224, 128), (7, 224, 128), (7, 518, 32), (0, 224, 1)])
@@ -84,7 +87,8 @@ def test_a_full_card_gets_a_message(plan, folders, backbone, monkeypatch):
 
 def test_a_batchs_rows_are_at_hand_on_the_host():
     rows = Sampler(torch.arange(4), 9, 3, [0])(5).target
-    assert on_host(rows) is rows.host_copy and torch.equal(on_host(rows), rows)
+    assert on_host(rows) is rows.host_copy
+    assert torch.equal(on_host(rows), rows)
 
 
 def test_a_sweeps_runs_decode_each_image_once_and_old_pixels_make_way(plan, monkeypatch):
@@ -94,7 +98,8 @@ def test_a_sweeps_runs_decode_each_image_once_and_old_pixels_make_way(plan, monk
     decoded, decode = [], canvases.decode
     monkeypatch.setattr(canvases, "decode", lambda file, *rest: decoded.append(file) or decode(file, *rest))
     assert len(sweep(plan, "out", report=False).results) == 2
-    assert len(decoded) == 64 and len(list(Path("cache/pixels").glob("*.pixels"))) == 2
+    assert len(decoded) == 64
+    assert len(list(Path("cache/pixels").glob("*.pixels"))) == 2
 
 
 def test_a_local_sweep_gives_each_card_its_own_process(plan, monkeypatch):
@@ -144,7 +149,8 @@ def test_submitit_is_told_the_time_limit(monkeypatch, time, minutes):
     monkeypatch.setattr(submitit.SlurmExecutor, "affinity", classmethod(lambda cls: 2))
     monkeypatch.setattr(submitit.SlurmExecutor, "map_array", lambda self, *_: told.append(self.parameters) or [])
     slurm.run_jobs(print, [(1,)], Path("logs"), {"time": time})
-    assert told[0]["time"] == minutes and "time" not in told[0]["additional_parameters"]
+    assert told[0]["time"] == minutes
+    assert "time" not in told[0]["additional_parameters"]
 
 
 @pytest.mark.parametrize(
@@ -223,7 +229,8 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
     assert torch.equal(
         next(value for name, value in load_file("run/model.safetensors").items() if name.endswith(fitted)), kept
     )
-    assert [point["step"] for point in run._record.oracle_curve] == [1, 2, 3, 4] and "Oracle:" in run.summary()
+    assert [point["step"] for point in run._record.oracle_curve] == [1, 2, 3, 4]
+    assert "Oracle:" in run.summary()
 
 
 def test_the_oracle_curve_of_a_closed_set_is_the_tables_closed_set_accuracy(stores):

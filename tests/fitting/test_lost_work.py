@@ -26,10 +26,12 @@ def test_overwrite_stops_at_edited_predictions(command):
     table = Path("run/predictions.csv")
     table.write_text(table.read_text().replace("0,c0,", "0,c1,", 1))
     before = contents(Path("run"))
-    assert "predictions.csv has changed" in refusal(*command) and contents(Path("run")) == before
+    assert "predictions.csv has changed" in refusal(*command)
+    assert contents(Path("run")) == before
     table.rename("mine.csv")
     unida(*command)
-    assert rows_of(table)[0]["prediction"] == "c0" and rows_of("mine.csv")[0]["prediction"] == "c1"
+    assert rows_of(table)[0]["prediction"] == "c0"
+    assert rows_of("mine.csv")[0]["prediction"] == "c1"
 
 
 def test_predictions_that_are_edited_during_the_fit_are_kept_too(command, monkeypatch):
@@ -38,7 +40,8 @@ def test_predictions_that_are_edited_during_the_fit_are_kept_too(command, monkey
         Path("run/predictions.csv").write_text("my corrections")
 
     monkeypatch.setattr(files, "write_tensors", write_and_edit)
-    assert "would be lost" in refusal(*command) and Path("run/predictions.csv").read_text() == "my corrections"
+    assert "would be lost" in refusal(*command)
+    assert Path("run/predictions.csv").read_text() == "my corrections"
 
 
 def failing_after(calls, function, error):
@@ -70,7 +73,10 @@ def test_whichever_write_fails_the_folder_holds_the_old_run_or_the_new_one(comma
         outcomes.append([old, new].index(contents(Path("run"))))
         if outcomes.count(1) == 3:
             break
-    assert "answers.json" in old and outcomes == sorted(outcomes) and outcomes.count(0) > 8 and outcomes[-1] == 1
+    assert "answers.json" in old
+    assert outcomes == sorted(outcomes)
+    assert outcomes.count(0) > 8
+    assert outcomes[-1] == 1
 
 
 def test_a_stopped_end_to_end_run_leaves_the_run_that_it_was_to_replace(on_images, monkeypatch):
@@ -82,7 +88,8 @@ def test_a_stopped_end_to_end_run_leaves_the_run_that_it_was_to_replace(on_image
     monkeypatch.setattr("unida.fitting.monitors._RunMonitor.progress", stop)
     with pytest.raises(KeyboardInterrupt):
         on_images("run", overwrite=True, end_to_end=True, settings={"steps": 4, "checkpoint_every": 2})
-    assert load("run").predictions == before and "damaged" not in load("run").summary()
+    assert load("run").predictions == before
+    assert "damaged" not in load("run").summary()
 
 
 @pytest.mark.parametrize(
@@ -116,7 +123,8 @@ def test_target_images_in_an_added_source_are_answers_and_are_not_scored(on_imag
     checked = {row["path"]: row["prediction"] for row in run.predictions if row["status"] == "checked"}
     assert checked == {f"yellow/00{number}.png": "lemon" for number in range(5)}
     scored = {row["path"] for row in rows_of("second/labels.csv")}
-    assert len(scored) == 32 - 5 and not scored & checked.keys()
+    assert len(scored) == 32 - 5
+    assert not scored & checked.keys()
 
 
 @pytest.mark.parametrize("release", ["9126f3c", "cd5e1c4"])
@@ -125,11 +133,13 @@ def test_an_old_store_says_what_it_lacks_and_its_command_mends_it(release):
         shutil.unpack_archive(ROOT / f"tests/formats/{sample}.zip")
     adapting = ["adapt", "source.zarr", "target.zarr", "--no-report", "--out"]
     said = unida(*adapting, "before").stderr
-    assert "source.zarr lacks a ResNet's middle features" in said and "4 TIFFs that may have been misread" in said
+    assert "source.zarr lacks a ResNet's middle features" in said
+    assert "4 TIFFs that may have been misread" in said
     for store in ("source.zarr", "target.zarr"):
         features = load(store).features
         unida(*shlex.split(load(store).summary().partition("run: unida ")[2]))
-        assert "middle" in load(store).summary() and "outdated" not in load(store).summary()
+        assert "middle" in load(store).summary()
+        assert "outdated" not in load(store).summary()
         np.testing.assert_allclose(load(store).features, features, atol=1e-4)
     assert "mend" not in unida(*adapting, "after").stderr
 

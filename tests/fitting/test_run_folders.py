@@ -24,7 +24,8 @@ def test_a_missing_file_is_made_again_and_a_changed_one_is_refused(command, name
     whole = contents(Path("run"))
     Path("run", name).unlink()
     assert f"{name} is missing" in unida("info", "run").stdout
-    assert "made again" in unida(*command).stderr and contents(Path("run")) == whole
+    assert "made again" in unida(*command).stderr
+    assert contents(Path("run")) == whole
     Path("run", name).write_bytes(whole[name][:-9] + b"123456789")
     assert f"{name} has changed" in refusal(*command)
 
@@ -47,7 +48,8 @@ def test_a_changed_model_predicts_nothing(command, folders):
 def test_a_table_that_lost_rows_exports_nothing(command, spoil, cause):
     table = Path("run/predictions.csv")
     table.write_text("\n".join(spoil(table.read_text().splitlines())))
-    assert cause in refusal("export", "run", "--out", "sorted") and not Path("sorted").exists()
+    assert cause in refusal("export", "run", "--out", "sorted")
+    assert not Path("sorted").exists()
 
 
 def test_a_table_saved_with_semicolons_gives_the_same_rows(command):
@@ -60,7 +62,8 @@ def test_a_table_whose_groups_became_floats_gives_the_same_rows(command):
     table, wanted = Path("run/predictions.csv"), load("run").predictions
     text, changed = re.subn(r",(\d+),", r",\1.0,", table.read_text())
     table.write_text(text)
-    assert changed and load("run").predictions == wanted
+    assert changed
+    assert load("run").predictions == wanted
 
 
 def test_a_first_format_run_is_checked_too():
@@ -76,7 +79,8 @@ def test_a_replaced_image_is_not_exported_under_the_old_prediction(command, fold
     assert len(contents(Path("sorted"))) == 31
     load("run").report()
     pictured = json.loads(Path("run/thumbnails.json").read_text())
-    assert "red/002.png" in pictured and "red/003.png" not in pictured
+    assert "red/002.png" in pictured
+    assert "red/003.png" not in pictured
 
 
 def test_overwrite_keeps_the_users_files(command, folders):
@@ -86,7 +90,8 @@ def test_overwrite_keeps_the_users_files(command, folders):
     assert "an input of this run" in refusal(*command[:2], "run/labels.csv", *command[3:], "--overwrite")
     for _ in range(2):
         unida(*command, "--overwrite", "--unlabelled")
-        assert Path("run/labels.csv").read_text() == mine and load("run").metrics is None
+        assert Path("run/labels.csv").read_text() == mine
+        assert load("run").metrics is None
     assert "an input" in refusal(
         *command[:2], "run/predictions.csv", *command[3:], "--root", folders[1], "--overwrite", "--unlabelled"
     )

@@ -22,7 +22,8 @@ def test_every_image_is_labelled_as_well_as_if_all_were_held(stores, large):
     whole, run = (
         adapt(stores[0], large, f"run{n}", settings={"fit_on": n}, attributes=table, report=not n) for n in (9999, 0)
     )
-    assert run.metrics["h_score"] >= whole.metrics["h_score"] - 0.5 > 95 and run.metrics["group_nmi"] > 99
+    assert run.metrics["h_score"] >= whole.metrics["h_score"] - 0.5 > 95
+    assert run.metrics["group_nmi"] > 99
     assert (run.path / "model.safetensors").stat().st_size < (whole.path / "model.safetensors").stat().st_size / 3
     assert run.predictions == [pytest.approx(row, abs=2e-4) for row in run.predict(large)]
     assert sum(note["images"] for note in run.groups) > 850

@@ -40,7 +40,8 @@ def test_next_week_needs_no_earlier_file_and_leaves_the_parent_alone(taught, fol
     week = write_images(Path("week"), ["red", "green", "yellow", "cyan"], 8, seed=2)
     monkeypatch.setattr("unida.backbones.options.find_backbone", None)  # As if there were no network.
     shown = unida("update", "first", week, "--out", "second")
-    assert "32 images, 32 extracted now" in shown.stderr and contents(taught.path) == before
+    assert "32 images, 32 extracted now" in shown.stderr
+    assert contents(taught.path) == before
     shutil.move("second", "elsewhere"), shutil.rmtree("first")
     run = load("elsewhere")
     assert [set(predicted(run.predictions[start : start + 8])) for start in (8, 16, 24)] == [
@@ -48,10 +49,12 @@ def test_next_week_needs_no_earlier_file_and_leaves_the_parent_alone(taught, fol
         {"red"},
         {"lemon"},
     ]
-    assert run.predictor()(kept)["status"] == "checked" and len(run.review("check.csv", count=3)) == 3
+    assert run.predictor()(kept)["status"] == "checked"
+    assert len(run.review("check.csv", count=3)) == 3
     page = (run.path / "report.html").read_text()
     for line in ("blue from 25% to 0%", "Of your 2 earlier answers, 0 would flip", "and for 2 of earlier targets"):
-        assert line in shown.stdout and line in page
+        assert line in shown.stdout
+        assert line in page
     assert 'class="source"><img' in page
 
 
@@ -61,9 +64,8 @@ def test_answers_alone_give_what_adapting_again_gives_and_a_later_one_corrects(t
     shutil.rmtree(folders[1]), shutil.rmtree("cache")
     run = taught.update(out="second", checked="second.csv", report=False)
     assert run.predictions == [pytest.approx(row, abs=0.03) for row in again.predictions]
-    assert (
-        "Later answers corrected 1 earlier one" in run.summary() and run.metrics["h_score"] == again.metrics["h_score"]
-    )
+    assert "Later answers corrected 1 earlier one" in run.summary()
+    assert run.metrics["h_score"] == again.metrics["h_score"]
 
 
 def test_last_weeks_review_goes_with_this_weeks_images_though_the_names_are_the_same(taught):
@@ -71,7 +73,8 @@ def test_last_weeks_review_goes_with_this_weeks_images_though_the_names_are_the_
     taught.review("check.csv", count=30)
     fill("check.csv", lambda path: "black" * (path == "green/001.png"))
     run = taught.update(week, "second", checked="check.csv", report=False)
-    assert not any(row["status"] for row in run.predictions) and run._record.checked.remembered == 3
+    assert not any(row["status"] for row in run.predictions)
+    assert run._record.checked.remembered == 3
     Path("typed.csv").write_text("path,label\ngreen/002.png,green\n")
     assert "could be any of several" in refusal("update", "first", week, "--checked", "typed.csv", "--out", "third")
     Path("typed.csv").write_text("path,label\nweek/green/002.png,green\n")
@@ -89,7 +92,8 @@ def test_a_class_that_is_added_later_finds_the_images_that_were_rightly_unknown(
         week_of(2, (0, 10, 11, 20)), "second", add_source=write_store(Path("more"), [10], 5), report=False
     )
     assert predicted(run.predictions)[25:75] == ["c10"] * 25 + ["unknown"] * 25
-    assert "New classes: c10" in run.summary() and "9 answers of unknown gave way" in run.summary()
+    assert "New classes: c10" in run.summary()
+    assert "9 answers of unknown gave way" in run.summary()
     assert run._record.changes.new_groups == [run.predictions[-1]["group"]]
 
 
@@ -99,9 +103,11 @@ def test_sure_is_only_said_of_the_images_that_an_audit_covers(stores, truth):
     audited = load("first").update(out="audited", checked="audit.csv", min_precision=0.9, report=False)
     assert {row["status"] for row in audited.predict(stores[1])} == {"checked", "sure"}
     shown = unida("predict", "audited", week_of(2), "--out", "new.csv")
-    assert "covers only the images that were audited" in shown.stderr and ",sure," not in Path("new.csv").read_text()
+    assert "covers only the images that were audited" in shown.stderr
+    assert ",sure," not in Path("new.csv").read_text()
     later = audited.update("week2", "later", min_precision=0.9, report=False)
-    assert {row["status"] for row in later.predictions} == {"unaudited"} and "promises nothing" in later.summary()
+    assert {row["status"] for row in later.predictions} == {"unaudited"}
+    assert "promises nothing" in later.summary()
     assert "interval" not in audited.update("week2", "plain", report=False).summary()
 
 
@@ -110,7 +116,8 @@ def test_what_is_stored_stops_growing(stores):
     for week in range(1, 7):
         run = run.update(week_of(week), f"run{week}", report=False)
         sizes.append(sum(map(len, contents(run.path).values())))
-    assert max(sizes[2:]) < 1.02 * sizes[2] and run.metrics["h_score"] > 95
+    assert max(sizes[2:]) < 1.02 * sizes[2]
+    assert run.metrics["h_score"] > 95
 
 
 def test_a_target_that_is_larger_than_the_memory_is_read_from_its_store(stores, truth, monkeypatch):
@@ -130,7 +137,8 @@ def test_other_methods_and_attributes_go_on_too(stores, method):
     first = adapt(*stores, "first", method=method, settings={"steps": 60}, attributes=table, report=False)
     table.unlink()
     run = first.update(week_of(2), "second", report=False)
-    assert run.metrics["closed_set_accuracy"] == 100 and (run.path / "attributes.csv").exists()
+    assert run.metrics["closed_set_accuracy"] == 100
+    assert (run.path / "attributes.csv").exists()
 
 
 @pytest.mark.parametrize(("version", "name"), [("v1", "auto"), ("v2", "checked"), ("v4", "tuned")])
@@ -138,9 +146,8 @@ def test_a_run_that_kept_no_memory_is_updated_from_its_images(version, name):
     shutil.copytree(FORMATS / version, ".", dirs_exist_ok=True)
     run = load(name).update(write_images(Path("week"), ["red", "yellow"], 3, seed=4), "next", report=False)
     shutil.rmtree(name)
-    assert run.new_classes == ["lemon"] * (name == "checked") and predicted(run.predict("week")) == predicted(
-        run.predictions
-    )
+    assert run.new_classes == ["lemon"] * (name == "checked")
+    assert predicted(run.predict("week")) == predicted(run.predictions)
 
 
 def test_what_an_update_refuses(stores):
@@ -165,7 +172,8 @@ def test_renamed_and_merged_classes_keep_their_attributes_and_a_wrong_name_is_re
     unida("update", "first", "--rename", "C0", "zero", "--rename", "c1", "c2", "--out", "second", "--no-report")
     second = load("second")
     assert second.classes == ["c2", "c3", "c4", "c5", "zero"]
-    assert predicted(second.predictions)[:75] == ["zero"] * 25 + ["c2"] * 50 and second.metrics["h_score"] == 100
+    assert predicted(second.predictions)[:75] == ["zero"] * 25 + ["c2"] * 50
+    assert second.metrics["h_score"] == 100
     then, now = (run._stored.remembered().table for run in (first, second))
     assert now.values[now.source_rows(["zero", "c2"])].tolist() == then.values[[0, 2]].tolist()
     assert "no class 'c77'" in refusal("update", "first", "--rename", "c77", "x", "--out", "third")

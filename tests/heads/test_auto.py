@@ -34,7 +34,9 @@ def fit(task, **settings):
 def test_one_configuration_serves_all_four_scenarios(target, absent):
     task, truth, classes = make_task(target=target, count=40)
     findings, predicted, group = fit(task)
-    assert (predicted == truth).all() and findings.absent_classes == absent and not findings.warnings
+    assert (predicted == truth).all()
+    assert findings.absent_classes == absent
+    assert not findings.warnings
     assert findings.unknown_share == pytest.approx((truth == -1).mean())
     assert adjusted_rand_score(classes[truth == -1], group[truth == -1]) == 1
 
@@ -58,7 +60,8 @@ def test_one_image_in_each_class():
 def test_ten_target_images_are_answered_with_a_warning():
     task, truth, _ = make_task(target=range(5))
     findings, predicted, _ = fit(replace(task, target=ArrayFeatures(task.target.array[::13])))
-    assert (predicted == truth[::13]).all() and "only 10 distinct images" in findings.warnings[0]
+    assert (predicted == truth[::13]).all()
+    assert "only 10 distinct images" in findings.warnings[0]
 
 
 def test_copies_of_an_image_change_nothing_and_share_its_prediction():
@@ -69,7 +72,8 @@ def test_copies_of_an_image_change_nothing_and_share_its_prediction():
 
 def test_a_target_with_no_known_class_is_warned_of_and_a_varied_one_is_mostly_rejected():
     few, varied = (fit(make_task(target=range(20, end))[0]) for end in (23, 40))
-    assert all("share no" in found[0].warnings[0] for found in (few, varied)) and (varied[1] == -1).mean() > 0.6
+    assert all("share no" in found[0].warnings[0] for found in (few, varied))
+    assert (varied[1] == -1).mean() > 0.6
 
 
 def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
@@ -132,7 +136,8 @@ def test_a_few_lone_unknowns_are_found_and_left_as_strays(seed):
     task, truth, _ = make_task(target=[*range(6), *range(10 + 5 * seed, 15 + 5 * seed)], count=30)
     rows = np.r_[:180, 180:330:30]
     findings, predicted, group = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
-    assert (predicted == truth[rows]).mean() > 0.99 and (group == -1).all()
+    assert (predicted == truth[rows]).mean() > 0.99
+    assert (group == -1).all()
     assert findings.unknown_range[0] <= 5 / 185 <= findings.unknown_range[1] < 0.2
 
 
@@ -140,7 +145,8 @@ def test_one_big_class_leaves_the_small_ones_known_and_present():
     task, truth, _ = make_task(count=200)
     rows = np.r_[:200, 200:1400:20]
     findings, predicted, _ = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
-    assert (predicted == truth[rows]).mean() > 0.95 and {*findings.absent_classes} in ({5}, {4, 5})
+    assert (predicted == truth[rows]).mean() > 0.95
+    assert {*findings.absent_classes} in ({5}, {4, 5})
 
 
 def test_a_class_with_a_dozen_images_is_never_absent():
@@ -162,8 +168,7 @@ def test_new_images_against_an_index_get_the_exact_answers_whatever_their_batch(
     new = torch.from_numpy(clusters([0, 1, 2, 10, 11, 20], 100, 7, 0.4)[0])
     model, _ = fit_model(Auto(Auto.Settings(), torch.device("cpu")), make_task(count=200)[0], Monitor())
     together, alone = (model.predict(ArrayFeatures(rows)) for rows in (new, new[[5, 599]]))
-    assert "faiss-ivf" in model.head.search.used and torch.equal(
-        together.scores.unknown_score[[5, 599]], alone.scores.unknown_score
-    )
+    assert "faiss-ivf" in model.head.search.used
+    assert torch.equal(together.scores.unknown_score[[5, 599]], alone.scores.unknown_score)
     model.head.search.mode = "exact"
     assert (model.predict(ArrayFeatures(new)).prediction == together.prediction).float().mean() > 0.995

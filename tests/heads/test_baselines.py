@@ -61,7 +61,8 @@ def test_filling_keeps_a_target_without_unknowns_known():
             uniot.Coupling.solve(features @ prototypes.T, torch.ones(60), torch.ones(3) / 3, 100),
         )
     ]
-    assert known[0] == 1 and known[1] < 0.7
+    assert known[0] == 1
+    assert known[1] < 0.7
 
 
 def test_uniots_discovery_by_hand():
@@ -77,7 +78,8 @@ def test_glcs_pseudo_labels_leave_a_new_cluster_uniform():
     cluster = torch.arange(3).repeat(20)
     features = normalize(torch.eye(5)[cluster] + 0.1 * unit_rows(60), dim=1)
     labels = glc.pseudo_labels(features, (9 * features[:, :2]).softmax(1), 3, 0.75, Search())
-    assert labels[:3].tolist() == [[1, 0], [0, 1], [0.5, 0.5]] and torch.equal(labels, labels[:3].repeat(20, 1))
+    assert labels[:3].tolist() == [[1, 0], [0, 1], [0.5, 0.5]]
+    assert torch.equal(labels, labels[:3].repeat(20, 1))
     assert source_free.cluster_count(features, 6, (0.25, 0.5, 1, 2), glc.GLCSettings(), Search()) == 3
 
 
@@ -130,9 +132,8 @@ def test_a_source_free_method_never_moves_its_classifier_on_the_target(method):
         [method(method.Settings(steps=20, epoch_steps=10, target_rate=rate), torch.device("cpu")) for rate in (0, 1)],
     )
     still, moved = (fit_model(head, task, Monitor())[0].head.network for head in heads)
-    assert torch.equal(still.classes.weight, moved.classes.weight) and not torch.equal(
-        still.embed[0].back, moved.embed[0].back
-    )
+    assert torch.equal(still.classes.weight, moved.classes.weight)
+    assert not torch.equal(still.embed[0].back, moved.embed[0].back)
 
 
 @pytest.mark.parametrize(

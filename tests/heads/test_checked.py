@@ -54,7 +54,8 @@ def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels
     method = METHODS[name]
     head = method(method.Settings(**({} if name == "auto" else {"steps": 60})), torch.device("cpu"))
     model, found = fit_model(head, replace(task, checked=checked(175, rows, wanted[rows], 7)), Monitor())
-    assert (found.prediction.numpy() == wanted).mean() > 0.95 and found.checked.nonzero()[:, 0].tolist() == rows
+    assert (found.prediction.numpy() == wanted).mean() > 0.95
+    assert found.checked.nonzero()[:, 0].tolist() == rows
     assert (model.predict(task.target).prediction.numpy() == wanted).mean() > 0.95
 
 
@@ -107,7 +108,9 @@ def test_naming_a_class_lowers_both_ends_of_autos_range():
         _, found = fit_model(head, replace(task, checked=given), Monitor())
         ranges.append(head.findings.unknown_range)
     named = float((found.prediction == 6).float().mean())
-    assert named > 0.1 and ranges[1][0] < ranges[0][0] and ranges[1][1] < ranges[0][1] - named / 2
+    assert named > 0.1
+    assert ranges[1][0] < ranges[0][0]
+    assert ranges[1][1] < ranges[0][1] - named / 2
 
 
 def test_findings_come_back_from_json_with_their_advice():

@@ -58,8 +58,12 @@ def test_confidence_falls_with_the_accuracy_and_a_poor_run_warns():
         confidence = model.predict_proba(target)[np.arange(300), predicted]
         runs.append(((predicted == truth).mean(), confidence.mean(), bool(model.warnings_)))
     (easy, sure, warned), (hard, unsure, warned_of_the_hard) = runs
-    assert easy > 0.95 and sure > 0.85 and not warned
-    assert hard < 0.5 and unsure < 0.55 and warned_of_the_hard
+    assert easy > 0.95
+    assert sure > 0.85
+    assert not warned
+    assert hard < 0.5
+    assert unsure < 0.55
+    assert warned_of_the_hard
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -79,7 +83,9 @@ def test_an_estimator_gives_a_column_for_each_class_and_one_for_unknown(kind):
     (X, y), (target, classes) = clusters(range(4), 20, 1), clusters([0, 1, 2, 10], 20, 2, 0.4)
     model = kind(**{} if kind is unida.Auto else {"steps": 60}).fit(X, y, target)
     table, predicted = model.predict_proba(target), model.predict(target)
-    assert table.shape == (80, 5) and table.min() >= 0 and table.sum(1) == pytest.approx(1, abs=1e-5)
+    assert table.shape == (80, 5)
+    assert table.min() >= 0
+    assert table.sum(1) == pytest.approx(1, abs=1e-5)
     assert (table[:, :4].argmax(1) == predicted)[predicted >= 0].all()
     assert table[classes == 10, 4].mean() > table[classes < 10, 4].mean() + 0.3
 
@@ -91,5 +97,6 @@ def test_after_answers_a_new_class_has_a_column_and_a_checked_image_is_certain()
     task = replace(task, checked=Checked(labels, rows, torch.zeros(4, dtype=torch.bool), 7))
     model, predictions = fit_model(Auto(Auto.Settings(), torch.device("cpu")), task, Monitor())
     table = torch.cat([part for _, part in model.chances(task.target, labels)])
-    assert table[rows].tolist() == torch.eye(8)[[3, 6, 6, 7]].tolist() and table[classes == 10, 6].min() > 0.6
+    assert table[rows].tolist() == torch.eye(8)[[3, 6, 6, 7]].tolist()
+    assert table[classes == 10, 6].min() > 0.6
     torch.testing.assert_close(table[torch.arange(175), predictions.prediction], predictions.confidence)

@@ -45,13 +45,15 @@ def test_the_contract(method, check):
 def test_unknowns_have_groups_and_attributes_are_probabilities(method):
     _, predictions = trial(method).fitted
     assert torch.equal(predictions.group >= 0, predictions.prediction == -1)
-    assert predictions.attributes.min() >= 0 and predictions.attributes.max() <= 1
+    assert predictions.attributes.min() >= 0
+    assert predictions.attributes.max() <= 1
 
 
 @every_method
 def test_three_unknown_classes_make_three_groups(method):
     group = fit_model(head(method, reject=str(3 / 7)), trial(method).task, Monitor())[1].group
-    assert group.max() == 2 and adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
+    assert group.max() == 2
+    assert adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
 
 
 @every_method

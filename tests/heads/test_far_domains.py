@@ -38,7 +38,8 @@ def test_classes_that_the_shift_has_moved_far_stay_known(seed, target):
 
 def test_a_warning_comes_with_the_distance_and_gives_an_estimator_no_command():
     near, far = (Auto().fit(*far_apart(0, kept)[:3]).warnings_ for kept in (0.9, 0.15))
-    assert not near and far[0].endswith("too far apart for these features.")
+    assert not near
+    assert far[0].endswith("too far apart for these features.")
 
 
 def test_a_range_is_given_where_it_is_narrow_and_then_holds_the_true_share():
@@ -69,7 +70,8 @@ def test_a_catalogue_never_loses_to_its_nearest_picture(shots):
         model = Auto(reject="never").fit(X, y, rows)
         gains.append((model.predict(rows) == truth).mean() - (y[(theirs @ ours.T).argmax(1)] == truth).mean())
         assert not len(model.absent_classes_)
-    assert min(gains) >= 0 and max(gains) > 0
+    assert min(gains) >= 0
+    assert max(gains) > 0
 
 
 def test_the_gates_by_hand():
@@ -89,7 +91,8 @@ def test_middle_features_decide_where_the_final_ones_do_not_carry():
         fitted = head.Auto(head.Auto.Settings(), torch.device("cpu"))
         return (fit_model(fitted, task, Monitor())[1].scores.closest.numpy() == truth).mean()
 
-    assert accuracy(middle=False) < 0.5 and accuracy(middle=True) > 0.95
+    assert accuracy(middle=False) < 0.5
+    assert accuracy(middle=True) > 0.95
 
 
 @pytest.mark.parametrize(
@@ -122,20 +125,23 @@ def test_the_expected_threshold_by_hand():
     assert expected_threshold(scores, 0.5, "0.8-1") == (pytest.approx(0.25), True)
     # The last two images are too clear to be talked out of being unknown.
     limited, agrees = expected_threshold(scores, 0.5, "0.1")
-    assert 0.9 < limited < 0.98 and not agrees
+    assert 0.9 < limited < 0.98
+    assert not agrees
 
 
 def test_a_right_expectation_helps_on_a_hard_target():
     X, y, rows, truth = far_apart(0, 0.3, [*range(6), 10], noise=1.5)
     plain, told = (Auto(expect_unknown=share).fit(X, y, rows).predict(rows) for share in ("any", (0.1, 0.2)))
-    assert not 0.1 <= (plain == -1).mean() <= 0.2 and 0.1 <= (told == -1).mean() <= 0.2
+    assert not 0.1 <= (plain == -1).mean() <= 0.2
+    assert 0.1 <= (told == -1).mean() <= 0.2
     assert (told == truth).mean() > (plain == truth).mean()
 
 
 def test_clear_images_overrule_a_wrong_expectation_with_a_warning():
     (X, y), (rows, _) = clusters(range(6), 25, 1), clusters(range(6), 25, 2, 0.4)
     model = Auto(expect_unknown=0.6).fit(X, y, rows)
-    assert (model.predict(rows) == -1).mean() < 0.1 and "You expected" in model.warnings_[0]
+    assert (model.predict(rows) == -1).mean() < 0.1
+    assert "You expected" in model.warnings_[0]
 
 
 def test_the_flag_is_recorded_and_other_methods_say_what_they_take(stores):

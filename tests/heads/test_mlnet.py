@@ -111,7 +111,8 @@ def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhood
     weights = sets[:8] * shared / (sets[:8].sum(1, keepdim=True) + sets.sum(1) - shared)
     logits = 10 * (normalize(live.double(), dim=1) @ bank.T).scatter(1, images[:, None], -1)
     wanted = -((weights * logits.log_softmax(1)).sum(1) / sets[:8].sum(1)).mean()
-    assert sets[:8].sum(1).median() > 2000 and ours.item() == pytest.approx(wanted.item(), rel=1e-4)
+    assert sets[:8].sum(1).median() > 2000
+    assert ours.item() == pytest.approx(wanted.item(), rel=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(loss, live)[0] for loss in (ours, wanted)), rtol=1e-2, atol=1e-5)
 
 
@@ -168,7 +169,8 @@ def test_a_stacked_run_is_the_same_experiment_as_a_lone_one():
 def test_a_run_that_diverges_leaves_the_rest_of_its_stack_alone():
     task, _, _ = make_task()
     good, bad = fit_models([MLNetHead(run, CPU) for run in (QUICK, replace(QUICK, ova_weight=1e30))], task, Monitor())
-    assert isinstance(bad, MethodError) and "finite" in str(bad)
+    assert isinstance(bad, MethodError)
+    assert "finite" in str(bad)
     assert torch.allclose(good[0].head.network.closed, fitted(QUICK, task).network.closed, atol=1e-4)
 
 
@@ -221,7 +223,8 @@ def test_with_many_classes_the_heads_start_out_right():
     task, truth, _ = make_task(source=range(50), target=[*range(30), *range(50, 60)], count=6)
     settings = [MLNetSettings(steps=3, many_classes=many) for many in (50, 0)]
     from_means, from_noise = (fit_model(MLNetHead(one, CPU), task, Monitor())[1].prediction.numpy() for one in settings)
-    assert (from_means == truth).mean() > 0.9 and (from_noise == truth).mean() < 0.5
+    assert (from_means == truth).mean() > 0.9
+    assert (from_noise == truth).mean() < 0.5
 
 
 def test_a_large_target_is_trained_on_in_part_and_predicted_whole():

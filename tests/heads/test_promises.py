@@ -66,8 +66,10 @@ def test_much_is_still_sure(promises, name, least):
 
 
 def test_the_rows_needed_by_hand():
-    assert 0.95**45 < 0.1 < 0.95**44 and least_rows(0.95) == 45
-    assert 0.95**59 < 0.05 < 0.95**58 and rows_needed(0.95) == 59
+    assert 0.95**45 < 0.1 < 0.95**44
+    assert least_rows(0.95) == 45
+    assert 0.95**59 < 0.05 < 0.95**58
+    assert rows_needed(0.95) == 59
 
 
 @pytest.mark.parametrize("precision", [0.8, 0.95, 0.99])
@@ -86,7 +88,8 @@ def test_an_audit_that_is_tested_after_every_image_takes_less_than_the_risk(prec
 def test_a_finite_target_by_hand():
     # One error among ten others breaks the promise. It is outside an audit of n in 10 of n + 10 targets.
     cuts = [least_certainty(np.ones(count), np.ones(count, bool), np.ones(10), 0.95) for count in (185, 195)]
-    assert 10 / 195 > 0.05 > 10 / 205 and cuts == [math.inf, -math.inf]
+    assert 10 / 195 > 0.05 > 10 / 205
+    assert cuts == [math.inf, -math.inf]
 
 
 def test_audited_images_of_a_named_group_leave_the_audit():

@@ -76,7 +76,8 @@ def test_pseudo_labels_find_the_unseen_clusters(count):
     closest, high = by_confidence(torch.eye(4)[:2], target)
     assert torch.equal(high, truth < 2)
     labels = settle_labels(torch.eye(4)[:2], target, closest, high, RecoverySettings(groups=count, rounds=2), Search())
-    assert torch.equal(labels[:40], truth[:40]) and {*labels[40:].view(2, 20).float().mean(1).tolist()} == {2, 3}
+    assert torch.equal(labels[:40], truth[:40])
+    assert {*labels[40:].view(2, 20).float().mean(1).tolist()} == {2, 3}
 
 
 def test_the_paper_recipe_has_the_released_layers():
@@ -112,7 +113,8 @@ def test_raw_features_that_all_point_one_way_still_fall_into_their_groups():
 
 def test_the_paper_recipe_tunes_the_backbone_plainly():
     settings = RecoverySettings.build("recovery", {}, "paper", end_to_end=True)
-    assert not settings.relative_steps and not settings.frozen_batch_norm
+    assert not settings.relative_steps
+    assert not settings.frozen_batch_norm
 
 
 def paper_learner(**changes):
@@ -140,7 +142,8 @@ def test_the_paper_recipes_epochs_follow_the_larger_domain_and_d_gates_rounded_a
     small = {"batch_size": 12, "embedding_hidden": 8, "embedding_width": 8, "attribute_hidden": 8}
     head = Recovery(RecoverySettings.build("recovery", small, "paper"), torch.device("cpu"))
     _, found = fit_model(head, task, Monitor())
-    assert head.findings.history[-1]["step"] == 100 * 24 // 12 and set(found.attributes.unique().tolist()) == {0, 1}
+    assert head.findings.history[-1]["step"] == 100 * 24 // 12
+    assert set(found.attributes.unique().tolist()) == {0, 1}
     by_d = head.network.d(losses.joint(*head._recover(task.target.array[:, 0])))
     assert torch.equal(found.scores.unseen, by_d[:, 1] > by_d[:, 0])
 

@@ -36,7 +36,8 @@ def test_sightings_equal_a_plain_loop_over_the_rows(seed, monkeypatch):
         if all(row @ rows[earlier] < 0.97 for earlier in wanted):
             wanted.append(number)
     kept, place = sightings.sightings(rows, search.graph(rows, 2)[0], 0.97, search)
-    assert kept.tolist() == wanted and 20 < len(wanted) < 100
+    assert kept.tolist() == wanted
+    assert 20 < len(wanted) < 100
     assert place.tolist() == (rows @ rows[kept].T).argmax(1).tolist()
 
 
@@ -49,8 +50,10 @@ def test_a_sample_by_weights_by_hand():
 def test_a_burst_gets_its_images_answer_and_moves_nothing_else(row, frames):
     task, truth, _ = make_task()
     (_, before), (model, after) = fit(task), fit(with_a_burst(task, row, frames))
-    assert (after.prediction[175:] == truth[row]).all() and (after.group[175:] == after.group[row]).all()
-    assert torch.equal(after.prediction[:175], before.prediction) and len(model.centres) == 3
+    assert (after.prediction[175:] == truth[row]).all()
+    assert (after.group[175:] == after.group[row]).all()
+    assert torch.equal(after.prediction[:175], before.prediction)
+    assert len(model.centres) == 3
     assert (after.confidence[:175] - before.confidence).abs().mean() < 0.02
     assert len(model.head.graph.anchors.plain) == 175
 
@@ -67,7 +70,8 @@ def test_a_burst_of_one_stray_makes_no_group():
     task = make_task(target=[*range(6), 10])[0]
     lone = replace(task, target=ArrayFeatures(task.target.array[:151]))
     predictions = fit(with_a_burst(lone, 150))[1]
-    assert (predictions.prediction[150:] == -1).all() and (predictions.group == -1).all()
+    assert (predictions.prediction[150:] == -1).all()
+    assert (predictions.group == -1).all()
 
 
 def with_a_far_class(seed, classes, share, offset):
@@ -86,13 +90,16 @@ def with_a_far_class(seed, classes, share, offset):
 )
 def test_a_far_new_class_that_is_much_of_the_target_is_found(classes, share, offset):
     found, known = np.mean([with_a_far_class(seed, classes, share, offset) for seed in range(6)], axis=0)
-    assert found > 0.85 and known > 0.95
+    assert found > 0.85
+    assert known > 0.95
 
 
 def test_a_target_is_only_thinned_where_it_is_more_lopsided_than_the_source():
     def weights(task):
         return sightings.fair_weights(task.source.array[:, 0], task.labels, task.target.array[:, 0])[1]
 
-    assert (weights(make_task()[0]) == 1).all() and (weights(make_task(range(2), range(2))[0]) == 1).all()
+    assert (weights(make_task()[0]) == 1).all()
+    assert (weights(make_task(range(2), range(2))[0]) == 1).all()
     lopsided = weights(make_task(target=[0, 1, 2, *[10] * 7])[0])
-    assert (lopsided[:75] == 1).all() and lopsided[75:].sum() < 30
+    assert (lopsided[:75] == 1).all()
+    assert lopsided[75:].sum() < 30

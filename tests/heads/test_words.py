@@ -40,7 +40,8 @@ def test_synonyms_count_as_one_and_a_mixed_or_foreign_group_gets_a_guess():
     groups = [normalize(axes[:1] + 0.99 * axes[1:2]), axes[1:4], axes[5:6]]
     clear, mixed, foreign = best_names(words, groups, 0 * axes[0])
     assert (clear.places, clear.guess) == ([0, 2], False)
-    assert (sorted(mixed.places), mixed.guess, foreign.guess) == ([2, 3, 4], True, True) and foreign.places
+    assert (sorted(mixed.places), mixed.guess, foreign.guess) == ([2, 3, 4], True, True)
+    assert foreign.places
 
 
 def test_of_two_names_that_fit_alike_the_everyday_one_leads():
@@ -85,7 +86,8 @@ def test_a_vocabulary_with_no_words_for_the_domain_cannot_vouch_for_a_class():
     foreign = normalize(0.01 * torch.randn(2500, 48, generator=torch.Generator().manual_seed(0)) - 1, dim=1)
     plain, read = fit(task)[1], fit(replace(task, words=replace(WORDS, vocabulary=foreign)))[1]
     gained = plain.scores.unknown_score.logit() - read.scores.unknown_score.logit()
-    assert gained.max() < 0.5 and (read.prediction[truth == -1] == -1).float().mean() > 0.9
+    assert gained.max() < 0.5
+    assert (read.prediction[truth == -1] == -1).float().mean() > 0.9
 
 
 @pytest.mark.parametrize("names", [NAMES[:6].roll(1, 0), NAMES[30:36]], ids=["shuffled", "meaningless"])
@@ -101,7 +103,8 @@ def test_words_give_an_attribute_that_no_seen_class_has():
     traits = torch.cat([NAMES[11:12], NAMES[40:51]])
     task = replace(task, attributes=table, words=replace(WORDS, attributes=traits))
     with_text, without = (fit(task, text=text)[1].attributes[:, 0] for text in (True, False))
-    assert with_text[classes == 11].min() > 0.5 > with_text[classes != 11].max() and without.max() < 0.01
+    assert with_text[classes == 11].min() > 0.5 > with_text[classes != 11].max()
+    assert without.max() < 0.01
 
 
 def test_the_calibrated_temperature_follows_the_cosines_scale():
@@ -116,4 +119,5 @@ def test_a_group_is_split_only_where_its_halves_have_different_names():
     task, _, classes = make_task(target=[10, 11, 12])
     embedding, group = normalize(task.target.array[:, 0] - 1, dim=1), torch.from_numpy(classes == 12).long()
     centres = split_by_names(WORDS, task.target, embedding, group, class_means(embedding, group, 2), Search())
-    assert len(centres) == 3 and sorted((centres @ NAMES.T).argmax(1).tolist()) == [10, 11, 12]
+    assert len(centres) == 3
+    assert sorted((centres @ NAMES.T).argmax(1).tolist()) == [10, 11, 12]

@@ -69,7 +69,8 @@ def test_an_edit_reruns_that_method_and_no_other(lab, stores):
     lab("lab/heads.py", "0.5 *", "50 *")
     assert rerun() == ["lab.heads:Second"]
     lab("lab/terms.py", "0.25", "25")
-    assert "lab.heads:First" in (again := rerun()) and not {"mlnet", "sharp:Sharp"} & set(again)
+    assert "lab.heads:First" in (again := rerun())
+    assert not {"mlnet", "sharp:Sharp"} & set(again)
 
 
 def test_a_run_of_older_code_is_not_taken_for_the_new(lab, stores, caplog):

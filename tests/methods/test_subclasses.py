@@ -37,7 +37,8 @@ class Learning(unida.MLNetHead):
 
 
 def same_in_every_number(ours, theirs):
-    assert torch.equal(ours.prediction, theirs.prediction) and torch.equal(ours.group, theirs.group)
+    assert torch.equal(ours.prediction, theirs.prediction)
+    assert torch.equal(ours.group, theirs.group)
     assert torch.equal(ours.scores.unknown_score, theirs.scores.unknown_score)
 
 
@@ -92,7 +93,8 @@ def test_a_batch_has_one_scale_whatever_the_mode_and_the_backbone():
         head = Looking(Looking.Settings.build("mine", {"steps": 1, "batch_size": 150}, recipe), CPU)
         head.target = ArrayFeatures(scale * task.target.array)
         head.fit(replace(task, source=ArrayFeatures(scale * task.source.array), target=head.target), Monitor())
-        assert head.both.square().sum(1).mean() == pytest.approx(1, abs=0.05) and head.both.mean(0).norm() < 0.1
+        assert head.both.square().sum(1).mean() == pytest.approx(1, abs=0.05)
+        assert head.both.mean(0).norm() < 0.1
 
 
 @pytest.mark.parametrize("name", ["mlnet", "ovanet", "dance"])
@@ -115,7 +117,9 @@ def test_a_subclasss_parameters_are_trained_and_saved_and_its_epochs_start(name)
     trial = Trial(Pulled, {})
     head, again = trial.fitted[0].head, trial.head()
     again.load_state(head.state())
-    assert head.level.item() == pytest.approx(1, abs=0.02) and again.level == head.level and head.epochs == [0, 50, 100]
+    assert head.level.item() == pytest.approx(1, abs=0.02)
+    assert again.level == head.level
+    assert head.epochs == [0, 50, 100]
 
 
 @pytest.mark.parametrize("held", ["unused", "listed"])

@@ -30,7 +30,8 @@ def sample(request, tmp_path):
 
 def test_a_store_opens_whole_and_still_matches_new_features(sample):
     opened = load("source.zarr")
-    assert opened.labels == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3 and opened.paths[4] == "green/001.png"
+    assert opened.labels == ["blue"] * 3 + ["green"] * 3 + ["red"] * 3
+    assert opened.paths[4] == "green/001.png"
     np.testing.assert_array_equal(opened.features, zarr.open_group("source.zarr")["features"][:])
     options = ["--backbone=./backbone", "--precision=fp32", "--views=2"]
     unida("extract", "source", "--out", "new.zarr", *options, "--preprocessing=backbone")
@@ -42,7 +43,8 @@ def test_a_store_opens_whole_and_still_matches_new_features(sample):
 def test_a_run_still_gives_its_predictions(sample, name):
     run = load(name)
     assert "damaged" not in run.summary()
-    assert len(run.predictions) == 9 and "H-score" in run.summary()
+    assert len(run.predictions) == 9
+    assert "H-score" in run.summary()
     for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
         assert new == pytest.approx(old | {"runner_up": old["runner_up"] or new["runner_up"]}, abs=2e-3)
     old, new = (
@@ -54,7 +56,9 @@ def test_a_run_still_gives_its_predictions(sample, name):
 def test_a_stored_memory_is_enough_for_an_update():
     shutil.copytree(SAMPLES[2] / "updated", "updated")
     run = load("updated").update(SAMPLES[2] / "week", "next", report=False)
-    assert run.new_classes == ["lemon"] and run._record.checked.remembered == 2 and len(run.predictions) == 9
+    assert run.new_classes == ["lemon"]
+    assert run._record.checked.remembered == 2
+    assert len(run.predictions) == 9
 
 
 def test_a_run_still_gives_a_report(sample):
@@ -83,7 +87,8 @@ def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
     record = json.loads(Path("killed/run.json").read_text())
     Path("killed/run.json").write_text(json.dumps(record | {"recipe": "paper"}))
     resumed, _ = as_it_began(Path("killed"), Experiment.build("mlnet", {}, "paper", True), ImageOptions(), False)
-    assert resumed.settings.max_neighbours == 128 and not difference(resumed, read_record(Path("killed"), False))
+    assert resumed.settings.max_neighbours == 128
+    assert not difference(resumed, read_record(Path("killed"), False))
 
 
 def test_a_sweep_keeps_its_runs(sample):

@@ -53,7 +53,8 @@ def assert_same_answers(found, stored):
 @pytest.mark.parametrize(("release", "name"), RUNS, indirect=["release"])
 def test_a_run_gives_the_answers_that_it_gave(release, name):
     before, run = contents(Path(name)), load(name)
-    assert "damaged" not in run.summary() and "H-score" in run.summary()
+    assert "damaged" not in run.summary()
+    assert "H-score" in run.summary()
     attributes = "traits.csv" if Path(name, "attributes.csv").exists() else None
     run.predict("new", "new.csv", attributes_out=attributes)
     assert_same_answers(rows_of("new.csv"), rows_of(f"expected/{name}.csv"))

@@ -87,7 +87,8 @@ def assert_alike_but_for_one(rows, wanted):
     """The file's resizing may round a half the other way than Pillow's does, which can tip an answer that is close."""
     pairs = zip(rows, wanted, strict=True)
     tipped = [other for row, other in pairs if row != pytest.approx({key: other[key] for key in row}, abs=0.03)]
-    assert len(tipped) <= 1 and not any(row["status"] == "checked" for row in tipped)
+    assert len(tipped) <= 1
+    assert not any(row["status"] == "checked" for row in tipped)
 
 
 @pytest.mark.parametrize(("seed", "make"), list(enumerate(KINDS)), ids=[kind.__name__ for kind in KINDS])
@@ -134,7 +135,9 @@ def test_a_file_that_would_lose_checked_labels_is_not_written():
         shutil.unpack_archive(SAMPLES / sample)
     shutil.move("target", "moved")
     message = refusal("export", "checked", "--onnx", "model.onnx")
-    assert "would lose the labels" in message and "--root" in message and not Path("model.onnx").exists()
+    assert "would lose the labels" in message
+    assert "--root" in message
+    assert not Path("model.onnx").exists()
     assert label_in_the_file("checked", "moved/green/001.png", root="moved") == "blue"
 
 

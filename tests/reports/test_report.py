@@ -52,7 +52,8 @@ def test_it_leads_with_the_verdict_and_explains_each_score_and_has_the_terminals
         < shown.index("H-score\t")
         < shown.rindex("What was found")
     )
-    assert page.locator("#verdict code").count() and "<code>" not in shown
+    assert page.locator("#verdict code").count()
+    assert "<code>" not in shown
     assert all(len(cell) > 20 for cell in page.locator(".scores .note").all_inner_texts())
     assert "skipped blue/<b>.png (empty file)" in page.locator(".warning").all_inner_texts()[-1]
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
@@ -68,9 +69,8 @@ def test_an_image_is_found_by_name_and_explained_by_its_nearest_source_images(ma
     facts = dict(line.split("\t") for line in page.locator("#detail tr").all_inner_texts())
     assert (facts["Prediction"], facts["Runner-up"]) == (row["prediction"], row["runner_up"])
     assert float(facts["Unknown score"].split()[0]) == pytest.approx(row["unknown_score"], rel=0.01)
-    assert (
-        page.locator("#detail figure b").all_inner_texts() == ["green"] * 3 and page.locator("#detail img").count() == 4
-    )
+    assert page.locator("#detail figure b").all_inner_texts() == ["green"] * 3
+    assert page.locator("#detail img").count() == 4
     page.keyboard.press("Escape")
     page.locator("figure[data-row]").first.click()
     assert "unknown, group 1" in page.inner_text("#detail")
@@ -120,8 +120,10 @@ def test_it_outlives_the_images_and_says_so_if_it_has_no_pictures(on_images, fol
     shutil.rmtree(folders[0])
     assert run.report().read_text() == page
     (run.path / "thumbnails.json").unlink()
-    assert "no picture of 32 images" in unida("report", "run").stderr and "no picture of 32 images" in text_of(run)
-    assert not unida("report", "run", "--root", "moved").stderr and text_of(run).count("data:image/jpeg") >= 32
+    assert "no picture of 32 images" in unida("report", "run").stderr
+    assert "no picture of 32 images" in text_of(run)
+    assert not unida("report", "run", "--root", "moved").stderr
+    assert text_of(run).count("data:image/jpeg") >= 32
 
 
 def test_an_edited_table_is_counted_again(stores):
@@ -129,9 +131,9 @@ def test_an_edited_table_is_counted_again(stores):
     table = run.path / "predictions.csv"
     table.write_text(table.read_text().replace(",c0,c0,", ",unknown,c0,"))
     page = load("run").report().read_text()
-    assert (
-        "75 belong to the source" in page and "H-score is 85.7" in page and "has changed since the run wrote it" in page
-    )
+    assert "75 belong to the source" in page
+    assert "H-score is 85.7" in page
+    assert "has changed since the run wrote it" in page
 
 
 def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
@@ -143,7 +145,8 @@ def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
         [row["answer"] == "unknown" for row in labelled], [scores[row["path"]] for row in labelled]
     )
     across, up = ccr_curve(*RunFigures(run._stored, run._stored.table).open_set_columns())
-    assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3) and f"<b>{wanted:.1f}</b>" in text_of(run)
+    assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3)
+    assert f"<b>{wanted:.1f}</b>" in text_of(run)
     assert run.metrics["ucr"] == pytest.approx(100 * np.trapezoid(up, across), abs=1e-3)
 
 
@@ -151,11 +154,10 @@ def test_date_folders_give_the_hint_and_no_accuracies_and_a_large_target_says_wh
     monkeypatch.setattr(finder, "MOST_LISTED", 50)
     dated = write_store(Path("dated"), [0, 1, 10], 2, 0.4, rename=lambda labels: [f"2024-0{n % 2}" for n in range(75)])
     page = text_of(adapt(stores[0], dated, "run"))
-    assert "add --unlabelled" in page and not any(section in page for section in WITH_LABELS)
-    assert (
-        "holds 50 of the 75 images" in page
-        and len(json.loads(re.search(r'json">(.*)</script>', page)[1])["file"]) == 50
-    )
+    assert "add --unlabelled" in page
+    assert not any(section in page for section in WITH_LABELS)
+    assert "holds 50 of the 75 images" in page
+    assert len(json.loads(re.search(r'json">(.*)</script>', page)[1])["file"]) == 50
 
 
 def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_path):
@@ -169,7 +171,8 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
     heaviest = len(
         thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": (tmp_path / "noise.png", None)})["noise"]
     )
-    assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS and page.count("<th><span>") == 250
+    assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS
+    assert page.count("<th><span>") == 250
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000
 
 
@@ -177,8 +180,10 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
 def test_explain_serves_the_default_method_and_any_backbone(on_images, backbone, joined):
     on_images("run", backbone=f"{backbone}+{write_backbone(Path('other').resolve(), 1)}" if joined else backbone)
     said = unida("explain", "run", "green/002.png", "target/yellow/001.png", "--out", "why.png").stderr.splitlines()
-    assert said[0].startswith("green/002.png: green; confidence 0.9") and said[0].count(".png (green)") == 3
-    assert "runner-up" in said[1] and Path("why.png").stat().st_size > 10_000
+    assert said[0].startswith("green/002.png: green; confidence 0.9")
+    assert said[0].count(".png (green)") == 3
+    assert "runner-up" in said[1]
+    assert Path("why.png").stat().st_size > 10_000
     assert "missing.png cannot be used" in refusal("explain", "run", "missing.png", "--out", "other.png")
 
 
@@ -194,16 +199,19 @@ def test_a_class_that_answers_made_is_a_class_in_every_score_and_has_its_own_exa
     scored = [row for row in taught.predictions if row["status"] != "checked"]
     truth, predicted = [row["path"].partition("/")[0] for row in scored], [row["prediction"] for row in scored]
     shares = confusion_matrix(truth, predicted, labels=sorted(set(truth)), normalize="true").diagonal()
-    assert taught.metrics["known_accuracy"] == pytest.approx(100 * shares.mean(), abs=0.01) and shares.mean() < 1
+    assert taught.metrics["known_accuracy"] == pytest.approx(100 * shares.mean(), abs=0.01)
+    assert shares.mean() < 1
     assert taught.metrics["unknown_accuracy"] is None
     page = show(taught.path / "report.html")
     assert "yellow" in page.locator("#confusion thead th").all_inner_texts()
     assert "yellow\t100.0\t5\tits name" in page.inner_text("#accuracies")
     page.fill("#name", "yellow/007")
     page.click("#results button")
-    assert "Images that you called yellow" in page.inner_text("#detail") and page.locator("#detail .source img").count()
+    assert "Images that you called yellow" in page.inner_text("#detail")
+    assert page.locator("#detail .source img").count()
     shown = unida("explain", "second", "yellow/007.png", "--out", "why.png").stderr
-    assert "Your answers about its class" in shown and "source images" not in shown
+    assert "Your answers about its class" in shown
+    assert "source images" not in shown
 
 
 def test_the_images_that_flipped_are_shown_and_stay_after_an_edit(taught, show):
@@ -217,10 +225,10 @@ def test_the_images_that_flipped_are_shown_and_stay_after_an_edit(taught, show):
     table.write_text(table.read_text().replace(",red,", ",blue,", 1))
     page = show(load("second").report())
     page.click("#flips summary")
-    assert sorted(page.locator("#flips figure").all_inner_texts()) == flips and len(flips) >= 8
-    assert page.locator("#flips img").count() == len(flips) and "No group of unknowns is new." in page.inner_text(
-        "body"
-    )
+    assert sorted(page.locator("#flips figure").all_inner_texts()) == flips
+    assert len(flips) >= 8
+    assert page.locator("#flips img").count() == len(flips)
+    assert "No group of unknowns is new." in page.inner_text("body")
 
 
 def test_changed_answers_and_merges_are_listed_in_full_and_keep_their_pictures(on_images, folders, show, monkeypatch):
@@ -261,7 +269,8 @@ def test_a_few_labelled_images_give_no_verdict_of_their_own(folders, backbone):
     labels = (file.parent.name if place in (0, 8, 16) else "" for place, file in enumerate(files))
     Path("few.csv").write_text("path,label\n" + "".join(map("{},{}\n".format, files, labels)))
     text = text_of(adapt(folders[0], "few.csv", "run", backbone=backbone))
-    assert 'id="verdict" class="warning mixed"' in text and "Nothing has measured" in text
+    assert 'id="verdict" class="warning mixed"' in text
+    assert "Nothing has measured" in text
 
 
 def test_a_report_names_no_folder_above_its_images(tmp_path, backbone):
@@ -274,4 +283,6 @@ def test_a_report_names_no_folder_above_its_images(tmp_path, backbone):
     first = adapt(source, listed, private / "first", backbone=backbone)
     for run in (first, first.update(out=private / "second", checked=tmp_path / "answer.csv")):
         text = re.sub(r"base64,[\w+/=]+", "", text_of(run))
-        assert "secret" not in text and str(tmp_path.parent) not in text and "empty.png" in text
+        assert "secret" not in text
+        assert str(tmp_path.parent) not in text
+        assert "empty.png" in text

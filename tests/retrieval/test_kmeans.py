@@ -30,4 +30,5 @@ def test_centres_are_the_means_of_every_point_and_not_of_a_sample(backend):
 @pytest.mark.parametrize("copies", [1, 10])
 def test_more_centres_than_distinct_points(backend, copies):
     centres, cluster = kmeans(torch.eye(3).repeat(copies, 1), 5, Search(backend))
-    assert len(centres) == 3 and torch.allclose(centres[cluster], torch.eye(3).repeat(copies, 1), atol=1e-2)
+    assert len(centres) == 3
+    assert torch.allclose(centres[cluster], torch.eye(3).repeat(copies, 1), atol=1e-2)

@@ -28,7 +28,8 @@ def test_jaccard_weights_equal_those_of_python_sets(seed, backend):
 
 def test_a_row_with_no_positive_cosine_has_no_neighbours_and_no_weight():
     snapshot = Neighbourhoods.find(torch.tensor([[1.0, 0], [-1, 0]]), Search(), 0.875, 128)
-    assert not len(snapshot.members) and snapshot.jaccard(torch.arange(2)).tolist() == [[0, 0], [0, 0]]
+    assert not len(snapshot.members)
+    assert snapshot.jaccard(torch.arange(2)).tolist() == [[0, 0], [0, 0]]
 
 
 @pytest.mark.parametrize("count", [1, 63, 64, 65, 200])
@@ -54,8 +55,10 @@ def test_a_cap_that_binds_does_not_shrink_the_weights():
 
     sampled, nearest = (Neighbourhoods.find(rows, Search(), 0.96, 64, sample=sample) for sample in (True, False))
     exact = mean_weight(PackedSets.find(rows, 0.96))
-    assert members.sum(1).median() > 500 and sampled.sampled_share > 0.9
-    assert mean_weight(sampled) == pytest.approx(exact, rel=0.15) and mean_weight(nearest) < exact / 3
+    assert members.sum(1).median() > 500
+    assert sampled.sampled_share > 0.9
+    assert mean_weight(sampled) == pytest.approx(exact, rel=0.15)
+    assert mean_weight(nearest) < exact / 3
 
 
 def test_the_bank_is_overwritten_and_hides_an_images_own_row():

@@ -33,7 +33,8 @@ def test_nearest_equals_brute_force(backend, rows, k):
 def test_no_row_is_its_own_neighbour_even_among_copies(backend, mode):
     rows = unit_rows(4).repeat(60, 1)
     values, found = Search(backend, mode).graph(rows, 5)
-    assert (found != torch.arange(240)[:, None]).all() and (found >= 0).all()
+    assert (found != torch.arange(240)[:, None]).all()
+    assert (found >= 0).all()
     assert torch.allclose(values, torch.ones(240, 5), atol=1e-5)
 
 
@@ -42,7 +43,8 @@ def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
     rows = normalize(unit_rows(30).repeat(100, 1) + 0.6 * unit_rows(3000, seed=2), dim=1)
     automatic, exact = Search(), Search(mode="exact")
     rough, right = automatic.graph(rows, 10)[1], exact.graph(rows, 10)[1]
-    assert "faiss-ivf" in automatic.used and exact.used == {"faiss-cpu"}
+    assert "faiss-ivf" in automatic.used
+    assert exact.used == {"faiss-cpu"}
     assert (rough[:, :, None] == right[:, None]).any(1).float().mean() > 0.97
 
 
@@ -52,8 +54,11 @@ def gpu(monkeypatch):
     calls, current = [], [0]
 
     def knn_gpu(resources, queries, rows, k, metric, device):
-        assert isinstance(queries, torch.Tensor) and queries.is_contiguous() and rows.dtype == torch.float32
-        assert k <= min(2048, len(rows)) and metric == faiss.METRIC_INNER_PRODUCT
+        assert isinstance(queries, torch.Tensor)
+        assert queries.is_contiguous()
+        assert rows.dtype == torch.float32
+        assert k <= min(2048, len(rows))
+        assert metric == faiss.METRIC_INNER_PRODUCT
         calls.append(f"search on {device} from {current[-1]}")
         return tuple((queries @ rows.T).topk(k))
 
@@ -94,7 +99,8 @@ def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, de
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
     monkeypatch.setattr(searching.sys, "platform", platform)
-    assert Search().faiss is None and Search("faiss").faiss is faiss
+    assert Search().faiss is None
+    assert Search("faiss").faiss is faiss
 
 
 @pytest.mark.parametrize("backend", ["auto", "faiss"])
@@ -124,7 +130,8 @@ def test_faiss_running_out_of_memory_is_told_as_torchs_is(gpu, monkeypatch):
 def test_more_neighbours_than_the_gpu_allows_go_to_torch(gpu):
     search = Search(device="cuda")
     assert search.nearest(unit_rows(3), unit_rows(2100), 2049)[1].shape == (3, 2049)
-    assert not gpu and search.used == {"torch"}
+    assert not gpu
+    assert search.used == {"torch"}
 
 
 @pytest.mark.gpu

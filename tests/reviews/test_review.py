@@ -19,10 +19,12 @@ def test_a_review_covers_every_cluster_and_a_second_skips_what_is_checked(stores
     assert {label for path, label in zip(store.paths, store.labels, strict=True) if path in first} == set(store.labels)
     run = adapt(*stores, "again", checked="first.csv", report=False)
     assert {row["path"] for row in run.predictions if row["status"] == "checked"} == first
-    assert "used for 14 images" in run.summary() and len(rows_of("again/labels.csv")) == 175 - 14
+    assert "used for 14 images" in run.summary()
+    assert len(rows_of("again/labels.csv")) == 175 - 14
     for option in ({"count": 500}, {"random": 500}):
         paths = {row["path"] for row in run.review("second.csv", **option)}
-        assert len(paths) == 175 - 14 and not paths & first
+        assert len(paths) == 175 - 14
+        assert not paths & first
     assert "would be lost" in refusal("review", "run", "--out", "first.csv")
 
 
@@ -30,10 +32,10 @@ def test_a_lone_label_is_kept_whatever_its_neighbours_say_and_is_not_scored(stor
     path = load(stores[1]).paths[0]
     Path("one.csv").write_text(f"path,label\n{path},c5\n")
     run = adapt(*stores, "run", checked=["one.csv"], report=False)
-    assert run.predictions[0]["prediction"] == run.predictions[0]["closest"] == "c5" and "c5" not in run.absent_classes
-    assert run.predict(stores[1])[0] == run.predictions[0] and path not in {
-        row["path"] for row in rows_of("run/labels.csv")
-    }
+    assert run.predictions[0]["prediction"] == run.predictions[0]["closest"] == "c5"
+    assert "c5" not in run.absent_classes
+    assert run.predict(stores[1])[0] == run.predictions[0]
+    assert path not in {row["path"] for row in rows_of("run/labels.csv")}
     assert "checked labels differ" in refusal("adapt", *stores, "--out", "run")
 
 
@@ -44,7 +46,9 @@ def test_a_group_is_named_in_one_step_and_a_single_label_overrules_it(stores):
     Path("but.csv").write_text(f"path,label\n{members[0]},unknown\n")
     named = adapt(*stores, "named", checked=["zebra.csv", "but.csv"])
     assert [row["path"] for row in named.predictions if row["prediction"] == "Zebra"] == members[1:]
-    assert named.new_classes == ["Zebra"] and len(named.groups) == 2 and named.metrics["h_score"] == 100
+    assert named.new_classes == ["Zebra"]
+    assert len(named.groups) == 2
+    assert named.metrics["h_score"] == 100
     later = write_store(Path("later.zarr"), [10, 11, 12], 3, 0.4)
     assert sum(row["prediction"] == "Zebra" for row in named.predict(later)) == 25
 
@@ -133,7 +137,8 @@ def test_the_predictor_agrees_with_predict_for_every_kind_of_input(on_images, fo
         for row, other in zip(rows, wanted, strict=True):
             assert row | {"path": other["path"]} == pytest.approx(other, abs=2e-3)
     assert predictor(folders[1] / "yellow/000.png")["status"] == "checked"
-    assert capfd.readouterr() == ("", "") and contents(tmp_path) == before
+    assert capfd.readouterr() == ("", "")
+    assert contents(tmp_path) == before
     for bad in (b"text", "missing.png", np.zeros((7, 7, 7)), np.full((9, 9, 3), -1.0), 7):
         with pytest.raises(InputError, match="cannot be used"):
             predictor(bad)

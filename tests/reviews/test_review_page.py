@@ -34,7 +34,8 @@ def test_from_the_first_key_to_checked(folders, on_images, show):
     assert page.evaluate("[...document.images].map(image => image.naturalWidth)") == [40] * (1 + 4 * 3)
     press(page, "Enter", "?", "ArrowRight", "2")
     page.reload()
-    assert page.inner_text("#progress") == "3 of 32 labelled" and page.inner_text("#path") == asked[4]["path"]
+    assert page.inner_text("#progress") == "3 of 32 labelled"
+    assert page.inner_text("#path") == asked[4]["path"]
     page.get_by_role("button", name=HOSTILE).click()
     page.keyboard.type('+lemon, "ripe"\n')
     saved(page)
@@ -43,7 +44,8 @@ def test_from_the_first_key_to_checked(folders, on_images, show):
     run = on_images("again", checked="check-labelled.csv")
     wanted = {row["path"]: label for row, label in zip(asked, labels, strict=False) if label}
     assert {row["path"]: row["prediction"] for row in run.predictions if row["status"]} == wanted
-    assert "audit of 5 random images" in run.summary() and "27 images without a label" in run.summary()
+    assert "audit of 5 random images" in run.summary()
+    assert "27 images without a label" in run.summary()
 
 
 def test_a_second_tab_loses_nothing(asked, show):
@@ -68,10 +70,12 @@ def test_another_run_starts_blank_and_a_replaced_page_is_kept(asked, on_images, 
 def test_an_image_that_is_left_out_of_a_group_does_not_end_in_its_class(on_images, show):
     members = on_images("run", reject=0.25).review("lemon.csv", group=1, label="lemon")
     page = show("lemon.html")
-    assert page.locator(".tile").count() == len(members) and page.inner_text("#ask") == "Are all of these “lemon”?"
+    assert page.locator(".tile").count() == len(members)
+    assert page.inner_text("#ask") == "Are all of these “lemon”?"
     for place in (0, 1, 1):
         page.locator(".tile").nth(place).click()
-    assert saved(page)[:2] == ["unknown", "lemon"] and page.title().startswith("run: group 1 as lemon")
+    assert saved(page)[:2] == ["unknown", "lemon"]
+    assert page.title().startswith("run: group 1 as lemon")
     named = {
         row["path"]
         for row in on_images("again", checked="lemon-labelled.csv").predictions
@@ -83,7 +87,8 @@ def test_an_image_that_is_left_out_of_a_group_does_not_end_in_its_class(on_image
 def test_letters_only_type_and_half_a_name_is_never_an_answer(asked, show):
     page = show("check.html")
     page.keyboard.type("sun 1")
-    assert page.input_value("#search") == "sun 1" and page.inner_text("#progress") == "0 of 12 labelled"
+    assert page.input_value("#search") == "sun 1"
+    assert page.inner_text("#progress") == "0 of 12 labelled"
     press(page, "Escape")
     page.keyboard.type("lim")
     page.reload()
@@ -97,7 +102,8 @@ def test_letters_only_type_and_half_a_name_is_never_an_answer(asked, show):
 def test_a_misspelt_class_is_caught_as_it_is_typed_and_can_still_be_meant(asked, on_images, show):
     page = show("check.html")
     page.keyboard.type("geren\n")
-    assert "Did you mean “green”" in page.inner_text("#spelling") and page.inner_text("#progress").startswith("0 of")
+    assert "Did you mean “green”" in page.inner_text("#spelling")
+    assert page.inner_text("#progress").startswith("0 of")
     press(page, "ArrowDown", "Enter")
     page.keyboard.type("greens")
     page.get_by_role("button", name="Add the class").click()
@@ -134,7 +140,8 @@ def test_a_picture_that_is_there_twice_is_shown_once(folders, on_images, show):
     members = run.review("lemon.csv", group=1, label="lemon")
     page = show("lemon.html")
     page.locator(".tile").first.click()
-    assert 2 * page.locator(".tile").count() == len(members) and saved(page).count("unknown") == 2
+    assert 2 * page.locator(".tile").count() == len(members)
+    assert saved(page).count("unknown") == 2
 
 
 def test_a_double_click_or_a_held_key_labels_one_image_and_enter_keeps_a_correction(asked, show):
@@ -153,17 +160,21 @@ def test_a_phone_shows_the_picture_and_every_choice_together(asked, show):
     bottoms = page.evaluate(
         "[...document.querySelectorAll('#picture, section button')].map(e => e.getBoundingClientRect().bottom)"
     )
-    assert len(bottoms) > 8 and max(bottoms) <= 720 and page.evaluate("document.documentElement.scrollWidth") <= 390
+    assert len(bottoms) > 8
+    assert max(bottoms) <= 720
+    assert page.evaluate("document.documentElement.scrollWidth") <= 390
 
 
 def test_a_skipped_image_can_be_reached_and_the_end_is_announced(asked, show):
     page = show("check.html")
     assert page.title().startswith("run: a random audit")
     press(page, "?", "ArrowRight", *"?" * 10)
-    assert page.inner_text("#path") == asked[1]["path"] and not page.is_visible("#hint")
+    assert page.inner_text("#path") == asked[1]["path"]
+    assert not page.is_visible("#hint")
     press(page, "?")
     page.locator("#jumps button").nth(6).click()
-    assert "Finished" in page.inner_text("#hint") and page.inner_text("#ask").startswith("Image 7 of 12")
+    assert "Finished" in page.inner_text("#hint")
+    assert page.inner_text("#ask").startswith("Image 7 of 12")
 
 
 @pytest.mark.parametrize("name", ["lemon", "black"])

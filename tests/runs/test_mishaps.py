@@ -75,7 +75,8 @@ def test_naming_that_is_killed_between_any_two_writes_leaves_a_whole_run(stores,
     again = load("run")
     assert "damaged" not in again.summary()
     store_names(again._stored, again.predictions, names)
-    assert "damaged" not in load("run").summary() and "fox" in Path("run/predictions.csv").read_text()
+    assert "damaged" not in load("run").summary()
+    assert "fox" in Path("run/predictions.csv").read_text()
 
 
 def test_running_out_of_memory_while_saving_gives_the_usual_message(stores, monkeypatch):
@@ -88,7 +89,8 @@ def test_running_out_of_memory_while_saving_gives_the_usual_message(stores, monk
 def test_tensors_are_saved_without_a_copy_in_memory_and_for_the_usual_readers(monkeypatch):
     monkeypatch.setattr("safetensors.torch.serialize", None)
     files.write_tensors(Path("a"), {"a": torch.ones(2)}), files.write_whole(Path("b"), b"")
-    assert Path("a").stat().st_mode == Path("b").stat().st_mode and files.read_tensors(Path("a"))["a"].tolist() == [
+    assert Path("a").stat().st_mode == Path("b").stat().st_mode
+    assert files.read_tensors(Path("a"))["a"].tolist() == [
         1,
         1,
     ]

@@ -50,7 +50,8 @@ def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
     write_set("animals", ["thumb", "photo"], presets()["animals-cda"].source)
     _, shown = script("blind_score", ".", "--backbone", backbone, "--sets", "animals", "--methods", "auto")
     *settings, blind = figures(shown, "auto")[:5]
-    assert blind == pytest.approx(sum(settings) / 4, abs=0.1) and blind > 30
+    assert blind == pytest.approx(sum(settings) / 4, abs=0.1)
+    assert blind > 30
 
 
 @pytest.fixture(autouse=True)
@@ -66,10 +67,12 @@ def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(
         old.rename(new)
     given = ".", "--backbone", backbone, "--sets", "animals", "--draws", 1
     *conditions, field = figures(script("field_score", *given, "--methods", "auto")[1], "auto")
-    assert len(conditions) == 13 and field == pytest.approx(sum(conditions) / 13, abs=0.1)
+    assert len(conditions) == 13
+    assert field == pytest.approx(sum(conditions) / 13, abs=0.1)
     shown = script("checked_answers", *given, "--counts", 0, 10)[1]
     before, after = figures(shown, "review, --checked")
-    assert before == pytest.approx(conditions[0]) and after > before + 3
+    assert before == pytest.approx(conditions[0])
+    assert after > before + 3
 
 
 def write_pairs(folder):
@@ -83,14 +86,17 @@ def test_the_transfer_score_takes_any_folder_of_pairs(script, backbone):
     shown = script("transfer_score", "mine", "--backbone", backbone, "--baselines", "--draws", 1)[1]
     first, second, mean = (figures(shown.split("Warnings")[0], name) for name in ("pair0", "pair1", "mean"))
     assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.1)
-    assert mean[0] > 60 and "left out" not in shown
+    assert mean[0] > 60
+    assert "left out" not in shown
 
 
 def test_the_everyday_cases_are_measured_on_any_fields(script, backbone):
     write_pairs("fields")
     pictures, before, after = script("everyday_cases", ".", "--backbone", backbone, "--answers", 4)[1].split("after")
     kept, plain, *_ = figures(pictures, "mean")
-    assert kept > 90 and plain > 60 and figures(after, "mean")[0] >= figures(before, "mean")[0] - 5
+    assert kept > 90
+    assert plain > 60
+    assert figures(after, "mean")[0] >= figures(before, "mean")[0] - 5
 
 
 def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypatch):
@@ -104,7 +110,9 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
     assert whole.keys() == json.loads((ROOT / "heads/auto/gates.json").read_text()).keys()
     Path("fields/pair1/right/c1").rename("fields/pair1/right/other")
     changed, again = fitted()
-    assert again["pair1"] == without["pair1"] and again["pair0"] != without["pair0"] and changed != whole
+    assert again["pair1"] == without["pair1"]
+    assert again["pair0"] != without["pair0"]
+    assert changed != whole
 
 
 def test_naming_a_group(script, backbone):
@@ -134,7 +142,8 @@ def test_the_benchmarks_plain_loop_learns_what_the_recipe_does(script):
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_the_gpu_checks_skip_loudly(script):
     status, shown = script("gpu_checks")
-    assert status == 77 and "NOTHING WAS CHECKED" in shown
+    assert status == 77
+    assert "NOTHING WAS CHECKED" in shown
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -150,11 +159,13 @@ def test_the_answer_score_and_the_simulated_user_take_any_folder_of_pairs(script
     monkeypatch.setattr(importlib.import_module("answer_score"), "ANSWERS", 8)
     shown = script("answer_score", "mine", "--backbone", backbone, "--counts", 8, "--draws", 1)[1]
     first, second, mean = (figures(shown, name) for name in ("pair0", "pair1", "mean"))
-    assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.1) and mean[0] > 80
+    assert mean == pytest.approx([(a + b) / 2 for a, b in zip(first, second, strict=True)], abs=0.1)
+    assert mean[0] > 80
     to_the_goal, to_the_end, right, *_ = figures(
         script("simulated_user", "mine", "--backbone", backbone, "--questions", 4)[1], "mean"
     )
-    assert to_the_goal <= to_the_end < 100 and right == 100
+    assert to_the_goal <= to_the_end < 100
+    assert right == 100
 
 
 def test_the_learning_curves_take_any_folder_of_pairs(script, backbone, monkeypatch):

@@ -44,7 +44,9 @@ def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
         pixels = np.random.default_rng(height).integers(64, 192, (height, width, 3), np.uint8)
         found, wanted = session.run(None, {"images": pixels[None]}), steps.squares(Image.fromarray(pixels), 0, b"")
         gaps = np.abs(found[0][0].astype(int) - wanted.pixels)
-        assert found[0][0].shape == wanted.pixels.shape and gaps.max() <= 2 and gaps.mean() < 0.3
+        assert found[0][0].shape == wanted.pixels.shape
+        assert gaps.max() <= 2
+        assert gaps.mean() < 0.3
         assert kind != "tiles" or found[1][0] == pytest.approx(wanted.shares)
 
 
@@ -96,7 +98,8 @@ def test_what_cannot_be_exported_is_named(on_images, stores):
     with pytest.raises(InputError, match="Outside on .* cannot be exported"):
         on_images("own", method=Outside).to_onnx("own.onnx", method=Outside)
     adapt(*stores, "imported", report=False)
-    assert "has no backbone" in refusal("export", "imported", "--onnx", "a.onnx") and not list(Path().glob("*.onnx"))
+    assert "has no backbone" in refusal("export", "imported", "--onnx", "a.onnx")
+    assert not list(Path().glob("*.onnx"))
 
 
 @pytest.mark.parametrize("kind", ["grey 16", "grey 12", "colour 16", "colour 12", "transparent"])

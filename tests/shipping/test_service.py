@@ -35,16 +35,19 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
         serving("run", "--keep", "kept", "--allow-host", "app.example") as address,
         httpx.Client(base_url=address, trust_env=False, timeout=60) as client,
     ):
-        assert address.startswith("http://127.0.0.1:") and client.get("/health").json()["status"] == "ok"
+        assert address.startswith("http://127.0.0.1:")
+        assert client.get("/health").json()["status"] == "ok"
         with ThreadPoolExecutor(16) as pool:
             alone = [
                 reply.json()[0] for reply in pool.map(lambda file: client.post("/predict", files=uploads(file)), files)
             ]
         wanted = [pytest.approx(row | {"path": file.name}, abs=2e-3) for row, file in zip(rows, files, strict=True)]
-        assert alone == wanted and client.post("/predict", files=uploads(*files)).json() == wanted
+        assert alone == wanted
+        assert client.post("/predict", files=uploads(*files)).json() == wanted
 
         bad = client.post("/predict", files=[*uploads(files[0]), ("images", ("../notes.png", b"text"))])
-        assert bad.status_code == 422 and "The file '../notes.png' cannot be used" in bad.json()["detail"]
+        assert bad.status_code == 422
+        assert "The file '../notes.png' cannot be used" in bad.json()["detail"]
         assert client.post("/predict", files={"other": b""}).status_code == 422
         assert client.post("/predict", files=uploads(files[0]) * (service.MOST_IMAGES + 1)).status_code == 413
         assert client.post("/predict", files={"images": bytes(guard.MOST_BYTES + 1)}).status_code == 413
@@ -60,14 +63,16 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
             for reply in (asking, answer):
                 assert (reply.headers.get("access-control-allow-origin") == origin) == may_read
         huge = client.post("/predict", files={"images": ("huge.png", encoded(Image.new("1", (12000, 12000)), "PNG"))})
-        assert huge.status_code == 413 and "'huge.png' has over" in huge.json()["detail"]
+        assert huge.status_code == 413
+        assert "'huge.png' has over" in huge.json()["detail"]
         many = [("images", encoded(Image.new("1", (7000, 7000)), "PNG"))] * 11
         assert "500,000,000 pixels" in client.post("/predict", files=many).json()["detail"]
 
         metrics = {
             name: float(value) for name, value in re.findall(r"(?m)^unida_(\w+) (\S+)", client.get("/metrics").text)
         }
-        assert metrics["unknown_share"] == metrics["run_unknown_share"] == 0.25 and metrics["refused_images_total"] == 1
+        assert metrics["unknown_share"] == metrics["run_unknown_share"] == 0.25
+        assert metrics["refused_images_total"] == 1
         assert metrics["batch_images_count"] < metrics["batch_images_sum"] == 64
         assert "/predict" in client.get("/openapi.json").json()["paths"]
         assert "Cannot listen" in refusal("serve", "run", "--port", address.rpartition(":")[2])
@@ -78,7 +83,8 @@ def test_a_served_run_answers_as_predict_does_and_keeps_its_unknowns(on_images, 
     }
     assert sorted(file.read_bytes() for file in Path("kept").iterdir()) == sorted(doubted)
     summary = load("run").update("kept", "next", report=False).summary()
-    assert "shares are not compared" in summary and "went from" not in summary
+    assert "shares are not compared" in summary
+    assert "went from" not in summary
 
 
 @pytest.mark.parametrize(
@@ -127,9 +133,12 @@ def test_what_is_kept_has_the_picture_and_no_place(kind):
     keeper = keeping.Keeper(Path("kept"))
     keeper.save(sent), keeper.save(sent)
     (file,) = Path("kept").iterdir()
-    assert b"secret" in sent and b"secret" not in file.read_bytes() and 0x8825 not in Image.open(file).getexif()
+    assert b"secret" in sent
+    assert b"secret" not in file.read_bytes()
+    assert 0x8825 not in Image.open(file).getexif()
     before, after = (np.asarray(decode_bytes(content, 99), int) for content in (sent, file.read_bytes()))
-    assert before.shape == (40, 36, 3) and np.abs(after - before).mean() <= 4 * (kind == "AVIF")
+    assert before.shape == (40, 36, 3)
+    assert np.abs(after - before).mean() <= 4 * (kind == "AVIF")
 
 
 def test_a_person_drops_photos_on_a_page_and_an_open_request_does_not_hold_up_the_stop(on_images, folders, show):
@@ -146,13 +155,15 @@ def test_a_person_drops_photos_on_a_page_and_an_open_request_does_not_hold_up_th
             assert page.locator("#answers b").all_inner_texts() == ["red", "unknown", "No answer"]
             page.wait_for_function("() => [0, 1].every(place => document.images[place].naturalWidth == 40)")
             page.get_by_text("ask too").click()
-            assert "POST /predict" in page.inner_text("body") and "unknown_score" in page.inner_text("table")
+            assert "POST /predict" in page.inner_text("body")
+            assert "unknown_score" in page.inner_text("table")
             assert all(url.removeprefix("blob:").startswith(address) for url in asked)
             with socket.create_connection(("127.0.0.1", int(address.rpartition(":")[2]))) as stalled:
                 head = "Host: localhost\r\nContent-Length: 999\r\nContent-Type: multipart/form-data; boundary=b"
                 stalled.sendall(f"POST /predict HTTP/1.1\r\n{head}\r\nExpect: 100-continue\r\n\r\n".encode())
                 assert b"100" in stalled.recv(99)
                 process.send_signal(signal.SIGTERM)
-                assert "Traceback" not in process.communicate(timeout=60)[1] and b"503" in stalled.recv(99)
+                assert "Traceback" not in process.communicate(timeout=60)[1]
+                assert b"503" in stalled.recv(99)
         finally:
             process.kill()

@@ -82,14 +82,16 @@ def test_every_cell_follows_from_the_results_file_and_a_mean_covers_every_task(s
 def test_the_winner_is_that_of_all_tasks_and_the_test_is_named(swept):
     shown = swept(["b", "closed"], "[variants.never]\nreject = 'never'\n[variants.strict]\nreject = 0.3\n").stdout
     scores = [row["h_score"] if row["h_score"] is not None else row["known_accuracy"] for row in load("out").results]
-    assert scores[::2] == [0, 100] and tables()["All classes: H-score or accuracy"][1] == [
+    assert scores[::2] == [0, 100]
+    assert tables()["All classes: H-score or accuracy"][1] == [
         "never",
         "0.0",
         "100.0",
         "50.0",
     ]
     p = tables()["All classes: differences in H-score or accuracy"][1][4]
-    assert p == f"{ttest_rel(scores[::2], scores[1::2]).pvalue:.3f}" and "paired t-test" in shown
+    assert p == f"{ttest_rel(scores[::2], scores[1::2]).pvalue:.3f}"
+    assert "paired t-test" in shown
 
 
 def test_a_variant_that_lacks_a_task_has_no_mean_and_no_difference(swept):
@@ -97,14 +99,16 @@ def test_a_variant_that_lacks_a_task_has_no_mean_and_no_difference(swept):
     record = json.loads(Path("out/sweep.json").read_text())
     Path("out/sweep.json").write_text(json.dumps(record | {"runs": record["runs"][:-1]}))
     summary = load("out").summary()
-    assert re.search(r"^strict +[\d.]+ +- +-$", summary, re.MULTILINE) and "differences" not in summary
+    assert re.search(r"^strict +[\d.]+ +- +-$", summary, re.MULTILINE)
+    assert "differences" not in summary
 
 
 def test_a_closed_set_table_shows_what_a_variant_rejects(swept):
     shown = swept(["closed"], VARIANTS).stdout
     *_, strict, aside = tables()["All classes: closed-set accuracy"]
     assert (strict, aside) == (["strict", "100.0", "100.0"], ["with rejection on", "60.0", "60.0"])
-    assert "strict rejects 40%" in shown and "strict rejects 40" in Path("out/tables.tex").read_text()
+    assert "strict rejects 40%" in shown
+    assert "strict rejects 40" in Path("out/tables.tex").read_text()
 
 
 def test_a_plans_steps_beside_the_papers_recipe_are_noted(swept):
@@ -115,7 +119,8 @@ def test_a_plans_steps_beside_the_papers_recipe_are_noted(swept):
 def test_the_runs_warnings_are_shown_once_also_when_nothing_is_left_to_do(swept):
     for options in (["--no-report"], ["--report"]):
         said = swept(["b"], 'seeds = [0, 1]\n[variants.short]\nmethod = "ovanet"\nsteps = 1\n', *options).stderr
-        assert said.count("Training ended before") == 1 and "short, a.zarr → b.zarr, seed 0, and 1 more run" in said
+        assert said.count("Training ended before") == 1
+        assert "short, a.zarr → b.zarr, seed 0, and 1 more run" in said
     assert "Training ended before" in Path("out/report.html").read_text()
 
 
@@ -126,14 +131,16 @@ def test_another_plan_keeps_the_earlier_tables_and_a_grown_one_need_not(swept):
     assert not Path("out/earlier").exists()
     assert str(Path("out/earlier/1")) in swept(["closed"], VARIANTS).stderr
     swept(["other"], VARIANTS)
-    assert Path("out/earlier/1/tables.tex").read_text() == before and load("out/earlier/1").results == results
+    assert Path("out/earlier/1/tables.tex").read_text() == before
+    assert load("out/earlier/1").results == results
     assert {row["target"] for row in load("out/earlier/2").results} == {"closed.zarr"}
 
 
 def test_set_gives_every_variant_that_has_it_a_setting_and_says_so(swept):
     plan = '[variants.plain]\n[variants.m]\nmethod = "mlnet"\nsteps = %d\n[grid]\ncc_weight = [%s]\n'
     shown = swept(["b"], "seeds = [0, 1]\n" + plan % (999, "0, 1"), "--no-report", "--set=Steps=7", "--set=cc-weight=2")
-    assert "the plan's steps in m" in shown.stderr and "4 runs in the plan" in shown.stderr
+    assert "the plan's steps in m" in shown.stderr
+    assert "4 runs in the plan" in shown.stderr
     assert "Set for every variant that has it: steps=7, cc_weight=2.0." in shown.stdout
     assert "0 to do" in swept(["b"], "seeds = [0, 1]\n" + plan % (7, "2")).stderr
     assert [row["seed"] for row in sweep("plan.toml", "one", settings={"seed": 5}, report=False).results] == [5, 5]
@@ -146,8 +153,10 @@ def test_a_stored_sweep_gains_h3(swept):
     results = load("out").results
     for file in [Path("out/sweep.json"), *Path("out/runs").glob("*.json")]:
         file.write_text(re.sub(r'"h3_score": [\d.]+,', "", file.read_text()))
-    assert "h3_score" not in Path("out/sweep.json").read_text() and load("out").results == results
-    assert "0 to do" in swept(["b"], VARIANTS).stderr and load("out").results == results
+    assert "h3_score" not in Path("out/sweep.json").read_text()
+    assert load("out").results == results
+    assert "0 to do" in swept(["b"], VARIANTS).stderr
+    assert load("out").results == results
 
 
 def test_the_likeness_to_the_published_table_by_hand():

@@ -77,9 +77,9 @@ def test_one_command_goes_from_the_folders_to_the_table(name, backbone, monkeypa
     shown = unida(
         "sweep", ROOT / f"scripts/plans/{name}.toml", "--data", "data", "--out", "out", "--no-report", *mode
     ).stdout
-    assert figure in shown and (
-        "tables" not in name
-        or ("published MLNet" in shown and "UniOT (quoted)" in shown and "gain on the first" in shown)
+    assert figure in shown
+    assert "tables" not in name or (
+        "published MLNet" in shown and "UniOT (quoted)" in shown and "gain on the first" in shown
     )
 
 
@@ -88,8 +88,10 @@ def test_visdas_preset_brings_its_paper_settings_unless_they_are_given():
         settings = experiment.Experiment.build("mlnet", given, recipe, True).for_split(find_split(split)).settings
         return settings.steps, settings.epoch_steps, settings.cc_weight
 
-    assert built("paper") == (25_000, 500, 0.32) and built("paper", steps=9) == (9, 500, 0.32)
-    assert built("paper", "office31-opda") == (10_000, 200, 0.16) and built(None) == (0, 0, 0.16)
+    assert built("paper") == (25_000, 500, 0.32)
+    assert built("paper", steps=9) == (9, 500, 0.32)
+    assert built("paper", "office31-opda") == (10_000, 200, 0.16)
+    assert built(None) == (0, 0, 0.16)
 
 
 def test_a_presets_length_is_shortened_as_the_recipes_is():
@@ -136,8 +138,10 @@ def test_a_bad_split_is_refused(domains, split, cause):
 def test_the_field_conditions_are_splits(domains):
     done = domains('splits = ["field"]')
     shares = {row["split"]: row["unknown_share"] for row in done.results}
-    assert len(shares) == 11 and "field score" in done.summary()
-    assert shares["rare-unknowns"] < 10 and shares["mostly-unknown"] > 60
+    assert len(shares) == 11
+    assert "field score" in done.summary()
+    assert shares["rare-unknowns"] < 10
+    assert shares["mostly-unknown"] > 60
 
 
 def test_the_paired_test_is_the_t_test_over_whatever_varies():
@@ -165,10 +169,10 @@ def test_the_latex_compiles_with_the_best_in_bold(domains):
         report=True,
     )
     latex = Path("out/tables.tex").read_text()
-    assert (
-        r"$\mathcal{L}$, strictness=0.5 & \textbf{100.0 $\pm$ 0.0}" in latex and r"\label{tab:my-opda-h-score}" in latex
-    )
-    assert Path("out/line-1.pdf").read_bytes().startswith(b"%PDF") and Path("out/line-1.png").exists()
+    assert r"$\mathcal{L}$, strictness=0.5 & \textbf{100.0 $\pm$ 0.0}" in latex
+    assert r"\label{tab:my-opda-h-score}" in latex
+    assert Path("out/line-1.pdf").read_bytes().startswith(b"%PDF")
+    assert Path("out/line-1.png").exists()
     program = shutil.which("pdflatex") or pytest.skip("needs LaTeX")
     inputs = r"\input{out/main-table}\input{out/ablation-table}\input{out/tables}"
     Path("paper.tex").write_text(
@@ -185,7 +189,8 @@ def test_a_runs_figures_and_several_runs_curves_come_as_pdf(stores):
     one, both = (
         {file.stem.removeprefix("unida-") for file in Path(folder).glob("*.pdf")} for folder in ("one", "both")
     )
-    assert both == {"ccr-fpr", "oracle", "losses"} and one == both | {
+    assert both == {"ccr-fpr", "oracle", "losses"}
+    assert one == both | {
         "scores",
         "map",
         "true-map",

@@ -39,8 +39,10 @@ def test_twelve_tasks_and_their_mean_are_in_view_on_a_screen_and_on_paper(show):
         page = show(file, width)
         page.emulate_media(media=media)
         seen = {name for name, right in page.evaluate(edges) if right <= width}
-        assert "Avg" in seen and (width == 390 or sum("→" in name for name in seen) == 12)
-    assert "A is amazon" in page.inner_text("body") and "± is the standard deviation" in page.inner_text("body")
+        assert "Avg" in seen
+        assert width == 390 or sum("→" in name for name in seen) == 12
+    assert "A is amazon" in page.inner_text("body")
+    assert "± is the standard deviation" in page.inner_text("body")
 
 
 def test_two_tasks_give_no_absurd_interval():
@@ -65,5 +67,8 @@ def test_the_page_and_the_tables_have_no_whole_paths(folders, backbone):
     unida("sweep", "plan.toml", "--out", "sweep")
     for name in ("report.html", "tables.md", "tables.tex"):
         text = Path("sweep", name).read_text()
-        assert "a/net" in text and "b/net" in text and "my models" not in text and Path.cwd().parent.name not in text
+        assert "a/net" in text
+        assert "b/net" in text
+        assert "my models" not in text
+        assert Path.cwd().parent.name not in text
     assert "also in the source" in Path("sweep/report.html").read_text()

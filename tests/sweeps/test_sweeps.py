@@ -38,7 +38,8 @@ def test_a_sweep_gives_the_scores_of_lone_runs(tmp_path, plan):
     shown = unida("sweep", plan, "--out", "out", "--no-report").stdout
     with open("out/results.csv") as file:
         rows = list(csv.DictReader(file))
-    assert len(rows) == 8 and list(rows[0])[:6] == ["variant", "split", "source", "target", "seed", "h_score"]
+    assert len(rows) == 8
+    assert list(rows[0])[:6] == ["variant", "split", "source", "target", "seed", "h_score"]
     settings = {"steps": 20, "epoch_steps": 10, "nil_weight": 0}
     alone = adapt("b.zarr", "a.zarr", "run", method="mlnet", settings=settings, seed=1, report=False)
     assert (rows[-1]["variant"], rows[-1]["source"], rows[-1]["seed"]) == ("w/o NIL", "b.zarr", "1")
@@ -46,7 +47,9 @@ def test_a_sweep_gives_the_scores_of_lone_runs(tmp_path, plan):
         {name: alone.metrics[name] for name in ("h_score", "auroc")}, abs=0.05
     )
     for text in (shown, (tmp_path / "out/tables.md").read_text(), (tmp_path / "out/tables.tex").read_text()):
-        assert "w/o NIL" in text and "oracle" in text and "label-free" in text
+        assert "w/o NIL" in text
+        assert "oracle" in text
+        assert "label-free" in text
 
 
 def test_a_plan_that_grows_runs_only_what_is_missing(plan):
@@ -68,7 +71,8 @@ def test_a_killed_sweep_ends_with_the_same_scores(plan):
 def test_one_failed_run_is_reported_and_the_rest_go_on(plan):
     plan.write_text(PLAN.replace("nil_weight = 0", "ova_weight = 1e30"))
     assert "4 of the runs failed" in refusal("sweep", plan, "--out", "out", "--no-report")
-    assert {row["variant"] for row in load("out").results} == {"full"} and "finite" in load("out").failures[0]
+    assert {row["variant"] for row in load("out").results} == {"full"}
+    assert "finite" in load("out").failures[0]
 
 
 def test_a_grid_of_two_settings_gives_a_heat_map(tmp_path, plan):
@@ -77,7 +81,8 @@ def test_a_grid_of_two_settings_gives_a_heat_map(tmp_path, plan):
     )
     done = sweep(plan, "out")
     assert [(row["cc_weight"], row["epsilon"]) for row in done.results] == [(0, 0.5), (0, 0.9), (1, 0.5), (1, 0.9)]
-    assert (tmp_path / "out/heatmap-1.png").exists() and "The grid" in (tmp_path / "out/report.html").read_text()
+    assert (tmp_path / "out/heatmap-1.png").exists()
+    assert "The grid" in (tmp_path / "out/report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -159,4 +164,5 @@ def test_sweeps_and_shards_on_a_real_slurm(plan, folders, backbone):
 def test_the_best_number_is_marked_whatever_the_lines_are_called():
     rows = [Line("  a", [Number(9.96), Number(None)]), Line("b", [Number(10.04, 3), Number(0)])]
     table = Table("t", ["", "x", "y"], [*rows, Line("published", [Number(99), Number(99)], aside=True)], ranked=True)
-    assert table.best() == {(0, 0), (1, 0), (1, 1)} and r"b & \textbf{10.0 $\pm$ 3.0}" in as_latex([table])
+    assert table.best() == {(0, 0), (1, 0), (1, 1)}
+    assert r"b & \textbf{10.0 $\pm$ 3.0}" in as_latex([table])

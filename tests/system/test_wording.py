@@ -38,7 +38,8 @@ def test_the_lower_layers_name_no_flag():
 def test_every_option_that_a_message_names_is_a_flag():
     flags = {flag for command in main.commands.values() for option in command.params for flag in option.opts}
     named = {name for text in texts_in("app", "heads", "extract") for name in re.findall(r"`([a-z_]+)=", text)}
-    assert len(named) > 20 and {as_flags(f"`{name}=`") for name in named} <= flags
+    assert len(named) > 20
+    assert {as_flags(f"`{name}=`") for name in named} <= flags
 
 
 def test_a_step_that_was_taken_is_not_advised_again():

@@ -33,7 +33,8 @@ def test_the_targets_sizes_by_hand(name, shared, new):
 
 
 def test_the_conditions_on_the_source():
-    assert set(sizes("three-shots")[0].values()) == {3} and len(sizes("two-classes")[0]) == 2
+    assert set(sizes("three-shots")[0].values()) == {3}
+    assert len(sizes("two-classes")[0]) == 2
     kept, labels, _ = under_condition("wrong-labels", SOURCE, TARGET, 0)
     assert (labels != SOURCE[kept]).mean() == pytest.approx(0.2 * 5 / 6, abs=0.03)
 

@@ -30,7 +30,8 @@ def test_private_classes_by_name():
     visda, office = find_split("VisDA_OPDA"), find_split("office31-oda")
     assert set(visda.target) - set(visda.source) == {"skateboard", "train", "truck"}
     assert (office.target[9], office.target[10], office.target[-1]) == ("projector", "pen", "trash_can")
-    assert len(find_split("animals-recovery").source) == 13 and find_split("animals-recovery").target is None
+    assert len(find_split("animals-recovery").source) == 13
+    assert find_split("animals-recovery").target is None
 
 
 @pytest.mark.skipif("UNIDA_TEST_DATA" not in os.environ, reason="UNIDA_TEST_DATA names no folder with Office-31")

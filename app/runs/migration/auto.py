@@ -99,7 +99,8 @@ class SecondAuto(_EarlierAuto):
     def judge(self, images: Smoothed) -> tuple[Tensor, Tensor]:
         fits, evidence = self._class_evidence(images)
         inputs = (evidence - self.network["mean"]) / self.network["spread"]
-        linear, hidden = self.network["linear"], self.network["hidden"]
+        linear = self.network["linear"]
+        hidden = self.network["hidden"]
         odds = inputs @ linear[:-1] + linear[-1] + (inputs @ hidden[:-1] + hidden[-1]).tanh() @ self.network["output"]
         if not self.text:
             return fits, odds
@@ -111,7 +112,8 @@ class SecondAuto(_EarlierAuto):
 
     def _class_evidence(self, images: Smoothed) -> tuple[Tensor, Tensor]:
         classes = self.classes
-        near, wide = normalize(images.near, dim=1), normalize(images.wide, dim=1)
+        near = normalize(images.near, dim=1)
+        wide = normalize(images.wide, dim=1)
         fits = (near + wide) @ classes["refined"] / 2
         closest = fits.argmax(1)
         plain = wide @ classes["plain"]

@@ -69,7 +69,8 @@ def fifth_findings(record: RunRecord) -> Findings:
 
 def _domain(saved: dict[str, Any]) -> dict[str, Any]:
     """Only the folders had whole paths, and format 1 only had the root."""
-    typed, folders = saved["domains"], saved.get("folders")
+    typed = saved["domains"]
+    folders = saved.get("folders")
     absolute = folders if folders and len(folders) == len(typed) else typed
     if folders is None:
         folders = [saved["root"]] if saved["root"] and not Path(typed[0]).is_file() else []

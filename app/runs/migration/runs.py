@@ -74,7 +74,8 @@ class _EarlierSettings(StoredRun):
 
     def _written_predictions(self) -> np.ndarray:
         """Where the run did not keep them, they follow from the table's other columns and from its answers."""
-        record, table = self.record, self.table
+        record = self.record
+        table = self.table
         if run_files.IMAGES in record.files and "prediction" in self.tensors(run_files.IMAGES):
             return super()._written_predictions()
         if record.cut is None:
@@ -217,7 +218,8 @@ class _EarlierFormat(_FifthFormat):
         if self._has(run_files.SAMPLE):
             return super().review_sample(root, method)
         options = self.options(root=root)
-        model, target = self.model(options, method), self._target(options)
+        model = self.model(options, method)
+        target = self._target(options)
         predictions = model.decide(model.score_all(features_of(target, 1, options.torch_device)))
         keys = torch.from_numpy(integrity.path_keys(target.paths))
         return review_sample(keys, predictions, len(self.record.class_names))

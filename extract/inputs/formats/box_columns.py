@@ -46,7 +46,8 @@ class BoxColumns:
         """By their lines. A box's id is its place among those of its image."""
         numbers = {line: self._numbers(row, f"{origin}, line {line}") for line, row in rows.items()}
         relative = all(number <= _LARGEST_SHARE for box in numbers.values() for number in box)
-        regions, places = {}, Counter[str]()
+        regions = {}
+        places = Counter[str]()
         for line, row in rows.items():
             if any(numbers[line]):
                 places[row[images]] += 1

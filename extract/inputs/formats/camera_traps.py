@@ -45,8 +45,10 @@ def from_megadetector(file: LabelFile, choice: LabelChoice) -> Labelling:
     )  # Its makers take a file without one for version 4.
     confident = float((info.get("detector_metadata") or {}).get("typical_detection_threshold", 0.8 if is_old else 0.2))
     classified = float((info.get("classifier_metadata") or {}).get("typical_classification_threshold", 0.5))
-    kinds, species = saved.get("detection_categories") or {}, saved.get("classification_categories") or {}
-    rows, found = [], dict[int, str]()
+    kinds = saved.get("detection_categories") or {}
+    species = saved.get("classification_categories") or {}
+    rows = []
+    found = dict[int, str]()
     for line, image in enumerate(saved["images"], 1):
         whole = Row(line, str(image["file"]))
         rows.append(whole)
@@ -106,7 +108,8 @@ def from_camtrap_dp(file: LabelFile, choice: LabelChoice) -> Labelling:
         label = row.get(chosen[0]) if chosen else row.get("scientificname") or (kind in _WITHOUT_A_SPECIES and kind)
         return [label] if label else []
 
-    of_a_picture, of_its_event = defaultdict[str, list[str]](list), defaultdict[str, list[str]](list)
+    of_a_picture = defaultdict[str, list[str]](list)
+    of_its_event = defaultdict[str, list[str]](list)
     for row in observations:
         of_a_picture[row.get("mediaid", "")] += labels(row)
     if events := [row for row in observations if not row.get("mediaid")]:

@@ -28,7 +28,8 @@ def from_coco(file: LabelFile, choice: LabelChoice) -> Labelling:
         if note["image_id"] not in images:
             strays.append(Row(number, f"image {note['image_id']}", left_out="of an image that is not listed"))
             continue
-        image, own = images[note["image_id"]], rows[note["image_id"]]
+        image = images[note["image_id"]]
+        own = rows[note["image_id"]]
         row = own[0]._replace(labels=[names[note["category_id"]]] if note.get("category_id") in names else [])
         if note.get("iscrowd"):
             row = row._replace(left_out="of a crowd")
@@ -83,7 +84,8 @@ def is_labelmes(file: LabelFile) -> bool:
 def from_labelme(file: LabelFile, choice: LabelChoice) -> Labelling:
     """Without shapes, the flags that are set label the whole image."""
     saved = file.json
-    path, size = file.picture(saved.get("imagePath") or ""), size_of(saved.get("imageWidth"), saved.get("imageHeight"))
+    path = file.picture(saved.get("imagePath") or "")
+    size = size_of(saved.get("imageWidth"), saved.get("imageHeight"))
     rows = [Row(0, path, [flag for flag, is_set in (saved.get("flags") or {}).items() if is_set])]
     for place, shape in enumerate(saved["shapes"], 1):
         if shape.get("shape_type") in (None, "rectangle", "polygon"):

@@ -114,14 +114,16 @@ def _with_header(text: str, origin: Path, is_comment: Callable[[str], bool]) -> 
         pictured = [column for column, cell in enumerate(example[: len(cells)]) if _HAS_IMAGE.search(cell)]
         named = [header.index(name) for name in PATH_COLUMNS if name in header]
         ids = [] if named or pictured or len(cells) < 2 else [header.index(n) for n in ID_COLUMNS if n in header]
-        named, what = named or ids, label_column(cells)
+        named = named or ids
+        what = label_column(cells)
         is_header = named or (len(cells) > 1 and all(cells[1:]) and (what is not None or len(cells) == len(example)))
         if not is_header or (not named and not pictured and what is None):
             continue
         choices = [column for column in named if column in pictured][:1] or pictured or named[:1]
         if len(choices) != 1:
             raise InputError(f"{origin} has the columns {some(cells, 12)}. Rename the one with the images to `path`.")
-        rows, images = {}, choices[0]
+        rows = {}
+        images = choices[0]
         for line, row in split_rows(body, separator, origin, number + 2, comments=False):
             row += [""] * (len(cells) - len(row))
             if is_comment(row[0]) or row[images].lower() == "total":
@@ -146,7 +148,8 @@ def _without_header(text: str, origin: Path, labelled: bool, is_comment: Callabl
         if not line.strip(",;|`") or is_comment(match[1] if match else line):
             continue
         if match:
-            label, marks = (match[3] or "").strip(" ,;|\t"), (match[2] or "").strip(" ")
+            label = (match[3] or "").strip(" ,;|\t")
+            marks = (match[2] or "").strip(" ")
             several = (marks and marks[0] in re.sub(r'"[^"]*"', "", label)) or _NUMBERS.fullmatch(label)
             if labelled and several:
                 raise InputError(

@@ -53,7 +53,8 @@ def from_parquet(shard: LabelFile, choice: LabelChoice) -> Labelling:
     """A ClassLabel column holds numbers, with -1 for none. Their names are in the file's metadata."""
     file = open_archive(shard.path)
     assert isinstance(file, Parquet)
-    schema, features = file.file.schema_arrow, dict[str, Any]()
+    schema = file.file.schema_arrow
+    features = dict[str, Any]()
     with suppress(ValueError, KeyError, TypeError):
         features = json.loads(schema.metadata[b"huggingface"])["info"]["features"]
     columns = {}

@@ -31,7 +31,8 @@ def from_tar(file: LabelFile, choice: LabelChoice) -> Labelling:
 
 def from_samples(tree: Tree, choice: LabelChoice) -> Labelling | None:
     """The label is in a sample's .cls file, or in its .json. None for a tar whose labels are in neither."""
-    archive, are_images = open_archive(tree.root), set(map("/".join, tree.images))
+    archive = open_archive(tree.root)
+    are_images = set(map("/".join, tree.images))
     images = [name for name in archive.sizes if name in are_images]
     notes = {name.lower(): name for name in map("/".join, tree.others) if archive.sizes[name] < _LONGEST_NOTE}
     stems = {posixpath.splitext(image)[0] for image in images}
@@ -39,7 +40,8 @@ def from_samples(tree: Tree, choice: LabelChoice) -> Labelling | None:
 
     def note(image: str, *kinds: str) -> str:
         """A sample's key ends at the first dot. Beside a.jpg, a.mask.png is no picture of the class."""
-        stem, key = posixpath.splitext(image)[0], re.sub(r"\.[^/]*$", "", image)
+        stem = posixpath.splitext(image)[0]
+        key = re.sub(r"\.[^/]*$", "", image)
         for start in [stem] if key in stems else [stem, key]:
             for kind in kinds:
                 if name := notes.get(f"{start}{kind}".lower()):

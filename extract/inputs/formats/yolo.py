@@ -60,7 +60,8 @@ def is_a_yolo_set(file: LabelFile) -> bool:
 
 def from_yolo_set(file: LabelFile, choice: LabelChoice) -> Labelling:
     """The images of the splits that its YAML file names, each once."""
-    pictures, classes = file.pictures, _Classes.in_file(file)
+    pictures = file.pictures
+    classes = _Classes.in_file(file)
     by_split = {
         split: [image for place in _places(file, split) for image in _images_in(place, file)] for split in _SPLITS
     }
@@ -98,7 +99,8 @@ def _places(file: LabelFile, split: str) -> list[str]:
 
 def _images_in(place: str, file: LabelFile) -> list[Parts]:
     """A place is a folder, or a list of images. Its first folders may be those above the root, or another machine's."""
-    pictures, parts = file.pictures, tuple(posixpath.normpath(place).split("/"))
+    pictures = file.pictures
+    parts = tuple(posixpath.normpath(place).split("/"))
     for ending in (parts[start:] for start in range(len(parts))):
         if ending in pictures.tree.others:
             names = [line for _, line in _lines(LabelFile(pictures.root.joinpath(*ending), pictures))]
@@ -139,7 +141,8 @@ def _rows(file: LabelFile, classes: _Classes) -> list[Row]:
             raise InputError(
                 f"{file}, line {line}: '{text[:80]}' is not a class's number and a box in shares. Mend it."
             )
-        number, values = int(numbers[0]), numbers[1:]
+        number = int(numbers[0])
+        values = numbers[1:]
         if classes.names and number not in classes.names:
             raise InputError(f"{file}, line {line}: {classes.file} has no class {number}. Add its name there.")
         row = Row(line, path, [classes.names.get(number, str(number))])
