@@ -30,12 +30,13 @@ IN_WORDS = {
 }
 DEFAULT = AGREEMENT  # It comes closest to the oracle, as docs/accuracy.md shows.
 OWN_PREFIX = "selection_"  # Before the name of the user's function, which might be that of a score.
-_OTHER_SPELLINGS = {"source": SOURCE_ACCURACY, "held out": SOURCE_ACCURACY, "held out source": SOURCE_ACCURACY}
+_OTHER_SPELLINGS = {SOURCE_ACCURACY: ("source", "held out", "held out source")}
 
-_JUDGED = 4096  # Target images. SND compares each with every other.
-_TEMPERATURE = 0.05  # SND's, from its paper.
-_NOTABLE_SHARE = 0.1  # Fewer rejections than this are taken for the default head's own mistakes.
-_SMALL_CLASS = 0.2  # Likewise a class with less than this share of the largest class's images.
+_MOST_JUDGED_IMAGES = 4096  # SND compares each image with every other, so a large target is sampled.
+_SND_TEMPERATURE = 0.05  # From Saito et al. (2021).
+# `agreement` takes two things in the predictions of `auto` for its mistakes, and leaves them out.
+_LEAST_UNKNOWN_SHARE = 0.1  # Rejections of a smaller share of the target than this.
+_LEAST_CLASS_SIZE = 0.2  # A class with less than this share of the largest class's images.
 
 
 @dataclass(frozen=True)
@@ -51,13 +52,13 @@ class Candidate:
     def of(cls, fitted: Fitted) -> "Candidate":
         """The images are in the order of their content, which says nothing of their classes."""
         rows, predictions = fitted.predictions.in_view()
-        places = evenly(len(rows), _JUDGED).to(rows.device)
+        places = evenly(len(rows), _MOST_JUDGED_IMAGES).to(rows.device)
         target = fitted.task.target
         sample = ArrayFeatures(target.take(rows[places]), target.middle, target.parts)
-        parts = [scores.closed_set(fitted.task.classes) for _, scores in fitted.model.score_parts(sample)]
+        probabilities = [scores.closed_set(fitted.task.classes) for _, scores in fitted.model.score_parts(sample)]
         return cls(
             prediction=predictions.prediction[places].cpu(),
-            probabilities=torch.cat(parts).float().cpu(),
+            probabilities=torch.cat(probabilities).float().cpu(),
             unknown_score=predictions.scores.unknown_score[places].float().cpu(),
             embeddings=predictions.scores.embedding[places].float().cpu(),
         )
@@ -67,7 +68,8 @@ class Candidate:
 
     @classmethod
     def from_tensors(cls, tensors: dict[str, Tensor]) -> "Candidate":
-        return cls(**tensors | {"embeddings": tensors["embeddings"].float()})
+        tensors = tensors | {"embeddings": tensors["embeddings"].float()}
+        return cls(**tensors)
 
 
 @dataclass(frozen=True)
@@ -80,21 +82,22 @@ class Selection:
 
     @classmethod
     def read(cls, given: Any, folder: Path) -> "Selection":
+        """`given` is a criterion's name, a function, or `module:function` for a module that may be in `folder`."""
         if isinstance(given, str) and ":" in given:
             given = find_function(given, folder)
         if callable(given):
             name = getattr(given, "__name__", "").strip("<>") or type(given).__name__
             return cls(OWN_PREFIX + name, given, named=True)
-        spellings = {name: name for name in IN_WORDS} | {words: name for name, words in IN_WORDS.items()}
-        for spelling, name in (spellings | _OTHER_SPELLINGS).items():
-            if name_key(spelling) == name_key(str(given)):
+        for name, in_words in IN_WORDS.items():
+            spellings = [name, in_words, *_OTHER_SPELLINGS.get(name, ())]
+            if name_key(str(given)) in map(name_key, spellings):
                 return cls(name, named=True)
         raise InputError(
             f"There is no selection '{given}'. Use {', '.join(IN_WORDS)}, or a function of your own as module:function."
         )
 
     def own_value(self, candidate: Candidate) -> float | None:
-        """None where the user's function has no finite answer."""
+        """What the user's function gives for a run, or None if that is not finite."""
         assert self.function is not None
         try:
             value = float(self.function(candidate))
@@ -114,30 +117,42 @@ def soft_neighbourhood_density(probabilities: Tensor) -> float:
     if len(probabilities) < 2:
         return 0.0
     rows = normalize(probabilities, dim=1)
-    neighbours = (rows @ rows.T / _TEMPERATURE).fill_diagonal_(-torch.inf).softmax(1)
-    return float(torch.special.entr(neighbours).sum(1).mean())
+    logits = rows @ rows.T / _SND_TEMPERATURE
+    neighbours = logits.fill_diagonal_(-torch.inf).softmax(1)
+    entropies = torch.special.entr(neighbours).sum(1)
+    return float(entropies.mean())
 
 
 def held_out_accuracy(fitted: Fitted) -> float:
     """The closed-set accuracy, averaged over the classes, on source images that the run did not train on."""
     images = fitted.pair.held_out
     assert images is not None
-    closest = fitted.model.score_all(fitted.features(images)).closest.cpu().numpy()
+    scores = fitted.model.score_all(fitted.features(images))
     labels = np.searchsorted(fitted.pair.classes, images.labels)
-    return float(np.mean(list(class_accuracies(labels, closest).values())))
+    per_class = class_accuracies(labels, scores.closest.cpu().numpy())
+    return float(np.mean(list(per_class.values())))
 
 
 def reference_predictions(task: Task) -> np.ndarray:
+    """What `auto` predicts for each target image. `agreement` compares a run with this."""
     head = Auto(Auto.Settings(), task.source.device)
-    return head.fit(task, Monitor()).prediction(head.threshold).cpu().numpy()
+    scores = head.fit(task, Monitor())
+    return scores.prediction(head.threshold).cpu().numpy()
 
 
 def agreement(reference: np.ndarray, predicted: np.ndarray) -> float:
-    """The H-score with `reference` standing in for the labels, or the known accuracy where it has few unknowns."""
+    """The H-score with `reference` in place of the labels, or the known accuracy where it has few unknowns."""
     per_class = class_accuracies(reference, predicted)
-    unknown = per_class.pop(UNKNOWN, 0.0)
+    unknown_accuracy = per_class.pop(UNKNOWN, 0.0)
     if not per_class:
-        return unknown
+        return unknown_accuracy
+
     sizes = np.bincount(reference[reference != UNKNOWN])
-    known = float(np.mean([value for label, value in per_class.items() if sizes[label] >= _SMALL_CLASS * sizes.max()]))
-    return harmonic_mean(known, unknown) if (reference == UNKNOWN).mean() >= _NOTABLE_SHARE else known
+    least_size = _LEAST_CLASS_SIZE * sizes.max()
+    of_large_classes = [accuracy for label, accuracy in per_class.items() if sizes[label] >= least_size]
+    known_accuracy = float(np.mean(of_large_classes))
+
+    unknown_share = (reference == UNKNOWN).mean()
+    if unknown_share < _LEAST_UNKNOWN_SHARE:
+        return known_accuracy
+    return harmonic_mean(known_accuracy, unknown_accuracy)

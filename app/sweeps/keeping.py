@@ -20,8 +20,10 @@ LEVELS = (SCORES, PREDICTIONS, WHOLE_RUNS)
 
 
 def checked_level(keep: str | None) -> str | None:
-    level = None if keep is None else str(keep).strip().lower()
-    if level not in (None, *LEVELS):
+    if keep is None:
+        return None
+    level = str(keep).strip().lower()
+    if level not in LEVELS:
         raise InputError(f"`keep=` cannot be '{keep}'. Use one of {', '.join(LEVELS)}.")
     return level
 
@@ -35,15 +37,17 @@ class Kept:
 
     @property
     def run(self) -> Path:
-        """An end-to-end run also has its checkpoint here."""
+        """The folder of the whole run. An end-to-end run also has its checkpoint here."""
         return self.out / RUNS / self.identity
 
     @property
     def tables(self) -> Path:
+        """The folder of the predictions, where the whole run is not kept."""
         return self.out / PREDICTIONS / self.identity
 
     @property
     def candidate(self) -> Path:
+        """The file of what the user's own criterion is given."""
         return self.out / RUNS / f"{self.identity}.safetensors"
 
     @property
@@ -52,14 +56,21 @@ class Kept:
 
     @property
     def folder(self) -> Path | None:
-        """The one that has its predictions, if they were kept."""
-        return next((folder for folder in (self.run, self.tables) if (folder / run_files.PREDICTIONS).is_file()), None)
+        """The folder that has the run's predictions, if they were kept."""
+        for folder in (self.run, self.tables):
+            if (folder / run_files.PREDICTIONS).is_file():
+                return folder
+        return None
 
     def has(self, level: str) -> bool:
-        return {SCORES: True, PREDICTIONS: self.folder is not None, WHOLE_RUNS: self.has_run}[level]
+        if level == WHOLE_RUNS:
+            return self.has_run
+        if level == PREDICTIONS:
+            return self.folder is not None
+        return True  # The scores are saved with the run's outcome.
 
     def write(self, fitted: Fitted, level: str) -> None:
-        """What is there already stays, since it may have been edited."""
+        """Write the files of this level. What is there already stays, since it may have been edited."""
         if self.has(level):
             return
         if level == WHOLE_RUNS:
@@ -73,7 +84,9 @@ class Kept:
         files.write_tensors(self.candidate, candidate.to_tensors())
 
     def read_candidate(self) -> Candidate | None:
-        return Candidate.from_tensors(files.read_tensors(self.candidate)) if files.opens(self.candidate) else None
+        if not files.opens(self.candidate):
+            return None
+        return Candidate.from_tensors(files.read_tensors(self.candidate))
 
     def drop_checkpoint(self) -> None:
         if self.has_run:

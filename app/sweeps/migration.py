@@ -7,7 +7,8 @@ from ..heads.mlnet.heads import Family
 from ..methods.experiment import Experiment
 from ..system.files import fingerprint
 
-_UNNOTED: dict[str, Any] = {
+# What a run is taken to have if its record lacks the key.
+_DEFAULTS: dict[str, Any] = {
     "quoted": False,
     "guided": False,
     "latex_name": None,
@@ -23,19 +24,23 @@ _UNNOTED: dict[str, Any] = {
 
 def migrated_sweep(saved: dict[str, Any]) -> dict[str, Any]:
     """A sweep that does not say how it sees images took the backbone's own crop."""
-    runs = list(map(_migrated_row, saved["runs"]))
-    return {"preprocessing": "backbone", "warnings": []} | saved | {"runs": runs}
+    defaults = {"preprocessing": "backbone", "warnings": []}
+    runs = [_migrated_row(run) for run in saved["runs"]]
+    return defaults | saved | {"runs": runs}
 
 
 def _migrated_row(run: dict[str, Any]) -> dict[str, Any]:
     """A run without a role is a method of its own."""
-    implied = {"full_variant": run["variant"], "sources": [run["source"]]}
-    return _UNNOTED | implied | run | {"scores": migrated_scores(run["scores"])}
+    defaults = _DEFAULTS | {"full_variant": run["variant"], "sources": [run["source"]]}
+    return defaults | run | {"scores": migrated_scores(run["scores"])}
 
 
 def migrated_scores(saved: dict[str, Any]) -> dict[str, Any]:
     """H³ follows from the other scores."""
-    if "h3_score" in saved or (h3 := h3_score(saved)) is None:
+    if "h3_score" in saved:
+        return saved
+    h3 = h3_score(saved)
+    if h3 is None:
         return saved
     return saved | {"h3_score": round(h3, 4)}
 

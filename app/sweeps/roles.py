@@ -14,30 +14,38 @@ _SCHEDULE = {"steps", "epoch_steps"}  # Their 0 switches nothing off, but leaves
 
 @dataclass(frozen=True)
 class Entry:
-    """One run of every cell. `point` has None for a grid setting that the variant lacks, or gives itself."""
+    """A variant at one point of the grid, with one seed. It is run once on each task of the plan."""
 
     variant: str
-    point: dict[str, Any]
+    point: dict[str, Any]  # It has None for a setting of the grid that the variant lacks, or gives itself.
     experiment: Experiment
-    own: frozenset[str] = frozenset()  # The settings that the variant gives.
-    backbone: str | Path | None = None  # If it is not the plan's.
+    own_settings: frozenset[str] = frozenset()  # The names of the settings that the variant gives.
+    backbone: str | Path | None = None  # None stands for the plan's.
     latex_name: str | None = None
-    full_variant: str = ""  # The one that stands for its method.
+    full_variant: str = ""  # The variant that is the full form of this one's method.
     is_ablation: bool = False
 
 
 def with_roles(entries: Sequence[Entry]) -> list[Entry]:
-    """Variants with one method, recipe, mode and backbone are that method's. The plainest is the full method."""
-    roles = {}
-    for method, its_entries in grouped(entries, _method).items():
-        variants = grouped(its_entries, lambda entry: entry.variant)
-        full = min(variants, key=lambda name: _departures(variants[name][0]))
+    """The entries with their `full_variant` and `is_ablation`.
+
+    Variants with the same method, recipe, mode and backbone count as one method. The plainest is the full method.
+    """
+    full_variants = {}
+    ablations = set()
+    for method, method_entries in grouped(entries, _method).items():
+        variants = grouped(method_entries, lambda entry: entry.variant)
+        full = min(method_entries, key=_departures).variant
+        full_variants[method] = full
         for name, variant in variants.items():
-            roles[method, name] = full, name != full and _switches_a_part(variant, variants[full])
+            if name != full and _switches_a_part(variant, variants[full]):
+                ablations.add((method, name))
+
     with_their_roles = []
     for entry in entries:
-        full, is_ablation = roles[_method(entry), entry.variant]
-        with_their_roles.append(replace(entry, full_variant=full, is_ablation=is_ablation))
+        method = _method(entry)
+        is_ablation = (method, entry.variant) in ablations
+        with_their_roles.append(replace(entry, full_variant=full_variants[method], is_ablation=is_ablation))
     return with_their_roles
 
 
@@ -47,15 +55,20 @@ def _method(entry: Entry) -> tuple[Any, ...]:
 
 def _departures(entry: Entry) -> tuple[int, int]:
     """How many settings the variant gives, and how many of those are 0 or false."""
-    values = [getattr(entry.experiment.settings, name) for name in entry.own]
+    values = [getattr(entry.experiment.settings, name) for name in entry.own_settings]
     return len(values), sum(not value for value in values)
 
 
 def _switches_a_part(variant: Sequence[Entry], full: Sequence[Entry]) -> bool:
     """Whether it turns something off or on, or picks another kind. Another number alone is only another setting."""
-    for name in (variant[0].own | full[0].own) - _SCHEDULE:
-        ours, theirs = ({getattr(entry.experiment.settings, name) for entry in one} for one in (variant, full))
-        for first, second in itertools.product(ours, theirs):
-            if first != second and (isinstance(first, str) or not first or not second):
+    for name in (variant[0].own_settings | full[0].own_settings) - _SCHEDULE:
+        for ours, theirs in itertools.product(_values_of(name, variant), _values_of(name, full)):
+            is_a_kind = isinstance(ours, str)
+            one_is_off = not ours or not theirs
+            if ours != theirs and (is_a_kind or one_is_off):
                 return True
     return False
+
+
+def _values_of(setting: str, entries: Sequence[Entry]) -> set[Any]:
+    return {getattr(entry.experiment.settings, setting) for entry in entries}

@@ -1,10 +1,8 @@
 """A sweep as users call it."""
 
-import itertools
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -22,14 +20,17 @@ from ..system.devices import every_card, fastest_precision, training_precision
 from ..system.notes import PASSING, noted_warnings, noting_warnings
 from ..system.slurm import asks_for_gpus, check_executor, run_jobs
 from . import folder
-from .dry_run import Rehearsal, estimate
+from .dry_run import DryRunWorkload, estimate
 from .estimate import Estimate
-from .jobs import Job, Workload
+from .folder import Outcome
+from .jobs import Job, Stack
 from .keeping import Kept, checked_level
-from .notes import identical_lines
-from .plan import Plan, plan_as_given, read_plan
-from .rows import without_folders
-from .workers import cpu_workers, dealt, run_on_cards, run_share, run_stacks
+from .names import without_folders
+from .notes import identical_predictions
+from .plan import Plan, Precisions, read_plan
+from .plan_keys import plan_as_given
+from .workers import cpu_workers, divide_into_shares, run_in_processes, run_share, run_stacks
+from .workload import Workload
 
 
 @noting_warnings()
@@ -57,110 +58,145 @@ def sweep(
         raise InputError("A sweep starts one process for each GPU by itself. Start unida without torchrun.")
     check_executor(executor, jobs, slurm)
     on_slurm = executor == "slurm"
-    mode = {name: value for name, value in (("recipe", recipe), ("end_to_end", end_to_end)) if value}
     out = Path(out).expanduser()
-    base = None if data is None else Path(data).expanduser()
-    read = read_plan(plan_as_given(plan), base, mode, device, settings)
-    options = replace(read.options, usual_preprocessing=folder.usual_preprocessing(out))
+    data = None if data is None else Path(data).expanduser()
+    mode = {name: value for name, value in (("recipe", recipe), ("end_to_end", end_to_end)) if value}
+
+    checked = read_plan(plan_as_given(plan), data, mode, device, settings)
+    options = replace(checked.options, usual_preprocessing=folder.usual_preprocessing(out))
     cards = [] if on_slurm else every_card(device)
     precisions = _precisions_on_slurm(device, slurm) if on_slurm else _precisions_on(cards)
-    read = replace(read, options=options, keep=checked_level(keep), precisions=precisions)
+    checked = replace(checked, options=options, keep=checked_level(keep), precisions=precisions)
     if dry_run:
-        return _dry_run(read, out, cards)
+        return _dry_run(checked, out, cards)
 
-    workload = Workload(read.on("cpu") if on_slurm else read, out)  # A login node need have no GPU.
+    workload = Workload(checked.on("cpu") if on_slurm else checked, out)  # A login node need have no GPU.
     with locked(out):
         folder.claim(out)
         if on_slurm:
             _extract_on_slurm(workload, device, jobs, slurm)
-        stacks = _stacks_to_do(workload)
-        lost = []
-        cards = cards or cpu_workers(workload, stacks)
-        if on_slurm and stacks:
-            shares = [(read, out, share) for share in dealt(stacks, jobs)]
-            lost = run_jobs(run_share, shares, out / "logs", slurm, search_path)
-        elif min(len(cards), len(stacks)) > 1:
-            lost = run_on_cards(workload, cards, stacks)
+            worker_failures = _run_on_slurm(workload, checked, jobs, slurm)
         else:
-            run_stacks(workload, stacks)
-        done = _conclude(workload, " ".join(lost))
+            worker_failures = _run_on_this_machine(workload, cards)
+        finished = _conclude(workload, worker_failures)
         if report:
-            done.report()
-    return done
+            finished.report()
+    return finished
 
 
-def _precisions_on_slurm(device: str | None, slurm: Mapping[str, str] | None) -> tuple[str, str]:
+def _precisions_on_slurm(device: str | None, slurm: Mapping[str, str] | None) -> Precisions:
     """The fastest precision differs between nodes, and all must arrive at the same stores and the same runs."""
     on_gpus = device != "cpu" and (asks_for_gpus(slurm) or str(device).startswith("cuda"))
-    return "fp32", "bf16" if on_gpus else "fp32"
+    return Precisions(cached="fp32", end_to_end="bf16" if on_gpus else "fp32")
 
 
-def _precisions_on(cards: Sequence[str]) -> tuple[str | None, str | None]:
-    """Likewise between the cards of one machine."""
+def _precisions_on(cards: Sequence[str]) -> Precisions:
+    """The GPUs of one machine can differ too, and must also arrive at the same stores and the same runs."""
     if len(cards) < 2:
-        return None, None
-    training = {training_precision(torch.device(card)) for card in cards}
-    return fastest_precision(torch.device(cards[0])), "bf16" if training == {"bf16"} else "fp32"
+        return Precisions()
+    all_have_bf16 = all(training_precision(torch.device(card)) == "bf16" for card in cards)
+    fastest = fastest_precision(torch.device(cards[0]))
+    return Precisions(cached=fastest, end_to_end="bf16" if all_have_bf16 else "fp32")
 
 
 def _dry_run(plan: Plan, out: Path, cards: Sequence[str]) -> Estimate:
     folder.require_usable(out)
-    rehearsal = Rehearsal(plan, out)
-    stacks = rehearsal.stacks(folder.saved_outcomes(out))
-    return estimate(rehearsal, stacks, cards or cpu_workers(rehearsal, stacks))
+    workload = DryRunWorkload(plan, out)
+    stacks = workload.stacks(folder.saved_outcomes(out))
+    devices = cards or cpu_workers(workload, stacks)
+    return estimate(workload, stacks, devices)
 
 
-def _stacks_to_do(workload: Workload) -> list[list[Job]]:
+def _stacks_to_do(workload: Workload) -> list[Stack]:
     saved = folder.saved_outcomes(workload.out)
     stacks = workload.stacks(saved)
     jobs = [job for stack in stacks for job in stack]
     log.info("%d runs in the plan, %d to do.", len(workload.jobs), len(jobs))
-    if repeated := sum("scores" in saved.get(job.identity, {}) for job in jobs):
+    repeated = sum("scores" in saved.get(job.identity, {}) for job in jobs)
+    if repeated:
         log.info("%d of those have run before, without what is now to be kept or what the selection needs.", repeated)
     return stacks
 
 
+def _run_on_this_machine(workload: Workload, cards: Sequence[str]) -> list[str]:
+    """Returns a message for each process that failed."""
+    stacks = _stacks_to_do(workload)
+    devices = cards or cpu_workers(workload, stacks)
+    if len(devices) > 1 and len(stacks) > 1:
+        return run_in_processes(workload, devices, stacks)
+    run_stacks(workload, stacks)
+    return []
+
+
+def _run_on_slurm(workload: Workload, plan: Plan, jobs: int, slurm: Mapping[str, str] | None) -> list[str]:
+    """Returns a message for each Slurm job that failed. `plan` has the nodes' device, and the workload's has not."""
+    stacks = _stacks_to_do(workload)
+    if not stacks:
+        return []
+    arguments = [(plan, workload.out, share) for share in divide_into_shares(stacks, jobs)]
+    return run_jobs(run_share, arguments, workload.out / "logs", slurm, search_path)
+
+
 def _extract_on_slurm(workload: Workload, device: str | None, jobs: int, slurm: Mapping[str, str] | None) -> None:
     """Fill the cache through Slurm. Beside stores, images must inherit their provenance, and are extracted here."""
-    if any(listed.origin.store for listed in workload.listed.values()):
+    if any(images.origin.store for images in workload.listed):
         return
-    for (options, views), listed in itertools.product(workload.views.items(), workload.listed.values()):
-        store = cache_path(listed, options.extractor().provenance, views)
-        with suppress(InputError):  # What cannot be opened is made again.
-            if Store(store).finished:
+    for options, views in workload.views.items():
+        for images in workload.listed:
+            store = cache_path(images, options.extractor().provenance, views)
+            if _is_finished(store):
                 continue
-        own = replace(options, device=device)
-        if not listed.origin.chosen:  # The plan's choice of labels is for another domain.
-            own = replace(own, label_column=None, label_level=None)
-        extract_on_slurm(listed.origin.path, store, own, views, jobs, slurm, overwrite=True, unlabelled=False)
+            on_a_node = replace(options, device=device)
+            if not images.origin.chosen:  # The plan's choice of labels is for another domain.
+                on_a_node = replace(on_a_node, label_column=None, label_level=None)
+            extract_on_slurm(images.origin.path, store, on_a_node, views, jobs, slurm, overwrite=True, unlabelled=False)
 
 
-def _conclude(workload: Workload, why_lost: str) -> folder.Sweep:
+def _is_finished(store: Path) -> bool:
+    try:
+        return Store(store).finished
+    except InputError:  # What cannot be opened is made again.
+        return False
+
+
+def _conclude(workload: Workload, worker_failures: Sequence[str]) -> folder.Sweep:
+    """Gather the outcomes of all of the plan's runs, and write the sweep's record and its tables."""
     saved = folder.saved_outcomes(workload.out)
-    outcomes: list[tuple[Job, dict[str, Any]]] = [(job, saved.get(job.identity, {})) for job in workload.jobs]
-    rows = [_row(workload, job, outcome) for job, outcome in outcomes if "scores" in outcome]
-    failures = [f"{job}: {outcome.get('error', why_lost)}" for job, outcome in outcomes if "scores" not in outcome]
-    _warn_as_the_runs_did(outcomes)
-    for note in identical_lines(without_folders(rows)):
+    rows = []
+    failures = []
+    for job in workload.jobs:
+        outcome = saved.get(job.identity, {})
+        if "scores" in outcome:
+            rows.append(_row(workload, job, outcome))
+        else:
+            cause = outcome.get("error", " ".join(worker_failures))  # A worker that died has saved no error.
+            failures.append(f"{job}: {cause}")
+
+    _repeat_the_runs_warnings(workload.jobs, saved)
+    for note in identical_predictions(without_folders(rows)):
         log.warning("%s", note, extra=PASSING)  # The tables say it too.
     return folder.conclude(workload.out, rows, failures, noted_warnings())
 
 
-def _row(workload: Workload, job: Job, outcome: Mapping[str, Any]) -> dict[str, Any]:
+def _row(workload: Workload, job: Job, outcome: Outcome) -> dict[str, Any]:
     """The user's own criterion is worked out anew each time, since its code may have changed."""
     row = job.row(outcome, workload.plan, workload.out)
     selection = workload.plan.selection
-    if selection.function and (candidate := Kept(workload.out, job.identity).read_candidate()):
-        row["scores"] = row["scores"] | {selection.name: selection.own_value(candidate)}
+    if selection.function:
+        candidate = Kept(workload.out, job.identity).read_candidate()
+        if candidate:
+            row["scores"] = row["scores"] | {selection.name: selection.own_value(candidate)}
     return row
 
 
-def _warn_as_the_runs_did(outcomes: Sequence[tuple[Job, Mapping[str, Any]]]) -> None:
-    """Once for each variant and kind of warning. Those that differ only in their figures are of one kind."""
+def _repeat_the_runs_warnings(jobs: Sequence[Job], saved: Mapping[str, Outcome]) -> None:
+    """Warn once for each variant and kind of warning. Warnings that differ only in their figures are of one kind."""
     kinds = defaultdict(list)
-    for job, outcome in outcomes:
-        for warning in outcome.get("warnings", ()):
-            kinds[job.entry.variant, re.sub(r"\d[\d.,]*", "", warning)].append((job, warning))
+    for job in jobs:
+        for warning in saved.get(job.identity, {}).get("warnings", ()):
+            without_figures = re.sub(r"\d[\d.,]*", "", warning)
+            kinds[job.entry.variant, without_figures].append((job, warning))
+
     for (job, warning), *others in kinds.values():
         more = f", and {counted(len(others), 'more run')} of this variant" if others else ""
         log.warning("%s%s: %s", job, more, warning)

@@ -1,168 +1,153 @@
-"""All of a sweep's tables. A cell is the mean ± standard deviation over seeds."""
+"""All of a sweep's tables, and those of them that show every configuration's scores."""
 
 import statistics
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from ..extract.errors import counted
 from ..tasks.conditions import CONDITIONS
-from .cells import Line, Number, Table
+from .cells import Number, Table, TableRow, numbers
 from .comparisons import against_the_paper, choices, differences
-from .notes import QUOTED, hidden_rejections, protocol, table_notes
+from .names import without_folders
+from .notes import QUOTED, published_label, table_notes
 from .paper_tables import ablation_tables, main_tables, needs_a_main_table
-from .published import published_mean
 from .rows import (
-    OWN,
-    SCENARIOS,
-    Row,
+    H_OR_ACCURACY,
+    UNLABELLED_METRIC,
+    RunRow,
+    by_configuration,
+    by_split,
+    configuration_of,
+    count_scored_tasks,
     grouped,
-    headline,
-    line_of,
+    main_metric,
     metric_name,
+    overall_mean,
     score_of,
-    scored_tasks,
-    seed_means,
-    without_folders,
 )
+from .scenario_tables import scenario_tables
 from .task_columns import TaskColumns
 
-_LEAST_CONDITIONS = 10  # The mean of fewer is no field score.
-_BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
+_LEAST_CONDITIONS = 10  # That is nearly all of them. The mean over only a few is not shown as a field score.
 
 
-def build_tables(runs: Sequence[Row]) -> list[Table]:
+def build_tables(runs: Sequence[RunRow]) -> list[Table]:
+    """Every table that has something to show, in the order in which they are printed."""
     runs = without_folders(runs)
-    splits = grouped(runs, lambda run: run["split"])
-    tables = [table for split, mine in splits.items() if needs_a_main_table(mine) for table in main_tables(mine)]
+    splits = by_split(runs)
+
+    tables = []
+    for split_runs in splits.values():
+        if needs_a_main_table(split_runs):
+            tables += main_tables(split_runs)
     tables += ablation_tables(runs)
-    tables += [_by_task(split, mine, headline(mine)) for split, mine in splits.items()]
-    tables += [
-        _by_backbone(split, mine) for split, mine in splits.items() if len({run["backbone"] for run in mine}) > 1
-    ]
-    for benchmark, mine in grouped(runs, lambda run: run["split"].rpartition("-")[0]).items():
-        if len({run["split"] for run in mine if run["split"].rpartition("-")[2] in _BLIND}) > 1:
-            tables += [_averages(benchmark, mine), _by_scenario(benchmark, mine)]
-    uneven = (run for run in runs if run["split"].rpartition("/")[2] in CONDITIONS)
-    tables += [_by_condition(*group) for group in grouped(uneven, lambda run: run["split"].rpartition("/")[0]).items()]
-    with_h = grouped((run for run in runs if score_of(run, "h_score") is not None), lambda run: run["split"])
-    tables += [_by_task(split, mine, "h3_score") for split, mine in with_h.items()]
+    tables += [_by_task(split, split_runs, main_metric(split_runs)) for split, split_runs in splits.items()]
+    tables += _backbone_tables(splits)
+    tables += scenario_tables(runs)
+    tables += _condition_tables(runs)
+    tables += _h3_tables(runs)
     tables.append(against_the_paper(splits))
-    tables += [*(differences(split, mine) for split, mine in splits.items()), choices(splits)]
+    tables += [differences(split, split_runs) for split, split_runs in splits.items()]
+    tables.append(choices(splits))
+
     for table in tables:
-        table.name_in_latex(runs)
+        table.take_latex_names(runs)
     return [table for table in tables if table.rows]
 
 
-def _paper_label(published: Mapping[str, Any]) -> str:
-    return f"published {published['name']}" + (" †" if published["differs"] else "")
+def _h3_tables(runs: Sequence[RunRow]) -> list[Table]:
+    splits = by_split(run for run in runs if score_of(run, "h_score") is not None)
+    return [_by_task(split, split_runs, "h3_score") for split, split_runs in splits.items()]
 
 
-def _by_task(split: str, runs: Sequence[Row], metric: str) -> Table:
-    """Every line, with any published figures under it."""
-    tasks = TaskColumns(split, runs)
+def _by_task(split: str, runs: Sequence[RunRow], metric: str) -> Table:
+    """Every configuration, with the tasks across."""
+    columns = TaskColumns(split, runs)
     title = f"{split or 'All classes'}: {metric_name(metric)}"
-    table = Table(title, ["", *tasks.headings], ranked=metric != "unknown_share")
-    quoted = tasks.quoted(metric)
-    table.rows += [Line(f"{name} (quoted)", [*map(Number, row)], aside=True) for name, row in quoted.items()]
-    for line, mine in grouped(runs, line_of).items():
-        ours = tasks.means(mine, metric)
-        table.rows.append(Line(line, ours))
-        if metric == "closed_set_accuracy" and (rejecting := tasks.means(mine, "known_accuracy")) != ours:
-            table.rows.append(Line("with rejection on", rejecting, aside=True))
-        if (published := mine[0]["published"]) and any(theirs := tasks.published(published["name"], metric)):
-            pairs = zip((number.value for number in ours), theirs, strict=True)
-            gaps = [Number(None if a is None or b is None else a - b, signed=True) for a, b in pairs]
-            table.rows.append(Line(_paper_label(published), [*map(Number, theirs)], aside=True))
-            table.rows.append(Line("distance", gaps, aside=True))
-    table.notes = [tasks.legend, *table_notes(runs, metric), *([QUOTED] if quoted else [])]
+    table = Table(title, ["", *columns.headings], ranked=metric != UNLABELLED_METRIC)
+
+    quoted = columns.quoted(metric)
+    for name, figures in quoted.items():
+        table.rows.append(TableRow(f"{name} (quoted)", numbers(figures), aside=True))
+    for name, its_runs in by_configuration(runs).items():
+        means = columns.means(its_runs, metric)
+        table.rows.append(TableRow(name, means))
+        if metric == "closed_set_accuracy":
+            with_rejection = columns.means(its_runs, "known_accuracy")
+            if with_rejection != means:
+                table.rows.append(TableRow("with rejection on", with_rejection, aside=True))
+        table.rows += _published_rows(its_runs[0], means, columns, metric)
+
+    table.notes = [columns.legend, *table_notes(runs, metric)]
+    if quoted:
+        table.notes.append(QUOTED)
     return table
 
 
-def _by_scenario(benchmark: str, runs: Sequence[Row]) -> Table:
-    """Every line in every scenario, with the blind score."""
-    tasks = scored_tasks(runs)
-    splits = {run["split"] for run in runs}
-    present = [kind for kind in SCENARIOS if f"{benchmark}-{kind}" in splits]
-    open_set = {" K": "known_accuracy", " U": "unknown_accuracy", " H": "h_score", " H³": "h3_score"}
-    columns = [
-        (kind, suffix, metric)
-        for kind in present
-        for suffix, metric in (open_set if _BLIND[kind] == "h_score" else {"": "closed_set_accuracy"}).items()
+def _published_rows(run: RunRow, means: Sequence[Number], columns: TaskColumns, metric: str) -> list[TableRow]:
+    """The MLNet paper's figures for the run's configuration, if it has any, and how far `means` are from them."""
+    published = run["published"]
+    figures = columns.published(published["name"], metric) if published else []
+    if not any(figures):
+        return []
+    distances = [Number.difference(mean.value, figure) for mean, figure in zip(means, figures, strict=True)]
+    return [
+        TableRow(published_label(published), numbers(figures), aside=True),
+        TableRow("distance", distances, aside=True),
     ]
-    blind = len(present) == len(_BLIND)
-    header = [kind.upper() + suffix for kind, suffix, _ in columns]
-    table = Table(f"{benchmark}: all scenarios", ["", *header, "Blind"] if blind else ["", *header], ranked=True)
-    for line, mine in grouped(runs, line_of).items():
-        by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
-        row = [Number.mean_of(seed_means(by_kind.get(kind, []), metric, tasks).values()) for kind, _, metric in columns]
-        if blind:
-            parts = [seed_means(by_kind.get(kind, []), metric, tasks) for kind, metric in _BLIND.items()]
-            seeds = [seed for seed in parts[0] if all(seed in part for part in parts)]
-            row.append(Number.mean_of(statistics.fmean(part[seed] for part in parts) for seed in seeds))
-        table.rows.append(Line(line, row))
-        if published := mine[0]["published"]:
-            theirs = [
-                published_mean(published["name"], f"{benchmark}-{kind}", tasks) if suffix in ("", " H") else None
-                for kind, suffix, _ in columns
-            ]
-            if any(theirs):
-                cells = [*theirs, None] if blind else theirs
-                table.rows.append(Line(_paper_label(published), [*map(Number, cells)], aside=True))
-    legend = "CDA and PDA: closed-set accuracy. K, U, H, H³: known and unknown accuracy, H-score, H³-score."
-    if blind:
-        legend += " Blind: rejection stays on in all four scenarios."
-    table.notes = [legend, *(hidden_rejections(runs) if {"cda", "pda"} & set(present) else []), *table_notes(runs)]
-    return table
 
 
-def _averages(benchmark: str, runs: Sequence[Row]) -> Table:
-    """Laid out as Table 2 of the MLNet paper."""
-    table = Table(f"{benchmark}: averages", ["", "CDA", "PDA", "Avg", "ODA", "OPDA", "Avg"], ranked=True)
-    tasks = scored_tasks(runs)
-    first = None
-    for line, mine in grouped(runs, line_of).items():
-        by_kind = grouped(mine, lambda run: run["split"].rpartition("-")[2])
-        means = list[float]()
-        for kinds, metric in ((("cda", "pda"), "closed_set_accuracy"), (("oda", "opda"), "h_score")):
-            both = [seed_means(by_kind.get(kind, []), metric, tasks).values() for kind in kinds]
-            means += [*map(statistics.fmean, both), statistics.fmean(map(statistics.fmean, both))] if all(both) else []
-        if len(means) == 6:
-            table.rows.append(Line(line, [*map(Number, means)]))
-            if first:
-                gains = [Number(mean - base, signed=True) for mean, base in zip(means, first, strict=True)]
-                table.rows.append(Line("gain on the first", gains, aside=True))
-            first = first or means
-    table.notes = [
-        "CDA and PDA: closed-set accuracy. ODA and OPDA: H-score.",
-        *hidden_rejections(runs),
-        *protocol(runs),
-    ]
-    return table
+def _backbone_tables(splits: Mapping[str, Sequence[RunRow]]) -> list[Table]:
+    tables = []
+    for split, runs in splits.items():
+        backbones = list(dict.fromkeys(run["backbone"] for run in runs))
+        if len(backbones) > 1:
+            tables.append(_by_backbone(split, runs, backbones))
+    return tables
 
 
-def _by_backbone(split: str, runs: Sequence[Row]) -> Table:
-    metric = headline(runs)
-    tasks = scored_tasks(runs)
-    backbones = list(dict.fromkeys(run["backbone"] for run in runs))
+def _by_backbone(split: str, runs: Sequence[RunRow], backbones: Sequence[str]) -> Table:
+    """Every configuration, with the backbones across."""
+    metric = main_metric(runs)
+    tasks = count_scored_tasks(runs)
     table = Table(f"{split or 'All classes'}: {metric_name(metric)} by backbone", ["", *backbones], ranked=True)
-    lines = grouped(runs, lambda run: line_of({**run, "point": run["point"] | {"backbone": None}}))
-    for line, mine in lines.items():
-        by_backbone = grouped(mine, lambda run: run["backbone"])
-        means = [Number.mean_of(seed_means(by_backbone.get(name, []), metric, tasks).values()) for name in backbones]
-        table.rows.append(Line(line, means))
+    for name, its_runs in grouped(runs, lambda run: configuration_of(run, without=["backbone"])).items():
+        by_backbone = grouped(its_runs, lambda run: run["backbone"])
+        means = [Number.over_seeds(by_backbone.get(backbone, []), metric, tasks) for backbone in backbones]
+        table.rows.append(TableRow(name, means))
     table.notes = [f"The mean over {counted(tasks, 'task')}.", *table_notes(runs, metric)]
     return table
 
 
-def _by_condition(split: str, runs: Sequence[Row]) -> Table:
-    tasks = scored_tasks(runs)
-    conditions = [name for name in CONDITIONS if any(run["split"].rpartition("/")[2] == name for run in runs)]
+def _condition_of(run: RunRow) -> str:
+    """Such as `long-tail` for the split `office31-opda/long-tail`."""
+    return run["split"].rpartition("/")[2]
+
+
+def _split_before_the_condition(run: RunRow) -> str:
+    return run["split"].rpartition("/")[0]
+
+
+def _condition_tables(runs: Sequence[RunRow]) -> list[Table]:
+    with_a_condition = [run for run in runs if _condition_of(run) in CONDITIONS]
+    splits = grouped(with_a_condition, _split_before_the_condition)
+    return [_by_condition(split, split_runs) for split, split_runs in splits.items()]
+
+
+def _by_condition(split: str, runs: Sequence[RunRow]) -> Table:
+    """Every configuration that has all of the field conditions, with those across, and last their mean."""
+    tasks = count_scored_tasks(runs)
+    present = {_condition_of(run) for run in runs}
+    conditions = [condition for condition in CONDITIONS if condition in present]
     table = Table(f"{split or 'All classes'}: field score", ["", *conditions, "field"], ranked=True)
-    for line, mine in grouped(runs, line_of).items():
-        by_condition = grouped(mine, lambda run: run["split"].rpartition("/")[2])
-        parts = [seed_means(by_condition.get(name, []), OWN, tasks).values() for name in conditions]
-        if all(parts) and len(parts) >= _LEAST_CONDITIONS:
-            means = list(map(statistics.fmean, parts))
-            table.rows.append(Line(line, [*map(Number, (*means, statistics.fmean(means)))]))
+    if len(conditions) < _LEAST_CONDITIONS:
+        return table
+
+    for name, its_runs in by_configuration(runs).items():
+        by_condition = grouped(its_runs, _condition_of)
+        found = [overall_mean(by_condition.get(condition, []), H_OR_ACCURACY, tasks) for condition in conditions]
+        means = [mean for mean in found if mean is not None]
+        if len(means) == len(conditions):
+            field_score = statistics.fmean(means)
+            table.rows.append(TableRow(name, numbers([*means, field_score])))
     table.notes = ["H, or with nothing known the share that is rejected.", *table_notes(runs)]
     return table

@@ -12,8 +12,9 @@ import torch
 
 import unida
 from unida.heads.mlnet.settings import MLNetSettings
-from unida.sweeps.jobs import Job, Workload
+from unida.sweeps.jobs import Job
 from unida.sweeps.plan import read_plan
+from unida.sweeps.workload import Workload
 
 from .measuring import Measurement, Table, measure
 from .plain_mlnet import plain_run
@@ -53,7 +54,7 @@ def plain_loop(plan: dict[str, Any], data: Path) -> Callable[[], object]:
 
     def work() -> None:
         for job in jobs:
-            settings = vars(job.entry.experiment.settings)
+            settings = vars(job.experiment.settings)
             as_mlnet = MLNetSettings(**_WITHOUT_MLNETS_LOSSES | settings)
             plain_run(job.pair.cached_task(None, torch.device("cpu"), middle=True), as_mlnet)
 
@@ -65,12 +66,12 @@ def loop_of_adapt(plan: dict[str, Any], data: Path) -> Callable[[], object]:
 
     def work() -> None:
         for job in jobs:
-            experiment = job.entry.experiment
-            cell = job.cell
+            experiment = job.experiment
+            task = job.task
             given = {"method": experiment.name, "recipe": "paper", "settings": vars(experiment.settings)}
-            given |= {"split": cell.split.name, "report": False, "device": "cpu"}
+            given |= {"split": task.split.name, "report": False, "device": "cpu"}
             with tempfile.TemporaryDirectory() as scratch:
-                unida.adapt(data / cell.source, data / cell.target, Path(scratch, "run"), **given)
+                unida.adapt(data / task.source, data / task.target, Path(scratch, "run"), **given)
 
     return work
 

@@ -42,37 +42,39 @@ def tables():
 
 def test_every_cell_follows_from_the_results_file_and_a_mean_covers_every_task(swept):
     methods = "".join(f'[variants.{name}]\nmethod = "{name}"\nsteps = 30\n' for name in ("ovanet", "dance"))
-    swept(["b", "closed", "other"], f"seeds = [0, 1]\n{VARIANTS}{methods}")
-    results, shown = rows_of("out/results.csv"), tables()
+    targets = ["b", "closed", "other"]
+    swept(targets, f"seeds = [0, 1]\n{VARIANTS}{methods}")
+    results = rows_of("out/results.csv")
+    shown = tables()
     names = ["plain", "strict", "ovanet", "dance"]
+    runs = {(row["variant"], row["seed"], row["target"].removesuffix(".zarr")): row for row in results}
 
-    def scores(name, targets, *columns):
-        """Seed by target: the first of the columns that has a value."""
-        rows = {(row["seed"], row["target"]): row for row in results if row["variant"] == name}
-        return [
-            [float(next(filter(None, map(rows[seed, f"{t}.zarr"].get, columns)))) for t in targets] for seed in "01"
-        ]
+    def h_or_accuracy(run):
+        return run["h_score"] or run["known_accuracy"]
 
-    def cells(name, targets, *columns):
-        seeds = [[*row, fmean(row)] for row in scores(name, targets, *columns)]
+    def scores(name, targets=targets, score=h_or_accuracy):
+        """A row for each seed, with a column for each target."""
+        return [[float(score(runs[name, seed, target])) for target in targets] for seed in "01"]
+
+    def cells(name, **options):
+        seeds = [[*row, fmean(row)] for row in scores(name, **options)]
         return [name, *(f"{fmean(pair):.1f} ± {stdev(pair):.1f}" for pair in zip(*seeds, strict=True))]
 
-    def mean(name, *columns):
-        return fmean(map(fmean, scores(name, ["b", "closed", "other"], *columns)))
+    def mean(name):
+        return fmean(map(fmean, scores(name)))
 
-    own = ("h_score", "known_accuracy")
-    assert shown.pop("All classes: H-score or accuracy")[1:] == [
-        cells(n, ["b", "closed", "other"], *own) for n in names
-    ]
-    assert shown.pop("All classes: H³-score")[1:] == [cells(name, ["b", "other"], "h3_score") for name in names]
+    assert shown.pop("All classes: H-score or accuracy")[1:] == [cells(name) for name in names]
+    h3_cells = [cells(name, targets=["b", "other"], score=lambda run: run["h3_score"]) for name in names]
+    assert shown.pop("All classes: H³-score")[1:] == h3_cells
     for name, against, difference, _, _, pairs in shown.pop("All classes: differences in H-score or accuracy")[1:]:
-        assert (against, difference) == ("plain", f"{mean(name, *own) - mean('plain', *own):+.1f}")
-        seeds_matter = len({tuple(row) for row in scores(name, ["b", "closed", "other"], *own)}) > 1
-        assert pairs == ("6" if seeds_matter else "3")
+        assert against == "plain"
+        assert difference == f"{mean(name) - mean('plain'):+.1f}"
+        first_seed, second_seed = scores(name)
+        assert pairs == ("3" if first_seed == second_seed else "6")
     main = shown.pop("H-score or accuracy on all classes")[1:]
-    assert main == [cells(name, ["b", "closed", "other"], *own) for name in ("plain", "ovanet", "dance")]
+    assert main == [cells(name) for name in ("plain", "ovanet", "dance")]
     ablation = shown.pop("Ablation on all classes")[1:]
-    assert ablation == [[name, cells(name, ["b", "closed", "other"], *own)[-1]] for name in ("strict", "plain")]
+    assert ablation == [[name, cells(name)[-1]] for name in ("strict", "plain")]
     assert not shown
     for row in (row for row in results if row["h_score"]):
         parts = [float(row[name] or 0) for name in ("known_accuracy", "unknown_accuracy", "group_nmi")]
@@ -83,12 +85,7 @@ def test_the_winner_is_that_of_all_tasks_and_the_test_is_named(swept):
     shown = swept(["b", "closed"], "[variants.never]\nreject = 'never'\n[variants.strict]\nreject = 0.3\n").stdout
     scores = [row["h_score"] if row["h_score"] is not None else row["known_accuracy"] for row in load("out").results]
     assert scores[::2] == [0, 100]
-    assert tables()["All classes: H-score or accuracy"][1] == [
-        "never",
-        "0.0",
-        "100.0",
-        "50.0",
-    ]
+    assert tables()["All classes: H-score or accuracy"][1] == ["never", "0.0", "100.0", "50.0"]
     p = tables()["All classes: differences in H-score or accuracy"][1][4]
     assert p == f"{ttest_rel(scores[::2], scores[1::2]).pvalue:.3f}"
     assert "paired t-test" in shown
@@ -106,7 +103,8 @@ def test_a_variant_that_lacks_a_task_has_no_mean_and_no_difference(swept):
 def test_a_closed_set_table_shows_what_a_variant_rejects(swept):
     shown = swept(["closed"], VARIANTS).stdout
     *_, strict, aside = tables()["All classes: closed-set accuracy"]
-    assert (strict, aside) == (["strict", "100.0", "100.0"], ["with rejection on", "60.0", "60.0"])
+    assert strict == ["strict", "100.0", "100.0"]
+    assert aside == ["with rejection on", "60.0", "60.0"]
     assert "strict rejects 40%" in shown
     assert "strict rejects 40" in Path("out/tables.tex").read_text()
 
@@ -127,7 +125,8 @@ def test_the_runs_warnings_are_shown_once_also_when_nothing_is_left_to_do(swept)
 def test_another_plan_keeps_the_earlier_tables_and_a_grown_one_need_not(swept):
     swept(["b"], "[variants.plain]\n")
     swept(["b"], VARIANTS)
-    before, results = Path("out/tables.tex").read_text(), load("out").results
+    before = Path("out/tables.tex").read_text()
+    results = load("out").results
     assert not Path("out/earlier").exists()
     assert str(Path("out/earlier/1")) in swept(["closed"], VARIANTS).stderr
     swept(["other"], VARIANTS)
@@ -166,5 +165,5 @@ def test_the_likeness_to_the_published_table_by_hand():
 
     # The paper has 92.8, 86.5, 75.7 and 35.3. A row that lacks a task is left out.
     rows = runs("MLNet", 90.8) + runs("OVANet", 76.5) + runs("w/o CC", 79.7) + runs("w/o NIL", 35.3)
-    (line,) = against_the_paper({"office31-opda": rows + runs("w/ KNN", 0, tasks=5)}).rows
-    assert line.texts == ["office31-opda", "4", "0.80", "4.0"]
+    (row,) = against_the_paper({"office31-opda": rows + runs("w/ KNN", 0, tasks=5)}).rows
+    assert row.texts == ["office31-opda", "4", "0.80", "4.0"]

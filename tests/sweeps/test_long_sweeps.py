@@ -9,7 +9,7 @@ from unida import InputError, adapt, load, sweep
 from unida.sweeps.runner import Runner
 
 QUICK = {"method": "mlnet", "steps": 20, "epoch_steps": 10}
-LIVE = {"steps": 2, "batch_size": 4}
+TWO_STEPS = {"steps": 2, "batch_size": 4}
 
 
 def bytes_in(folder):
@@ -29,7 +29,7 @@ def test_a_cached_sweep_keeps_what_it_is_asked_to(stores):
 
 
 def test_end_to_end_the_predictions_are_kept_and_the_backbone_only_on_request(folders, backbone):
-    plan = {"tasks": [folders], "backbone": backbone, "variants": {"live": LIVE}}
+    plan = {"tasks": [folders], "backbone": backbone, "variants": {"live": TWO_STEPS}}
     (row,) = sweep(plan, "out", end_to_end=True, report=False).results
     assert len(rows_of(Path("out", row["kept"], "predictions.csv"))) == 32
     assert not list(Path("out").rglob("backbone.*"))
@@ -68,7 +68,7 @@ def test_a_dry_run_lists_what_is_left_and_writes_nothing(stores):
 
 @pytest.mark.parametrize("end_to_end", [False, True])
 def test_a_dry_run_foresees_the_disk(folders, backbone, end_to_end):
-    plan = {"tasks": [folders], "backbone": backbone, "variants": {"m": LIVE | {"method": "mlnet"}}}
+    plan = {"tasks": [folders], "backbone": backbone, "variants": {"m": TWO_STEPS | {"method": "mlnet"}}}
     options = {"keep": "runs", "end_to_end": end_to_end, "report": False}
     ((_, cost),) = sweep(plan, "out", dry_run=True, **options).runs
     sweep(plan, "out", **options)

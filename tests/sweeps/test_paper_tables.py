@@ -35,7 +35,7 @@ def test_the_main_table_has_each_method_at_its_label_free_setting():
     opda, pda = main_tables(RUNS)
     assert opda.title == "H-score on Office-31 (OPDA)"
     assert opda.header == ["", "A→W", "D→W", "Avg"]
-    assert [line.texts for line in opda.rows] == [
+    assert [row.texts for row in opda.rows] == [
         ["baseline", "60.0", "62.0", "61.0"],
         ["ours", "84.0", "86.0", "85.0"],
     ]
@@ -47,7 +47,7 @@ def test_the_main_table_has_each_method_at_its_label_free_setting():
 def test_the_ablation_is_at_the_setting_of_the_full_method():
     (table,) = ablation_tables(RUNS)
     assert table.header == ["", "OPDA K", "OPDA U", "OPDA H", "PDA Acc."]
-    assert [line.texts for line in table.rows] == [
+    assert [row.texts for row in table.rows] == [
         ["w/o X", "31.0", "91.0", "46.0", "20.0"],
         ["ours", "91.0", "81.0", "85.0", "95.0"],
     ]

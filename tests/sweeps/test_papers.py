@@ -13,10 +13,11 @@ from scipy.stats import ttest_1samp
 from unida import adapt, sweep
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.methods import experiment
-from unida.sweeps import plan as planning
 from unida.sweeps.comparisons import paired_test
-from unida.sweeps.jobs import Workload
-from unida.sweeps.page import grid_figures, mean_ranks
+from unida.sweeps.figures import grid_figures, mean_ranks
+from unida.sweeps.plan import read_plan
+from unida.sweeps.plan_variants import Variants
+from unida.sweeps.workload import Workload
 from unida.tasks.splits import find_split, presets
 
 AWA = "Animals_with_Attributes2"
@@ -42,45 +43,61 @@ def domains(tmp_path, stores):
     return run
 
 
-@pytest.mark.parametrize("name", BENCHMARKS)
-def test_one_command_goes_from_the_folders_to_the_table(name, backbone, monkeypatch):
-    folders, scenario, figure = BENCHMARKS[name]
-    split, cached = presets()[f"{name.split('/')[0]}-{scenario}"], scenario == "recovery"
-    classes = sorted({*split.source, *split.target})
+def write_one_image_a_class(folders, classes):
     for shift, folder in enumerate(folders):
         for number, label in enumerate(classes):
             Path("data", folder, label).mkdir(parents=True)
-            picture((number % 256, 90 * (number // 256), 60 * shift), size=(8, 8)).save(
-                Path("data", folder, label, "0.png")
-            )
-    if cached:
-        Path("data", AWA, "classes.txt").write_text("".join(f"{n}\t{label}\n" for n, label in enumerate(classes, 1)))
-        Path("data", AWA, "predicates.txt").write_text("".join(f"{n}\ttrait{n}\n" for n in range(1, 7)))
-        np.savetxt(
-            Path("data", AWA, "predicate-matrix-binary.txt"),
-            np.arange(1, len(classes) + 1)[:, None] >> np.arange(6) & 1,
-            "%d",
-        )
-    # The shipped plan as it is, but with a tiny backbone, one seed and one step.
-    entries, for_split = planning._entries, experiment.Experiment.for_split
+            colour = (number % 256, 90 * (number // 256), 60 * shift)
+            picture(colour, size=(8, 8)).save(Path("data", folder, label, "0.png"))
+
+
+def write_awa_attributes(classes):
+    """Six attributes, which are the bits of each class's number."""
+    folder = Path("data", AWA)
+    (folder / "classes.txt").write_text("".join(f"{n}\t{label}\n" for n, label in enumerate(classes, 1)))
+    (folder / "predicates.txt").write_text("".join(f"{n}\ttrait{n}\n" for n in range(1, 7)))
+    numbers = np.arange(1, len(classes) + 1)
+    bits = (numbers[:, None] >> np.arange(6)) & 1
+    np.savetxt(folder / "predicate-matrix-binary.txt", bits, "%d")
+
+
+@pytest.fixture
+def tiny_runs(backbone, monkeypatch):
+    """A shipped plan then runs as it is, but with a tiny backbone, one seed and one step."""
+    entries_of = Variants._entries_of
+    for_split = experiment.Experiment.for_split
+
+    def with_one_step(self, split):
+        whole = for_split(self, split)
+        return replace(whole, settings=replace(whole.settings, steps=1))
+
+    monkeypatch.setattr(Variants, "_entries_of", lambda *given: entries_of(*given)[:1])
+    monkeypatch.setattr(experiment.Experiment, "for_split", with_one_step)
     monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
-    monkeypatch.setattr(planning, "_entries", lambda *given: entries(*given)[:1])
-    monkeypatch.setattr(Preprocessing, "as_in_paper", lambda steps: replace(steps, size=16, resize=16, squash=True))
-    monkeypatch.setattr(
-        experiment.Experiment,
-        "for_split",
-        lambda *given: replace(one := for_split(*given), settings=replace(one.settings, steps=1)),
-    )
     monkeypatch.setattr("unida.backbones.options.DEFAULT_BACKBONE", str(backbone))
-    quickly = cached or name.startswith("officehome")  # Its 48 runs take long end to end.
-    mode = ["--recipe", "paper", *([] if quickly else ["--end-to-end"])]
-    shown = unida(
-        "sweep", ROOT / f"scripts/plans/{name}.toml", "--data", "data", "--out", "out", "--no-report", *mode
-    ).stdout
+    monkeypatch.setattr(Preprocessing, "as_in_paper", lambda steps: replace(steps, size=16, resize=16, squash=True))
+
+
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_one_command_goes_from_the_folders_to_the_table(name, tiny_runs):
+    folders, scenario, figure = BENCHMARKS[name]
+    benchmark = name.split("/")[0]
+    split = presets()[f"{benchmark}-{scenario}"]
+    classes = sorted({*split.source, *split.target})
+    write_one_image_a_class(folders, classes)
+    if scenario == "recovery":
+        write_awa_attributes(classes)
+
+    options = ["--data", "data", "--out", "out", "--no-report", "--recipe", "paper"]
+    if scenario != "recovery" and benchmark != "officehome":  # Office-Home's 48 runs take long end to end.
+        options.append("--end-to-end")
+    shown = unida("sweep", ROOT / f"scripts/plans/{name}.toml", *options).stdout
+
     assert figure in shown
-    assert "tables" not in name or (
-        "published MLNet" in shown and "UniOT (quoted)" in shown and "gain on the first" in shown
-    )
+    if "tables" in name:
+        assert "published MLNet" in shown
+        assert "UniOT (quoted)" in shown
+        assert "gain on the first" in shown
 
 
 def test_visdas_preset_brings_its_paper_settings_unless_they_are_given():
@@ -105,8 +122,10 @@ def test_recoverys_recipe_takes_whole_images_through_its_weights(folders, backbo
     Path("table.csv").write_text("class,r,g\nred,1,0\ngreen,0,1\nblue,0,0\nblack,0,0\n")
     given = {"method": "recovery", "recipe": "paper", "attributes": "table.csv", "end_to_end": end_to_end}
     run = adapt(*folders, "run", settings={"steps": 1, "batch_size": 4}, report=False, **given)
-    made, steps = run._record.features, run._record.features.preprocessing
-    assert (made.backbone, steps.size, steps.resize, steps.squash) == (str(backbone), 224, 224, True)
+    provenance = run._record.features
+    assert provenance.backbone == str(backbone)
+    steps = provenance.preprocessing
+    assert (steps.size, steps.resize, steps.squash) == (224, 224, True)
 
 
 @pytest.mark.parametrize(
@@ -118,8 +137,9 @@ def test_recoverys_recipe_takes_whole_images_through_its_weights(folders, backbo
 )
 def test_a_plans_own_split(domains, split, source, target):
     assert domains(f"[splits.mine]\n{split}").results[0]["split"] == "mine"
-    pair = Workload(planning.read_plan(Path("plan.toml"), None, {}, None), Path("out")).jobs[0].pair
-    assert (pair.classes, sorted(set(pair.target.labels))) == (source.split(), target.split())
+    pair = Workload(read_plan(Path("plan.toml"), None, {}, None), Path("out")).jobs[0].pair
+    assert pair.classes == source.split()
+    assert sorted(set(pair.target.labels)) == target.split()
 
 
 @pytest.mark.parametrize(
@@ -190,10 +210,4 @@ def test_a_runs_figures_and_several_runs_curves_come_as_pdf(stores):
         {file.stem.removeprefix("unida-") for file in Path(folder).glob("*.pdf")} for folder in ("one", "both")
     )
     assert both == {"ccr-fpr", "oracle", "losses"}
-    assert one == both | {
-        "scores",
-        "map",
-        "true-map",
-        "confusion",
-        "confidences",
-    }
+    assert one == both | {"scores", "map", "true-map", "confusion", "confidences"}

@@ -10,8 +10,8 @@ from samples import ROOT, refusal, write_store
 from unida import InputError, MLNetHead, adapt, load, sweep
 from unida.heads.methods import METHODS
 from unida.sweeps import running
-from unida.sweeps.jobs import Workload
 from unida.sweeps.plan import read_plan
+from unida.sweeps.workload import Workload
 
 PAPER_END_TO_END = {"recipe": "paper", "end_to_end": True}
 

@@ -41,4 +41,5 @@ def test_the_recipe_has_the_authors_settings(method, data_set):
     ours["backbone_share"] = ours["backbone_learning_rate"] / ours["learning_rate"]
     for name, values in AUTHORS[method].items():
         wanted = values[BENCHMARKS.index(data_set)] if isinstance(values, tuple) else values
-        assert wanted is None or ours[name] == pytest.approx(wanted), name
+        if wanted is not None:
+            assert ours[name] == pytest.approx(wanted), name

@@ -13,11 +13,11 @@ from unida import InputError, load, sweep
 from unida.sweeps.choosing import choose_settings
 from unida.sweeps.comparisons import choices
 from unida.sweeps.criteria import soft_neighbourhood_density
-from unida.sweeps.jobs import Workload
 from unida.sweeps.plan import read_plan
+from unida.sweeps.workload import Workload
 
 QUICK = {"method": "mlnet", "steps": 20, "epoch_steps": 10}
-LIVE = {"end_to_end": True, "steps": 2, "batch_size": 4}
+END_TO_END = {"end_to_end": True, "steps": 2, "batch_size": 4}
 
 
 def mean_confidence(candidate):
@@ -61,7 +61,7 @@ def test_no_criterion_changes_when_the_targets_labels_are_shuffled(stores, colum
 
 @pytest.mark.parametrize("column", CRITERIA)
 def test_every_criterion_works_end_to_end(folders, backbone, column):
-    plan = {"tasks": [folders], "backbone": backbone, "selection": CRITERIA[column], "variants": {"live": LIVE}}
+    plan = {"tasks": [folders], "backbone": backbone, "selection": CRITERIA[column], "variants": {"live": END_TO_END}}
     sweep(plan, "out", report=False)
     (row,) = rows_of("out/results.csv")
     assert math.isfinite(float(row[column]))
@@ -73,7 +73,8 @@ def test_source_accuracy_is_scikit_learns_on_the_fifth_that_was_not_trained_on(s
     plan = {"tasks": [[str(source), str(stores[1])]], "selection": "Source accuracy"}
     done = sweep(plan, "out", keep="runs", report=False)
     (job,) = Workload(read_plan(plan, None, {}, None), done.path).jobs
-    trained_on, held_out = job.pair.source, job.pair.held_out
+    trained_on = job.pair.source
+    held_out = job.pair.held_out
     assert sorted(trained_on.paths + held_out.paths) == sorted(load(source).paths)
     assert len(held_out) == pytest.approx(15, abs=2)
     closest = {row["path"]: row["closest"] for row in load(done.path / done.results[0]["kept"]).predict(source)}
@@ -106,11 +107,11 @@ def test_an_unknown_criterion_is_refused(stores):
         sweep({"tasks": [stores], "selection": "entropy"}, "out")
 
 
-def grid(variant, *lines, **more):
-    """Each line is its H, and the criterion for each seed."""
+def grid(variant, *points, **more):
+    """Each point is given as its H, and the criterion's value for each seed."""
     return [
         sweep_row(variant, {"h_score": h_score, "snd": value}, point={"x": x}, seed=seed, selection="snd", **more)
-        for x, (h_score, values) in enumerate(lines)
+        for x, (h_score, values) in enumerate(points)
         for seed, value in enumerate(values)
     ]
 
@@ -118,7 +119,7 @@ def grid(variant, *lines, **more):
 def test_the_choice_is_made_within_each_method_and_never_falls_on_an_ablation():
     runs = grid("a", (70, [1]), (60, [2]), (50, [0])) + grid("b", (90, [8]), (80, [7]))
     runs += grid("a, less", (99, [9]), full_variant="a", is_ablation=True)
-    assert [line.texts for line in choices({"": runs}).rows] == [
+    assert [row.texts for row in choices({"": runs}).rows] == [
         ["a", "x=0", "70.0", "x=1", "60.0", "0.50"],
         ["b", "x=0", "90.0", "x=0", "90.0", "-"],
     ]
@@ -138,16 +139,22 @@ def test_it_says_when_it_cannot_tell_the_settings_apart(values, doubt):
     assert choice.doubts() == ([doubt] if doubt else [])
 
 
-@pytest.mark.parametrize(("split", "doubts"), [("office31-opda", 1), ("officehome-opda", 0)])
+@pytest.mark.parametrize(
+    ("split", "doubts"),
+    [
+        ("office31-opda", ["The weights of auto were fitted on labelled sets, of which this is one."]),
+        ("officehome-opda", []),
+    ],
+)
 def test_agreement_admits_that_auto_has_seen_a_development_set(split, doubts):
     runs = [sweep_row("a", {"h_score": 50, "agreement": x}, point={"x": x}, split=split) for x in range(2)]
     (choice,) = choose_settings(runs)
-    assert choice.doubts() == ["The weights of auto were fitted on labelled sets, of which this is one."] * doubts
+    assert choice.doubts() == doubts
 
 
 def test_the_oracle_goes_by_the_score_of_the_table():
-    def line(x, closed, rejecting):
+    def run(x, closed, rejecting):
         return sweep_row("a", {"closed_set_accuracy": closed, "known_accuracy": rejecting}, point={"x": x})
 
-    (row,) = choices({"": [line(0, 80, 79), line(1, 90, 40)]}).rows
+    (row,) = choices({"": [run(0, 80, 79), run(1, 90, 40)]}).rows
     assert row.texts[:4] == ["a", "x=1", "90.0", "cannot tell"]

@@ -40,7 +40,8 @@ def test_twelve_tasks_and_their_mean_are_in_view_on_a_screen_and_on_paper(show):
         page.emulate_media(media=media)
         seen = {name for name, right in page.evaluate(edges) if right <= width}
         assert "Avg" in seen
-        assert width == 390 or sum("→" in name for name in seen) == 12
+        if width > 390:  # A phone has to scroll to the tasks.
+            assert sum("→" in name for name in seen) == 12
     assert "A is amazon" in page.inner_text("body")
     assert "± is the standard deviation" in page.inner_text("body")
 

@@ -5,11 +5,11 @@ import signal
 import subprocess
 
 import pytest
-from samples import ROOT, refusal, signal_after, start, sweep_row, unida, write_store
+from samples import ROOT, contents, refusal, signal_after, start, sweep_row, unida, write_store
 
 from unida import adapt, load, sweep
 from unida.methods.experiment import Experiment
-from unida.sweeps.cells import Line, Number, Table
+from unida.sweeps.cells import Number, Table, TableRow
 from unida.sweeps.notes import table_notes
 from unida.sweeps.plan import read_plan
 from unida.sweeps.published import published_row
@@ -50,6 +50,17 @@ def test_a_sweep_gives_the_scores_of_lone_runs(tmp_path, plan):
         assert "w/o NIL" in text
         assert "oracle" in text
         assert "label-free" in text
+
+
+@pytest.mark.parametrize(
+    ("method", "settings", "seeds"), [("auto", {}, [3]), ("mlnet", {"steps": 10}, [2, 3])], ids=["alone", "in a stack"]
+)
+def test_a_cached_sweep_writes_the_same_run_as_adapt(stores, method, settings, seeds):
+    """A cached sweep does not call `fit`, so only this holds the two together."""
+    plan = {"tasks": [stores], "seeds": seeds, "variants": {"m": {"method": method, **settings}}}
+    done = sweep(plan, "out", keep="runs", report=False)
+    alone = adapt(*stores, "run", method=method, settings=settings, seed=3, report=False)
+    assert contents(done.path / done.results[-1]["kept"]) == contents(alone.path)
 
 
 def test_a_plan_that_grows_runs_only_what_is_missing(plan):
@@ -104,11 +115,11 @@ def test_a_bad_plan_is_refused_before_anything_runs(tmp_path, plan, old, new, ca
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("recipe", [None, "paper"])
-def test_a_cached_ablation_of_cc_says_which_heads_show_its_effect(recipe):
+@pytest.mark.parametrize(("recipe", "differs"), [(None, ["weights", "mode", "recipe"]), ("paper", ["weights", "mode"])])
+def test_a_cached_ablation_of_cc_says_which_heads_show_its_effect(recipe, differs):
     experiment = Experiment.build("mlnet", {"cc_weight": 0}, recipe, False).for_split(find_split("office31-opda"))
     published = published_row(experiment, "office31-opda", None)
-    assert published == {"name": "w/o CC", "differs": ["weights", "mode", *["recipe"] * (not recipe)]}
+    assert published == {"name": "w/o CC", "differs": differs}
     notes = table_notes([sweep_row("v", {}, published=published)])
     assert any("hide most of what its losses do" in note for note in notes) == (recipe is None)
 
@@ -122,18 +133,20 @@ def test_tables_by_hand():
 
     runs = [run(kind, seed, 90 + 2 * seed) for kind in ("opda", "oda", "pda", "cda") for seed in (0, 1)]
     tables = {table.title: table for table in build_tables(runs)}
-    opda, together = tables["office31-opda: H-score"], tables["office31: all scenarios"]
+    opda = tables["office31-opda: H-score"]
+    together = tables["office31: all scenarios"]
     assert [row.texts[:2] for row in opda.rows] == [
         ["v", "91.0 ± 1.4"],
         ["  published MLNet †", "93.7"],
         ["  distance", "-2.7"],
     ]
-    assert (together.header[-1], together.rows[0].texts[-1]) == ("Blind", "86.0 ± 1.4")
+    assert together.header[-1] == "Blind"
+    assert together.rows[0].texts[-1] == "86.0 ± 1.4"
     assert any("weights" in note for note in opda.notes)
 
 
 def test_names_stay_text_in_latex_and_markdown():
-    table = Table("t", ["", "x"], [Line(r"\input{a_b} 5% & $x|<b>", ["1"])])
+    table = Table("t", ["", "x"], [TableRow(r"\input{a_b} 5% & $x|<b>", ["1"])])
     assert r"\textbackslash{}input\{a\_b\} 5\% \& \$x\textbar{}\textless{}b\textgreater{} & 1 \\" in as_latex([table])
     assert r"| \\input{a\_b} 5% \& \$x\|\<b\> | 1 |" in as_markdown([table])
 
@@ -142,7 +155,7 @@ def test_names_stay_text_in_latex_and_markdown():
     "file", sorted(ROOT.glob("scripts/plans/**/*.toml")), ids=lambda file: f"{file.parent.name}/{file.stem}"
 )
 def test_the_shipped_plans_are_valid(file):
-    assert {cell.split.name for cell in read_plan(file, None, {}, None).cells} <= presets().keys()
+    assert {task.split.name for task in read_plan(file, None, {}, None).tasks} <= presets().keys()
 
 
 def test_slurm_is_asked_for_by_name_when_it_is_missing(plan, monkeypatch):
@@ -161,8 +174,10 @@ def test_sweeps_and_shards_on_a_real_slurm(plan, folders, backbone):
     assert subprocess.check_output(["scontrol", "show", "jobs"], text=True).count(f"WorkDir={plan.parent}\n") == 4
 
 
-def test_the_best_number_is_marked_whatever_the_lines_are_called():
-    rows = [Line("  a", [Number(9.96), Number(None)]), Line("b", [Number(10.04, 3), Number(0)])]
-    table = Table("t", ["", "x", "y"], [*rows, Line("published", [Number(99), Number(99)], aside=True)], ranked=True)
+def test_the_best_number_is_marked_whatever_the_rows_are_called():
+    rows = [TableRow("  a", [Number(9.96), Number(None)]), TableRow("b", [Number(10.04, 3), Number(0)])]
+    table = Table(
+        "t", ["", "x", "y"], [*rows, TableRow("published", [Number(99), Number(99)], aside=True)], ranked=True
+    )
     assert table.best() == {(0, 0), (1, 0), (1, 1)}
     assert r"b & \textbf{10.0 $\pm$ 3.0}" in as_latex([table])
