@@ -10,18 +10,30 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from samples import ROOT, serving, unida, write_images
+from samples import ROOT, picture, serving, unida, write_images
 
 from unida.backbones import options
 from unida.heads.methods import METHODS
+from unida.methods import experiment
+from unida.tasks.splits import presets
 
 PAGES = [*sorted(ROOT.glob("*.md")), *sorted(ROOT.glob("docs/*.md"))]
 CLASSES = {"red": "mug", "green": "pen", "blue": "stapler", "yellow": "lamp"}
 FILES = {"toml": "plan.toml", "csv": "traits.csv"}
 
 
+def name_of(page):
+    return str(page.relative_to(ROOT).with_suffix(""))
+
+
 def examples(page):
     return re.findall(r"^```(sh|python|toml|csv)\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
+
+
+def anchors_of(page):
+    """The anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", page.read_text(), re.MULTILINE)
+    return [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
 def answered(task, label):
@@ -36,6 +48,27 @@ def label_in_the_tool():
     Path("answers.json").write_text(json.dumps([answered(task, task["data"]["path"].split("/")[0]) for task in tasks]))
 
 
+def write_office31():
+    """Two of its domains, with one picture of each class."""
+    classes = sorted(presets()["office31-cda"].source)
+    for seed, domain in enumerate(["amazon", "webcam"]):
+        for number, name in enumerate(classes):
+            folder = Path("office31", domain, "images", name)
+            folder.mkdir(parents=True)
+            picture((8 * number, 100, 200), seed).save(folder / "0.png")
+
+
+def run_commands(code):
+    if "--data office31" in code:
+        write_office31()
+    programs = {"unida": unida, "mv": shutil.move}
+    for line in code.replace("\\\n", "").splitlines():
+        program, *arguments = shlex.split(line)
+        programs[program](*arguments)
+    if "label-studio" in code:
+        label_in_the_tool()
+
+
 @pytest.fixture
 def services():
     with ExitStack() as running:
@@ -45,6 +78,7 @@ def services():
 @pytest.fixture
 def workplace(backbone, monkeypatch, own_modules):
     monkeypatch.setattr(options, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
     for seed, domain in enumerate(["studio", "office", "field", "later"]):
         colours = list(CLASSES)[: 3 + (domain != "studio")]
         write_images(Path(domain), colours, 8, seed)
@@ -63,9 +97,10 @@ def workplace(backbone, monkeypatch, own_modules):
     METHODS.update(methods)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", [page for page in PAGES if examples(page)], ids=name_of)
 def test_the_examples_run(workplace, services, monkeypatch, page):
-    names, address = {"__name__": "__main__"}, ""
+    names = {"__name__": "__main__"}
+    address = ""
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     for kind, code in examples(page):
         if kind == "python" and (named := re.match(r"# (\w+\.py)\n", code)):
@@ -79,10 +114,7 @@ def test_the_examples_run(workplace, services, monkeypatch, page):
         elif code.startswith("unida serve"):
             address = services.enter_context(serving(*shlex.split(code)[2:]))
         else:
-            for program, *arguments in map(shlex.split, code.replace("\\\n", "").splitlines()):
-                {"unida": unida, "mv": shutil.move}[program](*arguments)
-            if "label-studio" in code:
-                label_in_the_tool()
+            run_commands(code)
 
 
 def test_the_reference_is_that_of_todays_code(monkeypatch):
@@ -91,11 +123,16 @@ def test_the_reference_is_that_of_todays_code(monkeypatch):
     assert script.PAGE.read_text() == script.reference(), "Run: python scripts/write_reference.py"
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
     for file, heading in re.findall(r"\]\(([\w./-]*)#?([\w-]*)\)", page.read_text()):
         linked = page.parent / file if file else page
         assert linked.exists()
         if heading:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
-            assert heading in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
+            assert heading in anchors_of(linked)
+
+
+def test_the_index_lists_every_page():
+    index = ROOT / "docs/README.md"
+    pages = {page.name for page in ROOT.glob("docs/*.md") if page != index}
+    assert pages <= set(re.findall(r"\]\(([\w.-]+)\)", index.read_text()))
