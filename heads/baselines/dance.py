@@ -35,44 +35,55 @@ def neighbourhood_clustering_loss(
 
     `features` are at unit length, and take the place of their own `rows` of the `bank`.
     """
+    is_itself = torch.eye(len(rows), device=rows.device).bool()
     to_bank = (features @ bank.T).index_fill(1, rows, -1.0)
-    to_batch = (features @ features.T).masked_fill(torch.eye(len(rows), device=rows.device).bool(), -1.0)
-    return entropy(torch.cat([to_classes, to_bank, to_batch], 1) / tau).mean()
+    to_batch = (features @ features.T).masked_fill(is_itself, -1.0)
+    similarities = torch.cat([to_classes, to_bank, to_batch], 1)
+    return entropy(similarities / tau).mean()
 
 
 def entropy_separation_loss(logits: Tensor, margin: float) -> Tensor:
     """Push each entropy away from the threshold, half the greatest possible, unless it is within the margin."""
-    return -(entropy(logits) - math.log(logits.shape[1]) / 2).abs().clamp_min(margin).mean()
+    threshold = math.log(logits.shape[1]) / 2
+    distance = (entropy(logits) - threshold).abs()
+    return -distance.clamp_min(margin).mean()
 
 
 class Dance(GradientHead[DanceSettings]):
+    """`memory` holds the `bank`, which has each target image's unit-length features."""
+
     name = "dance"
     Settings = DanceSettings
     paper_protocol = "dance"
 
     def build(self, dimension: int, classes: int) -> nn.Module:
-        parts = {"embed": Adapter(dimension, self.settings.adapter_width), "classes": Prototypes(dimension, classes)}
-        return nn.ModuleDict(parts)
+        adapter = Adapter(dimension, self.settings.adapter_width)
+        return nn.ModuleDict({"embed": adapter, "classes": Prototypes(dimension, classes)})
 
     def start_epoch(self, task: Task, step: int) -> None:
         if step == 0:
-            self.memory["bank"] = normalize(task.target.reduce(self.projection)[:, 0], dim=1)
+            inputs = task.target.reduce(self.projection)[:, 0]  # The adapter is still the identity.
+            self.memory["bank"] = normalize(inputs, dim=1)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
         network = self.network
         settings = self.settings
         bank = self.memory["bank"]
-        target = normalize(network.embed(batch.target), dim=1)
         tau = settings.temperature
+
+        target = normalize(network.embed(batch.target), dim=1)
         bank[batch.target_rows] = target.detach()
         cosines = network.classes(target)
         clustering = neighbourhood_clustering_loss(cosines, target, bank, batch.target_rows, tau)
+
+        source_logits = network.classes(network.embed(batch.source)) / tau
         return {
-            "closed": cross_entropy(network.classes(network.embed(batch.source)) / tau, batch.labels),
+            "closed": cross_entropy(source_logits, batch.labels),
             "clustering": settings.target_weight * clustering,
             "separation": settings.target_weight * entropy_separation_loss(cosines / tau, settings.margin),
         }
 
     def classify(self, inputs: Tensor) -> Scores:
         features = self.network.embed(inputs)
-        return by_entropy(self.network.classes(features) / self.settings.temperature, features)
+        logits = self.network.classes(features) / self.settings.temperature
+        return by_entropy(logits, features)

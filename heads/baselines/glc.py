@@ -10,10 +10,11 @@ from ...retrieval.kmeans import lloyd
 from ...retrieval.search import Search
 from ..core.linear import thinned
 from ..core.settings import setting
-from .source_free import SourceFree, SourceFreeSettings
+from .source_free import SourceFree, SourceFreeSettings, target_prototypes
 
-_SHARES = (0.25, 0.5, 1, 2, 3)  # The target may have this many classes for each of the source's.
-_KMEANS_SAMPLE = 10_000
+# The target may have this many classes for each of the source's. These are the authors' candidates.
+_MULTIPLES = (0.25, 0.5, 1, 2, 3)
+_KMEANS_SAMPLE = 10_000  # K-means runs once for every class in every epoch, so it sees at most so many images.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -24,24 +25,39 @@ class GLCSettings(SourceFreeSettings):
 def pseudo_labels(features: Tensor, probabilities: Tensor, clusters: int, rho: float, search: Search) -> Tensor:
     """One-vs-all global clustering: (images, classes) rows that are one-hot, or uniform for unknown.
 
-    A class's likeliest images give its prototype, and K-means on the rest gives its rivals. An image takes the class of
-    its nearest prototype if that, weighed down by how unsure the class is, beats every rival.
+    A class's likeliest images give its positive prototype, and K-means on the rest gives its negative ones. An image
+    takes the class of its nearest positive prototype if that, weighed down by how unsure the class is, beats every
+    negative one.
     """
-    count = max(1, len(features) // clusters)
-    classes = probabilities.shape[1]
-    likeliest = probabilities.T.topk(count)
-    prototypes = normalize(torch.stack([features[rows].mean(0) for rows in likeliest.indices]), dim=1)
-    cosine, nearest = (features @ prototypes.T).max(1)
-    cosine = cosine * (rho + (1 - rho) * likeliest.values.mean(1))[nearest]
-    rivals = torch.full_like(cosine, -1)
-    if count < len(features):
+    images, classes = probabilities.shape
+    per_class = max(1, images // clusters)
+    likeliest = probabilities.T.topk(per_class)
+    class_weights = rho + (1 - rho) * likeliest.values.mean(1)
+
+    cosine, nearest = (features @ target_prototypes(features, likeliest.indices).T).max(1)
+    to_positive = cosine * class_weights[nearest]
+
+    to_negative = torch.full_like(cosine, -1)
+    if per_class < images:
         for label in nearest.unique().tolist():
-            unlikely = torch.ones_like(nearest, dtype=torch.bool).index_fill_(0, likeliest.indices[label], False)
-            rest = unlikely.nonzero()[:, 0]
-            others = features[thinned(rest, _KMEANS_SAMPLE)]
-            centres = lloyd(others, others[:: max(1, len(others) // clusters)][:clusters], search)[0]
-            rivals[nearest == label] = (features[nearest == label] @ normalize(centres, dim=1).T).amax(1)
-    return torch.where((cosine >= rivals)[:, None], one_hot(nearest, classes), 1 / classes)
+            negatives = _negative_prototypes(features, likeliest.indices[label], clusters, search)
+            members = nearest == label
+            to_negative[members] = (features[members] @ negatives.T).amax(1)
+
+    is_known = to_positive >= to_negative
+    return torch.where(is_known[:, None], one_hot(nearest, classes), 1 / classes)
+
+
+def _negative_prototypes(features: Tensor, likeliest: Tensor, clusters: int, search: Search) -> Tensor:
+    """The unit-length K-means centres of all images but one class's `likeliest`."""
+    is_other = torch.ones(len(features), dtype=torch.bool, device=features.device).index_fill_(0, likeliest, False)
+    other_rows = is_other.nonzero()[:, 0]
+    others = features[thinned(other_rows, _KMEANS_SAMPLE)]
+
+    stride = max(1, len(others) // clusters)
+    first_centres = others[::stride][:clusters]
+    centres, _ = lloyd(others, first_centres, search)
+    return normalize(centres, dim=1)
 
 
 class GLC(SourceFree[GLCSettings]):
@@ -54,9 +70,12 @@ class GLC(SourceFree[GLCSettings]):
 
     def renew_pseudo_labels(self, epoch: int) -> None:
         if epoch == 0:
-            self.count_clusters(_SHARES)
-        features, probabilities, clusters = (self.memory[name] for name in ("features", "probabilities", "clusters"))
-        self.memory["labels"] = pseudo_labels(features, probabilities, int(clusters), self.settings.rho, self.search)
+            self.count_clusters(_MULTIPLES)
+        memory = self.memory
+        clusters = int(memory["clusters"])
+        rho = self.settings.rho
+        memory["labels"] = pseudo_labels(memory["features"], memory["probabilities"], clusters, rho, self.search)
 
     def pseudo_label_losses(self, features: Tensor, logits: Tensor, rows: Tensor) -> dict[str, Tensor]:
-        return {"global": self.settings.global_weight * cross_entropy(logits, self.memory["labels"][rows])}
+        labels = self.memory["labels"][rows]
+        return {"global": self.settings.global_weight * cross_entropy(logits, labels)}

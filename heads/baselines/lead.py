@@ -12,11 +12,12 @@ from torch.linalg import vector_norm
 from torch.nn.functional import cross_entropy, normalize, one_hot
 
 from ..core.settings import setting
-from .source_free import SourceFree, SourceFreeSettings
+from .source_free import SourceFree, SourceFreeSettings, target_prototypes
 
-_SHARES = (0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3)  # The target may have this many classes for each of the source's.
-_COUNT_EVERY = 10  # Epochs.
-_FREEDOM = 1e-4  # α, of the Student's t distribution behind the certainty.
+# These are the values of the authors' code.
+_MULTIPLES = (0.25, 0.5, 0.75, 1, 1.5, 2, 2.5, 3)  # The target may have this many classes for each of the source's.
+_EPOCHS_BETWEEN_COUNTS = 10  # How often that number is estimated again.
+_ALPHA = 1e-4  # α: the degrees of freedom of the Student's t distribution behind the certainty.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,9 +31,11 @@ class LEADSettings(SourceFreeSettings):
 
 
 def part_lengths(features: Tensor, known_space: Tensor) -> Tensor:
-    """(images, 2): the lengths of the known and the unknown part. `known_space` has orthonormal rows."""
-    known = features @ known_space.T
-    return torch.stack([vector_norm(known, dim=1), vector_norm(features - known @ known_space, dim=1)], dim=1)
+    """The lengths of each image's known and unknown part, as (images, 2). `known_space` has orthonormal rows."""
+    coordinates = features @ known_space.T
+    known_length = vector_norm(coordinates, dim=1)
+    unknown_length = vector_norm(features - coordinates @ known_space, dim=1)
+    return torch.stack([known_length, unknown_length], dim=1)
 
 
 def upper_mode(lengths: Tensor) -> float:
@@ -41,7 +44,9 @@ def upper_mode(lengths: Tensor) -> float:
 
     if len(lengths.unique()) < 2:
         return float(lengths[0])
-    return float(GaussianMixture(2, random_state=0).fit(lengths.cpu().double()[:, None].numpy()).means_.max())
+    column = lengths.cpu().double()[:, None].numpy()
+    mixture = GaussianMixture(2, random_state=0).fit(column)
+    return float(mixture.means_.max())
 
 
 def pseudo_labels(
@@ -52,14 +57,20 @@ def pseudo_labels(
     Its boundary lies between the unknown part that is usual for its class and the one that is usual for new classes,
     and the nearer to the latter, the more the image resembles the class's target prototype and its source `weights`.
     """
-    likeliest = probabilities.T.topk(max(1, len(features) // clusters)).indices
-    prototypes = normalize(torch.stack([features[rows].mean(0) for rows in likeliest]), dim=1)
-    to_target = (features @ prototypes.T).clamp_min(0)
+    per_class = max(1, len(features) // clusters)
+    likeliest = probabilities.T.topk(per_class).indices
+    to_target = (features @ target_prototypes(features, likeliest).T).clamp_min(0)
     to_source = (features @ normalize(weights, dim=1).T).clamp_min(0)
-    common_score, closest = ((1 - (-to_target).exp()) * (to_source - 1).exp()).sqrt().max(1)
-    usual = unknown_part[likeliest].mean(1)[closest]
-    boundary = usual + common_score * (upper_mode(unknown_part) - usual).clamp_min(0)
-    certainty = 1 - (1 + (unknown_part - boundary).square() / _FREEDOM) ** (-(_FREEDOM + 1) / 2)
+    target_score = 1 - (-to_target).exp()
+    source_score = (to_source - 1).exp()
+    common_score, closest = (target_score * source_score).sqrt().max(1)
+
+    usual_for_its_class = unknown_part[likeliest].mean(1)[closest]
+    gap_to_new_classes = (upper_mode(unknown_part) - usual_for_its_class).clamp_min(0)
+    boundary = usual_for_its_class + common_score * gap_to_new_classes
+
+    squared_distance = (unknown_part - boundary).square()
+    certainty = 1 - (1 + squared_distance / _ALPHA) ** (-(_ALPHA + 1) / 2)
     return {"closest": closest, "unknown": unknown_part >= boundary, "certainty": certainty}
 
 
@@ -72,12 +83,12 @@ class LEAD(SourceFree[LEADSettings]):
     terms = ("global", "decomposition")
 
     def renew_pseudo_labels(self, epoch: int) -> None:
+        if epoch % _EPOCHS_BETWEEN_COUNTS == 0:
+            self.count_clusters(_MULTIPLES)
         memory = self.memory
         weights = self.network.classes.weight.detach()
-        if epoch % _COUNT_EVERY == 0:
-            self.count_clusters(_SHARES)
         memory["known_space"] = torch.linalg.qr(weights.T).Q.T.contiguous()
-        unknown_part = part_lengths(memory["features"], memory["known_space"])[:, 1]
+        _, unknown_part = part_lengths(memory["features"], memory["known_space"]).unbind(1)
         clusters = int(memory["clusters"])
         memory |= pseudo_labels(memory["features"], memory["probabilities"], weights, unknown_part, clusters)
 
@@ -88,9 +99,11 @@ class LEAD(SourceFree[LEADSettings]):
         certainty = memory["certainty"][rows]
         labels = torch.where(unknown[:, None], 1 / classes, one_hot(memory["closest"][rows], classes))
         lengths = part_lengths(normalize(features, dim=1), memory["known_space"])
-        of_labels = certainty * cross_entropy(logits, labels, reduction="none")
-        of_lengths = certainty * cross_entropy(lengths, unknown.long(), reduction="none")
+
+        label_losses = certainty * cross_entropy(logits, labels, reduction="none")
+        # The two lengths serve as the logits of known and unknown.
+        decomposition_losses = certainty * cross_entropy(lengths, unknown.long(), reduction="none")
         return {
-            "global": self.settings.global_weight * of_labels.mean(),
-            "decomposition": self.settings.decomposition_weight * of_lengths.mean(),
+            "global": self.settings.global_weight * label_losses.mean(),
+            "decomposition": self.settings.decomposition_weight * decomposition_losses.mean(),
         }

@@ -29,7 +29,8 @@ class Adapter(nn.Module):
 
     def __init__(self, dimension: int, hidden: int) -> None:
         super().__init__()
-        self.into = nn.Parameter(torch.randn(dimension, hidden) * (2 / max(1, hidden)) ** 0.5)
+        deviation = (2 / max(1, hidden)) ** 0.5  # The hidden layer's output is then about as long as its input.
+        self.into = nn.Parameter(torch.randn(dimension, hidden) * deviation)
         self.back = nn.Parameter(torch.zeros(hidden, dimension))
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -55,6 +56,6 @@ def entropy(logits: Tensor) -> Tensor:
 
 
 def by_entropy(logits: Tensor, features: Tensor) -> Scores:
-    """The unknown score is the entropy, as a share of the greatest possible."""
+    """Scores whose unknown score is the entropy of (images, classes) logits, as a share of the greatest possible."""
     unknown_score = entropy(logits) / math.log(logits.shape[1])
     return Scores.of(logits, unknown_score, normalize(features, dim=1))

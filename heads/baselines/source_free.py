@@ -13,16 +13,19 @@ from torch.nn.functional import cross_entropy, normalize
 
 from ...retrieval.kmeans import kmeans
 from ...retrieval.search import Search
-from ..core.features import Task
+from ..core.features import Features, Task
 from ..core.idle_losses import never_began
 from ..core.linear import thinned
 from ..core.scores import Scores
 from ..core.settings import setting
 from ..gradient.head import GradientHead
-from ..gradient.learner import Batch, inverse_decay
+from ..gradient.learner import Batch
+from ..gradient.optimisers import inverse_decay
 from .parts import Adapter, BaselineSettings, by_entropy
 
-_SILHOUETTE_SAMPLE = 3000
+_SILHOUETTE_SAMPLE = 3000  # The silhouette compares every pair of images, so its cost grows with the square of this.
+_PERPLEXITY = 30  # scikit-learn's default for t-SNE, which needs more images than that.
+_LABEL_SMOOTHING = 0.1  # Keeps the source model from being sure of everything, since entropy is to find the unknowns.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,31 +65,45 @@ F = TypeVar("F", bound=SourceFreeSettings)
 
 
 def cluster_count(
-    features: Tensor, classes: int, shares: Sequence[float], settings: SourceFreeSettings, search: Search
+    features: Tensor, classes: int, multiples: Sequence[float], settings: SourceFreeSettings, search: Search
 ) -> int:
-    """Of a few multiples of the source's classes, the number of clusters with the best silhouette."""
+    """Estimate the target's number of classes: the multiple of the source's whose clusters have the best silhouette."""
     from sklearn.manifold import TSNE
     from sklearn.metrics import silhouette_score
 
     sample = thinned(features, _SILHOUETTE_SAMPLE).cpu()
-    if settings.tsne and len(sample) > 30:
+    if settings.tsne and len(sample) > _PERPLEXITY:
         sample = torch.from_numpy(TSNE(random_state=settings.seed).fit_transform(sample.numpy()))
 
     def silhouette(count: int) -> float:
-        cluster = kmeans(sample.to(features.device), count, search, settings.seed, restarts=1)[1].cpu()
-        return silhouette_score(sample.numpy(), cluster.numpy()) if 0 < cluster.max() < len(sample) - 1 else -1
+        _, cluster = kmeans(sample.to(features.device), count, search, settings.seed, restarts=1)
+        cluster = cluster.cpu()
+        found = int(cluster.max()) + 1
+        if not 1 < found < len(sample):  # It is not defined for one cluster, or for a cluster for each image.
+            return -1
+        return silhouette_score(sample.numpy(), cluster.numpy())
 
-    return max((max(2, int(share * classes)) for share in shares), key=silhouette)
+    candidates = [max(2, int(multiple * classes)) for multiple in multiples]
+    return max(candidates, key=silhouette)
+
+
+def target_prototypes(features: Tensor, likeliest: Tensor) -> Tensor:
+    """Each class's unit-length mean of its (classes, count) `likeliest` images, as (classes, dimension)."""
+    means = torch.stack([features[rows].mean(0) for rows in likeliest])
+    return normalize(means, dim=1)
 
 
 class SourceFree(GradientHead[F]):
-    """`memory` holds each target image's unit-length `features` and its `probabilities`."""
+    """The two phases of training. A subclass supplies the pseudo-labels and the losses on them.
+
+    `memory` holds each target image's unit-length `features` and its `probabilities`.
+    """
 
     terms: ClassVar[tuple[str, ...]]  # The names of `pseudo_label_losses`.
 
     @abstractmethod
     def renew_pseudo_labels(self, epoch: int) -> None:
-        """From `memory`, into it. The target's epochs count from 0."""
+        """Work out pseudo-labels from `memory`, and keep them there. The epochs on the target count from 0."""
 
     @abstractmethod
     def pseudo_label_losses(self, features: Tensor, logits: Tensor, rows: Tensor) -> dict[str, Tensor]:
@@ -101,51 +118,78 @@ class SourceFree(GradientHead[F]):
 
     @property
     def _source_steps(self) -> int:
+        """The length of the first phase, which is a whole number of epochs."""
         settings = self.settings
-        return settings.epoch_steps * max(1, round(settings.source_share * settings.steps / settings.epoch_steps))
+        epochs = round(settings.source_share * settings.steps / settings.epoch_steps)
+        return max(1, epochs) * settings.epoch_steps
 
     def rate(self, step: int) -> float:
-        first = self._source_steps
-        settings = self.settings
-        if step < first:
-            return inverse_decay(step / first)
-        return settings.target_rate * inverse_decay((step - first) / (settings.steps - first))
+        """Each phase has a decay of its own."""
+        source_steps = self._source_steps
+        if step < source_steps:
+            return inverse_decay(step / source_steps)
+        target_steps = self.settings.steps - source_steps
+        return self.settings.target_rate * inverse_decay((step - source_steps) / target_steps)
 
     @torch.no_grad()
     def start_epoch(self, task: Task, step: int) -> None:
-        if step == 0 and self.settings.steps <= self._source_steps:
-            self.findings.warnings.append(never_began("Training on the target", self._source_steps))
-        if step < self._source_steps:
+        source_steps = self._source_steps
+        if step == 0 and self.settings.steps <= source_steps:
+            self.findings.warnings.append(never_began("Training on the target", source_steps))
+        if step < source_steps:
             return
-        network = self.network.eval()
-        features = task.target.reduce(lambda block: network.embed(self.projection(block[:, 0]))[:, None])[:, 0]
-        self.memory |= {"features": normalize(features, dim=1), "probabilities": network.classes(features).softmax(1)}
-        self.renew_pseudo_labels((step - self._source_steps) // self.settings.epoch_steps)
-        network.train()
+        self.network.eval()
+        self._fill_bank(task.target)
+        self.renew_pseudo_labels(epoch=(step - source_steps) // self.settings.epoch_steps)
+        self.network.train()
 
-    def count_clusters(self, shares: Sequence[float]) -> None:
-        features = self.memory["features"]
+    def _fill_bank(self, target: Features) -> None:
+        def embed(block: Tensor) -> Tensor:
+            inputs = self.projection(block[:, 0])  # The bottleneck's batch norm takes no dimension of views.
+            return self.network.embed(inputs)[:, None]
+
+        features = target.reduce(embed)[:, 0]
+        self.memory["features"] = normalize(features, dim=1)
+        self.memory["probabilities"] = self.network.classes(features).softmax(1)
+
+    def count_clusters(self, multiples: Sequence[float]) -> None:
+        """Keep the `cluster_count` in `memory`, as `clusters`."""
         classes = self.memory["probabilities"].shape[1]
-        self.memory["clusters"] = torch.tensor(cluster_count(features, classes, shares, self.settings, self.search))
+        count = cluster_count(self.memory["features"], classes, multiples, self.settings, self.search)
+        self.memory["clusters"] = torch.tensor(count)
 
     def losses(self, batch: Batch) -> dict[str, Tensor]:
-        network = self.network
-        settings = self.settings
-        memory = self.memory
-        rows = batch.target_rows
-        terms = dict.fromkeys(("closed", *self.terms, "local"), batch.source.new_zeros(()))
+        """Every step names every term, so those of the other phase are zero."""
+        zeros = dict.fromkeys(("closed", *self.terms, "local"), batch.source.new_zeros(()))
         if batch.step < self._source_steps:
-            logits = network.classes(network.embed(batch.source))
-            return terms | {"closed": cross_entropy(logits, batch.labels, label_smoothing=0.1)}
-        features = network.embed(batch.target)
-        logits = features @ network.classes.weight.detach().T + network.classes.bias.detach()
+            return zeros | self._source_losses(batch)
+        return zeros | self._target_losses(batch)
+
+    def _source_losses(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self.network.classes(self.network.embed(batch.source))
+        return {"closed": cross_entropy(logits, batch.labels, label_smoothing=_LABEL_SMOOTHING)}
+
+    def _target_losses(self, batch: Batch) -> dict[str, Tensor]:
+        rows = batch.target_rows
+        classifier = self.network.classes
+        features = self.network.embed(batch.target)
+        logits = features @ classifier.weight.detach().T + classifier.bias.detach()
+
         with torch.no_grad():
-            cosines = (normalize(features, dim=1) @ memory["features"].T).scatter_(1, rows[:, None], -1.0)
-            agreed = memory["probabilities"][cosines.topk(min(settings.neighbours, cosines.shape[1])).indices].mean(1)
-            memory["features"][rows] = normalize(features, dim=1)
-            memory["probabilities"][rows] = logits.softmax(1)
-        terms |= self.pseudo_label_losses(features, logits, rows)
-        return terms | {"local": settings.local_weight * cross_entropy(logits, agreed)}
+            unit_features = normalize(features, dim=1)
+            consensus = self._neighbours_probabilities(unit_features, rows)
+            self.memory["features"][rows] = unit_features
+            self.memory["probabilities"][rows] = logits.softmax(1)
+
+        terms = self.pseudo_label_losses(features, logits, rows)
+        return terms | {"local": self.settings.local_weight * cross_entropy(logits, consensus)}
+
+    def _neighbours_probabilities(self, unit_features: Tensor, rows: Tensor) -> Tensor:
+        """The mean (images, classes) probabilities of each image's nearest neighbours, without its own row."""
+        bank = self.memory["features"]
+        cosines = (unit_features @ bank.T).scatter_(1, rows[:, None], -1.0)
+        nearest = cosines.topk(min(self.settings.neighbours, len(bank))).indices
+        return self.memory["probabilities"][nearest].mean(1)
 
     def classify(self, inputs: Tensor) -> Scores:
         features = self.network.embed(inputs)

@@ -18,8 +18,11 @@ from ..core.words import SAMPLE
 from ..gradient.sampling import Sampler
 from .parts import by_entropy
 
-_STUDENT_TEMPERATURE = 0.05
-_BINS = 15
+_STUDENT_TEMPERATURE = 0.05  # The same as the uncalibrated temperature of the paper's recipe.
+_BINS = 15  # Of confidence, for the calibration error. More would be finer, but each would hold fewer images.
+_CENTRE_SHARE = (
+    0.99  # How much of the target's mean is taken off an embedding. All of it would leave a lone image none.
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,8 +42,10 @@ class DistillSettings(ZeroShotSettings):
 
 
 def calibrated_temperature(cosines: Tensor, labels: Tensor) -> float:
-    """With half of the classes playing the unknowns: the least sum of the known images' cross-entropy, their
-    calibration error, and the unknown images' confidence."""
+    """Choose a temperature from the source's (images, classes) cosines, with half of the classes playing the unknowns.
+
+    It has the least sum of the known images' cross-entropy, their calibration error, and the unknowns' confidence.
+    """
     half = max(2, cosines.shape[1] // 2)
     known = labels < half
     cosines = cosines[:, :half]
@@ -52,36 +57,46 @@ def calibrated_temperature(cosines: Tensor, labels: Tensor) -> float:
         gaps = sums_by(bins, confidence[known] - right, _BINS + 1)
         miscalibration = gaps.abs().sum() / len(right)
         overconfidence = confidence[~known].sum() / (~known).sum().clamp_min(1)
-        return float(cross_entropy(cosines[known] / temperature, labels[known]) + miscalibration + overconfidence)
+        closed_set_loss = cross_entropy(cosines[known] / temperature, labels[known])
+        return float(closed_set_loss + miscalibration + overconfidence)
 
-    return min(torch.logspace(-3, 0, 120).tolist(), key=cost)
+    candidates = torch.logspace(-3, 0, 120).tolist()  # From 0.001 to 1, in steps of 6%.
+    return min(candidates, key=cost)
 
 
 class ZeroShot(Head[Any]):
-    """`weights` give the logits of features in the joint space. Unknown means over half the greatest entropy."""
+    """Classifies an image by its cosines to the classes' names. Unknown means over half the greatest entropy.
+
+    `projection` leads into the joint space, where `weights` give the logits and `centre` is the target's mean.
+    """
 
     name = "zero-shot"
     Settings: ClassVar[type[Any]] = ZeroShotSettings
-    reads_words = needs_words = True
+    reads_words = True
+    needs_words = True
 
     def fit(self, task: Task, monitor: Monitor) -> Scores:
         words = task.words
-        rows = task.source.spread(SAMPLE)
         assert words is not None
+        rows = task.source.spread(SAMPLE)
         cosines = words.joint(task.source.take(rows)) @ words.classes.T
         temperature = self.settings.temperature or calibrated_temperature(cosines, task.labels[rows])
+
         self.projection = words.projection_from(task.source.dimension)
         self.weights = words.classes.T / temperature
-        self.centre = words.joint(task.target.take(task.target.spread(SAMPLE))).mean(0)
+        target_sample = task.target.take(task.target.spread(SAMPLE))
+        self.centre = words.joint(target_sample).mean(0)
         self._distil(task, monitor)
         return self.score_all(task.target)
 
     def _distil(self, task: Task, monitor: Monitor) -> None:
-        pass
+        """`Distill` replaces the `weights` here."""
 
     def score(self, features: Tensor) -> Scores:
-        joint = normalize(features @ self.projection if self.projection.numel() else features, dim=1)
-        return by_entropy(joint @ self.weights, joint - 0.99 * self.centre)  # Not all of it, or a lone image has none.
+        if self.projection.numel():
+            features = features @ self.projection
+        joint = normalize(features, dim=1)
+        return by_entropy(joint @ self.weights, joint - _CENTRE_SHARE * self.centre)
 
     def state(self) -> dict[str, Tensor]:
         return {"projection": self.projection, "weights": self.weights, "centre": self.centre}
@@ -108,13 +123,17 @@ class Distill(ZeroShot):
         sampler = Sampler(task.labels, len(target), settings.batch_size, [settings.seed])
         optimiser = torch.optim.SGD([student], settings.learning_rate, momentum=0.9, weight_decay=5e-4)
         schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimiser, settings.steps)
+
         for step in range(settings.steps):
             images = target[sampler(step).target[0]]
+            teacher_probabilities = (images @ self.weights).softmax(1)
+            student_logits = images @ student / _STUDENT_TEMPERATURE
             optimiser.zero_grad()
-            cross_entropy(images @ student / _STUDENT_TEMPERATURE, (images @ self.weights).softmax(1)).backward()
+            cross_entropy(student_logits, teacher_probabilities).backward()
             optimiser.step()
             schedule.step()
             with torch.no_grad():
                 student.copy_(normalize(student, dim=0))
             monitor.progress(step + 1, settings.steps, None)
+
         self.weights = student.detach() / _STUDENT_TEMPERATURE

@@ -1,1 +1,1 @@
-"""What every method is written against."""
+"""What every method is written against: a `Head` is fitted to a `Task` of `Features`, and gives `Scores`."""

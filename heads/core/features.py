@@ -1,4 +1,4 @@
-"""The sources of features that every method is written against."""
+"""What a method is given: each domain's `Features`, and the `Task` that joins them with the labels."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -13,13 +13,14 @@ from .words import Words
 
 # (runs, batch) row numbers and as many random integers, which pick the augmentation, to (runs, batch, dimension).
 Batches = Callable[[Tensor, Tensor], Tensor]
-Parts = Sequence[tuple[int, int]]
-Mapping = Callable[[Tensor], Tensor]
-UNCHECKED = -2
+Parts = Sequence[tuple[int, int]]  # For each of some joined backbones, its numbers of final and of middle columns.
+Mapping = Callable[[Tensor], Tensor]  # From (..., dimension) features to (..., new dimension), each row by itself.
+UNCHECKED = -2  # The label of a target image that nobody has checked. -1 means unknown.
+_BLOCK_ROWS = 2048  # Enough for quick products, and few enough that a mapping's temporaries stay small.
 
 
 def gathered(parts: Iterable[tuple[Tensor, dict[str, Tensor]]], count: int) -> dict[str, Tensor]:
-    """Join the named columns of some parts, each given with its row numbers."""
+    """Join the named columns of some parts, each given with its row numbers, into columns of `count` rows."""
     whole: dict[str, Tensor] = {}
     for rows, part in parts:
         for name, values in part.items():
@@ -46,9 +47,9 @@ class Features(ABC):
     dimension: int
     device: torch.device
     middle: int = 0  # How many of the last columns are middle features. Only a stand-in and some heads get any.
-    parts: Parts = ()  # Of joined features: how many final and middle columns each backbone has.
-    backbone: nn.Module | None = None  # Set where the features are live: the network to train.
-    stand_ins: Sequence[nn.Module] = ()  # Where cached features train: what takes its place in each run of a stack.
+    parts: Parts = ()  # Set where the features of several backbones are joined.
+    backbone: nn.Module | None = None  # The network to train, where the features are live and not cached.
+    stand_ins: Sequence[nn.Module] = ()  # What trains in the backbone's place on cached features, one for each run.
 
     @property
     def can_augment(self) -> bool:
@@ -62,7 +63,8 @@ class Features(ABC):
     def reduce(self, mapping: Mapping, views: int = 1) -> Tensor:
         """Apply a row-wise `mapping` of (..., dimension) to everything: (rows, views, new dimension)."""
         with torch.no_grad():
-            return gathered(((rows, {"": mapping(block)}) for rows, block in self.blocks(views)), self.rows)[""]
+            parts = ((rows, {"mapped": mapping(block)}) for rows, block in self.blocks(views))
+            return gathered(parts, self.rows)["mapped"]
 
     def take(self, rows: Tensor) -> Tensor:
         """The plain view of a few distinct rows: (rows, dimension)."""
@@ -71,12 +73,12 @@ class Features(ABC):
     def take_views(self, rows: Tensor, views: int) -> Tensor:
         """The first views of a few distinct rows: (rows, at most `views`, dimension)."""
         views = min(views, self.views)
-        place = torch.full((self.rows,), -1, device=self.device)
-        place[rows.to(self.device)] = torch.arange(len(rows), device=self.device)
+        place_of_row = _places(rows, self)
         taken = torch.empty(len(rows), views, self.dimension, device=self.device)
         for numbers, block in self.blocks(views):
-            wanted = place[numbers] >= 0
-            taken[place[numbers][wanted]] = block[wanted]
+            places = place_of_row[numbers]
+            wanted = places >= 0
+            taken[places[wanted]] = block[wanted]
         return taken
 
     def spread(self, most: int) -> Tensor:
@@ -84,11 +86,11 @@ class Features(ABC):
         return evenly(self.rows, most).to(self.device)
 
     def only(self, rows: Tensor) -> "Features":
-        """Some distinct rows of features that are not live."""
+        """The features of some distinct rows alone. They must be cached, and not live."""
         return SomeFeatures(self, rows)
 
     def of_run(self, run: int) -> "Features":
-        """As one run of a stack sees them."""
+        """The features as one run of a stack sees them. Only stand-ins make them differ between runs."""
         return self
 
     def batches(self, mapping: Mapping, augment: bool = True) -> Batches:
@@ -96,7 +98,18 @@ class Features(ABC):
         reduced = self.reduce(mapping, self.views if augment else 1)
         views = reduced.shape[1]
         table = reduced.flatten(0, 1)
-        return lambda rows, draws: embedding(rows * views + draws % views, table)  # It copies whole rows at once.
+
+        def look_up(rows: Tensor, draws: Tensor) -> Tensor:
+            return embedding(rows * views + draws % views, table)  # Unlike indexing, it copies whole rows at once.
+
+        return look_up
+
+
+def _places(rows: Tensor, whole: Features) -> Tensor:
+    """For each row of the `whole`, its place among some distinct `rows`, or -1."""
+    places = torch.full((whole.rows,), -1, device=whole.device)
+    places[rows.to(whole.device)] = torch.arange(len(rows), device=whole.device)
+    return places
 
 
 class ArrayFeatures(Features):
@@ -111,7 +124,7 @@ class ArrayFeatures(Features):
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         numbers = torch.arange(self.rows, device=self.device)
-        yield from zip(numbers.split(2048), self.array[:, :views].split(2048), strict=True)
+        yield from zip(numbers.split(_BLOCK_ROWS), self.array[:, :views].split(_BLOCK_ROWS), strict=True)
 
     def take_views(self, rows: Tensor, views: int) -> Tensor:
         return self.array[rows, :views]
@@ -126,15 +139,15 @@ class SomeFeatures(Features):
         self.views = whole.views
         self.dimension = whole.dimension
         self.device = whole.device
-        self._place = torch.full((whole.rows,), -1, device=whole.device)
         self.middle = whole.middle
         self.parts = whole.parts
-        self._place[rows] = torch.arange(len(rows), device=whole.device)
+        self._place_of_row = _places(rows, whole)
 
     def blocks(self, views: int = 1) -> Iterator[tuple[Tensor, Tensor]]:
         for rows, block in self.whole.blocks(views):
-            kept = self._place[rows] >= 0
-            yield self._place[rows][kept], block[kept]
+            places = self._place_of_row[rows]
+            kept = places >= 0
+            yield places[kept], block[kept]
 
 
 class MappedFeatures(Features):
@@ -159,35 +172,46 @@ class Checked:
     labels: Tensor  # One for each target image, and UNCHECKED for most.
     rows: Tensor  # The images to learn from: one of each set of copies.
     audited: Tensor  # For each of `rows`, whether it was drawn at random.
-    classes: int  # The source's and the new ones together.
+    classes: int  # The number of classes, the source's and the new ones together.
     precision: float | None = None  # How often a sure prediction must be right.
-    outdated: Tensor | None = None  # The images that were called unknown before some class existed,
-    open_to: Tensor | None = None  # and for each of them, (classes,), which those are.
+    outdated: Tensor | None = None  # The images that were called unknown before some class existed.
+    open_to: Tensor | None = None  # (outdated images, classes): whether the class is newer than the image's answer.
     # For each image, the round of its label if that is an audit's or may have been chosen around one. Otherwise 0.
     rounds: Tensor | None = None
     foreseen: Tensor | None = None  # The images of the latest answers, where those are an audit's and found no error.
 
     @property
     def lesson(self) -> "Checked":
-        """What is learnt. The `foreseen` answers teach little, and to learn them would reshuffle the sure marks."""
-        lesson = self if self.foreseen is None else self.without(self.foreseen)
-        return lesson if len(lesson.rows) else self
+        """The labels to learn from, which are all but the `foreseen` ones, unless there are no others.
+
+        Those teach little, and to learn them would change which predictions are sure.
+        """
+        if self.foreseen is None:
+            return self
+        others = self.without(self.foreseen)
+        return others if len(others.rows) else self
 
     def to(self, device: torch.device) -> "Checked":
         moved: dict[str, Any] = {name: part.to(device) for name, part in vars(self).items() if isinstance(part, Tensor)}
         return replace(self, **moved)
 
     def only(self, images: Tensor) -> "Checked":
-        """For some images of the target, in their order, which include all that have a label."""
-        numbers = {"rows": self.rows, "outdated": self.outdated, "foreseen": self.foreseen}
-        places: dict[str, Any] = {
-            name: torch.searchsorted(images, rows) for name, rows in numbers.items() if rows is not None
-        }
-        rounds = None if self.rounds is None else self.rounds[images]
-        return replace(self, labels=self.labels[images], rounds=rounds, **places)
+        """The same labels, renumbered for a part of the target. `images` is sorted, and has every labelled image."""
+
+        def renumbered(rows: Tensor | None) -> Tensor | None:
+            return None if rows is None else torch.searchsorted(images, rows)
+
+        return replace(
+            self,
+            labels=self.labels[images],
+            rows=torch.searchsorted(images, self.rows),
+            outdated=renumbered(self.outdated),
+            foreseen=renumbered(self.foreseen),
+            rounds=None if self.rounds is None else self.rounds[images],
+        )
 
     def without(self, images: Tensor) -> "Checked":
-        """As if these images had no label."""
+        """The labels as they would be if these images had not been checked."""
         labels = self.labels.index_fill(0, images, UNCHECKED)
         kept = labels[self.rows] != UNCHECKED
         return replace(self, labels=labels, rows=self.rows[kept], audited=self.audited[kept])
@@ -207,11 +231,10 @@ class Task:
     target: Features
     attributes: Tensor | None = None
     checked: Checked | None = None
-    words: Words | None = None  # Where the backbone reads text.
-    latest: Tensor | None = (
-        None  # Where earlier runs' images are learnt from too: which of the target's are this run's.
-    )
+    words: Words | None = None  # Set where the backbone reads text.
+    # In an update, the target also holds earlier runs' images. This says of each image whether it is this run's.
+    latest: Tensor | None = None
 
     def of_run(self, run: int) -> "Task":
-        """As one run of a stack sees it."""
+        """The task as one run of a stack sees it."""
         return replace(self, source=self.source.of_run(run), target=self.target.of_run(run))

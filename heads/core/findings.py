@@ -16,7 +16,7 @@ class Step(Enum):
 
 
 class Advice(str):
-    """A warning with its next steps. It is the text of what was found, as a method of one's own gives its warnings."""
+    """A warning with its next steps. It is a string, so that a method of one's own can give plain strings instead."""
 
     steps: tuple[Step, ...]
     once_checked: "str | None" = None  # What is said instead once checked labels have corrected the head. May be "".
@@ -32,7 +32,7 @@ class Advice(str):
 
 @dataclass
 class Findings:
-    """Estimates that a head leaves out are counted from its predictions."""
+    """A head's estimates, warnings and losses. Estimates that it leaves out are counted from its predictions."""
 
     unknown_share: float | None = None
     unknown_range: tuple[float, float] | None = None  # Where the true share is likely to lie.
@@ -42,14 +42,15 @@ class Findings:
     audit: tuple[int, int] | None = None  # Of the images checked at random: how many were right, and their number.
 
     def to_json(self) -> dict[str, Any]:
-        """What a head says that cannot be counted from its predictions."""
+        """Only what cannot be counted from the predictions is stored."""
         return {"unknown_range": self.unknown_range, "warnings": list(map(_warning_to_json, self.warnings))}
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "Findings":
         warnings = list(map(_warning_from_json, saved["warnings"]))
         low_and_high = saved["unknown_range"]
-        return cls(unknown_range=tuple(low_and_high) if low_and_high else None, warnings=warnings)
+        unknown_range = tuple(low_and_high) if low_and_high else None
+        return cls(unknown_range=unknown_range, warnings=warnings)
 
 
 def _warning_to_json(warning: str) -> dict[str, Any]:

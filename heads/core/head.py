@@ -1,4 +1,4 @@
-"""What a method must provide, and how its scores are taken so that no image's depend on its company."""
+"""What a method must provide, and how its scores are taken so that no image's depend on the rest of its batch."""
 
 import hashlib
 from abc import ABC, abstractmethod
@@ -18,7 +18,7 @@ from .source_code import source_digest
 from .training import Monitor
 
 S = TypeVar("S", bound=Settings)
-SCORED_TOGETHER = 256
+SCORED_TOGETHER = 256  # The one size of a scored block. A larger one would waste more on a single image.
 
 
 class Head(ABC, Generic[S]):
@@ -27,7 +27,7 @@ class Head(ABC, Generic[S]):
     name: ClassVar[str]
     version: ClassVar[int] = 1  # Raised whenever equal settings stop giving equal results.
     Settings: ClassVar[type[Any]] = Settings
-    views_wanted: ClassVar[int] = 1
+    views_wanted: ClassVar[int] = 1  # How many views of each image are extracted for it.
     second_view: ClassVar[bool] = False  # Whether its batches are to hold another view of each image.
     needs_attributes: ClassVar[bool] = False
     reads_words: ClassVar[bool] = False  # Whether it uses `Task.words`, where the backbone reads text.
@@ -91,7 +91,7 @@ class Head(ABC, Generic[S]):
         return self.threshold
 
     def embed_source(self, features: Tensor) -> Tensor:
-        """Source images in the space of `Scores.embedding`."""
+        """Map (images, dimension) features of source images into the space of `Scores.embedding`."""
         return self.score(features).embedding
 
     def decisions(self, features: Tensor) -> dict[str, Tensor]:
@@ -111,10 +111,15 @@ class Head(ABC, Generic[S]):
         return scores.prediction(self.threshold), scores.closest
 
     def score_block(self, block: Tensor) -> Scores:
-        return in_one_shape(lambda rows: self.sound(self.score(rows), len(rows)), block)
+        """Score at most `SCORED_TOGETHER` images."""
+
+        def checked_scores(features: Tensor) -> Scores:
+            return self.sound(self.score(features), len(features))
+
+        return in_one_shape(checked_scores, block)
 
     def sound(self, scores: Scores, images: int, classes: int | None = None) -> Scores:
-        """The scores, unless a method of one's own has broken a rule in them."""
+        """Return the scores, or raise if a method of one's own has broken a rule in them."""
         if self.is_built_in():
             return scores
         if not isinstance(scores, Scores):
@@ -126,11 +131,14 @@ class Head(ABC, Generic[S]):
 
 def version_of(method: type[Head]) -> str:
     """A built-in method's number. For any other: that of the method that it extends, and a hash of its source code."""
-    sources = [digest for base in method.__mro__ if (digest := vars(base).get("_source_digest"))]
-    if not sources:
+    lineage = [base for base in method.__mro__ if issubclass(base, Head)]
+    users_classes = [base for base in lineage if "_source_digest" in vars(base)]
+    if not users_classes:
         return str(method.version)
-    built_in = next(base for base in method.__mro__ if issubclass(base, Head) and "_source_digest" not in vars(base))
-    return f"{built_in.version}+{hashlib.sha256(' '.join(sources).encode()).hexdigest()[:12]}"
+    built_in = next(base for base in lineage if base not in users_classes)
+    sources = " ".join(base._source_digest for base in users_classes)
+    digest = hashlib.sha256(sources.encode()).hexdigest()
+    return f"{built_in.version}+{digest[:12]}"
 
 
 def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
@@ -140,8 +148,12 @@ def small_blocks(features: Features) -> Iterator[tuple[Tensor, Tensor]]:
 
 
 def in_one_shape(row_wise: Callable[..., Any], *blocks: Tensor) -> Any:
-    """Fill small blocks up. One shape means one set of kernels, so not even rounding depends on an image's company."""
-    lacking = SCORED_TOGETHER - len(blocks[0])
-    filled = (torch.cat([block, block[:1].expand(lacking, -1)]) for block in blocks)
+    """Call `row_wise` on blocks that are padded to `SCORED_TOGETHER` rows, and cut the padding off its result.
+
+    One shape means one set of kernels, so not even an image's rounding depends on how many others there are.
+    """
+    rows = len(blocks[0])
+    lacking = SCORED_TOGETHER - rows
     with torch.no_grad():
-        return row_wise(*filled)[: len(blocks[0])]
+        padded = [torch.cat([block, block[:1].expand(lacking, -1)]) for block in blocks]
+        return row_wise(*padded)[:rows]

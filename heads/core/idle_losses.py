@@ -12,19 +12,22 @@ class IdleLosses:
     """A term is idle if it is not zero, and no path has ever led from it to a parameter that is trained."""
 
     def __init__(self, optimiser: torch.optim.Optimizer) -> None:
-        groups = optimiser.param_groups
-        self._trained = {parameter for group in groups for parameter in group["params"] if parameter.numel()}
+        self._trained: set[Tensor] = set()
+        for group in optimiser.param_groups:
+            self._trained.update(parameter for parameter in group["params"] if parameter.numel())
         self._working: set[str] = set()
 
     def watch(self, losses: Mapping[str, Tensor]) -> None:
         """Called with each step's terms. It reads only their graphs, so it never waits for the device."""
         for name, term in losses.items():
-            if name not in self._working and not self._trained.isdisjoint(_leaves(term)):
+            if name in self._working:
+                continue
+            if any(leaf in self._trained for leaf in _leaves(term)):
                 self._working.add(name)
 
     def error(self, means: Mapping[str, float]) -> MethodError | None:
-        """For one run's mean terms over the last steps."""
-        idle = [name for name, mean in means.items() if mean and name not in self._working]
+        """The error that names a run's first idle term, given its mean terms over the last steps."""
+        idle = [name for name, mean in means.items() if mean != 0 and name not in self._working]
         if not idle:
             return None
         return MethodError(

@@ -52,15 +52,35 @@ class Settings:
     @classmethod
     def build(cls, method: str, values: Mapping[str, Any], recipe: str | None = None, end_to_end: bool = False) -> Self:
         """The defaults, changed by the mode, then the recipe, then the optimiser, then `values`."""
-        names = [field.name for field in dataclasses.fields(cls)]
         values = {cls.spelt(name): value for name, value in values.items()}
+        cls._require_known_names(method, values)
+        cls._require_support(method, recipe, end_to_end)
+
+        changes: dict[str, Any] = {}
+        if end_to_end:
+            for base in reversed(cls.__mro__):
+                changes |= vars(base).get("END_TO_END") or {}
+        if recipe == "paper":
+            # The recipe depends on the mode, which depends on the settings, so they are built twice.
+            provisional = cls(**(changes | cls.paper("whole") | values))
+            changes |= cls.paper(provisional.mode(end_to_end))
+        if "optimiser" in values:
+            changes |= cls(**(changes | values)).for_its_optimiser()
+        return cls(**(changes | values))
+
+    @classmethod
+    def _require_known_names(cls, method: str, values: Mapping[str, Any]) -> None:
+        names = [field.name for field in dataclasses.fields(cls)]
         for name in values.keys() - set(names):
             if name == "expect_unknown":
                 raise MethodError(f"{method} takes no expected share of unknowns. Fix the share with `reject=`.")
-            nearest = difflib.get_close_matches(name, names, 1, 0)[0]
+            nearest = difflib.get_close_matches(name, names, n=1, cutoff=0)[0]
             raise MethodError(
                 f"{method} has no setting '{name}'. The nearest is '{nearest}'; `unida settings {method}` lists all."
             )
+
+    @classmethod
+    def _require_support(cls, method: str, recipe: str | None, end_to_end: bool) -> None:
         if recipe not in (None, "default", "paper"):
             raise MethodError(f"There is no recipe '{recipe}'. Use paper, or leave it out.")
         if recipe == "paper" and cls.PAPER is None:
@@ -69,15 +89,6 @@ class Settings:
             )
         if end_to_end and cls.END_TO_END is None:
             raise MethodError(f"{method} has no gradient steps, so it cannot run end to end. Use `method='mlnet'`.")
-        changes: dict[str, Any] = {}
-        for base in reversed(cls.__mro__) if end_to_end else ():
-            changes |= vars(base).get("END_TO_END") or {}
-        if recipe == "paper":
-            mode = cls(**(changes | cls.paper("whole") | values)).mode(end_to_end)
-            changes |= cls.paper(mode)
-        if "optimiser" in values:
-            changes |= cls(**(changes | values)).for_its_optimiser()
-        return cls(**(changes | values))
 
     def for_its_optimiser(self) -> Mapping[str, Any]:
         """The defaults that change when the user names the optimiser."""
@@ -90,8 +101,8 @@ class Settings:
         for base in reversed(cls.__mro__):
             changes |= vars(base).get("PAPER") or {}
             changes |= vars(base).get("PAPER_BY_MODE", {}).get(mode, {})
-        if strangers := changes.keys() - {field.name for field in dataclasses.fields(cls)}:
-            raise MethodError(f"{cls.__name__}.PAPER names '{min(strangers)}', which is not a setting. Correct it.")
+        if misspelt := changes.keys() - {field.name for field in dataclasses.fields(cls)}:
+            raise MethodError(f"{cls.__name__}.PAPER names '{min(misspelt)}', which is not a setting. Correct it.")
         return changes
 
     def mode(self, end_to_end: bool) -> Mode:
@@ -106,30 +117,53 @@ class Settings:
         return tuple(getattr(self, field.name) for field in dataclasses.fields(self) if not field.metadata["stacks"])
 
 
-def _checked(field: dataclasses.Field, typed: Any) -> Any:
-    kind: Any = type(field.default)
-    rules = field.metadata
-    text = str(typed).strip().lower()
+def _checked(field: dataclasses.Field, given: Any) -> Any:
+    """The value of a setting, in the type of its default. It may be `given` as text."""
+    kind = type(field.default)
     if kind is bool:
-        if text in _TRUTH:
-            return _TRUTH[text]
-        wanted = "true or false"
-    elif kind is str:
-        if not rules["choices"]:
-            return str(typed).strip()
-        if text in rules["choices"]:
-            return text
-        wanted = "one of " + ", ".join(rules["choices"])
-    else:
-        try:
-            value = float(typed if isinstance(typed, numbers.Real) and not isinstance(typed, bool) else text)
-        except (ValueError, OverflowError):
-            value = math.nan
-        if math.isfinite(value) and rules["least"] <= value <= rules["most"] and (kind is float or value.is_integer()):
-            return kind(value)
-        limits = f"{rules['least']} or more" if rules["most"] == math.inf else f"{rules['least']} to {rules['most']}"
-        wanted = f"a whole number, {limits}" if kind is int else f"a number, {limits}"
-    raise MethodError(f"The setting {field.name} cannot be '{typed}'. It must be {wanted}.")
+        return _checked_truth(field, given)
+    if kind is str:
+        return _checked_text(field, given)
+    return _checked_number(field, given)
+
+
+def _checked_truth(field: dataclasses.Field, given: Any) -> bool:
+    word = str(given).strip().lower()
+    if word not in _TRUTH:
+        raise _refusal(field, given, "true or false")
+    return _TRUTH[word]
+
+
+def _checked_text(field: dataclasses.Field, given: Any) -> str:
+    choices = field.metadata["choices"]
+    text = str(given).strip()
+    if not choices:
+        return text
+    if text.lower() not in choices:
+        raise _refusal(field, given, "one of " + ", ".join(choices))
+    return text.lower()
+
+
+def _checked_number(field: dataclasses.Field, given: Any) -> float | int:
+    kind: Any = type(field.default)
+    least = field.metadata["least"]
+    most = field.metadata["most"]
+    is_number = isinstance(given, numbers.Real) and not isinstance(given, bool)
+    try:
+        value = float(given if is_number else str(given).strip())
+    except (ValueError, OverflowError):
+        value = math.nan
+
+    in_range = math.isfinite(value) and least <= value <= most
+    if in_range and (kind is float or value.is_integer()):
+        return kind(value)
+    noun = "a whole number" if kind is int else "a number"
+    limits = f"{least} or more" if most == math.inf else f"{least} to {most}"
+    raise _refusal(field, given, f"{noun}, {limits}")
+
+
+def _refusal(field: dataclasses.Field, given: Any, wanted: str) -> MethodError:
+    return MethodError(f"The setting {field.name} cannot be '{given}'. It must be {wanted}.")
 
 
 def _checked_reject(text: str) -> str:

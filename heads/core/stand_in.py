@@ -19,7 +19,7 @@ _SAMPLE = 2048  # Rows of each domain behind the features' mean and variance.
 
 
 @dataclass(frozen=True)
-class Usual:
+class FeatureStatistics:
     """Each column's mean and variance over both domains. The last `middle` columns are middle features."""
 
     mean: Tensor
@@ -28,8 +28,8 @@ class Usual:
     rectified: bool  # Whether none of the features is negative.
 
     @classmethod
-    def of(cls, sample: Tensor, weights: Tensor, middle: int) -> "Usual":
-        """From (rows, columns) features. The rows' `weights` sum to one."""
+    def of(cls, sample: Tensor, weights: Tensor, middle: int) -> "FeatureStatistics":
+        """Measure a (rows, columns) sample of features. The rows' `weights` sum to one."""
         mean = weights @ sample
         variance = weights @ (sample - mean).square()
         return cls(mean, variance, middle, rectified=bool(sample.min() >= 0))
@@ -58,22 +58,24 @@ class StandIn(nn.Module):
 
     @classmethod
     @torch.no_grad()
-    def start(cls, usual: Usual, width: int, seed: int) -> "StandIn":
-        """The identity, for features like the `usual` ones."""
-        dimension = len(usual.mean) - usual.middle
-        stand_in = cls(dimension, usual.middle, width, usual.rectified)
+    def start(cls, statistics: FeatureStatistics, width: int, seed: int) -> "StandIn":
+        """A stand-in that is the identity on features with these statistics."""
+        dimension = len(statistics.mean) - statistics.middle
+        stand_in = cls(dimension, statistics.middle, width, statistics.rectified)
         bound = dimension**-0.5
         stand_in.into.uniform_(-bound, bound, generator=torch.Generator().manual_seed(seed))
-        stand_in.to(usual.mean.device)
+        stand_in.to(statistics.mean.device)
 
-        variance, of_the_middle = usual.variance.split([dimension, usual.middle])
-        if of_the_middle.any():  # In all, they are to vary as much as the final ones.
-            stand_in.input_scales[dimension:] = (variance.sum() / of_the_middle.sum()).sqrt()
+        mean = statistics.mean[:dimension]
+        variance, middle_variance = statistics.variance.split([dimension, statistics.middle])
+        if middle_variance.any():  # In all, the middle features are to vary as much as the final ones.
+            stand_in.input_scales[dimension:] = (variance.sum() / middle_variance.sum()).sqrt()
 
+        # The last norm's weight and bias undo its statistics.
         norm = stand_in.output_norm
-        norm.get_buffer("running_mean").copy_(usual.mean[:dimension])
+        norm.get_buffer("running_mean").copy_(mean)
         norm.get_buffer("running_var").copy_(variance)
-        norm.bias.copy_(usual.mean[:dimension])
+        norm.bias.copy_(mean)
         norm.weight.copy_((variance + norm.eps).sqrt())
         return stand_in.eval()
 
@@ -100,7 +102,7 @@ class StandIn(nn.Module):
 
 
 class StandInFeatures(Features):
-    """Cached features after the stand-ins of a stack's runs, as these are now. Read whole, they are the first run's."""
+    """Cached features, passed through a stand-in as it is now: the first run's, unless `of_run` picks another."""
 
     stand_ins: Sequence[StandIn]
 
@@ -131,24 +133,32 @@ class StandInFeatures(Features):
 
     def _passed(self, block: Tensor) -> Tensor:
         stand_in = self.stand_ins[0].eval()
+        rows_and_views = block.shape[:2]
         parts = block.flatten(0, 1).split(SCORED_TOGETHER)
-        return torch.cat([in_one_shape(stand_in, part) for part in parts]).unflatten(0, block.shape[:2])
+        outputs = torch.cat([in_one_shape(stand_in, part) for part in parts])
+        return outputs.unflatten(0, rows_and_views)
 
 
 def start_stand_ins(heads: Sequence[Head], task: Task) -> list[StandIn]:
-    """One for each head of a stack, or none if its settings ask for none or the backbone itself is trained."""
+    """A stand-in for each head of a stack, or none if the settings ask for none or the backbone itself is trained."""
     width = getattr(heads[0].settings, "stand_in_width", 0)
     if not width or task.source.backbone is not None:
         return []
+    statistics = _statistics_of(task, with_target=heads[0].learns_from_the_target)
+    return [StandIn.start(statistics, width, head.settings.seed) for head in heads]
+
+
+def _statistics_of(task: Task, with_target: bool) -> FeatureStatistics:
+    """The domains weigh equally, and so do the source's classes, as they do in a batch."""
     rows = task.source.spread(_SAMPLE)
     samples = [task.source.take(rows)]
     weights = [normalize(balanced_weights(task.labels[rows]), p=1, dim=0)]
-    if heads[0].learns_from_the_target:
+    if with_target:
         rows = task.target.spread(_SAMPLE)
         samples.append(task.target.take(rows))
         weights.append(torch.full((len(rows),), 1 / len(rows), device=rows.device))
-    usual = Usual.of(torch.cat(samples), torch.cat(weights) / len(weights), task.source.middle)
-    return [StandIn.start(usual, width, head.settings.seed) for head in heads]
+    row_weights = torch.cat(weights) / len(weights)
+    return FeatureStatistics.of(torch.cat(samples), row_weights, task.source.middle)
 
 
 def through(stand_ins: Sequence[StandIn], task: Task) -> Task:

@@ -2,7 +2,6 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections import defaultdict
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, is_dataclass
 from typing import Any, ClassVar, Self
@@ -11,12 +10,17 @@ import torch
 from torch import Tensor, nn
 
 from .errors import MethodError
-from .features import Features
 from .idle_losses import IdleLosses
+from .loss_history import History, LossHistory
 from .settings import Mode, Settings, setting
 
+# Reading the losses waits for the device, so it is done only often enough to draw a curve.
 _REPORTS = 100
-Predict = Callable[[], tuple[Tensor, Tensor]]  # The target's classes or -1, and its closest classes, as things stand.
+_MOST_LIVE_STEPS_BETWEEN_REPORTS = 20  # Steps through a backbone are slow, and a user would wait long for news.
+_SEED_STRIDE = 1_000_003  # Runs of up to so many steps share no step's seed with a run of another seed.
+
+# Predicts the target with the network as it is now: each image's class or -1, and its closest class.
+Predict = Callable[[], tuple[Tensor, Tensor]]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -40,7 +44,7 @@ class TrainingSettings(Settings):
     compile_backbone: bool = setting(False, "End to end: compile the backbone, which pays in a long run on a GPU.")
 
     def scheduled(self, classes: int, source: int = 0, target: int = 0) -> Self:
-        """With the steps that were left at 0 worked out, for so many classes and images of each domain."""
+        """These settings, with any steps that were left at 0 worked out from the numbers of classes and images."""
         return self
 
     def mode(self, end_to_end: bool) -> Mode:
@@ -76,7 +80,11 @@ class Monitor:
 
 
 class Learner(ABC):
-    """One method's training. Its random draws must depend on the seed and the step alone, so that it can resume."""
+    """What `train` needs of a method: a network, an optimiser and each step's losses.
+
+    It trains a stack, which is one or more runs that differ only in some settings and take their steps together.
+    Its random draws must depend on the seed and the step alone, so that it can resume.
+    """
 
     network: nn.Module
     optimiser: torch.optim.Optimizer
@@ -101,100 +109,75 @@ class Learner(ABC):
         """Undo `state`."""
 
 
-def backbone_groups(features: Features, settings: TrainingSettings, decay: float, power: int) -> list[dict]:
-    """The optimiser's groups for what lies under the features: the backbone, its stand-ins, or nothing.
-
-    `power` is 2 for SGD, and 1 for Adam, whose steps do not shrink with the gradient.
-
-    Batch norm makes a filter's length irrelevant, except that a long filter turns more slowly. Those of timm's a1
-    ResNets are up to 14 long, and would hardly train. So each layer steps as if its filters had unit length.
-    """
-    if features.stand_ins:
-        parameters = [parameter for stand_in in features.stand_ins for parameter in stand_in.parameters()]
-        return [{"params": parameters, "lr": settings.learning_rate * settings.stand_in_rate}]
-    backbone = features.backbone
-    by_length = defaultdict(list)
-    for parameter in backbone.parameters() if backbone else ():
-        if parameter.requires_grad:
-            scaled = settings.relative_steps and parameter.ndim > 1 and len(parameter) > 1
-            squared = float(parameter.detach().square().sum()) / len(parameter) if scaled else 1.0
-            by_length[2 ** (round(math.log2(max(1.0, squared))) / 2)].append(parameter)  # Rounded, for few groups.
-    return [
-        {"params": parameters, "lr": settings.backbone_learning_rate * length**power, "weight_decay": decay / length**2}
-        for length, parameters in by_length.items()
-    ]
-
-
 def train(
     learner: Learner,
     backbone: nn.Module | None,
     settings: TrainingSettings,
     monitor: Monitor,
     predict: Predict | None = None,
-) -> list[list[dict[str, float]] | MethodError]:
-    """Run the steps. For each run of the stack, return its history, or the error that ended it."""
-    optimiser = learner.optimiser
-    record = _Record()
-    idle_losses = IdleLosses(optimiser)
-    failed: dict[int, MethodError] = {}
-    rates = [group["lr"] for group in optimiser.param_groups]
-    parts = _checkpoint_parts(learner, backbone, record)
-    trained = nn.ModuleList([learner.network, learner.additions])
-    if (saved := monitor.resume()) is not None:
-        for name, (_, load) in parts.items():
-            load(under(name, saved))
-    report_every = max(1, min(settings.steps // _REPORTS, 20) if backbone else settings.steps // _REPORTS)
-    for step in range(record.step, settings.steps):
+) -> list[History | MethodError]:
+    """Run the steps. For each run of the stack, return its history, or the error that ended it.
+
+    Once every run has failed, the first one's error is raised.
+    """
+    descent = _Descent(learner, monitor)
+    history = LossHistory()
+    failures = _Failures(learner.optimiser, monitor)
+    checkpoints = _Checkpoints(learner, backbone, history, monitor)
+    checkpoints.resume()
+    report_every = _steps_between_reports(settings.steps, live=backbone is not None)
+
+    for step in range(history.steps_done, settings.steps):
         if backbone is not None:  # Its dropout then depends on the step alone, like every other draw.
-            torch.manual_seed(settings.seed * 1_000_003 + step)
+            torch.manual_seed(settings.seed * _SEED_STRIDE + step)
         if step % settings.epoch_steps == 0:
             learner.start_epoch(step)
-        for group, rate in zip(optimiser.param_groups, rates, strict=True):
-            group["lr"] = rate * learner.rate(step)
+
+        descent.set_rates(step)
         losses = learner.losses(step)
-        idle_losses.watch(losses)
-        terms = torch.stack(list(losses.values()))
-        optimiser.zero_grad()
-        if terms.requires_grad:
-            terms.sum().backward()
-        monitor.agree_on_gradients(trained)
-        optimiser.step()
-        record.add(list(losses), terms.detach())
+        failures.watch(losses)
+        terms = descent.step(losses)
+        history.add(list(losses), terms)
+
         done = step + 1
-        saving = monitor.keeps_checkpoints and (done % settings.checkpoint_every == 0 or done == settings.steps)
-        # Reading a loss waits for the device, so it is done only between steps, and seldom.
-        means = record.close() if saving or done % report_every == 0 or done == settings.steps else []
-        for run, of_the_run in enumerate(means):
-            finite = all(map(math.isfinite, of_the_run.values()))
-            error = idle_losses.error(of_the_run) if finite else _diverged(done, monitor)
-            if error:
-                failed.setdefault(run, error)
-        if len(failed) == terms.shape[1]:
-            raise failed[0]
-        if predict and not failed:
+        is_last = done == settings.steps
+        saving = monitor.keeps_checkpoints and (is_last or done % settings.checkpoint_every == 0)
+        reporting = saving or is_last or done % report_every == 0
+
+        first_runs_means = None
+        if reporting:
+            means = history.end_interval()
+            failures.check(means, done)
+            first_runs_means = means[0]
+        if predict and not failures.errors:
             monitor.look(done, predict)
         if saving:
-            checkpoint = as_one_state(**{name: state() for name, (state, _) in parts.items()})
-            if not all(value.isfinite().all() for value in checkpoint.values()):
-                raise _diverged(done, monitor)
-            monitor.save(checkpoint)
-        monitor.progress(done, settings.steps, means[0] if means else None)
-    runs = range(record.means[0].shape[1])
-    return [failed.get(run) or record.history(run) for run in runs]
+            checkpoints.save(done)
+        monitor.progress(done, settings.steps, first_runs_means)
+
+    return [failures.errors.get(run) or history.of_run(run) for run in range(history.runs)]
 
 
 def as_one_state(**parts: Any) -> dict[str, Tensor]:
-    """Each tensor `x` of each part, as `part.x`. A part is a dictionary, a dataclass or None."""
+    """Join some parts, naming each tensor `x` of a part `part.x`. A part is a dictionary, a dataclass or None."""
     state: dict[str, Tensor] = {}
     for prefix, part in parts.items():
-        tensors = vars(part) if is_dataclass(part) else part or {}
+        if part is None:
+            continue
+        tensors = vars(part) if is_dataclass(part) else part
         state |= {f"{prefix}.{name}": value for name, value in tensors.items() if value is not None}
     return state
 
 
 def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The tensors named `prefix.x`, as `x`."""
-    return {name[len(prefix) + 1 :]: value for name, value in state.items() if name.startswith(prefix + ".")}
+    """Undo `as_one_state` for one part: give the tensors named `prefix.x`, as `x`."""
+    start = f"{prefix}."
+    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
+
+
+def _steps_between_reports(steps: int, live: bool) -> int:
+    interval = max(1, steps // _REPORTS)
+    return min(interval, _MOST_LIVE_STEPS_BETWEEN_REPORTS) if live else interval
 
 
 def _diverged(step: int, monitor: Monitor) -> MethodError:
@@ -202,68 +185,103 @@ def _diverged(step: int, monitor: Monitor) -> MethodError:
     return MethodError(f"The loss stopped being finite by step {step}. Lower the learning rates or loss weights.{kept}")
 
 
-def _checkpoint_parts(
-    learner: Learner, backbone: nn.Module | None, record: "_Record"
-) -> dict[str, tuple[Callable[[], Mapping[str, Tensor]], Callable[[dict[str, Tensor]], object]]]:
-    optimiser = learner.optimiser
+class _Descent:
+    """Takes the optimiser's steps, at the learner's schedule of rates."""
 
-    def optimiser_state() -> dict[str, Tensor]:
-        slots = optimiser.state_dict()["state"]
-        return {f"{number}.{name}": value for number, slot in slots.items() for name, value in slot.items()}
+    def __init__(self, learner: Learner, monitor: Monitor) -> None:
+        self._learner = learner
+        self._monitor = monitor
+        self._optimiser = learner.optimiser
+        self._full_rates = [group["lr"] for group in learner.optimiser.param_groups]
+        self._trained = nn.ModuleList([learner.network, learner.additions])
 
-    def load_optimiser(state: dict[str, Tensor]) -> None:
-        slots = {int(number): under(number, state) for number in {name.split(".")[0] for name in state}}
-        optimiser.load_state_dict({**optimiser.state_dict(), "state": slots})
-        # Files hold contiguous tensors, but a fused optimiser pairs numbers by their place in memory.
-        for parameter, slot in optimiser.state.items():
-            slot |= {name: torch.empty_like(parameter).copy_(value) for name, value in slot.items() if value.ndim}
+    def set_rates(self, step: int) -> None:
+        for group, full_rate in zip(self._optimiser.param_groups, self._full_rates, strict=True):
+            group["lr"] = full_rate * self._learner.rate(step)
 
-    backbone = backbone or nn.Identity()
-    return {
-        "network": (learner.network.state_dict, learner.network.load_state_dict),
-        "additions": (learner.additions.state_dict, learner.additions.load_state_dict),
-        "backbone": (backbone.state_dict, backbone.load_state_dict),
-        "optimiser": (optimiser_state, load_optimiser),
-        "learner": (learner.state, learner.load_state),
-        "record": (record.state, record.load_state),
-    }
+    def step(self, losses: Mapping[str, Tensor]) -> Tensor:
+        """Take a step against the sum of the losses, and return their (terms, runs) values."""
+        terms = torch.stack(list(losses.values()))
+        self._optimiser.zero_grad()
+        if terms.requires_grad:
+            terms.sum().backward()
+        self._monitor.agree_on_gradients(self._trained)
+        self._optimiser.step()
+        return terms.detach()
 
 
-class _Record:
-    """The mean losses, (terms, runs), over each stretch of steps."""
+class _Failures:
+    """Finds the runs of a stack whose loss is not finite, or has a term that trains nothing. The others go on."""
 
-    def __init__(self) -> None:
-        self.step = 0
-        self.names: list[str] = []
-        self.ends: list[int] = []
-        self.means: list[Tensor] = []
-        self._open: list[Tensor] = []
+    def __init__(self, optimiser: torch.optim.Optimizer, monitor: Monitor) -> None:
+        self.errors: dict[int, MethodError] = {}  # The first error of each run that has failed.
+        self._idle_losses = IdleLosses(optimiser)
+        self._monitor = monitor
 
-    def add(self, names: list[str], terms: Tensor) -> None:
-        self.step = self.step + 1
-        self.names = names
-        self._open.append(terms)
+    def watch(self, losses: Mapping[str, Tensor]) -> None:
+        self._idle_losses.watch(losses)
 
-    def close(self) -> list[dict[str, float]]:
-        """End a stretch, and return each run's means."""
-        means = torch.stack(self._open).mean(0).cpu()
-        self._open = []
-        self.ends.append(self.step)
-        self.means.append(means)
-        return [dict(zip(self.names, of_a_run, strict=True)) for of_a_run in means.T.tolist()]
+    def check(self, means_of_runs: list[dict[str, float]], step: int) -> None:
+        """Judge each run by its latest mean losses, and raise if no run is left."""
+        for run, means in enumerate(means_of_runs):
+            finite = all(math.isfinite(mean) for mean in means.values())
+            error = self._idle_losses.error(means) if finite else _diverged(step, self._monitor)
+            if error:
+                self.errors.setdefault(run, error)
+        if len(self.errors) == len(means_of_runs):
+            raise self.errors[0]
 
-    def history(self, run: int) -> list[dict[str, float]]:
-        pairs = zip(self.ends, self.means, strict=True)
-        return [{"step": end, **dict(zip(self.names, means[:, run].tolist(), strict=True))} for end, means in pairs]
 
-    def state(self) -> dict[str, Tensor]:
-        means = torch.stack(self.means, dim=1)
-        terms = {f"term.{number}.{name}": means[number].clone() for number, name in enumerate(self.names)}
-        return {"ends": torch.tensor(self.ends), **terms}
+class _Checkpoints:
+    """Hands the monitor everything that a training needs to go on, and takes it back."""
 
-    def load_state(self, state: dict[str, Tensor]) -> None:
-        terms = sorted(under("term", state).items(), key=lambda item: int(item[0].split(".")[0]))
-        self.names = [name.split(".", 1)[1] for name, _ in terms]
-        self.means = list(torch.stack([means for _, means in terms], dim=1).cpu())
-        self.ends = state["ends"].tolist()
-        self.step = self.ends[-1]
+    def __init__(self, learner: Learner, backbone: nn.Module | None, history: LossHistory, monitor: Monitor) -> None:
+        self._learner = learner
+        self._backbone = nn.Identity() if backbone is None else backbone
+        self._history = history
+        self._monitor = monitor
+
+    def save(self, step: int) -> None:
+        learner = self._learner
+        checkpoint = as_one_state(
+            network=learner.network.state_dict(),
+            additions=learner.additions.state_dict(),
+            backbone=self._backbone.state_dict(),
+            optimiser=_optimiser_state(learner.optimiser),
+            learner=learner.state(),
+            record=self._history.state(),
+        )
+        if not all(value.isfinite().all() for value in checkpoint.values()):
+            raise _diverged(step, self._monitor)
+        self._monitor.save(checkpoint)
+
+    def resume(self) -> None:
+        """Load the monitor's last checkpoint, if it has one."""
+        checkpoint = self._monitor.resume()
+        if checkpoint is None:
+            return
+        learner = self._learner
+        learner.network.load_state_dict(under("network", checkpoint))
+        learner.additions.load_state_dict(under("additions", checkpoint))
+        self._backbone.load_state_dict(under("backbone", checkpoint))
+        _load_optimiser_state(learner.optimiser, under("optimiser", checkpoint))
+        learner.load_state(under("learner", checkpoint))
+        self._history.load_state(under("record", checkpoint))
+
+
+def _optimiser_state(optimiser: torch.optim.Optimizer) -> dict[str, Tensor]:
+    """Each parameter's buffers, such as its momentum, named `NUMBER.buffer`."""
+    state: dict[str, Tensor] = {}
+    for number, buffers in optimiser.state_dict()["state"].items():
+        state |= {f"{number}.{name}": value for name, value in buffers.items()}
+    return state
+
+
+def _load_optimiser_state(optimiser: torch.optim.Optimizer, state: dict[str, Tensor]) -> None:
+    numbers = {name.split(".")[0] for name in state}
+    buffers_by_number = {int(number): under(number, state) for number in numbers}
+    optimiser.load_state_dict({**optimiser.state_dict(), "state": buffers_by_number})
+
+    # Files hold contiguous tensors, but a fused optimiser pairs numbers by their place in memory.
+    for parameter, buffers in optimiser.state.items():
+        buffers |= {name: torch.empty_like(parameter).copy_(value) for name, value in buffers.items() if value.ndim}

@@ -1,13 +1,13 @@
 """The modules and parameters that a method keeps as attributes beside its network. They train with it."""
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from ..core.head import Head
 
 
 def additions_of(head: Head) -> nn.Module:
-    """All of them as one module, on the head's device."""
+    """Gather a head's additions into one module, on the head's device."""
     additions = nn.Module()
     for name, value in vars(head).items():
         if isinstance(value, nn.Module | nn.Parameter) and name != "network":
@@ -16,7 +16,10 @@ def additions_of(head: Head) -> nn.Module:
 
 
 def optimise_too(optimiser: torch.optim.Optimizer, additions: nn.Module, learning_rate: float) -> None:
-    """An attribute may be only another name for a part of the network, which is trained already."""
-    trained = {parameter for group in optimiser.param_groups for parameter in group["params"]}
-    if parameters := [parameter for parameter in additions.parameters() if parameter not in trained]:
+    """Give the optimiser the additions' parameters, except those that are only other names for the network's."""
+    trained: set[Tensor] = set()
+    for group in optimiser.param_groups:
+        trained.update(group["params"])
+    parameters = [parameter for parameter in additions.parameters() if parameter not in trained]
+    if parameters:
         optimiser.add_param_group({"params": parameters, "lr": learning_rate})

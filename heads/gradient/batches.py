@@ -12,12 +12,14 @@ from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
 
-BORROWED = 0.6  # Of the difference between two views. docs/accuracy.md says how it was chosen.
+# The share of the difference between two views that moves another image. docs/accuracy.md says how it was chosen.
+BORROWED = 0.6
 
 
 class TrainingBatches:
-    """`mappings` are the fixed maps from the source's features to a network's input, and the target's if it is used.
+    """Turns the row numbers of a `Draw` into a network's inputs.
 
+    `mappings` are the fixed maps from the source's features to those inputs, and from the target's if it is used.
     `seeds` are those of the stack's runs. A stand-in runs in the quickest type, and its output is given in `dtype`.
     """
 
@@ -38,30 +40,40 @@ class TrainingBatches:
 
     def __call__(self, draw: Draw) -> list[Tensor]:
         """Each domain's (runs, batch, dimension) inputs."""
-        drawn = [(draw.source, draw.source_views), (draw.target, draw.target_views)]
-        domains = list(zip(self._batches, drawn, strict=False))
         if not self._stand_ins:
-            return [batches(rows, views) for batches, (rows, views) in domains]
+            return self._look_up(draw)
 
         by_seed: dict[int, Tensor] = {}  # Runs with one seed draw the same images.
         outputs = []
         for run, seed in enumerate(self._seeds):
             if seed not in by_seed:
                 # Both domains are normalised together. Apart, the gap between them would vanish, and CMM needs it.
-                together = torch.cat([batches(rows[run], views[run]) for batches, (rows, views) in domains])
+                together = torch.cat(self._look_up(draw.of_run(run)))
                 by_seed[seed] = together.to(quickest_type(together.device))
-            outputs.append(self._stand_ins[run].train()(by_seed[seed]))
-        features = torch.stack(outputs).to(self._dtype).chunk(len(domains), dim=1)
-        return [mapping(of_a_domain) for mapping, of_a_domain in zip(self._mappings, features, strict=True)]
+            stand_in = self._stand_ins[run].train()
+            outputs.append(stand_in(by_seed[seed]))
+
+        domains = torch.stack(outputs).to(self._dtype).chunk(len(self._mappings), dim=1)
+        return [mapping(features) for mapping, features in zip(self._mappings, domains, strict=True)]
 
     def of_the_target(self, rows: Tensor) -> Tensor:
         """A lone run's (rows, dimension) inputs for some target images, between steps."""
-        inputs = self._batches[1](rows[None], torch.zeros_like(rows)[None])[0]
-        return self._mappings[1](self._stand_ins[0].eval()(inputs)) if self._stand_ins else inputs
+        _, target_batches = self._batches
+        _, target_mapping = self._mappings
+        features = target_batches(rows[None], torch.zeros_like(rows)[None])[0]
+        if not self._stand_ins:
+            return features
+        stand_in = self._stand_ins[0].eval()
+        return target_mapping(stand_in(features))
+
+    def _look_up(self, draw: Draw) -> list[Tensor]:
+        """Each used domain's features. They have been through its mapping, unless a stand-in is to come first."""
+        drawn = [(draw.source, draw.source_views), (draw.target, draw.target_views)]
+        return [batches(rows, views) for batches, (rows, views) in zip(self._batches, drawn, strict=False)]
 
 
 def require_second_view(head: Head, task: Task) -> None:
-    """Without augmentation both views would be the same, and a loss between them would do nothing."""
+    """Refuse a head that wants two views where nothing is augmented, since a loss between them would do nothing."""
     augments = head.settings.augment and task.source.can_augment and task.target.can_augment
     if augments or not head.second_view:
         return

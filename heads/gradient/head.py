@@ -14,8 +14,10 @@ from ..core.scores import Scores
 from ..core.training import Monitor, as_one_state, train, under
 from .additions import additions_of, optimise_too
 from .batches import require_second_view
-from .learner import Batch, SGDLearner, inverse_decay, stacked_terms
+from .learner import Batch, SGDLearner, stacked_terms
+from .optimisers import inverse_decay
 from .projection import Projection
+from .sampling import forked_rng
 from .settings import GradientSettings
 
 G = TypeVar("G", bound=GradientSettings)
@@ -58,12 +60,13 @@ class GradientHead(Head[G]):
         require_second_view(self, task)
         self.projection = Projection.fit(task, self.settings).kept_by(monitor)
         self.memory = {}
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            self._start(self.projection.dimension(task.source.dimension), task.classes)
-            predict = partial(self._look, task)
+        with forked_rng(self.device):
+            self._build_seeded(self.projection.dimension(task.source.dimension), task.classes)
+            predict = partial(self._predict_during_training, task)
             (history,) = train(_Learner(self, task), task.source.backbone, self.settings, monitor, predict)
         assert isinstance(history, list)  # A lone run that diverges has raised.
         self.findings.history = history
+
         self.network.eval()
         additions_of(self).eval()
         self.end_training(task)
@@ -76,30 +79,37 @@ class GradientHead(Head[G]):
         return self.classify(self.projection.of_source(features)).embedding
 
     def state(self) -> dict[str, Tensor]:
-        state = as_one_state(projection=self.projection.state, network=self.network.state_dict())
-        return state | as_one_state(additions=additions_of(self).state_dict()) | {"sizes": self._sizes}
+        parts = as_one_state(
+            projection=self.projection.state,
+            network=self.network.state_dict(),
+            additions=additions_of(self).state_dict(),
+        )
+        return parts | {"sizes": self._sizes}
 
     def load_state(self, state: dict[str, Tensor]) -> None:
         self.projection = Projection(under("projection", state))
-        with torch.random.fork_rng([self.device] if self.device.type == "cuda" else []):
-            self._start(*state["sizes"].tolist())
+        dimension, classes = state["sizes"].tolist()
+        with forked_rng(self.device):
+            self._build_seeded(dimension, classes)
         self.network.eval().load_state_dict(under("network", state))
         additions_of(self).eval().load_state_dict(under("additions", state), strict=False)
 
-    def _look(self, task: Task) -> tuple[Tensor, Tensor]:
+    def _predict_during_training(self, task: Task) -> tuple[Tensor, Tensor]:
         self.network.eval()
         self.end_training(task)
         predicted = self.predict_all(task.target)
         self.network.train()
         return predicted
 
-    def _start(self, dimension: int, classes: int) -> None:
+    def _build_seeded(self, dimension: int, classes: int) -> None:
         torch.manual_seed(self.settings.seed)
         self.network = self.build(dimension, classes).to(self.device)
         self._sizes = torch.tensor([dimension, classes])
 
 
 class _Learner(SGDLearner):
+    """Trains a `GradientHead` as a stack of one run, whose batches the head sees without the dimension of runs."""
+
     def __init__(self, head: GradientHead, task: Task) -> None:
         super().__init__(task, head.settings, [head.settings.seed], head.projection)
         self.head = head
@@ -114,7 +124,8 @@ class _Learner(SGDLearner):
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
         source, target = self.batches(draw)
-        batch = Batch(step, source[0], self.task.labels[draw.source[0]], target[0], draw.target[0])
+        labels = self.task.labels[draw.source[0]]
+        batch = Batch(step, source[0], labels, target[0], target_rows=draw.target[0])
         if self.head.second_view:
             source, target = self.batches(draw.in_second_view())
             batch = replace(batch, second_source=source[0], second_target=target[0])

@@ -1,1 +1,13 @@
-"""MLNet (Lu et al., arXiv 2312.07871) and the two baselines that it builds on. Equation numbers are the paper's."""
+"""MLNet (Lu et al., arXiv 2312.07871) and the two baselines that it builds on. Equation numbers are the paper's.
+
+| Equations | What | Where |
+|---|---|---|
+| 1, 2 | the one-vs-all loss and the open-set entropy | `losses.py` |
+| 3, 13 | the weighted sums of OVANet and MLNet | `adaptation_losses` in `learners.py` |
+| 4 to 9 | neighbourhood invariance (NIL) | `invariance.py`, which ends in `losses.py` |
+| 10, 11 | cross-domain mixup (CMM) | `MLNetLearner._mixup`, which ends in `losses.py` |
+| 12 | the consistency constraint (CC) | `losses.py` |
+
+To try a new loss, subclass `MLNetHead` and define `extra_losses`, as docs/own-methods.md shows. To build one in, write
+its function in `losses.py`, declare its weight in `settings.py`, and add a line to `adaptation_losses`.
+"""

@@ -1,4 +1,8 @@
-"""One training step of source-only, OVANet and MLNet. Each adds its terms to those of the one before."""
+"""One training step of source-only, OVANet and MLNet. Each adds its terms to those of the one before.
+
+A learner trains a stack of runs at once, so its tensors have a leading dimension of runs, and each term has one value
+for each run.
+"""
 
 from collections.abc import Sequence
 from typing import Any
@@ -6,176 +10,156 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ...retrieval.bank import MemoryBank
-from ...retrieval.neighbourhoods import MOST_ROWS, adaptive_members, listed_members
 from ...retrieval.search import Search
-from ..core.errors import MethodError
 from ..core.features import Task
-from ..core.idle_losses import never_began
 from ..core.linear import place_in_class, quickest_type
 from ..gradient.learner import Batch, SGDLearner
 from ..gradient.projection import Projection
 from ..gradient.sampling import Draw
 from . import losses
+from .invariance import NeighbourhoodInvariance
 from .network import Network, Outputs
 
-_SHOTS = 100
+_IMAGES_PER_MEAN = 100  # The most images of a class behind the mean that its heads start at. More would only be slower.
 
 
 class SourceOnlyLearner(SGDLearner):
-    """Trains a stack: `runs` holds each run's settings."""
+    """Trains the closed-set head on the source. `runs` holds the settings of each run of the stack."""
 
     network: Network
     uses_target = False
-    batch: Batch | None = None  # The whole stack's, of the last step that used the target.
+    batch: Batch | None = None  # The whole stack's batch in the last step, if the target is used.
 
     def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
         shared = runs[0]
         seeds = [run.seed for run in runs]
+        device = task.labels.device
         # Beside a backbone, the heads and the bank cost nothing. On a stand-in's raw features, they cost the most.
-        raw = task.source.stand_ins and not shared.width and not shared.adapter_width
-        self.dtype = quickest_type(task.source.device) if raw else torch.float32
+        on_raw_features = task.source.stand_ins and not shared.width and not shared.adapter_width
+        self.dtype = quickest_type(task.source.device) if on_raw_features else torch.float32
         super().__init__(task, shared, seeds, projection, self.dtype)
         self.runs = runs
-        self.search = search
+        self.per_run = _numeric_settings(runs, device)
+
         dimension = projection.dimension(task.source.dimension)
-        self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(task.labels.device)
+        self.network = Network.start(dimension, task.classes, shared.adapter_width, seeds).to(device)
         head_rate = projection.head_rate
         if shared.has_many(task.classes):
-            rows = (place_in_class(task.labels) < _SHOTS).nonzero()[:, 0]
+            self._start_at_means()
             head_rate = 1.0
-            self.network.start_at_means(projection.of_source(task.source.take(rows)), task.labels[rows])
+
         heads = {"params": [self.network.closed, self.network.open], "lr": shared.learning_rate * head_rate}
         adapter = {"params": [self.network.into, self.network.back], "lr": shared.learning_rate * shared.adapter_rate}
         self.optimise([heads, adapter])
-        numeric = [name for name, value in vars(shared).items() if isinstance(value, float | int)]
-        self.each = {
-            name: torch.tensor([float(getattr(run, name)) for run in runs], device=task.labels.device)
-            for name in numeric
-        }
+
+    def _start_at_means(self) -> None:
+        task = self.task
+        rows = (place_in_class(task.labels) < _IMAGES_PER_MEAN).nonzero()[:, 0]
+        inputs = self.projection.of_source(task.source.take(rows))
+        self.network.start_at_means(inputs, task.labels[rows])
 
     def losses(self, step: int) -> dict[str, Tensor]:
         draw = self.sampler(step)
-        source, *others = map(self.network, self.batches(draw))
+        domains = [self.network(inputs) for inputs in self.batches(draw)]
+        source = domains[0]
         labels = self.task.labels[draw.source]
         terms = {"closed": losses.closed_set_loss(source.logits, labels)}
         if self.uses_target:
-            (target,) = others
+            target = domains[1]
             terms |= self.adaptation_losses(step, draw, source, labels, target)
             self.batch = Batch(step, source.features, labels, target.features, draw.target)
         return terms
 
-    def second_features(self, step: int) -> list[Tensor]:
-        """Each domain's (runs, batch, dimension) features of the step's images, in their second view."""
-        return [self.network(inputs).features for inputs in self.batches(self.sampler(step).in_second_view())]
-
     def adaptation_losses(
         self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
+        """The weighted terms beside the closed-set loss, each (runs,). A new built-in loss is one more entry."""
         return {}
+
+    def second_features(self, step: int) -> list[Tensor]:
+        """Each domain's (runs, batch, dimension) features of the step's images, in their second view."""
+        draw = self.sampler(step).in_second_view()
+        return [self.network(inputs).features for inputs in self.batches(draw)]
 
     def warnings(self, run: int) -> list[str]:
         return []
 
 
 class OVANetLearner(SourceOnlyLearner):
+    """Adds the open-set head's two terms (eq. 3)."""
+
     uses_target = True
 
     def adaptation_losses(
         self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
         return {
-            "ova": self.each["ova_weight"] * losses.one_vs_all_loss(source.margins, labels),
-            "entropy": self.each["entropy_weight"] * losses.open_set_entropy(target.margins),
+            "ova": self.per_run["ova_weight"] * losses.one_vs_all_loss(source.margins, labels),
+            "entropy": self.per_run["entropy_weight"] * losses.open_set_entropy(target.margins),
         }
 
 
 class MLNetLearner(OVANetLearner):
+    """Adds neighbourhood invariance, cross-domain mixup and the consistency constraint (eq. 13)."""
+
     def __init__(self, task: Task, runs: Sequence[Any], projection: Projection, search: Search) -> None:
         super().__init__(task, runs, projection, search)
         device = task.labels.device
-        self.uses_nil = any(run.nil_weight for run in runs)
-        if task.target.rows > MOST_ROWS and any(run.confidence and not run.max_neighbours for run in runs):
-            raise MethodError(f"max_neighbours=0 takes at most {MOST_ROWS:,} target images. Set it to 128.")
-        self.bank = MemoryBank(torch.zeros(len(runs), 0, 1, device=device))
+        self.invariance = NeighbourhoodInvariance(runs, task.target, search)
         self.source_mixup = torch.tensor([run.mixup == "source" for run in runs], device=device)[:, None]
-        self.cc_weights = {
-            kind: torch.tensor([run.cc_weight if run.consistency == kind else 0.0 for run in runs], device=device)
-            for kind in sorted({run.consistency for run in runs})
-        }
+
+        self.cc_weights: dict[str, Tensor] = {}  # For each form of CC, its weight in each run: 0 in those of another.
+        for kind in sorted({run.consistency for run in runs}):
+            weights = [run.cc_weight if run.consistency == kind else 0.0 for run in runs]
+            self.cc_weights[kind] = torch.tensor(weights, device=device)
 
     def start_epoch(self, step: int) -> None:
-        if step == 0 and self.uses_nil:
-            inputs = self.task.target.reduce(self.projection)[:, 0]
-            # The adapter and the stand-in start as the identity.
-            self.bank = MemoryBank(inputs.expand(len(self.runs), -1, -1), self.dtype)
-        if not self.runs[0].write_first:
-            self._renew_neighbourhoods(step)
-
-    def _renew_neighbourhoods(self, step: int) -> None:
-        for number, run in enumerate(self.runs):
-            if step and step % run.epoch_steps == 0 and run.nil_weight and run.confidence:
-                sets = run.epsilon, run.max_neighbours, run.neighbours, run.sample_neighbours
-                self.bank.take_snapshot(number, self.search, *sets)
+        if step == 0:
+            self.invariance.fill_bank(self.task.target, self.projection, self.dtype)
+        self.invariance.start_epoch(step)
 
     def adaptation_losses(
         self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
-        consistency = [
-            weight * losses.consistency_loss(target.logits, target.margins, kind)
-            for kind, weight in self.cc_weights.items()
-        ]
+        consistency = self._weighted_consistency(target)
         return super().adaptation_losses(step, draw, source, labels, target) | {
-            "nil": self.each["nil_weight"] * self._invariance(step, draw.target, target.features),
-            "cmm": self.each["cmm_weight"] * self._mixup(draw.share, source.margins, labels, target.margins),
-            "cc": torch.stack(consistency).sum(0),
+            "nil": self.per_run["nil_weight"] * self.invariance.loss(step, draw.target, target.features),
+            "cmm": self.per_run["cmm_weight"] * self._mixup(draw.share, source, labels, target),
+            "cc": consistency,
         }
 
-    def _invariance(self, step: int, images: Tensor, target: Tensor) -> Tensor:
-        if self.uses_nil:
-            self.bank.write(images, target)
-        if self.runs[0].write_first:
-            self._renew_neighbourhoods(step)
-        if not self.uses_nil or step < self.shared.epoch_steps:  # NIL is off during the first epoch.
-            return torch.zeros(len(target), device=target.device)
-        # Run by run: one run's batch × bank tables stay in the processor's cache, and a whole stack's would not.
-        return torch.stack([self._invariance_of(run, images[run], features) for run, features in enumerate(target)])
+    def _mixup(self, share: Tensor, source: Outputs, labels: Tensor, target: Outputs) -> Tensor:
+        """Eq. 10 and 11. The open-set head is linear, so a blend's margins are the blend of its images' margins."""
+        # With source-only mixup, an image's partner is the one before it in the batch, if that is of another class.
+        partners = torch.where(self.source_mixup[..., None], source.margins.roll(1, 1), target.margins)
+        of_another_class = labels != labels.roll(1, 1)
+        counted = ~self.source_mixup | of_another_class
 
-    def _invariance_of(self, run: int, images: Tensor, target: Tensor) -> Tensor:
-        settings = self.runs[run]
-        if not settings.nil_weight:
-            return torch.zeros((), device=target.device)
-        cosines = self.bank.cosines(run, images, target)
-        if settings.neighbours:
-            nearest = self.bank.nearest(run, images, cosines.detach(), settings.neighbours, self.search)
-            members = listed_members(cosines, nearest)
-        else:
-            members = adaptive_members(cosines.detach(), settings.epsilon)
-        if settings.confidence and settings.sample_neighbours and self.bank.snapshots[run].sampled_share:
-            nearest = cosines.detach().topk(settings.max_neighbours, sorted=False).indices
-            members = torch.zeros_like(members).scatter_(1, nearest, members.gather(1, nearest))
-        confidence = self.bank.snapshots[run].jaccard(images, members) if settings.confidence else 1.0
-        return losses.neighbourhood_invariance_loss(settings.temperature * cosines, members, confidence)
-
-    def _mixup(self, share: Tensor, source: Tensor, labels: Tensor, target: Tensor) -> Tensor:
-        """From the two domains' margins. The head is linear, so a blend's margins are the blend of theirs."""
-        partners = torch.where(self.source_mixup[..., None], source.roll(1, 1), target)
-        counted = ~self.source_mixup | (labels != labels.roll(1, 1))
-        blends = torch.lerp(partners, source, share[..., None])  # eq. 10
+        blends = torch.lerp(partners, source.margins, share[..., None])  # eq. 10
         return losses.mixup_loss(blends, labels, counted.float())
 
+    def _weighted_consistency(self, target: Outputs) -> Tensor:
+        """η times eq. 12, or times whichever of its alternatives a run asks for."""
+        of_each_kind = [
+            weights * losses.consistency_loss(target.logits, target.margins, kind)
+            for kind, weights in self.cc_weights.items()
+        ]
+        return torch.stack(of_each_kind).sum(0)
+
     def warnings(self, run: int) -> list[str]:
-        if self.runs[run].nil_weight and self.shared.steps <= self.shared.epoch_steps:
-            return [never_began("The loss 'nil'", self.shared.epoch_steps)]
-        share = self.bank.snapshots[run].sampled_share if run in self.bank.snapshots else 0
-        capped = (
-            f"{share:.1%} of the neighbourhoods had over {self.runs[run].max_neighbours} members, so their Jaccard "
-            "weights were estimated from samples. The setting max_neighbours=0 makes them exact."
-        )
-        return [capped] if share else []
+        return self.invariance.warnings(run)
 
     def state(self) -> dict[str, Tensor]:
-        return self.bank.state()
+        return self.invariance.bank.state()
 
     def load_state(self, state: dict[str, Tensor]) -> None:
-        self.bank.load_state(state)
+        self.invariance.bank.load_state(state)
+
+
+def _numeric_settings(runs: Sequence[Any], device: torch.device) -> dict[str, Tensor]:
+    """Each setting that is a number, such as a loss's weight, as a (runs,) tensor."""
+    tensors = {}
+    for name, value in vars(runs[0]).items():
+        if isinstance(value, float | int):
+            tensors[name] = torch.tensor([float(getattr(run, name)) for run in runs], device=device)
+    return tensors

@@ -1,25 +1,44 @@
 """Step 2: one training step of the four networks."""
 
 import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ..core.features import Mapping, Task
 from ..core.linear import class_means
-from ..core.training import Learner, backbone_groups
+from ..core.training import Learner
 from ..gradient.batches import TrainingBatches
-from ..gradient.learner import inverse_decay
+from ..gradient.optimisers import backbone_groups, inverse_decay
 from ..gradient.sampling import Sampler
 from . import losses
 from .networks import Networks
 from .propagation import propagate
 from .settings import RecoverySettings
 
-_PROTOTYPE_SAMPLE = 4096
+_PROTOTYPE_SAMPLE = 4096  # The most target images behind the prototypes, which bounds the cost of renewing them.
+
+
+class _Domain(NamedTuple):
+    """One domain's batch, after GZ and GA."""
+
+    embeddings: Tensor  # z
+    labels: Tensor  # The source's labels, or the target's pseudo-labels.
+    given: Tensor  # The attributes of each image's class. Those of the low set mean nothing, and are masked.
+    predicted: Tensor  # â, after propagation.
+
+
+class _JointFeatures(NamedTuple):
+    """Each image's two joint features (eq. 8 and 9): with its given attributes, and with its predicted ones."""
+
+    given: Tensor
+    predicted: Tensor
 
 
 class RecoveryLearner(Learner):
+    """Trains one run. `mappings` lead from the source's and the target's features to GZ's input."""
+
     network: Networks
 
     def __init__(
@@ -38,75 +57,128 @@ class RecoveryLearner(Learner):
         self.pseudo_labels = pseudo_labels
         self.batches = TrainingBatches(task, mappings, settings.augment, [settings.seed])
         self.sampler = Sampler(task.labels, task.target.rows, settings.batch_size, [settings.seed], settings.balanced)
+
         rates = {network.c: 1, network.d: 1, network.gz: settings.embedding_rate, network.ga: settings.attribute_rate}
         groups = [{"params": part.parameters(), "lr": settings.learning_rate * rate} for part, rate in rates.items()]
         groups += backbone_groups(task.source, settings, settings.weight_decay, power=1)
         kind = torch.optim.AdamW if settings.optimiser == "adamw" else torch.optim.Adam
         self.optimiser = kind(groups, weight_decay=settings.weight_decay, fused=True)
-        self.prototypes = self.present = self.table[:0]
+
+        # Each pseudo-label's mean embedding, and 1.0 if it has images. Both are empty until the first epoch starts.
+        self.prototypes = self.table[:0]
+        self.present = self.table[:0]
 
     def start_epoch(self, step: int) -> None:
+        """Renew the target's prototypes, which only L_R needs."""
         if not self.settings.structure_weight:
             return
         rows = self.task.target.spread(_PROTOTYPE_SAMPLE)
-        count = max(self.task.classes, int(self.pseudo_labels.max()) + 1)
         parts = rows.tensor_split(max(1, len(rows) // self.settings.batch_size))
         with torch.no_grad():
             embeddings = torch.cat([self.network.embed(self.batches.of_the_target(part)) for part in parts])
-        renewed = class_means(embeddings, self.pseudo_labels[rows], count)
-        self.present = (torch.bincount(self.pseudo_labels[rows], minlength=count) > 0).float()
-        self.prototypes = torch.lerp(renewed, self.prototypes, self.settings.prototype_momentum) if step else renewed
+
+        labels = self.pseudo_labels[rows]
+        count = max(self.task.classes, int(self.pseudo_labels.max()) + 1)
+        self.present = (torch.bincount(labels, minlength=count) > 0).float()
+        means = class_means(embeddings, labels, count)
+        if step == 0:
+            self.prototypes = means
+        else:
+            self.prototypes = torch.lerp(means, self.prototypes, self.settings.prototype_momentum)
 
     def losses(self, step: int) -> dict[str, Tensor]:
-        draw = self.sampler(step)
-        network = self.network
+        """The terms of eq. 17."""
         settings = self.settings
-        classes = self.task.classes
-        labels = self.task.labels[draw.source[0]]
-        pseudo = self.pseudo_labels[draw.target[0]]
-        high = (pseudo < classes).float()
-        seen = pseudo.clamp_max(classes - 1)
-        source, target = (network.embed(inputs[0]) for inputs in self.batches(draw))
-        guesses = [
-            propagate(network.attributes(z), z, settings.propagation, settings.affinity) for z in (source, target)
-        ]
-        shown = guesses if settings.attribute_feedback else [guess.detach() for guess in guesses]
-        source_given = network.joint(source, self.table[labels])
-        source_guessed = network.joint(source, shown[0])
-        given = network.joint(target, self.table[seen])
-        guessed = network.joint(target, shown[1])
+        source, target = self._domains(step)
+        source_joint = self._joint_features(source)
+        target_joint = self._joint_features(target)
+        high = (target.labels < self.task.classes).float()
 
-        wanted = (self.table[labels], self.table[seen])
-        counted = (torch.ones_like(high), high)
-        if settings.sum_losses:
-            each = 1.0
-            attributes = torch.stack(list(map(losses.attribute_loss, guesses, wanted, counted))).sum()
-        else:
-            each = 0.5
-            attributes = losses.attribute_loss(torch.cat(guesses), torch.cat(wanted), torch.cat(counted))
-        on_source = losses.source_class_loss(network.c(source_given), network.c(source_guessed), labels, each)
-        or_unseen = pseudo.clamp_max(classes)
-        on_target = losses.target_class_loss(network.c(given), network.c(guessed), or_unseen, high, each)
-        gate = losses.target_class_loss(network.d(given), network.d(guessed), 1 - high.long(), high, each)
+        attributes = self._attribute_loss(source, target, high)
+        classes = self._class_loss(source_joint, source.labels, target_joint, target.labels, high)
+        seen = self._seen_loss(target_joint, high)
         terms = {
             "attributes": settings.attribute_weight * attributes,
-            "classes": settings.class_weight * (on_source + on_target),
-            "seen": settings.domain_weight * gate,
-            "structure": torch.zeros_like(gate),
+            "classes": settings.class_weight * classes,
+            "seen": settings.domain_weight * seen,
+            "structure": self._weighted_structure_loss(step, source, target),
         }
-        if settings.structure_weight:
-            ramp = 2 / (1 + math.exp(-10 * self._progress(step))) - 1
-            for embeddings, their_labels in ((source, labels), (target, pseudo)):
-                pull = losses.structure_loss(embeddings, their_labels, self.prototypes, self.present, settings.push)
-                terms["structure"] = terms["structure"] + settings.structure_weight * ramp * pull
         return {name: term[None] for name, term in terms.items()}
+
+    def _domains(self, step: int) -> tuple[_Domain, _Domain]:
+        draw = self.sampler(step)
+        source_inputs, target_inputs = self.batches(draw)
+        source_embeddings = self.network.embed(source_inputs[0])
+        target_embeddings = self.network.embed(target_inputs[0])
+        source = self._domain(source_embeddings, self.task.labels[draw.source[0]])
+        target = self._domain(target_embeddings, self.pseudo_labels[draw.target[0]])
+        return source, target
+
+    def _domain(self, embeddings: Tensor, labels: Tensor) -> _Domain:
+        given = self.table[labels.clamp_max(self.task.classes - 1)]
+        predicted = self.network.attributes(embeddings)
+        propagated = propagate(predicted, embeddings, self.settings.propagation, self.settings.affinity)  # eq. 4
+        return _Domain(embeddings, labels, given, propagated)
+
+    def _joint_features(self, domain: _Domain) -> _JointFeatures:
+        predicted = domain.predicted if self.settings.attribute_feedback else domain.predicted.detach()
+        return _JointFeatures(
+            given=self.network.joint(domain.embeddings, domain.given),
+            predicted=self.network.joint(domain.embeddings, predicted),
+        )
+
+    def _attribute_loss(self, source: _Domain, target: _Domain, high: Tensor) -> Tensor:
+        """L_A, on the source and the high set (eq. 5 to 7)."""
+        every_image = torch.ones_like(high)
+        if self.settings.sum_losses:
+            on_source = losses.attribute_loss(source.predicted, source.given, every_image)
+            on_target = losses.attribute_loss(target.predicted, target.given, high)
+            return on_source + on_target
+        predicted = torch.cat([source.predicted, target.predicted])
+        given = torch.cat([source.given, target.given])
+        return losses.attribute_loss(predicted, given, torch.cat([every_image, high]))
+
+    def _class_loss(
+        self, source: _JointFeatures, labels: Tensor, target: _JointFeatures, pseudo_labels: Tensor, high: Tensor
+    ) -> Tensor:
+        """L_C, in which the whole low set is one more class (eq. 10 to 12)."""
+        c = self.network.c
+        each = self._joint_feature_weight
+        class_or_unseen = pseudo_labels.clamp_max(self.task.classes)
+        on_source = losses.source_class_loss(c(source.given), c(source.predicted), labels, each)
+        on_target = losses.target_class_loss(c(target.given), c(target.predicted), class_or_unseen, high, each)
+        return on_source + on_target
+
+    def _seen_loss(self, target: _JointFeatures, high: Tensor) -> Tensor:
+        """L_D, which tells the high set from the low set (eq. 13)."""
+        d = self.network.d
+        unseen = 1 - high.long()
+        return losses.target_class_loss(d(target.given), d(target.predicted), unseen, high, self._joint_feature_weight)
+
+    @property
+    def _joint_feature_weight(self) -> float:
+        """The losses of an image's two joint features are added, as in the paper, or else averaged."""
+        return 1.0 if self.settings.sum_losses else 0.5
+
+    def _weighted_structure_loss(self, step: int, source: _Domain, target: _Domain) -> Tensor:
+        """L_R (eq. 14 to 16), times a weight that rises from zero as it does in the authors' code."""
+        settings = self.settings
+        total = source.embeddings.new_zeros(())
+        if not settings.structure_weight:
+            return total
+        ramp = 2 / (1 + math.exp(-10 * self._progress(step))) - 1
+        for domain in (source, target):
+            loss = losses.structure_loss(domain.embeddings, domain.labels, self.prototypes, self.present, settings.push)
+            total = total + settings.structure_weight * ramp * loss
+        return total
 
     def rate(self, step: int) -> float:
         return inverse_decay(self._progress(step)) if self.settings.decay else 1.0
 
     def _progress(self, step: int) -> float:
         """The share of all epochs that are over."""
-        return (step - step % self.settings.epoch_steps) / self.settings.steps
+        epoch_start = step - step % self.settings.epoch_steps
+        return epoch_start / self.settings.steps
 
     def state(self) -> dict[str, Tensor]:
         return {"prototypes": self.prototypes, "present": self.present, "pseudo_labels": self.pseudo_labels}

@@ -4,6 +4,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy, normalize
 
+from .propagation import squared_distances
+
 
 def masked_mean(values: Tensor, mask: Tensor) -> Tensor:
     return (values * mask).sum() / mask.sum().clamp_min(1)
@@ -17,7 +19,8 @@ def joint(embeddings: Tensor, attributes: Tensor) -> Tensor:
 def attribute_loss(predicted: Tensor, wanted: Tensor, mask: Tensor) -> Tensor:
     """Binary cross-entropy of (images, attributes) probabilities (eq. 5 to 7)."""
     predicted = predicted.clamp(1e-6, 1 - 1e-6)
-    return -masked_mean((wanted * predicted.log() + (1 - wanted) * (1 - predicted).log()).mean(1), mask)
+    log_likelihood = wanted * predicted.log() + (1 - wanted) * (1 - predicted).log()
+    return -masked_mean(log_likelihood.mean(1), mask)
 
 
 def source_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, each: float = 0.5) -> Tensor:
@@ -30,8 +33,11 @@ def source_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, each: fl
 
 def target_class_loss(given: Tensor, predicted: Tensor, labels: Tensor, high: Tensor, each: float = 0.5) -> Tensor:
     """The high set's mean for both joint features, plus the low set's for its one (eq. 11 for C, eq. 13 for D)."""
-    with_given, with_predicted = (cross_entropy(logits, labels, reduction="none") for logits in (given, predicted))
-    return masked_mean(each * (with_given + with_predicted), high) + masked_mean(with_predicted, 1 - high)
+    with_given = cross_entropy(given, labels, reduction="none")
+    with_predicted = cross_entropy(predicted, labels, reduction="none")
+    on_high_set = masked_mean(each * (with_given + with_predicted), high)
+    on_low_set = masked_mean(with_predicted, 1 - high)
+    return on_high_set + on_low_set
 
 
 def structure_loss(embeddings: Tensor, labels: Tensor, prototypes: Tensor, present: Tensor, push: float) -> Tensor:
@@ -39,8 +45,7 @@ def structure_loss(embeddings: Tensor, labels: Tensor, prototypes: Tensor, prese
 
     `present` masks the pseudo-labels that some target image has. Only those have a prototype.
     """
-    squared = embeddings.square().sum(1, keepdim=True) + prototypes.square().sum(1) - 2 * embeddings @ prototypes.T
-    distances = squared.clamp_min(1e-12).sqrt()
+    distances = squared_distances(embeddings, prototypes).clamp_min(1e-12).sqrt()
     to_its_prototype = distances.gather(1, labels[:, None])[:, 0]
-    others = (distances @ present - to_its_prototype) / (present.sum() - 1).clamp_min(1)
-    return masked_mean(to_its_prototype - push * others, present[labels])
+    to_the_others = (distances @ present - to_its_prototype) / (present.sum() - 1).clamp_min(1)
+    return masked_mean(to_its_prototype - push * to_the_others, present[labels])

@@ -11,11 +11,13 @@ from scipy.stats import entropy
 from sklearn.mixture import GaussianMixture
 from torch.nn.functional import normalize
 
-from unida.heads.baselines import dance, glc, lead, source_free, uniot
+from unida.heads.baselines import dance, glc, lead, source_free, transport, uniot
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 from unida.retrieval.search import Search
+
+CPU = torch.device("cpu")
 
 
 def unit_rows(count, seed=0):
@@ -23,11 +25,14 @@ def unit_rows(count, seed=0):
 
 
 def test_dances_clustering_is_the_entropy_over_prototypes_and_all_other_images():
-    bank, prototypes, rows = unit_rows(9), unit_rows(3, 1), torch.tensor([2, 7])
-    wanted = [
-        entropy(softmax(np.r_[prototypes @ bank[row], np.delete((bank @ bank[row]).numpy(), row)] / 0.05))
-        for row in (2, 7)
-    ]
+    bank = unit_rows(9)
+    prototypes = unit_rows(3, 1)
+    rows = torch.tensor([2, 7])
+    wanted = []
+    for row in rows.tolist():
+        to_other_images = np.delete((bank @ bank[row]).numpy(), row)
+        similarities = np.r_[prototypes @ bank[row], to_other_images]
+        wanted.append(entropy(softmax(similarities / 0.05)))
     ours = dance.neighbourhood_clustering_loss(bank[rows] @ prototypes.T, bank[rows], bank, rows, 0.05)
     assert ours == pytest.approx(np.mean(wanted), abs=1e-5)
 
@@ -42,36 +47,40 @@ def test_dances_separation_by_hand():
 @pytest.mark.parametrize("seed", range(3))
 def test_the_unbalanced_plan_equals_pots_with_real_copies(seed):
     ot = pytest.importorskip("ot")
-    cosines, copies = unit_rows(30, seed) @ unit_rows(4, 9).T, 1 + torch.arange(30) % 3
-    prior, every = torch.tensor([0.1, 0.2, 0.3, 0.4]), cosines.repeat_interleave(copies, 0)
-    given = ot.unif(60), prior.double().numpy(), -every.double().numpy(), 0.01, 0.5
-    theirs = ot.unbalanced.sinkhorn_knopp_unbalanced(*given, reg_type="entropy", numItermax=5000, stopThr=1e-12)
-    ours = uniot.Coupling.solve(cosines, copies, prior, 600)
-    np.testing.assert_allclose(ours.rows(every) / 60, theirs / theirs.sum(), atol=1e-5)
+    cosines = unit_rows(30, seed) @ unit_rows(4, 9).T
+    copies = 1 + torch.arange(30) % 3
+    prior = torch.tensor([0.1, 0.2, 0.3, 0.4])
+    ours = transport.Coupling.solve(cosines, copies, prior, 600)
+
+    copied = cosines.repeat_interleave(copies, 0)
+    costs = -copied.double().numpy()
+    theirs = ot.unbalanced.sinkhorn_knopp_unbalanced(
+        ot.unif(60), prior.double().numpy(), costs, 0.01, 0.5, reg_type="entropy", numItermax=5000, stopThr=1e-12
+    )
+    np.testing.assert_allclose(ours.rows(copied) / 60, theirs / theirs.sum(), atol=1e-5)
     np.testing.assert_allclose(ours.masses, theirs.sum(0) / theirs.sum(), atol=1e-5)
 
 
 def test_filling_keeps_a_target_without_unknowns_known():
     prototypes = torch.eye(5)[:3]
     features = normalize(prototypes.repeat(20, 1) + 0.2 * unit_rows(60), dim=1)
-    known = [
-        (coupling.rows(features @ prototypes.T).amax(1) > 1).float().mean()
-        for coupling in (
-            uniot.filled_coupling(features, prototypes, torch.ones(3) / 3, 0.7, 100),
-            uniot.Coupling.solve(features @ prototypes.T, torch.ones(60), torch.ones(3) / 3, 100),
-        )
-    ]
-    assert known[0] == 1
-    assert known[1] < 0.7
+    cosines = features @ prototypes.T
+    prior = torch.ones(3) / 3
+
+    def share_known(coupling):
+        return (coupling.rows(cosines).amax(1) > 1).float().mean()
+
+    assert share_known(transport.filled_coupling(features, prototypes, prior, gamma=0.7, rounds=100)) == 1
+    assert share_known(transport.Coupling.solve(cosines, torch.ones(60), prior, rounds=100)) < 0.7
 
 
 def test_uniots_discovery_by_hand():
     # Two images and their neighbours lie on two prototypes, so the balanced assignment is one-hot.
     own = torch.eye(2)
-    assert uniot.discovery_loss(own, own, own[:0], 1.0) == pytest.approx(math.log(1 + 1 / math.e), abs=1e-4)
-    assert uniot.discovery_loss(own, own.flip(0), own[:0], 1.0) == pytest.approx(
-        math.log(1 + 1 / math.e) + 0.5, abs=1e-4
-    )
+    no_queue = own[:0]
+    least = math.log(1 + 1 / math.e)
+    assert uniot.discovery_loss(own, own, no_queue, 1.0) == pytest.approx(least, abs=1e-4)
+    assert uniot.discovery_loss(own, own.flip(0), no_queue, 1.0) == pytest.approx(least + 0.5, abs=1e-4)
 
 
 def test_glcs_pseudo_labels_leave_a_new_cluster_uniform():
@@ -84,13 +93,15 @@ def test_glcs_pseudo_labels_leave_a_new_cluster_uniform():
 
 
 def test_leads_pseudo_labels_follow_the_papers_equations():
-    cluster, weights = torch.arange(3).repeat(20), torch.eye(5)[:2] + 0.2 * unit_rows(2, 5)
+    cluster = torch.arange(3).repeat(20)
+    weights = torch.eye(5)[:2] + 0.2 * unit_rows(2, 5)
     features = normalize(torch.eye(5)[cluster] + 0.4 * unit_rows(60), dim=1)
     probabilities = (9 * features @ weights.T).softmax(1)
     unknown_part = lead.part_lengths(features, torch.linalg.qr(weights.T).Q.T)[:, 1]
     ours = lead.pseudo_labels(features, probabilities, weights, unknown_part, clusters=4)
 
-    rows, anchors = features.double().numpy(), normalize(weights, dim=1).double().numpy()
+    rows = features.double().numpy()
+    anchors = normalize(weights, dim=1).double().numpy()
     lengths = np.linalg.norm(rows @ null_space(anchors), axis=1)
     upper = GaussianMixture(2, random_state=1).fit(lengths[:, None]).means_.max()
     likeliest = [np.argsort(-probabilities[:, label].numpy())[:15] for label in range(2)]
@@ -100,16 +111,22 @@ def test_leads_pseudo_labels_follow_the_papers_equations():
         scores = np.sqrt((1 - np.exp(-np.array(to_target))) * np.exp(np.array(to_source) - 1))
         usual = lengths[likeliest[scores.argmax()]].mean()
         gap = lengths[image] - (usual + scores.max() * (upper - usual))
-        assert (ours["closest"][image], ours["unknown"][image]) == (scores.argmax(), gap >= 0)
+        assert ours["closest"][image] == scores.argmax()
+        assert ours["unknown"][image].item() == (gap >= 0)
         assert ours["certainty"][image] == pytest.approx(1 - (1 + gap**2 / 1e-4) ** -0.50005, abs=1e-3)
     assert torch.equal(ours["unknown"], cluster == 2)
 
 
 def test_leads_losses_by_hand():
-    head = lead.LEAD(lead.LEADSettings(global_weight=0.3), torch.device("cpu"))
-    head.memory = {"known_space": torch.eye(3)[:2], "closest": torch.tensor([1, 0])}
-    head.memory |= {"unknown": torch.tensor([False, True]), "certainty": torch.tensor([1.0, 0.5])}
-    features, logits = torch.tensor([[0.0, 4, 3]] * 2), torch.tensor([[0.2, 0.8]] * 2).log()
+    head = lead.LEAD(lead.LEADSettings(global_weight=0.3), CPU)
+    head.memory = {
+        "known_space": torch.eye(3)[:2],
+        "closest": torch.tensor([1, 0]),
+        "unknown": torch.tensor([False, True]),
+        "certainty": torch.tensor([1.0, 0.5]),
+    }
+    features = torch.tensor([[0.0, 4, 3]] * 2)  # At unit length, the known part is 0.8 long and the unknown one 0.6.
+    logits = torch.tensor([[0.2, 0.8]] * 2).log()
     terms = head.pseudo_label_losses(features, logits, torch.arange(2))
     assert terms["global"] == pytest.approx(-0.3 * (math.log(0.8) + 0.5 * math.log(0.2 * 0.8) / 2) / 2)
     known = 1 / (1 + math.exp(0.6 - 0.8))
@@ -117,21 +134,23 @@ def test_leads_losses_by_hand():
 
 
 def test_lead_keeps_an_unknown_space_however_many_classes_there_are():
-    task, head = (
-        make_task(source=range(20), count=4)[0],
-        lead.LEAD(lead.LEADSettings(steps=2, width=8), torch.device("cpu")),
-    )
+    task, _, _ = make_task(source=range(20), count=4)
+    head = lead.LEAD(lead.LEADSettings(steps=2, width=8), CPU)
     head.fit(task, Monitor())
     assert head.network.classes.weight.shape == (20, 41)
 
 
 @pytest.mark.parametrize("method", [glc.GLC, lead.LEAD])
 def test_a_source_free_method_never_moves_its_classifier_on_the_target(method):
-    task, heads = (
-        make_task()[0],
-        [method(method.Settings(steps=20, epoch_steps=10, target_rate=rate), torch.device("cpu")) for rate in (0, 1)],
-    )
-    still, moved = (fit_model(head, task, Monitor())[0].head.network for head in heads)
+    task, _, _ = make_task()
+
+    def trained(target_rate):
+        head = method(method.Settings(steps=20, epoch_steps=10, target_rate=target_rate), CPU)
+        head.fit(task, Monitor())
+        return head.network
+
+    still = trained(target_rate=0)
+    moved = trained(target_rate=1)
     assert torch.equal(still.classes.weight, moved.classes.weight)
     assert not torch.equal(still.embed[0].back, moved.embed[0].back)
 
@@ -148,6 +167,9 @@ def test_a_source_free_method_never_moves_its_classifier_on_the_target(method):
 def test_the_paper_recipes_have_the_authors_settings_and_run(name, wanted):
     method = METHODS[name]
     assert wanted.items() <= vars(method.Settings.build(name, {}, "paper", end_to_end=True)).items()
-    head = method(method.Settings.build(name, {"steps": 110, "epoch_steps": 50}, "paper"), torch.device("cpu"))
+
+    head = method(method.Settings.build(name, {"steps": 110, "epoch_steps": 50}, "paper"), CPU)
     task, truth, _ = make_task(count=8)
-    assert (fit_model(head, task, Monitor())[1].scores.closest.numpy() == truth)[truth >= 0].mean() > 0.9
+    _, predictions = fit_model(head, task, Monitor())
+    right = predictions.scores.closest.numpy() == truth
+    assert right[truth >= 0].mean() > 0.9

@@ -24,9 +24,16 @@ from unida.retrieval.neighbourhoods import PackedSets
 from unida.retrieval.search import Search
 
 CPU = torch.device("cpu")
-P_CLOSED, P_OPEN = np.array([0.5, 0.3, 0.2]), np.array([0.8, 0.4, 0.1])
-CLOSED, MARGINS = torch.tensor(P_CLOSED).log()[None], torch.tensor(P_OPEN).logit()[None]
+P_CLOSED = np.array([0.5, 0.3, 0.2])
+P_OPEN = np.array([0.8, 0.4, 0.1])
+CLOSED = torch.tensor(P_CLOSED).log()[None]
+MARGINS = torch.tensor(P_OPEN).logit()[None]
 QUICK = MLNetSettings(steps=40, epoch_steps=10)
+
+
+def fitted(settings, task):
+    model, _ = fit_model(MLNetHead(settings, CPU), task, Monitor())
+    return model.head
 
 
 def test_source_losses_by_hand():
@@ -59,10 +66,14 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
     learner.start_epoch(10)
     ours = {name: value.item() for name, value in learner.losses(10).items()}
 
-    draw, target = learner.sampler(10), task.target.array[:, 0].numpy().astype(float)
-    images, shares = draw.target[0].numpy(), draw.share[0].numpy()
-    source, labels = task.source.array[draw.source[0], 0].numpy(), task.labels[draw.source[0]].numpy()
-    closed, (negative, positive) = learner.network.closed[0].detach(), learner.network.open[0].detach().chunk(2, 1)
+    draw = learner.sampler(10)
+    target = task.target.array[:, 0].numpy().astype(float)
+    images = draw.target[0].numpy()
+    shares = draw.share[0].numpy()
+    source = task.source.array[draw.source[0], 0].numpy()
+    labels = task.labels[draw.source[0]].numpy()
+    closed = learner.network.closed[0].detach()
+    negative, positive = learner.network.open[0].detach().chunk(2, 1)
 
     def p_c(z):
         return softmax(z @ closed.numpy())
@@ -78,6 +89,10 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
         weights = {k: len(sets[j] & sets[k]) / len(sets[j] | sets[k]) if settings.confidence else 1 for k in sets[j]}
         return -np.mean([weight * math.log(softmax(10 * cosines[j])[k]) for k, weight in weights.items()])
 
+    def mixup(i, partner):
+        blend = shares[i] * source[i] + (1 - shares[i]) * partner
+        return -math.log(1 - p_o(blend)[labels[i]])
+
     pairs = list(zip(source, labels, strict=True))
     blends = [(i, target[images[i]]) for i in range(9)]
     if settings.mixup == "source":
@@ -87,22 +102,22 @@ def test_a_whole_step_equals_the_papers_equations_in_numpy(changes):
         "ova": 0.5 * np.mean([-math.log(p_o(z)[y] * (1 - np.delete(p_o(z), y).max())) for z, y in pairs]),
         "entropy": 0.1 * np.mean([entropy([p, 1 - p]) for z in target[images] for p in p_o(z)]),
         "nil": 0.5 * np.mean([invariance(j) for j in images]),
-        "cmm": 0.1
-        * np.mean([-math.log(1 - p_o(shares[i] * source[i] + (1 - shares[i]) * z)[labels[i]]) for i, z in blends]),
+        "cmm": 0.1 * np.mean([mixup(i, partner) for i, partner in blends]),
         "cc": -0.16 * np.mean([p_c(z) * p_o(z) for z in target[images]]),
     }
     assert ours == pytest.approx(wanted, rel=1e-4)
 
 
 def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhoods():
-    random, labels = torch.Generator().manual_seed(0), torch.arange(2)
-    rows = 1 + 0.4 * torch.randn(2700, 24, generator=random)
-    task = Task(ArrayFeatures(rows[:2]), labels, 2, ArrayFeatures(rows))
-    learner = MLNetLearner(task, [MLNetSettings.build("mlnet", {}, "paper", True)], Projection({}), Search())
+    rows = 1 + 0.4 * torch.randn(2700, 24, generator=torch.Generator().manual_seed(0))
+    task = Task(ArrayFeatures(rows[:2]), torch.arange(2), 2, ArrayFeatures(rows))
+    settings = MLNetSettings.build("mlnet", {}, "paper", end_to_end=True)
+    learner = MLNetLearner(task, [settings], Projection({}), Search())
     learner.start_epoch(0)
     learner.start_epoch(200)
-    images, live = torch.arange(8), rows[:8].clone().requires_grad_()
-    ours = learner._invariance(200, images[None], live[None])[0]
+    images = torch.arange(8)
+    live = rows[:8].clone().requires_grad_()
+    ours = learner.invariance.loss(200, images[None], live[None])[0]
 
     bank = normalize(rows.double(), dim=1)
     cosines = (bank @ bank.T).fill_diagonal_(-1)
@@ -113,29 +128,34 @@ def test_the_paper_recipes_nil_and_its_gradient_are_exact_for_huge_neighbourhood
     wanted = -((weights * logits.log_softmax(1)).sum(1) / sets[:8].sum(1)).mean()
     assert sets[:8].sum(1).median() > 2000
     assert ours.item() == pytest.approx(wanted.item(), rel=1e-4)
-    torch.testing.assert_close(*(torch.autograd.grad(loss, live)[0] for loss in (ours, wanted)), rtol=1e-2, atol=1e-5)
+
+    (our_gradient,) = torch.autograd.grad(ours, live)
+    (wanted_gradient,) = torch.autograd.grad(wanted, live)
+    torch.testing.assert_close(our_gradient, wanted_gradient, rtol=1e-2, atol=1e-5)
 
 
 @pytest.mark.parametrize("recipe", ["paper", None])
 def test_the_paper_recipe_renews_the_neighbourhoods_after_the_step_has_written(recipe):
-    task, settings = (
-        make_task(count=8)[0],
-        MLNetSettings.build("mlnet", {"epoch_steps": 5, "max_neighbours": 0}, recipe),
-    )
+    task, _, _ = make_task(count=8)
+    settings = MLNetSettings.build("mlnet", {"epoch_steps": 5, "max_neighbours": 0}, recipe)
     learner = MLNetLearner(task, [settings], Projection({}), Search())
     learner.start_epoch(0)
-    before = learner.bank.rows[0].clone()
+    bank = learner.invariance.bank
+    sets_before = PackedSets.find(bank.rows[0], 0.875).bits
+
     learner.start_epoch(5)
     moved = torch.randn(1, 30, 48, generator=torch.Generator().manual_seed(0))
-    learner._invariance(5, torch.arange(30)[None], moved)
-    of_before, of_after = (PackedSets.find(rows, 0.875).bits for rows in (before, learner.bank.rows[0]))
-    assert not torch.equal(of_before, of_after)
-    assert torch.equal(learner.bank.snapshots[0].bits, of_after if recipe else of_before)
+    learner.invariance.loss(5, torch.arange(30)[None], moved)
+    sets_after = PackedSets.find(bank.rows[0], 0.875).bits
+
+    assert not torch.equal(sets_before, sets_after)
+    assert torch.equal(bank.snapshots[0].bits, sets_after if recipe else sets_before)
 
 
-def test_a_run_says_when_the_cap_binds():
-    said = [fitted(replace(QUICK, max_neighbours=cap), make_task()[0]).findings.warnings for cap in (4, 128, 0)]
-    assert ["max_neighbours=0" in "".join(warnings) for warnings in said] == [True, False, False]
+@pytest.mark.parametrize(("cap", "binds"), [(4, True), (128, False), (0, False)])
+def test_a_run_says_when_the_cap_binds(cap, binds):
+    head = fitted(replace(QUICK, max_neighbours=cap), make_task()[0])
+    assert ("max_neighbours=0" in "".join(head.findings.warnings)) == binds
 
 
 def test_a_shuffled_source_is_drawn_in_passes():
@@ -144,15 +164,13 @@ def test_a_shuffled_source_is_drawn_in_passes():
     assert torch.bincount(torch.cat(draws)).tolist() == [2] * 200
 
 
-def fitted(settings, task):
-    return fit_model(MLNetHead(settings, CPU), task, Monitor())[0].head
-
-
-def test_nil_moves_parameters_but_only_after_the_first_epoch():
+@pytest.mark.parametrize(("steps", "moved"), [(10, False), (20, True)])
+def test_nil_moves_parameters_but_only_after_the_first_epoch(steps, moved):
     task, _, _ = make_task(views=3)
-    for steps, moved in ((10, False), (20, True)):
-        on, off = (fitted(replace(QUICK, steps=steps, nil_weight=weight), task).network for weight in (0.5, 0))
-        assert bool((on.back - off.back).norm() > 1e-3 * off.back.norm()) == moved
+    with_nil = fitted(replace(QUICK, steps=steps, nil_weight=0.5), task).network.back
+    without = fitted(replace(QUICK, steps=steps, nil_weight=0), task).network.back
+    change = (with_nil - without).norm() / without.norm()
+    assert bool(change > 1e-3) == moved
 
 
 def test_a_stacked_run_is_the_same_experiment_as_a_lone_one():
@@ -171,23 +189,26 @@ def test_a_run_that_diverges_leaves_the_rest_of_its_stack_alone():
     good, bad = fit_models([MLNetHead(run, CPU) for run in (QUICK, replace(QUICK, ova_weight=1e30))], task, Monitor())
     assert isinstance(bad, MethodError)
     assert "finite" in str(bad)
-    assert torch.allclose(good[0].head.network.closed, fitted(QUICK, task).network.closed, atol=1e-4)
+    model, _ = good
+    assert torch.allclose(model.head.network.closed, fitted(QUICK, task).network.closed, atol=1e-4)
 
 
 def test_source_only_rejects_above_half_the_greatest_entropy():
     task, _, _ = make_task()
-    model, predictions = fit_model(
-        SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU), task, Monitor()
-    )
-    network, inputs = model.head.network, model.head.projection(task.target.array[None, :, 0])
-    entropies = entropy(softmax(network.logits(network.adapt(inputs))[0].detach().numpy(), axis=1), axis=1)
-    assert ((predictions.prediction == -1).numpy() == (entropies > math.log(6) / 2)).all()
-    assert 0 < (predictions.prediction == -1).sum() < len(entropies)
+    head = SourceOnly(SourceOnly.Settings(input_scale=4, input_offset=1, steps=100), CPU)
+    _, predictions = fit_model(head, task, Monitor())
+    rejected = (predictions.prediction == -1).numpy()
+
+    features = head.network.adapt(head.projection(task.target.array[None, :, 0]))
+    logits = head.network.logits(features)[0].detach().numpy()
+    entropies = entropy(softmax(logits, axis=1), axis=1)
+    np.testing.assert_array_equal(rejected, entropies > math.log(6) / 2)
+    assert 0 < rejected.sum() < len(rejected)
 
 
 def test_the_source_is_drawn_balanced_and_the_target_evenly():
     labels = torch.tensor([0] * 190 + [1] * 10)
-    draws = [Sampler(labels, 60, 20, [0])(step) for step in range(0, 150)]
+    draws = [Sampler(labels, 60, 20, [0])(step) for step in range(150)]
     assert labels[torch.cat([draw.source for draw in draws])].float().mean() == pytest.approx(0.5, abs=0.04)
     assert torch.bincount(torch.cat([draw.target[0] for draw in draws])).tolist() == [50] * 60
     assert torch.cat([draw.share for draw in draws]).var() == pytest.approx(1 / 20, rel=0.1)  # Beta(2, 2).
@@ -201,13 +222,14 @@ def test_the_paper_recipe_has_the_authors_settings():
     assert (wanted | {"temperature": 10, "epsilon": 0.875}).items() <= vars(settings).items()
 
 
-def test_many_classes_are_learnt_in_the_default_steps_and_too_few_steps_are_warned_of():
+@pytest.mark.parametrize(("steps", "taken", "learnt"), [(0, 720, True), (20, 20, False)])
+def test_many_classes_are_learnt_in_the_default_steps_and_too_few_steps_are_warned_of(steps, taken, learnt):
     task, truth, _ = make_task(source=range(60), target=range(60), count=5)
-    for steps, taken, learnt in ((0, 720, True), (20, 20, False)):
-        head = OVANet(OVANet.Settings(steps=steps), torch.device("cpu"))
-        right = (head.fit(task, Monitor()).closest.numpy() == truth).mean()
-        assert (right > 0.95, not head.findings.warnings) == (learnt, learnt)
-        assert head.findings.history[-1]["step"] == taken
+    head = OVANet(OVANet.Settings(steps=steps), CPU)
+    accuracy = (head.fit(task, Monitor()).closest.numpy() == truth).mean()
+    assert head.findings.history[-1]["step"] == taken
+    assert (accuracy > 0.95) == learnt
+    assert bool(head.findings.warnings) != learnt
 
 
 @pytest.mark.parametrize(
@@ -221,14 +243,21 @@ def test_steps_left_unset_follow_the_classes(given, classes, wanted):
 
 def test_with_many_classes_the_heads_start_out_right():
     task, truth, _ = make_task(source=range(50), target=[*range(30), *range(50, 60)], count=6)
-    settings = [MLNetSettings(steps=3, many_classes=many) for many in (50, 0)]
-    from_means, from_noise = (fit_model(MLNetHead(one, CPU), task, Monitor())[1].prediction.numpy() for one in settings)
-    assert (from_means == truth).mean() > 0.9
-    assert (from_noise == truth).mean() < 0.5
+
+    def accuracy(many_classes):
+        head = MLNetHead(MLNetSettings(steps=3, many_classes=many_classes), CPU)
+        _, predictions = fit_model(head, task, Monitor())
+        return (predictions.prediction.numpy() == truth).mean()
+
+    assert accuracy(many_classes=50) > 0.9
+    assert accuracy(many_classes=0) < 0.5
 
 
 def test_a_large_target_is_trained_on_in_part_and_predicted_whole():
     task, truth, _ = make_task()
     head = MLNetHead(MLNetSettings(steps=150, bank_size=70), CPU)
-    assert torch.equal(head._seen(task).target.take(torch.arange(70)), task.target.take(task.target.spread(70)))
-    assert (head.fit(task, Monitor()).closest.numpy() == truth)[truth >= 0].all()
+    trained_on = head._training_task(task).target
+    assert torch.equal(trained_on.take(torch.arange(70)), task.target.take(task.target.spread(70)))
+
+    right = head.fit(task, Monitor()).closest.numpy() == truth
+    assert right[truth >= 0].all()

@@ -11,7 +11,7 @@ import unida
 from unida.heads import contract
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
-from unida.heads.core.stand_in import StandIn, Usual, start_stand_ins, through
+from unida.heads.core.stand_in import FeatureStatistics, StandIn, start_stand_ins, through
 from unida.heads.core.training import Monitor, TrainingSettings
 from unida.heads.gradient import batches
 from unida.heads.gradient.batches import TrainingBatches
@@ -41,7 +41,7 @@ def test_it_starts_as_the_identity_and_keeps_the_kind_of_the_features(rectified,
     features = 3 * torch.randn(50, 12, generator=torch.Generator().manual_seed(0))
     features[:, 0] = 0
     features = features.relu() if rectified else features
-    stand_in = StandIn.start(Usual.of(features, torch.full((50,), 1 / 50), middle), 4, seed=0)
+    stand_in = StandIn.start(FeatureStatistics.of(features, torch.full((50,), 1 / 50), middle), 4, seed=0)
     torch.testing.assert_close(stand_in(features), features[:, : 12 - middle], atol=1e-5, rtol=0)
     stand_in.back.data.fill_(-1)
     assert bool(stand_in(features).min() >= 0) == rectified
@@ -68,13 +68,14 @@ def test_a_training_pass_equals_its_formula_in_numpy():
 @pytest.mark.parametrize(("spread", "scale"), [(0.5, 10), (0, 1)])
 def test_the_middle_features_are_scaled_to_vary_as_much_as_the_final_ones(spread, scale):
     features = torch.tensor([[3, 4, 7 + spread], [-3, -4, 7 - spread]]).float()
-    stand_in = StandIn.start(Usual.of(features, torch.full((2,), 0.5), middle=1), 4, seed=0)
+    stand_in = StandIn.start(FeatureStatistics.of(features, torch.full((2,), 0.5), middle=1), 4, seed=0)
     assert stand_in.input_scales.tolist() == pytest.approx([1, 1, scale])
 
 
 def test_a_model_that_read_middle_features_needs_them():
     task = make_task()[0]
-    source, target = (ArrayFeatures(domain.array, middle=8) for domain in (task.source, task.target))
+    source = ArrayFeatures(task.source.array, middle=8)
+    target = ArrayFeatures(task.target.array, middle=8)
     model, predictions = fit_model(paper_head(), replace(task, source=source, target=target), Monitor())
     assert model.dimension == 40
     assert torch.equal(model.predict(target).prediction, predictions.prediction)
@@ -99,16 +100,21 @@ def test_an_image_is_moved_by_part_of_the_difference_between_another_ones_views(
     monkeypatch.setattr(StandIn, "forward", lambda stand_in, features: features)
     task = make_task(views=3)[0]
     draw, _, target = batch_of(task, augment=True)
-    rows, views, array = draw.target[0], draw.target_views[0], task.target.array
+    rows = draw.target[0]
+    views = draw.target_views[0]
+    array = task.target.array
     difference = array[rows[4], (views[4] + 1) % 3] - array[rows[4], views[4] % 3]
     torch.testing.assert_close(target[5], array[rows[5], views[5] % 3] + 0.6 * difference)
-    assert torch.equal(batch_of(task, augment=False)[2], array[rows, 0])
+
+    _, _, unaugmented = batch_of(task, augment=False)
+    assert torch.equal(unaugmented, array[rows, 0])
 
 
 @pytest.mark.parametrize("name", WITH_STEPS)
 def test_every_method_with_steps_trains_it(name):
     trial = Trial(METHODS[name], {"stand_in_width": 8})
-    assert fit_model(trial.head(6), trial.task, Monitor())[0].stand_in.back.any()
+    model, _ = fit_model(trial.head(6), trial.task, Monitor())
+    assert model.stand_in.back.any()  # It starts at zero.
 
 
 @pytest.mark.parametrize("name", ["mlnet", "dance"])
@@ -123,14 +129,16 @@ def test_a_model_with_it_repeats_is_saved_and_scores_each_image_alone(name):
 
 def test_the_recipe_learns_separated_classes():
     task, truth, _ = make_task(views=2)
-    closest = fit_model(paper_head(steps=100), task, Monitor())[1].scores.closest.numpy()
-    assert (closest == truth)[truth >= 0].all()
+    _, predictions = fit_model(paper_head(steps=100), task, Monitor())
+    right = predictions.scores.closest.numpy() == truth
+    assert right[truth >= 0].all()
 
 
 def test_source_only_is_the_same_whatever_the_target():
     task = make_task()[0]
     other = replace(task, target=ArrayFeatures(5 - task.target.array[:40]))
-    first, second = (fit_model(paper_head("source-only"), one, Monitor())[0] for one in (task, other))
+    first, _ = fit_model(paper_head("source-only"), task, Monitor())
+    second, _ = fit_model(paper_head("source-only"), other, Monitor())
     torch.testing.assert_close(first.stand_in.state(), second.stand_in.state(), rtol=0, atol=0)
 
 
@@ -146,8 +154,9 @@ def test_each_run_of_a_stack_has_its_own_and_is_the_lone_run(in_fp32):
 
 def test_nil_changes_the_papers_mlnet():
     task = make_task(views=2)[0]
-    on, off = (fit_model(paper_head(nil_weight=weight), task, Monitor())[1].scores for weight in (0.5, 0))
-    assert (on.unknown_score - off.unknown_score).abs().max() > 0.02
+    _, with_nil = fit_model(paper_head(nil_weight=0.5), task, Monitor())
+    _, without = fit_model(paper_head(nil_weight=0), task, Monitor())
+    assert (with_nil.scores.unknown_score - without.scores.unknown_score).abs().max() > 0.02
 
 
 @pytest.mark.parametrize("limit", [{"bank_size": 70}, {"fit_on": 70}])
