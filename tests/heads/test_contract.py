@@ -1,6 +1,5 @@
 """What every registered method must do."""
 
-import dataclasses
 from functools import cache
 
 import pytest
@@ -14,20 +13,8 @@ from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
 
-CPU = torch.device("cpu")
-_, TRUTH, CLASSES = make_task(views=2)
+_, TRUTH, CLASSES = make_task(views=2)  # Its target has the classes of a trial's, in the same order.
 every_method = pytest.mark.parametrize("method", METHODS)
-
-
-def head(method, steps=150, device=CPU, **values):
-    names = {field.name for field in dataclasses.fields(METHODS[method].Settings)}
-    quick = {name: value for name, value in (("steps", steps), ("epoch_steps", steps // 3)) if name in names}
-    return METHODS[method](METHODS[method].Settings(**quick, **values), device)
-
-
-@cache
-def fitted(method):
-    return fit_model(head(method), trial(method).task, Monitor())
 
 
 @cache
@@ -51,7 +38,9 @@ def test_unknowns_have_groups_and_attributes_are_probabilities(method):
 
 @every_method
 def test_three_unknown_classes_make_three_groups(method):
-    group = fit_model(head(method, reject=str(3 / 7)), trial(method).task, Monitor())[1].group
+    head = trial(method).head(reject=str(3 / 7))
+    _, predictions = fit_model(head, trial(method).task, Monitor())
+    group = predictions.group
     assert group.max() == 2
     assert adjusted_rand_score(CLASSES[TRUTH < 0], group[TRUTH < 0]) > 0.8
 
@@ -68,6 +57,7 @@ def test_a_wrong_setting_is_refused_with_the_nearest_name(method):
 @every_method
 @pytest.mark.gpu
 def test_a_gpu_gives_the_cpus_predictions(method):
-    task = trial(method).task_on("cuda")
-    _, predictions = fit_model(head(method, device=torch.device("cuda")), task, Monitor())
-    assert (predictions.prediction.cpu() == fitted(method)[1].prediction).float().mean() > 0.97
+    _, on_cpu = trial(method).fitted
+    head = METHODS[method](trial(method).head().settings, torch.device("cuda"))
+    _, on_gpu = fit_model(head, trial(method).task_on("cuda"), Monitor())
+    assert (on_gpu.prediction.cpu() == on_cpu.prediction).float().mean() > 0.97

@@ -32,6 +32,7 @@ QUICK = {"steps": 12, "epoch_steps": 4}
 
 @pytest.fixture(autouse=True)
 def lab(own_modules):
+    """Writes the manual's modules and a package of methods, and gives a function that edits one of their files."""
     Path("lab").mkdir()
     terms = "def shrink(rows):\n    return 0.25 * rows.square().mean()\n"
     for name, code in (MANUAL | {"lab/__init__.py": "", "lab/heads.py": LAB, "lab/terms.py": terms}).items():
@@ -69,8 +70,10 @@ def test_an_edit_reruns_that_method_and_no_other(lab, stores):
     lab("lab/heads.py", "0.5 *", "50 *")
     assert rerun() == ["lab.heads:Second"]
     lab("lab/terms.py", "0.25", "25")
-    assert "lab.heads:First" in (again := rerun())
-    assert not {"mlnet", "sharp:Sharp"} & set(again)
+    again = rerun()
+    assert "lab.heads:First" in again
+    assert "mlnet" not in again
+    assert "sharp:Sharp" not in again
 
 
 def test_a_run_of_older_code_is_not_taken_for_the_new(lab, stores, caplog):
@@ -117,7 +120,8 @@ def test_an_extra_loss_of_weight_zero_gives_mlnet(stores):
 def test_a_new_gradient_method_tunes_the_backbone(folders, backbone):
     options = {"method": "linear:Linear", "backbone": backbone, "end_to_end": True, "report": False}
     adapt(*folders, "run", settings=QUICK, **options)
-    before, after = load_file(backbone / "model.safetensors"), load_file("run/backbone.safetensors")
+    before = load_file(backbone / "model.safetensors")
+    after = load_file("run/backbone.safetensors")
     assert not torch.equal(before["layer4.0.conv1.weight"], after["layer4.0.conv1.weight"])
 
 

@@ -36,7 +36,12 @@ class Learning(unida.MLNetHead):
 """
 
 
-def same_in_every_number(ours, theirs):
+def predictions_of(head, task):
+    _, predictions = fit_model(head, task, Monitor())
+    return predictions
+
+
+def assert_same_in_every_number(ours, theirs):
     assert torch.equal(ours.prediction, theirs.prediction)
     assert torch.equal(ours.group, theirs.group)
     assert torch.equal(ours.scores.unknown_score, theirs.scores.unknown_score)
@@ -48,8 +53,9 @@ def test_a_subclass_that_adds_nothing_is_its_method_on_cached_features(name):
         pass
 
     settings = {"bank_size": 70} if name == "mlnet" else {}
-    trials = [Trial(method, settings) for method in (Same, METHODS[name])]
-    same_in_every_number(*(fit_model(trial.head(12), trial.task, Monitor())[1] for trial in trials))
+    ours = Trial(Same, settings)
+    theirs = Trial(METHODS[name], settings)
+    assert_same_in_every_number(predictions_of(ours.head(12), ours.task), predictions_of(theirs.head(12), theirs.task))
 
 
 @pytest.mark.parametrize("frozen_stages", [0, -1])
@@ -61,22 +67,27 @@ def test_a_subclass_that_adds_nothing_is_its_method_end_to_end(on_images, name, 
     Path("table.csv").write_text("class,r,g\nred,1,0\ngreen,0,1\nblue,0,0\nblack,0,0\n")
     settings = {"steps": 4, "epoch_steps": 2, "batch_size": 5, "frozen_batch_norm": False}
     options = {"settings": settings | {"frozen_stages": frozen_stages}, "end_to_end": True, "attributes": "table.csv"}
-    ours, theirs = (on_images(out, method=method, **options) for out, method in (("ours", Same), ("theirs", name)))
+    ours = on_images("ours", method=Same, **options)
+    theirs = on_images("theirs", method=name, **options)
     assert ours.predictions == theirs.predictions
-    torch.testing.assert_close(
-        *(load_file(run.path / "backbone.safetensors") for run in (ours, theirs)), rtol=0, atol=0
-    )
+
+    our_backbone = load_file(ours.path / "backbone.safetensors")
+    their_backbone = load_file(theirs.path / "backbone.safetensors")
+    torch.testing.assert_close(our_backbone, their_backbone, rtol=0, atol=0)
 
 
 def test_a_null_loss_keeps_the_bank_size_and_is_told_the_rows_of_the_whole_target():
-    task, settings = make_task()[0], unida.MLNetHead.Settings(steps=12, bank_size=70)
+    task, _, _ = make_task()
+    settings = unida.MLNetHead.Settings(steps=12, bank_size=70)
 
     class Null(unida.MLNetHead):
         def extra_losses(self, batch):
             torch.testing.assert_close(batch.target, self.as_in_a_batch(task.target.take(batch.target_rows)))
             return {"null": 0 * self.logits(batch.target).sum()}
 
-    same_in_every_number(*(fit_model(method(settings, CPU), task, Monitor())[1] for method in (Null, unida.MLNetHead)))
+    ours = predictions_of(Null(settings, CPU), task)
+    theirs = predictions_of(unida.MLNetHead(settings, CPU), task)
+    assert_same_in_every_number(ours, theirs)
 
 
 def test_a_batch_has_one_scale_whatever_the_mode_and_the_backbone():
@@ -102,7 +113,8 @@ def test_a_subclasss_parameters_are_trained_and_saved_and_its_epochs_start(name)
     class Pulled(METHODS[name]):
         def __init__(self, settings, device):
             super().__init__(settings, device)
-            self.level, self.epochs = nn.Parameter(torch.zeros(())), []
+            self.level = nn.Parameter(torch.zeros(()))
+            self.epochs = []
 
         def start_epoch(self, task, step):
             super().start_epoch(task, step)
@@ -115,7 +127,9 @@ def test_a_subclasss_parameters_are_trained_and_saved_and_its_epochs_start(name)
             return super().losses(batch) | self.extra_losses(batch)
 
     trial = Trial(Pulled, {})
-    head, again = trial.fitted[0].head, trial.head()
+    model, _ = trial.fitted
+    head = model.head
+    again = trial.head()
     again.load_state(head.state())
     assert head.level.item() == pytest.approx(1, abs=0.02)
     assert again.level == head.level
@@ -126,7 +140,8 @@ def test_a_subclasss_parameters_are_trained_and_saved_and_its_epochs_start(name)
 def test_the_contract_catches_parameters_that_no_step_changes(held):
     class Idle(unida.MLNetHead):
         def build(self, dimension, classes):
-            self.used, self.fixed = nn.Linear(dimension, 1), nn.Linear(1, 1).requires_grad_(False)
+            self.used = nn.Linear(dimension, 1)
+            self.fixed = nn.Linear(1, 1).requires_grad_(False)
             self.idle = nn.Linear(dimension, 1) if held == "unused" else [nn.Linear(dimension, 1)]
 
         def extra_losses(self, batch):
@@ -148,6 +163,7 @@ def test_a_killed_run_resumes_with_a_subclasss_modules_and_memory(folders, backb
     assert start(*arguments, "--out=killed", before=kill).wait() == -signal.SIGKILL
     assert "Resuming" in command(*arguments, "--out=killed").stderr
     command(*arguments, "--out=whole")
-    killed, whole = (load_file(f"{run}/model.safetensors") for run in ("killed", "whole"))
+    killed = load_file("killed/model.safetensors")
+    whole = load_file("whole/model.safetensors")
     assert any("critic" in name for name in whole)
     torch.testing.assert_close(killed, whole, rtol=0, atol=0)

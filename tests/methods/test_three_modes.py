@@ -91,19 +91,26 @@ def test_a_researchers_loss_has_one_size_and_changes_the_result_in_every_mode(pa
 def test_every_mode_takes_the_papers_features(paper, backbone, method):
     made = [paper(mode, mode, method, steps=1)._record.features for mode in MODES]
     assert made == [made[0]] * 3
-    assert (made[0].backbone, made[0].precision) == (str(backbone), "fp32")
-    assert (made[0].preprocessing.resize, made[0].preprocessing.squash) == (73, True)
+    assert made[0].backbone == str(backbone)
+    assert made[0].precision == "fp32"
+    assert made[0].preprocessing.resize == 73  # The image size of 64, times 256 / 224.
+    assert made[0].preprocessing.squash
     assert json.loads(Path("cached/run.json").read_text())["target"]["views"] == 4
 
 
 @pytest.mark.parametrize("name", ["mlnet", "ovanet", "source-only", "dance", "uniot", "glc", "lead"])
 def test_the_modes_differ_only_in_their_schedule(name):
-    cached, top, whole = (
-        vars(METHODS[name].Settings.build(name, given, "paper", end_to_end)) for end_to_end, given in MODES.values()
-    )
+    def settings_in(mode):
+        end_to_end, given = MODES[mode]
+        return vars(METHODS[name].Settings.build(name, given, "paper", end_to_end))
+
+    cached = settings_in("cached")
+    top = settings_in("top")
+    whole = settings_in("whole")
     differing = {key for key in whole if not cached[key] == top[key] == whole[key]}
     assert differing <= {"steps", "epoch_steps", "learning_rate", "backbone_learning_rate", "frozen_stages"}
-    assert (top["backbone_learning_rate"], whole["backbone_learning_rate"]) == (0.05, 0.001)
+    assert top["backbone_learning_rate"] == 0.05
+    assert whole["backbone_learning_rate"] == 0.001
 
 
 @pytest.mark.parametrize("end_to_end", [False, True])
@@ -178,7 +185,8 @@ def test_a_frozen_backbone_stops_the_recipe_end_to_end(folders, backbone):
 def test_a_run_that_ends_within_a_warm_up_says_so(name):
     def warnings(steps):
         head = METHODS[name](METHODS[name].Settings(steps=steps, epoch_steps=51), CPU)
-        return " ".join(fit_model(head, make_task()[0], Monitor())[0].head.findings.warnings)
+        fit_model(head, make_task()[0], Monitor())
+        return " ".join(head.findings.warnings)
 
     assert "took no part in this run" in warnings(5)
     assert "took no part in this run" not in warnings(102)
@@ -269,7 +277,8 @@ def test_adamw_takes_the_step_that_is_worked_by_hand():
     given = {"steps": 1, "optimiser": "AdamW", "calm_weight": 0, "learning_rate": 0.1, "weight_decay": 0.5}
     head = Watched(PlainSettings.build("mine", given), CPU)
     fit_model(head, make_task()[0], Monitor())
-    (weight, bias), (first_weight, first_bias) = head.network.parameters(), head.first
+    weight, bias = head.network.parameters()
+    first_weight, first_bias = head.first
     assert (weight - 0.95 * first_weight).abs().median().item() == pytest.approx(0.1, abs=1e-4)
     assert (bias - first_bias).abs().median().item() == pytest.approx(0.1, abs=1e-4)
 
