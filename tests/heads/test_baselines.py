@@ -3,6 +3,7 @@ import math
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from samples import make_task
 from scipy.linalg import null_space
 from scipy.spatial.distance import cosine
@@ -153,6 +154,48 @@ def test_a_source_free_method_never_moves_its_classifier_on_the_target(method):
     moved = trained(target_rate=1)
     assert torch.equal(still.classes.weight, moved.classes.weight)
     assert not torch.equal(still.embed[0].back, moved.embed[0].back)
+
+
+class Checkpointing(Monitor):
+    """Keeps its checkpoint in a file, notes the steps taken, and interrupts the run after step `stop_after`."""
+
+    keeps_checkpoints = True
+
+    def __init__(self, file, stop_after=None):
+        self.file = file
+        self.stop_after = stop_after
+        self.steps_taken = []
+
+    def resume(self):
+        return load_file(self.file) if self.file.exists() else None
+
+    def save(self, checkpoint):
+        save_file({name: value.contiguous() for name, value in checkpoint.items()}, self.file)
+
+    def progress(self, step, steps, losses):
+        self.steps_taken.append(step)
+        if step == self.stop_after:
+            raise KeyboardInterrupt
+
+
+def test_glc_resumes_within_an_epoch_on_the_target(tmp_path):
+    # The epochs on the target begin after steps 6 and 9. From step 8, the first needs the checkpoint's bank and
+    # pseudo-labels, and the second its number of clusters.
+    task, _, _ = make_task(count=8)
+    settings = glc.GLCSettings(steps=12, epoch_steps=3, checkpoint_every=4)
+    whole = glc.GLC(settings, CPU)
+    whole.fit(task, Monitor())
+
+    file = tmp_path / "checkpoint.safetensors"
+    with pytest.raises(KeyboardInterrupt):
+        glc.GLC(settings, CPU).fit(task, Checkpointing(file, stop_after=10))
+    resumed = glc.GLC(settings, CPU)
+    monitor = Checkpointing(file)
+    resumed.fit(task, monitor)
+
+    assert monitor.steps_taken == [9, 10, 11, 12]
+    torch.testing.assert_close(resumed.state(), whole.state(), rtol=0, atol=0)
+    assert resumed.findings.history == whole.findings.history
 
 
 @pytest.mark.parametrize(
