@@ -1,4 +1,4 @@
-"""The named arrays in a file of features, and the columns in a table of them."""
+"""Opens the named arrays in a file of features, or the columns in a table of them."""
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -13,113 +13,83 @@ from ..files.archives import parquet_file
 from ..files.file_kinds import refuse_pointer
 from ..files.tables import column_key
 from ..files.tensor_files import as_array, read_tensor_file
-from .class_names import LABEL_COLUMNS, PATH_COLUMNS
+from .class_names import as_name
 from .kinds import FEATURE_SUFFIXES
 from .number_tables import read_columns
 
-TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
-LABEL_KEYS = ("labels", *LABEL_COLUMNS)
-PATH_KEYS = ("paths", "imagefiles", "filenames", *PATH_COLUMNS)
-_FEATURE_KEYS = ("features", "feature", "embeddings", "embedding")
+_TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
+_SUFFIXES = FEATURE_SUFFIXES + _TEXT_SUFFIXES
 
 
 @dataclass(frozen=True)
 class Arrays:
-    """In a table, each array is a column, and the features are all the columns that are nothing else."""
+    """The arrays in a file, each of which is only read when it is loaded. In a table, each is a column."""
 
     file: Path
     names: Sequence[str]
     reader: Callable[[str], Any]
     is_table: bool = False
 
-    @property
-    def may_be_in_columns(self) -> bool:
-        return self.file.suffix.lower() == ".mat"
-
     def load(self, name: str) -> np.ndarray:
-        with _reading(self.file):
+        with _refusing_damage(self.file):
             return np.asarray(self.reader(name))
 
+    def names_besides(self, taken: Collection[str | None]) -> list[str]:
+        return [name for name in self.names if name not in taken]
+
     def find(self, key: str | None, usual: Sequence[str], option: str) -> str | None:
-        """The array called `key`, or in a table with that number. Without a key, one with a usual name, or None."""
+        """The name of the array called `key`, or in a table of the column with that number.
+
+        Without a key, it is the first of the `usual` names that the file has, or None. Errors point to the `option`.
+        """
         if key in self.names:
             return key
-        spelt = {column_key(name): name for name in reversed(self.names)}
+        name_of = {column_key(name): name for name in reversed(self.names)}
         if key is None:
-            return next((spelt[name] for name in usual if name in spelt), None)
-        if self.is_table and key.removeprefix("-").isdecimal() and -len(self.names) <= int(key) < len(self.names):
+            return next((name_of[name] for name in usual if name in name_of), None)
+
+        is_a_number = key.removeprefix("-").isdecimal()
+        if self.is_table and is_a_number and -len(self.names) <= int(key) < len(self.names):
             return self.names[int(key)]
-        if column_key(key) not in spelt:
-            raise InputError(f"{self.file} has no '{key}', only {some(list(self.names), 10)}. Name one with {option}.")
-        return spelt[column_key(key)]
+        if column_key(key) not in name_of:
+            raise self._lacking(key, option)
+        return name_of[column_key(key)]
 
     def only(self, what: str, option: str, taken: Collection[str | None] = ()) -> str:
-        names = [name for name in self.names if name not in taken]
+        """The name of the one array that is not `taken`, which must then hold `what` is looked for."""
+        names = self.names_besides(taken)
         if len(names) != 1:
-            raise InputError(f"{self.file} has no '{what}', only {some(list(self.names), 10)}. Name one with {option}.")
+            raise self._lacking(what, option)
         return names[0]
 
-    def features(self, key: str | None, taken: Collection[str | None]) -> tuple[str, np.ndarray]:
-        """The features' name, and their array."""
-        name = self.find(key, _FEATURE_KEYS, "`features_key=`")
-        columns = [other for other in self.names if other not in taken]
-        if name is not None or not self.is_table or len(columns) < 2:
-            name = self.only("features", "`features_key=`", taken) if name is None else name
-            return name, self.load(name)
-        values = [self.load(column) for column in columns]
-        for column, cells in zip(columns, values, strict=True):
-            if cells.dtype.kind not in "fiub" or cells.ndim != 1:
-                raise InputError(
-                    f"The column {column} of {self.file} does not hold one number in each row. Name it with "
-                    "`labels_key=`, `paths_key=` or `features_key=`, or remove it."
-                )
-        return "", np.stack(values, axis=1, dtype=np.float32)
-
-    def like_labels(self, taken: Collection[str | None], rows: int) -> list[str]:
-        """The arrays, or a table's outer columns, that have a name or a whole number for each row."""
-        names = [name for name in self.names if name not in taken]
-        arrays = {name: self.load(name) for name in (names[-1:] + names[:1] if self.is_table else names[:20])}
-        return [
-            name
-            for name, values in arrays.items()
-            if values.size == rows and (values.dtype.kind != "f" or (values == values.round()).all())
-        ]
+    def _lacking(self, what: str, option: str) -> InputError:
+        return InputError(f"{self.file} has no '{what}', only {some(list(self.names), 10)}. Name one with {option}.")
 
 
 def open_arrays(file: Path) -> Arrays:
     suffix = file.suffix.lower()
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path.")
-    if suffix not in FEATURE_SUFFIXES + TABLE_SUFFIXES:
-        kinds = ", ".join(FEATURE_SUFFIXES + TABLE_SUFFIXES)
-        raise InputError(f"{file} is not a kind of file that can be imported. Use {kinds}.")
+    if suffix not in _SUFFIXES:
+        raise InputError(f"{file} is not a kind of file that can be imported. Use {', '.join(_SUFFIXES)}.")
     refuse_pointer(file)
-    arrays: Mapping[str, Any]
-    with _reading(file):
-        if suffix in TABLE_SUFFIXES:
-            arrays = read_columns(file)
-        elif suffix == ".parquet":
-            arrays = _from_parquet(file)
-        elif suffix in (".h5", ".hdf5"):
-            return _from_hdf5(file)
-        elif suffix == ".mat":
-            from scipy.io import loadmat, matlab
 
-            if matlab.matfile_version(str(file))[0] == 2:  # MATLAB 7.3 writes HDF5, with the axes reversed.
-                return _from_hdf5(file, reverse=True)
-            arrays = {name: _from_matlab(value) for name, value in loadmat(file).items() if not name.startswith("__")}
-        elif suffix in (".npz", ".npy"):
-            loaded = np.load(file, mmap_mode="r", allow_pickle=False)
-            arrays = {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
-        else:
-            arrays = {name or "features": as_array(value) for name, value in read_tensor_file(file).items()}
-        if not arrays:
-            raise ValueError
-    return Arrays(file, list(arrays), arrays.__getitem__, suffix in (*TABLE_SUFFIXES, ".parquet"))
+    with _refusing_damage(file):
+        if suffix in _TEXT_SUFFIXES:
+            return _of_mapping(file, read_columns(file), is_table=True)
+        if suffix == ".parquet":
+            return _open_parquet(file)
+        if suffix in (".h5", ".hdf5"):
+            return _open_hdf5(file)
+        if suffix == ".mat":
+            return _open_matlab(file)
+        if suffix in (".npz", ".npy"):
+            return _open_numpy(file)
+        return _open_tensors(file)
 
 
 @contextmanager
-def _reading(file: Path) -> Iterator[None]:
+def _refusing_damage(file: Path) -> Iterator[None]:
     try:
         yield
     except (InputError, MemoryError, PermissionError):
@@ -131,48 +101,77 @@ def _reading(file: Path) -> Iterator[None]:
         ) from None
 
 
-def _from_parquet(file: Path) -> dict[str, np.ndarray]:
+def _of_mapping(file: Path, arrays: Mapping[str, Any], is_table: bool = False) -> Arrays:
+    if not arrays:
+        raise ValueError("no arrays")
+    return Arrays(file, list(arrays), arrays.__getitem__, is_table)
+
+
+def _open_numpy(file: Path) -> Arrays:
+    loaded = np.load(file, mmap_mode="r", allow_pickle=False)
+    arrays = {"features": loaded} if isinstance(loaded, np.ndarray) else loaded
+    return _of_mapping(file, arrays)
+
+
+def _open_tensors(file: Path) -> Arrays:
+    arrays = {name or "features": as_array(tensor) for name, tensor in read_tensor_file(file).items()}
+    return _of_mapping(file, arrays)
+
+
+def _open_parquet(file: Path) -> Arrays:
     table = parquet_file(file).read()
     columns = {}
     for name in table.column_names:
-        if not name.startswith("__index_level_"):  # pandas's row numbers.
-            cells = table[name].to_numpy()
-            columns[name] = np.stack(cells) if len(cells) and isinstance(cells[0], np.ndarray) else cells
-    return columns
+        if name.startswith("__index_level_"):  # pandas's row numbers.
+            continue
+        cells = table[name].to_numpy()
+        holds_vectors = len(cells) > 0 and isinstance(cells[0], np.ndarray)
+        columns[name] = np.stack(cells) if holds_vectors else cells
+    return _of_mapping(file, columns, is_table=True)
 
 
-def _from_hdf5(file: Path, reverse: bool = False) -> Arrays:
+def _open_hdf5(file: Path, reverse_axes: bool = False) -> Arrays:
     h5py = from_extra("hdf5", f"Reading {file}", "h5py")
-    names = list[str]()
-    with h5py.File(file) as root:
-        root.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    names = []
+
+    def add_name(name: str, item: Any) -> None:
+        if isinstance(item, h5py.Dataset) and not name.startswith("#"):  # MATLAB keeps its own under #refs#.
+            names.append(name)
 
     def read(name: str) -> np.ndarray:
         with h5py.File(file) as root:
             values = root[name][()]
             if h5py.check_ref_dtype(root[name].dtype):  # A MATLAB cell array of names.
-                return np.array([root[cell][()].astype("<u2").tobytes().decode("utf-16-le") for cell in values.ravel()])
-        return values.T if reverse else values
+                return np.array([_matlab_text(root[reference][()]) for reference in values.ravel()])
+        return values.T if reverse_axes else values
 
-    return Arrays(file, [name for name in names if not name.startswith("#")], read)
+    with h5py.File(file) as root:
+        root.visititems(add_name)
+    return Arrays(file, names, read)
 
 
-def _from_matlab(value: np.ndarray) -> np.ndarray:
+def _matlab_text(characters: np.ndarray) -> str:
+    return characters.astype("<u2").tobytes().decode("utf-16-le")
+
+
+def _open_matlab(file: Path) -> Arrays:
+    from scipy.io import loadmat, matlab
+
+    major_version, _ = matlab.matfile_version(str(file))
+    if major_version == 2:  # MATLAB 7.3 writes HDF5, with the axes reversed.
+        return _open_hdf5(file, reverse_axes=True)
+    arrays = {name: _plain_array(value) for name, value in loadmat(file).items() if not name.startswith("__")}
+    return _of_mapping(file, arrays)
+
+
+def _plain_array(value: np.ndarray) -> np.ndarray:
+    """A sparse matrix of MATLAB's as a dense one, and a cell array as one of names."""
     if hasattr(value, "toarray"):
         return value.toarray()
-    if value.dtype == object:  # A cell array: each name sits in an array of its own.
-        return np.array([" ".join(map(as_name, np.ravel(cell).tolist())) for cell in value.ravel()])
-    return value
-
-
-def as_name(value: object) -> str:
-    if value is None:
-        return ""
-    if isinstance(value, bytes):
-        return value.decode(errors="replace").strip()
-    if isinstance(value, float | np.floating):
-        if np.isnan(value):
-            return ""
-        if float(value).is_integer():
-            return str(int(value))
-    return str(value).strip()
+    if value.dtype != object:
+        return value
+    names = []
+    for cell in value.ravel():  # Each name sits in an array of its own.
+        words = np.ravel(cell).tolist()
+        names.append(" ".join(map(as_name, words)))
+    return np.array(names)

@@ -9,112 +9,154 @@ from typing import Any, NamedTuple
 from ..files.decoding import Shape, shape_of
 from ..files.file_kinds import Box
 
-Size = tuple[float, float]
-Edges = tuple[float, float, float, float]  # Left, top, right and bottom.
-_ALIKE = 0.03  # Resizing rounds each side.
+_ASPECT_TOLERANCE = 0.03  # Resizing rounds each side, which changes their ratio a little.
+_DECIMALS = 6  # Rounding to these keeps an edge such as 54.000000001 from taking in one more pixel.
+
+
+class Size(NamedTuple):
+    width: float
+    height: float
+
+
+class Edges(NamedTuple):
+    left: float
+    top: float
+    right: float
+    bottom: float
 
 
 class Region(NamedTuple):
-    """Its edges are in the pixels of an image of the `size`, or without one in those of the file, when upright.
+    """A box as an export gives it.
 
-    A `relative` region's edges are shares of the upright image's sides.
+    Its edges are pixels of an image of the `size`, or without a size of the file when that is upright. If it is
+    `relative`, they are shares of the upright image's sides.
     """
 
-    annotation: str
+    annotation: str  # Its id among the boxes of its image.
     edges: Edges
     size: Size | None = None
     relative: bool = False
 
     @property
     def is_empty(self) -> bool:
-        left, top, right, bottom = self.edges
-        return right <= left or bottom <= top
+        return self.edges.right <= self.edges.left or self.edges.bottom <= self.edges.top
 
 
 def size_of(width: Any, height: Any) -> Size | None:
-    """That which an export gives an image. Some leave it empty, or write zeros."""
-    size = float(width or 0), float(height or 0)
+    """The size that an export gives an image, or None where it leaves that empty or writes zeros."""
+    size = Size(float(width or 0), float(height or 0))
     return size if min(size) > 0 else None
 
 
 def from_corner(left: float, top: float, width: float, height: float) -> Edges:
-    return left, top, left + width, top + height
+    return Edges(left, top, left + width, top + height)
 
 
 def from_centre(x: float, y: float, width: float, height: float) -> Edges:
     return from_corner(x - width / 2, y - height / 2, width, height)
 
 
-def around(*coordinates: float) -> Edges:
+def from_points(*coordinates: float) -> Edges:
     """The upright box around some points, each of which is an x and then a y."""
-    across = coordinates[::2]
-    down = coordinates[1::2]
-    return min(across), min(down), max(across), max(down)
+    xs = coordinates[::2]
+    ys = coordinates[1::2]
+    return Edges(min(xs), min(ys), max(xs), max(ys))
 
 
-def turned(edges: Edges, degrees: float, pivot: tuple[float, float] | None = None) -> Edges:
+def rotated(edges: Edges, degrees: float, pivot: tuple[float, float] | None = None) -> Edges:
     """The upright box around one that is turned clockwise about a `pivot`, which is its centre by default."""
     if not degrees:
         return edges
     left, top, right, bottom = edges
+
+    # A point is a complex number, so that a product turns it.
     centre = complex(*pivot) if pivot else complex(left + right, top + bottom) / 2
-    turn = cmath.rect(1, math.radians(degrees))
-    corners = [centre + (complex(x, y) - centre) * turn for x in (left, right) for y in (top, bottom)]
-    return around(*(value for corner in corners for value in (corner.real, corner.imag)))
+    rotation = cmath.rect(1, math.radians(degrees))
+    coordinates = []
+    for x, y in ((left, top), (left, bottom), (right, top), (right, bottom)):
+        corner = centre + (complex(x, y) - centre) * rotation
+        coordinates += [corner.real, corner.imag]
+    return from_points(*coordinates)
 
 
-class Fitting:
-    """Fits regions to their files, and keeps the names of the files that it had to scale for, or could not serve."""
+class BoxFitter:
+    """Fits regions to the files under a `root`, and notes which files have changed since the boxes were drawn."""
 
     def __init__(self, root: Path) -> None:
         self.root = root
+        # These two are sets of paths that keep their order.
         self.scaled: dict[str, None] = {}
-        self.crosswise: dict[str, None] = {}
+        self.turned: dict[str, None] = {}
         self._shapes: dict[str, Shape | None] = {}
 
-    def box(self, region: Region, path: str) -> Box | None:
-        if not all(map(math.isfinite, (*region.edges, *(region.size or ())))):
-            return _covering(region._replace(edges=(0, 0, 0, 0)))  # It is named later, as one outside its image.
+    def fit(self, region: Region, path: str) -> Box | None:
+        """The region's pixels in the upright file. None if the file was turned, and nothing says which way."""
+        name = region.annotation
+        numbers = (*region.edges, *(region.size or ()))
+        if not all(map(math.isfinite, numbers)):
+            return _whole_pixels(name, Edges(0, 0, 0, 0))  # It is named later, as a box outside its image.
         if region.size is None and not region.relative:
-            return _covering(region)
-        if path not in self._shapes:
-            self._shapes[path] = shape_of(self.root / path)
-        shape = self._shapes[path]
+            return _whole_pixels(name, region.edges)
+
+        shape = self._shape_of(path)
         if shape is None or region.size == shape.upright:  # A file that cannot be read is named later.
-            return _covering(region)
-        width, height = region.size or (1, 1)
-        left, top, right, bottom = region.edges
-        shares = left / width, top / height, right / width, bottom / height
-        if region.size and _lies_crosswise(region.size, shape.upright):
-            if shape.upright == shape.stored:  # It was turned, and nothing says which way.
-                self.crosswise[path] = None
+            return _whole_pixels(name, region.edges)
+
+        shares = _as_shares(region)
+        if region.size and _has_sides_swapped(region.size, Size(*shape.upright)):
+            if shape.upright == shape.stored:
+                self.turned[path] = None
                 return None
-            shares = _upright(shares, shape.orientation)
+            shares = _turned_upright(shares, shape.orientation)
         if region.size and sorted(region.size) != sorted(shape.stored):
             self.scaled[path] = None
-        left, top, right, bottom = (round(share * side) for share, side in zip(shares, 2 * shape.upright, strict=True))
-        return _covering(region._replace(edges=(left, top, max(right, left + 1), max(bottom, top + 1))))
+        return _whole_pixels(name, _as_pixels(shares, Size(*shape.upright)))
+
+    def _shape_of(self, path: str) -> Shape | None:
+        if path not in self._shapes:
+            self._shapes[path] = shape_of(self.root / path)
+        return self._shapes[path]
 
 
-def _covering(region: Region) -> Box:
-    left, top, right, bottom = (round(edge, 6) for edge in region.edges)
+def _as_shares(region: Region) -> Edges:
+    width, height = region.size or (1, 1)
+    left, top, right, bottom = region.edges
+    return Edges(left / width, top / height, right / width, bottom / height)
+
+
+def _as_pixels(shares: Edges, size: Size) -> Edges:
+    """The nearest edges between pixels, and at least one pixel apart."""
+    left = round(shares.left * size.width)
+    top = round(shares.top * size.height)
+    right = round(shares.right * size.width)
+    bottom = round(shares.bottom * size.height)
+    return Edges(left, top, max(right, left + 1), max(bottom, top + 1))
+
+
+def _whole_pixels(annotation: str, edges: Edges) -> Box:
+    """The smallest box of whole pixels that covers the edges."""
+    left, top, right, bottom = (round(edge, _DECIMALS) for edge in edges)
     x = max(0, math.floor(left))
     y = max(0, math.floor(top))
-    name = re.sub(r"[&/#\\]", "_", region.annotation)
-    return Box(name, x, y, max(0, math.ceil(right) - x), max(0, math.ceil(bottom) - y))
+    width = max(0, math.ceil(right) - x)
+    height = max(0, math.ceil(bottom) - y)
+    name = re.sub(r"[&/#\\]", "_", annotation)  # It becomes part of a path, in which these have a meaning.
+    return Box(name, x, y, width, height)
 
 
-def _lies_crosswise(size: Size, other: Size) -> bool:
-    ratio = size[0] / size[1]
-    other_ratio = other[0] / other[1]
-    return math.isclose(ratio, 1 / other_ratio, rel_tol=_ALIKE) and not math.isclose(ratio, other_ratio, rel_tol=_ALIKE)
+def _has_sides_swapped(size: Size, other: Size) -> bool:
+    aspect = size.width / size.height
+    other_aspect = other.width / other.height
+    fits_as_it_is = math.isclose(aspect, other_aspect, rel_tol=_ASPECT_TOLERANCE)
+    fits_if_swapped = math.isclose(aspect, 1 / other_aspect, rel_tol=_ASPECT_TOLERANCE)
+    return fits_if_swapped and not fits_as_it_is
 
 
-def _upright(shares: Edges, orientation: int) -> Edges:
-    """From the stored pixels to the upright ones. EXIF's orientations 5 to 8 swap the axes, and then mirror some."""
-    top, left, bottom, right = shares
+def _turned_upright(shares: Edges, orientation: int) -> Edges:
+    """From the stored image to the upright one. EXIF's orientations 5 to 8 swap the axes, and then mirror some."""
+    edges = Edges(left=shares.top, top=shares.left, right=shares.bottom, bottom=shares.right)
     if orientation in (6, 7):
-        left, right = 1 - right, 1 - left
+        edges = edges._replace(left=1 - edges.right, right=1 - edges.left)
     if orientation in (7, 8):
-        top, bottom = 1 - bottom, 1 - top
-    return left, top, right, bottom
+        edges = edges._replace(top=1 - edges.bottom, bottom=1 - edges.top)
+    return edges

@@ -1,4 +1,4 @@
-"""From the names that a labelling tool gives its images to the files at hand. Nothing is ever fetched."""
+"""Finds the files that a label file's names of images stand for. An address is never fetched."""
 
 import os
 import posixpath
@@ -16,13 +16,17 @@ from ..errors import InputError, log, some
 from .kinds import IMAGE_SUFFIXES
 from .tree import Parts, Tree
 
-_LOCAL_FILE = re.compile(r"(?:\w+://[^/]*)?/data/local-files/?\?d=(.*)")
-_ADDRESS = re.compile(r"(?:\w+://[^/]*|(?=/data/upload/))/([^?#]*).*")
-_UPLOAD_MARK = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before the name of an uploaded file.
+_LOCAL_FILE = re.compile(r"(?:\w+://[^/]*)?/data/local-files/?\?d=(.*)")  # In Label Studio's local storage.
+_ADDRESS = re.compile(r"(?:\w+://[^/]*|(?=/data/upload/))/([^?#]*).*")  # On any server, or uploaded to Label Studio.
+_UPLOAD_PREFIX = re.compile(r"^[0-9a-f]{8}-")  # Label Studio puts this before the name of an uploaded file.
 IMAGE_FOLDERS = {"images", "image", "imgs", "img", "jpegimages", "jpg", "data", "photos", "pictures"}
-_USUAL_FOLDERS = {"images", "jpegimages", "data"}  # Of several that hold images of the same names.
-_TWIN_FOLDERS = IMAGE_FOLDERS | {"labels", "annotations", "annotation", "annots", "xmls", "xml"}
+_LABEL_FOLDERS = {"labels", "annotations", "annotation", "annots", "xmls", "xml"}
+_IMAGE_OR_LABEL_FOLDERS = IMAGE_FOLDERS | _LABEL_FOLDERS
+_PREFERRED_FOLDERS = {"images", "jpegimages", "data"}  # Where several folders hold images of the same names.
+# The share of the names that a folder must hold to win by its size. Some images may be missing from it, but the
+# largest of several class folders must not win.
 _NEARLY_ALL = 0.75
+_LAST_CHARACTER = chr(0x10FFFF)  # It sorts after any name.
 
 
 def is_address(name: str) -> bool:
@@ -32,192 +36,249 @@ def is_address(name: str) -> bool:
 def path_in(name: str) -> str:
     """The path within an address of Label Studio's or of a server. Any other name is a path already."""
     match = _LOCAL_FILE.fullmatch(name) or _ADDRESS.fullmatch(name)
-    return (unquote(match[1]) if match else name).replace("\\", "/")
+    path = unquote(match[1]) if match else name
+    return path.replace("\\", "/")
 
 
 def uploaded_as(name: str) -> str:
     """A file's name, without what Label Studio changes when the file is uploaded."""
-    return re.sub(r"[^-\w.]", "", _UPLOAD_MARK.sub("", name).replace(" ", "_"))
+    name = _UPLOAD_PREFIX.sub("", name).replace(" ", "_")
+    return re.sub(r"[^-\w.]", "", name)
 
 
 class NamesNoImages(InputError):
-    """Of a file that does not speak of the images at hand."""
+    """A file is not about the images at hand."""
 
 
-class Pictures:
-    """The images under a `root`. Without a `tree`, the root is only walked if a name needs that."""
+class ImageFinder:
+    """Looks up the images under a `root`. Without a `tree`, the root is only walked if a name needs that."""
 
     def __init__(self, root: Path, tree: Tree | None = None) -> None:
         self.root = root
-        self._given = tree
-        self._within: dict[Parts, Pictures] = {(): self}
+        self._given_tree = tree
+        self._finder_of: dict[Parts, ImageFinder] = {(): self}
 
     @cached_property
     def tree(self) -> Tree:
-        return Tree.of(self.root) if self._given is None else self._given
-
-    def around(self, file: Parts) -> tuple[Parts, "Pictures"]:
-        """The nearest folder above a file that has any images, and those."""
-        folder = file[:-1]
-        images = self.tree.images
-        if folder not in self._within:
-            first = bisect_left(images, folder)
-            last = bisect_left(images, (*folder, chr(0x10FFFF)))
-            if first == last:
-                return self.around(folder)
-            inside = Tree(self.root.joinpath(*folder), [image[len(folder) :] for image in images[first:last]])
-            self._within[folder] = Pictures(inside.root, inside)
-        return folder, self._within[folder]
-
-    def belonging_to(self, file: Parts) -> Parts | None:
-        """The image that has a label file's name. It lies beside that, or in `images` as that does in `labels`."""
-        twins = self._by_place.get(_place_of(file), [])
-        return min(twins, key=lambda image: image[:-1] != file[:-1], default=None)
+        return Tree.of(self.root) if self._given_tree is None else self._given_tree
 
     def find(self, names: Sequence[str], origin: Path) -> list[str]:
-        """The path of each named image. A name that fits no file is returned as it is, and later skipped.
+        """The path of each named image. A name that matches no file is returned as it is, and later skipped.
 
-        A name fits a file that ends like it, even without the extension, and best the one that shares the most folders
-        with it. A file that only has the name of a missing one is never taken for it.
+        A name matches a file that ends like it, even without the extension, and best the one that shares the most
+        folders with it. A file that only has the name of a missing one is never taken for it.
         """
-        paths = {name: posixpath.normpath(path_in(name)) for name in dict.fromkeys(names)}
-        if all(map(self._has, paths.values())):
-            return [paths[name] for name in names]
-        fits = {path: fit for path in dict.fromkeys(paths.values()) if (fit := _fit(path, self._by_ending))}
-        fits = _without_namesakes(fits, self._folders)
-        if not fits:
+        path_of = {name: posixpath.normpath(path_in(name)) for name in dict.fromkeys(names)}
+        paths = [path_of[name] for name in names]
+        if all(self._has(path) for path in path_of.values()):
+            return paths
+
+        matches = {}
+        for path in dict.fromkeys(paths):
+            if match := _match(path, self._by_ending):
+                matches[path] = match
+        matches = _without_namesakes(matches, self._folder_names)
+        if not matches:
             raise NamesNoImages(
-                f"{origin} names images such as {paths[names[0]]}, and no file under {self.root} is called so. Give "
+                f"{origin} names images such as {paths[0]}, and no file under {self.root} is called so. Give "
                 "the images' folder with `root=`."
             )
-        found = _settled(fits, origin)
-        _check_other_folders(fits, found, origin)
-        return [found.get(path, path.lstrip("/")) for path in map(paths.__getitem__, names)]
+
+        file_of = _one_file_each(matches, origin)
+        _check_moved_images(matches, file_of, origin)
+        return [file_of.get(path, path.lstrip("/")) for path in paths]
+
+    def image_named_like(self, file: Parts) -> Parts | None:
+        """The image that has a label file's name. It lies beside that, or else in `images` as that does in `labels`."""
+        images = self._by_pairing_key.get(_pairing_key(file))
+        if not images:
+            return None
+        beside = (image for image in images if image[:-1] == file[:-1])
+        return next(beside, images[0])
+
+    def nearest_to(self, file: Parts) -> tuple[Parts, "ImageFinder"]:
+        """The nearest folder above a file that has any images, and a finder of those alone."""
+        folder = file[:-1]
+        if folder not in self._finder_of:
+            images = self.tree.images
+            start = bisect_left(images, folder)
+            end = bisect_left(images, (*folder, _LAST_CHARACTER))
+            if start == end:
+                return self.nearest_to(folder)
+            inside = [image[len(folder) :] for image in images[start:end]]
+            root = self.root.joinpath(*folder)
+            self._finder_of[folder] = ImageFinder(root, Tree(root, inside))
+        return folder, self._finder_of[folder]
 
     def _has(self, path: str) -> bool:
-        return os.path.isfile(self.root / path) if self._given is None else path in self._paths
+        if self._given_tree is None:
+            return os.path.isfile(self.root / path)
+        return path in self._paths
 
     @cached_property
     def _paths(self) -> set[str]:
-        return set(map("/".join, self.tree.images))
+        return {"/".join(parts) for parts in self.tree.images}
 
     @cached_property
-    def _folders(self) -> set[str]:
-        return set(map(_composed, {folder for parts in self.tree.images for folder in parts[:-1]}))
+    def _folder_names(self) -> set[str]:
+        names = {name for parts in self.tree.images for name in parts[:-1]}
+        return {_composed(name) for name in names}
 
     @cached_property
-    def _by_place(self) -> dict[Parts, list[Parts]]:
+    def _by_pairing_key(self) -> dict[Parts, list[Parts]]:
         index = defaultdict(list)
         for parts in self.tree.images:
-            index[_place_of(parts)].append(parts)
+            index[_pairing_key(parts)].append(parts)
         return index
 
     @cached_property
     def _by_ending(self) -> dict[Parts, list[Parts]]:
+        """The images under each key of a way to spell a name, the name so spelt, and any number of its last folders."""
         index = defaultdict(list)
         for parts in self.tree.images:
             *folders, name = map(_composed, parts)
-            keys = {"name": name, "stem": name.rpartition(".")[0], "upload": uploaded_as(name), "folded": name.lower()}
-            for key in keys.items():
+            stem = name.rpartition(".")[0]
+            spellings = {"exact": name, "stem": stem, "upload": uploaded_as(name), "lower": name.lower()}
+            for way, spelt in spellings.items():
                 for start in range(len(folders) + 1):
-                    index[*key, *folders[start:]].append(parts)
+                    index[way, spelt, *folders[start:]].append(parts)
         return index
 
 
-def _place_of(file: Parts) -> Parts:
-    """What an image has in common with its own label file."""
-    folders = [folder for folder in file[:-1] if folder.lower() not in _TWIN_FOLDERS]
-    return *folders, _composed(file[-1].rpartition(".")[0])
+def _pairing_key(file: Parts) -> Parts:
+    """What an image has in common with its own label file: the stem, and all folders but `images` and `labels`."""
+    folders = [folder for folder in file[:-1] if folder.lower() not in _IMAGE_OR_LABEL_FOLDERS]
+    stem = file[-1].rpartition(".")[0]
+    return (*folders, _composed(stem))
 
 
-class _Fit(NamedTuple):
-    """The `files` end with the name's last `shared` folders, and lack the `dropped` ones before those."""
+class _Match(NamedTuple):
+    """The `files` that end like a path. For x/cam/1.png and the file day/cam/1.png, x is dropped and cam is shared."""
 
-    dropped: Parts
-    shared: int
     files: Sequence[Parts]
-    uploaded: bool  # Then its folders are Label Studio's own, and say nothing.
+    dropped: Parts  # The path's first folders, which the files lack.
+    shared: int  # The number of its last folders, which the files have too.
+    is_upload: bool  # Then the path's folders are Label Studio's own, and say nothing.
 
-    def above(self, file: Parts) -> Parts:
+    def base_of(self, file: Parts) -> Parts:
+        """The folder in which the shared part of a file's path starts: day, in the example."""
         return file[: -self.shared - 1]
 
 
-def _fit(path: str, index: Mapping[Parts, Sequence[Parts]]) -> _Fit | None:
+def _match(path: str, by_ending: Mapping[Parts, Sequence[Parts]]) -> _Match | None:
+    """The match with the strictest spelling of the name, and within that with the most folders."""
     *folders, name = _composed(path).split("/")
-    uploaded = bool(_UPLOAD_MARK.match(name)) and Path(name).suffix.lower() in IMAGE_SUFFIXES
-    keys = [("name", name), ("stem", name), ("folded", name.lower())]
-    if uploaded:
-        keys.append(("upload", uploaded_as(name)))
-    for key in keys:
+    spellings = {"exact": name, "stem": name, "lower": name.lower()}
+    has_upload_prefix = bool(_UPLOAD_PREFIX.match(name)) and Path(name).suffix.lower() in IMAGE_SUFFIXES
+    if has_upload_prefix:
+        spellings["upload"] = uploaded_as(name)
+    is_upload = has_upload_prefix or folders[1:2] == ["upload"]
+
+    for way, spelt in spellings.items():
         for start in range(len(folders) + 1):
-            if files := index.get((*key, *folders[start:])):
-                return _Fit(tuple(folders[:start]), len(folders) - start, files, uploaded or folders[1:2] == ["upload"])
+            if files := by_ending.get((way, spelt, *folders[start:])):
+                return _Match(files, tuple(folders[:start]), len(folders) - start, is_upload)
     return None
 
 
-def _without_namesakes(fits: Mapping[str, _Fit], on_disk: set[str]) -> dict[str, _Fit]:
-    """An image is missing if the files with its name lack a folder that other images' files have, or that is there."""
-    starts = {fit.dropped for fit in fits.values() if fit.shared and not fit.uploaded}
+def _without_namesakes(matches: Mapping[str, _Match], folder_names: set[str]) -> dict[str, _Match]:
+    """Drop the matches in which the named image is missing, and the files only have its name."""
+    # The leading folders that the root stands in for, as the paths that share a folder with their files show.
+    prefixes = {match.dropped for match in matches.values() if match.shared and not match.is_upload}
 
-    def is_missing(fit: _Fit) -> bool:
-        if fit.uploaded or not fit.dropped:
+    def is_namesake(match: _Match) -> bool:
+        if match.is_upload or not match.dropped:
             return False
-        lacks_more = any(fit.dropped[:length] in starts for length in range(len(fit.dropped)))
-        lies_elsewhere = not fit.shared and fit.dropped[-1] in on_disk and fit.dropped[-1] not in fit.files[0]
-        return lacks_more or lies_elsewhere
+        drops_more_than_others = any(match.dropped[:length] in prefixes for length in range(len(match.dropped)))
+        named_folder = match.dropped[-1]
+        its_folder_is_elsewhere = (
+            not match.shared and named_folder in folder_names and named_folder not in match.files[0]
+        )
+        return drops_more_than_others or its_folder_is_elsewhere
 
-    return {path: fit for path, fit in fits.items() if not is_missing(fit)}
+    return {path: match for path, match in matches.items() if not is_namesake(match)}
 
 
-def _settled(fits: Mapping[str, _Fit], origin: Path) -> dict[str, str]:
-    """Of several folders, the best is the root, or is called like `origin`, or holds the most of nearly all names.
+class _Rank(NamedTuple):
+    """How likely a folder is to hold the images of a label file. Each field only breaks the ties of those above it."""
 
-    A folder that loses so holds other images with the same names, and none of its files is used.
+    is_root: bool
+    fitting_words: int  # The words of its path that the label file's name has too, or that are such as `images`.
+    matched_paths: int  # It counts as 0 unless it is nearly all.
+
+
+def _one_file_each(matches: Mapping[str, _Match], origin: Path) -> dict[str, str]:
+    """The file for each path. If a path matches files in several folders, the folder of the highest rank wins.
+
+    A folder that loses once holds other images with the same names, so none of its files is used.
     """
-    alike = Counter(id(fit.files) for fit in fits.values())  # Many names may lead to one list of files.
-    lists = {id(fit.files): fit for fit in fits.values()}
-    words = _USUAL_FOLDERS | _words(origin.stem) - {"labels"}
-    votes = Counter[Parts]()
-    for key, fit in lists.items():
-        votes.update(dict.fromkeys(map(fit.above, fit.files), alike[key]))
-    ranks = {
-        above: (not above, len(words & _words(" ".join(above))), count if count >= _NEARLY_ALL * len(fits) else 0)
-        for above, count in votes.items()
-    }
-    best = dict[int, list[Parts]]()
-    lost = set[Parts]()
-    for key, fit in lists.items():
-        highest = max(ranks[fit.above(file)] for file in fit.files)
-        best[key] = [file for file in fit.files if ranks[fit.above(file)] == highest]
-        lost |= {fit.above(file) for file in fit.files if ranks[fit.above(file)] < highest}
-    found = {}
-    for path, fit in fits.items():
-        chosen = ["/".join(file) for file in best[id(fit.files)] if fit.above(file) not in lost]
-        if len(chosen) > 1:
+    # Many paths may lead to one long list of files. Each list is gone through once, and is known by its `id`.
+    distinct = {id(match.files): match for match in matches.values()}
+    rank_of = _folder_ranks(matches, distinct, origin)
+
+    best_files = defaultdict[int, list[Parts]](list)
+    losers = set[Parts]()
+    for key, match in distinct.items():
+        highest = max(rank_of[match.base_of(file)] for file in match.files)
+        for file in match.files:
+            if rank_of[match.base_of(file)] == highest:
+                best_files[key].append(file)
+            else:
+                losers.add(match.base_of(file))
+
+    file_of = {}
+    for path, match in matches.items():
+        files = ["/".join(file) for file in best_files[id(match.files)] if match.base_of(file) not in losers]
+        if len(files) > 1:
             raise InputError(
-                f"{origin} names {path}, which could be any of {some(chosen)}. Give the images' own folder with "
+                f"{origin} names {path}, which could be any of {some(files)}. Give the images' own folder with "
                 "`root=`, or write the paths in full."
             )
-        if chosen:
-            found[path] = chosen[0]
-    return found
+        if files:
+            file_of[path] = files[0]
+    return file_of
 
 
-def _check_other_folders(fits: Mapping[str, _Fit], found: Mapping[str, str], origin: Path) -> None:
-    """Where a name's folder is not its file's, say so. Two such names cannot mean one file."""
-    moved: dict[str, str] = {}
-    for path, file in found.items():
-        fit = fits[path]
-        if fit.dropped and not (fit.shared or fit.uploaded) and (other := moved.setdefault(file, path)) != path:
+def _folder_ranks(matches: Mapping[str, _Match], distinct: Mapping[int, _Match], origin: Path) -> dict[Parts, _Rank]:
+    paths_per_list = Counter(id(match.files) for match in matches.values())
+    paths_per_folder = Counter[Parts]()
+    for key, match in distinct.items():
+        for folder in {match.base_of(file) for file in match.files}:
+            paths_per_folder[folder] += paths_per_list[key]
+
+    wanted_words = _PREFERRED_FOLDERS | (_words(origin.stem) - {"labels"})
+    ranks = {}
+    for folder, count in paths_per_folder.items():
+        has_nearly_all = count >= _NEARLY_ALL * len(matches)
+        ranks[folder] = _Rank(
+            is_root=not folder,
+            fitting_words=len(wanted_words & _words(" ".join(folder))),
+            matched_paths=count if has_nearly_all else 0,
+        )
+    return ranks
+
+
+def _check_moved_images(matches: Mapping[str, _Match], file_of: Mapping[str, str], origin: Path) -> None:
+    """Say where a file is in another folder than its path names. Two such paths cannot mean one file."""
+    path_of: dict[str, str] = {}
+    for path, file in file_of.items():
+        match = matches[path]
+        is_moved = bool(match.dropped) and not match.shared and not match.is_upload
+        if not is_moved:
+            continue
+        if file in path_of:
             raise InputError(
-                f"{origin} names both {other} and {path}, and only {file} is called so. With `root=`, give the folder "
-                "that holds their folders."
+                f"{origin} names both {path_of[file]} and {path}, and only {file} is called so. With `root=`, give the "
+                "folder that holds their folders."
             )
-    if elsewhere := [f"{file} for {path}" for file, path in moved.items() if "/" in file]:
-        log.info("%s names other folders than the images are in. Reading %s.", origin, some(elsewhere, 2))
+        path_of[file] = path
+
+    if moved := [f"{file} for {path}" for file, path in path_of.items() if "/" in file]:
+        log.info("%s names other folders than the images are in. Reading %s.", origin, some(moved, 2))
 
 
 def _composed(name: str) -> str:
+    """macOS writes an accent apart from its letter, and other systems write the two as one."""
     return unicodedata.normalize("NFC", name)
 
 

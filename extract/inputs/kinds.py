@@ -11,12 +11,12 @@ IMAGE_SUFFIXES = (
 )
 LIST_SUFFIXES = (".csv", ".tsv", ".txt", ".lst", ".list", ".tab")
 FEATURE_SUFFIXES = (".npz", ".npy", ".safetensors", ".mat", ".pt", ".pth", ".h5", ".hdf5", ".parquet")
-_LITTER = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"})
+_SYSTEM_FILES = frozenset({"__macosx", "thumbs.db", "desktop.ini", "@eadir", "$recycle.bin", "__pycache__"})
 _DOCUMENTS = ("readme", "license", "licence", "copyright", "citation")
 
 
 class Kind(NamedTuple):
-    """Files of a kind with `advice` may hold something that the user means to be read."""
+    """A kind of file. One with `advice` may hold something that the user means to be read, and gets a warning."""
 
     noun: str
     plural: str
@@ -73,17 +73,18 @@ ARRAYS = Kind(
     FEATURE_SUFFIXES,
 )
 OTHERS = Kind("other file", "other files")
-KINDS = (LABELS, SPREADSHEETS, VIDEOS, ARROW, OTHER_PICTURES, DATABASES, ARCHIVES, ARRAYS)
-KNOWN_SUFFIXES = tuple(suffix for kind in KINDS for suffix in kind.suffixes)
+_KINDS = (LABELS, SPREADSHEETS, VIDEOS, ARROW, OTHER_PICTURES, DATABASES, ARCHIVES, ARRAYS)
+KNOWN_SUFFIXES = tuple(suffix for kind in _KINDS for suffix in kind.suffixes)
 
 
 def kind_of(name: str) -> Kind:
-    """Of a file that is no image."""
+    """The kind of a file that is no image."""
     name = name.lower()
     if name.startswith(_DOCUMENTS):
         return OTHERS
-    return next((kind for kind in KINDS if name.endswith(kind.suffixes)), OTHERS)
+    return next((kind for kind in _KINDS if name.endswith(kind.suffixes)), OTHERS)
 
 
-def is_litter(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _LITTER
+def is_hidden(name: str) -> bool:
+    """Whether a file or a folder is hidden, or was left by an operating system or a tool."""
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES

@@ -1,61 +1,86 @@
-"""Data sets that keep their images and labels together in shards: WebDataset's tars, and Hugging Face's Parquet."""
+"""Lists the images of a set that keeps them with their labels in shards: WebDataset's tars, or Parquet files."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from ..errors import InputError
-from ..files.archives import located
+from ..files.archives import TAR_SUFFIXES, located
 from ..images import ImageSet
 from .account import Account
-from .finding import Pictures
-from .folders import warn_of_parts
-from .formats.table import format_of
+from .assembly import assemble
+from .finding import ImageFinder
+from .formats.registry import format_of
 from .label_choice import LabelChoice
-from .listing import listing_of
 from .rows import LabelFile, Labelling
+from .subfolders import warn_of_splits
 from .tree import Parts, Tree
 
-_MOST_SHARDS = 100_000
+SHARD_SUFFIXES = (*TAR_SUFFIXES, ".parquet")
+_PATTERN = re.compile(r"(.*)\{(\d+)\.\.(\d+)\}(.*)")
+_MOST_SHARDS = 100_000  # A slip in a pattern's numbers could otherwise name billions of files to look for.
 
 
-def shards_named(pattern: Path) -> list[Path]:
-    """The files that WebDataset's `shard-{000..012}.tar` stands for, or none if that is no such pattern."""
-    if not (match := re.fullmatch(r"(.*)\{(\d+)\.\.(\d+)\}(.*)", pattern.name)):
-        return []
-    if len(numbers := range(int(match[2]), int(match[3]) + 1)) > _MOST_SHARDS:
+def expand_pattern(pattern: Path) -> list[Path]:
+    """The files that WebDataset's `shard-{000..012}.tar` stands for. Any other path stands for itself."""
+    match = _PATTERN.fullmatch(pattern.name)
+    if not match:
+        return [pattern]
+    prefix, first, last, suffix = match.groups()
+    numbers = range(int(first), int(last) + 1)
+    if len(numbers) > _MOST_SHARDS:
         raise InputError(f"{pattern} names more than {_MOST_SHARDS:,} shards. Check the numbers.")
-    return [pattern.with_name(f"{match[1]}{number:0{len(match[2])}}{match[4]}") for number in numbers]
+    files = [pattern.with_name(f"{prefix}{number:0{len(first)}}{suffix}") for number in numbers]
+    return files or [pattern]
 
 
 def list_shards(tree: Tree, shards: Sequence[Parts], origin: Path, choice: LabelChoice) -> ImageSet:
-    """The `shards` are among the tree's files. A lone Parquet file is the root of its tree, and has no parts."""
-    words = (word.lower() for parts in shards for word in re.split(r"[/.\d_-]+", "/".join(parts)))
-    warn_of_parts(origin, words, ". Give the files of one to use it alone.")
-    whole = replace(tree, images=[], masks=[], others=list(tree.others))
-    labellings = dict[Parts, Labelling]()
+    """The images in `shards`, which are files of the tree. A lone Parquet file is its tree's root, and is `()`."""
+    words = []
     for parts in shards:
-        shard = tree.root.joinpath(*parts)
-        file = LabelFile(shard, Pictures(shard))
-        if (format := format_of(file)) is None or format.role != "shard":
-            continue
-        labellings[parts] = format.read(file, choice)
-        whole.images += [(*parts, row.path) for row in labellings[parts].rows]
-        if shard.suffix.lower() != ".parquet":
-            whole.others += [(*parts, *inside) for inside in file.pictures.tree.others]
-            whole.masks += [(*parts, *inside) for inside in file.pictures.tree.masks]
-            whole.litter += file.pictures.tree.litter
-    if not whole.images:
+        words += re.split(r"[/.\d_-]+", "/".join(parts).lower())
+    warn_of_splits(origin, words, ". Give the files of one to use it alone.")
+
+    # The account is of the files in the shards, as well as those beside them.
+    all_files = replace(tree, images=[], masks=[], others=list(tree.others))
+    labelling_of = dict[Parts, Labelling]()
+    for parts in shards:
+        path = tree.root.joinpath(*parts)
+        file = LabelFile(path, ImageFinder(path))
+        format = format_of(file)
+        if format is not None and format.role == "shard":
+            labelling_of[parts] = format.read(file, choice)
+            _add_contents(all_files, parts, file, labelling_of[parts])
+    if not all_files.images:
         raise InputError(f"{origin} holds no images. Give a folder of JPEG, PNG, HEIC or other images.")
-    read = {file.relative_to(tree.root).parts for labelling in labellings.values() for file in labelling.also_read}
-    images = listing_of(_joined(labellings), located(tree.root), origin, choice)
-    return Account(whole, read, shards=list(filter(None, labellings))).told_with(images)
+
+    label_files = set[Parts]()
+    for labelling in labelling_of.values():
+        label_files.update(path.relative_to(tree.root).parts for path in labelling.also_read)
+    account = Account(all_files, label_files, shards=[parts for parts in labelling_of if parts])
+    images = assemble(_joined(labelling_of), located(tree.root), origin, choice)
+    return account.report(images)
 
 
-def _joined(shards: dict[Parts, Labelling]) -> Labelling:
-    rows = [row._replace(path="/".join([*parts, row.path])) for parts, shard in shards.items() for row in shard.rows]
-    fullest = max(shards.values(), key=lambda shard: sum(bool(row.labels) for row in shard.rows))
+def _add_contents(all_files: Tree, shard: Parts, file: LabelFile, labelling: Labelling) -> None:
+    all_files.images += [(*shard, row.path) for row in labelling.rows]
+    if file.path.suffix.lower() != ".parquet":
+        contents = file.finder.tree
+        all_files.others += [(*shard, *parts) for parts in contents.others]
+        all_files.masks += [(*shard, *parts) for parts in contents.masks]
+        all_files.hidden += contents.hidden
+
+
+def _joined(labelling_of: Mapping[Parts, Labelling]) -> Labelling:
+    """The rows of all shards. The one with the most labels says where those are from."""
+    rows = []
+    for shard, labelling in labelling_of.items():
+        rows += [row.under(shard) for row in labelling.rows]
+    labellings = labelling_of.values()
+    fullest = max(labellings, key=lambda labelling: sum(bool(row.labels) for row in labelling.rows))
+
     # A shard is no class folder, so numbers are never named after it.
-    in_folders = all("/" in row.path for shard in shards.values() for row in shard.rows)
-    return replace(fullest, rows=rows, numbers=fullest.numbers if in_folders else "kept")
+    are_in_folders = all("/" in row.path for labelling in labellings for row in labelling.rows)
+    numbers = fullest.numbers if are_in_folders else "kept"
+    return replace(fullest, rows=rows, numbers=numbers)

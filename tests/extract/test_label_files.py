@@ -8,7 +8,7 @@ import pytest
 from exports import coco, pictures, read, saved, table, voc_xml, written, zipped
 
 from unida import InputError
-from unida.extract.inputs.formats.table import FORMATS
+from unida.extract.inputs.formats.registry import FORMATS
 
 LEFT, RIGHT = "0.25 0.5 0.5 1", "0.75 0.5 0.5 1"  # Halves of a picture of 40 by 36 pixels.
 AT_LEFT, AT_RIGHT = "#id=1&xywh=0,0,20,36", "#id=1&xywh=20,0,20,36"

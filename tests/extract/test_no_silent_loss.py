@@ -61,7 +61,8 @@ def test_the_work_of_finding_grows_with_the_files_and_not_with_their_square(monk
     monkeypatch.setattr(finding, "_composed", lambda name: calls.append(name) or composed(name))
     files = [(f"cam{camera}", f"{number}.png") for camera in range(200) for number in range(5)]
     names = ["/".join(parts) for parts in files]
-    assert finding.Pictures(Path(), Tree(Path(), files)).find([f"D:/{name}" for name in names], Path("a.json")) == names
+    finder = finding.ImageFinder(Path(), Tree(Path(), files))
+    assert finder.find([f"D:/{name}" for name in names], Path("a.json")) == names
     assert len(calls) < 10 * len(files)
 
 

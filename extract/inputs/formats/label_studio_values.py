@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from ..boxes import Region, around, from_corner, size_of, turned
+from ..boxes import Region, from_corner, from_points, rotated, size_of
 from ..class_names import NO_LABEL, TAXONOMY_STEP, leaf_of
 from ..rows import OTHER_SHAPE, Row
 
@@ -16,44 +16,71 @@ def is_a_shape(value: Value) -> bool:
     return "x" in value or "points" in value or "rle" in value
 
 
-def labels_in(value: Value) -> list[str]:
-    """Of choices, of a shape or of a taxonomy. A branch says nothing more than a leaf on it that is also chosen."""
-    paths = [TAXONOMY_STEP.join(map(str, path)) for path in value.get("taxonomy", ())]
-    leaves = [path for path in paths if not any(other.startswith(path + TAXONOMY_STEP) for other in paths)]
-    plain = [labels for key, labels in value.items() if key == "choices" or key.endswith("labels")]
-    return [*leaves, *(str(label) for labels in plain for label in labels)]
-
-
-def row_of(whole: Row, name: str, value: Value, result: Value) -> Row:
-    """A shape is in percent of its image's sides. The `result` has the size at which the image was shown."""
+def row_of(whole: Row, region_id: str, value: Value, result: Value) -> Row:
+    """The row of one answer about the `whole` image. The `result` has the size at which the image was shown."""
     if not is_a_shape(value):
-        return whole._replace(labels=labels_in(value))
+        return whole._replace(labels=_labels_in(value))
+
+    # A shape is in percent of its image's sides. It becomes pixels, or shares if the size is not known.
     size = size_of(result.get("original_width"), result.get("original_height"))
-    across, down = (side / 100 for side in size or (1, 1))
+    x_scale, y_scale = (side / 100 for side in size or (1, 1))
     if "height" in value:
-        corner = float(value["x"]) * across, float(value["y"]) * down
-        edges = from_corner(*corner, float(value["width"]) * across, float(value["height"]) * down)
-        edges = turned(edges, float(value.get("rotation") or 0), corner)
+        left = float(value["x"]) * x_scale
+        top = float(value["y"]) * y_scale
+        width = float(value["width"]) * x_scale
+        height = float(value["height"]) * y_scale
+        degrees = float(value.get("rotation") or 0)
+        edges = rotated(from_corner(left, top, width, height), degrees, pivot=(left, top))
     elif "points" in value:
-        edges = around(*(number for x, y in value["points"] for number in (x * across, y * down)))
+        coordinates = []
+        for x, y in value["points"]:
+            coordinates += [x * x_scale, y * y_scale]
+        edges = from_points(*coordinates)
     else:
         return whole._replace(left_out=OTHER_SHAPE)
-    return whole._replace(labels=labels_in(value), region=Region(name, edges, size, relative=size is None))
+
+    region = Region(region_id, edges, size, relative=size is None)
+    return whole._replace(labels=_labels_in(value), region=region)
 
 
 def rows_in(cell: str, whole: Row) -> list[Row]:
-    """Of a table's cell. One choice is written as it is, and all else as JSON, in which a shape has no id."""
-    with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
-        if cell.startswith(("{", "[")):
-            values = json.loads(cell)
-            values = values if isinstance(values, list) else [values]
-            if not any(isinstance(value, dict) for value in values):
-                return [whole._replace(labels=list(map(str, values)))]
-            rows = [row_of(whole, f"{whole.line}-{place}", value, value) for place, value in enumerate(values)]
-            if any(row.labels or row.region or row.left_out for row in rows):
-                return [whole, *rows]
-    return [whole._replace(labels=[cell] if cell and cell.lower() not in NO_LABEL else [])]
+    """The rows in a table's cell. Label Studio writes one choice as it is, and all else as JSON."""
+    if cell.startswith(("{", "[")):
+        with suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+            if rows := _rows_in_json(json.loads(cell), whole):
+                return rows
+    has_a_label = bool(cell) and cell.lower() not in NO_LABEL
+    return [whole._replace(labels=[cell] if has_a_label else [])]
 
 
 def choices_in(cell: str) -> list[str]:
-    return [leaf_of(label) for row in rows_in(cell, Row(0, "")) if not row.region for label in row.labels]
+    """The labels that a table's cell gives the whole image."""
+    rows = [row for row in rows_in(cell, Row(0, "")) if not row.region]
+    return [leaf_of(label) for row in rows for label in row.labels]
+
+
+def _rows_in_json(parsed: Any, whole: Row) -> list[Row]:
+    """The rows of a list of labels or of answers. Any other JSON gives none."""
+    values = parsed if isinstance(parsed, list) else [parsed]
+    if not any(isinstance(value, dict) for value in values):
+        return [whole._replace(labels=[str(value) for value in values])]
+
+    # In a cell, a shape has no id, and holds its image's size itself.
+    rows = [row_of(whole, f"{whole.line}-{place}", value, result=value) for place, value in enumerate(values)]
+    if any(row.labels or row.region or row.left_out for row in rows):
+        return [whole, *rows]
+    return []
+
+
+def _labels_in(value: Value) -> list[str]:
+    """The labels of a taxonomy, of choices or of a shape."""
+    labels = []
+    paths = [TAXONOMY_STEP.join(map(str, levels)) for levels in value.get("taxonomy", ())]
+    for path in paths:
+        # A branch says nothing more than a leaf on it that is also chosen.
+        if not any(other.startswith(path + TAXONOMY_STEP) for other in paths):
+            labels.append(path)
+    for key, names in value.items():
+        if key == "choices" or key.endswith("labels"):
+            labels += map(str, names)
+    return labels

@@ -1,4 +1,4 @@
-"""Cells that hold several labels, as in `clear forest river`, and not one name, as in `red fox`."""
+"""Tells cells that hold several labels, as `clear forest river` does, from those with one name, such as `red fox`."""
 
 import re
 from collections import defaultdict
@@ -9,39 +9,54 @@ from ...errors import log, some
 from ..label_choice import LabelChoice
 from ..rows import Row
 
-_MARKS = "|;, "
+_SEPARATORS = ("|", ";", ",", " ")  # The least likely to be part of a name is first.
 
 
-def as_tags(rows: Sequence[Row], origin: Path, choice: LabelChoice) -> Sequence[Row]:
-    """The rows with their cells split, if those are tags. A cell that is the name of its image's folder is none."""
-    cells = {row.labels[0]: row.path for row in rows if len(row.labels) == 1}
-    names = {cell for cell, path in cells.items() if cell == PurePosixPath(path).parent.name}
-    mark = next((mark for mark in _MARKS if _are_tags(cells.keys() - names, mark)), None)
-    if mark is None:
+def split_tags(rows: Sequence[Row], origin: Path, choice: LabelChoice) -> Sequence[Row]:
+    """The rows with each label split into its tags, or as they are if their labels are names."""
+    path_of = {row.labels[0]: row.path for row in rows if len(row.labels) == 1}
+    # A cell that is the name of its image's folder is one class, whatever is in it.
+    cells = [cell for cell, path in path_of.items() if cell != PurePosixPath(path).parent.name]
+    separator = next((separator for separator in _SEPARATORS if _are_tags(cells, separator)), None)
+    if separator is None:
         return rows
-    tags = {cell: _split(cell, mark) for cell in cells.keys() - names}
+
+    tags_of = {cell: _split(cell, separator) for cell in cells}
     if choice.wanted:
-        examples = some([f"'{cell}'" for cell in cells if len(tags.get(cell, ())) > 1], 3)
+        examples = [f"'{cell}'" for cell, tags in tags_of.items() if len(tags) > 1]
         log.warning(
             "%s: cells such as %s are read as several labels. If each is one class, put _ in place of '%s' in them.",
-            *(origin, examples, mark),
+            origin,
+            some(examples, 3),
+            separator,
         )
-    return [row._replace(labels=tags.get(row.labels[0], row.labels)) if len(row.labels) == 1 else row for row in rows]
+
+    def with_tags(row: Row) -> Row:
+        if len(row.labels) == 1 and row.labels[0] in tags_of:
+            return row._replace(labels=tags_of[row.labels[0]])
+        return row
+
+    return [with_tags(row) for row in rows]
 
 
-def _are_tags(cells: Collection[str], mark: str) -> bool:
+def _are_tags(cells: Collection[str], separator: str) -> bool:
     """A word of a name keeps its place, as `red` does in `red fox` and `red deer`. A tag turns up anywhere."""
-    split = [_split(cell, mark) for cell in cells]
-    places = defaultdict(set)
-    for words in split:
+    split_cells = [_split(cell, separator) for cell in cells]
+    with_several = [words for words in split_cells if len(words) > 1]
+    if separator == "|":  # No name has one.
+        return bool(with_several)
+
+    places_of = defaultdict(set)
+    for words in split_cells:
         for place, word in enumerate(words):
-            places[word].add((place, len(words)))
-    combined = [words for words in split if len(words) > 1]
-    of_tags = [words for words in combined if all(len(places[word]) > 1 for word in words)]
-    return bool(combined) if mark == "|" else 2 * len(of_tags) > len(combined)
+            places_of[word].add((place, len(words)))
+    moving_words = {word for word, places in places_of.items() if len(places) > 1}
+    like_tags = [words for words in with_several if moving_words.issuperset(words)]
+    return 2 * len(like_tags) > len(with_several)
 
 
-def _split(cell: str, mark: str) -> list[str]:
-    """Python writes a list with brackets and quotes."""
-    words = (word.strip(" '\"") for word in re.sub(r"^\[(.*)\]$", r"\1", cell).split(mark))
-    return list(dict.fromkeys(filter(None, words)))
+def _split(cell: str, separator: str) -> list[str]:
+    """The distinct words of a cell, which may have brackets and quotes as Python writes a list."""
+    inside = re.sub(r"^\[(.*)\]$", r"\1", cell)
+    words = (word.strip(" '\"") for word in inside.split(separator))
+    return list(dict.fromkeys(word for word in words if word))

@@ -1,171 +1,133 @@
-"""YOLO's sets: a text file for each image, whose lines are a class's number and a box in shares of the image."""
+"""YOLO's text files, of which each image has one. A line is a class's number, and a box in shares of the image."""
 
-import os
-import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
-from ...errors import InputError, log
+from ...errors import InputError
 from ...files.decoding import is_at_hand
 from ...files.tables import number_in
-from ..boxes import Region, around, from_centre
-from ..finding import NamesNoImages, Pictures
-from ..folders import warn_of_parts
+from ..boxes import Edges, Region, from_centre, from_points
+from ..finding import ImageFinder
 from ..label_choice import LabelChoice
 from ..rows import OTHER_SHAPE, LabelFile, Labelling, Row
-from ..tree import Parts
 
 YAML_SUFFIXES = (".yaml", ".yml")
-_SPLITS = ("train", "val", "test")
-_NAME_FILES = ("data.yaml", *YAML_SUFFIXES, "classes.txt", ".names", "_darknet.labels")  # The likeliest first.
+_NAME_FILE_ENDINGS = ("data.yaml", *YAML_SUFFIXES, "classes.txt", ".names", "_darknet.labels")  # The likeliest first.
+_OVERHANG = 0.5  # A box may reach past its image's edge by this share. Numbers beyond that are no shares.
 
 
 @dataclass(frozen=True)
-class _Classes:
-    """Their `names` by their numbers, from a `file`. In a set of poses, each box is followed by key points."""
+class ClassList:
+    """The `names` of the classes by their numbers, and the `file` that gives them."""
 
     file: Path | None = None
     names: Mapping[int, str] = field(default_factory=dict)
-    of_poses: bool = False
+    has_key_points: bool = False  # In a set of poses, they follow each box.
 
     @classmethod
-    def in_file(cls, file: LabelFile) -> "_Classes":
+    def in_file(cls, file: LabelFile) -> "ClassList":
+        """A YAML file has them under `names`, and any other has one on each line."""
         if file.path.suffix.lower() not in YAML_SUFFIXES:
-            return cls(file.path, dict(enumerate(filter(None, map(str.strip, file.text.split("\n"))))))
-        names = file.yaml["names"]
-        if isinstance(names, str):
+            lines = [line.strip() for line in file.text.split("\n") if line.strip()]
+            return cls(file.path, dict(enumerate(lines)))
+
+        listed = file.yaml["names"]
+        if isinstance(listed, str):
             raise InputError(f"{file} has no list of the classes under `names`. Write one, such as [fox, seal].")
-        numbered = names.items() if isinstance(names, dict) else enumerate(names)
-        return cls(file.path, {int(number): name.strip() for number, name in numbered}, "kpt_shape" in file.yaml)
+        numbered = listed.items() if isinstance(listed, dict) else enumerate(listed)
+        names = {int(number): name.strip() for number, name in numbered}
+        return cls(file.path, names, has_key_points="kpt_shape" in file.yaml)
 
 
-def is_yolos(file: LabelFile) -> bool:
-    """An image with nothing in it has an empty file."""
-    return any(_numbers_in(text) for _, text in islice(_lines(file), 3)) or not file.text.strip()
+def recognises(file: LabelFile) -> bool:
+    has_a_box = any(_numbers_in(text) for _, text in islice(lines_of(file), 3))
+    return has_a_box or not file.text.strip()  # An image with nothing in it has an empty file.
 
 
-def from_yolo(file: LabelFile, choice: LabelChoice) -> Labelling:
-    classes = _classes_near(file.path.parent, file.pictures)
-    return Labelling(_rows(file, classes), "YOLO's files", also_read=[classes.file] if classes.file else [])
+def read(file: LabelFile, choice: LabelChoice) -> Labelling:
+    classes = _classes_near(file.path.parent, file.finder)
+    also_read = [classes.file] if classes.file else []
+    return Labelling(rows_of(file, classes), "YOLO's files", also_read=also_read)
 
 
-def is_a_yolo_set(file: LabelFile) -> bool:
-    return isinstance(file.yaml, dict) and "names" in file.yaml
-
-
-def from_yolo_set(file: LabelFile, choice: LabelChoice) -> Labelling:
-    """The images of the splits that its YAML file names, each once."""
-    pictures = file.pictures
-    classes = _Classes.in_file(file)
-    by_split = {
-        split: [image for place in _places(file, split) for image in _images_in(place, file)] for split in _SPLITS
-    }
-    distinct = {tuple(images): split for split, images in by_split.items() if images}
-    warn_of_parts(file.path, distinct.values(), ". To use one alone, give a copy of the file without the others.")
-    wanted = dict.fromkeys(image for images in distinct for image in images) or pictures.tree.images
-    texts = (parts for parts in pictures.tree.others if parts[-1].lower().endswith(".txt"))
-    label_file = {pictures.belonging_to(parts): parts for parts in texts}
-    if label_file.keys().isdisjoint(wanted) and choice.wanted:
-        log.warning("%s: none of its images has a label file, beside it or in a folder called labels.", file)
-    rows = []
-    for image in wanted:
-        if image in label_file:
-            rows += _rows(LabelFile(pictures.root.joinpath(*label_file[image]), pictures), classes)
-        else:
-            rows.append(Row(0, "/".join(image)))
-    return Labelling(rows, "YOLO's files")
-
-
-def folder_of_a_set(file: LabelFile) -> Path:
-    """That which holds its images and their labels. Paths that lead nowhere are of another machine."""
-    start = file.path.parent / str(file.yaml.get("path") or "")
-    places = [(start / place).resolve() for split in _SPLITS for place in _places(file, split)]
-    above = [re.sub(r"(.*)/images(/.*)?$", r"\1", place.as_posix()) for place in places if place.is_dir()]
-    above += [place.parent.as_posix() for place in places if place.is_file()]
-    own = file.path.parent.resolve()
-    return own if all(Path(folder).is_relative_to(own) for folder in above) else Path(os.path.commonpath(above))
-
-
-def _places(file: LabelFile, split: str) -> list[str]:
-    given = file.yaml.get(split) or []
-    places = given if isinstance(given, list) else [given]
-    return [place.replace("\\", "/") for place in places if place not in ("null", "~")]
-
-
-def _images_in(place: str, file: LabelFile) -> list[Parts]:
-    """A place is a folder, or a list of images. Its first folders may be those above the root, or another machine's."""
-    pictures = file.pictures
-    parts = tuple(posixpath.normpath(place).split("/"))
-    for ending in (parts[start:] for start in range(len(parts))):
-        if ending in pictures.tree.others:
-            names = [line for _, line in _lines(LabelFile(pictures.root.joinpath(*ending), pictures))]
-            return [tuple(path.split("/")) for path in pictures.find(names, file.path)]
-        if images := [image for image in pictures.tree.images if image[: len(ending)] == ending]:
-            return images
-    if parts == (".",) or parts[-1] == pictures.root.name:
-        return pictures.tree.images
-    if place not in _places(file, "train"):  # Roboflow names all three splits, whichever it has.
-        return []
-    raise NamesNoImages(
-        f"{file} names {place}, which is not under {pictures.root}. Give the set's folder with `root=`."
-    )
-
-
-@lru_cache(1)
-def _classes_near(folder: Path, pictures: Pictures) -> _Classes:
-    """From the nearest file of names. One split of a set has that in the folder above."""
-    root = pictures.root
-    files = [*_name_files(pictures), *filter(is_at_hand, [root.resolve().parent / "data.yaml"])]
-    for file in sorted(files, key=lambda file: -len(file.parts) if folder.is_relative_to(file.parent) else 0):
-        with suppress(KeyError, TypeError, ValueError, AttributeError):
-            return _Classes.in_file(LabelFile(file, pictures))
-    return _Classes()
-
-
-@lru_cache(1)
-def _name_files(pictures: Pictures) -> list[Path]:
-    named = [parts for parts in pictures.tree.others if parts[-1].lower().endswith(_NAME_FILES)]
-    return [pictures.root.joinpath(*parts) for end in _NAME_FILES for parts in named if parts[-1].lower().endswith(end)]
-
-
-def _rows(file: LabelFile, classes: _Classes) -> list[Row]:
-    path = file.picture()
+def rows_of(file: LabelFile, classes: ClassList) -> list[Row]:
+    path = file.own_image()
     rows = [Row(0, path)]
-    for place, (line, text) in enumerate(_lines(file), 1):
-        if not (numbers := _numbers_in(text)):
+    for place, (line, text) in enumerate(lines_of(file), 1):
+        numbers = _numbers_in(text)
+        if not numbers:
             raise InputError(
                 f"{file}, line {line}: '{text[:80]}' is not a class's number and a box in shares. Mend it."
             )
-        number = int(numbers[0])
-        values = numbers[1:]
-        if classes.names and number not in classes.names:
-            raise InputError(f"{file}, line {line}: {classes.file} has no class {number}. Add its name there.")
-        row = Row(line, path, [classes.names.get(number, str(number))])
-        is_tracked = len(values) == 6 and values[5] >= 1  # A fifth is a confidence, and a sixth a track's number.
-        if len(values) <= 5 or is_tracked or classes.of_poses:
-            rows.append(row._replace(region=Region(str(place), from_centre(*values[:4]), relative=True)))
-        elif len(values) % 2 == 0:
-            rows.append(row._replace(region=Region(str(place), around(*values), relative=True)))
+        class_number = int(numbers[0])
+        if classes.names and class_number not in classes.names:
+            raise InputError(f"{file}, line {line}: {classes.file} has no class {class_number}. Add its name there.")
+
+        labels = [classes.names.get(class_number, str(class_number))]
+        if edges := _edges_of(numbers[1:], classes.has_key_points):
+            rows.append(Row(line, path, labels, Region(str(place), edges, relative=True)))
         else:
-            rows.append(row._replace(left_out=OTHER_SHAPE))
+            rows.append(Row(line, path, labels, left_out=OTHER_SHAPE))
     return rows
 
 
-def _lines(file: LabelFile) -> Iterator[tuple[int, str]]:
-    for line, text in enumerate(map(str.strip, file.text.split("\n")), 1):
+def lines_of(file: LabelFile) -> Iterator[tuple[int, str]]:
+    """The number and the text of each line that is not empty, a comment or a Markdown fence."""
+    for line, text in enumerate(file.text.split("\n"), 1):
+        text = text.strip()
         if text and not text.startswith(("#", "```")):
             yield line, text
 
 
 def _numbers_in(line: str) -> list[float]:
-    """Empty unless they are a class's number, and then at least four shares."""
-    cells = re.split(r"[\s;]+|,\s" if re.search(r"[\s;]", line) else ",", line)
+    """The numbers of a line that is a class's number and then at least four shares. Any other line gives none."""
+    # Where spaces or semicolons separate the numbers, a comma within one is its decimal mark.
+    separator = r"[\s;]+|,\s" if re.search(r"[\s;]", line) else ","
+    cells = re.split(separator, line)
     numbers = [number for number in map(number_in, cells) if number is not None]
-    if len(numbers) < max(5, len(cells)) or not numbers[0].is_integer():
+    if len(numbers) < len(cells) or len(numbers) < 5:
         return []
-    return numbers if all(-0.5 <= share <= 1.5 for share in numbers[1:5]) else []
+    starts_with_a_class = numbers[0].is_integer()
+    goes_on_with_shares = all(-_OVERHANG <= share <= 1 + _OVERHANG for share in numbers[1:5])
+    return numbers if starts_with_a_class and goes_on_with_shares else []
+
+
+def _edges_of(values: Sequence[float], has_key_points: bool) -> Edges | None:
+    """The values are a box's centre and size, with more after them or not, or else the points of a polygon."""
+    is_tracked = len(values) == 6 and values[5] >= 1  # A fifth is a confidence, and a sixth a track's number.
+    if len(values) <= 5 or is_tracked or has_key_points:
+        return from_centre(*values[:4])
+    if len(values) % 2 == 0:
+        return from_points(*values)
+    return None
+
+
+@lru_cache(1)  # The files of one folder are read one after another.
+def _classes_near(folder: Path, finder: ImageFinder) -> ClassList:
+    """The classes in the nearest file of names that can be read."""
+    files = list(_name_files(finder))
+    above_a_split = finder.root.resolve().parent / "data.yaml"
+    if is_at_hand(above_a_split):
+        files.append(above_a_split)
+
+    def nearness(file: Path) -> int:
+        return len(file.parts) if folder.is_relative_to(file.parent) else 0
+
+    for file in sorted(files, key=nearness, reverse=True):
+        with suppress(KeyError, TypeError, ValueError, AttributeError):
+            return ClassList.in_file(LabelFile(file, finder))
+    return ClassList()
+
+
+@lru_cache(1)
+def _name_files(finder: ImageFinder) -> list[Path]:
+    named = [parts for parts in finder.tree.others if parts[-1].lower().endswith(_NAME_FILE_ENDINGS)]
+    files = []
+    for ending in _NAME_FILE_ENDINGS:
+        files += [finder.root.joinpath(*parts) for parts in named if parts[-1].lower().endswith(ending)]
+    return files
