@@ -6,6 +6,7 @@ import json
 import tarfile
 import zipfile
 from pathlib import Path
+from typing import NamedTuple
 
 from PIL import Image
 
@@ -15,13 +16,19 @@ from unida.extract.inputs.label_choice import LabelChoice
 CLASSES = ["blue", "green", "red"]
 
 
+class Shot(NamedTuple):
+    name: str
+    label: str
+    content: bytes
+
+
 def images_of(source):
-    """Each one's flat name, class and bytes."""
+    """The images in class folders, under names that say nothing of their classes."""
     files = sorted(source.rglob("*.png"))
-    return [(f"shot {number}.png", file.parent.name, file.read_bytes()) for number, file in enumerate(files)]
+    return [Shot(f"shot {number}.png", file.parent.name, file.read_bytes()) for number, file in enumerate(files)]
 
 
-def flat(images, folder, rename=lambda name: name):
+def write_flat(images, folder, rename=lambda name: name):
     Path(folder).mkdir(parents=True, exist_ok=True)
     for name, _, content in images:
         Path(folder, rename(name)).write_bytes(content)
@@ -29,15 +36,24 @@ def flat(images, folder, rename=lambda name: name):
 
 def png(number):
     """A small picture that no other number gives."""
-    Image.new("RGB", (40, 36), (number % 256, number // 256, 90)).save(buffer := io.BytesIO(), "PNG")
+    buffer = io.BytesIO()
+    Image.new("RGB", (40, 36), (number % 256, number // 256, 90)).save(buffer, "PNG")
     return buffer.getvalue()
 
 
 def pictures(*paths):
+    """Write a different picture at each path, and return the paths."""
     for number, path in enumerate(map(Path, paths)):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(png(number))
     return list(paths)
+
+
+def pictures_in(folder, paths):
+    """As `pictures`, with paths that start at `folder`."""
+    paths = list(paths)
+    pictures(*(Path(folder, path) for path in paths))
+    return paths
 
 
 def read(domain, use="needed", root=None, **choice):
@@ -53,7 +69,7 @@ def table(path, header, rows):
     return path
 
 
-def saved(path, value):
+def json_file(path, value):
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     Path(path).write_text(json.dumps(value))
     return path
@@ -66,6 +82,11 @@ def zipped(path, files):
     return path
 
 
+def zip_folder(folder):
+    files = [file for file in Path(folder).rglob("*") if file.is_file()]
+    return zipped(f"{folder}.zip", [(file.relative_to(folder).as_posix(), file.read_bytes()) for file in files])
+
+
 def tarred(path, files):
     with tarfile.open(path, "w:gz" if path.endswith("gz") else "w") as archive:
         for name, content in files:
@@ -76,6 +97,7 @@ def tarred(path, files):
 
 
 def task(address, *annotations):
+    """A task of Label Studio's. Each annotation is the list of one annotator's choices."""
     results = ([{"type": "choices", "from_name": "choice", "value": {"choices": own}}] for own in annotations)
     return {"data": {"image": address}, "annotations": [{"result": result} for result in results]}
 
@@ -85,23 +107,25 @@ def cvat_xml(images):
     return f'<?xml version="1.0" encoding="utf-8"?><annotations>{"".join(tags)}</annotations>'
 
 
-def coco(files, notes):
+def coco(files, annotations):
     listed = [{"id": number, "file_name": name} for number, name in enumerate(files)]
-    return {"images": listed, "annotations": notes, "categories": [{"id": n, "name": c} for n, c in enumerate(CLASSES)]}
+    categories = [{"id": number, "name": name} for number, name in enumerate(CLASSES)]
+    return {"images": listed, "annotations": annotations, "categories": categories}
 
 
 def voc_xml(name, size, boxes):
     """A box is a label, and then its left, top, right and bottom."""
     edges = "<xmin>{}</xmin><ymin>{}</ymin><xmax>{}</xmax><ymax>{}</ymax>"
-    things = "".join(
-        f"<object><name>{box[0]}</name><bndbox>{edges.format(*box[1:])}</bndbox></object>" for box in boxes
-    )
-    sides = f"<size><width>{size[0]}</width><height>{size[1]}</height></size>"
-    return f"<annotation><filename>{name}</filename>{sides}{things}</annotation>"
+    objects = ""
+    for label, *numbers in boxes:
+        objects += f"<object><name>{label}</name><bndbox>{edges.format(*numbers)}</bndbox></object>"
+    width, height = size
+    sides = f"<size><width>{width}</width><height>{height}</height></size>"
+    return f"<annotation><filename>{name}</filename>{sides}{objects}</annotation>"
 
 
-def written(files):
-    """Texts by their paths."""
+def write_texts(files):
+    """Write each text of a dict at the path that is its key."""
     for path, text in files.items():
         Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text)

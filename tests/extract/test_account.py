@@ -7,11 +7,11 @@ import re
 from pathlib import Path
 
 import pytest
-from exports import CLASSES, png, read, tarred, voc_xml, written, zipped
+from exports import CLASSES, png, read, tarred, voc_xml, write_texts, zipped
 from samples import unida, write_images
 
 FOLDERS = ["", "fox/", "seal/", "seal/deep/", "images/", "labels/", ".git/objects/", "__MACOSX/", "features.zarr/"]
-LITTER = [".DS_Store", "Thumbs.db", "._a.jpg"]
+HIDDEN = [".DS_Store", "Thumbs.db", "._a.jpg"]
 CONTENTS = {
     **dict.fromkeys([".png", ".JPG", ""], png(1)),
     **dict.fromkeys([".AVI", ".mp4", ".xlsx", ".zip", ".npy", ".dcm", ".arrow", ".xmp", ".tfrecord"], b"\0\1"),
@@ -30,7 +30,7 @@ def random_files(seed):
     suffixes = draw.sample(sorted(CONTENTS), draw.randint(1, 6))
     for _ in range(draw.randint(1, 40)):
         suffix = draw.choice([".png", *suffixes])
-        name = draw.choice(LITTER) if draw.random() < 0.1 else f"{draw.randrange(4)}{suffix}"
+        name = draw.choice(HIDDEN) if draw.random() < 0.1 else f"{draw.randrange(4)}{suffix}"
         files.setdefault(draw.choice(FOLDERS) + name, CONTENTS[suffix])
     return files | {"features.zarr/zarr.json": b"{}"}
 
@@ -46,23 +46,30 @@ def test_the_counts_add_up_to_the_files_on_disk(seed, caplog):
         images = read(domain, "none", column="boxes" if seed % 2 else None)
 
     total, groups = re.search(rf"{domain} has (\d+) files: (.*)\.", caplog.text).groups()
-    counts = {words.split()[0].removesuffix("s"): int(count) for count, words in re.findall(r"(\d+) ([^,]+)", groups)}
     named = re.findall(rf"{domain}: left out (\d+) [^:\n]*: \S", caplog.text)
+    used_files = {path.partition("#")[0] for path in images} & files.keys()
     assert int(total) == len(files)
-    assert sum(counts.values()) == len(files)
-    assert sum(map(int, named)) == counts["that"]
-    assert counts.get("image", 0) == len({path.partition("#")[0] for path in images} & files.keys())
-    assert counts.get("hidden", 0) == sum(is_hidden(path, domain) for path in files)
+    assert sum(map(int, re.findall(r"\d+", groups))) == len(files)
+    assert sum(map(int, named)) == count_of("that (is|are) left out", groups)
+    assert count_of("image", groups) == len(used_files)
+    assert count_of("hidden", groups) == sum(is_hidden(path, domain) for path in files)
+
+
+def count_of(words, groups):
+    """The number before some words in a text such as "3 images, 1 label file", or 0 if they are not in it."""
+    match = re.search(rf"(\d+) {words}", groups)
+    return int(match[1]) if match else 0
 
 
 def is_hidden(path, domain):
     is_in_a_store = domain == "set" and path.startswith("features.zarr")
-    return not is_in_a_store and (path.startswith((".git", "__MACOSX")) or Path(path).name in LITTER)
+    return not is_in_a_store and (path.startswith((".git", "__MACOSX")) or Path(path).name in HIDDEN)
 
 
 def test_a_runs_summary_counts_and_names_the_videos(backbone):
-    source, target = write_images(Path("a"), CLASSES, 3), write_images(Path("b"), CLASSES, 3, seed=1)
-    written({"b/red/clip.AVI": "", "b/blue/clip.mp4": "", "b/.DS_Store": ""})
+    source = write_images(Path("a"), CLASSES, 3)
+    target = write_images(Path("b"), CLASSES, 3, seed=1)
+    write_texts({"b/red/clip.AVI": "", "b/blue/clip.mp4": "", "b/.DS_Store": ""})
     for command in (("adapt", source, target, "--out", "run", "--no-report", "--backbone", backbone), ("info", "run")):
         summary = unida(*command).stdout
         assert "b has 12 files: 9 images, 1 hidden or system file, 2 that are left out." in summary
@@ -71,7 +78,7 @@ def test_a_runs_summary_counts_and_names_the_videos(backbone):
 
 def test_many_broken_label_files_take_few_lines(caplog):
     write_images(Path("set"), CLASSES, 1)
-    written({f"set/{number}.json": "{" for number in range(30)})
+    write_texts({f"set/{number}.json": "{" for number in range(30)})
     read("set")
     assert caplog.text.count("is not JSON") == 4
     assert "left out 26 more label files" in caplog.text

@@ -6,30 +6,32 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from exports import read, saved, table, voc_xml
-from PIL import Image, ImageOps
+from exports import json_file, read, table, voc_xml
+from PIL import ExifTags, Image, ImageOps
 
 from unida import InputError
 from unida.extract.files.decoding import content_of
 
-WIDTH, HEIGHT = 120, 80
-BOX = 30, 8, 24, 40
+WIDTH = 120
+HEIGHT = 80
+BOX = 30, 8, 24, 40  # Left, top, width and height.
 
 
-def scene(path="a.png", scale=1, orientation=1, box=BOX):
-    """Black, with a white box. Returns the box's size as it is shown."""
+def scene(scale=1, orientation=1):
+    """Write a.png, which is black with a white box. Returns the box's edges in the upright file."""
+    left, top, width, height = BOX
     image = Image.new("RGB", (WIDTH, HEIGHT))
-    image.paste("white", (box[0], box[1], box[0] + box[2], box[1] + box[3]))
+    image.paste("white", (left, top, left + width, top + height))
     exif = Image.Exif()
-    exif[274] = orientation
-    image.resize((int(WIDTH * scale), int(HEIGHT * scale)), Image.Resampling.NEAREST).save(path, exif=exif)
-    return ImageOps.exif_transpose(Image.open(path)).getbbox()
+    exif[ExifTags.Base.Orientation] = orientation
+    image.resize((int(WIDTH * scale), int(HEIGHT * scale)), Image.Resampling.NEAREST).save("a.png", exif=exif)
+    return ImageOps.exif_transpose(Image.open("a.png")).getbbox()
 
 
 def coco(box=BOX, size=(WIDTH, HEIGHT)):
     image = {"id": 1, "file_name": "a.png", "width": size[0], "height": size[1]}
     note = {"id": 7, "image_id": 1, "category_id": 1, "bbox": list(box)}
-    return saved("a.json", {"images": [image], "annotations": [note], "categories": [{"id": 1, "name": "fox"}]})
+    return json_file("a.json", {"images": [image], "annotations": [note], "categories": [{"id": 1, "name": "fox"}]})
 
 
 def rectangle(box=BOX, rotation=0):
@@ -41,7 +43,9 @@ SHOWN = {"original_width": WIDTH, "original_height": HEIGHT}
 
 
 def tasks(*results):
-    return saved("a.json", [{"data": {"image": "/data/upload/1/0a1b2c3d-a.png"}, "annotations": [{"result": results}]}])
+    return json_file(
+        "a.json", [{"data": {"image": "/data/upload/1/0a1b2c3d-a.png"}, "annotations": [{"result": results}]}]
+    )
 
 
 def result(kind="rectanglelabels", question="label", value=None):
@@ -59,7 +63,7 @@ def label_studio_per_region():
 
 def label_studio_min():
     value = rectangle() | SHOWN | {"rectanglelabels": ["fox"]}
-    return saved("a.json", [{"image": "/data/upload/1/0a1b2c3d-a.png", "annotation_id": 1, "label": [value]}])
+    return json_file("a.json", [{"image": "/data/upload/1/0a1b2c3d-a.png", "annotation_id": 1, "label": [value]}])
 
 
 def label_studio_csv():
@@ -69,11 +73,14 @@ def label_studio_csv():
 
 def megadetector(classified=True, **info):
     shares = [round(value / side, 4) for value, side in zip(BOX, (WIDTH, HEIGHT) * 2, strict=True)]
-    detections = [{"category": "1", "conf": 0.05, "bbox": [0, 0, 1, 1]}, {"category": "1", "conf": 0.6, "bbox": shares}]
-    detections[1] |= {"classifications": [["4", 0.8], ["5", 0.1]]} if classified else {}
+    doubtful = {"category": "1", "conf": 0.05, "bbox": [0, 0, 1, 1]}
+    confident = {"category": "1", "conf": 0.6, "bbox": shares}
+    if classified:
+        confident["classifications"] = [["4", 0.8], ["5", 0.1]]
+    detections = [doubtful, confident]
     images = [{"file": "a.png", "detections": detections}, {"file": "b.png", "failure": "unread", "detections": None}]
     names = {"detection_categories": {"1": "animal"}, "classification_categories": {"4": "fox", "5": "cat"}}
-    return saved("a.json", {"info": {"detector": "md_v5a.0.0.pt"} | info, "images": images, **names})
+    return json_file("a.json", {"info": {"detector": "md_v5a.0.0.pt"} | info, "images": images, **names})
 
 
 def label_studio_polygon():
@@ -98,12 +105,12 @@ def yolo_polygon():
 
 def fiftyone(label=1):
     detection = {"label": label, "bounding_box": [0.25, 0.1, 0.2, 0.5], "confidence": None}
-    return saved("labels.json", {"classes": ["cat", "fox"], "labels": {"a": [detection]}})
+    return json_file("labels.json", {"classes": ["cat", "fox"], "labels": {"a": [detection]}})
 
 
 def labelme():
     shape = {"label": "fox", "points": [[54, 48], [30, 8]], "shape_type": "rectangle"}
-    saved("a.json", {"shapes": [shape], "imagePath": "..\\a.png", "imageWidth": WIDTH, "imageHeight": HEIGHT})
+    json_file("a.json", {"shapes": [shape], "imagePath": "..\\a.png", "imageWidth": WIDTH, "imageHeight": HEIGHT})
     return "."
 
 
@@ -112,7 +119,8 @@ def assert_is_the_box(export, edges):
     left, top, right, bottom = edges
     assert label == "fox"
     assert path.endswith(f"&xywh={left},{top},{right - left},{bottom - top}")
-    assert np.asarray(Image.open(io.BytesIO(content_of(Path(path))))).min() == 255
+    crop = Image.open(io.BytesIO(content_of(Path(path))))
+    assert np.asarray(crop).min() == 255
 
 
 @pytest.mark.parametrize("scale", [1, 0.5, 2])
@@ -129,9 +137,12 @@ def test_a_box_is_scaled_to_its_file(export, scale):
 
 @pytest.mark.parametrize("orientation", [5, 6, 7, 8])
 def test_a_box_is_turned_with_its_file_unless_it_was_drawn_upright(orientation):
-    left, top, right, bottom = edges = scene(scale=0.5, orientation=orientation)
+    edges = scene(scale=0.5, orientation=orientation)
     assert_is_the_box(coco(), edges)
-    assert_is_the_box(coco((2 * left, 2 * top, 2 * (right - left), 2 * (bottom - top)), (HEIGHT, WIDTH)), edges)
+
+    left, top, right, bottom = (2 * edge for edge in edges)
+    drawn_upright = coco(box=(left, top, right - left, bottom - top), size=(HEIGHT, WIDTH))
+    assert_is_the_box(drawn_upright, edges)
 
 
 def test_a_file_that_was_turned_without_a_trace_is_refused():
@@ -182,7 +193,7 @@ def test_fiftyones_label_is_a_name_or_its_number(label):
 def test_microsofts_list_has_corners_in_pixels():
     scene()
     detection = {"category": "animal", "confidence": 0.15, "bbox": [30.0, 8.0, 54.0, 48.0]}
-    export = saved("a.json", [{"file": "a.png", "detections": [detection]}])
+    export = json_file("a.json", [{"file": "a.png", "detections": [detection]}])
     assert read(export, column="category") == {"a.png#id=0&xywh=30,8,24,40": "animal"}
     assert read(export, "optional") == {"a.png#id=0&xywh=30,8,24,40": ""}
 
@@ -190,7 +201,7 @@ def test_microsofts_list_has_corners_in_pixels():
 def test_a_detectors_own_categories_are_the_classes():
     results = json.loads(Path(megadetector(classified=False)).read_text())
     results |= {"detection_categories": {"1": "fox", "2": "seal"}, "classification_categories": {}}
-    assert_is_the_box(saved("a.json", results), scene())
+    assert_is_the_box(json_file("a.json", results), scene())
 
 
 @pytest.mark.parametrize(
@@ -253,7 +264,7 @@ def test_a_tables_box_is_never_guessed(header, cells, cause):
 def test_boxes_that_are_not_read_are_counted(caplog):
     scene()
     record = {"file_name": "a.png", "label": "fox", "objects": {"bbox": [[30, 8, 24, 40]], "categories": [0]}}
-    assert read(saved("metadata.jsonl", record)) == {"a.png": "fox"}
+    assert read(json_file("metadata.jsonl", record)) == {"a.png": "fox"}
     assert "has boxes under objects in 1 row, which are not read" in caplog.text
 
 

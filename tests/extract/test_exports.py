@@ -5,12 +5,13 @@ import json
 import shutil
 import unicodedata
 from pathlib import Path
+from typing import NamedTuple
 from urllib.parse import quote
 
 import pyarrow
 import pyarrow.parquet
 import pytest
-from exports import CLASSES, coco, cvat_xml, flat, images_of, saved, table, tarred, task, zipped
+from exports import CLASSES, coco, cvat_xml, images_of, json_file, table, tarred, task, write_flat, zipped
 from PIL import Image
 from samples import refusal, rows_of, unida, write_images
 
@@ -22,15 +23,15 @@ WRITERS = {}
 
 
 def writer(function):
+    """Registers a function that writes `Shot`s in one form, and returns what a user would give as the domain."""
     WRITERS[function.__name__] = function
     return function
 
 
 @writer
 def zip_of_folders(images):
-    return zipped(
-        "a.zip", [("__MACOSX/set/red/._a.png", b"x"), *((f"set/{c}/{n}", content) for n, c, content in images)]
-    )
+    files = [(f"set/{label}/{name}", content) for name, label, content in images]
+    return zipped("a.zip", [("__MACOSX/set/red/._a.png", b"x"), *files])
 
 
 @writer
@@ -47,8 +48,10 @@ def compressed_tar(images):
 def webdataset_folder(images):
     Path("shards").mkdir()
     for shard in range(2):
-        samples = (((name, content), (f"{name[:-4]}.cls", label.encode())) for name, label, content in images[shard::2])
-        tarred(f"shards/part-{shard:03}.tar", [file for sample in samples for file in sample])
+        files = []
+        for name, label, content in images[shard::2]:
+            files += [(name, content), (f"{Path(name).stem}.cls", label.encode())]
+        tarred(f"shards/part-{shard:03}.tar", files)
     return "shards"
 
 
@@ -59,7 +62,8 @@ def webdataset_pattern(images):
 
 @writer
 def hugging_face_folder(images):
-    flat(images[:9], "set/batch0"), flat(images[9:], "set/batch1")
+    write_flat(images[:9], "set/batch0")
+    write_flat(images[9:], "set/batch1")
     rows = ({"file_name": f"batch{int(n > 8)}/{name}", "label": label} for n, (name, label, _) in enumerate(images))
     Path("set/metadata.jsonl").write_text("\n".join(map(json.dumps, rows)))
     return "set"
@@ -77,132 +81,153 @@ def parquet(images):
 
 @writer
 def label_studio_json(images):
-    flat(images, "photos")
-    return saved("a.json", [task(f"/data/local-files/?d=home/photos/{quote(name)}", [c], [c]) for name, c, _ in images])
+    write_flat(images, "photos")
+    tasks = [task(f"/data/local-files/?d=home/photos/{quote(name)}", [label], [label]) for name, label, _ in images]
+    return json_file("a.json", tasks)
 
 
 @writer
 def label_studio_min_of_uploads(images):
-    flat(images, "photos")
-    rows = ({"image": f"/data/upload/3/0a1b2c3d-{n.replace(' ', '_')}", "id": 1, "animal": c} for n, c, _ in images)
-    return saved("a.json", list(rows))
+    write_flat(images, "photos")
+    records = []
+    for name, label, _ in images:
+        address = "/data/upload/3/0a1b2c3d-" + name.replace(" ", "_")
+        records.append({"image": address, "id": 1, "animal": label})
+    return json_file("a.json", records)
 
 
 @writer
 def label_studio_csv(images):
-    flat(images, "media/upload/3", lambda name: f"0a1b2c3d-{name}")
+    write_flat(images, "media/upload/3", lambda name: f"0a1b2c3d-{name}")
     rows = ([1, label, f"/data/upload/3/0a1b2c3d-{quote(name)}", 2.5] for name, label, _ in images)
     return table("a.csv", ["annotator", "choice", "image", "lead_time"], rows)
 
 
 @writer
 def label_studio_taxonomy(images):
-    flat(images, "photos")
+    write_flat(images, "photos")
     tasks = [task(f"/data/local-files/?d=photos/{quote(name)}", []) for name, *_ in images]
     for one, (_, label, _) in zip(tasks, images, strict=True):
         value = {"taxonomy": [["colour"], ["colour", "plain", label]]}
         one["annotations"][0]["result"] = [{"type": "taxonomy", "from_name": "kind", "value": value}]
-    return saved("a.json", tasks)
+    return json_file("a.json", tasks)
 
 
 @writer
 def coop_split(images):
-    flat(images, "set/jpg")
+    write_flat(images, "set/jpg")
     entries = [[name, CLASSES.index(label), label] for name, label, _ in images]
-    return saved("set/split_zhou_Set.json", {"train": entries[::2], "val": [], "test": entries[1::2]})
+    return json_file("set/split_zhou_Set.json", {"train": entries[::2], "val": [], "test": entries[1::2]})
 
 
 @writer
 def text_table_beside_the_images(images):
-    flat(images, "set")
+    write_flat(images, "set")
     Path("set/labels.txt").write_text("".join(f"{name}\t{label}\n" for name, label, _ in images))
     return "set"
 
 
 @writer
 def cvat_tags(images):
-    flat(images, "images"), flat(images, "others")
+    write_flat(images, "images")
+    write_flat(images, "others")
     Path("a.xml").write_text(cvat_xml(images))
     return "a.xml"
 
 
 @writer
 def cvat_zip(images):
-    return zipped("a.zip", [("annotations.xml", cvat_xml(images)), *((f"images/{n}", c) for n, _, c in images)])
+    files = [(f"images/{name}", content) for name, _, content in images]
+    return zipped("a.zip", [("annotations.xml", cvat_xml(images)), *files])
 
 
 @writer
 def cvat_folders(images):
-    return zipped("a.zip", [("no_label/a.png", images[0][2]), *((f"{c}/{n}", content) for n, c, content in images)])
+    files = [(f"{label}/{name}", content) for name, label, content in images]
+    return zipped("a.zip", [("no_label/a.png", images[0].content), *files])
 
 
 @writer
 def fiftyone(images):
-    flat(images, "set/data")
-    saved("set/labels.json", {"classes": CLASSES, "labels": {n[:-4]: CLASSES.index(c) for n, c, _ in images}})
+    write_flat(images, "set/data")
+    numbers = {Path(name).stem: CLASSES.index(label) for name, label, _ in images}
+    json_file("set/labels.json", {"classes": CLASSES, "labels": numbers})
     return "set"
 
 
 @writer
 def roboflow(images):
-    flat(images, "train")
+    write_flat(images, "train")
     rows = ([name, *(int(label == own) for own in [*CLASSES, ""])] for name, label, _ in images)
     return table("train/_classes.csv", ["filename", *CLASSES, "Unlabeled"], rows)
 
 
 @writer
 def kaggle(images):
-    flat(images, "train"), flat(images, "test")
-    return table("train_labels.csv", ["id", "breed"], ([name[:-4], label] for name, label, _ in images))
+    write_flat(images, "train")
+    write_flat(images, "test")
+    return table("train_labels.csv", ["id", "breed"], ([Path(name).stem, label] for name, label, _ in images))
 
 
 @writer
 def accents(images):
-    flat(images, "photos", lambda name: unicodedata.normalize("NFD", f"été {name}"))
+    write_flat(images, "photos", lambda name: unicodedata.normalize("NFD", f"été {name}"))
     return table("a.csv", ["path", "label"], ([f"photos/été {name}", label] for name, label, _ in images))
 
 
 @writer
 def coco_labels(images):
-    flat(images, "images/train")
+    write_flat(images, "images/train")
     notes = [{"id": n, "image_id": n, "category_id": CLASSES.index(label)} for n, (_, label, _) in enumerate(images)]
-    return saved("annotations/train.json", coco([name for name, *_ in images], notes))
+    return json_file("annotations/train.json", coco([name for name, *_ in images], notes))
 
 
 @writer
 def coco_boxes(images):
-    sheet, notes = Image.new("RGB", (50 * len(images), 50)), []
+    sheet = Image.new("RGB", (50 * len(images), 50))
+    notes = []
     for number, (_, label, content) in enumerate(images):
         sheet.paste(Image.open(io.BytesIO(content)), (50 * number + 3, 7))
         box = [50 * number + 3, 7, 40, 36]
         notes.append({"id": 100 + number, "image_id": 0, "category_id": CLASSES.index(label), "bbox": box})
     Path("set").mkdir()
     sheet.save("set/sheet.png")
-    return saved("set/a.json", coco(["sheet.png"], notes))
+    return json_file("set/a.json", coco(["sheet.png"], notes))
+
+
+class Plain(NamedTuple):
+    """A source and a target in class folders, and the predictions of a run on them."""
+
+    source: Path
+    target: Path
+    predictions: list[dict]
 
 
 @pytest.fixture(scope="module")
 def plain(tmp_path_factory, backbone):
     folder = tmp_path_factory.mktemp("plain")
-    source, target = write_images(folder / "a", CLASSES, 5), write_images(folder / "b", ["red", "blue", "yellow"], 5, 1)
+    source = write_images(folder / "a", CLASSES, 5)
+    target = write_images(folder / "b", ["red", "blue", "yellow"], 5, 1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("UNIDA_CACHE", str(folder / "cache"))
-        return source, target, adapt(source, target, folder / "run", backbone=backbone, report=False).predictions
+        run = adapt(source, target, folder / "run", backbone=backbone, report=False)
+        return Plain(source, target, run.predictions)
 
 
 @pytest.mark.parametrize("form", WRITERS)
 def test_each_form_gives_the_predictions_of_the_class_folders(plain, backbone, form):
-    source, target, wanted = plain
-    run = adapt(WRITERS[form](images_of(source)), target, "run", backbone=backbone, report=False)
+    source = WRITERS[form](images_of(plain.source))
+    run = adapt(source, plain.target, "run", backbone=backbone, report=False)
     assert run.classes == CLASSES
     assert run._record.source.images == 15
     assert not run._record.source.skipped
-    assert run.predictions == [pytest.approx(row, abs=2e-3) for row in wanted]
+    assert run.predictions == [pytest.approx(row, abs=2e-3) for row in plain.predictions]
 
 
 @pytest.mark.parametrize("form", ["compressed_tar", "coco_boxes"])
 def test_a_packed_target_can_be_reported_reviewed_and_exported(plain, backbone, form):
-    run = adapt(plain[0], WRITERS[form](images_of(plain[0])), "run", backbone=backbone, reject="never")
+    target = WRITERS[form](images_of(plain.source))
+    run = adapt(plain.source, target, "run", backbone=backbone, reject="never")
     assert run.metrics["known_accuracy"] == 100
     assert "no picture" not in (run.path / "report.html").read_text()
     assert run.export("sorted") == dict.fromkeys(CLASSES, 5)
@@ -217,14 +242,18 @@ def test_a_packed_target_can_be_reported_reviewed_and_exported(plain, backbone, 
 
 
 def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
-    flat(images_of(plain[0])[:5], "photos")
+    write_flat(images_of(plain.source)[:5], "photos")
     answers = [[["red"]], [], [["red", "blue"]], [["red"], ["blue"]], [["blue"]]]
     tasks = [task(f"/data/local-files/?d=photos/shot%20{number}.png", *own) for number, own in enumerate(answers)]
     tasks[4]["annotations"][0]["was_cancelled"] = True
-    assert find_domain(saved("a.json", tasks)).labels == ["red", "", "", "", ""]
+    assert find_domain(json_file("a.json", tasks)).labels == ["red", "", "", "", ""]
     assert "2 images no label" in caplog.text
     assert "2 images several labels" in caplog.text
     assert "3.png (red, blue)" in caplog.text
+
+
+def test_two_columns_of_flags_are_one_hot_unless_one_is_the_label(plain):
+    write_flat(images_of(plain.source)[:4], "photos")
     rows = [[f"shot {number}.png", *cells] for number, cells in enumerate([(1, 0), (0, 1), (1, 1), (0, 0)])]
     assert find_domain(table("photos/_classes.csv", ["file", "red", "blue"], rows)).labels == ["red", "blue", "", ""]
     assert find_domain(table("photos/b.csv", ["file", "label", "is_test"], rows[:2])).labels == ["1", "0"]
@@ -232,7 +261,7 @@ def test_an_image_with_no_label_or_several_is_counted_and_named(plain, caplog):
 
 
 def test_a_slip_in_a_one_hot_column_is_named_and_loses_no_class(plain):
-    rows = Path(roboflow(images_of(plain[0]))).read_text()
+    rows = Path(roboflow(images_of(plain.source))).read_text()
     Path("train/a.csv").write_text(rows.replace("1,0,0", "1.0E+00,0,0", 1) + "Total,5,5,5,0\n")
     assert find_domain("train/a.csv").labels == sorted(CLASSES * 5)
     Path("train/a.csv").write_text(rows.replace("1,0,0", "#REF!,0,0", 1))
@@ -241,22 +270,22 @@ def test_a_slip_in_a_one_hot_column_is_named_and_loses_no_class(plain):
 
 
 def test_names_that_fit_several_files_or_none_are_never_guessed(plain):
-    images = images_of(plain[0])
-    listed = table("a.csv", ["id", "label"], ([name[:-4], label] for name, label, _ in images))
+    images = images_of(plain.source)
+    listed = table("a.csv", ["id", "label"], ([Path(name).stem, label] for name, label, _ in images))
     with pytest.raises(InputError, match="no file under"):
         find_domain(listed)
-    flat(images, "one"), flat(images, "other")
+    write_flat(images, "one")
+    write_flat(images, "other")
     with pytest.raises(InputError, match="could be any of one/shot 0.png, other/shot 0.png"):
         find_domain(listed)
     assert len(find_domain(listed, "other").paths) == 15
 
 
-@pytest.mark.parametrize("pack", [zipped, tarred])
+@pytest.mark.parametrize(("pack", "archive"), [(zipped, "a.zip"), (tarred, "a.tar")])
 @pytest.mark.parametrize("name", ["../a.png", "/a.png", "red/../../a.png", "C:\\a.png"])
-def test_an_archive_that_names_a_path_outside_itself_is_refused(pack, name):
-    assert "outside itself" in refusal(
-        "extract", pack("a.zip" if pack is zipped else "a.tar", [(name, b"")]), "--out", "s"
-    )
+def test_an_archive_that_names_a_path_outside_itself_is_refused(pack, archive, name):
+    pack(archive, [(name, b"")])
+    assert "outside itself" in refusal("extract", archive, "--out", "s")
 
 
 @pytest.mark.parametrize(("pack", "name"), [(zipped, "a.zip"), (tarred, "a.tgz")])
@@ -289,7 +318,7 @@ def test_a_broken_export_names_its_fault(name, text, message):
 
 
 def test_a_folder_keeps_its_classes_beside_a_file_of_labels_that_says_nothing(plain, caplog):
-    source = Path(shutil.copytree(plain[0], "set"))
+    source = Path(shutil.copytree(plain.source, "set"))
     (source / "labels.json").write_text("[1]")
     assert sorted(set(find_domain(source).labels)) == CLASSES
     assert "left out 1 file that may hold labels: labels.json" in caplog.text

@@ -69,7 +69,7 @@ def test_stores_of_different_dimensions_are_not_paired(stores):
 @pytest.mark.parametrize(
     ("text", "options"),
     [
-        ("0,1,2,3,1.0\n4,5,6,7,10.0\n8,9,10,11,1.0\n", ["--labels-key", "-1"]),
+        ("0.0,1,2,3,1.0\n4,5,6,7,10.0\n8,9,10,11,1.0\n", ["--labels-key", "-1"]),
         ("1 0 1 2 3\n10 4 5 6 7\n1 8 9 10 11\n", ["--labels-key", "0"]),
         ("Features\n\nLabel;a;b;c;d;\n1;0,0;1;2;3;\n10;4,0;5;6;7;\n;;;;;\n1;8,0;9;10;11;\n", []),
         (",0,1,2,3,y\n0,0,1,2,3,1\n1,4,5,6,7,10\n2,8,9,10,11,1\n", ["--labels-key", "y"]),
@@ -78,7 +78,8 @@ def test_stores_of_different_dimensions_are_not_paired(stores):
     ],
 )
 def test_tables_of_features(text, options):
-    Path("a.csv").write_text(text.replace("0,1,2,3,1.0", "0.0,1,2,3,1.0")), Path("labels.txt").write_text("1\n10\n1\n")
+    Path("a.csv").write_text(text)
+    Path("labels.txt").write_text("1\n10\n1\n")
     unida("import", "a.csv", "--out", "s.zarr", *options)
     assert load("s.zarr").labels == ["1", "10", "1"]
     assert (load("s.zarr").features[:, 0] == FEATURES).all()
@@ -101,9 +102,13 @@ def test_parquet_with_one_column_of_vectors_or_many_of_numbers(columns):
     assert (load("s.zarr").features[:, 0] == FEATURES).all()
 
 
-def test_labels_in_a_second_file_and_labels_that_go_unused():
-    torch.save(torch.tensor(FEATURES), "a.pth"), torch.save(torch.tensor([2, 0, 2]), "y.pth")
+def test_labels_in_a_second_file():
+    torch.save(torch.tensor(FEATURES), "a.pth")
+    torch.save(torch.tensor([2, 0, 2]), "y.pth")
     unida("import", "a.pth", "--labels", "y.pth", "--out", "s.zarr")
     assert load("s.zarr").labels == ["2", "0", "2"]
+
+
+def test_an_array_that_may_hold_the_labels_is_named():
     np.savez("b.npz", features=FEATURES, gnd=[2, 0, 2])
     assert "in gnd, add --labels-key" in unida("import", "b.npz", "--out", "t.zarr").stderr

@@ -8,7 +8,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from exports import CLASSES, pictures, png, read, saved, table, tarred, zipped
+from exports import CLASSES, json_file, pictures, pictures_in, png, read, table, tarred, zip_folder
 from samples import refusal, unida, write_images
 
 from unida import InputError, load
@@ -21,6 +21,7 @@ SITES = ["north"] * 6 + ["south"] * 6
 
 
 def listed(name, **columns):
+    """Write a table with these columns, and its images beside it."""
     pictures(*(Path(name).parent / image for image in NAMES))
     return table(name, ["file", *columns], zip(NAMES, *columns.values(), strict=True))
 
@@ -30,8 +31,10 @@ def one_hot(labels, yes=1, no=0):
 
 
 def test_disagreement_ignores_names_and_gaps():
-    assert disagreement("aabb", "yyxx") == 0 == disagreement(["a", "", "b"], ["x", "x", "y"])
-    assert (disagreement("aabb", "xyxy"), disagreement("abcd", "xxxx")) == (0.5, 0.75)
+    assert disagreement("aabb", "yyxx") == 0
+    assert disagreement(["a", "", "b"], ["x", "x", "y"]) == 0
+    assert disagreement("aabb", "xyxy") == 0.5
+    assert disagreement("abcd", "xxxx") == 0.75
 
 
 @pytest.mark.parametrize(
@@ -78,11 +81,12 @@ def test_a_target_needs_no_labels_and_nothing_stops_where_none_are_wanted(caplog
 
 
 def test_timelapse_gives_a_folder_and_flags():
-    paths = pictures(*(f"survey/Cam{camera}/May/IMG_{n}.png" for camera in "AB" for n in range(3)))
+    paths = pictures_in("survey", (f"Cam{camera}/May/IMG_{n}.png" for camera in "AB" for n in range(3)))
     rows = [[f"IMG_{n}.png", f"Cam{camera}\\May", "true", "false", SPECIES[n]] for camera in "AB" for n in range(3)]
     header = ["File", "RelativePath", "animal", "empty", "Species"]
-    wanted = dict(zip((path.removeprefix("survey/") for path in paths), SPECIES, strict=False))
-    assert read(table("survey/TimelapseData.csv", header, rows)) == wanted == read("survey", column="species")
+    wanted = dict(zip(paths, SPECIES, strict=False))
+    assert read(table("survey/TimelapseData.csv", header, rows)) == wanted
+    assert read("survey", column="species") == wanted
     with pytest.raises(InputError, match="(?s)CamA, CamB.*Species.*TimelapseData.csv"):
         read("survey")
     rows[0][2:4] = "false", "true"
@@ -92,7 +96,7 @@ def test_timelapse_gives_a_folder_and_flags():
 
 @pytest.mark.parametrize("given", ["package", "package/media.csv", "package/datapackage.json", "package.zip"])
 def test_camtrap_dp_joins_the_observations_of_pictures_and_of_events(given):
-    paths = [path[8:] for path in pictures(*(f"package/media/d{number // 4}/{number}.png" for number in range(6)))]
+    paths = pictures_in("package", (f"media/d{number // 4}/{number}.png" for number in range(6)))
     media = [[f"m{n}", f"d{n // 4}", f"2024-05-01T12:0{n % 4}:00+02:00", path, ""] for n, path in enumerate(paths)]
     table("package/media.csv", ["mediaID", "deploymentID", "timestamp", "filePath", "exifData"], media)
     observations = [
@@ -102,11 +106,10 @@ def test_camtrap_dp_joins_the_observations_of_pictures_and_of_events(given):
         ["d1", "m5", "", "", "unclassified", ""],
     ]
     header = ["deploymentID", "mediaID", "eventStart", "eventEnd", "observationType", "scientificName"]
-    table(
-        "package/observations.csv", [*header, ""], [[*row, ""] for row in observations]
-    )  # As a spreadsheet leaves it.
-    saved("package/datapackage.json", {})
-    zipped("package.zip", [(str(f)[8:], f.read_bytes()) for f in Path("package").rglob("*") if f.is_file()])
+    # A spreadsheet leaves an empty column at the end.
+    table("package/observations.csv", [*header, ""], [[*row, ""] for row in observations])
+    json_file("package/datapackage.json", {})
+    zip_folder("package")
     labels = ["Vulpes vulpes", "blank", "Vulpes vulpes", "", "Meles meles", ""]
     assert read(given) == dict(zip(paths, labels, strict=True))
 
@@ -131,7 +134,7 @@ def test_a_label_studio_table_without_answers_has_no_labels():
 
 
 def test_numbers_are_named_after_folders_only_where_those_are_the_same_classes():
-    paths = [path[4:] for path in pictures(*(f"set/{species}/{name}" for name, species in RIGHT.items()))]
+    paths = pictures_in("set", (f"{species}/{name}" for name, species in RIGHT.items()))
     for name, numbers, wanted in (
         ("set/a.csv", "012" * 4, SPECIES),
         ("set/a.csv", "011" * 4, "011" * 4),
@@ -146,24 +149,26 @@ def test_numbers_are_named_after_folders_only_where_those_are_the_same_classes()
 @pytest.mark.parametrize("between", ["", "2024-05/"])
 def test_names_that_recur_under_stations_are_offered(between):
     paths = [f"{site}/{between}{species}/{name}" for site, (name, species) in zip(SITES, RIGHT.items(), strict=True)]
-    pictures(*(f"survey/{path}" for path in paths))
+    pictures_in("survey", paths)
     level = 3 if between else 2
     with pytest.raises(
         InputError, match=f"level=1` gives north, south\n  `label_level={level}` gives fox, seal, tiger"
     ):
         read("survey")
-    assert read("survey", level=level) == read("survey", level=-1) == dict(zip(paths, SPECIES, strict=True))
+    by_species = dict(zip(paths, SPECIES, strict=True))
+    assert read("survey", level=level) == by_species
+    assert read("survey", level=-1) == by_species
     assert read("survey", level=1) == dict(zip(paths, SITES, strict=True))
 
 
 @pytest.mark.parametrize("deeper", [("train", "val"), ("2023", "2024"), ("cam1", "cam2"), ("images", "images")])
 def test_deeper_folders_that_can_be_no_classes_belong_to_their_class(deeper):
-    paths = pictures(*(f"set/{SPECIES[n]}/{deeper[n // 6]}/{name}" for n, name in enumerate(NAMES)))
-    assert read("set") == {path[4:]: path.split("/")[1] for path in paths}
+    paths = pictures_in("set", (f"{SPECIES[n]}/{deeper[n // 6]}/{name}" for n, name in enumerate(NAMES)))
+    assert read("set") == dict(zip(paths, SPECIES, strict=True))
 
 
 def test_any_other_table_is_offered_where_it_contradicts_the_folders():
-    paths = [path[4:] for path in pictures(*(f"set/{site}/{name}" for site, name in zip(SITES, NAMES, strict=True)))]
+    paths = pictures_in("set", (f"{site}/{name}" for site, name in zip(SITES, NAMES, strict=True)))
     table("set/notes.csv", ["path", "label"], zip(paths, "AAAAAABBBBBB", strict=True))
     table("set/weather.csv", ["day", "rain"], [[1, 2]])
     assert read("set") == dict(zip(paths, SITES, strict=True))
@@ -175,8 +180,11 @@ def test_any_other_table_is_offered_where_it_contradicts_the_folders():
 
 def test_json_beside_the_images_of_class_folders_does_not_overrule_them():
     def packed(key, values):
-        samples = [(f"{SPECIES[n]}/{n}", json.dumps({key: values[n]}).encode(), png(n)) for n in range(12)]
-        return tarred("a.tar", [f for key, note, png in samples for f in ((f"{key}.json", note), (f"{key}.png", png))])
+        files = []
+        for number, (species, value) in enumerate(zip(SPECIES, values, strict=True)):
+            files.append((f"{species}/{number}.json", json.dumps({key: value}).encode()))
+            files.append((f"{species}/{number}.png", png(number)))
+        return tarred("a.tar", files)
 
     for key, values in (("label", ["checked"] * 12), ("label", [7, 8, 9] * 4), ("site", SITES)):
         assert sorted(read(packed(key, values)).values()) == sorted(SPECIES)
@@ -187,7 +195,7 @@ def test_json_beside_the_images_of_class_folders_does_not_overrule_them():
 
 
 def test_a_parquet_files_one_class_label_is_read_and_two_are_offered():
-    def written(**columns):
+    def parquet_with(**columns):
         features = {name: {"names": sorted(set(values))} for name, values in columns.items()}
         cells = {name: [features[name]["names"].index(cell) for cell in values] for name, values in columns.items()}
         metadata = {"huggingface": json.dumps({"info": {"features": features}})}
@@ -195,9 +203,9 @@ def test_a_parquet_files_one_class_label_is_read_and_two_are_offered():
         pyarrow.parquet.write_table(pyarrow.table({"image": images, **cells}, metadata=metadata), "a.parquet")
         return "a.parquet"
 
-    assert read(written(animal=SPECIES)) == RIGHT
+    assert read(parquet_with(animal=SPECIES)) == RIGHT
     with pytest.raises(InputError, match="(?s)fine_label.*coarse_label"):
-        read(written(fine_label=SPECIES, coarse_label=SITES))
+        read(parquet_with(fine_label=SPECIES, coarse_label=SITES))
     assert read("a.parquet", column="fine_label") == RIGHT
 
 
@@ -205,7 +213,8 @@ def test_every_command_takes_the_choice_and_says_where_the_labels_came_from(back
     for seed, station in enumerate(["survey/A", "survey/B", "later/A", "later/B", "new"]):
         write_images(Path(station), CLASSES, 3, seed)
     said = "3 classes from the folders at level 2: blue, green, red."
-    quick, level = ("--backbone", backbone), ("--label-level", 2)
+    quick = "--backbone", backbone
+    level = "--label-level", 2
     assert "--unlabelled" in refusal("extract", "survey", "--out", "s.zarr", *quick)
     unida("extract", "survey", "--out", "s.zarr", *quick, "--unlabelled")
     assert not any(load("s.zarr").labels)

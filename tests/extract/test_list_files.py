@@ -1,3 +1,5 @@
+from typing import NamedTuple
+
 import pytest
 
 from unida import InputError
@@ -9,16 +11,22 @@ PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]
 
 
+class Listed(NamedTuple):
+    paths: list[str]
+    labels: list[str]
+
+
 @pytest.fixture
 def read(tmp_path):
+    """Gives a function that reads a text as a list of the images at `PATHS`."""
     for path in PATHS:
         (tmp_path / "root" / path).parent.mkdir(parents=True)
         (tmp_path / "root" / path).touch()
 
     def listed(text, encoding="utf-8"):
         (tmp_path / "list.txt").write_bytes(text.encode(encoding))
-        listing = find_domain(tmp_path / "list.txt", tmp_path / "root")
-        return listing.paths, listing.labels
+        images = find_domain(tmp_path / "list.txt", tmp_path / "root")
+        return Listed(images.paths, images.labels)
 
     return listed
 
@@ -54,7 +62,7 @@ def test_a_list_without_labels(read, header):
 
 
 def test_numbers_stay_where_folders_do_not_tell_them_apart(read):
-    assert read("café/b.JPG 3\ncafé/c.jpg 4")[1] == ["3", "4"]
+    assert read("café/b.JPG 3\ncafé/c.jpg 4").labels == ["3", "4"]
 
 
 @pytest.mark.parametrize(
@@ -99,5 +107,5 @@ def test_formulas_stay_text_and_are_read_back(tmp_path):
 
 def test_one_class_typed_in_two_ways_and_rows_without_one(read, caplog):
     rows = ["café/b.JPG,Red", "café/c.jpg,red", "café/d.jpg,red", "café/e.jpg,NA", "café/f.jpg,A", "café/g.jpg,a"]
-    assert read("\n".join(["path,label", *rows]))[1] == ["red", "red", "red", "", "A", "a"]
+    assert read("\n".join(["path,label", *rows])).labels == ["red", "red", "red", "", "A", "a"]
     assert "unlabelled: 5 (NA)" in caplog.text

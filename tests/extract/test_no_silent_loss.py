@@ -6,7 +6,7 @@ from pathlib import Path
 import pyarrow
 import pyarrow.parquet
 import pytest
-from exports import CLASSES, coco, images_of, pictures, png, read, saved, table, tarred, zipped
+from exports import CLASSES, coco, images_of, json_file, pictures, png, read, table, tarred, zipped
 from samples import refusal, unida, write_images
 
 from unida import InputError, adapt
@@ -16,8 +16,9 @@ from unida.extract.inputs.tree import Tree
 
 
 def export(names):
+    """A COCO file that names these images."""
     notes = [{"id": number, "image_id": number, "category_id": 0} for number in range(len(names))]
-    return saved("a.json", coco(names, notes))
+    return json_file("a.json", coco(names, notes))
 
 
 @pytest.mark.parametrize(
@@ -57,8 +58,14 @@ def test_a_bare_name_in_two_class_folders_is_not_given_to_the_larger():
 
 
 def test_the_work_of_finding_grows_with_the_files_and_not_with_their_square(monkeypatch):
-    calls, composed = [], finding._composed
-    monkeypatch.setattr(finding, "_composed", lambda name: calls.append(name) or composed(name))
+    calls = []
+    composed = finding._composed
+
+    def counting(name):
+        calls.append(name)
+        return composed(name)
+
+    monkeypatch.setattr(finding, "_composed", counting)
     files = [(f"cam{camera}", f"{number}.png") for camera in range(200) for number in range(5)]
     names = ["/".join(parts) for parts in files]
     finder = finding.ImageFinder(Path(), Tree(Path(), files))
@@ -92,10 +99,18 @@ def parquet(path, images):
 @pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.parquet"])
 def test_an_archive_in_hugging_faces_cache_is_a_link_to_a_file_without_a_suffix(name, backbone):
     images = images_of(write_images(Path("plain"), CLASSES, 3))
-    files = [(f"{label}/{name}", content) for name, label, content in images]
-    parquet(name, images) if name.endswith("parquet") else {"a.zip": zipped, "a.tar": tarred}[name](name, files)
-    Path("blobs").mkdir(), Path("snapshot").mkdir()
-    Path("snapshot", name).symlink_to(Path("..", Path(name).rename("blobs/0a1b")))
+    files = [(f"{image.label}/{image.name}", image.content) for image in images]
+    if name == "a.parquet":
+        parquet(name, images)
+    elif name == "a.zip":
+        zipped(name, files)
+    else:
+        tarred(name, files)
+    Path("blobs").mkdir()
+    Path(name).rename("blobs/0a1b")
+    Path("snapshot").mkdir()
+    Path("snapshot", name).symlink_to("../blobs/0a1b")
+
     run = adapt("plain", f"snapshot/{name}", "run", backbone=backbone, report=False, reject="never")
     assert run.export("sorted") == dict.fromkeys(CLASSES, 3)
 
@@ -116,9 +131,11 @@ def test_a_webdataset_key_ends_at_the_first_dot():
 
 
 def test_an_image_in_two_classes_is_learnt_as_neither(backbone):
-    source, target = write_images(Path("a"), CLASSES, 4), write_images(Path("b"), CLASSES, 3, seed=1)
+    source = write_images(Path("a"), CLASSES, 4)
+    target = write_images(Path("b"), CLASSES, 3, seed=1)
     quick = "--backbone", backbone
-    shutil.copy("a/red/000.png", "a/red/again.png"), shutil.copy("a/red/001.png", "a/blue/copy.png")
+    shutil.copy("a/red/000.png", "a/red/again.png")
+    shutil.copy("a/red/001.png", "a/blue/copy.png")
     named = "blue/copy.png (blue) and red/001.png (red)"
     assert named in unida("extract", source, "--out", "a.zarr", *quick).stderr
     assert unida("adapt", "a.zarr", target, "--out", "run", "--no-report").stderr.count(named) == 1
@@ -128,7 +145,8 @@ def test_an_image_in_two_classes_is_learnt_as_neither(backbone):
 
 
 def test_an_added_source_corrects_the_first(backbone):
-    source, target = write_images(Path("a"), CLASSES, 4), write_images(Path("b"), CLASSES, 3, seed=1)
+    source = write_images(Path("a"), CLASSES, 4)
+    target = write_images(Path("b"), CLASSES, 3, seed=1)
     added = table("more.csv", ["path", "label"], [["a/red/000.png", "blue"]])
     run = adapt(source, target, "run", backbone=backbone, report=False, add_source=added)
     assert sorted(run._stored.remembered().source.labels) == ["blue"] * 5 + ["green"] * 4 + ["red"] * 3
