@@ -12,15 +12,24 @@ from joblib.externals.loky import ProcessPoolExecutor
 
 
 def usable_cores() -> int:
-    """joblib reads the process's affinity and a container's quota. Slurm need enforce neither."""
-    given = os.environ.get("SLURM_CPUS_PER_TASK", "")
-    return max(1, min(joblib.cpu_count(), int(given))) if given.isdigit() else joblib.cpu_count()
+    """The cores that this job may use.
+
+    joblib reads the process's affinity and a container's quota, but Slurm need not enforce its limit by either.
+    """
+    cores = joblib.cpu_count()
+    from_slurm = os.environ.get("SLURM_CPUS_PER_TASK", "")
+    if from_slurm.isdigit():
+        return max(1, min(cores, int(from_slurm)))
+    return cores
 
 
 @contextmanager
 def process_pool(processes: int, environment: Mapping[str, str]) -> Iterator[ProcessPoolExecutor]:
-    """They end with this process, however that ends. Unlike multiprocessing, loky does not run the user's script."""
-    pool = ProcessPoolExecutor(processes, initializer=_serve, initargs=(os.getpid(),), env=dict(environment))
+    """A pool whose processes end with this one, however that ends.
+
+    It is loky's, because multiprocessing would run the user's script again in each process.
+    """
+    pool = ProcessPoolExecutor(processes, initializer=_start_worker, initargs=(os.getpid(),), env=dict(environment))
     try:
         yield pool
     except BaseException:
@@ -29,7 +38,7 @@ def process_pool(processes: int, environment: Mapping[str, str]) -> Iterator[Pro
     pool.shutdown()
 
 
-def _serve(parent: int) -> None:
+def _start_worker(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end if that is killed. Otherwise this process would wait for it for ever."""
 
     def end_with_the_parent() -> None:

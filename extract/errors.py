@@ -15,7 +15,7 @@ class InputError(ValueError):
 
 @contextmanager
 def silenced() -> Iterator[None]:
-    """For a trial reading, whose result may not be used."""
+    """Drop all log messages, as for a trial whose result may never be used."""
 
     def drop(record: logging.LogRecord) -> bool:
         return False
@@ -34,8 +34,10 @@ def some(names: list[str], most: int = 5) -> str:
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """`1 image`, `2 images`."""
-    return f"{number} {noun if number == 1 else plural or noun + 's'}"
+    """A number with its noun, as in `1 image` and `2 images`."""
+    if number == 1:
+        return f"{number} {noun}"
+    return f"{number} {plural or noun + 's'}"
 
 
 def from_extra(extra: str, use: str, *modules: str) -> Any:

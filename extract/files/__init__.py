@@ -1,1 +1,1 @@
-"""Reading the files that people bring: images, lists, tables and arrays."""
+"""Reading the files that people bring, such as images, archives, tables and weights, and writing files safely."""

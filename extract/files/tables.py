@@ -14,74 +14,103 @@ from .file_kinds import refuse_pointer
 from .writing import replacing
 
 MEGABYTE = 1 << 20
-_MOST_TITLE_LINES = 50
+_MOST_TITLE_LINES = 50  # Above a header. It bounds the search in a file that has none.
+_SEPARATORS = "\t;|,"  # The earlier one wins a tie. The comma is last because it may be a decimal mark.
+_SEPARATOR_SAMPLE = 200  # Lines.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _NEGATIVE = re.compile(r"-[0-9]+(\.[0-9]+)?")
-_GUARDED_STARTS = frozenset((*_FORMULA_STARTS, "'", " "))
+_GUARDED_STARTS = frozenset((*_FORMULA_STARTS, "'", " "))  # `guard` changes no text that starts otherwise.
 
 
 def read_text(path: Path, limit: int, as_typed: bool = True) -> str:
-    """The text of a file of at most `limit` bytes, with `\\n` line ends. Unless `as_typed`, a cell keeps its own."""
+    """The text of a file of at most `limit` bytes.
+
+    If it is `as_typed` by a person, every line end becomes `\\n`. Otherwise a program wrote it, and a `\\r` is kept,
+    since it may be part of a cell.
+    """
     from bs4 import UnicodeDammit
 
-    if status_of(path)[1] > limit:
+    if status_of(path).size > limit:
         raise InputError(f"{path} is larger than the limit of {limit // MEGABYTE} MB. Check that it is the right file.")
     if path.is_file():
         refuse_pointer(path)
     text = UnicodeDammit(bytes_of(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file. From a spreadsheet, save it as 'CSV UTF-8'.")
-    return text.replace("\r\n", "\n").replace("\r", "\n") if as_typed or "\n" not in text else text
+    if not as_typed and "\n" in text:
+        return text
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def separator_of(text: str) -> str:
-    """The separator is on the most lines. On a tie the comma loses, because it may be a decimal mark."""
-    sample = [re.sub(r'"[^"]*"', "", line) for line in text[:MEGABYTE].split("\n")[:200]]
-    lines = {mark: sum(mark in line for line in sample) for mark in "\t;|,"}
-    return max(lines, key=lines.__getitem__) if any(lines.values()) else ","
+    """The separator that is on the most lines, outside quotes. For a single column it is the comma."""
+    first_lines = text[:MEGABYTE].split("\n")[:_SEPARATOR_SAMPLE]
+    unquoted = [re.sub(r'"[^"]*"', "", line) for line in first_lines]
+
+    def lines_with(separator: str) -> int:
+        return sum(separator in line for line in unquoted)
+
+    commonest = max(_SEPARATORS, key=lines_with)
+    return commonest if lines_with(commonest) else ","
 
 
 def split_rows(
     text: str, separator: str, origin: Path, first_line: int = 1, as_typed: bool = True, comments: bool = True
 ) -> Iterator[tuple[int, list[str]]]:
-    """The line number and cells of each row with any. A table `as_typed` may have `comments` and spare spaces."""
-    raw: list[str] = []
+    """The line number and the cells of each row that is not empty. `origin` is for messages.
+
+    A table `as_typed` by a person may have spare spaces, and `comments` on lines that start with `# `.
+    """
+    lines_of_row: list[str] = []
 
     def lines() -> Iterator[str]:
         for match in re.finditer(r"[^\n]*\n", text if text.endswith("\n") else f"{text}\n"):
-            raw.append(match[0])
-            yield raw[-1]
+            lines_of_row.append(match[0])
+            yield match[0]
 
     reader = csv.reader(lines(), delimiter=separator, skipinitialspace=as_typed)
     line = first_line
     try:
         for row in reader:
-            # A quoted cell may hold a line break, but then its quotes must be in order.
-            if len(raw) > 1:
-                next(csv.reader(raw, delimiter=separator, skipinitialspace=as_typed, strict=True))
-                if as_typed and len(row) == 1:
-                    raise csv.Error
-            elif as_typed and row and row[-1].endswith("\n"):
-                raise csv.Error
+            _require_closed_quotes(row, lines_of_row, separator, as_typed)
             cells = [unguard(cell.strip() if as_typed else cell) for cell in row]
-            is_fence = as_typed and "".join(cells).startswith("```")  # Around a table that was copied from a page.
-            if any(cells) and not is_fence and not (as_typed and comments and cells[0].startswith("# ")):
+            if any(cells) and not (as_typed and _is_remark(cells, comments)):
                 yield line, cells
             line = first_line + reader.line_num
-            raw.clear()
+            lines_of_row.clear()
     except csv.Error:
         raise InputError(f"{origin}, line {line}: a quote opens that is not closed. Close it, or remove it.") from None
 
 
+def _require_closed_quotes(row: list[str], lines: list[str], separator: str, as_typed: bool) -> None:
+    """Raise csv.Error if a stray quote has made one row of these `lines`, or has taken in the file's last line end."""
+    if len(lines) > 1:
+        # A quoted cell may hold a line break, but then the row must also pass a strict reading.
+        next(csv.reader(lines, delimiter=separator, skipinitialspace=as_typed, strict=True))
+        if as_typed and len(row) == 1:
+            raise csv.Error
+    elif as_typed and row and row[-1].endswith("\n"):
+        raise csv.Error
+
+
+def _is_remark(cells: list[str], comments: bool) -> bool:
+    """Whether the row is a comment, or a Markdown fence around a table that was copied from a page."""
+    is_comment = comments and cells[0].startswith("# ")
+    return is_comment or "".join(cells).startswith("```")
+
+
 def number_in(cell: str) -> float | None:
     """A cell's number, with a point or a comma as its decimal mark."""
+    if "_" in cell:  # Python would read a name such as 1_2 as a number.
+        return None
     try:
-        return None if "_" in cell else float(cell.replace(",", "."))
+        return float(cell.replace(",", "."))
     except ValueError:
         return None
 
 
 def column_key(name: str) -> str:
+    """A column's name without case, and without what separates its words."""
     return re.sub(r"[\s_.-]", "", name.casefold())
 
 
@@ -94,21 +123,31 @@ def read_table(
     """
     text = read_text(path, limit, as_typed)
     rows = split_rows(text, separator_of(text), path, as_typed=as_typed, comments=comments)
-    for _, cells in islice(rows, _MOST_TITLE_LINES):
-        header = [re.sub(r"[\s-]", "_", cell.casefold()) for cell in cells]
-        if set(wanted) <= set(header):
-            break
-    else:
-        raise InputError(f"{path} needs a header with the columns {' and '.join(wanted)}. Put one in its first line.")
-    if twice := [name for name in wanted if header.count(name) > 1]:
-        raise InputError(f"{path} has more than one column called {twice[0]}. Rename or remove one.")
+    header = _find_header(rows, wanted, path)
+    columns = _column_names(header)
+    for name in wanted:
+        if columns.count(name) > 1:
+            raise InputError(f"{path} has more than one column called {name}. Rename or remove one.")
+
     for line, row in rows:
-        if any(row[len(header) :]):
+        if any(row[len(columns) :]):
             if row[0].startswith("# "):
                 continue
             raise InputError(f"{path}, line {line}: more cells than the header has. Put quotes around a cell's text.")
-        if row != cells:  # Files that were joined repeat their header.
-            yield line, dict(zip(header, row, strict=False))
+        if row != header:  # Files that were joined repeat their header.
+            yield line, dict(zip(columns, row, strict=False))
+
+
+def _find_header(rows: Iterator[tuple[int, list[str]]], wanted: Sequence[str], path: Path) -> list[str]:
+    """Read past any title, up to the first row that has the `wanted` columns, and return that."""
+    for _, cells in islice(rows, _MOST_TITLE_LINES):
+        if set(wanted) <= set(_column_names(cells)):
+            return cells
+    raise InputError(f"{path} needs a header with the columns {' and '.join(wanted)}. Put one in its first line.")
+
+
+def _column_names(header: list[str]) -> list[str]:
+    return [re.sub(r"[\s-]", "_", cell.casefold()) for cell in header]
 
 
 def guard(text: str) -> str:
@@ -119,7 +158,8 @@ def guard(text: str) -> str:
 
 def unguard(text: str) -> str:
     """Undo `guard`."""
-    return text[1:] if text.startswith("'") and text.lstrip("' ").startswith(_FORMULA_STARTS) else text
+    is_guarded = text.startswith("'") and text.lstrip("' ").startswith(_FORMULA_STARTS)
+    return text[1:] if is_guarded else text
 
 
 def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -127,16 +167,20 @@ def write_csv(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]
     with replacing(path) as partial, partial.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
         writer.writerow(map(guard, header))
-        writer.writerows(
-            [guard(cell) if isinstance(cell, str) and cell[:1] in _GUARDED_STARTS else cell for cell in row]
-            for row in rows
-        )
+        writer.writerows(map(_guarded_row, rows))
+
+
+def _guarded_row(row: Sequence[object]) -> list[object]:
+    # A look at the first character saves a call for nearly every cell of a long table.
+    return [guard(cell) if isinstance(cell, str) and cell[:1] in _GUARDED_STARTS else cell for cell in row]
 
 
 def has_header(path: Path, header: Sequence[str]) -> bool:
     """Whether the file starts as `write_csv` starts it."""
     with path.open(newline="", encoding="utf-8", errors="replace") as file:
-        return next(csv.reader(io.StringIO(file.read(1 << 16), newline="")), []) == list(map(guard, header))
+        start = file.read(1 << 16)  # Some other file may be one very long line.
+    first_row = next(csv.reader(io.StringIO(start, newline="")), [])
+    return first_row == [guard(name) for name in header]
 
 
 def name_key(name: str) -> str:

@@ -60,7 +60,7 @@ def locked(path: Path, announce: bool = True) -> Iterator[None]:
     path.parent.mkdir(parents=True, exist_ok=True)
     lock = FileLock(path.with_name(f".{path.name}.lock"), is_singleton=True)
     try:
-        lock.acquire(timeout=2)
+        lock.acquire(timeout=2)  # A short wait is not worth a message.
     except Timeout:
         if announce:
             log.info("Waiting for another command that is writing %s.", path)
