@@ -5,7 +5,9 @@ from torch import Tensor
 
 from .preprocessing import Preprocessing
 
-_OF_RESPONSE, _OF_ODDNESS = 8, 2  # Powers. A subject's response is only about a fifth above that of empty ground.
+# A square's weight grows with these powers. Higher ones favour one square more, and lower ones tend to the plain mean.
+_RESPONSE_POWER = 8  # It is high because a subject's response is only about a fifth above that of empty ground.
+_ODDNESS_POWER = 2
 
 
 class Normalise(torch.nn.Module):
@@ -27,17 +29,31 @@ class Normalise(torch.nn.Module):
 
 
 def pool_squares(features: Tensor, shares: Tensor, dimension: int) -> Tensor:
-    """(squares, width) to (1, width), with most weight on the square that shows the subject.
+    """The (1, width) mean of (squares, width) features, with most weight on the square that shows the subject.
 
-    The network responds more to that one, and it is unlike the other tiles, whereas empty ground repeats itself. The
-    first square counts as much as the least odd tile, so it gives way where one tile stands out.
+    The network responds more to that one, and it is unlike the other tiles, whereas empty ground repeats itself. Both
+    are judged by the final features, which are the first `dimension`. `shares` is as in `Squares`.
     """
     final = features[:, :dimension]
     response = torch.linalg.vector_norm(final, dim=1).clamp_min(1e-12)
-    rooted = torch.nn.functional.normalize(final.abs().sqrt(), dim=1)
-    place = torch.arange(features.shape[0], device=features.device)
-    is_another_tile = (place[None] != place[:, None]) & (place[None] > 0)
-    oddness = (1 - torch.where(is_another_tile, rooted @ rooted.T, 0).amax(1)).clamp_min(1e-3)
-    oddness = torch.where(place > 0, oddness, torch.where(place > 0, oddness, 1).amin(0))
-    weights = shares * (response / response.amax(0)) ** _OF_RESPONSE * oddness**_OF_ODDNESS + 1e-30
-    return (weights / weights.sum(0))[None] @ features
+    oddness = _oddness(final)
+    relative_response = response / response.amax(0)
+    weights = shares * relative_response**_RESPONSE_POWER * oddness**_ODDNESS_POWER + 1e-30
+    weights = weights / weights.sum(0)
+    return weights[None] @ features
+
+
+def _oddness(features: Tensor) -> Tensor:
+    """For each of (squares, dimension) features, the cosine distance to the most similar other tile.
+
+    The first square is no tile. It counts as much as the least odd one, so it gives way where one tile stands out.
+    """
+    rooted = torch.nn.functional.normalize(features.abs().sqrt(), dim=1)
+    square = torch.arange(features.shape[0], device=features.device)
+    is_another_tile = (square[None] != square[:, None]) & (square[None] > 0)
+    closest = torch.where(is_another_tile, rooted @ rooted.T, 0).amax(1)
+    oddness = (1 - closest).clamp_min(1e-3)
+
+    is_tile = square > 0
+    least_of_tiles = torch.where(is_tile, oddness, 1).amin(0)
+    return torch.where(is_tile, oddness, least_of_tiles)

@@ -4,18 +4,36 @@ import math
 import random
 from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from PIL import Image
 
 IMAGENET_MEAN = (0.485, 0.456, 0.406)
 IMAGENET_STD = (0.229, 0.224, 0.225)
-SMALLEST_CROP = 0.4  # The least share of the image's area that an augmented view covers.
-TILES = 3
+# The least share of the image's area that an augmented view covers. Smaller crops vary more, but may miss the subject.
+SMALLEST_CROP = 0.4
+_MOST_STRETCH = 4 / 3  # Of a crop's aspect ratio, either way, as in torchvision's RandomResizedCrop.
+TILES = 3  # One at each end of a long image, and one between them.
 TILED_ABOVE = 2  # An aspect ratio. Up to here, a network takes a squashed subject as well as it takes a cut one.
 _MARGIN_SHARE = 14  # A full view is shifted by up to 16 of its 224 pixels in training, as the papers' crop is.
-Box = tuple[float, float, float, float]  # Left, top, width and height.
+
+
+class Region(NamedTuple):
+    """A part of an image, in pixels that need not be whole."""
+
+    left: float
+    top: float
+    width: float
+    height: float
+
+    @classmethod
+    def all_of(cls, image: Image.Image) -> "Region":
+        return cls(0, 0, image.width, image.height)
+
+    @property
+    def elongation(self) -> float:
+        return max(self.width, self.height) / min(self.width, self.height)
 
 
 @dataclass(frozen=True)
@@ -29,9 +47,11 @@ class Squares:
     shares: np.ndarray
 
     def negative(self) -> "Squares":
-        """Grey, with light and dark swapped."""
-        grey = Image.fromarray(self.pixels.reshape(-1, *self.pixels.shape[2:])).convert("L")
-        return Squares((255 - np.asarray(grey)).reshape(*self.pixels.shape[:3], 1).repeat(3, 3), self.shares)
+        """The same view in grey, with light and dark swapped."""
+        count, height, width, channels = self.pixels.shape
+        stacked = Image.fromarray(self.pixels.reshape(count * height, width, channels))
+        grey = 255 - np.asarray(stacked.convert("L"))
+        return Squares(grey.reshape(count, height, width, 1).repeat(3, axis=3), self.shares)
 
 
 @dataclass(frozen=True)
@@ -53,6 +73,7 @@ class Preprocessing:
     tiles: bool = False
 
     def to_json(self) -> dict[str, Any]:
+        """Flags that are off are left out, except `squash`. Cache keys are made of this, so its form is fixed."""
         return {name: value for name, value in asdict(self).items() if value or name == "squash"}
 
     @classmethod
@@ -62,86 +83,124 @@ class Preprocessing:
     def __str__(self) -> str:
         scaled = f"resize to {self.resize}×{self.resize}" if self.squash else f"shorter side {self.resize}"
         seen = "full view" if self.full else f"crop {self.size}"
-        extras = (", with tiles" if self.tiles else "") + (", in negative" if self.negative else "")
-        return f"{scaled} ({self.interpolation}), {seen}{extras}"
+        words = [f"{scaled} ({self.interpolation})", seen]
+        if self.tiles:
+            words.append("with tiles")
+        if self.negative:
+            words.append("in negative")
+        return ", ".join(words)
 
     @property
     def margin(self) -> int:
-        return self.size // _MARGIN_SHARE if self.full else (self.resize - self.size) // 2
+        """How many pixels a random crop may lie to either side of the plain view."""
+        if self.full:
+            return self.size // _MARGIN_SHARE
+        return (self.resize - self.size) // 2
+
+    @property
+    def size_with_margin(self) -> int:
+        return self.size + 2 * self.margin
 
     def in_full(self, tiles: bool) -> "Preprocessing":
         return replace(self, resize=self.size, squash=True, full=True, tiles=tiles)
 
     def as_in_paper(self) -> "Preprocessing":
+        """MLNet's resizing and crop."""
         return replace(self, size=224, resize=256, squash=True, interpolation="bilinear", full=False, tiles=False)
 
     def at_size(self, size: int) -> "Preprocessing":
         return replace(self, size=size, resize=round(self.resize * size / self.size))
 
-    def canvas(self, image: Image.Image) -> np.ndarray:
-        """The plain view with `margin` spare pixels on every side: (side, side, 3) bytes.
+    def with_margin(self, image: Image.Image) -> np.ndarray:
+        """The plain view with `margin` spare pixels on every side, as (side, side, 3) bytes.
 
         Sizes and offsets are rounded as torchvision's Resize and CenterCrop round them. Half a pixel is enough to
         move some ResNet features to a cosine of 0.92.
         """
         if self.full:
-            return np.pad(self.view(image, 0, b""), [(self.margin,) * 2, (self.margin,) * 2, (0, 0)], "reflect")
-        side = self.size + 2 * self.margin
+            both_ends = (self.margin, self.margin)
+            return np.pad(self.view(image, 0, b""), [both_ends, both_ends, (0, 0)], "reflect")
+        side = self.size_with_margin
 
-        def span(length: int) -> tuple[float, float]:
-            scaled = self.resize if self.squash else self.resize * length // min(image.size)
-            return (round((scaled - self.size) / 2) - self.margin) * length / scaled, side * length / scaled
+        def start_and_length(whole: int) -> tuple[float, float]:
+            """Where the crop lies along a side of the image, in the pixels of the image before it is scaled."""
+            scaled = self.resize if self.squash else self.resize * whole // min(image.size)
+            start = round((scaled - self.size) / 2) - self.margin
+            return start * whole / scaled, side * whole / scaled
 
-        (left, width), (top, height) = map(span, image.size)
-        return self._cut(image, (left, top, width, height), side)
+        left, width = start_and_length(image.width)
+        top, height = start_and_length(image.height)
+        return self._cut(image, Region(left, top, width, height), side)
 
     def view(self, image: Image.Image, number: int, digest: bytes) -> np.ndarray:
         """View `number` as one square of (size, size, 3) bytes."""
         return replace(self, tiles=False).squares(image, number, digest).pixels[0]
 
     def squares(self, image: Image.Image, number: int, digest: bytes) -> Squares:
-        """View 0 is plain, and odd views are mirrored.
+        """View `number` of the image. View 0 is plain, the others are random crops, and the odd ones are mirrored.
 
         The crop is drawn from the file's digest, so that a view does not depend on the file's name, class or row.
         """
         draw = random.Random(digest + number.to_bytes(2)).random
-        shares = [1.0]
-        if not self.full and (number == 0 or self.squash):
-            top, left = (int(draw() * (2 * self.margin + 1)) if number else self.margin for _ in range(2))
-            pixels = self.canvas(image)[None, top : top + self.size, left : left + self.size]
+        is_plain = number == 0
+        if self.full:
+            region = Region.all_of(image) if is_plain else self._random_region(image, draw)
+            view = self._region_and_tiles(image, region)
+        elif is_plain:
+            view = self._within_margin(image, top=self.margin, left=self.margin)
+        elif self.squash:
+            offsets = 2 * self.margin + 1
+            view = self._within_margin(image, top=int(draw() * offsets), left=int(draw() * offsets))
         else:
-            box = self._random_box(image, draw) if number else (0, 0, image.width, image.height)
-            squares = [self._cut(image, box, self.size)]
-            share = min(1, max(box[2:]) / min(box[2:]) - TILED_ABOVE)  # Tiles fade in, so that no pixel decides.
-            if self.tiles and share > 0:
-                squares += [self._cut(tile, (0, 0, *tile.size), self.size) for tile in _tiles(image, box)]
-                shares += [share] * TILES
-            pixels = np.stack(squares)
-        if number % 2:
-            pixels = pixels[:, :, ::-1]
-        view = Squares(np.ascontiguousarray(pixels), np.array(shares, np.float32))
+            view = self._region_and_tiles(image, self._random_region(image, draw))
+
+        pixels = view.pixels[:, :, ::-1] if number % 2 else view.pixels
+        view = Squares(np.ascontiguousarray(pixels), view.shares)
         return view.negative() if self.negative else view
 
-    def _random_box(self, image: Image.Image, draw: Callable[[], float]) -> Box:
-        """About as long as the image for a full view, and otherwise about square."""
-        area = image.width * image.height * (SMALLEST_CROP + (1 - SMALLEST_CROP) * draw())
-        aspect = (4 / 3) ** (2 * draw() - 1) * (image.width / image.height if self.full else 1)
+    def _within_margin(self, image: Image.Image, top: int, left: int) -> Squares:
+        crop = self.with_margin(image)[top : top + self.size, left : left + self.size]
+        return Squares(crop[None], np.ones(1, np.float32))
+
+    def _region_and_tiles(self, image: Image.Image, region: Region) -> Squares:
+        squares = [self._cut(image, region, self.size)]
+        shares = [1.0]
+        tile_share = min(1, region.elongation - TILED_ABOVE)  # Tiles fade in, so that no one pixel of length decides.
+        if self.tiles and tile_share > 0:
+            for tile in _tiles(image, region):
+                squares.append(self._cut(tile, Region.all_of(tile), self.size))
+                shares.append(tile_share)
+        return Squares(np.stack(squares), np.array(shares, np.float32))
+
+    def _random_region(self, image: Image.Image, draw: Callable[[], float]) -> Region:
+        """For a full view it has about the shape of the image, and otherwise it is about square."""
+        share = SMALLEST_CROP + (1 - SMALLEST_CROP) * draw()
+        area = image.width * image.height * share
+        aspect = _MOST_STRETCH ** (2 * draw() - 1)
+        if self.full:
+            aspect *= image.width / image.height
         width = min(image.width, math.sqrt(area * aspect))
         height = min(image.height, math.sqrt(area / aspect))
-        return draw() * (image.width - width), draw() * (image.height - height), width, height
+        left = draw() * (image.width - width)
+        top = draw() * (image.height - height)
+        return Region(left, top, width, height)
 
-    def _cut(self, image: Image.Image, part: Box, side: int) -> np.ndarray:
-        # Resizing only the box keeps the cost bounded for very long, thin images.
-        left, top, width, height = part
-        box = (left, top, min(left + width, image.width), min(top + height, image.height))
-        return np.asarray(image.resize((side, side), Image.Resampling[self.interpolation.upper()], box=box))
+    def _cut(self, image: Image.Image, region: Region, side: int) -> np.ndarray:
+        """The region as (side, side, 3) bytes. Resizing only that bounds the cost for very long, thin images."""
+        right = min(region.left + region.width, image.width)
+        bottom = min(region.top + region.height, image.height)
+        resampling = Image.Resampling[self.interpolation.upper()]
+        return np.asarray(image.resize((side, side), resampling, box=(region.left, region.top, right, bottom)))
 
 
-def _tiles(image: Image.Image, box: Box) -> Iterator[Image.Image]:
-    """At both ends of the box and between them. They are square, or as much longer as it takes to cover it."""
-    left, top = map(int, box[:2])
-    sides = np.maximum(1, np.array(box[2:], int))
-    width, height = tile = np.maximum(sides.min(), -(-sides // TILES))
-    for place in range(TILES):
-        across, down = (sides - tile) * place // (TILES - 1)
-        yield image.crop((left + across, top + down, left + across + width, top + down + height))
+def _tiles(image: Image.Image, region: Region) -> Iterator[Image.Image]:
+    """Tiles from one end of the region to the other. They are square, or as much longer as it takes to cover it."""
+    width = max(1, int(region.width))
+    height = max(1, int(region.height))
+    shorter_side = min(width, height)
+    tile_width = max(shorter_side, math.ceil(width / TILES))
+    tile_height = max(shorter_side, math.ceil(height / TILES))
+    for tile in range(TILES):
+        left = int(region.left) + (width - tile_width) * tile // (TILES - 1)
+        top = int(region.top) + (height - tile_height) * tile // (TILES - 1)
+        yield image.crop((left, top, left + tile_width, top + tile_height))

@@ -13,24 +13,31 @@ from torch.nn.functional import normalize
 
 from ..errors import InputError
 from .backbones import TEXT_BACKBONE, backbone_names, read_config
-from .building import Backbone, transformers_model
+from .building import Backbone, load_transformers_model
 
 _KINDS = ("siglip", "clip")
-_BATCH = {"cpu": 8, "cuda": 256}
+# A hub id with one of those kinds in its name. timm has only the vision towers.
+_HUB_ID = re.compile(rf"(?!timm/)[\w.-]+/[\w.-]*({'|'.join(_KINDS)})[\w.-]*", re.IGNORECASE)
+_CPU_BATCH = 8  # Small, since each core runs batches of its own.
+_GPU_BATCH = 256
 
 
 def reads_text(name: str) -> bool:
-    """Told from a folder's config or a hub id, so that a store of any other backbone never needs the network."""
-    if len(names := backbone_names(name)) > 1:
+    """Whether the backbone, or one of several that are joined, has a text tower.
+
+    It is told from a folder's config or a hub id, so that a store of any other backbone never needs a download.
+    """
+    names = backbone_names(name)
+    if len(names) > 1:
         return any(map(reads_text, names))
     config = Path(name, "config.json").expanduser()
     if config.is_file():
         return read_config(config).get("model_type") in _KINDS
-    return bool(re.fullmatch(rf"(?!timm/)[\w.-]+/[\w.-]*({'|'.join(_KINDS)})[\w.-]*", name, re.IGNORECASE))
+    return bool(_HUB_ID.fullmatch(name))
 
 
 class TextTower:
-    """Nothing is loaded until it is needed."""
+    """Embeds text in the space that it shares with images. Nothing is loaded until it is needed."""
 
     def __init__(self, backbone: Backbone, device: torch.device) -> None:
         if backbone.architecture.get("config", {}).get("model_type") not in _KINDS:
@@ -41,7 +48,7 @@ class TextTower:
     @cached_property
     def _model(self) -> Any:
         with torch.random.fork_rng(devices=[]):
-            model = transformers_model(self.backbone)[0].eval()
+            model = load_transformers_model(self.backbone).model.eval()
         del model.vision_model
         return model.to(self.device)
 
@@ -55,19 +62,23 @@ class TextTower:
         return tokeniser
 
     def pieces(self, word: str) -> list[int]:
+        """The numbers of the tokens that the word is cut into."""
         return self._tokeniser.encode(word, add_special_tokens=False).ids
 
     def image_projection(self) -> Tensor:
         """What takes stored features to the joint space, (dimension, joint). It is empty if they are there already."""
         layer = getattr(self._model, "visual_projection", None)
-        return torch.empty(0, 0) if layer is None else layer.weight.detach().T.cpu().contiguous()
+        if layer is None:
+            return torch.empty(0, 0)
+        return layer.weight.detach().T.cpu().contiguous()
 
     def embed(self, prompts: Sequence[str]) -> Iterator[Tensor]:
-        """Unit-length rows, a batch at a time. On the CPU each core runs its own batches."""
-        size = _BATCH.get(self.device.type, _BATCH["cpu"])
+        """A row of unit length for each prompt, a batch at a time. On the CPU each core runs its own batches."""
+        size = _GPU_BATCH if self.device.type == "cuda" else _CPU_BATCH
         cores = torch.get_num_threads()
         batches = [self._tokens(prompts[start : start + size]) for start in range(0, len(prompts), size)]
-        pool = ThreadPoolExecutor(cores if self.device.type == "cpu" else 1, "text", torch.set_num_threads, (1,))
+        threads = cores if self.device.type == "cpu" else 1
+        pool = ThreadPoolExecutor(threads, "text", initializer=torch.set_num_threads, initargs=(1,))
         try:
             yield from pool.map(self._forward, batches)
         finally:
@@ -75,16 +86,19 @@ class TextTower:
             torch.set_num_threads(cores)
 
     def _tokens(self, prompts: Sequence[str]) -> Tensor:
-        # SigLIP reads its last position and attends to the padding, so it needs its full length. CLIP looks only back.
+        """The (prompts, length) tokens, padded as the model needs them."""
         config = self._model.config
         rows = [self._tokeniser.encode(prompt).ids for prompt in prompts]
-        if config.model_type == "clip":
-            return torch.tensor([row + row[-1:] * (max(map(len, rows)) - len(row)) for row in rows])
+        if config.model_type == "clip":  # It looks only back, so it never sees the padding.
+            longest = max(map(len, rows))
+            return torch.tensor([_padded(row, longest, row[-1]) for row in rows])
+
+        # SigLIP reads its last position and attends to the padding, so it needs its full length.
         length = config.text_config.max_position_embeddings
+        # It pads with its end token, but SigLIP 2, whose tokeniser starts with <pad> and <eos>, pads with <pad>.
+        is_siglip_2 = self._tokeniser.token_to_id("<eos>") is not None
         pad = self._tokeniser.token_to_id("<pad>")
-        # SigLIP pads with its end token, and SigLIP 2, whose tokeniser starts with <pad> and <eos>, with <pad>.
-        own_pad = self._tokeniser.token_to_id("<eos>") is not None
-        return torch.tensor([row + [pad if own_pad else row[-1]] * (length - len(row)) for row in rows])
+        return torch.tensor([_padded(row, length, pad if is_siglip_2 else row[-1]) for row in rows])
 
     def _forward(self, tokens: Tensor) -> Tensor:
         with torch.no_grad():
@@ -92,3 +106,7 @@ class TextTower:
             if hasattr(self._model, "text_projection"):
                 pooled = self._model.text_projection(pooled)
             return normalize(pooled.float(), dim=1).cpu()
+
+
+def _padded(tokens: list[int], length: int, pad: int) -> list[int]:
+    return tokens + [pad] * (length - len(tokens))

@@ -13,34 +13,46 @@ from torch import Tensor, nn
 from ..errors import InputError
 from .plain_blocks import blocks_of
 
-ALL_STAGES = 5
+_STAGES = 4  # A ResNet's, after its stem.
+# Two values of `frozen_stages`, which counts the stem as one.
+ALL_STAGES = _STAGES + 1
 ALL_BUT_THE_LAST_BLOCK = -1
 
 
 def first_trained(network: nn.Module, frozen_stages: int) -> nn.Module | None:
-    """What follows the stem and `frozen_stages` - 1 stages. A plain stack of blocks is cut in quarters."""
-    if frozen_stages in (0, ALL_STAGES):
-        return None if frozen_stages else network
+    """The module that follows the stem and `frozen_stages` - 1 stages, or None if nothing is trained.
+
+    A plain stack of blocks has no stages, and is cut in quarters.
+    """
+    if frozen_stages == 0:
+        return network
+    if frozen_stages == ALL_STAGES:
+        return None
     if hasattr(network, "layer4"):
         stack = [network.get_submodule(f"layer{stage}") for stage in (1, 2, 3, 4)]
     else:
         stack = list(blocks_of(network) or ())
-    if len(stack) < 4:
+    if len(stack) < _STAGES:
         raise InputError(f"This backbone has no stages that can be told apart. Set frozen_stages to 0 or {ALL_STAGES}.")
     if frozen_stages == ALL_BUT_THE_LAST_BLOCK:
         return _last_block(stack[-1])
-    return stack[(frozen_stages - 1) * len(stack) // 4]
+    return stack[(frozen_stages - 1) * len(stack) // _STAGES]
 
 
 def _last_block(last: nn.Module) -> nn.Module:
     """The `last` of a stack is a block, or a stage that repeats one kind of block."""
-    inside = list(last if isinstance(last, nn.Sequential) else blocks_of(last) or ())
-    is_a_stage = len(inside) > 1 and len(set(map(type, inside))) == 1
+    stack = last if isinstance(last, nn.Sequential) else blocks_of(last)
+    inside = list(stack or ())
+    kinds = {type(module) for module in inside}
+    is_a_stage = len(inside) > 1 and len(kinds) == 1
     return inside[-1] if is_a_stage else last
 
 
 class _Reached(Exception):
     """Carries the trunk's output out of the network."""
+
+    def __init__(self, output: Tensor) -> None:
+        self.output = output
 
 
 class Cut:
@@ -51,11 +63,14 @@ class Cut:
         self._whole = nn.Sequential(network, end)
         self._first = end if first is None else first
         self._image = image
-        self._outputs: dict[nn.Module, Any] = {}  # For that image, of the largest modules that make up the trunk.
-        parents = [module for module in self._whole.modules() if self._first in module.modules()]
+        self._outputs: dict[nn.Module, Any] = {}  # What the largest modules of the trunk give for that image.
+
+        # Of the modules beside `first` and beside its ancestors, only the trunk's finish before the network is stopped.
+        ancestors = [module for module in self._whole.modules() if self._first in module.modules()]
         with ExitStack() as hooks:
-            for child in (child for parent in parents for child in parent.children()):
-                hooks.enter_context(child.register_forward_hook(self._remember))
+            for ancestor in ancestors:
+                for child in ancestor.children():
+                    hooks.enter_context(child.register_forward_hook(self._remember))
             self.trunk(image)
 
     def _remember(self, module: nn.Module, inputs: Any, output: Any) -> None:
@@ -69,7 +84,7 @@ class Cut:
             try:
                 self._whole(images)
             except _Reached as reached:
-                return reached.args[0]
+                return reached.output
         raise ValueError("the network never reaches the top's first module")
 
     def top(self, trunk_output: Tensor) -> Tensor:
@@ -81,6 +96,7 @@ class Cut:
 
     @contextmanager
     def _trunk_skipped(self) -> Iterator[None]:
+        """Have the trunk's modules give their remembered outputs, without computing anything."""
         for module, output in self._outputs.items():
             module.forward = lambda *_, output=output, **__: output
         try:

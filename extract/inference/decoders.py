@@ -23,8 +23,12 @@ def decoder_for(first: Sequence[Request], cores: int) -> Iterator[Decoder]:
         yield decode_views
         return
     with process_pool(cores, {"OPENBLAS_NUM_THREADS": "1"}) as pool:
+
+        def decode_in_a_process(requests: Sequence[Request], parts: Sequence[Preprocessing]) -> list[Decoded]:
+            return pool.submit(decode_views, requests, parts).result()
+
         try:
-            yield lambda requests, parts: pool.submit(decode_views, requests, parts).result()
+            yield decode_in_a_process
         except BrokenProcessPool:
             raise InputError(
                 "A process that decodes images was killed, probably for lack of memory. Free some, and run the "

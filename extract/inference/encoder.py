@@ -10,8 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..backbones.building import WithMiddle
 from ..backbones.layers import Normalise, pool_squares
+from ..backbones.middle import WithMiddle
 from ..backbones.preprocessing import Preprocessing, Squares
 from ..errors import InputError, log
 from . import runtime
@@ -25,21 +25,34 @@ _IMITATED = (
     "up and is slower than floating point."
 )
 _CPU_BATCH = 4  # Small enough for a layer's activations to stay in one core's cache.
-_GPU_BATCH = 128
+_GPU_BATCH = 128  # The most. Every batch for a store is padded to this size, so a larger one would waste more.
+_OTHER_BATCH = _GPU_BATCH // 4  # For a device whose free memory is not known.
+_AMPERE = (8, 0)  # The first compute capability with bf16.
 _GPU_BYTES_A_PIXEL = 600  # ResNet-50 and ViT-B need under half of this for each pixel of a batch in fp32.
 
 
 def batch_for(device: torch.device, size: int, on_cpu: int = _CPU_BATCH) -> int:
-    """A batch for inference that fits in the device's memory."""
+    """How many images of this size to run at once, so that inference fits in the device's memory."""
+    if device.type == "cpu":
+        return on_cpu
     if device.type != "cuda":
-        return on_cpu if device.type == "cpu" else _GPU_BATCH // 4
-    fitting = torch.cuda.mem_get_info(device)[0] // (_GPU_BYTES_A_PIXEL * size**2)
-    return min(_GPU_BATCH, 1 << (max(1, fitting).bit_length() - 1))
+        return _OTHER_BATCH
+    free_bytes, _ = torch.cuda.mem_get_info(device)
+    fitting = max(1, free_bytes // (_GPU_BYTES_A_PIXEL * size**2))
+    return min(_GPU_BATCH, _power_of_two_at_most(fitting))
+
+
+def _power_of_two_at_most(number: int) -> int:
+    return 1 << (number.bit_length() - 1)
+
+
+def _power_of_two_at_least(number: int) -> int:
+    return 1 << (number - 1).bit_length()
 
 
 def precision_on(device: torch.device, wanted: str) -> str:
-    """A plan for a cluster is made before its cards are known, and those before Ampere have no bf16."""
-    if wanted == "bf16" and device.type == "cuda" and torch.cuda.get_device_capability(device) < (8, 0):
+    """The `wanted` precision, or fp32 if the card lacks it. A plan for a cluster is made before its cards are known."""
+    if wanted == "bf16" and device.type == "cuda" and torch.cuda.get_device_capability(device) < _AMPERE:
         log.warning("The %s has no bf16, so it computes in fp32.", torch.cuda.get_device_name(device))
         return "fp32"
     return wanted
@@ -47,22 +60,35 @@ def precision_on(device: torch.device, wanted: str) -> str:
 
 @contextmanager
 def convolutions_in(precision: str, quickest_kernels: bool = False) -> Iterator[None]:
-    """ieee or tf32. From Ampere on, cuDNN rounds fp32 convolutions to ten bits unless it is told not to."""
+    """Have cuDNN compute fp32 convolutions as "ieee" or as "tf32".
+
+    From Ampere on, it rounds them to the ten bits of tf32 unless it is told not to.
+    """
     cudnn: Any = torch.backends.cudnn
-    before = cudnn.conv.fp32_precision, cudnn.benchmark
-    cudnn.conv.fp32_precision, cudnn.benchmark = precision, quickest_kernels or cudnn.benchmark
+    precision_before = cudnn.conv.fp32_precision
+    benchmark_before = cudnn.benchmark
+    cudnn.conv.fp32_precision = precision
+    cudnn.benchmark = quickest_kernels or benchmark_before
     try:
         yield
     finally:
-        cudnn.conv.fp32_precision, cudnn.benchmark = before
+        cudnn.conv.fp32_precision = precision_before
+        cudnn.benchmark = benchmark_before
 
 
 class Encoder:
-    """With a `cache` to keep it on, the network is compiled for the CPU. `name` is for messages.
+    """Turns views into features: `dimension` final ones and then `middle` more, for `batch` squares at a time.
 
-    For a store every batch has one shape, and so every image the same rounding. A service's batches are as small as can
-    be. An encoder that is alone gets one image at a time, and puts every core to work on it.
+    With a `cache` to keep it in, the network is compiled for the CPU. `name` is for messages. The `use` is one of:
+
+    - "store": every batch has one shape, and so every image has the same rounding.
+    - "service": the batches are as small as can be.
+    - "alone": it gets one image at a time, and puts every core to work on that.
     """
+
+    batch: int
+    dimension: int
+    middle: int
 
     def __init__(
         self,
@@ -80,63 +106,79 @@ class Encoder:
         self.compiled = None
         self._use = use
         build = partial(_tried_at_its_size, build, preprocessing.size, name)
+
         if cache and device.type == "cpu" and runtime.suits_the_processor():
+            streams = 1 if use == "alone" else torch.get_num_threads()
             try:
-                streams = 1 if use == "alone" else torch.get_num_threads()
                 self.compiled = runtime.Compiled(build, preprocessing, precision, cache, streams)
             except (runtime.Unconvertible, OSError) as problem:
-                log.warning(
-                    "%s runs in torch, which is slower, and not in OpenVINO: %s.", name, str(problem).rstrip(".")
-                )
+                reason = str(problem).rstrip(".")
+                log.warning("%s runs in torch, which is slower, and not in OpenVINO: %s.", name, reason)
         elif precision == "int8":
             log.warning("%s %s", name, _IMITATED)
+
         if self.compiled:
-            self.batch, self.middle = 1, self.compiled.middle
+            self.batch = 1
+            self.middle = self.compiled.middle
             self.dimension = self.compiled.width - self.middle
-            return
-        network = build()
-        self.batch = 1 if use == "alone" else batch_for(device, preprocessing.size)
+        else:
+            self._set_up_in_torch(build(), preprocessing, precision, name)
+
+    def _set_up_in_torch(self, network: nn.Module, preprocessing: Preprocessing, precision: str, name: str) -> None:
+        device = self.device
+        self.batch = 1 if self._use == "alone" else batch_for(device, preprocessing.size)
         self.middle = network.middle if isinstance(network, WithMiddle) else 0
         if precision == "int8":
             runtime.prepare(network, preprocessing, int8=True)
-        elif unfolded := fold_batch_norm(network):
-            log.warning("%s runs a little slower, since some of its batch norm is not folded: %s.", name, unfolded[0])
+        elif reasons := fold_batch_norm(network):
+            log.warning("%s runs a little slower, since some of its batch norm is not folded: %s.", name, reasons[0])
+
         try:
-            self.normalise = Normalise(preprocessing).to(device)
-            self.run = _accelerate(network.to(device), device, precision_on(device, precision))
+            self._normalise = Normalise(preprocessing).to(device)
+            self._network = _accelerate(network.to(device), device, precision_on(device, precision))
             blank = np.zeros((1, preprocessing.size, preprocessing.size, 3), np.uint8)
             self.dimension = self.forward(blank).shape[1] - self.middle
         except RuntimeError as error:
             if device.type == "cpu" or isinstance(error, torch.OutOfMemoryError):
                 raise
+            first_line = str(error).strip().splitlines()[0]
             raise InputError(
-                f"{name} runs on the CPU, but not on {device}: {str(error).strip().splitlines()[0]}. Check that the "
-                "driver and this torch suit the GPU, or use `device='cpu'`."
+                f"{name} runs on the CPU, but not on {device}: {first_line}. Check that the driver and this torch suit "
+                "the GPU, or use `device='cpu'`."
             ) from None
 
     def features(self, views: Sequence[Squares], each: Callable[..., Iterable] = map) -> np.ndarray:
-        """A row for each view. `each` maps the network over the batches."""
+        """The (views, final + middle) features. `each` maps the network over the batches."""
         squares = [square for view in views for square in view.pixels]
         batches = (np.stack(squares[start : start + self.batch]) for start in range(0, len(squares), self.batch))
         rows = np.concatenate(list(each(self.forward, batches)))
-        if len(rows) == len(views):
+        has_tiles = len(squares) > len(views)
+        if not has_tiles:
             return rows
+
         of_each_view = torch.from_numpy(rows).split([len(view.pixels) for view in views])
-        return torch.cat(list(map(self._pooled, views, of_each_view))).numpy()
+        pooled = [self._pooled(view, own) for view, own in zip(views, of_each_view, strict=True)]
+        return torch.cat(pooled).numpy()
 
     def _pooled(self, view: Squares, rows: Tensor) -> Tensor:
-        return rows if len(rows) == 1 else pool_squares(rows, torch.from_numpy(view.shares), self.dimension)
+        if len(rows) == 1:
+            return rows
+        return pool_squares(rows, torch.from_numpy(view.shares), self.dimension)
 
     def forward(self, pixels: np.ndarray) -> np.ndarray:
         """The features of at most one batch of (size, size, 3) squares."""
         if self.compiled:
             return self.compiled(pixels)
         count = len(pixels)
-        padded = self.batch if self._use == "store" else 1 << (count - 1).bit_length()
+        padded = self.batch if self._use == "store" else _power_of_two_at_least(count)
         if count < padded:
             pixels = np.pad(pixels, [(0, padded - count), (0, 0), (0, 0), (0, 0)])
-        with torch.inference_mode(), convolutions_in("ieee") if self.device.type == "cuda" else nullcontext():
-            return self.run(self.normalise(self._upload(pixels)))[:count].float().cpu().numpy().copy()
+
+        exact_convolutions = convolutions_in("ieee") if self.device.type == "cuda" else nullcontext()
+        with torch.inference_mode(), exact_convolutions:
+            images = self._normalise(self._upload(pixels))
+            features = self._network(images)[:count]
+            return features.float().cpu().numpy().copy()
 
     def _upload(self, pixels: np.ndarray) -> Tensor:
         tensor = torch.from_numpy(pixels)
@@ -146,7 +188,7 @@ class Encoder:
 
 
 def _tried_at_its_size(build: Callable[[], nn.Module], size: int, name: str) -> nn.Module:
-    """On the CPU and in fp32, so that nothing else can be at fault."""
+    """Build the network and run it once. That is on the CPU and in fp32, so that only the size can be at fault."""
     network = build()
     try:
         with torch.no_grad():
@@ -157,6 +199,7 @@ def _tried_at_its_size(build: Callable[[], nn.Module], size: int, name: str) -> 
 
 
 def _accelerate(network: nn.Module, device: torch.device, precision: str) -> Callable[[Tensor], Tensor]:
+    """The network as a function that computes channels-last and in mixed precision."""
     dtype = DTYPES.get(precision, torch.float32)
     network = network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     # In inference mode, autocast would round these weights again for every batch, and attention's for every token.

@@ -11,22 +11,23 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..backbones.preprocessing import Preprocessing, Squares
+from ..backbones.preprocessing import Preprocessing
 from ..cores import usable_cores
 from ..files.decoding import UnreadableImage
 from .decoders import WORTH_PROCESSES, Decoder, decoder_for
 from .encoder import Encoder
 from .negatives import Negatives
-from .views import Decoded, Request, decode_views
+from .views import Decoded, Request, Views, decode_views
 
 Result = list[np.ndarray | None] | UnreadableImage  # For each part, any (views, final + middle) features.
-_DECODED_TOGETHER = 8
+_DECODED_TOGETHER = 8  # Images in one task beside a GPU. More share the cost of a task, and wait in memory.
 
 
 class Feeder:
     """On the CPU each core decodes and runs its own batches. With a GPU the cores only decode.
 
-    `encoder_of` gives the network of the part with that place, and is only asked if some image needs it.
+    `parts` has the preprocessing of each part of the features. `encoder_of` gives the network of the part with that
+    number, and is only asked if some image needs it.
     """
 
     def __init__(
@@ -39,12 +40,15 @@ class Feeder:
 
     def encode(self, requests: Iterable[Request]) -> Generator[Result, None, None]:
         """For each request in turn, its features or the reason why there are none."""
-        waiting: Iterator[Request] = map(self._with_networks, requests)
-        if (first := next(waiting, None)) is None:
+        waiting = self._loading_encoders(requests)
+        first = next(waiting, None)
+        if first is None:
             return
         waiting = chain([first], waiting)
-        batch = max(encoder.batch for encoder in self._encoders.values())
-        if next(iter(self._encoders.values())).device.type == "cpu":
+
+        encoders = list(self._encoders.values())  # Those that the first request needs.
+        batch = max(encoder.batch for encoder in encoders)
+        if encoders[0].device.type == "cpu":
             yield from self._on_the_cpu(waiting, batch)
         else:
             yield from self._beside_a_gpu(waiting, batch)
@@ -54,8 +58,9 @@ class Feeder:
             return self._run(self._decoded(group, decode_views))
 
         cores = torch.get_num_threads()
-        with closing(_in_threads(decode_and_run, _in_groups(requests, batch), cores, 2 * cores)) as groups:
-            yield from chain.from_iterable(groups)
+        groups = _in_groups(requests, batch)
+        with closing(_in_threads(decode_and_run, groups, cores, ahead=2 * cores)) as results:
+            yield from chain.from_iterable(results)
 
     def _beside_a_gpu(self, requests: Iterator[Request], batch: int) -> Iterator[Result]:
         cores = usable_cores()  # Not torch's number of threads, which leaves out every second one.
@@ -65,45 +70,52 @@ class Feeder:
         with decoder_for(first, cores) as decoder:
             decoding = _in_threads(partial(self._decoded, decoder=decoder), groups, cores, ahead)
             with closing(decoding):
-                for group in _in_groups(chain.from_iterable(decoding), batch):
+                images = chain.from_iterable(decoding)
+                for group in _in_groups(images, batch):
                     yield from self._run(group)
 
-    def _with_networks(self, request: Request) -> Request:
-        for place, views in enumerate(request.views):
-            if views and place not in self._encoders:
-                self._encoders[place] = self._encoder_of(place)
-        return request
+    def _loading_encoders(self, requests: Iterable[Request]) -> Iterator[Request]:
+        """The requests, each once the networks that it needs are ready."""
+        for request in requests:
+            for part, views in enumerate(request.views):
+                if views and part not in self._encoders:
+                    self._encoders[part] = self._encoder_of(part)
+            yield request
 
     def _decoded(self, group: list[Request], decoder: Decoder) -> list[Decoded]:
+        """The views of each image. A pass for plain views keeps their negatives, and one for negatives reads those."""
         if not self._negatives:
             return decoder(group, self._parts)
         kept = [self._negatives.get(request, self._parts) for request in group]
         lacking = [request for request, views in zip(group, kept, strict=True) if views is None]
         decoded = decoder(lacking, self._parts)
+
+        is_plain_pass = not any(preprocessing.negative for preprocessing in self._parts)
         for request, views in zip(lacking, decoded, strict=True):
-            if isinstance(views, list) and not any(steps.negative for steps in self._parts):
+            if is_plain_pass and not isinstance(views, UnreadableImage):
                 self._negatives.put(request, self._parts, views)
         fresh = iter(decoded)
         return [next(fresh) if views is None else views for views in kept]
 
     def _run(self, group: list[Decoded]) -> list[Result]:
-        readable = [image for image in group if isinstance(image, list)]
-        of_each_part = [self._features(place, readable) for place in range(len(self._parts))]
+        readable = [image for image in group if not isinstance(image, UnreadableImage)]
+        of_each_part = [self._features(part, readable) for part in range(len(self._parts))]
         of_each_image = zip(*of_each_part, strict=True)
-        return [list(next(of_each_image)) if isinstance(image, list) else image for image in group]
+        return [image if isinstance(image, UnreadableImage) else list(next(of_each_image)) for image in group]
 
-    def _features(self, place: int, images: list[list[list[Squares]]]) -> list[np.ndarray | None]:
+    def _features(self, part: int, images: list[Views]) -> list[np.ndarray | None]:
         """One part's features of each image, or None where none of its views is wanted."""
-        views = [view for image in images for view in image[place]]
+        views = [view for image in images for view in image[part]]
         if not views:
             return [None] * len(images)
-        ends = np.cumsum([len(image[place]) for image in images])
-        rows = self._encoders[place].features(views)
+        rows = self._encoders[part].features(views)
+        ends = np.cumsum([len(image[part]) for image in images])
         return [own if len(own) else None for own in np.split(rows, ends[:-1])]
 
 
 def _in_groups(items: Iterator[Any], size: int) -> Iterator[list[Any]]:
-    return iter(lambda: list(islice(items, size)), [])
+    while group := list(islice(items, size)):
+        yield group
 
 
 def _in_threads(
@@ -111,14 +123,15 @@ def _in_threads(
 ) -> Generator[Any, None, None]:
     """As `map`, on one core for each thread, and at most so many items `ahead` of the reader."""
     pending = deque[Future]()
-    before = torch.get_num_threads()
+    threads_before = torch.get_num_threads()
     pool = ThreadPoolExecutor(threads, initializer=torch.set_num_threads, initargs=(1,))
     try:
         while True:
-            pending.extend(pool.submit(work, item) for item in islice(items, ahead - len(pending)))
+            for item in islice(items, ahead - len(pending)):
+                pending.append(pool.submit(work, item))
             if not pending:
                 return
             yield pending.popleft().result()
     finally:
         pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(before)
+        torch.set_num_threads(threads_before)

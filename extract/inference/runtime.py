@@ -26,11 +26,13 @@ from .calibration import calibration_pixels, photographs
 from .plain_blocks import rebuild
 from .quantisation import quantise
 
-_VERSION = 1  # Of what `_convert` writes.
+_VERSION = 1  # Raised whenever `_convert` writes something else.
 _GRAPH = "network.xml"
 _NOTE = "network.json"
-_PROBE = "probe.npy"
-_TOLERANCES = {"fp32": 1e-3, "bf16": 0.1, "int8": 0.5}  # How far from torch's features those of a probe may lie.
+_PROBE = "probe.npy"  # A picture whose features from torch are in the note, to check the compiled network against.
+# How far from torch's the probe's features may lie, as a share of their length. These allow for the rounding of each
+# precision, and are only there to catch a network that is wrong.
+_TOLERANCES = {"fp32": 1e-3, "bf16": 0.1, "int8": 0.5}
 
 
 class Unconvertible(Exception):
@@ -44,9 +46,14 @@ def suits_the_processor() -> bool:
 def _require_support(precision: str) -> None:
     if not importlib.util.find_spec("openvino"):
         raise Unconvertible("the package openvino is missing")
-    lacks_it = precision == "bf16" and "BF16" not in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    if lacks_it or precision not in _TOLERANCES:
+    if not _has_precision(precision):
         raise Unconvertible(f"it has no {precision} on this processor")
+
+
+def _has_precision(precision: str) -> bool:
+    if precision == "bf16":
+        return "BF16" in openvino().Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return precision in _TOLERANCES
 
 
 @functools.cache
@@ -54,13 +61,14 @@ def openvino() -> Any:
     """The library, which reports its use to its makers unless its telemetry package cannot be imported."""
     modules: dict[str, Any] = sys.modules
     before = modules.get("openvino_telemetry")
-    modules["openvino_telemetry"] = None
+    modules["openvino_telemetry"] = None  # This makes its import fail.
     try:
         importlib.import_module("openvino.tools.ovc")
         return modules["openvino"]
     finally:
         del modules["openvino_telemetry"]
-        modules |= {"openvino_telemetry": before} if before else {}
+        if before:
+            modules["openvino_telemetry"] = before
 
 
 class Compiled:
@@ -70,24 +78,30 @@ class Compiled:
     """
 
     def __init__(
-        self, build: Callable[[], nn.Module], steps: Preprocessing, precision: str, cache: Path, streams: int
+        self, build: Callable[[], nn.Module], preprocessing: Preprocessing, precision: str, cache: Path, streams: int
     ) -> None:
         _require_support(precision)
-        kind = "int8" if precision == "int8" else "float"
-        folder = cache / f"{kind}-{_VERSION}-{openvino().__version__.split('-')[0]}"
         self._precision = precision
         self._streams = streams
+        int8 = precision == "int8"
+        kind = "int8" if int8 else "float"
+        release = openvino().__version__.split("-")[0]
+        folder = cache / f"{kind}-{_VERSION}-{release}"
         with locked(folder):
             with suppress(Unconvertible):  # It is missing or damaged.
                 self._load(folder)
                 return
-            _convert(build(), steps, kind == "int8", folder)
+            _convert(build(), preprocessing, int8, folder)
             self._load(folder)
 
     def _load(self, folder: Path) -> None:
-        options = {"INFERENCE_PRECISION_HINT": "bf16" if self._precision == "bf16" else "f32"}
-        options |= {"NUM_STREAMS": str(self._streams), "INFERENCE_NUM_THREADS": str(torch.get_num_threads())}
-        options |= {"ENABLE_CPU_PINNING": "NO", "ENABLE_HYPER_THREADING": "YES"}
+        options = {
+            "INFERENCE_PRECISION_HINT": "bf16" if self._precision == "bf16" else "f32",
+            "NUM_STREAMS": str(self._streams),
+            "INFERENCE_NUM_THREADS": str(torch.get_num_threads()),
+            "ENABLE_CPU_PINNING": "NO",
+            "ENABLE_HYPER_THREADING": "YES",
+        }
         try:
             note = json.loads((folder / _NOTE).read_bytes())
             network = openvino().Core().compile_model(folder / _GRAPH, "CPU", options)
@@ -96,11 +110,15 @@ class Compiled:
             self.middle = int(note["middle"])
         except (OSError, ValueError, KeyError, EOFError, RuntimeError) as error:
             raise Unconvertible(str(error)) from None
+
         self._idle: queue.SimpleQueue[Any] = queue.SimpleQueue()
         for _ in range(self._streams):
             self._idle.put(network.create_infer_request())
         self.width = len(wanted)
-        if not np.linalg.norm(self(probe)[0] - wanted) <= _TOLERANCES[self._precision] * np.linalg.norm(wanted):
+
+        distance = np.linalg.norm(self(probe)[0] - wanted)
+        is_close = distance <= _TOLERANCES[self._precision] * np.linalg.norm(wanted)
+        if not is_close:
             raise Unconvertible("its features differ from torch's")
 
     def __call__(self, pixels: np.ndarray) -> np.ndarray:
@@ -118,41 +136,52 @@ class Compiled:
 
 
 @torch.no_grad()
-def prepare(network: nn.Module, steps: Preprocessing, int8: bool) -> list[float]:
-    """Change the network in place. Returns its exact features of the probe."""
-    normalise = Normalise(steps)
-    probe = normalise(torch.from_numpy(photographs(steps.size, 1)))
+def prepare(network: nn.Module, preprocessing: Preprocessing, int8: bool) -> list[float]:
+    """Rebuild the network's blocks in place, and with `int8` quantise it. Returns its exact features of the probe."""
+    normalise = Normalise(preprocessing)
+    probe = normalise(torch.from_numpy(_probe_pixels(preprocessing)))
     rebuild(network, probe)
     exact = network(probe)[0].tolist()
     if int8:
-        quantise(network, normalise(torch.from_numpy(calibration_pixels(steps.size))))
+        pixels = torch.from_numpy(calibration_pixels(preprocessing.size))
+        quantise(network, normalise(pixels))
     return exact
 
 
-def _convert(network: nn.Module, steps: Preprocessing, int8: bool, folder: Path) -> None:
-    probe = photographs(steps.size, 1)
-    library = openvino()
-    normalise = Normalise(steps)
-    example = torch.from_numpy(probe)
+def _probe_pixels(preprocessing: Preprocessing) -> np.ndarray:
+    return photographs(preprocessing.size, 1)
+
+
+def _convert(network: nn.Module, preprocessing: Preprocessing, int8: bool, folder: Path) -> None:
+    """Write the folder that `Compiled` loads."""
+    probe = _probe_pixels(preprocessing)
     log.info("Compiling a backbone for this kind of processor. This is done only once.")
     with torch.no_grad(), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            note = {"probe": prepare(network, steps, int8), "middle": getattr(network, "middle", 0)}
-            whole = nn.Sequential(normalise, network).eval()
-            if hasattr(torch.jit, "trace"):  # OpenVINO's usual way, which is gone from torch 2.16.
-                graph = library.convert_model(whole, example_input=example, input=[list(example.shape)])
-            else:
-                graph = library.convert_model(torch.export.export(whole, (example,)), input=[list(example.shape)])
+            exact = prepare(network, preprocessing, int8)
+            whole = nn.Sequential(Normalise(preprocessing), network).eval()
+            graph = _graph_of(whole, torch.from_numpy(probe))
         except MemoryError:
             raise
         except Exception as error:  # Tracing fails in many ways.
-            raise Unconvertible(str(error).strip().partition("\n")[0]) from None
+            first_line = str(error).strip().partition("\n")[0]
+            raise Unconvertible(first_line) from None
+
+    note = {"probe": exact, "middle": getattr(network, "middle", 0)}
     shutil.rmtree(folder, ignore_errors=True)
     with new_folder(folder) as staged:
         try:
-            library.save_model(graph, staged / _GRAPH, compress_to_fp16=False)
+            openvino().save_model(graph, staged / _GRAPH, compress_to_fp16=False)
         except RuntimeError as error:
             raise Unconvertible(f"{folder.parent} cannot be written: {error}") from None
         (staged / _NOTE).write_text(json.dumps(note))
         np.save(staged / _PROBE, probe)
+
+
+def _graph_of(network: nn.Module, example: torch.Tensor) -> Any:
+    shapes = [list(example.shape)]
+    if hasattr(torch.jit, "trace"):  # OpenVINO's usual way, which is gone from torch 2.16.
+        return openvino().convert_model(network, example_input=example, input=shapes)
+    exported = torch.export.export(network, (example,))
+    return openvino().convert_model(exported, input=shapes)

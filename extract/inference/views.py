@@ -9,7 +9,8 @@ from PIL import Image
 from ..backbones.preprocessing import Preprocessing, Squares
 from ..files.decoding import UnreadableImage, decode
 
-Decoded = list[list[Squares]] | UnreadableImage  # For each part, its views.
+Views = list[list[Squares]]  # For each part of the features, its views of one image.
+Decoded = Views | UnreadableImage
 
 
 @dataclass(frozen=True)
@@ -23,19 +24,26 @@ class Request:
 
 def views_of(
     image: Image.Image, digest: bytes, parts: Sequence[Preprocessing], numbers: Sequence[Sequence[int]]
-) -> list[list[Squares]]:
-    """Each part's views with these `numbers`. A negative is made of the plain view, which is cut only once."""
-    plain = [replace(steps, negative=False) for steps in parts]
-    wanted = {(steps, number) for steps, some in zip(plain, numbers, strict=True) for number in some}
-    cut = {(steps, number): steps.squares(image, number, digest) for steps, number in wanted}
-    return [
-        [cut[own, number].negative() if steps.negative else cut[own, number] for number in some]
-        for steps, own, some in zip(parts, plain, numbers, strict=True)
-    ]
+) -> Views:
+    """Each part's views with these `numbers`. Parts share what they can: a negative is made of the plain view."""
+    already_cut: dict[tuple[Preprocessing, int], Squares] = {}
+
+    def view(preprocessing: Preprocessing, number: int) -> Squares:
+        plain = replace(preprocessing, negative=False)
+        if (plain, number) not in already_cut:
+            already_cut[plain, number] = plain.squares(image, number, digest)
+        squares = already_cut[plain, number]
+        return squares.negative() if preprocessing.negative else squares
+
+    views = []
+    for preprocessing, wanted in zip(parts, numbers, strict=True):
+        views.append([view(preprocessing, number) for number in wanted])
+    return views
 
 
 def decode_views(requests: Sequence[Request], parts: Sequence[Preprocessing]) -> list[Decoded]:
-    side = max(steps.resize for steps in parts)
+    """For each request, the views of its image or the reason why there are none."""
+    side = max(preprocessing.resize for preprocessing in parts)
     decoded: list[Decoded] = []
     for request in requests:
         try:

@@ -10,13 +10,14 @@ import torchvision
 from torch import nn
 
 from unida import InputError
-from unida.extract.backbones.building import WithMiddle
+from unida.extract.backbones.middle import WithMiddle
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.inference import encoder, runtime
 from unida.extract.inference.encoder import Encoder
 from unida.extract.inference.folding import fold_batch_norm
 
-STEPS, CPU = Preprocessing(size=32, resize=32), torch.device("cpu")
+STEPS = Preprocessing(size=32, resize=32)
+CPU = torch.device("cpu")
 
 
 def norms(network):
@@ -24,9 +25,13 @@ def norms(network):
 
 
 class Small(nn.Module):
+    """A convolution, and whatever `decide` does with the network and those maps."""
+
     def __init__(self, decide):
         super().__init__()
-        self.convolution, self.norm, self.decide = nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), decide
+        self.convolution = nn.Conv2d(3, 4, 3)
+        self.norm = nn.BatchNorm2d(4)
+        self.decide = decide
         self.norm.running_mean += 1
         self.eval()
 
@@ -36,13 +41,11 @@ class Small(nn.Module):
 
 @pytest.mark.parametrize("full", [False, True])
 def test_all_of_a_resnets_batch_norm_is_folded(full):
-    network, images = (
-        torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1] * 4),
-        torch.randn(4, 3, 64, 64),
-    )
+    network = torchvision.models.ResNet(torchvision.models.resnet.BasicBlock, [1] * 4)
+    images = torch.randn(4, 3, 64, 64)
     network.fc = nn.Identity()
     with torch.no_grad():
-        network(images)
+        network(images)  # Gives batch norm statistics that are worth folding.
         network = WithMiddle(network, full).eval()
         wanted = network(images)
         assert fold_batch_norm(network) == []
@@ -51,7 +54,8 @@ def test_all_of_a_resnets_batch_norm_is_folded(full):
 
 
 def test_a_convolution_that_is_also_read_without_its_norm_stays():
-    network, images = Small(lambda self, maps: self.norm(maps) + maps), torch.randn(2, 3, 8, 8)
+    network = Small(lambda self, maps: self.norm(maps) + maps)
+    images = torch.randn(2, 3, 8, 8)
     wanted = network(images)
     assert fold_batch_norm(network) == []
     assert torch.equal(network(images), wanted)
@@ -88,7 +92,8 @@ def test_a_fault_of_the_device_is_blamed_on_the_device(monkeypatch):
 
 @pytest.mark.parametrize(("use", "sizes"), [("store", [128, 128, 128]), ("service", [1, 4, 128])])
 def test_a_service_pads_its_batches_only_to_a_power_of_two(monkeypatch, use, sizes):
-    seen, network = [], nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
+    seen = []
+    network = nn.Sequential(nn.AdaptiveAvgPool2d(1), nn.Flatten())
     network.register_forward_pre_hook(lambda _, inputs: seen.append(len(inputs[0])))
     monkeypatch.setattr(encoder, "batch_for", lambda device, size: 128)
     made = Encoder(lambda: network, STEPS, "fp32", CPU, use=use)

@@ -11,8 +11,8 @@ from PIL import Image
 from samples import COLOURS, picture, refusal, unida
 
 from unida import extract_features, load
-from unida.extract.backbones.building import _over_the_subject
 from unida.extract.backbones.layers import pool_squares
+from unida.extract.backbones.middle import _over_the_subject
 from unida.extract.backbones.preprocessing import Preprocessing
 
 FULL = Preprocessing(32, 37).in_full(tiles=True)
@@ -21,9 +21,12 @@ FULL = Preprocessing(32, 37).in_full(tiles=True)
 @pytest.mark.parametrize("size", [(40, 40), (70, 40), (30, 75), (120, 40), (20, 400), (1, 5)])
 def test_no_pixel_is_left_out_of_the_first_square_or_of_the_tiles(size):
     tiled = max(size) > 2 * min(size)
-    for corner in [(0, 0), (size[0] - 1, size[1] - 1), *np.random.default_rng(0).integers(0, size, (5, 2)).tolist()]:
+    width, height = size
+    corners = [(0, 0), (width - 1, height - 1)]
+    anywhere = np.random.default_rng(0).integers(0, size, (5, 2)).tolist()
+    for place in corners + anywhere:
         image = Image.new("RGB", size)
-        image.putpixel(corner, (255, 255, 255))
+        image.putpixel(place, (255, 255, 255))
         pixels = FULL.squares(image, 0, b"").pixels
         assert len(pixels) == (4 if tiled else 1)
         assert pixels[0].any()
@@ -47,13 +50,15 @@ def test_the_tile_that_stands_out_takes_the_weight():
 
 
 def test_the_middle_features_follow_the_response_into_a_corner():
-    maps, last = torch.rand(1, 3, 14, 14, generator=torch.Generator().manual_seed(0)), torch.zeros(1, 5, 7, 7)
+    maps = torch.rand(1, 3, 14, 14, generator=torch.Generator().manual_seed(0))
+    last = torch.zeros(1, 5, 7, 7)
     last[..., 0, 6] = 100
     torch.testing.assert_close(_over_the_subject(maps, last), maps[..., :2, 12:].mean((2, 3)), atol=1e-3, rtol=0)
 
 
 def test_a_subject_at_one_end_gets_its_class_in_every_way_of_predicting(on_images):
-    run, names = on_images("run"), ["red", "green", "blue"]
+    run = on_images("run")
+    names = ["red", "green", "blue"]
     Path("wide").mkdir()
     for number, name in enumerate(names):
         image = picture((128, 128, 128), number, (36 * (3 + number), 36))
@@ -62,11 +67,13 @@ def test_a_subject_at_one_end_gets_its_class_in_every_way_of_predicting(on_image
     rows = run.predict("wide")
     assert [row["closest"] for row in rows] == names
     assert [row["closest"] for row in on_images("cropped", preprocessing="backbone").predict("wide")] != names
-    session, predictor = onnxruntime.InferenceSession(run.to_onnx("run.onnx")), run.predictor()
+    session = onnxruntime.InferenceSession(run.to_onnx("run.onnx"))
+    predictor = run.predictor()
     for row in rows:
         image = Image.open(Path("wide", row["path"]))
         from_the_file = session.run(["unknown_score"], {"images": np.asarray(image)[None]})[0][0]
-        assert [from_the_file, predictor(image)["unknown_score"]] == pytest.approx([row["unknown_score"]] * 2, abs=0.02)
+        assert from_the_file == pytest.approx(row["unknown_score"], abs=0.02)
+        assert predictor(image)["unknown_score"] == pytest.approx(row["unknown_score"], abs=0.02)
 
 
 def test_a_store_with_a_crop_goes_on_with_it_and_new_images_are_matched_to_it(folders, backbone):
@@ -82,6 +89,7 @@ def test_a_store_with_a_crop_goes_on_with_it_and_new_images_are_matched_to_it(fo
 
 def test_a_run_with_a_crop_is_known_again_and_the_papers_recipe_crops(on_images):
     first = on_images("run", preprocessing="backbone").predictions
-    assert on_images("run").predictions == first != on_images("run", overwrite=True).predictions
+    assert on_images("run").predictions == first
+    assert on_images("run", overwrite=True).predictions != first
     on_images("paper", method="mlnet", recipe="paper", settings={"steps": 2})
     assert "full" not in json.loads(Path("paper/run.json").read_text())["features"]["preprocessing"]

@@ -12,13 +12,14 @@ import zarr
 from samples import refusal, unida
 
 from unida import load
-from unida.extract.backbones.building import WithMiddle
 from unida.extract.backbones.layers import Normalise
+from unida.extract.backbones.middle import WithMiddle
 from unida.extract.backbones.preprocessing import Preprocessing
 from unida.extract.inference.calibration import calibration_pixels
 from unida.extract.inference.encoder import Encoder
 
-STEPS, PIXELS = Preprocessing(size=96, resize=96), calibration_pixels(96)[2:6].copy()
+STEPS = Preprocessing(size=96, resize=96)
+PIXELS = calibration_pixels(96)[2:6].copy()
 
 
 def network_of(library):
@@ -34,25 +35,28 @@ def network_of(library):
 def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(library, precision, error):
     if precision == "int8" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("int8 needs an x86 CPU")
-    network, seen = network_of(library), []
+    network = network_of(library)
+    seen = []
     network.layer3.register_forward_hook(lambda layer, given, maps: seen.append(maps.detach()))
     network(Normalise(STEPS)(torch.from_numpy(PIXELS)))
     wanted = seen[0][:, :, 2:4, 2:4].mean((2, 3)).numpy()
-    made = {"plain": lambda: network_of(library), "both": lambda: WithMiddle(network_of(library), full=False)}
-    plain, both = (
-        Encoder(build, STEPS, precision, torch.device("cpu"), Path(cache)).forward(PIXELS)
-        for cache, build in made.items()
-    )
-    np.testing.assert_allclose(both[:, : plain.shape[1]], plain, rtol=1e-3, atol=1e-4)
-    assert np.linalg.norm(both[:, plain.shape[1] :] - wanted) < error * np.linalg.norm(wanted)
+
+    def features(build, cache):
+        return Encoder(build, STEPS, precision, torch.device("cpu"), Path(cache)).forward(PIXELS)
+
+    plain = features(lambda: network_of(library), "plain")
+    both = features(lambda: WithMiddle(network_of(library), full=False), "both")
+    final, middle = np.split(both, [plain.shape[1]], axis=1)
+    np.testing.assert_allclose(final, plain, rtol=1e-3, atol=1e-4)
+    assert np.linalg.norm(middle - wanted) < error * np.linalg.norm(wanted)
 
 
 def make_old(store):
-    """As a store of format 1 is."""
+    """Turn the store into one of format 1, which had no middle features."""
     group = zarr.open_group(store)
-    group.attrs["unida"] = {key: value for key, value in group.attrs["unida"].items() if key != "middle"} | {
-        "format_version": 1
-    }
+    manifest = group.attrs["unida"] | {"format_version": 1}
+    del manifest["middle"]
+    group.attrs["unida"] = manifest
     shutil.rmtree(Path(store, "middle"))
 
 
@@ -68,8 +72,10 @@ def test_an_old_store_serves_without_them_until_it_is_overwritten(folders, backb
         unida("adapt", "0.zarr", "1.zarr", "--out", out, "--no-report", *more)
         return [row["unknown_score"] for row in load(out).predictions]
 
-    extract(0), extract(1)
-    with_them, without = adapt("new"), adapt("off", "--set=middle=0")
+    extract(0)
+    extract(1)
+    with_them = adapt("new")
+    without = adapt("off", "--set=middle=0")
     assert with_them != pytest.approx(without, abs=1e-3)
     make_old("1.zarr")
     assert " 0 extracted now" in extract(1)
@@ -82,8 +88,8 @@ def test_an_old_store_serves_without_them_until_it_is_overwritten(folders, backb
 def test_an_old_cache_is_extracted_again_with_them(tmp_path, folders, backbone):
     given = "adapt", *folders, "--backbone", backbone, "--no-report", "--out"
     unida(*given, "first")
-    for manifest in tmp_path.glob("cache/**/middle"):
-        make_old(manifest.parent)
+    for array in tmp_path.glob("cache/**/middle"):
+        make_old(array.parent)
     assert unida(*given, "second").stderr.count("32 extracted now") == 2
     run = load("second")
     for rows in (run.predictions, run.predictor()([folders[1] / row["path"] for row in run.predictions])):
