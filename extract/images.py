@@ -4,7 +4,6 @@ import hashlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
@@ -27,11 +26,11 @@ class Origin:
     dropped: str = ""  # The leading folders of the list's paths that `root` stands in for.
     numbers: Mapping[str, str] = field(default_factory=dict)  # For each class, the number that the list gives it.
     labels_from: str = ""  # Where its labels were found, in words.
-    level: int | None = None  # That of the folders which are its classes.
+    level: int | None = None  # How deep the folders lie that are its classes.
     chosen: bool = False  # Whether a column or a level that the user named gave the labels.
     skipped: Sequence[dict[str, str]] = ()  # The `path`, `reason` and `digest` of each file that cannot be used.
     account: Sequence[str] = ()  # The counts of a folder's files and the names of those left out, if any were.
-    checksum: str = ""  # Of all its images' paths, labels and digests. It is empty until the files have been read.
+    checksum: str = ""  # Covers its images' paths, labels and digests. It is empty until the files have been read.
     imported: bool = False  # Whether the digests are those of imported features, and say nothing of a file.
     provenance: Provenance | None = None
     parts: Sequence[tuple[int, int]] = ()  # How many final and middle features each backbone gives.
@@ -56,7 +55,7 @@ class Origin:
         return self.store.views if self.store else 1
 
     def features(self, views: int) -> np.ndarray:
-        """(images, views, final + middle). They are read only once."""
+        """The (images, views, final + middle) features. They are kept, and read again only for more views."""
         if self.store and max(self.held, default=0) < views:
             self.held.clear()
             self.held[views] = np.concatenate([block for _, block in self.store.blocks(views, middle=True)])
@@ -81,14 +80,18 @@ class ImageSet:
     @classmethod
     def of(cls, origin: Origin, paths: list[str], labels: list[str], digests: np.ndarray | None = None) -> "ImageSet":
         """All the images of an origin."""
-        origin = replace(origin, checksum="" if digests is None else index_checksum(paths, labels, digests))
+        count = len(paths)
         if digests is None:
-            digests = np.zeros((len(paths), DIGEST_BYTES), np.uint8)
-        return cls(paths, labels, digests, [origin], np.zeros(len(paths), int), np.arange(len(paths)))
+            checksum = ""
+            digests = np.zeros((count, DIGEST_BYTES), np.uint8)
+        else:
+            checksum = index_checksum(paths, labels, digests)
+        origin = replace(origin, checksum=checksum)
+        return cls(paths, labels, digests, [origin], origin_of=np.zeros(count, int), rows=np.arange(count))
 
     @classmethod
     def of_store(cls, store: Store, listed: Origin | None = None) -> "ImageSet":
-        """`listed` is the domain that the store was made of, if the user named that."""
+        """All the images of a store. `listed` is the domain that it was made of, if the user named that."""
         manifest = store.manifest
         origin = Origin(
             path=listed.path if listed else store.path,
@@ -112,13 +115,17 @@ class ImageSet:
     def join(cls, sets: Sequence["ImageSet"]) -> "ImageSet":
         if len(sets) == 1:
             return sets[0]
-        firsts = accumulate((len(images.origins) for images in sets), initial=0)
+        origins: list[Origin] = []
+        origin_of = []
+        for images in sets:
+            origin_of.append(images.origin_of + len(origins))
+            origins += images.origins
         return cls(
             paths=[path for images in sets for path in images.paths],
             labels=[label for images in sets for label in images.labels],
             digests=np.concatenate([images.digests for images in sets]),
-            origins=[origin for images in sets for origin in images.origins],
-            origin_of=np.concatenate([images.origin_of + first for images, first in zip(sets, firsts, strict=False)]),
+            origins=origins,
+            origin_of=np.concatenate(origin_of),
             rows=np.concatenate([images.rows for images in sets]),
         )
 
@@ -127,7 +134,7 @@ class ImageSet:
 
     @property
     def origin(self) -> Origin:
-        """The first. Any others are added sources, or an update's earlier images."""
+        """The first origin. Any others are added sources, or an update's earlier images."""
         return self.origins[0]
 
     @property
@@ -147,16 +154,20 @@ class ImageSet:
         return ImageSet(paths, labels, self.digests[kept], self.origins, self.origin_of[kept], self.rows[kept])
 
     def relabelled(self, labels: Sequence[str | None]) -> "ImageSet":
-        """Without the images whose new label is None."""
+        """The images with these labels in the place of their own. One whose new label is None is left out."""
         images = replace(self, labels=[label or "" for label in labels])
-        return images.only(np.flatnonzero([label is not None for label in labels])) if None in labels else images
+        if None not in labels:
+            return images
+        return images.only(np.flatnonzero([label is not None for label in labels]))
 
     def by_content(self, classes_first: bool = False) -> "ImageSet":
-        """In the order of their digests, so that no result depends on a file's name."""
-        keys = list(np.ascontiguousarray(self.digests).view(">u8").T[::-1])
+        """The images in the order of their digests, so that no result depends on a file's name."""
+        # As big-endian numbers, the halves of a digest sort as its bytes do.
+        first_half, second_half = np.ascontiguousarray(self.digests).view(">u8").T
+        keys = [second_half, first_half]  # lexsort goes by the last key first.
         if classes_first:
-            number = {name: place for place, name in enumerate(sorted(set(self.labels)))}
-            keys.append(np.array([number[label] for label in self.labels]))
+            number_of = {name: number for number, name in enumerate(sorted(set(self.labels)))}
+            keys.append(np.array([number_of[label] for label in self.labels]))
         return self.only(np.lexsort(keys))
 
     @property
@@ -175,24 +186,30 @@ class ImageSet:
         return ImageSet.of(listed, self.paths, self.labels)
 
     def as_sample(self) -> "ImageSet":
-        """As a domain of their own, which has its own place in the cache, and no features yet."""
+        """The images as a domain of their own, which has its own place in the cache, and no features yet."""
         origin = Origin(self.origin.path / "sample", self.origin.root)
-        return ImageSet.of(origin, [str(self.file(image)) for image in range(len(self))], self.labels)
+        files = [str(self.file(image)) for image in range(len(self))]
+        return ImageSet.of(origin, files, self.labels)
 
     def file(self, image: int) -> Path:
-        return Path(self.origins[self.origin_of[image]].root or "", self.paths[image])
+        origin = self.origins[self.origin_of[image]]
+        return Path(origin.root or "", self.paths[image])
 
     def pictures(self) -> list[Picture]:
-        return list(map(self.picture, range(len(self))))
+        return [self.picture(image) for image in range(len(self))]
 
     def picture(self, image: int) -> Picture:
-        of_the_file = self.digests[image].any() and not self.origins[self.origin_of[image]].imported
-        return self.file(image), bytes(self.digests[image]) if of_the_file else None
+        """The image's file, with the digest of that file if it is known."""
+        origin = self.origins[self.origin_of[image]]
+        digest = self.digests[image]
+        if origin.imported or not digest.any():
+            return self.file(image), None
+        return self.file(image), bytes(digest)
 
     def named(self, paths: Iterable[str]) -> "ImageSet":
         """The images with these paths, in that order."""
-        number = {path: image for image, path in enumerate(self.paths)}
-        return self.only(np.array([number[path] for path in paths], int))
+        number_of = {path: image for image, path in enumerate(self.paths)}
+        return self.only(np.array([number_of[path] for path in paths], int))
 
     def among(self, digests: np.ndarray) -> np.ndarray:
         """Whether each image has one of these digests."""
@@ -200,15 +217,18 @@ class ImageSet:
 
     @cached_property
     def checksum(self) -> str:
-        text = "\0".join([*(origin.checksum for origin in self.origins), *self.labels]).encode()
+        """It changes with the images, their order and their labels."""
+        of_origins = [origin.checksum for origin in self.origins]
+        text = "\0".join([*of_origins, *self.labels]).encode()
         places = self.origin_of.astype("<i8").tobytes() + self.rows.astype("<i8").tobytes()
         return hashlib.sha256(text + places).hexdigest()
 
 
 def digest_array(digests: Iterable[bytes]) -> np.ndarray:
+    """The digests as (images, 16) bytes."""
     return np.frombuffer(bytearray().join(digests), np.uint8).reshape(-1, DIGEST_BYTES)
 
 
 def starts_of(digests: np.ndarray) -> np.ndarray:
-    """One number for each digest, which is as good as unique and quick to search."""
+    """The first half of each digest as one number, which is as good as unique and quick to search."""
     return np.ascontiguousarray(digests[:, :8]).view(np.int64)[:, 0]

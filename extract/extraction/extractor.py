@@ -38,75 +38,107 @@ class Extractor:
     negatives: Negatives | None = None
 
     @classmethod
-    def joining(cls, parts: Sequence["Extractor"], refine: bool) -> "Extractor":
-        if len({part.provenance.weights for part in parts}) < len(parts):
+    def joining(cls, extractors: Sequence["Extractor"], refine: bool) -> "Extractor":
+        """One extractor of all their features. With `refine`, each is followed by a part that sees the negative."""
+        distinct_weights = {extractor.provenance.weights for extractor in extractors}
+        if len(distinct_weights) < len(extractors):
             raise InputError("One backbone is named twice. Give each only once.")
-        parts = [one for part in parts for one in ([part, part._negative()] if refine else [part])]
+        parts = []
+        for extractor in extractors:
+            parts.append(extractor)
+            if refine:
+                parts.append(extractor._for_negatives())
         if len(parts) == 1:
             return parts[0]
         provenance = Provenance.joining([part.provenance for part in parts])
         return cls(parts[0].backbone, provenance, parts[0].device, tuple(parts))
 
-    def _negative(self) -> "Extractor":
-        steps = replace(self.provenance.preprocessing, negative=True)
-        return replace(self, provenance=replace(self.provenance, preprocessing=steps))
+    def _for_negatives(self) -> "Extractor":
+        preprocessing = replace(self.provenance.preprocessing, negative=True)
+        provenance = replace(self.provenance, preprocessing=preprocessing)
+        return replace(self, provenance=provenance)
+
+    @property
+    def each_part(self) -> Sequence["Extractor"]:
+        """An extractor that is not joined is its own only part."""
+        return self.parts or (self,)
 
     def single(self, use: str) -> "Extractor":
+        """This extractor, for a `use` that cannot take a joined one."""
         if self.parts:
             raise InputError(f"{use} takes one backbone, unrefined, and not {self.provenance.title}. Name only one.")
         return self
 
     @property
     def has_middle(self) -> bool:
-        return any(part.backbone.has_middle for part in self.parts or [self])
+        return any(part.backbone.has_middle for part in self.each_part)
 
     @cached_property
     def encoder(self) -> Encoder:
         return self.new_encoder()
 
     def new_encoder(self, use: Use = "store") -> Encoder:
-        build = partial(self.backbone.build, middle=True)
-        made = self.provenance
-        return Encoder(build, made.preprocessing, made.precision, self.device, self.compiled_in, use, made.backbone)
+        return Encoder(
+            build=partial(self.backbone.build, middle=True),
+            preprocessing=self.provenance.preprocessing,
+            precision=self.provenance.precision,
+            device=self.device,
+            cache=self.compiled_in,
+            use=use,
+            name=self.provenance.backbone,
+        )
 
     @property
     def compiled_in(self) -> Path | None:
-        made = self.provenance
-        backbone = self.backbone
-        steps = self.provenance.preprocessing
-        if not self.cache or (made.precision != "int8" and weights_bytes(backbone.weights) <= _WORTH_COMPILING):
+        """The folder for this network's compiled forms, or None if it is not to be compiled."""
+        if not self.cache:
             return None
-        network = json.dumps([made.weights, backbone.architecture, steps.size, steps.mean, steps.std, steps.full])
-        return self.cache / hashlib.sha256(network.encode()).hexdigest()[:16]
+        is_int8 = self.provenance.precision == "int8"
+        if not is_int8 and weights_bytes(self.backbone.weights) <= _WORTH_COMPILING:
+            return None
 
-    def _encoder_of(self, place: int) -> Encoder:
-        """A negative follows the part that has its network."""
-        parts = self.parts or [self]
-        return parts[place - parts[place].provenance.preprocessing.negative].encoder
+        preprocessing = self.provenance.preprocessing
+        network = [self.provenance.weights, self.backbone.architecture]
+        inputs = [preprocessing.size, preprocessing.mean, preprocessing.std, preprocessing.full]
+        key = hashlib.sha256(json.dumps(network + inputs).encode()).hexdigest()
+        return self.cache / key[:16]
+
+    def _encoder_of(self, part: int) -> Encoder:
+        """A part that sees negatives shares the network of the one before it."""
+        if self.each_part[part].provenance.preprocessing.negative:
+            part -= 1
+        return self.each_part[part].encoder
 
     def feeder(self) -> Feeder:
-        return Feeder(
-            [part.provenance.preprocessing for part in self.parts or [self]], self._encoder_of, self.negatives
-        )
+        preprocessings = [part.provenance.preprocessing for part in self.each_part]
+        return Feeder(preprocessings, self._encoder_of, self.negatives)
 
     def joined(self, features: Sequence[np.ndarray | None]) -> np.ndarray:
-        """From what the feeder gave for every part."""
-        dimensions = [self._encoder_of(place).dimension for place in range(len(features))]
-        return join(self.provenance, list(map(torch.from_numpy, features)), dimensions).numpy()
+        """One image's (views, width) features, from those that the feeder gave for every part."""
+        dimensions = [self._encoder_of(part).dimension for part in range(len(features))]
+        tensors = [torch.from_numpy(rows) for rows in features]
+        return join(self.provenance, tensors, dimensions).numpy()
 
     def encode(self, pictures: Iterable[Picture]) -> Iterator[np.ndarray | UnreadableImage]:
         """For each image in turn, the (1, width) features of its plain view, or the reason why there are none."""
-        views = [[0]] * (len(self.parts) or 1)
-        for result in self.feeder().encode(Request(file, digest, views) for file, digest in pictures):
+        plain_views = [[0] for _ in self.each_part]
+        requests = (Request(file, digest, plain_views) for file, digest in pictures)
+        for result in self.feeder().encode(requests):
             yield result if isinstance(result, UnreadableImage) else self.joined(result)
 
     def widths(self, other_stores: Sequence[Path]) -> list[Widths]:
-        """Those of each backbone. A network is only built if none of the stores can tell."""
-        if self.parts:
-            plain = [part for part in self.parts if not part.provenance.preprocessing.negative]
-            # Compiling takes most memory, so the largest comes first, while no other network is there.
-            largest_first = sorted(plain, key=lambda part: -weights_bytes(part.backbone.weights))
-            found = {part.provenance.weights: part.widths(other_stores)[0] for part in largest_first}
-            return [found[part.provenance.weights] for part in plain]
-        known = StoredFeatures(other_stores, self.provenance, digest_array([])).widths
-        return [known if known and (known[1] or not self.has_middle) else (self.encoder.dimension, self.encoder.middle)]
+        """The widths of each backbone's features. A network is only built if none of the stores can tell."""
+        if not self.parts:
+            return [self._own_widths(other_stores)]
+        plain = [part for part in self.parts if not part.provenance.preprocessing.negative]
+        # Compiling takes most memory, so the largest comes first, while no other network is there.
+        largest_first = sorted(plain, key=lambda part: -weights_bytes(part.backbone.weights))
+        found = {part.provenance.weights: part._own_widths(other_stores) for part in largest_first}
+        return [found[part.provenance.weights] for part in plain]
+
+    def _own_widths(self, other_stores: Sequence[Path]) -> Widths:
+        stored = StoredFeatures(other_stores, self.provenance, wanted=digest_array([])).widths
+        # A ResNet's store may lack the middle features, and then does not tell how many there are.
+        if stored and (stored.middle or not self.has_middle):
+            return stored
+        return Widths(self.encoder.dimension, self.encoder.middle)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -9,21 +10,32 @@ from torch.nn.functional import normalize
 
 from ..stores.provenance import Provenance
 
-Widths = tuple[int, int]  # How many final and middle features one backbone gives.
+
+class Widths(NamedTuple):
+    """How many features of each kind one backbone gives."""
+
+    final: int
+    middle: int
 
 
 def join(provenance: Provenance, features: Sequence[Tensor], dimensions: Sequence[int]) -> Tensor:
-    """From each part's (..., final + middle) features, and how many are final, to all the final and all the middle.
+    """Join each part's (..., final + middle) features, of which the first `dimensions` are the final ones.
 
-    A backbone's views of an image and of its negative are summed, so that neither colour nor polarity decides. Each
-    piece then has unit length, so that no backbone outweighs another.
+    The result has the final features of every backbone, and then the middle ones. A backbone's features of an image
+    and of its negative are summed, so that neither colour nor polarity decides. Each sum then gets unit length, so
+    that no backbone outweighs another.
     """
     if not provenance.parts:
         return features[0]
-    pieces = defaultdict(list)
+    finals = defaultdict(list)  # Both are keyed by the digest of a backbone's weights.
+    middles = defaultdict(list)
     for part, rows, dimension in zip(provenance.parts, features, dimensions, strict=True):
-        pieces["final", part.weights].append(rows[..., :dimension])
+        finals[part.weights].append(rows[..., :dimension])
         if rows.shape[-1] > dimension:
-            pieces["middle", part.weights].append(rows[..., dimension:])
-    finals_first = sorted(pieces, key=lambda key: key[0])
-    return torch.cat([normalize(torch.stack(pieces[key]).sum(0), dim=-1) for key in finals_first], -1)
+            middles[part.weights].append(rows[..., dimension:])
+
+    pieces = []
+    for terms in (*finals.values(), *middles.values()):
+        summed = torch.stack(terms).sum(0)
+        pieces.append(normalize(summed, dim=-1))
+    return torch.cat(pieces, -1)

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,66 +12,85 @@ from ..errors import InputError
 from ..images import ImageSet, starts_of
 from ..stores.provenance import Provenance
 from ..stores.store import Store
-from .joining import join
+from .joining import Widths, join
 
 
 def holds_any(store: Store, digests: np.ndarray) -> bool:
-    """Most stores of a cache have none of the images, and need not be read further."""
+    """Whether the store has any of these images. Most stores of a cache have none, and need not be read further."""
     return bool(np.isin(starts_of(store.digests()), starts_of(digests)).any())
 
 
 class StoredFeatures:
-    """Other stores with the same provenance. An image's features are copied from them, never computed twice."""
+    """The features that stores of this provenance have of the `wanted` digests, so that none is computed twice.
+
+    Another store is only a short cut, so one that cannot be read is passed over.
+    """
 
     def __init__(self, paths: Sequence[Path], provenance: Provenance, wanted: np.ndarray) -> None:
-        self.widths: tuple[int, int] | None = None  # The final and the middle features', where a store has them.
-        self._places: dict[bytes, list[tuple[Store, int]]] = defaultdict(list)
+        self.widths: Widths | None = None  # Those of the widest store, if there is any.
+        self._rows: dict[bytes, dict[Store, int]] = defaultdict(dict)  # For each digest, its row in each store.
         self._provenance = provenance
         self._parts = [StoredFeatures(paths, part, wanted) for part in provenance.parts]
         for path in paths:
-            try:
+            with suppress(InputError, OSError):
                 store = Store(path)
-                if not provenance.same_features(store.provenance):
-                    continue
-                self.widths = max(self.widths or (0, 0), (store.dimension, store.middle))
-                if len(wanted) and holds_any(store, wanted):
-                    images = ImageSet.of_store(store)
-                    for row in np.flatnonzero(images.among(wanted)).tolist():
-                        places = self._places[bytes(images.digests[row])]
-                        if not store.is_stale(images.paths[row]) and not (places and places[-1][0] is store):
-                            places.append((store, row))
-            except (InputError, OSError):  # Another store is only a short cut.
-                continue
+                if provenance.same_features(store.provenance):
+                    self._add(store, wanted)
+
+    def _add(self, store: Store, wanted: np.ndarray) -> None:
+        widths = Widths(store.dimension, store.middle)
+        self.widths = max(self.widths, widths) if self.widths else widths
+        if not (len(wanted) and holds_any(store, wanted)):
+            return
+        images = ImageSet.of_store(store)
+        for row in np.flatnonzero(images.among(wanted)).tolist():
+            if not store.is_stale(images.paths[row]):
+                self._rows[bytes(images.digests[row])].setdefault(store, row)
 
     def fill(self, features: np.ndarray, digests: np.ndarray) -> None:
-        """Overwrite the NaN views in `features` (rows, views, dimension) with those that the stores have."""
+        """Overwrite the NaN views in (rows, views, width) `features` with those that the stores have."""
         self._copy(features, digests)
+        if self._parts:
+            self._join_from_parts(features, digests)
+
+    def _copy(self, features: np.ndarray, digests: np.ndarray) -> None:
+        # A store is read a block at a time. For each block, this maps a row of `features` to its row in the block.
+        blocks: dict[tuple[Store, int], dict[int, int]] = defaultdict(dict)
+        for row, digest in enumerate(digests):
+            for store, stored_row in self._rows.get(bytes(digest), {}).items():
+                block, row_in_block = divmod(stored_row, store.block_rows)
+                blocks[store, block][row] = row_in_block
+
+        for (store, block), rows in blocks.items():
+            with suppress(InputError, OSError):
+                _copy_from_block(store, block, list(rows.values()), features, list(rows))
+
+    def _join_from_parts(self, features: np.ndarray, digests: np.ndarray) -> None:
+        """Joined features can also be put together from the stores of their parts."""
         widths = [part.widths for part in self._parts if part.widths]
-        if not widths or len(widths) < len(self._parts) or not np.isnan(features).any():
+        every_part_has_a_store = len(widths) == len(self._parts)
+        if not (every_part_has_a_store and np.isnan(features).any()):
             return
-        # Joined features can also be put together from the stores of their parts.
-        offered = [np.full((*features.shape[:2], final + middle), np.nan, np.float32) for final, middle in widths]
-        for part, rows in zip(self._parts, offered, strict=True):
-            part.fill(rows, digests)
-        joined = join(self._provenance, list(map(torch.from_numpy, offered)), [final for final, _ in widths]).numpy()
+
+        rows, views, _ = features.shape
+        of_each_part = []
+        for part, (final, middle) in zip(self._parts, widths, strict=True):
+            stored = np.full((rows, views, final + middle), np.nan, np.float32)
+            part.fill(stored, digests)
+            of_each_part.append(torch.from_numpy(stored))
+        joined = join(self._provenance, of_each_part, [width.final for width in widths]).numpy()
         if joined.shape == features.shape:  # A part's store may lack the middle features.
             usable = np.isnan(features).any(axis=2) & np.isfinite(joined).all(axis=2)
             features[usable] = joined[usable]
 
-    def _copy(self, features: np.ndarray, digests: np.ndarray) -> None:
-        wanted: dict[tuple[Store, int], list[tuple[int, int]]] = defaultdict(list)
-        for row, digest in enumerate(digests):
-            for store, place in self._places.get(bytes(digest), ()):
-                block, offset = divmod(place, store.block_rows)
-                wanted[store, block].append((row, offset))
-        for (store, block), pairs in wanted.items():
-            rows, offsets = map(list, zip(*pairs, strict=True))
-            views = min(store.views, features.shape[1])
-            have = features[rows, :views]
-            if np.isnan(have).any() and store.width(middle=True) >= have.shape[2]:
-                try:
-                    offered = store.features(store.span(block), views, have.shape[2] > store.dimension)[offsets]
-                    if not store.was_replaced():
-                        features[rows, :views] = np.where(np.isnan(have), offered, have)
-                except (InputError, OSError):
-                    continue
+
+def _copy_from_block(store: Store, block: int, rows_in_block: list[int], features: np.ndarray, rows: list[int]) -> None:
+    """Overwrite what is NaN in these `rows` of `features` with the block's values."""
+    views = min(store.views, features.shape[1])
+    width = features.shape[2]
+    current = features[rows, :views]
+    if not np.isnan(current).any() or store.width(middle=True) < width:
+        return
+    stored = store.features(store.span(block), views, middle=width > store.dimension)[rows_in_block]
+    if not store.was_replaced():
+        features[rows, :views] = np.where(np.isnan(current), stored, current)

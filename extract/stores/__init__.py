@@ -1,1 +1,1 @@
-"""Feature stores: their format, and filling them."""
+"""Feature stores: their format, what made their features, and replacing one safely."""

@@ -10,20 +10,23 @@ from .provenance import INT8_VERSION, Provenance
 
 
 def migrated_manifest(saved: dict[str, Any]) -> dict[str, Any]:
-    """Before format 3, a store had no middle features, and some scientific TIFFs were decoded wrongly."""
+    """Today's form of a manifest. Its `stale_suffixes` are those of the files whose features cannot be trusted.
+
+    Before format 3, a store had no middle features, and some scientific TIFFs were decoded wrongly.
+    """
     misread_tiffs = saved["format_version"] < 3 and saved["recipe"] is not None
-    derived = {
-        "recipe": migrated_provenance(saved["recipe"]),
-        "stale_suffixes": (".tif", ".tiff") if misread_tiffs else (),
-    }
-    return {"middle": 0, "list": None, "numbers": {}} | saved | derived
+    manifest: dict[str, Any] = {"middle": 0, "list": None, "numbers": {}} | saved
+    manifest["recipe"] = migrated_provenance(saved["recipe"])
+    manifest["stale_suffixes"] = (".tif", ".tiff") if misread_tiffs else ()
+    return manifest
 
 
 def migrated_provenance(saved: dict[str, Any] | None) -> dict[str, Any] | None:
-    """The first int8 had no version."""
+    """Today's form of a provenance. The first int8 had no version."""
     if saved is None or saved["precision"] != "int8":
         return saved
-    return {"int8_version": 1} | saved | {"parts": list(map(migrated_provenance, saved.get("parts", ())))}
+    parts = [migrated_provenance(part) for part in saved.get("parts", ())]
+    return {"int8_version": 1} | saved | {"parts": parts}
 
 
 def shortcomings(manifest: Mapping[str, Any], paths: Sequence[str]) -> list[str]:
@@ -34,7 +37,8 @@ def shortcomings(manifest: Mapping[str, Any], paths: Sequence[str]) -> list[str]
     faults = []
     if not manifest["middle"] and any(map(_may_have_middle, provenance.plain_parts)):
         faults.append("lacks a ResNet's middle features, which make `auto` more accurate")
-    if stale := sum(path.lower().endswith(manifest["stale_suffixes"]) for path in paths):
+    stale = sum(path.lower().endswith(manifest["stale_suffixes"]) for path in paths)
+    if stale:
         faults.append(f"has {counted(stale, 'TIFF')} that may have been misread")
     if provenance.int8_version < INT8_VERSION:
         faults.append("has rougher int8 features than a new store would")
@@ -42,8 +46,9 @@ def shortcomings(manifest: Mapping[str, Any], paths: Sequence[str]) -> list[str]
 
 
 def _may_have_middle(provenance: Provenance) -> bool:
-    """Judged without the network, since a store may be used where there is none."""
-    if not provenance.backbone.startswith((".", "/")):
+    """Whether the backbone may be a ResNet. Nothing is downloaded, since a store may be used offline."""
+    is_local = provenance.backbone.startswith((".", "/"))
+    if not is_local:
         return any(name in provenance.backbone for name in RESNETS)
     try:
         return find_backbone(provenance.backbone).has_middle

@@ -14,8 +14,9 @@ INT8_VERSION = 2  # Raised whenever int8 stops giving the same numbers.
 
 @dataclass(frozen=True)
 class Provenance:
-    """`weights` is the file's SHA-256. `weights_file` is kept only for weights that the user supplied.
+    """All that decides the features of an image. A store's manifest calls it the recipe.
 
+    `weights` is the file's SHA-256. `weights_file` is kept only for weights that the user supplied.
     Joined features have their `parts`. Their `weights` is then a digest of all that decides the parts' features.
     """
 
@@ -31,13 +32,13 @@ class Provenance:
     @classmethod
     def joining(cls, parts: Sequence["Provenance"]) -> "Provenance":
         name = "+".join(dict.fromkeys(part.backbone for part in parts))
-        made = json.dumps([[part.weights, part.preprocessing.to_json()] for part in parts])
-        digest = hashlib.sha256(made.encode()).hexdigest()
+        description = json.dumps([[part.weights, part.preprocessing.to_json()] for part in parts])
+        digest = hashlib.sha256(description.encode()).hexdigest()
         return cls(name, digest, parts[0].preprocessing, parts[0].precision, parts=tuple(parts))
 
     @property
     def plain_parts(self) -> list["Provenance"]:
-        """One for each backbone, in the order of their features."""
+        """The parts that are no negatives. There is one for each backbone, in the order of their features."""
         return [part for part in self.parts or [self] if not part.preprocessing.negative]
 
     @property
@@ -49,20 +50,29 @@ class Provenance:
         return f"refined {self.backbone}" if self.refined else self.backbone
 
     def to_json(self) -> dict[str, Any]:
-        saved = vars(self) | {"preprocessing": self.preprocessing.to_json()}
-        del saved["parts"]
-        if self.revision is None:
-            del saved["revision"]
-        if self.precision != "int8":
-            del saved["int8_version"]
-        return saved | {"parts": [part.to_json() for part in self.parts]} if self.parts else saved
+        saved: dict[str, Any] = {
+            "backbone": self.backbone,
+            "weights": self.weights,
+            "preprocessing": self.preprocessing.to_json(),
+            "precision": self.precision,
+            "weights_file": self.weights_file,
+        }
+        if self.precision == "int8":
+            saved["int8_version"] = self.int8_version
+        if self.revision is not None:
+            saved["revision"] = self.revision
+        if self.parts:
+            saved["parts"] = [part.to_json() for part in self.parts]
+        return saved
 
     @classmethod
     def from_json(cls, saved: dict[str, Any] | None) -> "Provenance | None":
         if saved is None:
             return None
-        parts = tuple(map(cls.from_json, saved.get("parts", ())))
-        return cls(**{**saved, "preprocessing": Preprocessing.from_json(saved["preprocessing"]), "parts": parts})
+        fields = dict(saved)
+        fields["parts"] = tuple(map(cls.from_json, saved.get("parts", ())))
+        fields["preprocessing"] = Preprocessing.from_json(saved["preprocessing"])
+        return cls(**fields)
 
     def same_features(self, other: "Provenance | None") -> bool:
         """Whether `other` gives the same numbers, whatever its backbone is called."""
@@ -70,8 +80,12 @@ class Provenance:
 
     def same_recipe(self, other: "Provenance | None") -> bool:
         """As `same_features`, but another version of int8 will do."""
-        mine = (self.weights, self.preprocessing, self.precision)
-        return other is not None and mine == (other.weights, other.preprocessing, other.precision)
+        return (
+            other is not None
+            and self.weights == other.weights
+            and self.preprocessing == other.preprocessing
+            and self.precision == other.precision
+        )
 
 
 def require_compatible(name: str, provenance: Provenance | None, other_name: str, other: Provenance | None) -> None:
@@ -89,9 +103,9 @@ def require_compatible(name: str, provenance: Provenance | None, other_name: str
         if ours == theirs:
             ours = f"{ours} (weights {provenance.weights[:8]})"
             theirs = f"{theirs} (weights {other.weights[:8]})"
+        options = "`backbone=`" if provenance.refined == other.refined else "`backbone=` and `refine=`"
         raise InputError(
-            f"{name} holds {ours} features, but {other_name} holds {theirs} ones. "
-            f"Extract both with the same `backbone=`{' and `refine=`' if provenance.refined != other.refined else ''}."
+            f"{name} holds {ours} features, but {other_name} holds {theirs} ones. Extract both with the same {options}."
         )
     elif provenance.preprocessing != other.preprocessing:
         raise InputError(

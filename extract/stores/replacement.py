@@ -23,16 +23,31 @@ def recover(path: Path, overwrite: bool = False) -> None:
         staged.rename(path)
         sync_folder(path.parent)
     shutil.rmtree(staged, ignore_errors=True)
-    if overwrite and path.is_dir() and {"features", "digests"} <= {entry.name for entry in path.iterdir()}:
-        try:
-            read_manifest(path)
-        except NoManifest:
-            shutil.rmtree(path)
-    if path.exists() and not is_store(path) and (path.is_file() or any(path.iterdir())):
+
+    if overwrite and _has_lost_its_manifest(path):
+        shutil.rmtree(path)
+    if not path.exists() or is_store(path):
+        return
+    if path.is_file() or any(path.iterdir()):
         raise InputError(f"{path} exists and is not a store. Choose another `out=`, or remove it.")
 
 
+def _has_lost_its_manifest(path: Path) -> bool:
+    """Whether the folder has a store's arrays, but no manifest that can be read."""
+    if not path.is_dir():
+        return False
+    entries = {entry.name for entry in path.iterdir()}
+    if not {"features", "digests"} <= entries:
+        return False
+    try:
+        read_manifest(path)
+    except NoManifest:
+        return True
+    return False
+
+
 def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
+    """Put the store that `create` lays out at the path that it is given in the place of any at `path`."""
     staged = _staged(path)
     create(staged)
     if path.exists():
@@ -43,9 +58,12 @@ def swap_in(path: Path, create: Callable[[Path], object]) -> Store:
 
 
 def predecessors(path: Path) -> list[Path]:
+    """The stores that an unfinished one has replaced, the latest first."""
     stores = []
-    while (path := path / "previous").is_dir():
-        stores.append(path)
+    previous = path / "previous"
+    while previous.is_dir():
+        stores.append(previous)
+        previous = previous / "previous"
     return stores
 
 

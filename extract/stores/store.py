@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -11,19 +12,24 @@ import zarr
 from zarr.codecs import Crc32cCodec
 
 from ..errors import InputError
+from ..files.decoding import DIGEST_BYTES
 from .migration import migrated_manifest
 from .provenance import Provenance
 
 FORMAT_VERSION = 4
-BLOCK_ROWS = 128
+BLOCK_ROWS = 128  # Images that are written together. Larger blocks mean fewer files, and more work lost to a kill.
+_INDEX_CHUNK = 65536  # Rows of the paths, labels and digests in one file.
+_VALUES_READ_TOGETHER = 4 << 20  # 16 MB of features, which bounds the memory that reading a store takes.
+_REQUIRED_KEYS = {"finished", "index", "recipe", "root", "skipped"}
+
+# The states of a row.
 PENDING = 0
 FINISHED = 1
 UNREADABLE = 2
-_INDEX_CHUNK = 65536
 
 
 class NoManifest(InputError):
-    pass
+    """The path holds no store, or one whose manifest cannot be read."""
 
 
 class DamagedStore(InputError):
@@ -32,7 +38,9 @@ class DamagedStore(InputError):
 
 
 def index_checksum(paths: list[str], labels: list[str], digests: np.ndarray) -> str:
-    return hashlib.sha256(json.dumps([paths, labels]).encode() + digests.tobytes()).hexdigest()
+    """The checksum of a store's index, which is its list of images."""
+    names = json.dumps([paths, labels]).encode()
+    return hashlib.sha256(names + digests.tobytes()).hexdigest()
 
 
 def is_store(path: Path) -> bool:
@@ -56,14 +64,16 @@ class Store:
         self.provenance = Provenance.from_json(self.manifest["recipe"])
         try:
             self._group = zarr.open_group(path, mode="r+" if writable else "r")
-            self._features, self._state = self._group["features"], self._group["state"]
+            self._features = self._group["features"]
+            self._state = self._group["state"]
             self._middle = self._group["middle"] if self.manifest["middle"] else None
         except (KeyError, ValueError, TypeError):
             raise DamagedStore(path, "an array is missing or unreadable") from None
         self.rows, self.views, self.dimension = self._features.shape
         self.middle: int = self.manifest["middle"]
         # How many of the final and of the middle features each backbone gives.
-        self.parts: list[tuple[int, int]] = [*map(tuple, self.manifest.get("parts", [(self.dimension, self.middle)]))]
+        widths = self.manifest.get("parts", [(self.dimension, self.middle)])
+        self.parts: list[tuple[int, int]] = [(final, middle) for final, middle in widths]
         self.block_rows: int = self._features.chunks[0]
 
     @classmethod
@@ -83,7 +93,7 @@ class Store:
         group: Any = zarr.create_group(path, zarr_format=3)
         rows = len(paths)
         classes = sorted(set(labels) - {""})
-        number = {name: position for position, name in enumerate(classes)} | {"": -1}
+        number_of = {name: number for number, name in enumerate(classes)} | {"": -1}
 
         def array(name: str, shape: tuple[int, ...], chunks: tuple[int, ...], dtype: Any, **more: Any) -> Any:
             return group.create_array(name, shape=shape, chunks=chunks, dtype=dtype, compressors=Crc32cCodec(), **more)
@@ -93,12 +103,15 @@ class Store:
         if middle:
             array("middle", (rows, views, middle), (block_rows, 1, middle), "float32", fill_value=np.nan)
         array("state", (rows,), (block_rows,), "uint8", fill_value=PENDING)
-        chunk = (min(rows, _INDEX_CHUNK),)
-        array("paths", (rows,), chunk, str)[:] = np.array(paths, dtype="T")
-        array("labels", (rows,), chunk, "int32")[:] = np.array([number[label] for label in labels])
-        array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, dtype="T")
-        array("digests", (rows, 16), (*chunk, 16), "uint8")[:] = digests
-        array("stamps", (rows,), chunk, "int64")
+
+        chunk = min(rows, _INDEX_CHUNK)
+        strings = np.dtypes.StringDType()
+        array("paths", (rows,), (chunk,), str)[:] = np.array(paths, strings)
+        array("labels", (rows,), (chunk,), "int32")[:] = np.array([number_of[label] for label in labels])
+        array("classes", (len(classes),), (max(1, len(classes)),), str)[:] = np.array(classes, strings)
+        array("digests", (rows, DIGEST_BYTES), (chunk, DIGEST_BYTES), "uint8")[:] = digests
+        array("stamps", (rows,), (chunk,), "int64")
+
         checksum = index_checksum(paths, labels, digests)
         layout = {"format_version": FORMAT_VERSION, "finished": False, "index": checksum, "middle": middle}
         group.attrs["unida"] = layout | manifest
@@ -110,15 +123,17 @@ class Store:
 
     @property
     def block_count(self) -> int:
-        return -(-self.rows // self.block_rows)
+        return math.ceil(self.rows / self.block_rows)
 
     def span(self, block: int) -> slice:
-        return slice(block * self.block_rows, min(self.rows, (block + 1) * self.block_rows))
+        """The rows of a block."""
+        start = block * self.block_rows
+        return slice(start, min(self.rows, start + self.block_rows))
 
     def share(self, shard: tuple[int, int]) -> range:
         """The blocks of shard I of N. They lie together, so that it reads only its own part of the index."""
-        number = shard[0] % shard[1]
-        count = shard[1]
+        number, count = shard
+        number %= count  # Shard N is shard 0, so that they may be counted from either 0 or 1.
         return range(self.block_count * number // count, self.block_count * (number + 1) // count)
 
     def paths(self, rows: slice = slice(None)) -> list[str]:
@@ -128,7 +143,7 @@ class Store:
         return self._read("digests", rows)
 
     def labels(self) -> list[str]:
-        classes = [*self._read("classes").tolist(), ""]
+        classes = [*self._read("classes").tolist(), ""]  # An image without a class has the number -1.
         try:
             return [classes[number] for number in self._read("labels").tolist()]
         except IndexError:
@@ -150,7 +165,8 @@ class Store:
     def blocks(self, views: int, middle: bool = False) -> Iterator[tuple[slice, np.ndarray]]:
         """All features in order, some 16 MB at a time: rows, and their (rows, views, dimension) array."""
         self.require_finished()
-        step = self.block_rows * max(1, (4 << 20) // (self.block_rows * views * self.width(middle)))
+        values_in_block = self.block_rows * views * self.width(middle)
+        step = self.block_rows * max(1, _VALUES_READ_TOGETHER // values_in_block)
         for start in range(0, self.rows, step):
             rows = slice(start, min(self.rows, start + step))
             features = self.features(rows, views, middle)
@@ -161,13 +177,16 @@ class Store:
             raise InputError(f"Another command changed {self.path} while it was being read. Run this one again.")
 
     def width(self, middle: bool) -> int:
+        """How many features a view has, with or without the `middle` ones."""
         return self.dimension + (self.middle if middle else 0)
 
     def features(self, rows: slice, views: int, middle: bool = False) -> np.ndarray:
         """The first views of some rows, with NaN for whatever is missing or fails its checksum."""
         try:
             final = self._features[rows, :views]
-            return np.concatenate([final, self._middle[rows, :views]], 2) if middle and self.middle else final
+            if middle and self.middle:
+                return np.concatenate([final, self._middle[rows, :views]], axis=2)
+            return final
         except (ValueError, RuntimeError):
             return np.full((rows.stop - rows.start, views, self.width(middle)), np.nan, np.float32)
 
@@ -191,13 +210,16 @@ class Store:
         damaged = []
         for block in range(self.block_count):
             rows = self.span(block)
-            whole = np.isfinite(self.features(rows, self.views, middle=True)).all(axis=(1, 2))
-            lost_record = self.finished and (states[rows] != FINISHED).any()
-            if lost_record or not whole[states[rows] == FINISHED].all():
+            is_whole = _whole_rows(self.features(rows, self.views, middle=True))
+            is_finished = states[rows] == FINISHED
+            lost_states = self.finished and not is_finished.all()
+            lost_features = not is_whole[is_finished].all()
+            if lost_states or lost_features:
                 damaged.append(block)
         return damaged
 
     def was_replaced(self) -> bool:
+        """Whether another store has taken this one's place since it was opened."""
         now = read_manifest(self.path)
         return any(now.get(key) != self.manifest.get(key) for key in ("index", "recipe", "middle"))
 
@@ -210,17 +232,20 @@ class Store:
 
     def write_block(self, block: int, features: np.ndarray) -> None:
         """Write a block, and only then record it. Rows of NaN stand for unreadable images."""
-        self._features[self.span(block)] = features[..., : self.dimension]
+        rows = self.span(block)
+        self._features[rows] = features[..., : self.dimension]
         if self.middle:
-            self._middle[self.span(block)] = features[..., self.dimension :]
-        self._state[self.span(block)] = np.where(np.isfinite(features).all(axis=(1, 2)), FINISHED, UNREADABLE)
+            self._middle[rows] = features[..., self.dimension :]
+        self._state[rows] = np.where(_whole_rows(features), FINISHED, UNREADABLE)
 
     def reopen_block(self, block: int) -> None:
+        """Have the block's features computed again."""
         self.update_manifest(finished=False)
-        self._state[self.span(block)] = np.full_like(np.arange(self.rows)[self.span(block)], PENDING, np.uint8)
+        rows = self.span(block)
+        self._state[rows] = np.full(rows.stop - rows.start, PENDING, np.uint8)
 
     def update_manifest(self, **changes: Any) -> None:
-        saved = _saved_manifest(self.path) | json.loads(json.dumps(changes))
+        saved = _saved_manifest(self.path) | as_saved(changes)
         self._group.attrs["unida"] = saved
         self.manifest = migrated_manifest(saved)
 
@@ -231,6 +256,16 @@ class Store:
             raise DamagedStore(self.path, f"its array '{name}' is missing or fails its checksum") from None
 
 
+def _whole_rows(features: np.ndarray) -> np.ndarray:
+    """Whether each row of (rows, views, width) features has all its values."""
+    return np.isfinite(features).all(axis=(1, 2))
+
+
+def as_saved(entries: dict[str, Any]) -> dict[str, Any]:
+    """Entries of a manifest as they are read back, with lists in the place of tuples."""
+    return json.loads(json.dumps(entries))
+
+
 def read_manifest(path: Path) -> dict[str, Any]:
     return migrated_manifest(_saved_manifest(path))
 
@@ -239,7 +274,7 @@ def _saved_manifest(path: Path) -> dict[str, Any]:
     try:
         manifest = json.loads((path / "zarr.json").read_bytes())["attributes"]["unida"]
         version = int(manifest["format_version"])
-        if version <= FORMAT_VERSION and not {"finished", "index", "recipe", "root", "skipped"} <= manifest.keys():
+        if version <= FORMAT_VERSION and not manifest.keys() >= _REQUIRED_KEYS:
             raise KeyError
     except (FileNotFoundError, NotADirectoryError, KeyError, ValueError, TypeError):
         raise NoManifest(
