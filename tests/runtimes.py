@@ -17,22 +17,30 @@ IN_TENSORRT = set(_LISTED.split())
 
 
 def operators_of(file):
-    """TensorRT has no anti-aliased Resize, so that counts as another operator."""
+    """The names of the file's operators. TensorRT has no anti-aliased Resize, so that counts as another one."""
+    return set(_operators_in(onnx.load(file).graph))
 
-    def inside(graph):
-        for node in graph.node:
-            yield node.op_type + "".join(part.name for part in node.attribute if part.name == "antialias" and part.i)
-            yield from (kind for part in node.attribute if part.HasField("g") for kind in inside(part.g))
 
-    return set(inside(onnx.load(file).graph))
+def _operators_in(graph):
+    for node in graph.node:
+        is_antialiased = any(attribute.name == "antialias" and attribute.i for attribute in node.attribute)
+        yield f"{node.op_type}antialias" if is_antialiased else node.op_type
+        for attribute in node.attribute:
+            if attribute.HasField("g"):  # The body of a loop or a branch.
+                yield from _operators_in(attribute.g)
 
 
 def types_beside(file, operator, outputs=False):
-    """Those of what goes into the outer graph's nodes of this kind, and with `outputs` of what comes out."""
+    """The element types of the inputs of the outer graph's nodes of this kind, and with `outputs` of those too."""
     graph = onnx.shape_inference.infer_shapes(onnx.load(file)).graph
     types = {value.name: value.type.tensor_type.elem_type for value in (*graph.input, *graph.value_info, *graph.output)}
-    nodes = [node for node in graph.node if node.op_type == operator]
-    return {types[name] for node in nodes for name in ([*node.input, *node.output] if outputs else node.input)}
+    names = []
+    for node in graph.node:
+        if node.op_type == operator:
+            names += node.input
+            if outputs:
+                names += node.output
+    return {types[name] for name in names}
 
 
 def in_onnxruntime(file):
@@ -41,7 +49,8 @@ def in_onnxruntime(file):
 
 
 def in_opencv(file):
-    network, names = cv2.dnn.readNetFromONNX(str(file)), [output.name for output in onnx.load(file).graph.output]
+    network = cv2.dnn.readNetFromONNX(str(file))
+    names = [output.name for output in onnx.load(file).graph.output]
 
     def run(values):
         network.setInput(values)

@@ -62,9 +62,8 @@ def test_torchvision_weights_from_a_local_file(folders, options):
     )
     assert "8 images × 1 views × 512" in shown.stdout
     assert "resize to 64×64 (bilinear), crop 56" in shown.stdout
-    assert "does not fit" in refusal(
-        "extract", folders[0], "--out", "t.zarr", "--backbone", "resnet34", "--weights", "w.pth"
-    )
+    message = refusal("extract", folders[0], "--out", "t.zarr", "--backbone", "resnet34", "--weights", "w.pth")
+    assert "does not fit" in message
 
 
 def test_a_transformers_model_gives_its_own_pooled_output(tmp_path, folders):
@@ -74,7 +73,8 @@ def test_a_transformers_model_gives_its_own_pooled_output(tmp_path, folders):
     model.save_pretrained(tmp_path / "dino")
     steps = {"size": {"shortest_edge": 32}, "do_center_crop": True, "crop_size": {"height": 28, "width": 28}}
     (tmp_path / "dino/preprocessor_config.json").write_text(json.dumps(steps))
-    backbone, images = find_backbone("./dino"), torch.randn(2, 3, 28, 28)
+    backbone = find_backbone("./dino")
+    images = torch.randn(2, 3, 28, 28)
     assert (backbone.preprocessing.resize, backbone.preprocessing.size) == (32, 28)
     assert torch.allclose(backbone.build()(images), model(images).pooler_output, atol=1e-5)
     unida("extract", folders[0], "--out", "s.zarr", "--backbone", "./dino")
@@ -98,7 +98,8 @@ def test_unreachable_weights_say_how_to_supply_them(tmp_path, folders, monkeypat
 
 
 def test_a_push_to_the_hub_changes_no_built_in_backbone_and_no_run(tmp_path, folders, monkeypatch):
-    hub, asked = {"main": "first"}, []
+    hub = {"main": "first"}
+    asked = []
     for seed, commit in enumerate(["first", "second"]):
         write_backbone(tmp_path / commit, seed)
 
@@ -126,10 +127,12 @@ def test_a_pickled_model_is_never_loaded(folders):
 
 
 def test_random_crops_cover_every_place_and_flip():
-    canvas = torch.arange(16).view(1, 4, 4, 1)
-    crops = crop_and_flip(canvas.expand(18, -1, -1, -1), torch.arange(18), 2).flatten(1).tolist()
-    plain = [canvas[0, top : top + 2, left : left + 2] for top in range(3) for left in range(3)]
-    assert sorted(crops) == sorted(view.flatten().tolist() for crop in plain for view in (crop, crop.flip(1)))
+    image = torch.arange(16).view(4, 4, 1)
+    plain = [image[top : top + 2, left : left + 2] for top in range(3) for left in range(3)]
+    wanted = torch.stack(plain + [crop.flip(1) for crop in plain])
+    draws = torch.arange(len(wanted))
+    crops = crop_and_flip(image.expand(len(wanted), -1, -1, -1), draws, 2)
+    assert sorted(crops.tolist()) == sorted(wanted.tolist())
 
 
 def test_grad_cam_points_at_the_channel_that_decides():
@@ -137,7 +140,8 @@ def test_grad_cam_points_at_the_channel_that_decides():
     for layer in layers:
         nn.init.dirac_(layer.weight)
     image = torch.zeros(1, 3, 4, 4)
-    image[0, 0, :2], image[0, 1, 2:] = 1, 1
+    image[0, 0, :2] = 1
+    image[0, 1, 2:] = 1
     network = nn.Sequential(*layers, nn.AdaptiveAvgPool2d(1), nn.Flatten())
     heats = grad_cam(
         network, image, lambda features: {"top": features[:, 0], "bottom": features[:, 1] - features[:, 0]}

@@ -26,6 +26,8 @@ class Arguments(dict):
 
 
 class Trap:
+    """Unpickling it makes the file `ran`."""
+
     def __reduce__(self):
         return open, ("ran", "w")
 
@@ -56,7 +58,11 @@ WRAPPED = {
 @pytest.fixture
 def same(backbone):
     wanted = find_backbone(str(backbone)).build()(IMAGES)
-    return lambda *given: torch.equal(find_backbone(*given).build()(IMAGES), wanted)
+
+    def gives_the_same_features(*arguments):
+        return torch.equal(find_backbone(*arguments).build()(IMAGES), wanted)
+
+    return gives_the_same_features
 
 
 @pytest.mark.parametrize("tool", WRAPPED)
@@ -135,8 +141,6 @@ def as_open_clip(state):
         "norm_pre": "ln_pre",
         "blocks": "transformer.resblocks",
         r"^norm\.": "ln_post.",
-    }
-    names |= {
         r"norm(\d)": r"ln_\1",
         r"qkv\.": "in_proj_",
         r"attn\.proj": "attn.out_proj",

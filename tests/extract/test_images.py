@@ -53,13 +53,15 @@ def test_a_transparent_palette_entry_is_white(tmp_path):
 
 
 def test_exif_rotation_is_applied(tmp_path):
-    image, exif = solid("RGB", "black"), Image.Exif()
+    image = solid("RGB", "black")
+    exif = Image.Exif()
     image.paste("white", (0, 0, 10, 10))
     exif[0x0112] = 6  # Turn clockwise: the left half goes on top.
     image.save(tmp_path / "a.jpg", exif=exif)
     upright = decode(tmp_path / "a.jpg", 32)
     assert upright.size == (10, 20)
-    assert upright.getpixel((5, 2))[0] > 200 > 50 > upright.getpixel((5, 17))[0]
+    assert upright.getpixel((5, 2))[0] > 200
+    assert upright.getpixel((5, 17))[0] < 50
 
 
 def encoded(kind):
@@ -68,9 +70,18 @@ def encoded(kind):
     return buffer.getvalue()
 
 
+def png_chunk(kind, content):
+    return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
+
+
+def rgb_png_start(side, bits):
+    """The signature and the header, which are the first 33 bytes of a PNG."""
+    return b"\x89PNG\r\n\x1a\n" + png_chunk(b"IHDR", struct.pack(">II5B", side, side, bits, 2, 0, 0, 0))
+
+
 def claiming(side):
-    png, header = encoded("PNG"), b"IHDR" + struct.pack(">II5B", side, side, 8, 2, 0, 0, 0)
-    return png[:12] + header + struct.pack(">I", zlib.crc32(header)) + png[33:]
+    """A small PNG whose header gives it this side."""
+    return rgb_png_start(side, bits=8) + encoded("PNG")[33:]
 
 
 @pytest.mark.parametrize(
@@ -106,11 +117,13 @@ def test_the_plain_view_is_torchvisions(squash, resize):
 @pytest.mark.parametrize("turned", [False, True])
 @pytest.mark.parametrize("size", [(1600, 1200), (1602, 1200), (1601, 1201)])
 def test_a_large_jpeg_is_decoded_at_a_fraction_and_does_not_shift(tmp_path, size, turned):
-    exif, steps = Image.Exif(), Preprocessing(size=64).in_full(tiles=False)
+    exif = Image.Exif()
+    steps = Preprocessing(size=64).in_full(tiles=False)
     exif[0x0112] = 6 if turned else 1
     noise = np.random.default_rng(0).integers(0, 256, (20, 20, 3), np.uint8)
     Image.fromarray(noise).resize(size).save(tmp_path / "a.jpg", quality=95, subsampling=0, exif=exif)
-    small, whole = decode(tmp_path / "a.jpg", 64), decode(tmp_path / "a.jpg", 2000)
+    small = decode(tmp_path / "a.jpg", 64)
+    whole = decode(tmp_path / "a.jpg", 2000)
     assert max(small.size) <= 201
     assert whole.size == (size[::-1] if turned else size)
     assert np.abs(steps.view(small, 0, b"").astype(int) - steps.view(whole, 0, b"")).mean() < 0.6
@@ -150,13 +163,8 @@ def test_a_float_image_of_any_range_shows_its_picture(tmp_path, low, high):
 
 
 def test_twelve_bit_colour_is_not_black(tmp_path):
-    def chunk(kind, content):
-        return struct.pack(">I", len(content)) + kind + content + struct.pack(">I", zlib.crc32(kind + content))
-
-    header, row = struct.pack(">II5B", 1, 1, 16, 2, 0, 0, 0), zlib.compress(b"\0" + struct.pack(">3H", 3840, 2048, 0))
-    (tmp_path / "a.png").write_bytes(
-        encoded("PNG")[:8] + chunk(b"IHDR", header) + chunk(b"IDAT", row) + chunk(b"IEND", b"")
-    )
+    row = zlib.compress(b"\0" + struct.pack(">3H", 3840, 2048, 0))
+    (tmp_path / "a.png").write_bytes(rgb_png_start(1, bits=16) + png_chunk(b"IDAT", row) + png_chunk(b"IEND", b""))
     assert decode(tmp_path / "a.png", 32).getpixel((0, 0)) == (240, 128, 0)
 
 

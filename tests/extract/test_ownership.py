@@ -25,10 +25,17 @@ def command(backbone):
 
 def after_the_digests(monkeypatch, action):
     read_digests = updating.read_digests
-    monkeypatch.setattr(updating, "read_digests", lambda *arguments: (read_digests(*arguments), action())[0])
+
+    def read_and_then_act(*arguments):
+        result = read_digests(*arguments)
+        action()
+        return result
+
+    monkeypatch.setattr(updating, "read_digests", read_and_then_act)
 
 
 def assert_right(command, images):
+    """Another extraction makes the store just what a fresh one is."""
     unida(*command(images, "s.zarr"))
     unida(*command(images, "fresh.zarr"))
     assert len(load("s.zarr").paths) == 180
@@ -37,7 +44,8 @@ def assert_right(command, images):
 
 def test_files_swapped_during_extraction_never_get_each_others_features(images, command, monkeypatch):
     def swap():
-        first, second = images / "red/000.png", images / "blue/000.png"
+        first = images / "red/000.png"
+        second = images / "blue/000.png"
         held = first.read_bytes()
         first.write_bytes(second.read_bytes())
         second.write_bytes(held)
@@ -60,12 +68,12 @@ def test_a_disk_that_goes_away_stops_the_run_and_nothing_is_held_against_its_fil
 
 def test_a_lack_of_memory_skips_an_image_this_time_only(images, command, monkeypatch):
     Image.new("RGB", (99, 99), "red").save(images / "red/000.png")
-    transpose = decoding.upright_rgb
+    upright_rgb = decoding.upright_rgb
 
     def starved(image):
         if image.width == 99:
             raise MemoryError
-        return transpose(image)
+        return upright_rgb(image)
 
     with monkeypatch.context() as patch:
         patch.setattr("unida.extract.files.decoding.upright_rgb", starved)
@@ -77,7 +85,8 @@ def test_a_list_whose_images_are_mostly_gone_stops_and_keeps_its_store(images, c
     Path("all.txt").write_text("\n".join(map(str, sorted(images.rglob("*.png")))))
     unida(*command("all.txt", "s.zarr"))
     before = contents(Path("s.zarr"))
-    shutil.rmtree(images / "red"), shutil.rmtree(images / "blue")
+    shutil.rmtree(images / "red")
+    shutil.rmtree(images / "blue")
     assert "Only 60 of the 180" in refusal(*command("all.txt", "s.zarr"))
     assert contents(Path("s.zarr")) == before
 
@@ -100,7 +109,8 @@ def test_a_store_is_updated_from_its_own_domain_alone(folders, command):
     assert "other images" in refusal(*command("b.txt", "listed.zarr"))
     unida(*command(source, "s.zarr"))
     before = contents(Path("s.zarr"))
-    assert all("--overwrite" in refusal(*command(other, "s.zarr")) for other in (target, source / "red"))
+    assert "--overwrite" in refusal(*command(target, "s.zarr"))
+    assert "--overwrite" in refusal(*command(source / "red", "s.zarr"))
     assert contents(Path("s.zarr")) == before
     write_images(source.rename("moved"), ["cyan"], 70)
     assert "102 images, 70 extracted now" in unida(*command("moved", "s.zarr")).stderr

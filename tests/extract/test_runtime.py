@@ -1,5 +1,6 @@
 """The compiled networks of the CPU, and int8."""
 
+import configparser
 import importlib.util
 import json
 import shutil
@@ -20,7 +21,9 @@ from unida.extract.inference.calibration import photographs
 from unida.extract.inference.encoder import Encoder
 
 pytestmark = pytest.mark.skipif(not runtime.suits_the_processor(), reason="needs OpenVINO on x86")
-STEPS, CPU, PIXELS = Preprocessing(size=32, resize=32), torch.device("cpu"), photographs(32, 3)
+STEPS = Preprocessing(size=32, resize=32)
+CPU = torch.device("cpu")
+PIXELS = photographs(32, 3)
 
 
 def network():
@@ -52,7 +55,8 @@ def test_without_the_runtime_torch_does_the_work_and_says_so(monkeypatch, caplog
 
 
 def test_another_processor_imitates_int8(monkeypatch, caplog):
-    wanted, exact = (Encoder(network, STEPS, kind, CPU, Path("cache")).forward(PIXELS) for kind in ("int8", "fp32"))
+    wanted = Encoder(network, STEPS, "int8", CPU, Path("cache")).forward(PIXELS)
+    exact = Encoder(network, STEPS, "fp32", CPU, Path("cache")).forward(PIXELS)
     monkeypatch.setattr(runtime, "suits_the_processor", lambda: False)
     found = Encoder(network, STEPS, "int8", CPU, Path("cache")).forward(PIXELS)
     assert np.linalg.norm(found - wanted) < 0.1 * np.linalg.norm(exact - wanted)
@@ -68,22 +72,24 @@ def test_the_runtimes_telemetry_is_never_loaded():
 @pytest.mark.parametrize("seed", range(3))
 def test_carried_rounding_errors_cancel_better_than_plain_ones(seed):
     torch.manual_seed(seed)
-    inputs, wanted = (
-        torch.randn(4000, 20) @ torch.randn(20, 150) + 0.3 * torch.randn(4000, 150),
-        15 * torch.randn(9, 150),
-    )
+    inputs = torch.randn(4000, 20) @ torch.randn(20, 150) + 0.3 * torch.randn(4000, 150)  # They vary together.
+    wanted = 15 * torch.randn(9, 150)
     levels = quantisation._rounded(wanted.clone(), inputs.T.cov())
     assert torch.equal(levels, levels.round())
-    assert (inputs @ (levels - wanted).T).norm() < 0.5 * (inputs @ (wanted.round() - wanted).T).norm()
+    carried_error = (inputs @ (levels - wanted).T).norm()
+    plain_error = (inputs @ (wanted.round() - wanted).T).norm()
+    assert carried_error < 0.5 * plain_error
 
 
 def test_an_int8_layer_stays_close_despite_an_outlying_channel():
     torch.manual_seed(0)
-    layer, tokens = nn.Sequential(nn.Linear(64, 32)), torch.randn(9, 50, 64)
+    layer = nn.Sequential(nn.Linear(64, 32))
+    tokens = torch.randn(9, 50, 64)
     layer[0].weight.data[:, 3] /= 100
     tokens[..., 3] = 300 + 30 * tokens[..., 3]
     wanted = layer(tokens[-1:])
-    assert (quantisation.quantise(layer, tokens[:-1])(tokens[-1:]) - wanted).norm() < 0.04 * wanted.norm()
+    quantised = quantisation.quantise(layer, tokens[:-1])
+    assert 0 < (quantised(tokens[-1:]) - wanted).norm() < 0.04 * wanted.norm()
 
 
 def test_what_the_earlier_int8_made_still_works(folders, backbone):
@@ -102,7 +108,9 @@ def test_what_the_earlier_int8_made_still_works(folders, backbone):
 
 
 def test_the_requirements_without_a_gpu_are_the_declared_ones():
-    declared = (ROOT / "setup.cfg").read_text().split("install_requires =\n")[1].split("\n\n")[0].split("\n")
-    wanted = {line.strip() for line in declared if not line.strip().startswith(("torch", "faiss"))}
+    setup = configparser.ConfigParser()
+    setup.read(ROOT / "setup.cfg")
+    declared = setup["options"]["install_requires"].strip().splitlines()
+    wanted = {line for line in declared if not line.startswith(("torch", "faiss"))}
     listed = {line for line in (ROOT / "requirements-cpu.txt").read_text().splitlines() if not line.startswith("#")}
     assert listed == wanted | {"faiss-cpu>=1.12"}

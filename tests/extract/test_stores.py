@@ -1,3 +1,4 @@
+import re
 import shutil
 import signal
 import subprocess
@@ -38,11 +39,13 @@ def extract(backbone):
 def test_plain_zarr_reads_a_store_whose_first_view_is_plain(folders, extract):
     extract(folders[0], "one.zarr")
     extract(folders[0], "three.zarr", "--views", 3)
-    one, three = (zarr.open_group(name, mode="r") for name in ("one.zarr", "three.zarr"))
+    one = zarr.open_group("one.zarr", mode="r")
+    three = zarr.open_group("three.zarr", mode="r")
     assert three["features"].shape[:2] == (32, 3)
     assert (three["features"][:, 0] == one["features"][:, 0]).all()
     assert (three["features"][:, 1:] != one["features"][:]).any(axis=2).all()
-    assert (one["paths"][0], one["classes"][int(one["labels"][0])]) == ("black/000.png", "black")
+    assert one["paths"][0] == "black/000.png"
+    assert one["classes"][int(one["labels"][0])] == "black"
 
 
 def test_only_added_and_changed_images_are_extracted(folders, extract):
@@ -81,7 +84,8 @@ def test_two_processes_fill_one_store(tmp_path, images, backbone, extract, shard
     processes = [start(*command, shard, stderr=subprocess.PIPE) for shard in shards]
     errors = [process.communicate()[1] for process in processes]
     assert [process.returncode for process in processes] == [0, 0], errors
-    assert sum(int(text.split(" extracted now")[0].split()[-1]) for text in errors) == 270
+    extracted = [int(re.search(r"(\d+) extracted now", text)[1]) for text in errors]
+    assert sum(extracted) == 270
     extract(images, "whole.zarr")
     assert contents(tmp_path / "s.zarr") == contents(tmp_path / "whole.zarr")
 
@@ -90,14 +94,19 @@ def test_a_middle_shard_lists_no_folder_and_reads_only_its_own_files(tmp_path, i
     monkeypatch.setattr(updating, "BLOCK_ROWS", 2)
     extract(images, "s.zarr", "--shard", "0/3")
     read = []
+
+    def note_and_decode(file, *arguments):
+        read.append(file)
+        return decode(file, *arguments)
+
     with monkeypatch.context() as patch:
         patch.setattr(sharding, "find_domains", None)
-        patch.setattr(views, "decode", lambda file, *rest: read.append(file) or decode(file, *rest))
+        patch.setattr(views, "decode", note_and_decode)
         extract(images, "s.zarr", "--shard", "1/3")
     picture(COLOURS["cyan"]).save(read[0].with_name("late.png"))
     extract(images, "s.zarr", "--shard", "2/3")
     extract(images, "whole.zarr")
-    assert abs(3 * len(read) - len(load("s.zarr").paths)) <= 6
+    assert len(read) == pytest.approx(len(load("s.zarr").paths) / 3, abs=2)  # A third, to within a block.
     assert load("s.zarr").paths == load("whole.zarr").paths
     np.testing.assert_allclose(load("s.zarr").features, load("whole.zarr").features, atol=1e-5)
 

@@ -10,6 +10,10 @@ from unida.extract.files.decoding import decode
 
 PICTURE = np.random.default_rng(0).integers(0, 256, (12, 20, 3)).astype(np.uint8)
 DEEP = PICTURE.astype(np.uint16) * 257
+# Numbers of tags, and a value of the first.
+ORIENTATION = 274
+GDAL_NO_DATA = 42113
+UPSIDE_DOWN = 3
 
 
 def decoded(values, **options):
@@ -28,7 +32,7 @@ def decoded(values, **options):
         (PICTURE.transpose(2, 0, 1), {"photometric": "minisblack"}),
         (np.dstack([DEEP, DEEP]), {"photometric": "minisblack", "planarconfig": "contig"}),
         ((PICTURE / 255).astype(np.float32), {"photometric": "rgb"}),
-        (DEEP[::-1, ::-1], {"photometric": "rgb", "extratags": [(274, "H", 1, 3)]}),
+        (DEEP[::-1, ::-1], {"photometric": "rgb", "extratags": [(ORIENTATION, "H", 1, UPSIDE_DOWN)]}),
     ],
 )
 def test_every_layout_gives_the_picture(values, options, compression):
@@ -39,9 +43,12 @@ def test_every_layout_gives_the_picture(values, options, compression):
     ("gap", "declared"), [(-5000, True), (7000, True), (-9999, False), (np.nan, False), (-3.4e38, False)]
 )
 def test_pixels_without_data_are_black_and_do_not_set_the_scale(gap, declared):
-    values, wanted = (PICTURE[..., 0] / 255).astype(np.float32), PICTURE[..., 0].copy()
-    values[:2], wanted[:2] = gap, 0
-    np.testing.assert_array_equal(decoded(values, extratags=[(42113, "s", 0, str(gap))] * declared)[..., 0], wanted)
+    values = (PICTURE[..., 0] / 255).astype(np.float32)
+    wanted = PICTURE[..., 0].copy()
+    values[:2] = gap
+    wanted[:2] = 0
+    tags = [(GDAL_NO_DATA, "s", 0, str(gap))] if declared else []
+    np.testing.assert_array_equal(decoded(values, extratags=tags)[..., 0], wanted)
 
 
 def test_pages_that_are_left_out_are_named_and_earlier_features_of_tiffs_are_not_trusted(backbone):
@@ -54,4 +61,4 @@ def test_pages_that_are_left_out_are_named_and_earlier_features_of_tiffs_are_not
     saved["attributes"]["unida"]["format_version"] = 2
     Path("s/zarr.json").write_text(json.dumps(saved))
     assert "2 extracted now" in unida(*command).stderr
-    assert "0 extracted now" in unida(*command).stderr
+    assert " 0 extracted now" in unida(*command).stderr

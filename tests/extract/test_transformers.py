@@ -40,7 +40,8 @@ def test_a_vision_language_model_takes_another_size_and_is_tuned_at_it(folders, 
 
 
 def test_siglips_positions_are_interpolated_as_the_library_does_but_a_long_one_stays_whole():
-    embeddings, images = small_transformer("SiglipVision").model.embeddings, torch.randn(2, 3, 32, 32)
+    embeddings = small_transformer("SiglipVision").model.embeddings
+    images = torch.randn(2, 3, 32, 32)
     with torch.no_grad():
         wanted = embeddings(images, interpolate_pos_encoding=True)
         assert torch.allclose(ResizedEmbeddings(embeddings, 32)(images), wanted, atol=1e-5)
@@ -53,19 +54,22 @@ def test_siglips_positions_are_interpolated_as_the_library_does_but_a_long_one_s
 
 def test_a_masked_autoencoder_sees_the_whole_image():
     config = transformers.ViTMAEConfig(hidden_size=16, num_hidden_layers=1, num_attention_heads=2, image_size=32)
-    network, images = saved(transformers.ViTMAEModel(config), "mae", {"size": 32}).build(), torch.randn(2, 3, 32, 32)
+    network = saved(transformers.ViTMAEModel(config), "mae", {"size": 32}).build()
+    images = torch.randn(2, 3, 32, 32)
     assert network(images).shape == (2, 16)
     assert torch.allclose(network(images), network(images), atol=1e-5)
 
 
-@pytest.mark.parametrize(("size", "wanted"), [(224, (256, False)), (384, (384, True))])
-def test_convnext_is_cropped_when_small_and_warped_when_large(size, wanted):
+@pytest.mark.parametrize(("size", "resize", "squash"), [(224, 256, False), (384, 384, True)])
+def test_convnext_is_cropped_when_small_and_warped_when_large(size, resize, squash):
     config = transformers.ConvNextConfig(hidden_sizes=[4] * 4, depths=[1] * 4)
-    steps = saved(transformers.ConvNextModel(config), "next", {"size": {"shortest_edge": size}, "crop_pct": 0.875})
-    assert (steps.preprocessing.resize, steps.preprocessing.squash) == wanted
+    backbone = saved(transformers.ConvNextModel(config), "next", {"size": {"shortest_edge": size}, "crop_pct": 0.875})
+    assert backbone.preprocessing.resize == resize
+    assert backbone.preprocessing.squash == squash
 
 
 def small_transformer(kind):
+    """`kind` is the name of one of timm's models, or the start of the name of one of transformers' classes."""
     torch.manual_seed(0)
     if kind.islower():
         sized = {"img_size": 64, "patch_size": 8, "embed_dim": 32, "depth": 3, "num_heads": 2, "num_classes": 0}
@@ -80,7 +84,8 @@ def small_transformer(kind):
     [("Dinov2", True), ("CLIPVision", True), ("ViT", True), ("SiglipVision", False), ("vit_tiny_patch16_224", True)],
 )
 def test_rebuilt_blocks_give_the_librarys_features(kind, class_token):
-    network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
+    network = small_transformer(kind)
+    images = torch.randn(2, 3, 64, 64)
     blocks = blocks_of(network)
     with torch.no_grad():
         wanted = network(images)
@@ -90,7 +95,8 @@ def test_rebuilt_blocks_give_the_librarys_features(kind, class_token):
 
 
 def test_blocks_that_do_more_than_the_plain_ones_are_left_as_they_are():
-    network, images = small_transformer("beit_base_patch16_224"), torch.randn(2, 3, 64, 64)
+    network = small_transformer("beit_base_patch16_224")
+    images = torch.randn(2, 3, 64, 64)
     with torch.no_grad():
         wanted = network(images)
         assert not rebuild(network, images[:1])
@@ -98,17 +104,18 @@ def test_blocks_that_do_more_than_the_plain_ones_are_left_as_they_are():
 
 
 @needs_x86
-def test_fast_is_recorded_close_to_fp32_and_blind_to_company(folders):
+def test_fast_is_recorded_close_to_fp32_and_the_same_among_other_images(folders):
     config = transformers.Dinov2Config(hidden_size=32, num_hidden_layers=4, num_attention_heads=2, image_size=84)
     saved(transformers.Dinov2Model(config), "dino", {"size": 84})
-    for name, images, option in (
-        ("plain", folders[0], "--precision=fp32"),
-        ("fast", folders[0], "--fast"),
-        ("red", folders[0] / "red", "--fast"),
-    ):
-        shown = unida("extract", images, "--out", name, "--backbone", "./dino", option).stdout
-    plain, fast = (torch.from_numpy(load(name).features[:, 0]) for name in ("plain", "fast"))
-    assert "int8" in shown
+
+    def extract(images, out, option):
+        return unida("extract", images, "--out", out, "--backbone", "./dino", option).stdout
+
+    extract(folders[0], "plain", "--precision=fp32")
+    extract(folders[0], "fast", "--fast")
+    assert "int8" in extract(folders[0] / "red", "red", "--fast")
+    plain = torch.from_numpy(load("plain").features[:, 0])
+    fast = torch.from_numpy(load("fast").features[:, 0])
     assert 0.98 < torch.cosine_similarity(plain, fast).min() < 1
     np.testing.assert_array_equal(load("red").features, load("fast").features[-8:])
     assert "--fast" in refusal("adapt", "plain", "fast", "--out", "run")
@@ -116,7 +123,8 @@ def test_fast_is_recorded_close_to_fp32_and_blind_to_company(folders):
 
 @pytest.mark.parametrize("kind", ["Dinov2", "SiglipVision", "vit_tiny_patch16_224"])
 def test_bf16_weights_give_what_autocast_alone_does(kind):
-    network, images = small_transformer(kind), torch.randn(2, 3, 64, 64)
+    network = small_transformer(kind)
+    images = torch.randn(2, 3, 64, 64)
     with torch.no_grad(), torch.autocast("cpu", torch.bfloat16):
         wanted = network(images).float()
     found = encoder._accelerate(network, images.device, "bf16")(images).float()
