@@ -34,7 +34,10 @@ def read_text(path: Path, limit: int, as_typed: bool = True) -> str:
         raise InputError(f"{path} is larger than the limit of {limit // MEGABYTE} MB. Check that it is the right file.")
     if path.is_file():
         refuse_pointer(path)
-    text = UnicodeDammit(bytes_of(path), user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    content = bytes_of(path)
+    if not content:  # UnicodeDammit would warn that it had to replace some characters.
+        return ""
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
     if "\0" in text:
         raise InputError(f"{path} is not a text file. From a spreadsheet, save it as 'CSV UTF-8'.")
     if not as_typed and "\n" in text:
