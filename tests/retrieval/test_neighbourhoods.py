@@ -80,7 +80,7 @@ def test_smoothing_equals_the_dense_iteration():
     assert torch.allclose(Graph(*Search().graph(rows, 4)).smooth(rows, 0.8), wanted, atol=1e-5)
 
 
-@pytest.mark.parametrize("count", [neighbourhoods._ones, neighbourhoods._ones_by_fields])
+@pytest.mark.parametrize("count", [neighbourhoods._count_bits, neighbourhoods._count_bits_by_fields])
 def test_bits_are_counted_as_python_counts_them(count):
     words = torch.randint(-(2**63), 2**63 - 1, (5, 7), generator=torch.Generator().manual_seed(0))
     wanted = [sum((word % 2**64).bit_count() for word in row) for row in words.tolist()]
