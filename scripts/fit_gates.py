@@ -4,12 +4,12 @@ import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
-from evaluation.calibrating import fit_calibration
+from evaluation.calibrating import ScoredTask, fit_calibration
 from evaluation.data_sets import every_field, parser, print_row
-from evaluation.fitting import Evidence, evidence_of, maximise, mean_score, save, unscaled
+from evaluation.fitting import evidence_of, maximise, mean_score, save, unscaled
 from evaluation.practice_tasks import Practice, practice
 from torch import Tensor
 from torch.nn.functional import pad
@@ -20,52 +20,92 @@ from unida.heads.auto.settings import AutoSettings
 
 # Each setting starts at its first value, and takes another if that scores higher.
 CHOICES: dict[str, list[float]] = {"middle": [0.75, 1.0], "width": [96, 128]}
-START = 2.0  # Each test's first weight and its constant, for standardised evidence. The others start at nought.
-DECAY = 1e-4
+START = 2.0  # Each test's first weight and its intercept, for standardised evidence. The others start at zero.
+DECAY = 1e-4  # The penalty on the squared weights of standardised evidence.
 BEST = 12  # Of each image's classes. The others have next to no probability.
+NO_CLASS = -30  # A relative score that has no probability, which fills up where a task has fewer classes.
 CPU = torch.device("cpu")
 
+Survey = Callable[..., list[ScoredTask]]  # From settings, as keywords, to the evidence of every task.
 
-def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) -> Evidence:
+
+class Attempt(NamedTuple):
+    """The gates that were fitted under some settings, and their mean score."""
+
+    settings: dict[str, float]
+    tasks: list[ScoredTask]
+    gates: Gates
+    score: float
+
+
+def gather_evidence(field: str, given: Practice, settings: Mapping[str, Any]) -> ScoredTask:
     head = Auto(AutoSettings(**settings), CPU)
     anchor_of, _ = head.fit_evidence(given.task.task_for(head.settings.middle > 0))
-    fits, evidence, _ = head.evidence(head.graph.anchors[anchor_of])
-    clear_level, _, spread = head.matches.levels
-    best = pad(fits / clear_level, (0, BEST), value=-30).topk(BEST).values
-    levels = torch.stack([clear_level, spread, head.task_values[0]])
-    return Evidence(field, given.kind, evidence, fits.argmax(1).numpy(), given.task.truth(), best, levels)
+    class_scores, evidence, _ = head.evidence(head.graph.anchors[anchor_of])
+    relative_scores = pad(class_scores / head.matches.clear, (0, BEST), value=NO_CLASS)
+    return ScoredTask(
+        field=field,
+        kind=given.kind,
+        evidence=evidence,
+        closest=class_scores.argmax(1).numpy(),
+        truth=given.task.truth(),
+        best_scores=relative_scores.topk(BEST).values,
+        clear_level=head.matches.clear,
+        spread=head.matches.spread,
+        domain_gap=head.task_values.domain_gap,
+    )
 
 
-def fit_gates(tasks: Sequence[Evidence]) -> Gates:
-    mean = evidence_of(tasks).mean(0)
-    spread = evidence_of(tasks).std(0).clamp_min(1e-2)
-    starts = {name: [START, *[0] * (len(mean[part]) - 1), START] for name, part in COLUMNS.items()}
-    tests = {name: torch.tensor(values, requires_grad=True) for name, values in starts.items()}
+def fit_gates(tasks: Sequence[ScoredTask]) -> Gates:
+    table = evidence_of(tasks)
+    mean = table.mean(0)
+    spread = table.std(0).clamp_min(1e-2)
+    tests = {name: starting_weights(len(columns)) for name, columns in COLUMNS.items()}
+
+    def odds(evidence: Tensor) -> Tensor:
+        return Gates(**tests)((evidence - mean) / spread)
 
     def penalty() -> Tensor:
         return DECAY * torch.cat([weights[:-1] for weights in tests.values()]).square().sum()
 
-    maximise(tasks, lambda evidence: Gates(**tests)((evidence - mean) / spread), list(tests.values()), penalty)
-    return Gates(**{name: unscaled(tests[name], mean[part], spread[part]) for name, part in COLUMNS.items()})
+    maximise(tasks, odds, list(tests.values()), penalty)
+    return Gates(**{name: unscaled(tests[name], mean[columns], spread[columns]) for name, columns in COLUMNS.items()})
+
+
+def starting_weights(columns: int) -> Tensor:
+    weights = torch.zeros(columns + 1)
+    weights[0] = START
+    weights[-1] = START
+    return weights.requires_grad_()
+
+
+def choose(survey: Survey, left_out: str | None) -> dict[str, Any]:
+    """The settings, the gates and the calibration that serve the other fields best, in the form of left_out.json."""
+
+    def attempt(settings: dict[str, float]) -> Attempt:
+        tasks = [task for task in survey(**settings) if task.field != left_out]
+        gates = fit_gates(tasks)
+        return Attempt(settings, tasks, gates, mean_score(tasks, gates))
+
+    best = attempt({name: values[0] for name, values in CHOICES.items()})
+    for name, values in CHOICES.items():
+        for value in values[1:]:
+            other = attempt(best.settings | {name: value})
+            if other.score > best.score:
+                best = other
+
+    calibration = fit_calibration(best.tasks, best.gates)
+    return {"settings": best.settings, "gates": rounded(best.gates), "calibration": rounded(calibration)}
 
 
 def rounded(fitted: object) -> dict[str, Any]:
     return {name: values.double().round(decimals=2).tolist() for name, values in vars(fitted).items()}
 
 
-def choose(evidence_for: Callable[..., list[Evidence]], left_out: str | None) -> dict[str, Any]:
-    """The settings, the gates and the calibration that serve the other fields best."""
-
-    def tried(settings: dict[str, float]) -> tuple[float, dict[str, float], list[Evidence], Gates]:
-        tasks = [task for task in evidence_for(**settings) if task.field != left_out]
-        gates = fit_gates(tasks)
-        return mean_score(tasks, gates), settings, tasks, gates
-
-    best = tried({name: values[0] for name, values in CHOICES.items()})
-    for name, values in CHOICES.items():
-        best = max([best, *(tried(best[1] | {name: value}) for value in values[1:])], key=lambda trial: trial[0])
-    _, settings, tasks, gates = best
-    return {"settings": settings, "gates": rounded(gates), "calibration": rounded(fit_calibration(tasks, gates))}
+def score_on(field: str, chosen: Mapping[str, Any], survey: Survey) -> float:
+    """The mean score of one field's tasks, under what `choose` gave."""
+    tasks = [task for task in survey(**chosen["settings"]) if task.field == field]
+    return mean_score(tasks, Gates(**as_tensors(chosen["gates"], CPU)))
 
 
 def main() -> None:
@@ -79,20 +119,21 @@ def main() -> None:
     fields = every_field(arguments)
 
     @functools.cache
-    def evidence_for(**settings: float) -> list[Evidence]:
+    def survey(**settings: float) -> list[ScoredTask]:
         print(f"Surveying the tasks with {settings}", file=sys.stderr, flush=True)
-        cut = ((images.name, given) for images in fields for given in practice(images, arguments.splits))
-        return [gather_evidence(name, given, settings) for name, given in cut]
+        tasks = []
+        for images in fields:
+            for given in practice(images, arguments.splits):
+                tasks.append(gather_evidence(images.name, given, settings))
+        return tasks
 
-    whole = choose(evidence_for, None)
-    without = {images.name: choose(evidence_for, images.name) for images in fields}
-    print(f"On {len(evidence_for(**whole['settings']))} tasks, the settings to ship are {whole['settings']}.")
+    whole = choose(survey, None)
+    without = {images.name: choose(survey, images.name) for images in fields}
+
+    print(f"On {len(survey(**whole['settings']))} tasks, the settings to ship are {whole['settings']}.")
     print_row("mean score of the tasks", "in the fit", "left out")
-    for name, fitted in without.items():
-        own = (
-            ([t for t in evidence_for(**one["settings"]) if t.field == name], one["gates"]) for one in (whole, fitted)
-        )
-        print_row(name, *(mean_score(tasks, Gates(**as_tensors(gates, CPU))) for tasks, gates in own))
+    for name, left_out in without.items():
+        print_row(name, score_on(name, whole, survey), score_on(name, left_out, survey))
     save(arguments.out, {name: whole[name] for name in ("gates", "calibration")})
     save(arguments.left_out, without)
 

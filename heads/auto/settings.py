@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from ..core.settings import GROUP_REACH, Settings, setting
-from .expectation import ANY, spelt
+from .expectation import ANY, canonical_share
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,4 +23,4 @@ class AutoSettings(Settings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        object.__setattr__(self, "expect_unknown", spelt(self.expect_unknown))
+        object.__setattr__(self, "expect_unknown", canonical_share(self.expect_unknown))

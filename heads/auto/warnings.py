@@ -4,10 +4,11 @@ from torch import Tensor
 
 from ..core.findings import Advice, Step
 
-_SURELY = 0.95, 0.03  # The unknown scores of the surely unknown and the surely known.
-_UNSEEN = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
-_MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this, and few with some do.
-_FEW_IMAGES = 50
+_SURELY_UNKNOWN = 0.95  # An unknown score.
+_SURELY_KNOWN = 0.03
+_MISJUDGED = 0.03  # A share of the target that may be surely and wrongly judged, as look-alikes are.
+_MOSTLY_UNKNOWN = 0.65  # Targets with no known class pass this share of rejected images, and few with some do.
+_FEW_IMAGES = 50  # The levels are quantiles of the target, and with fewer images the clear one rests on one or two.
 
 FAR_APART = Advice(
     "Few target images match any source class clearly, so these predictions may be poor. Either the domains share no "
@@ -26,9 +27,10 @@ LOOK_ALIKES = Advice(
 
 
 def unknown_range(unknown_score: Tensor) -> tuple[float, float]:
-    """From the images that are surely unknown to all that are not surely known, with room for what cannot be seen."""
-    low, high = (float((unknown_score > level).float().mean()) for level in _SURELY)
-    room = _UNSEEN + 1 / len(unknown_score)
+    """Bounds on the share of unknowns: from the surely unknown images to all that are not surely known, with room."""
+    low = float((unknown_score > _SURELY_UNKNOWN).float().mean())
+    high = float((unknown_score > _SURELY_KNOWN).float().mean())
+    room = _MISJUDGED + 1 / len(unknown_score)
     return max(0.0, low - room), min(1.0, high + room)
 
 
@@ -40,6 +42,7 @@ def against_expectation(expected: str, rejected: float) -> Advice:
 
 
 def warnings_for(in_doubt: Advice | None, rejected: float, images: int) -> list[str]:
+    """The warnings for a run that `rejected` this share of so many distinct `images`."""
     warnings: list[str] = []
     if in_doubt:
         warnings.append(in_doubt)

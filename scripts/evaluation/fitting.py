@@ -1,13 +1,12 @@
 """Fitting a few weights so that the tasks of several fields score as well as they can."""
 
-import dataclasses
 import functools
 import json
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -16,99 +15,140 @@ from torch.nn.functional import softplus
 
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
-KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0, "near": 2.0}  # Each kind's weight within a field.
+# Each kind of task's weight within a field. practice_tasks.py cuts them.
+KINDS = {"scenario": 3.0, "other classes": 2.0, "condition": 2.0, "near": 2.0}
 UNRELATED = 3.0  # A task with no known class weighs this much more, or a far domain's leniency would accept it.
-LIKELIHOOD = 0.02
-KEPT = 32  # Of a task's known images, and of its unknown ones.
+LIKELIHOOD = 0.02  # The weight of the log-likelihood beside the score. It keeps the output in units of log-odds.
+KEPT = 32  # Of a task's known images, and of its unknown ones. More only make the fit slower.
+
 Odds = Callable[[Tensor], Tensor]  # From (images, evidence) to the log-odds of being known.
 
 
-@dataclass(frozen=True)
-class Evidence:
-    """One task's evidence, with each image's closest class and its true one.
+class Images(NamedTuple):
+    """Some images of a task, weighted so that they stand for all whose decision matters."""
 
-    For the calibration there are also each image's `best` relative scores, in order, and the task's clear level,
-    spread and gap.
-    """
+    evidence: Tensor  # (images, evidence)
+    is_known: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True)
+class TaskEvidence:
+    """What the head saw of one task's target, with the truth."""
 
     field: str
     kind: str
-    evidence: Tensor
-    closest: np.ndarray
-    truth: np.ndarray
-    best: Tensor = dataclasses.field(default_factory=torch.Tensor)
-    levels: Tensor = dataclasses.field(default_factory=torch.Tensor)
+    evidence: Tensor  # (images, evidence)
+    closest: np.ndarray  # Each image's closest class,
+    truth: np.ndarray  # and its true one or UNKNOWN.
 
     def score(self, odds: Odds) -> float:
-        return overall_score(self.truth, np.where(odds(self.evidence).numpy() >= 0, self.closest, UNKNOWN))
+        is_accepted = odds(self.evidence).numpy() >= 0
+        return overall_score(self.truth, np.where(is_accepted, self.closest, UNKNOWN))
 
     @functools.cached_property
-    def rows(self) -> tuple[Tensor, Tensor, Tensor]:
-        """A sample of the images whose decision matters: their evidence, whether each is known, and their weights."""
-        unknown = self.truth == UNKNOWN
-        _, kind, sizes = np.unique(self.truth, return_inverse=True, return_counts=True)
-        weights = 1 / sizes[kind] / np.where(unknown, 1, max(1, len(sizes) - unknown.any()))
+    def sample(self) -> Images:
+        """A few of the unknown images, and of those whose closest class is right. Any other is wrong either way."""
+        is_unknown = self.truth == UNKNOWN
+        weights = self._shares_of_the_score()
         order = self.evidence[:, 0].argsort().numpy()
-        rows = []
-        shares = []
-        for side in (unknown, self.closest == self.truth):
-            members = order[side[order]]
-            total = weights[members].cumsum()
-            many = len(members) > KEPT
-            rows += [*(members[total.searchsorted((np.arange(KEPT) + 0.5) / KEPT * total[-1])] if many else members)]
-            shares += [*([total[-1] / KEPT] * KEPT if many else weights[members])]
+        rows: list[int] = []
+        row_weights: list[float] = []
+        for is_on_this_side in (is_unknown, self.closest == self.truth):
+            members = order[is_on_this_side[order]]
+            kept, kept_weights = _weighted_quantiles(members, weights[members])
+            rows.extend(kept)
+            row_weights.extend(kept_weights)
+
         picked = np.array(rows, dtype=int)
-        return self.evidence[picked], torch.from_numpy(~unknown[picked]), torch.tensor(shares, dtype=torch.float32)
+        is_known = torch.from_numpy(~is_unknown[picked])
+        return Images(self.evidence[picked], is_known, torch.tensor(row_weights, dtype=torch.float32))
+
+    def _shares_of_the_score(self) -> np.ndarray:
+        """Each image's share of the accuracy on unknown images, or of the mean accuracy over the known classes."""
+        is_unknown = self.truth == UNKNOWN
+        _, outcome, sizes = np.unique(self.truth, return_inverse=True, return_counts=True)
+        known_classes = max(1, len(sizes) - is_unknown.any())
+        return 1 / sizes[outcome] / np.where(is_unknown, 1, known_classes)
+
+
+def _weighted_quantiles(rows: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """At most KEPT of the sorted rows, evenly spaced by weight, and new weights that have the same sum."""
+    if len(rows) <= KEPT:
+        return rows, weights
+    running_sum = weights.cumsum()
+    total = running_sum[-1]
+    places = running_sum.searchsorted((np.arange(KEPT) + 0.5) / KEPT * total)
+    return rows[places], np.full(KEPT, total / KEPT)
 
 
 def shares_of(
-    tasks: Sequence[Evidence], kinds: Mapping[str, float] = KINDS, unrelated: float = UNRELATED
+    tasks: Sequence[TaskEvidence], kinds: Mapping[str, float] = KINDS, unrelated: float = UNRELATED
 ) -> np.ndarray:
-    """Every field weighs the same, however many tasks it has."""
+    """Each task's share of the mean score. Every field weighs the same, however many tasks it has."""
     alike = Counter((task.field, task.kind) for task in tasks)
     shares = np.array([kinds[task.kind] / alike[task.field, task.kind] for task in tasks])
     shares *= [unrelated if (task.truth == UNKNOWN).all() else 1 for task in tasks]
     return shares / shares.sum()
 
 
-def mean_score(tasks: Sequence[Evidence], odds: Odds) -> float:
+def mean_score(tasks: Sequence[TaskEvidence], odds: Odds) -> float:
     return float(shares_of(tasks) @ [task.score(odds) for task in tasks])
 
 
-def evidence_of(tasks: Sequence[Evidence]) -> Tensor:
-    return torch.cat([task.rows[0] for task in tasks])
+def evidence_of(tasks: Sequence[TaskEvidence]) -> Tensor:
+    """The (images, evidence) table of all the tasks' samples."""
+    return torch.cat([task.sample.evidence for task in tasks])
 
 
-def maximise(tasks: Sequence[Evidence], odds: Odds, weights: list[Tensor], penalty: Callable[[], Tensor]) -> None:
-    """The mean score with soft decisions, plus a little likelihood so that the output stays log-odds."""
-    evidence, known, weight = (torch.cat(column) for column in zip(*(task.rows for task in tasks), strict=True))
-    number = torch.arange(len(tasks)).repeat_interleave(torch.tensor([len(task.rows[1]) for task in tasks]))
+def maximise(
+    tasks: Sequence[TaskEvidence], odds: Odds, parameters: list[Tensor], penalty: Callable[[], Tensor]
+) -> None:
+    """Move the `parameters` of `odds` to maximise the mean score with soft decisions, plus a little likelihood."""
+    evidence = evidence_of(tasks)
+    is_known = torch.cat([task.sample.is_known for task in tasks])
+    weights = torch.cat([task.sample.weights for task in tasks])
+    sizes = torch.tensor([len(task.sample.weights) for task in tasks])
+    task_of = torch.arange(len(tasks)).repeat_interleave(sizes)
     shares = torch.from_numpy(shares_of(tasks)).float()
-    mixed = torch.tensor([0 < (task.truth == UNKNOWN).mean() < 1 for task in tasks])
-    optimiser = torch.optim.LBFGS(weights, max_iter=60, line_search_fn="strong_wolfe")
+    has_both_sides = torch.tensor([0 < (task.truth == UNKNOWN).mean() < 1 for task in tasks])
 
     def loss() -> Tensor:
-        optimiser.zero_grad()
-        margin = odds(evidence) * (2.0 * known - 1)
-        right = torch.zeros(2 * len(tasks)).index_add(0, 2 * number + known, weight * (2 * margin).sigmoid())
-        of_unknown, of_known = right.view(-1, 2).T
+        margin = odds(evidence) * (2.0 * is_known - 1)  # Positive where the decision is right.
+        softly_right = weights * (2 * margin).sigmoid()
+        accuracies = torch.zeros(2 * len(tasks)).index_add(0, 2 * task_of + is_known, softly_right)
+        of_unknown, of_known = accuracies.view(-1, 2).T
+        # The score is H, or else the accuracy on the only side that a task has.
         both = of_known + of_unknown
-        soft_score = torch.where(mixed, 2 * of_known * of_unknown / (both + 1e-6), both)
-        total = LIKELIHOOD * (shares[number] * weight) @ softplus(-margin) - shares @ soft_score + penalty()
-        total.backward()
-        return total
+        soft_scores = torch.where(has_both_sides, 2 * of_known * of_unknown / (both + 1e-6), both)
+        log_loss = LIKELIHOOD * (shares[task_of] * weights) @ softplus(-margin)
+        return log_loss - shares @ soft_scores + penalty()
+
+    minimise(loss, parameters, iterations=60)
+
+
+def minimise(loss: Callable[[], Tensor], parameters: list[Tensor], iterations: int) -> None:
+    """Move the parameters in place, by L-BFGS."""
+    optimiser = torch.optim.LBFGS(parameters, max_iter=iterations, line_search_fn="strong_wolfe")
+
+    def closure() -> Tensor:
+        optimiser.zero_grad()
+        value = loss()
+        value.backward()
+        return value
 
     with torch.enable_grad():
-        optimiser.step(loss)
+        optimiser.step(closure)
 
 
 def unscaled(weights: Tensor, mean: Tensor, spread: Tensor) -> Tensor:
-    """Weights of standardised columns, with a constant last, as those of the plain columns."""
+    """From the weights of standardised columns to those of the plain ones. The intercept is last in both."""
     slopes = weights[:-1] / spread
     return torch.cat([slopes, weights[-1:] - slopes @ mean]).detach()
 
 
 def save(file: Path | None, saved: Mapping[str, Any]) -> None:
-    """As JSON, with a line for each key."""
+    """Write JSON with a line for each key, if a file is named."""
     if file:
-        file.write_text("{\n" + ",\n".join(f' "{key}": {json.dumps(part)}' for key, part in saved.items()) + "\n}\n")
+        lines = ",\n".join(f' "{key}": {json.dumps(part)}' for key, part in saved.items())
+        file.write_text("{\n" + lines + "\n}\n")

@@ -1,4 +1,5 @@
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -21,9 +22,15 @@ from unida.heads.recovery.guide import anchor_in_target, least_known_score
 from unida.retrieval import search
 
 
+class Fitted(NamedTuple):
+    findings: Findings
+    predicted: np.ndarray
+    group: np.ndarray
+
+
 def fit(task, **settings):
     model, predictions = fit_model(Auto(Auto.Settings(**settings), torch.device("cpu")), task, Monitor())
-    return model.head.findings, predictions.prediction.numpy(), predictions.group.numpy()
+    return Fitted(model.head.findings, predictions.prediction.numpy(), predictions.group.numpy())
 
 
 @pytest.mark.parametrize(
@@ -42,19 +49,19 @@ def test_one_configuration_serves_all_four_scenarios(target, absent):
 
 
 def test_the_number_of_groups_can_be_set():
-    assert fit(make_task()[0], groups=2)[2].max() == 1
+    assert fit(make_task()[0], groups=2).group.max() == 1
 
 
 @pytest.mark.parametrize("target", [[0, 1], [0, 1, 10]])
 def test_two_source_classes(target):
     task, truth, _ = make_task(source=range(2), target=target)
-    assert (fit(task)[1] == truth).mean() > 0.95
+    assert (fit(task).predicted == truth).mean() > 0.95
 
 
 def test_one_image_in_each_class():
     task, truth, _ = make_task()
     task = replace(task, source=ArrayFeatures(task.source.array[::25]), labels=task.labels[::25])
-    assert (fit(task)[1] == truth).mean() > 0.95
+    assert (fit(task).predicted == truth).mean() > 0.95
 
 
 def test_ten_target_images_are_answered_with_a_warning():
@@ -67,13 +74,15 @@ def test_ten_target_images_are_answered_with_a_warning():
 def test_copies_of_an_image_change_nothing_and_share_its_prediction():
     task, truth, _ = make_task()
     rows = np.r_[np.arange(175), [0] * 200, [170] * 50]
-    assert (fit(replace(task, target=ArrayFeatures(task.target.array[rows])))[1] == truth[rows]).all()
+    assert (fit(replace(task, target=ArrayFeatures(task.target.array[rows]))).predicted == truth[rows]).all()
 
 
 def test_a_target_with_no_known_class_is_warned_of_and_a_varied_one_is_mostly_rejected():
-    few, varied = (fit(make_task(target=range(20, end))[0]) for end in (23, 40))
-    assert all("share no" in found[0].warnings[0] for found in (few, varied))
-    assert (varied[1] == -1).mean() > 0.6
+    few = fit(make_task(target=range(20, 23))[0])
+    varied = fit(make_task(target=range(20, 40))[0])
+    assert "share no" in few.findings.warnings[0]
+    assert "share no" in varied.findings.warnings[0]
+    assert (varied.predicted == -1).mean() > 0.6
 
 
 def test_anchoring_turns_each_class_towards_its_images_and_keeps_the_clear_level():
@@ -126,19 +135,22 @@ def test_two_means_by_hand():
 
 def test_the_threshold_clears_a_high_mode_of_unknowns_and_ignores_flat_scores():
     humped = torch.cat([torch.linspace(0.3, 0.5, 100), torch.linspace(0.8, 0.9, 100)])
-    flat, second = torch.linspace(0.1, 0.9, 200), torch.full((200,), 0.45)
+    flat = torch.linspace(0.1, 0.9, 200)
+    second = torch.full((200,), 0.45)
     assert least_known_score(humped, second, 0.5) == pytest.approx((0.4 + 0.85) / 2)
     assert least_known_score(flat, second, 0.5) == pytest.approx(0.86 / 2, abs=1e-3)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_a_few_lone_unknowns_are_found_and_left_as_strays(seed):
+def test_a_few_lone_unknowns_are_found_and_left_as_outliers(seed):
     task, truth, _ = make_task(target=[*range(6), *range(10 + 5 * seed, 15 + 5 * seed)], count=30)
     rows = np.r_[:180, 180:330:30]
     findings, predicted, group = fit(replace(task, target=ArrayFeatures(task.target.array[rows])))
     assert (predicted == truth[rows]).mean() > 0.99
     assert (group == -1).all()
-    assert findings.unknown_range[0] <= 5 / 185 <= findings.unknown_range[1] < 0.2
+    low, high = findings.unknown_range
+    assert low <= 5 / 185 <= high
+    assert high < 0.2
 
 
 def test_one_big_class_leaves_the_small_ones_known_and_present():
@@ -150,7 +162,8 @@ def test_one_big_class_leaves_the_small_ones_known_and_present():
 
 
 def test_a_class_with_a_dozen_images_is_never_absent():
-    findings, predicted = Findings(absent_classes=[1, 2]), torch.tensor([0] * 9000 + [1] * 12 + [2])
+    findings = Findings(absent_classes=[1, 2])
+    predicted = torch.tensor([0] * 9000 + [1] * 12 + [2])
     complete_findings(findings, make_task()[0], predicted, predicted < 0, 0.5, 0)
     assert findings.absent_classes == [2]
 

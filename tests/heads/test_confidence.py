@@ -21,7 +21,8 @@ from unida.heads.model.fitting import fit_model
 def test_held_out_scores_equal_a_fit_without_each_row():
     rows = np.random.default_rng(0).normal(size=(14, 5))
     labels = np.repeat([0, 1, 2], [3, 5, 6])
-    weights, outputs = 1 / np.bincount(labels)[labels], np.eye(3)[labels]
+    weights = 1 / np.bincount(labels)[labels]
+    outputs = np.eye(3)[labels]
 
     def classifier(kept):
         return Ridge(0.7, fit_intercept=False).fit(rows[kept], outputs[kept], weights[kept]).coef_
@@ -44,26 +45,32 @@ def shifted(seed, kept, noise):
     random = np.random.default_rng(seed)
     centres, moved = random.normal(size=(2, 10, 200))
     moved = kept * centres + (1 - kept**2) ** 0.5 * moved + 0.5 * random.normal(size=200)
-    y, classes = np.repeat(range(8), 30), np.repeat(range(10), 30)
+    y = np.repeat(range(8), 30)
+    classes = np.repeat(range(10), 30)
     X, target = (rows + random.normal(0, noise, rows.shape) for rows in (centres[y], moved[classes]))
     return X, y, target, np.where(classes < 8, classes, -1)
 
 
-def test_confidence_falls_with_the_accuracy_and_a_poor_run_warns():
-    runs = []
-    for kept, noise in ((0.95, 1), (0.1, 2)):
-        X, y, target, truth = shifted(0, kept, noise)
-        model = unida.Auto().fit(X, y, target)
-        predicted = model.predict(target)
-        confidence = model.predict_proba(target)[np.arange(300), predicted]
-        runs.append(((predicted == truth).mean(), confidence.mean(), bool(model.warnings_)))
-    (easy, sure, warned), (hard, unsure, warned_of_the_hard) = runs
-    assert easy > 0.95
-    assert sure > 0.85
-    assert not warned
-    assert hard < 0.5
-    assert unsure < 0.55
-    assert warned_of_the_hard
+def accuracy_confidence_and_warnings(kept, noise):
+    X, y, target, truth = shifted(0, kept, noise)
+    model = unida.Auto().fit(X, y, target)
+    predicted = model.predict(target)
+    confidence = model.predict_proba(target)[np.arange(300), predicted]
+    return (predicted == truth).mean(), confidence.mean(), model.warnings_
+
+
+def test_a_good_run_is_confident_and_does_not_warn():
+    accuracy, confidence, warnings = accuracy_confidence_and_warnings(kept=0.95, noise=1)
+    assert accuracy > 0.95
+    assert confidence > 0.85
+    assert not warnings
+
+
+def test_a_poor_run_has_little_confidence_and_warns():
+    accuracy, confidence, warnings = accuracy_confidence_and_warnings(kept=0.1, noise=2)
+    assert accuracy < 0.5
+    assert confidence < 0.55
+    assert warnings
 
 
 @pytest.mark.parametrize("seed", range(3))
@@ -71,7 +78,8 @@ def test_look_alikes_are_found_where_the_domains_are_near(seed):
     random = np.random.default_rng(seed)
     centres = random.normal(size=(24, 300))
     centres[20:] = 0.75 * centres[:4] + (1 - 0.75**2) ** 0.5 * centres[20:]
-    y, classes = np.repeat(range(20), 12), np.repeat(range(24), 12)
+    y = np.repeat(range(20), 12)
+    classes = np.repeat(range(24), 12)
     X, target = (centres[labels] + random.normal(0, 1, (len(labels), 300)) for labels in (y, classes))
     truth = np.where(classes < 20, classes, -1)
     assert overall_score(truth, unida.Auto().fit(X, y, target).predict(target)) > 80
@@ -80,9 +88,12 @@ def test_look_alikes_are_found_where_the_domains_are_near(seed):
 
 @pytest.mark.parametrize("kind", [unida.Auto, unida.MLNet, unida.UniOT])
 def test_an_estimator_gives_a_column_for_each_class_and_one_for_unknown(kind):
-    (X, y), (target, classes) = clusters(range(4), 20, 1), clusters([0, 1, 2, 10], 20, 2, 0.4)
-    model = kind(**{} if kind is unida.Auto else {"steps": 60}).fit(X, y, target)
-    table, predicted = model.predict_proba(target), model.predict(target)
+    X, y = clusters(range(4), 20, 1)
+    target, classes = clusters([0, 1, 2, 10], 20, 2, 0.4)
+    settings = {} if kind is unida.Auto else {"steps": 60}
+    model = kind(**settings).fit(X, y, target)
+    table = model.predict_proba(target)
+    predicted = model.predict(target)
     assert table.shape == (80, 5)
     assert table.min() >= 0
     assert table.sum(1) == pytest.approx(1, abs=1e-5)

@@ -39,8 +39,11 @@ def test_synonyms_count_as_one_and_a_mixed_or_foreign_group_gets_a_guess():
     words = Words(axes[:0], vocabulary, 0.01 * axes[6:7], None, torch.empty(0, 0))
     groups = [normalize(axes[:1] + 0.99 * axes[1:2]), axes[1:4], axes[5:6]]
     clear, mixed, foreign = best_names(words, groups, 0 * axes[0])
-    assert (clear.places, clear.guess) == ([0, 2], False)
-    assert (sorted(mixed.places), mixed.guess, foreign.guess) == ([2, 3, 4], True, True)
+    assert clear.places == [0, 2]
+    assert not clear.guess
+    assert sorted(mixed.places) == [2, 3, 4]
+    assert mixed.guess
+    assert foreign.guess
     assert foreign.places
 
 
@@ -62,7 +65,8 @@ def test_text_reads_its_own_columns_of_joined_features():
     ]
     words = replace(WORDS, columns=(48, 96))
     model, predictions = fit(replace(task, source=wide[0], target=wide[1], words=words))
-    assert model.head.text.trust[0] > 0.5
+    trust_in_favour, _ = model.head.text.trust
+    assert trust_in_favour > 0.5
     assert sorted(named.places[0] for named in name_groups(words, wide[1], predictions.group).values()) == [4, 5, 6]
 
 
@@ -72,8 +76,10 @@ def test_text_unmasks_a_look_alike_that_the_images_alone_accept():
     target[75:100] = target[75:100].lerp(1 + CENTRES[20], 0.35)
     words = replace(WORDS, vocabulary=torch.cat([NAMES[6:20], normalize(NAMES[3:4].lerp(NAMES[20], 0.35))]))
     task = replace(task, target=ArrayFeatures(target))
-    plain, (model, read) = fit(task)[1], fit(replace(task, words=words))
-    assert (plain.prediction[75:100] == 3).float().mean() > 0.8 > 0.3 > (read.prediction[75:100] == 3).float().mean()
+    plain = fit(task)[1]
+    model, read = fit(replace(task, words=words))
+    assert (plain.prediction[75:100] == 3).float().mean() > 0.8
+    assert (read.prediction[75:100] == 3).float().mean() < 0.3
     assert (read.prediction[:75].numpy() == truth[:75]).all()
     loaded = Model.from_state(Auto(Auto.Settings(), torch.device("cpu")), model.state())
     torch.testing.assert_close(
@@ -84,7 +90,8 @@ def test_text_unmasks_a_look_alike_that_the_images_alone_accept():
 def test_a_vocabulary_with_no_words_for_the_domain_cannot_vouch_for_a_class():
     task, truth, _ = make_task()
     foreign = normalize(0.01 * torch.randn(2500, 48, generator=torch.Generator().manual_seed(0)) - 1, dim=1)
-    plain, read = fit(task)[1], fit(replace(task, words=replace(WORDS, vocabulary=foreign)))[1]
+    plain = fit(task)[1]
+    read = fit(replace(task, words=replace(WORDS, vocabulary=foreign)))[1]
     gained = plain.scores.unknown_score.logit() - read.scores.unknown_score.logit()
     assert gained.max() < 0.5
     assert (read.prediction[truth == -1] == -1).float().mean() > 0.9
@@ -103,12 +110,14 @@ def test_words_give_an_attribute_that_no_seen_class_has():
     traits = torch.cat([NAMES[11:12], NAMES[40:51]])
     task = replace(task, attributes=table, words=replace(WORDS, attributes=traits))
     with_text, without = (fit(task, text=text)[1].attributes[:, 0] for text in (True, False))
-    assert with_text[classes == 11].min() > 0.5 > with_text[classes != 11].max()
+    assert with_text[classes == 11].min() > 0.5
+    assert with_text[classes != 11].max() < 0.5
     assert without.max() < 0.01
 
 
 def test_the_calibrated_temperature_follows_the_cosines_scale():
-    random, labels = torch.Generator().manual_seed(0), torch.arange(400) % 8
+    random = torch.Generator().manual_seed(0)
+    labels = torch.arange(400) % 8
     cosines = 0.1 * (torch.eye(8)[labels] + 0.3 * torch.randn(400, 8, generator=random))
     assert calibrated_temperature(4 * cosines, labels) == pytest.approx(
         4 * calibrated_temperature(cosines, labels), rel=0.2
@@ -117,7 +126,8 @@ def test_the_calibrated_temperature_follows_the_cosines_scale():
 
 def test_a_group_is_split_only_where_its_halves_have_different_names():
     task, _, classes = make_task(target=[10, 11, 12])
-    embedding, group = normalize(task.target.array[:, 0] - 1, dim=1), torch.from_numpy(classes == 12).long()
+    embedding = normalize(task.target.array[:, 0] - 1, dim=1)
+    group = torch.from_numpy(classes == 12).long()
     centres = split_by_names(WORDS, task.target, embedding, group, class_means(embedding, group, 2), Search())
     assert len(centres) == 3
     assert sorted((centres @ NAMES.T).argmax(1).tolist()) == [10, 11, 12]
