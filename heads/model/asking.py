@@ -12,26 +12,29 @@ from functools import cached_property
 
 import torch
 from torch import Tensor
-from torch.nn.functional import normalize
 
 from ...retrieval.search import Search
 from ..core.features import UNCHECKED, Checked, evenly
 from ..core.linear import distinct, distinct_values
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
-from .candidates import Prior, varied
+from .answered import paired, varied
 from .choosing import as_questions, doubt, most_useful, scarcity
-from .fitting import taught
-from .grouping import NO_GROUP, find_groups, group_of
+from .fitting import with_corrector
+from .grouping import NO_GROUP, cosines_to_centres, find_groups, group_of
 from .model import Model, Predictions
+from .prior import Prior
 from .trial import Trial
 
-GRID = 24
-_IN_VIEW = 4096  # Of the images without an answer, and of those with one.
-_CANDIDATES, _COMPARED = 800, 256  # For the next question, and the answers that they are compared with.
-_GROUPED = 400  # The unknown images among which groups are sought.
+GRID = 24  # Images that a person confirms at a glance.
 _LEAST_CHANCE = 0.4  # Less likely images are left out of a grid, unless it would be empty.
-_SLIP_ODDS = 4  # Another outcome is so many times as likely as the answer.
+_SLIP_ODDS = 4  # An answer looks like a slip if another outcome is so many times as likely.
+
+# These sizes keep a step quick while a person waits for it. docs/performance.md measures the wait.
+_MOST_IN_VIEW = 4096  # Of the images without an answer, and of those with one.
+_MOST_CANDIDATES = 800  # For the next question.
+_MOST_COMPARED = 256  # Answers that the candidates are compared with.
+_MOST_GROUPED = 400  # Unknown images among which groups are sought.
 
 
 @dataclass(frozen=True)
@@ -44,25 +47,28 @@ class Target:
     askable: Tensor
 
     @cached_property
-    def sighting(self) -> Tensor:
+    def burst_of(self) -> Tensor:
         """A number for each image, which copies and the frames of a burst share."""
-        return distinct(self.scores.embedding)[1]
+        _, burst_of = distinct(self.scores.embedding)
+        return burst_of
 
     @cached_property
     def frames(self) -> Tensor:
-        """For each image, how many askable ones share its sighting."""
+        """For each image, how many askable ones are in its burst."""
         return self.frames_among(self.askable)
 
-    def frames_among(self, marked: Tensor) -> Tensor:
-        return torch.bincount(self.sighting[marked], minlength=len(self.sighting))[self.sighting]
+    def frames_among(self, included: Tensor) -> Tensor:
+        """For each image, how many frames of its burst there are for which `included` is true."""
+        per_burst = torch.bincount(self.burst_of[included], minlength=len(self.burst_of))
+        return per_burst[self.burst_of]
 
     def learn(self, labels: Tensor, classes: int, audited: Tensor | None = None) -> "Beliefs":
-        """`labels` has each image's answer or UNCHECKED. The beliefs are blind to those that are marked `audited`."""
+        """`labels` has each image's answer or UNCHECKED. The beliefs are blind to those where `audited` is true."""
         if audited is None:
             audited = torch.zeros_like(self.askable)
         labels = labels.masked_fill(audited, UNCHECKED)
         answered = (labels != UNCHECKED).nonzero()[:, 0]
-        in_view = answered[varied(labels[answered], self.scores.closest[answered], _IN_VIEW)]
+        in_view = answered[varied(labels[answered], self.scores.closest[answered], _MOST_IN_VIEW)]
         return Beliefs(self, labels, classes, in_view, audited)
 
 
@@ -81,7 +87,10 @@ class Offer:
 
 @dataclass(frozen=True)
 class Beliefs:
-    """What the answers so far say of the target. The learner sees those of the `answered` rows."""
+    """What the answers so far say of the target. The learner sees those of the `answered` rows.
+
+    A row is an image's number in the target, and a place is its number in the `_sample`.
+    """
 
     target: Target
     labels: Tensor
@@ -90,142 +99,182 @@ class Beliefs:
     audited: Tensor
 
     def about(self, rows: Tensor) -> Predictions:
-        return self._fitted[0].decide(self.target.scores[rows])
-
-    @cached_property
-    def _unanswered(self) -> Tensor:
-        return self.target.askable & (self.labels == UNCHECKED)
-
-    @cached_property
-    def _sample(self) -> Tensor:
-        """Of the sightings that have frames without an answer: one such frame of each."""
-        rows = self._unanswered.nonzero()[:, 0]
-        rows = rows[distinct_values(self.target.sighting[rows])[0]]
-        return rows[evenly(len(rows), _IN_VIEW)]
-
-    @cached_property
-    def _in_view(self) -> Tensor:
-        """What the learner is fitted on: the answered rows, the other frames of their bursts, and the sample."""
-        marked = torch.zeros_like(self._unanswered).index_fill_(0, self.answered, True)
-        marked |= (self.target.frames_among(marked) > 0) & (self.labels == UNCHECKED)
-        return marked.index_fill_(0, self._sample, True).nonzero()[:, 0]
-
-    @cached_property
-    def _fitted(self) -> tuple[Model, Trial | None]:
-        model = self.target.model.bare()
-        if not len(self.answered):
-            return model, None
-        places = torch.searchsorted(self._in_view, self.answered)
-        checked = Checked(self.labels[self._in_view], places, torch.zeros_like(places, dtype=torch.bool), self.classes)
-        return taught(model, self.target.scores[self._in_view], self.target.prior, checked)
-
-    @cached_property
-    def _of_the_sample(self) -> Predictions:
-        return self.about(self._sample)
+        model, _ = self._learnt
+        return model.decide(self.target.scores[rows])
 
     def expected_accuracy(self) -> float:
-        """By the learner's own confidence, over all the images. An answer counts as right, but not for other frames."""
-        frames = self.target.frames_among(self._unanswered)[self._sample].float()
-        stands_for = frames * self._unanswered.sum() / frames.sum().clamp_min(1)
-        wrong = float((1 - self._of_the_sample.confidence) @ stands_for)
+        """The share of all images that the learner thinks are right. An answer counts as right for its own frame."""
+        frames = self.target.frames_among(self._is_unanswered)[self._sample].float()
+        stands_for = frames * self._is_unanswered.sum() / frames.sum().clamp_min(1)
+        wrong = float((1 - self._sample_predictions.confidence) @ stands_for)
         return 1 - wrong / int(self.target.askable.sum())
 
     @cached_property
     def is_open(self) -> Tensor:
-        """For the sample: whether no other frame has been answered as this one is predicted."""
-        sighting = self.target.sighting
-        answered = self.labels != UNCHECKED
-        said = sighting[answered] * 2**32 + self.labels[answered]
-        return ~torch.isin(sighting[self._sample] * 2**32 + self._of_the_sample.prediction, said)
-
-    def _open(self, passed: Tensor) -> Tensor:
-        """Places in the sample."""
-        return (self.is_open & ~passed[self._sample]).nonzero()[:, 0]
+        """For each image of the sample: whether no other frame of its burst has been answered as it is predicted."""
+        burst_of = self.target.burst_of
+        is_answered = self.labels != UNCHECKED
+        said = paired(burst_of[is_answered], self.labels[is_answered])
+        predicted = paired(burst_of[self._sample], self._sample_predictions.prediction)
+        return ~torch.isin(predicted, said)
 
     def question(self, passed: Tensor) -> Offer | None:
-        """The most useful image that has not been `passed` over. A burst that an answer left in doubt comes first."""
-        places = self._open(passed)
-        in_doubt = self.target.frames_among(self.labels != UNCHECKED)[self._sample[places]] > 0
-        ranked = (row for kind in (in_doubt, ~in_doubt) if kind.any() for row in self._most_useful(places[kind]))
-        offer = self._offer(ranked, 1)
+        """The most useful image that has not been `passed` over, if there is one."""
+        offer = self._offer(self._rank_questions(self._open_places(passed)), 1)
         return offer if offer.rows else None
 
-    def _most_useful(self, places: Tensor) -> Iterator[int]:
-        places = places[evenly(len(places), _CANDIDATES)]
-        known = self.answered[varied(self.labels[self.answered], self.target.scores.closest[self.answered], _COMPARED)]
-        candidates = self._of_the_sample.scores[places]
-        rows = torch.cat([as_questions(candidates), as_questions(self.about(known).scores)])
-        checked = torch.arange(len(rows), device=rows.device) >= len(places)
-        answers = torch.bincount(self.labels[self.answered] % (self.classes + 1), minlength=self.classes + 1)
-        for place in most_useful(rows, doubt(candidates), scarcity(candidates, answers), checked):
-            yield int(self._sample[places[place]])
-
-    def _offer(self, ranked: Iterable[int], count: int) -> Offer:
-        """So many rows that still need an answer. Whether an image is audited is only looked at once it is chosen."""
-        offer = Offer([], [])
-        for row in ranked:
-            (offer.covers if row in self._audited_rows else offer.rows).append(row)
-            if len(offer.rows) == count:
-                break
-        return offer
-
-    @cached_property
-    def _audited_rows(self) -> set[int]:
-        return set(self.audited.nonzero()[:, 0].tolist())
-
     def grids(self, passed: Tensor) -> list[Offer]:
-        """One for each class that is predicted, and for each group of unknowns. The most worthwhile come first.
+        """One grid for each class that is predicted, and for each group of unknowns. The most worthwhile come first.
 
-        The other frames of answered sightings come last of all, since images that only look alike may be among them.
+        The other frames of answered bursts come last of all, since images that only look alike may be among them.
         """
-        places = self._open(passed)
+        places = self._open_places(passed)
         rows = self._sample[places]
-        predictions = self._of_the_sample.only(places)
-        if self.audited[rows].all():
-            rows = (self._unanswered & ~passed).nonzero()[:_IN_VIEW, 0]
+        predictions = self._sample_predictions.only(places)
+        if self.audited[rows].all():  # No open image is left to ask about.
+            rows = (self._is_unanswered & ~passed).nonzero()[:_MOST_IN_VIEW, 0]
             predictions = self.about(rows)
-        kinds = predictions.prediction.clone()
-        chance = predictions.confidence.clone()
-        unknown = kinds == UNKNOWN
-        if unknown.any():
-            group, belonging = self._groups(predictions.scores.embedding[unknown])
-            kinds[unknown] = UNKNOWN - 1 - group
-            chance[unknown] *= belonging
-        order = chance.argsort(descending=True, stable=True)
+
+        kinds, chances = self._kinds_and_chances(predictions)
+        likeliest_first = chances.argsort(descending=True, stable=True)
         grids = []
         for kind in kinds.unique().tolist():
-            members = order[kinds[order] == kind]
-            likely = members[chance[members] >= _LEAST_CHANCE]
-            if not self.audited[rows[likely]].all():
-                members = likely
-            first = chance[members[:GRID]]
-            worth = float(first.sum() / (1 + (1 - first).sum()))
-            grids.append(replace(self._offer(rows[members].tolist(), GRID), label=max(kind, UNKNOWN), worth=worth))
-        return sorted((grid for grid in grids if grid.rows), key=lambda grid: -grid.worth)
-
-    def _groups(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
-        """Each image's group, and its cosine to that group's centre. A stray has none."""
-        settings = self.target.model.head.settings
-        search = Search("torch", device=embedding.device)  # The head's may be at work in another thread.
-        centres = find_groups(embedding[evenly(len(embedding), _GROUPED)], settings, search)
-        group = group_of(embedding, centres, settings)
-        if not len(centres):
-            return group, torch.zeros_like(embedding[:, 0])
-        cosines = (embedding * normalize(centres, dim=1)[group]).sum(1)
-        return group, cosines.clamp_min(0) * (group != NO_GROUP)
+            members = likeliest_first[kinds[likeliest_first] == kind]
+            grid = self._grid(rows[members], chances[members], label=max(kind, UNKNOWN))
+            if grid.rows:
+                grids.append(grid)
+        return sorted(grids, key=lambda grid: -grid.worth)
 
     @cached_property
     def slips(self) -> dict[int, int]:
         """The answered images that the other answers speak against, the clearest first, with what those say."""
-        model, trial = self._fitted
+        model, trial = self._learnt
         if not (model.corrector and trial):
             return {}
         chances = model.corrector.chances(trial.on_classes, trial.on_unknown, trial.barred)
-        best, instead = chances.max(1)
-        against = best / chances.gather(1, trial.labels[:, None])[:, 0].clamp_min(1e-30)
+        of_the_likeliest, likeliest = chances.max(1)
+        of_the_answer = chances.gather(1, trial.labels[:, None])[:, 0]
+        odds_against = of_the_likeliest / of_the_answer.clamp_min(1e-30)
+
         # Nothing can speak for the only answer of a class that the source lacks.
-        has_support = trial.foreseeable | (trial.labels == self.classes)
-        places = ((against >= _SLIP_ODDS) & has_support).nonzero()[:, 0]
-        places = places[against[places].argsort(descending=True, stable=True)]
-        instead = torch.where(instead == self.classes, UNKNOWN, instead)
-        return dict(zip(self._in_view[trial.rows[places]].tolist(), instead[places].tolist(), strict=True))
+        can_be_judged = trial.foreseeable | (trial.labels == self.classes)
+        slips = ((odds_against >= _SLIP_ODDS) & can_be_judged).nonzero()[:, 0]
+        slips = slips[odds_against[slips].argsort(descending=True, stable=True)]
+        rows = self._in_view[trial.rows[slips]]
+        instead = torch.where(likeliest == self.classes, UNKNOWN, likeliest)[slips]
+        return dict(zip(rows.tolist(), instead.tolist(), strict=True))
+
+    # What the learner sees
+
+    @cached_property
+    def _is_unanswered(self) -> Tensor:
+        return self.target.askable & (self.labels == UNCHECKED)
+
+    @cached_property
+    def _sample(self) -> Tensor:
+        """The rows of some frames without an answer, each of another burst."""
+        rows = self._is_unanswered.nonzero()[:, 0]
+        first_frames, _ = distinct_values(self.target.burst_of[rows])
+        rows = rows[first_frames]
+        return rows[evenly(len(rows), _MOST_IN_VIEW)]
+
+    @cached_property
+    def _in_view(self) -> Tensor:
+        """What the learner is fitted on: the answered rows, the other frames of their bursts, and the sample."""
+        is_answered = torch.zeros_like(self._is_unanswered).index_fill_(0, self.answered, True)
+        is_another_frame = (self.target.frames_among(is_answered) > 0) & (self.labels == UNCHECKED)
+        is_in_view = (is_answered | is_another_frame).index_fill_(0, self._sample, True)
+        return is_in_view.nonzero()[:, 0]
+
+    @cached_property
+    def _learnt(self) -> tuple[Model, Trial | None]:
+        """The model that has learnt the answers, and the trial of its candidates."""
+        model = self.target.model.bare()
+        if not len(self.answered):
+            return model, None
+        answered = torch.searchsorted(self._in_view, self.answered)
+        none_audited = torch.zeros_like(answered, dtype=torch.bool)
+        checked = Checked(self.labels[self._in_view], answered, none_audited, self.classes)
+        return with_corrector(model, self.target.scores[self._in_view], self.target.prior, checked)
+
+    @cached_property
+    def _sample_predictions(self) -> Predictions:
+        return self.about(self._sample)
+
+    # Choosing what to offer
+
+    def _open_places(self, passed: Tensor) -> Tensor:
+        return (self.is_open & ~passed[self._sample]).nonzero()[:, 0]
+
+    def _rank_questions(self, places: Tensor) -> Iterator[int]:
+        """The rows at these places, the most useful first. Bursts that an answer left in doubt precede all others."""
+        answered_frames = self.target.frames_among(self.labels != UNCHECKED)
+        in_doubt = answered_frames[self._sample[places]] > 0
+        for some_places in (places[in_doubt], places[~in_doubt]):
+            if len(some_places):
+                yield from self._most_useful(some_places)
+
+    def _most_useful(self, places: Tensor) -> Iterator[int]:
+        places = places[evenly(len(places), _MOST_CANDIDATES)]
+        candidates = self._sample_predictions.scores[places]
+        labels = self.labels[self.answered]
+        compared = self.answered[varied(labels, self.target.scores.closest[self.answered], _MOST_COMPARED)]
+        questions = torch.cat([as_questions(candidates), as_questions(self.about(compared).scores)])
+        is_compared = torch.arange(len(questions), device=questions.device) >= len(places)
+
+        outcomes = self.classes + 1
+        answers = torch.bincount(labels % outcomes, minlength=outcomes)  # UNKNOWN becomes the last outcome.
+        for candidate in most_useful(questions, doubt(candidates), scarcity(candidates, answers), is_compared):
+            yield int(self._sample[places[candidate]])
+
+    def _kinds_and_chances(self, predictions: Predictions) -> tuple[Tensor, Tensor]:
+        """The grid that each image belongs in, and the chance that it does.
+
+        A kind is a class, or UNKNOWN for the outliers, or a number below that for each group of unknowns.
+        """
+        kinds = predictions.prediction.clone()
+        chances = predictions.confidence.clone()
+        is_unknown = kinds == UNKNOWN
+        if is_unknown.any():
+            group, cosines = self._groups(predictions.scores.embedding[is_unknown])
+            kinds[is_unknown] = UNKNOWN - (group - NO_GROUP)
+            chances[is_unknown] *= cosines
+        return kinds, chances
+
+    def _groups(self, embedding: Tensor) -> tuple[Tensor, Tensor]:
+        """Each image's group, and its cosine to that group's centre, which is 0 for an outlier."""
+        settings = self.target.model.head.settings
+        search = Search("torch", device=embedding.device)  # The head's may be at work in another thread.
+        centres = find_groups(embedding[evenly(len(embedding), _MOST_GROUPED)], settings, search)
+        group = group_of(embedding, centres, settings)
+        if not len(centres):
+            return group, torch.zeros_like(embedding[:, 0])
+        cosines = cosines_to_centres(embedding, centres, group).clamp_min(0)
+        return group, cosines.masked_fill(group == NO_GROUP, 0)
+
+    def _grid(self, rows: Tensor, chances: Tensor, label: int) -> Offer:
+        """A grid from the rows of one kind, which are sorted by their falling `chances`."""
+        is_likely = chances >= _LEAST_CHANCE
+        if not self.audited[rows[is_likely]].all():
+            rows = rows[is_likely]
+            chances = chances[is_likely]
+        shown = chances[:GRID]
+        clicks = 1 + (1 - shown).sum()  # One to confirm the grid, and one to take each wrong image out.
+        return replace(self._offer(rows.tolist(), GRID), label=label, worth=float(shown.sum() / clicks))
+
+    def _offer(self, ranked: Iterable[int], count: int) -> Offer:
+        """So many rows that still need an answer. Whether an image is audited is only looked at once it is chosen."""
+        rows = []
+        covers = []
+        for row in ranked:
+            if row in self._audited_rows:
+                covers.append(row)
+            else:
+                rows.append(row)
+            if len(rows) == count:
+                break
+        return Offer(rows, covers)
+
+    @cached_property
+    def _audited_rows(self) -> set[int]:
+        return set(self.audited.nonzero()[:, 0].tolist())

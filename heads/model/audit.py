@@ -1,4 +1,7 @@
-"""What a random sample of checked images says about the others, with bounds that hold at any sample size."""
+"""What a random sample of checked images says about the others, with bounds that hold at any sample size.
+
+docs/audits.md states the promises, and scripts/evaluation/promises.py simulates them.
+"""
 
 import math
 from functools import lru_cache
@@ -11,11 +14,11 @@ from ...retrieval.search import Search
 from ..core.features import Checked
 
 RISK = 0.1  # The chance that the sure predictions fall short of the precision that was asked for.
-INTERVAL = 0.95
+INTERVAL = 0.95  # The chance that an interval holds the true share.
 LARGEST_SHARE = 2 / 3  # Up to this share of the images, a right answer in an audit never leaves fewer of them sure.
-_MONOTONE_UP_TO = 0.75  # Of the images above a cut, by chance more may be audited.
-_LEFT_OUT = np.linspace(0, 0.56, 29)  # Shares that may stay unsure. Larger ones would give each top-up a fresh try.
-_NEIGHBOURS = 5
+_MONOTONE_UP_TO = 0.75  # The same for the images above a cut. It is larger, since by chance more of them are audited.
+_UNSURE_SHARES = np.linspace(0, 0.56, 29)  # Where the cuts lie. Larger ones would give each top-up a fresh try.
+_NEIGHBOURS = 5  # Of an audited image. It leaves the audit if most of them were labelled later.
 
 
 def share_interval(count: int, total: int, others: int) -> tuple[float, float]:
@@ -32,7 +35,7 @@ def share_interval(count: int, total: int, others: int) -> tuple[float, float]:
     return float(low / others), float(high / others)
 
 
-def level(errors: np.ndarray) -> np.ndarray:
+def significance(errors: np.ndarray) -> np.ndarray:
     """The risk that a test may take which allows so many errors.
 
     People add to an audit until it passes, and each further error that it allows is another try. With these levels, all
@@ -51,7 +54,8 @@ def rows_needed(precision: float, errors: int = 0) -> int:
     from scipy.special import bdtr
 
     count = max(errors + 1, least_rows(precision))
-    while bdtr(errors, count, 1 - precision) > level(np.array(errors)):
+    level = significance(np.array(errors))
+    while bdtr(errors, count, 1 - precision) > level:  # The binomial chance of no more errors than that.
         count += 1
     return count
 
@@ -59,24 +63,30 @@ def rows_needed(precision: float, errors: int = 0) -> int:
 def least_certainty(certainty: np.ndarray, right: np.ndarray, others: np.ndarray, precision: float) -> float:
     """The certainty from which the `others` are right that often, or infinity if the audit does not show one.
 
+    `certainty` and `right` are the audited images', and `others` are the certainties of the images without an answer.
+
     Fixed-sequence testing, as in Learn then Test (Angelopoulos et al., 2021): ever more of the most certain images are
     tested. A cut takes every image that ties with it, audited or not. The cuts do not move as the audit grows, and each
-    right answer makes every test easier, so that it never takes a mark away.
+    right answer makes every test easier, so that it never leaves fewer images sure.
     """
     if not len(others):
         return math.inf
     ranked = np.sort(np.concatenate([certainty, others]))
-    cuts = np.unique(ranked[(_LEFT_OUT * len(ranked)).astype(int)])[::-1].tolist()
+    places = (_UNSURE_SHARES * len(ranked)).astype(int)
+    cuts = np.unique(ranked[places])[::-1].tolist()
+    cuts[-1] = -math.inf  # The lowest cut takes every image, and any new one too.
+
     least = math.inf
-    most_so_far = -1
-    for cut in [*cuts[:-1], -math.inf]:
-        audited = certainty >= cut
-        allowed = _errors_allowed(int((ranked >= cut).sum()), int(audited.sum()), precision)
-        if (audited & ~right).sum() <= allowed:
+    most_allowed_so_far = -1
+    for cut in cuts:
+        is_above = certainty >= cut
+        errors = (is_above & ~right).sum()
+        allowed = _errors_allowed(int((ranked >= cut).sum()), int(is_above.sum()), precision)
+        if errors <= allowed:
             least = cut
-        elif allowed > most_so_far:  # A cut that allows one more error is a new try, whose failure ends the sequence.
-            break
-        most_so_far = max(most_so_far, allowed)
+        elif allowed > most_allowed_so_far:
+            break  # A cut that allows one more error is a new try, whose failure ends the sequence.
+        most_allowed_so_far = max(most_allowed_so_far, allowed)
     return least
 
 
@@ -87,8 +97,11 @@ def _errors_allowed(images: int, audited: int, precision: float) -> int:
     # Among a few remaining images one error is too many, so the test gets harder again once most are audited. The
     # images must therefore also pass as they would then.
     at_the_end = max(audited, int(_MONOTONE_UP_TO * images))
-    now, later = (_chance_if_false(errors, images, size, precision) for size in (audited, at_the_end))
-    return int(np.cumprod(np.maximum(now, later) <= level(errors)).sum()) - 1
+    now = _chance_if_false(errors, images, audited, precision)
+    later = _chance_if_false(errors, images, at_the_end, precision)
+    passes = np.maximum(now, later) <= significance(errors)
+    passes_before_a_failure = int(np.cumprod(passes).sum())
+    return passes_before_a_failure - 1
 
 
 def _chance_if_false(errors: np.ndarray, images: int, audited: int, precision: float) -> np.ndarray:
@@ -99,10 +112,11 @@ def _chance_if_false(errors: np.ndarray, images: int, audited: int, precision: f
     """
     from scipy.stats import hypergeom
 
-    whole, part = divmod(max(1, (1 - precision) * (images - audited + 1)), 1)
-    totals = (np.minimum(images, errors + too_many) for too_many in (whole, whole + 1))
-    fewer, more = (hypergeom.cdf(errors, images, total, audited) for total in totals)
-    return fewer ** (1 - part) * more**part
+    too_many = max(1, (1 - precision) * (images - audited + 1))
+    whole, fraction = divmod(too_many, 1)
+    with_fewer = hypergeom.cdf(errors, images, np.minimum(images, errors + whole), audited)
+    with_more = hypergeom.cdf(errors, images, np.minimum(images, errors + whole + 1), audited)
+    return with_fewer ** (1 - fraction) * with_more**fraction
 
 
 def still_a_sample(checked: Checked, embedding: Tensor, search: Search) -> Tensor:
@@ -115,6 +129,7 @@ def still_a_sample(checked: Checked, embedding: Tensor, search: Search) -> Tenso
     if checked.rounds is None or not len(audit):
         return checked.audited
     rest = torch.ones_like(checked.labels, dtype=torch.bool).index_fill_(0, audit, False)
-    nearest = search.nearest(embedding[audit], embedding[rest], _NEIGHBOURS)[1]
+    _, nearest = search.nearest(embedding[audit], embedding[rest], _NEIGHBOURS)
     came_later = checked.rounds[rest][nearest] > checked.rounds[audit, None]
-    return checked.audited.masked_scatter(checked.audited, came_later.float().mean(1) < 0.5)
+    stays = came_later.float().mean(1) < 0.5
+    return checked.audited.masked_scatter(checked.audited, stays)

@@ -14,25 +14,29 @@ from ..core.features import UNCHECKED, Checked, evenly
 from ..core.linear import distinct, principal_directions, thinned
 from ..core.scores import Scores
 from ..core.training import as_one_state, under
-from .bursts import Bursts, hear_bursts
-from .candidates import USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, Prior, bar
+from .bursts import Bursts, fit_bursts
+from .candidates import HEAD, USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, bar
+from .prior import Prior
 from .trial import Trial
 
 THRESHOLD = 0.5  # On the corrected unknown score.
-_FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
-_MOST_OTHERS = 1024  # Images without an answer, to self-train on.
 _HALF_WAY = 2.5  # The log-odds of unknown that give an unknown score of 0.75. A sigmoid would round to ties.
-_WIDEST = 256
-_BLOCK = 4096
+_MOST_ODDS = 30  # The log-odds of unknown stay within this, so that neither chance is zero.
+_FEWEST_JUDGED = 8  # Fewer answers would move the weights by chance alone.
+
+# These keep a fit quick enough for the labelling page, and its memory small.
+_MOST_OTHERS = 1024  # Images without an answer, to self-train on.
+_MOST_DIRECTIONS = 256  # Of the embedding, unless there are more classes.
+_BLOCK = 4096  # Images that are corrected at once.
 
 
 @dataclass(frozen=True)
 class Corrector:
-    """Its outcomes are the classes, and unknown last."""
+    """Turns a head's scores into scores that agree with the answers."""
 
     candidates: Candidates
-    for_classes: Tensor  # The weights of their opinions.
-    for_unknown: Tensor
+    for_classes: Tensor  # The weights of their opinions on the class,
+    for_unknown: Tensor  # and of those on being unknown.
     bursts: Bursts
     directions: Tensor | None = None  # It sees a wide embedding along these alone.
 
@@ -44,16 +48,17 @@ class Corrector:
         if directions is not None:
             scores = _narrowed(scores, directions)
             prior = replace(prior, means=prior.means @ directions)
+
+        first_frames, burst_of = distinct(scores.embedding)
         rows = checked.rows.sort().values
-        labels = checked.labels[rows] % outcomes
-        bursts, teaching = hear_bursts(scores, prior, rows, labels, outcomes)
+        labels = checked.labels[rows] % outcomes  # UNKNOWN becomes the last outcome.
+        bursts, teaching = fit_bursts(scores, burst_of, prior, rows, labels, outcomes)
         rows = rows[teaching]
         labels = labels[teaching]
 
-        sightings = distinct(scores.embedding)[0]
-        unanswered = sightings[checked.labels[sightings] == UNCHECKED]
-        typical = scores[thinned(sightings, _MOST_OTHERS)]
+        typical = scores[thinned(first_frames, _MOST_OTHERS)]
         prior = prior.within_reach_of(typical)
+        unanswered = first_frames[checked.labels[first_frames] == UNCHECKED]
         others = scores[unanswered[evenly(len(unanswered), _MOST_OTHERS)]]
         candidates = Candidates.fit(prior, scores[rows], labels, outcomes, others)
         if len(unanswered) > 2 * _MOST_OTHERS:
@@ -69,7 +74,7 @@ class Corrector:
                 for_unknown = trial.for_unknown(for_unknown)
         else:
             # Nothing vouches for the other candidates yet, so the head keeps the lead.
-            for_classes[1:] *= len(rows) / _FEWEST_JUDGED
+            for_classes[HEAD + 1 :] *= len(rows) / _FEWEST_JUDGED
             for_classes = _as_sure_as_the_head(for_classes, candidates, typical)
         return cls(candidates, for_classes, for_unknown, bursts, directions), trial
 
@@ -85,6 +90,7 @@ class Corrector:
         on_classes, on_unknown = self.candidates.opinions(narrow)
         chances = self.chances(on_classes[:, :-1], on_unknown, self.candidates.barred[:-1])
         chances = self.bursts.apply(narrow, chances)
+
         known = chances[:, :-1].sum(1)
         unknown = chances[:, -1]
         probabilities = chances[:, :-1] / known[:, None]
@@ -101,14 +107,16 @@ class Corrector:
         )
 
     def chances(self, on_classes: Tensor, on_unknown: Tensor, barred: Tensor) -> Tensor:
-        """(images, outcomes), from the candidates' opinions."""
+        """The (images, outcomes) probabilities, from the opinions. `on_classes` and `barred` leave unknown out."""
         logits = bar((on_classes * self.for_classes).sum(2), barred)
-        odds = (on_unknown * self.for_unknown).sum(1, keepdim=True).clamp(-30, 30)  # So that neither chance is nought.
-        return torch.cat([logits.softmax(1) / (1 + odds.exp()), 1 / (1 + (-odds).exp())], 1)
+        odds = (on_unknown * self.for_unknown).sum(1, keepdim=True).clamp(-_MOST_ODDS, _MOST_ODDS)
+        of_the_classes = logits.softmax(1) / (1 + odds.exp())
+        of_unknown = 1 / (1 + (-odds).exp())
+        return torch.cat([of_the_classes, of_unknown], 1)
 
     def renumbered(self, numbers: Tensor) -> "Corrector":
-        """Class i is now `numbers[i]`, and no two are merged."""
-        order = pad(numbers.argsort(), (0, 1), value=len(numbers))
+        """A copy in which class i is `numbers[i]`. No two classes may get one number."""
+        order = pad(numbers.argsort(), (0, 1), value=len(numbers))  # Unknown stays last.
         bursts = replace(self.bursts, shares=self.bursts.shares[:, order])
         return replace(self, candidates=self.candidates.reordered(order), bursts=bursts)
 
@@ -124,21 +132,25 @@ class Corrector:
 
 
 def _leading_directions(scores: Scores, prior: Prior) -> Tensor | None:
-    """None unless the embedding is so wide that the many regressions would be slow."""
-    width = max(_WIDEST, len(prior.means))
+    """The principal directions of an embedding that is so wide that the many regressions would be slow, or None."""
+    width = max(_MOST_DIRECTIONS, len(prior.means))
     if scores.embedding.shape[1] <= width:
         return None
-    return principal_directions(torch.cat([prior.means, thinned(scores.embedding, _MOST_OTHERS)]), width)[0]
+    rows = torch.cat([prior.means, thinned(scores.embedding, _MOST_OTHERS)])
+    directions, _ = principal_directions(rows, width)
+    return directions
 
 
 def _narrowed(scores: Scores, directions: Tensor) -> Scores:
-    embedding, own_rows = (normalize(rows @ directions, dim=1) for rows in (scores.embedding, scores.own_rows()))
+    embedding = normalize(scores.embedding @ directions, dim=1)
+    own_rows = normalize(scores.own_rows() @ directions, dim=1)
     return replace(scores, embedding=embedding, unsmoothed=own_rows, detail=None)
 
 
 def _as_sure_as_the_head(weights: Tensor, candidates: Candidates, scores: Scores) -> Tensor:
-    """Scaled to give the head's mean confidence, for want of anything better. That changes no prediction."""
-    logits = bar(candidates.opinions(scores)[0] @ weights, candidates.barred)[:, :-1]
+    """Scale the weights to give the head's mean confidence, for want of anything better. No prediction changes."""
+    logits = bar(candidates.opinions(scores).on_classes @ weights, candidates.barred)[:, :-1]
     factors = torch.logspace(-1, 1, 21, device=weights.device)
     confidences = torch.stack([(factor * logits).softmax(1).amax(1).mean() for factor in factors])
-    return weights * factors[(confidences - scores.confidence.mean()).abs().argmin()]
+    misses = (confidences - scores.confidence.mean()).abs()
+    return weights * factors[misses.argmin()]

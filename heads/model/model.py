@@ -16,17 +16,17 @@ from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.stand_in import StandIn, StandInFeatures
 from ..core.training import as_one_state, under
-from .candidates import Prior
 from .correction import Corrector
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
+from .prior import Prior
 
-_DECIDED_TOGETHER = 64  # Of the small blocks in which a head scores.
+_DECIDED_TOGETHER = 64  # Of the small blocks in which a head scores. More would be quicker, and hold more embeddings.
 
 
 @dataclass(frozen=True)
 class Predictions:
-    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or a stray.
+    """`prediction` is a class or -1 for unknown. `group` counts from 0, largest first, with -1 if known or an outlier.
 
     `confidence` is the chance that the prediction is right.
     """
@@ -43,31 +43,40 @@ class Predictions:
 
     def in_view(self) -> tuple[Tensor, "Predictions"]:
         """The rows that have embeddings, and their predictions."""
-        return self.sample or (torch.arange(len(self.group), device=self.group.device), self)
+        if self.sample:
+            return self.sample
+        return torch.arange(len(self.group), device=self.group.device), self
 
     def only(self, kept: Tensor) -> "Predictions":
-        """Of the images for which `kept` is true. Without a sample, it may also hold their numbers."""
+        """The predictions of the images for which `kept` is true. Without a sample, it may also hold their numbers."""
         columns = {name: values[kept] for name, values in self._columns().items()}
         sample = None
         if self.sample:
-            rows, sampled = self.sample
+            rows, of_the_sample = self.sample
             new_numbers = kept.cumsum(0) - 1
-            sample = new_numbers[rows][kept[rows]], sampled.only(kept[rows])
-        blind = self.blind and self.blind.only(kept)
+            kept_in_the_sample = kept[rows]
+            sample = new_numbers[rows][kept_in_the_sample], of_the_sample.only(kept_in_the_sample)
+        blind = self.blind.only(kept) if self.blind else None
         return replace(self, scores=self.scores[kept], sample=sample, blind=blind, **columns)
 
     @staticmethod
     def gather_bare(parts: Iterable[tuple[Tensor, "Predictions"]], count: int) -> "Predictions":
         """Join parts, each given with its row numbers, and leave out their embeddings."""
-
-        def bare(part: Predictions) -> dict[str, Tensor]:
-            scores = replace(part.scores, embedding=part.scores.embedding[:, :0], unsmoothed=None, attributes=None)
-            scores = replace(scores, probabilities=None, detail=None)
-            return part._columns() | as_one_state(scores=scores)
-
-        whole: dict[str, Any] = gathered(((rows, bare(part)) for rows, part in parts), count)
-        columns = {name: values for name, values in whole.items() if "." not in name}
+        whole: dict[str, Any] = gathered(((rows, part._bare_columns()) for rows, part in parts), count)
+        columns = {name: values for name, values in whole.items() if not name.startswith("scores.")}
         return Predictions(Scores(**under("scores", whole)), **columns)
+
+    def _bare_columns(self) -> dict[str, Tensor]:
+        """The columns, with those of the scores that hold one value for each image."""
+        scores = replace(
+            self.scores,
+            embedding=self.scores.embedding[:, :0],
+            unsmoothed=None,
+            attributes=None,
+            probabilities=None,
+            detail=None,
+        )
+        return self._columns() | as_one_state(scores=scores)
 
     def _columns(self) -> dict[str, Tensor]:
         return {name: values for name, values in vars(self).items() if isinstance(values, Tensor)}
@@ -77,8 +86,8 @@ class Predictions:
 class Model:
     head: Head
     dimension: int  # Of the final features that it takes.
-    threshold: float
-    centres: Tensor
+    threshold: float  # On the unknown scores, which are the corrected ones if there is a corrector.
+    centres: Tensor  # (groups, dimension of the embedding)
     scale: Tensor  # The head's own threshold, and the spread of its unknown scores.
     describer: Describer | None = None
     corrector: Corrector | None = None
@@ -104,18 +113,28 @@ class Model:
 
     @property
     def heads_threshold(self) -> float:
-        """The one on the head's own unknown scores, where `threshold` is on the corrected ones."""
-        return float(self.corrector.scale[0]) if self.corrector else self.threshold
+        """The threshold on the head's own unknown scores, whether or not there is a corrector."""
+        if not self.corrector:
+            return self.threshold
+        threshold, _ = self.corrector.scale.tolist()
+        return threshold
 
     def bare(self) -> "Model":
-        """Without all that lies on top of the head."""
-        on_top: dict[str, Any] = {"corrector": None, "describer": None, "sure_from": None, "centres": self.centres[:0]}
-        return replace(self, threshold=self.heads_threshold, **on_top)
+        """A copy with nothing on top of the head."""
+        return replace(
+            self,
+            threshold=self.heads_threshold,
+            centres=self.centres[:0],
+            describer=None,
+            corrector=None,
+            sure_from=None,
+        )
 
     def prior(self, task: Task) -> Prior:
         """What a corrector starts from."""
         source = self.for_the_head(task.source).reduce(lambda block: self.head.embed_source(block[:, 0]))
-        return Prior(class_means(source, task.labels, task.classes), self.heads_threshold, float(self.scale[1]))
+        _, spread = self.scale.tolist()
+        return Prior(class_means(source, task.labels, task.classes), self.heads_threshold, spread)
 
     def score_all(self, features: Features) -> Scores:
         """The head's scores, as `decide` takes them."""
@@ -129,7 +148,9 @@ class Model:
         return type(self.head).score_all is not Head.score_all
 
     def score_parts(self, features: Features) -> Iterator[tuple[Tensor, Scores]]:
-        return ((rows, self._renumbered(part)) for rows, part in self.head.score_parts(self.for_the_head(features)))
+        """Row numbers and their scores, a few at a time."""
+        parts = self.head.score_parts(self.for_the_head(features))
+        return ((rows, self._renumbered(scores)) for rows, scores in parts)
 
     def _renumbered(self, scores: Scores) -> Scores:
         if self.numbers is None:
@@ -169,6 +190,7 @@ class Model:
         return scores.chance_of_being_right(scores.unknown_score > self.threshold)
 
     def _confidence(self, scores: Scores, unknown: Tensor) -> Tensor:
+        """The model of an earlier format overrides this."""
         return scores.chance_of_being_right(unknown)
 
     def chances(self, features: Features, labels: Tensor | None = None) -> Iterator[tuple[Tensor, Tensor]]:
@@ -178,40 +200,49 @@ class Model:
             decided = self.decide(scores, None if labels is None else labels[rows])
             table = decided.scores.chances(self.classes)
             if decided.checked is not None:
-                certain = one_hot(decided.prediction % table.shape[1], table.shape[1])
+                outcomes = table.shape[1]
+                certain = one_hot(decided.prediction % outcomes, outcomes)  # UNKNOWN becomes the last.
                 table = torch.where(decided.checked[:, None], certain, table)
             yield rows, table
 
     def predict_batch(self, features: Tensor, labels: Tensor | None = None) -> Predictions:
-        """For a few (images, dimension) features."""
+        """Predict for a few (images, dimension) features."""
         scores = self.head.score(self.batch_for_the_head(features))
-        return self.decide(self._renumbered(self.head.sound(scores, len(features))), labels)
+        scores = self.head.sound(scores, len(features))
+        return self.decide(self._renumbered(scores), labels)
 
     def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:
         """Decide in chunks, and keep no embeddings, so that an image takes a few bytes of memory."""
         if self._scores_sets_itself:
             return self.decide(self.score_all(features), labels)
+        return Predictions.gather_bare(self._decide_chunks(features, labels), features.rows)
 
-        def chunks() -> Iterator[tuple[Tensor, Predictions]]:
-            parts = self.score_parts(features)
-            while some := list(islice(parts, _DECIDED_TOGETHER)):
-                rows = torch.cat([numbers for numbers, _ in some])
-                places = torch.arange(len(rows), device=rows.device).split([len(numbers) for numbers, _ in some])
-                scores = Scores.gather(zip(places, (part for _, part in some), strict=True), len(rows))
-                yield rows, self.decide(scores, None if labels is None else labels[rows])
-
-        return Predictions.gather_bare(chunks(), features.rows)
+    def _decide_chunks(self, features: Features, labels: Tensor | None) -> Iterator[tuple[Tensor, Predictions]]:
+        parts = self.score_parts(features)
+        while chunk := list(islice(parts, _DECIDED_TOGETHER)):
+            rows_by_part, scores_by_part = zip(*chunk, strict=True)
+            rows = torch.cat(rows_by_part)
+            places = torch.arange(len(rows), device=rows.device).split([len(part) for part in rows_by_part])
+            scores = Scores.gather(zip(places, scores_by_part, strict=True), len(rows))
+            yield rows, self.decide(scores, None if labels is None else labels[rows])
 
     def state(self) -> dict[str, Tensor]:
-        state = {"cut": torch.tensor(self.threshold, dtype=torch.float64), "width": torch.tensor(self.dimension)}
-        state |= {"centres": self.centres, "scale": self.scale}
+        state = {
+            "cut": torch.tensor(self.threshold, dtype=torch.float64),
+            "width": torch.tensor(self.dimension),
+            "centres": self.centres,
+            "scale": self.scale,
+        }
         if self.sure_from is not None:
             state["sure_from"] = torch.tensor(self.sure_from, dtype=torch.float64)
         if self.numbers is not None:
             state["numbers"] = self.numbers
-        state |= as_one_state(head=self.head.state(), describer=self.describer)
-        state |= as_one_state(corrector=self.corrector and self.corrector.state())
-        state |= as_one_state(stand_in=self.stand_in and self.stand_in.state())
+        state |= as_one_state(
+            head=self.head.state(),
+            describer=self.describer,
+            corrector=self.corrector.state() if self.corrector else None,
+            stand_in=self.stand_in.state() if self.stand_in else None,
+        )
         return {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
 
     @classmethod
@@ -223,27 +254,30 @@ class Model:
         stand_in = under("stand_in", state)
         return cls(
             head,
-            int(state["width"]),
-            float(state["cut"]),
-            state["centres"],
-            state["scale"],
-            Describer(**describer) if describer else None,
-            Corrector.from_state(corrector) if corrector else None,
-            float(state["sure_from"]) if "sure_from" in state else None,
+            dimension=int(state["width"]),
+            threshold=float(state["cut"]),
+            centres=state["centres"],
+            scale=state["scale"],
+            describer=Describer(**describer) if describer else None,
+            corrector=Corrector.from_state(corrector) if corrector else None,
+            sure_from=float(state["sure_from"]) if "sure_from" in state else None,
             stand_in=StandIn.from_state(stand_in) if stand_in else None,
             numbers=state.get("numbers"),
         )
 
 
 def _led_by(scores: Scores, labels: Tensor) -> Scores:
-    """With each checked image's class as its closest."""
+    """The scores, changed so that each checked image has its label for certain."""
     assert scores.unknown_chance is not None
-    overruled = (labels >= 0) & (labels != scores.closest)
+    is_unchecked = labels == UNCHECKED
+    is_a_class = labels >= 0
+    says_unknown = (labels == UNKNOWN).float()
+    overruled = is_a_class & (labels != scores.closest)
     return replace(
         scores,
         closest=torch.where(overruled, labels, scores.closest),
         runner_up=None if scores.runner_up is None else torch.where(overruled, scores.closest, scores.runner_up),
-        unknown_score=torch.where(labels == UNCHECKED, scores.unknown_score, (labels == UNKNOWN).float()),
-        unknown_chance=torch.where(labels == UNCHECKED, scores.unknown_chance, (labels == UNKNOWN).float()),
-        confidence=torch.where(labels >= 0, 1.0, scores.confidence),
+        unknown_score=torch.where(is_unchecked, scores.unknown_score, says_unknown),
+        unknown_chance=torch.where(is_unchecked, scores.unknown_chance, says_unknown),
+        confidence=torch.where(is_a_class, 1.0, scores.confidence),
     )

@@ -10,14 +10,16 @@ from unida.heads.core.training import Monitor
 from unida.heads.model.asking import Target
 from unida.heads.model.fitting import fit_model
 
-GOOD, FLAWED = 0, 1
+GOOD = 0
+FLAWED = 1
 ALONE = 120  # Images of three classes that have no other frames. The burst comes after them.
 
 
 def filmed(frames, flawed=0, flaw=0.0):
     """A target with one burst of the first class, whose first frames differ a little towards the second."""
     random = torch.Generator().manual_seed(0)
-    centres, labels = torch.randn(3, 32, generator=random), torch.arange(ALONE) // 40
+    centres = torch.randn(3, 32, generator=random)
+    labels = torch.arange(ALONE) // 40
     source, alone = (centres[labels] + 0.7 * torch.randn(ALONE, 32, generator=random) for _ in range(2))
     burst = centres[GOOD] + 0.7 * torch.randn(32, generator=random) + 0.05 * torch.randn(frames, 32, generator=random)
     burst[:flawed] += flaw * normalize(centres[FLAWED] - centres[GOOD], dim=0)

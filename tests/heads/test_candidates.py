@@ -11,7 +11,9 @@ from torch.nn.functional import normalize, one_hot, pad
 
 from unida.heads.core.linear import find_rows
 from unida.heads.core.scores import Scores
-from unida.heads.model.candidates import NOISE, PENALTY, REACH, USUAL_FOR_CLASSES, Candidates, Prior, varied
+from unida.heads.model.answered import varied
+from unida.heads.model.candidates import NOISE, PENALTY, REACH, USUAL_FOR_CLASSES, Candidates
+from unida.heads.model.prior import Prior
 from unida.heads.model.weighing import weigh
 
 HEAD, MEANS, RIDGE, SELF_TRAINED, NEARBY = range(5)
@@ -29,7 +31,7 @@ LABELS = torch.tensor([2, 2, 2, 3, 2, 3])  # A new class, and unknown. The sourc
 
 
 def opinions(scores):
-    return Candidates.fit(PRIOR, scores[:6], LABELS, 4, scores[6:]).opinions(scores)[0].numpy()
+    return Candidates.fit(PRIOR, scores[:6], LABELS, 4, scores[6:]).opinions(scores).on_classes.numpy()
 
 
 def ridge_of(rows, targets, weights):
@@ -39,7 +41,8 @@ def ridge_of(rows, targets, weights):
 
 
 def test_in_the_ridge_regression_each_outcome_weighs_one(scores):
-    rows, labels = torch.cat([PRIOR.means, scores.embedding[:6]]), torch.tensor([0, 1, *LABELS])
+    rows = torch.cat([PRIOR.means, scores.embedding[:6]])
+    labels = torch.tensor([0, 1, *LABELS])
     predict = ridge_of(rows, one_hot(labels), [1, 1, 1 / 4, 1 / 4, 1 / 4, 1 / 2, 1 / 4, 1 / 2])
     np.testing.assert_allclose(opinions(scores)[:, :, RIDGE], predict(scores.embedding), atol=1e-4)
 
@@ -60,7 +63,7 @@ def test_the_nearby_opinion_is_kernel_ridge_regression_on_what_the_ridge_leaves(
     np.testing.assert_allclose(given[:, :, NEARBY], kernel.predict(scores.embedding), atol=1e-4)
 
 
-def test_no_image_hears_its_own_guess_in_the_self_training(scores):
+def test_no_image_learns_from_its_own_guess_in_the_self_training(scores):
     given = opinions(scores)
     guesses = torch.from_numpy(given[6:, :, :3] @ list(USUAL_FOR_CLASSES.values())[:3]).float().softmax(1)
     shares = normalize(torch.cat([one_hot(LABELS), guesses]), p=1, dim=0)
@@ -74,9 +77,11 @@ def test_no_image_hears_its_own_guess_in_the_self_training(scores):
 @pytest.mark.parametrize("seed", range(4))
 def test_the_weights_are_the_optimum_that_scipy_finds(seed):
     random = torch.Generator().manual_seed(seed)
-    given, worth = torch.randn(60, 4, 3, generator=random), torch.rand(60, generator=random)
+    given = torch.randn(60, 4, 3, generator=random)
+    worth = torch.rand(60, generator=random)
     barred = torch.zeros(60, 4, dtype=torch.bool).index_fill_(1, torch.tensor(3), True)
-    right, usual = given[:, :3, 1].argmax(1), torch.tensor([6.0, 1, 2])
+    right = given[:, :3, 1].argmax(1)
+    usual = torch.tensor([6.0, 1, 2])
 
     def loss(weights):
         chances = log_softmax(given[:, :3].numpy() @ weights, 1)[np.arange(60), right]

@@ -14,11 +14,11 @@ from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.audit import share_interval
-from unida.heads.model.candidates import Prior
 from unida.heads.model.choosing import LEAST_DOUBT, NOISE, kernel, most_useful
 from unida.heads.model.completing import complete_findings
 from unida.heads.model.fitting import fit_model
 from unida.heads.model.holding_out import held_out
+from unida.heads.model.prior import Prior
 
 
 @pytest.fixture
@@ -52,7 +52,8 @@ def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels
     rows = [row for row in range(175) if row % 25 < 3]
     wanted = np.array([meant[label] for label in classes])
     method = METHODS[name]
-    head = method(method.Settings(**({} if name == "auto" else {"steps": 60})), torch.device("cpu"))
+    settings = {} if name == "auto" else {"steps": 60}
+    head = method(method.Settings(**settings), torch.device("cpu"))
     model, found = fit_model(head, replace(task, checked=checked(175, rows, wanted[rows], 7)), Monitor())
     assert (found.prediction.numpy() == wanted).mean() > 0.95
     assert found.checked.nonzero()[:, 0].tolist() == rows
@@ -60,9 +61,12 @@ def test_every_method_learns_a_new_class_an_unknown_and_a_swap_from_a_few_labels
 
 
 def test_the_choice_equals_a_greedy_search_by_brute_force(scores):
-    rows, doubts, done = scores.embedding, scores.unknown_score, torch.arange(30) < 3
+    rows = scores.embedding
+    doubts = scores.unknown_score
+    done = torch.arange(30) < 3
     scarcities = torch.linspace(0.3, 1, 30)
-    whole, weights = kernel(rows, rows), (LEAST_DOUBT + doubts) * scarcities * ~done
+    whole = kernel(rows, rows)
+    weights = (LEAST_DOUBT + doubts) * scarcities * ~done
 
     def variance(known):
         solved = torch.linalg.solve(whole[known][:, known] + NOISE * torch.eye(len(known)), whole[known])
@@ -93,7 +97,8 @@ def test_the_interval_holds_for_a_few_other_images():
 def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class_and_never_widens(doubted, wanted):
     findings = Findings(unknown_share=0.4, unknown_range=(0.3, 0.6))
     prediction = torch.tensor([0] * 105 + [6] * 35 + [-1] * 35)
-    task, score = replace(make_task()[0], checked=checked(175, [110], [6], 7)), (prediction < 0).float()
+    task = replace(make_task()[0], checked=checked(175, [110], [6], 7))
+    score = (prediction < 0).float()
     score[:doubted] = 0.4
     complete_findings(findings, task, prediction, score, 0.5, findings.unknown_share)
     # A fifth is surely unknown, give or take 0.03 and one image. The head's range has moved to (0.1, 0.4).
@@ -101,7 +106,8 @@ def test_the_range_of_unknowns_falls_by_the_share_of_a_new_class_and_never_widen
 
 
 def test_naming_a_class_lowers_both_ends_of_autos_range():
-    task, method = make_task()[0], METHODS["auto"]
+    task = make_task()[0]
+    method = METHODS["auto"]
     ranges = []
     for given in (None, checked(175, [110], [6], 7)):
         head = method(method.Settings(), torch.device("cpu"))
@@ -109,8 +115,9 @@ def test_naming_a_class_lowers_both_ends_of_autos_range():
         ranges.append(head.findings.unknown_range)
     named = float((found.prediction == 6).float().mean())
     assert named > 0.1
-    assert ranges[1][0] < ranges[0][0]
-    assert ranges[1][1] < ranges[0][1] - named / 2
+    (low_before, high_before), (low_after, high_after) = ranges
+    assert low_after < low_before
+    assert high_after < high_before - named / 2
 
 
 def test_findings_come_back_from_json_with_their_advice():

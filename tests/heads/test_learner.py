@@ -16,9 +16,10 @@ from unida.heads.core.metrics import overall_score
 from unida.heads.core.scores import Scores
 from unida.heads.core.training import Monitor
 from unida.heads.model.asking import Target
-from unida.heads.model.candidates import Prior
+from unida.heads.model.candidates import HEAD
 from unida.heads.model.correction import THRESHOLD, Corrector
 from unida.heads.model.fitting import fit_model
+from unida.heads.model.prior import Prior
 
 
 class Adapted:
@@ -36,15 +37,19 @@ class Adapted:
         )
         task = Task(ours, torch.from_numpy(labels), len(source), theirs)
         model, self.at_first = fit_model(Auto(Auto.Settings(), torch.device("cpu")), task, Monitor())
-        self.scores, self.prior, self.classes = self.at_first.scores, model.prior(task), len(target)
+        self.scores = self.at_first.scores
+        self.prior = model.prior(task)
+        self.classes = len(target)
         self.target = Target(model, self.scores, self.prior, torch.ones(len(self.truth), dtype=torch.bool))
 
     def after(self, rows):
+        """The predictions after right answers about these rows."""
         if not len(rows):
             return self.at_first.prediction
         return predicted(self.scores, self.prior, rows, self.truth[rows], self.classes)
 
     def questions(self, count):
+        """The rows that the learner asks about, when each question gets the right answer."""
         labels = torch.full_like(self.truth, UNCHECKED)
         for _ in range(count):
             (row,) = self.target.learn(labels, self.classes).question(torch.zeros_like(self.target.askable)).rows
@@ -57,7 +62,13 @@ def predicted(scores, prior, rows, labels, classes):
     return corrector.correct(scores).prediction(THRESHOLD)
 
 
+def worst_fall(curve):
+    """The most by which a point lies below an earlier one."""
+    return (np.maximum.accumulate(curve) - curve).max()
+
+
 LONG_TAIL = [600, 120, 60, 40, 20, 20, 10, 10, 10, 10]
+# The arguments of `Adapted`: the sizes of the source's and target's classes, the noise, the shift and the dimension.
 SHAPES = {
     "two classes": ([40, 40], [450, 450], 2.5, 0.7),
     "five source images a class": ([5, 5], [880, 20], 2.5, 0.2, 128),
@@ -80,7 +91,7 @@ def test_the_learning_curve_does_not_fall(shape):
         predictions = (task.after(range(count))[400:] for count in (0, 1, 4, 7, 10, 40, 160, 400))
         curves.append([100 * recall_score(truth, one, labels=truth.unique(), average="macro") for one in predictions])
     curve = np.mean(curves, 0)
-    assert (np.maximum.accumulate(curve) - curve).max() <= 2
+    assert worst_fall(curve) <= 2
     assert curve[-1] > curve[0]
 
 
@@ -92,7 +103,7 @@ def test_answers_of_unknown_do_not_lower_the_h_score():
         later = (predicted(task.scores, task.prior, range(count), truth[:count], 8) for count in (4, 10, 40, 160))
         curves.append([overall_score(truth[160:].numpy(), one[160:].numpy()) for one in (task.after([]), *later)])
     curve = np.mean(curves, 0)
-    assert (np.maximum.accumulate(curve) - curve).max() <= 2
+    assert worst_fall(curve) <= 2
     assert curve[-1] > curve[0] + 5
 
 
@@ -139,8 +150,8 @@ def test_the_answers_say_how_far_the_head_is_trusted():
     given = checked(240, list(range(64)), truth[:64], 8)
     guesses = torch.randint(8, (240,), generator=torch.Generator().manual_seed(1))
     good, poor = (Corrector.fit(*believing(closest, embedding), given)[0] for closest in (truth, guesses))
-    assert good.for_classes[0] > 1.5
-    assert poor.for_classes[0] < 0.5
+    assert good.for_classes[HEAD] > 1.5
+    assert poor.for_classes[HEAD] < 0.5
 
 
 @pytest.mark.parametrize("dimension", [24, 600])
@@ -166,7 +177,8 @@ def test_a_few_unknown_answers_among_a_named_groups_do_not_undo_it(exceptions):
 def test_a_rare_new_class_of_a_large_target_is_learnt_among_hundreds_of_other_answers():
     truth, embedding = clusters(6, 2000, 0.7)
     kept = (truth < 5) | (torch.arange(len(truth)) < 180)
-    truth, embedding = truth[kept], embedding[kept]
+    truth = truth[kept]
+    embedding = embedding[kept]
     scores, prior = believing(truth.clamp_max(4), embedding)
     rows = [*range(30), *range(200, 600)]
     found = predicted(replace(scores, unknown_score=(truth == 5).float()), prior, rows, truth[rows], 6)
@@ -177,10 +189,12 @@ def test_a_rare_new_class_of_a_large_target_is_learnt_among_hundreds_of_other_an
 def test_neither_the_classes_numbers_nor_the_answers_order_count():
     truth, embedding = clusters(5, 30, 2.5)
     scores, prior = believing(truth, embedding)
-    rows, numbers = list(range(3, 40)), torch.tensor([3, 0, 4, 1, 2])
+    rows = list(range(3, 40))
+    numbers = torch.tensor([3, 0, 4, 1, 2])
     corrector, _ = Corrector.fit(scores, prior, checked(150, rows, truth[rows], 5))
     wanted = corrector.correct(scores).probabilities
-    scores, prior = scores.renumbered(numbers, 5), replace(prior, means=class_means(prior.means, numbers, 5))
+    scores = scores.renumbered(numbers, 5)
+    prior = replace(prior, means=class_means(prior.means, numbers, 5))
     fitted_again, _ = Corrector.fit(scores, prior, checked(150, rows[::-1], numbers[truth[rows[::-1]]], 5))
     for other in (fitted_again, corrector.renumbered(numbers)):
         torch.testing.assert_close(other.correct(scores).probabilities[:, numbers], wanted, atol=1e-3, rtol=0)
