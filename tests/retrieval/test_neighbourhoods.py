@@ -34,7 +34,8 @@ def test_a_row_with_no_positive_cosine_has_no_neighbours_and_no_weight():
 
 @pytest.mark.parametrize("count", [1, 63, 64, 65, 200])
 def test_packed_sets_give_the_same_weights_where_they_are_wanted(count):
-    rows, every = unit_rows(count), torch.arange(count)
+    rows = unit_rows(count)
+    every = torch.arange(count)
     wanted = (torch.rand(count, count, generator=torch.Generator().manual_seed(0)) < 0.5).float()
     listed = Neighbourhoods.find(rows, Search(), 0.3, 256).jaccard(every)
     assert torch.allclose(PackedSets.find(rows, 0.3).jaccard(every, wanted), listed * wanted)
@@ -63,7 +64,8 @@ def test_a_cap_that_binds_does_not_shrink_the_weights():
 
 def test_the_bank_is_overwritten_and_hides_an_images_own_row():
     bank = MemoryBank(torch.tensor([[[2.0, 0], [0, 2], [0, -2]]]))
-    image, feature = torch.tensor([[1]]), torch.tensor([[[3.0, 4]]])
+    image = torch.tensor([[1]])
+    feature = torch.tensor([[[3.0, 4]]])
     bank.write(image, feature)
     assert bank.rows[0, 1].tolist() == pytest.approx([0.6, 0.8])
     assert bank.cosines(0, image[0], feature[0])[0].tolist() == pytest.approx([0.6, -1, -0.8])
@@ -88,8 +90,8 @@ def test_bits_are_counted_as_python_counts_them(count):
 
 
 def test_bits_and_lists_agree_on_a_fixed_number_of_neighbours():
-    rows = torch.nn.functional.normalize(torch.randn(70, 5, generator=torch.Generator().manual_seed(0)))
+    rows = normalize(torch.randn(70, 5, generator=torch.Generator().manual_seed(0)))
     some = torch.arange(9)
-    as_bits = neighbourhoods.PackedSets.find(rows, 0.875, 5).jaccard(some, torch.ones(9, 70))
-    as_lists = neighbourhoods.Neighbourhoods.find(rows, Search(), 0.875, 0, 5).jaccard(some)
+    as_bits = PackedSets.find(rows, 0.875, 5).jaccard(some, torch.ones(9, 70))
+    as_lists = Neighbourhoods.find(rows, Search(), 0.875, 0, 5).jaccard(some)
     torch.testing.assert_close(as_bits, as_lists)

@@ -21,7 +21,8 @@ def unit_rows(count, width=16, seed=0):
 @pytest.mark.parametrize("backend", ["faiss", "torch"])
 @pytest.mark.parametrize(("rows", "k"), [(300, 7), (5, 9), (1, 1), (700, 130)])
 def test_nearest_equals_brute_force(backend, rows, k):
-    queries, bank = unit_rows(40, seed=1), unit_rows(rows)
+    queries = unit_rows(40, seed=1)
+    bank = unit_rows(rows)
     values, found = Search(backend).nearest(queries, bank, k)
     wanted = (queries.double() @ bank.double().T).sort(descending=True)
     assert torch.equal(found, wanted.indices[:, :k])
@@ -41,8 +42,10 @@ def test_no_row_is_its_own_neighbour_even_among_copies(backend, mode):
 def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
     monkeypatch.setattr(searching, "APPROXIMATE_ABOVE", 1000)
     rows = normalize(unit_rows(30).repeat(100, 1) + 0.6 * unit_rows(3000, seed=2), dim=1)
-    automatic, exact = Search(), Search(mode="exact")
-    rough, right = automatic.graph(rows, 10)[1], exact.graph(rows, 10)[1]
+    automatic = Search()
+    exact = Search(mode="exact")
+    rough = automatic.graph(rows, 10)[1]
+    right = exact.graph(rows, 10)[1]
     assert "faiss-ivf" in automatic.used
     assert exact.used == {"faiss-cpu"}
     assert (rough[:, :, None] == right[:, None]).any(1).float().mean() > 0.97
@@ -51,7 +54,8 @@ def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     """A FAISS that claims a GPU, holds callers to the limits of the real one, and records their calls."""
-    calls, current = [], [0]
+    calls = []
+    current = [0]
 
     def knn_gpu(resources, queries, rows, k, metric, device):
         assert isinstance(queries, torch.Tensor)
@@ -74,7 +78,8 @@ def gpu(monkeypatch):
 
     stand_in = types.ModuleType("faiss")
     vars(stand_in).update(vars(faiss), knn_gpu=knn_gpu, Kmeans=None, knn=None, get_num_gpus=lambda: 2)
-    stand_in.GpuIndexFlatL2, stand_in.GpuIndexFlatConfig = flat_index, types.SimpleNamespace
+    stand_in.GpuIndexFlatL2 = flat_index
+    stand_in.GpuIndexFlatConfig = types.SimpleNamespace
     monkeypatch.setattr(torch.cuda, "device", on_card)
     monkeypatch.setattr(torch.cuda, "current_device", lambda: current[-1])
     stand_in.StandardGpuResources = lambda: types.SimpleNamespace(setTempMemory=lambda size: None)
@@ -86,8 +91,11 @@ def gpu(monkeypatch):
 
 @pytest.mark.parametrize(("device", "card"), [("cuda", 0), ("cuda:1", 1)])
 def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, device, card):
-    search, rows, images = Search(device=device), unit_rows(200), torch.arange(9)
-    snapshot, bank = Neighbourhoods.find(rows, search, 0.875, 128), MemoryBank(rows[None])
+    search = Search(device=device)
+    rows = unit_rows(200)
+    images = torch.arange(9)
+    snapshot = Neighbourhoods.find(rows, search, 0.875, 128)
+    bank = MemoryBank(rows[None])
     cosines = bank.cosines(0, images, rows[:9])
     assert torch.equal(bank.nearest(0, images, cosines, 5, search), cosines.topk(5).indices)
     kmeans(rows, 3, search, restarts=1)
@@ -115,7 +123,8 @@ def test_searches_share_one_set_of_resources_for_each_card(gpu):
         with Search(device=device).on_card() as (found, _):
             return found
 
-    assert resources("cuda:0") is resources("cuda:0") is not resources("cuda:1")
+    assert resources("cuda:0") is resources("cuda:0")
+    assert resources("cuda:0") is not resources("cuda:1")
 
 
 def test_faiss_running_out_of_memory_is_told_as_torchs_is(gpu, monkeypatch):
@@ -146,14 +155,18 @@ def test_a_real_gpu_finds_the_same_neighbours(backend):
 def test_searching_every_cell_equals_brute_force(monkeypatch, rows, k):
     monkeypatch.setattr(searching, "INDEXED_ABOVE", 10)
     monkeypatch.setattr(searching, "_MANY_PROBES", 1000)
-    queries, bank = unit_rows(70, seed=1), unit_rows(rows)
+    queries = unit_rows(70, seed=1)
+    bank = unit_rows(rows)
     assert torch.equal(Search().among(queries, bank, k)[1], (queries.double() @ bank.double().T).topk(k).indices)
 
 
 def test_a_search_of_some_cells_finds_most_neighbours_whatever_the_company(monkeypatch):
     monkeypatch.setattr(searching, "INDEXED_ABOVE", 10)
     rows = normalize(unit_rows(30).repeat(110, 1) + 0.6 * unit_rows(3300, seed=2), dim=1)
-    search, queries, bank = Search(), rows[:300], rows[300:]
-    found, right = search.among(queries, bank, 10)[1], (queries @ bank.T).topk(10).indices
+    search = Search()
+    queries = rows[:300]
+    bank = rows[300:]
+    found = search.among(queries, bank, 10)[1]
+    right = (queries @ bank.T).topk(10).indices
     assert (found[:, :, None] == right[:, None]).any(1).float().mean() > 0.97
     assert torch.equal(search.among(queries[7:8], bank, 10)[1], found[7:8])
