@@ -1,77 +1,112 @@
-"""The field conditions: a benchmark's task, made as uneven as the targets that people have."""
+"""The field conditions: a benchmark's task, made as uneven as the targets that people have (docs/scores.md)."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
+
+RowsByClass = list[np.ndarray]  # For each class its row numbers, shuffled, so that the first few are a random sample.
 
 
 @dataclass(frozen=True)
 class Draw:
-    """The rows that each domain keeps, by class, and the source's labels if they are not the true ones."""
+    """The rows that each domain keeps."""
 
-    shared_source: list[np.ndarray]
-    private_source: list[np.ndarray]
-    shared: list[np.ndarray]
-    new: list[np.ndarray]
-    wrong_labels: float = 0
-
-
-def _cut(classes: list[np.ndarray], sizes: float | np.ndarray, least: int) -> list[np.ndarray]:
-    wanted = np.broadcast_to(np.maximum(least, np.round(sizes)), len(classes)).astype(int)
-    return [rows[:size] for rows, size in zip(classes, wanted, strict=True)]
+    shared_source: RowsByClass
+    private_source: RowsByClass
+    shared: RowsByClass  # The target's classes that the source has too.
+    new: RowsByClass  # The target's other classes.
+    wrong_labels: float = 0  # The share of the source's labels that are replaced by random ones.
 
 
-def _size(classes: list[np.ndarray]) -> int:
+class DrawnTask(NamedTuple):
+    source_rows: np.ndarray
+    source_labels: np.ndarray
+    target_rows: np.ndarray
+
+
+def _cut(classes: RowsByClass, sizes: float | np.ndarray, least: int) -> RowsByClass:
+    """Cut every class to one size, or each to its own."""
+    rounded = np.maximum(least, np.round(sizes))
+    size_of_each = np.broadcast_to(rounded, len(classes)).astype(int)
+    return [rows[:size] for rows, size in zip(classes, size_of_each, strict=True)]
+
+
+def _total(classes: RowsByClass) -> int:
     return sum(map(len, classes))
 
 
 def _rare_unknowns(draw: Draw, random: np.random.Generator) -> Draw:
-    return replace(draw, new=_cut(draw.new, _size(draw.shared) * 5 / 95 / len(draw.new), 1))
+    """The new classes are 5% of the target."""
+    unknowns = _total(draw.shared) * 5 / 95
+    return replace(draw, new=_cut(draw.new, unknowns / len(draw.new), least=1))
 
 
 def _mostly_unknown(draw: Draw, random: np.random.Generator) -> Draw:
-    return replace(draw, shared=_cut(draw.shared, _size(draw.new) / 9 / len(draw.shared), 2))
+    """The shared classes are 10% of the target."""
+    known = _total(draw.new) / 9
+    return replace(draw, shared=_cut(draw.shared, known / len(draw.shared), least=2))
 
 
 def _long_tail(draw: Draw, random: np.random.Generator) -> Draw:
-    def falling(classes: list[np.ndarray]) -> list[np.ndarray]:
+    """The target's class sizes fall geometrically to a twentieth, in a random order of the classes."""
+
+    def falling(classes: RowsByClass) -> RowsByClass:
         shares = random.permutation(np.geomspace(1, 1 / 20, len(classes)))
-        return _cut(classes, shares * np.array(list(map(len, classes))), 2)
+        sizes = np.array([len(rows) for rows in classes])
+        return _cut(classes, shares * sizes, least=2)
 
     return replace(draw, shared=falling(draw.shared), new=falling(draw.new))
 
 
 def _one_big_class(draw: Draw, random: np.random.Generator) -> Draw:
+    """One shared class is two thirds of the target."""
     big = int(random.integers(len(draw.shared)))
-    each = len(draw.shared[big]) / 2 / (len(draw.shared) - 1 + len(draw.new))
-    shared = _cut(draw.shared, each, 2)
+    other_classes = len(draw.shared) + len(draw.new) - 1
+    size = len(draw.shared[big]) / 2 / other_classes
+    shared = _cut(draw.shared, size, least=2)
     shared[big] = draw.shared[big]
-    return replace(draw, shared=shared, new=_cut(draw.new, each, 2))
+    return replace(draw, shared=shared, new=_cut(draw.new, size, least=2))
 
 
 def _one_big_new_class(draw: Draw, random: np.random.Generator) -> Draw:
+    """One new class is 70% of the target."""
     big = int(random.integers(len(draw.new)))
-    each = len(draw.new[big]) * 3 / 7 / (len(draw.shared) + len(draw.new) - 1)
-    new = _cut(draw.new, each, 1)
+    other_classes = len(draw.shared) + len(draw.new) - 1
+    size = len(draw.new[big]) * 3 / 7 / other_classes
+    new = _cut(draw.new, size, least=1)
     new[big] = draw.new[big]
-    return replace(draw, shared=_cut(draw.shared, each, 2), new=new)
+    return replace(draw, shared=_cut(draw.shared, size, least=2), new=new)
 
 
 def _small_target(draw: Draw, random: np.random.Generator) -> Draw:
-    each = 60 / (len(draw.shared) + len(draw.new))
-    return replace(draw, shared=_cut(draw.shared, each, 2), new=_cut(draw.new, each, 2))
+    """The target has about 60 images."""
+    size = 60 / (len(draw.shared) + len(draw.new))
+    return replace(draw, shared=_cut(draw.shared, size, least=2), new=_cut(draw.new, size, least=2))
 
 
 def _three_shots(draw: Draw, random: np.random.Generator) -> Draw:
-    return replace(draw, shared_source=_cut(draw.shared_source, 3, 1), private_source=_cut(draw.private_source, 3, 1))
+    """The source has three images of each class."""
+    return replace(
+        draw,
+        shared_source=[rows[:3] for rows in draw.shared_source],
+        private_source=[rows[:3] for rows in draw.private_source],
+    )
 
 
 def _two_classes(draw: Draw, random: np.random.Generator) -> Draw:
-    two = np.sort(random.permutation(len(draw.shared))[:2])
-    return Draw([draw.shared_source[c] for c in two], [], [draw.shared[c] for c in two], draw.new[:2])
+    """There are only two shared classes and two new ones."""
+    chosen = np.sort(random.permutation(len(draw.shared))[:2])
+    return Draw(
+        shared_source=[draw.shared_source[number] for number in chosen],
+        private_source=[],
+        shared=[draw.shared[number] for number in chosen],
+        new=draw.new[:2],
+    )
 
 
+# A condition's place seeds its draws, so a new one goes last.
 CONDITIONS: dict[str, Callable[[Draw, np.random.Generator], Draw]] = {
     "balanced": lambda draw, random: draw,
     "rare-unknowns": _rare_unknowns,
@@ -87,27 +122,30 @@ CONDITIONS: dict[str, Callable[[Draw, np.random.Generator], Draw]] = {
 }
 
 
-def under_condition(
-    name: str, source: np.ndarray, target: np.ndarray, seed: int
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """From each image's class, spelt alike in both domains: the source's rows, their labels, and the target's rows.
+def under_condition(name: str, source: np.ndarray, target: np.ndarray, seed: int) -> DrawnTask:
+    """Draw a condition's task. `source` and `target` hold each image's class, spelt alike in both domains.
 
     The domains must have shared classes and new ones. Rows are drawn at random within classes, and stay in order.
     """
     random = np.random.default_rng([seed, list(CONDITIONS).index(name)])
-    ours = np.unique(source)
-    theirs = np.unique(target)
+    source_classes = np.unique(source)
+    target_classes = np.unique(target)
+    shared_classes = np.intersect1d(source_classes, target_classes)
 
-    def rows(labels: np.ndarray, classes: np.ndarray) -> list[np.ndarray]:
+    def shuffled_rows(labels: np.ndarray, classes: np.ndarray) -> RowsByClass:
         return [random.permutation(np.flatnonzero(labels == label)) for label in classes]
 
-    both = np.intersect1d(ours, theirs)
-    private = np.setdiff1d(ours, both)
-    new = np.setdiff1d(theirs, both)
-    whole = Draw(rows(source, both), rows(source, private), rows(target, both), rows(target, new))
+    whole = Draw(
+        shared_source=shuffled_rows(source, shared_classes),
+        private_source=shuffled_rows(source, np.setdiff1d(source_classes, shared_classes)),
+        shared=shuffled_rows(target, shared_classes),
+        new=shuffled_rows(target, np.setdiff1d(target_classes, shared_classes)),
+    )
     draw = CONDITIONS[name](whole, random)
-    kept = np.sort(np.concatenate([*draw.shared_source, *draw.private_source]))
-    labels = source[kept]
-    wrong = random.permutation(len(kept))[: round(draw.wrong_labels * len(kept))]
-    labels[wrong] = random.choice(ours, len(wrong))
-    return kept, labels, np.sort(np.concatenate([*draw.shared, *draw.new]))
+    source_rows = np.sort(np.concatenate([*draw.shared_source, *draw.private_source]))
+    target_rows = np.sort(np.concatenate([*draw.shared, *draw.new]))
+
+    labels = source[source_rows]
+    wrong = random.permutation(len(labels))[: round(draw.wrong_labels * len(labels))]
+    labels[wrong] = random.choice(source_classes, len(wrong))
+    return DrawnTask(source_rows, labels, target_rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -17,6 +18,7 @@ from ..system.files import fingerprint
 from .attribute_tables import AttributeTable
 from .pair import DomainPair, Wording
 
+# The prompts: for a class or a name of the vocabulary, for an attribute, and captions that fit every image.
 NAME = "a photo of a {}."
 ATTRIBUTE = "a photo of something {}."
 ANYTHING = ("a photo.", "a photo of something.", "a photo of an object.", "a picture.")
@@ -39,53 +41,69 @@ def require_text(backbone: str | None, vocabulary: Sequence[str] | None, table: 
 def embedded(
     text: TextCache, classes: Sequence[str], vocabulary: Sequence[str] | None, attributes: Sequence[str] = ()
 ) -> Wording:
+    """Embed the prompts of the classes, the attributes, and the vocabulary or else the general one."""
     rarities = dict.fromkeys(vocabulary, 0.0) if vocabulary else text.general_names()
     names = list(rarities)
-    parts = [[NAME.format(in_words(name)) for name in part] for part in (classes, names)]
-    parts += [list(ANYTHING), [ATTRIBUTE.format(in_words(name)) for name in attributes]]
-    embeddings = text.embed([prompt for part in parts for prompt in part])
-    of_classes, general, anything, traits = embeddings.split(list(map(len, parts)))
-    rarity = general.new_tensor(list(rarities.values()))
-    words = Words(of_classes, general, anything, traits if attributes else None, text.image_projection(), rarity=rarity)
-    return Wording(words, names, fingerprint(parts))
+    prompts = [
+        [NAME.format(in_words(name)) for name in classes],
+        [NAME.format(in_words(name)) for name in names],
+        list(ANYTHING),
+        [ATTRIBUTE.format(in_words(name)) for name in attributes],
+    ]
+    embeddings = text.embed(list(chain.from_iterable(prompts)))
+    of_classes, of_names, of_anything, of_attributes = embeddings.split([len(part) for part in prompts])
+    words = Words(
+        classes=of_classes,
+        vocabulary=of_names,
+        anything=of_anything,
+        attributes=of_attributes if attributes else None,
+        projection=text.image_projection(),
+        rarity=of_names.new_tensor(list(rarities.values())),
+    )
+    return Wording(words, names, fingerprint(prompts))
 
 
 def with_words(
     pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, carried: Path | None = None
 ) -> DomainPair:
-    """The pair itself unless its features come from a backbone that reads text."""
-    made = pair.source.origin.provenance
-    parts = pair.source.origin.parts
+    """The pair with its text embedded, if any of its backbones reads text. Otherwise it is returned as it is."""
+    provenance = pair.source.origin.provenance
     table = pair.table
-    require_text(made.backbone if made else None, vocabulary, table)
-    backbones = made.plain_parts if made else []
-    readers = [(place, part) for place, part in enumerate(backbones) if reads_text(part.backbone)]
+    has_bare_list = table is not None and not table.classes
+    require_text(provenance.backbone if provenance else None, vocabulary, table)
+    backbones = provenance.plain_parts if provenance else []
+    readers = [place for place, part in enumerate(backbones) if reads_text(part.backbone)]
     if not readers:
         return pair
-    place, reader = readers[0]
+    reader = readers[0]
+
     try:
-        text = TextCache(reader, device, carried)
+        text = TextCache(backbones[reader], device, carried)
         wording = embedded(text, pair.classes, vocabulary, table.attributes if table else ())
-    except InputError as error:  # Stores work without their backbone.
-        if vocabulary or (table and not table.classes):
+    except InputError as error:  # A store can be used where its backbone is not at hand.
+        if vocabulary or has_bare_list:
             raise
         log.warning("This run goes without text. %s", error)
         return pair
-    start = sum(final for final, _ in parts[:place])
-    wording = replace(wording, words=replace(wording.words, columns=(start, start + parts[place][0])))
-    if table and not table.classes:
-        table = _filled(pair, wording.words, device)
-    return replace(pair, wording=wording, table=table)
+
+    widths = [final for final, _ in pair.source.origin.parts]
+    start = sum(widths[:reader])
+    words = replace(wording.words, columns=(start, start + widths[reader]))
+    if has_bare_list:
+        table = _estimated_table(pair, words, device)
+    return replace(pair, wording=replace(wording, words=words), table=table)
 
 
-def _filled(pair: DomainPair, words: Words, device: torch.device) -> AttributeTable:
-    """A bare list of attributes gets its rows from how well their words fit each class of the source."""
+def _estimated_table(pair: DomainPair, words: Words, device: torch.device) -> AttributeTable:
+    """Give a bare list of attributes its rows, from how well their words fit each class of the source."""
     attributes = words.attributes
     assert pair.table is not None
     assert attributes is not None
     task = replace(pair, table=None).cached_task(1, device)
-    fits = task.source.reduce(lambda block: words.joint(block) @ attributes.T)[:, 0]
-    means = class_means(fits, task.labels, task.classes)
-    values = (2 * (means - means.mean(0)) / fits.std(0, correction=0).clamp_min(1e-6) - 1).sigmoid()
-    rounded = values.double().round(decimals=2).cpu().numpy()
-    return replace(pair.table, classes=pair.classes, values=rounded, given=False)
+    cosines = task.source.reduce(lambda block: words.joint(block) @ attributes.T)[:, 0]  # (images, attributes)
+    means = class_means(cosines, task.labels, task.classes)
+    spread = cosines.std(0, correction=0).clamp_min(1e-6)
+    # A class gets 0.5 where it fits the attribute half a standard deviation better than the average class does.
+    logits = 2 * (means - means.mean(0)) / spread - 1
+    values = logits.sigmoid().double().round(decimals=2).cpu().numpy()
+    return replace(pair.table, classes=pair.classes, values=values, given=False)

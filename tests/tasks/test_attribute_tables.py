@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from unida import InputError
-from unida.tasks.attribute_tables import MAX_TABLE_BYTES, read_attributes
+from unida.tasks.attribute_files import MAX_TABLE_BYTES
+from unida.tasks.attribute_tables import read_attributes
 
 SOURCE = ["Sea Lion", "zebra"]
 
@@ -33,7 +34,8 @@ def read(tmp_path, text, encoding="utf-8"):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
 def test_tables_as_spreadsheets_save_them(tmp_path, text, encoding):
     table = read(tmp_path, text, encoding)
-    assert (table.attributes, len(table.classes)) == (["water", "rayé"], 2)
+    assert table.attributes == ["water", "rayé"]
+    assert len(table.classes) == 2
     assert table.scaled(SOURCE)[table.source_rows(SOURCE)].tolist() == [[1, 0], [0, 1]]
 
 
@@ -41,7 +43,9 @@ def test_awas_files_are_scaled_by_the_sources_rows_alone(tmp_path):
     (tmp_path / "classes.txt").write_text("     1\tsea+lion\n     2\tzebra\n     3\tbat\n")
     (tmp_path / "predicates.txt").write_text("     1\twater\n     2\tstripes\n")
     (tmp_path / "predicate-matrix-continuous.txt").write_text(" 80.0  -1.00\n 20.0  40.0\n 100.0 0.0\n")
-    np.testing.assert_allclose(read_attributes(tmp_path).scaled(SOURCE), [[1, 0.25 * 2], [0.25, 0.5], [1, 0]])
+    # The source's largest value is 80, and its mean of 40 stands in for the missing one.
+    np.testing.assert_allclose(read_attributes(tmp_path).scaled(SOURCE), [[1, 0.5], [0.25, 0.5], [1, 0]])
+
     (tmp_path / "predicate-matrix-binary.txt").write_text("1 0\n0 1\n0 0\n")
     assert read_attributes(tmp_path).scaled(SOURCE).tolist() == [[1, 0], [0, 1], [0, 0]]
 

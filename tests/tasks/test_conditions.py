@@ -5,12 +5,12 @@ import pytest
 
 from unida.tasks.conditions import CONDITIONS, under_condition
 
-SOURCE, TARGET = np.repeat([*"abcdpq"], 50), np.repeat([*"abcdxyz"], 95)
+SOURCE = np.repeat([*"abcdpq"], 50)
+TARGET = np.repeat([*"abcdxyz"], 95)
 
 
-def sizes(name, seed=0):
-    _, labels, rows = under_condition(name, SOURCE, TARGET, seed)
-    return Counter(labels.tolist()), Counter(TARGET[rows].tolist())
+def drawn(name, seed=0):
+    return under_condition(name, SOURCE, TARGET, seed)
 
 
 @pytest.mark.parametrize(
@@ -28,17 +28,23 @@ def sizes(name, seed=0):
     ],
 )
 def test_the_targets_sizes_by_hand(name, shared, new):
-    target = sizes(name)[1]
-    assert [sorted(target[label] for label in labels) for labels in ("abcd", "xyz")] == [shared, new]
+    sizes = Counter(TARGET[drawn(name).target_rows].tolist())
+    assert sorted(sizes[label] for label in "abcd") == shared
+    assert sorted(sizes[label] for label in "xyz") == new
 
 
 def test_the_conditions_on_the_source():
-    assert set(sizes("three-shots")[0].values()) == {3}
-    assert len(sizes("two-classes")[0]) == 2
-    kept, labels, _ = under_condition("wrong-labels", SOURCE, TARGET, 0)
-    assert (labels != SOURCE[kept]).mean() == pytest.approx(0.2 * 5 / 6, abs=0.03)
+    assert set(Counter(drawn("three-shots").source_labels).values()) == {3}
+    assert len(set(drawn("two-classes").source_labels)) == 2
+    noisy = drawn("wrong-labels")
+    is_wrong = noisy.source_labels != SOURCE[noisy.source_rows]
+    assert is_wrong.mean() == pytest.approx(0.2 * 5 / 6, abs=0.03)  # One random label in six is right.
 
 
 @pytest.mark.parametrize("name", CONDITIONS)
 def test_a_draw_depends_on_its_seed_alone(name):
-    assert sizes(name, 1) == sizes(name, 1)
+    np.testing.assert_equal(drawn(name, seed=1), drawn(name, seed=1))
+
+
+def test_another_seed_draws_other_images():
+    assert drawn("small-target", seed=1).target_rows.tolist() != drawn("small-target", seed=2).target_rows.tolist()

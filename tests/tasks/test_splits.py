@@ -22,12 +22,14 @@ SIZES = {
 
 @pytest.mark.parametrize(("name", "sizes"), [(f"{b}-{kind}", sizes) for b in SIZES for kind, sizes in SIZES[b].items()])
 def test_presets_have_the_published_sizes(name, sizes):
-    source, target = set(presets()[name].source), set(presets()[name].target)
+    source = set(presets()[name].source)
+    target = set(presets()[name].target)
     assert (len(source & target), len(source - target), len(target - source)) == sizes
 
 
 def test_private_classes_by_name():
-    visda, office = find_split("VisDA_OPDA"), find_split("office31-oda")
+    visda = find_split("VisDA_OPDA")
+    office = find_split("office31-oda")
     assert set(visda.target) - set(visda.source) == {"skateboard", "train", "truck"}
     assert (office.target[9], office.target[10], office.target[-1]) == ("projector", "pen", "trash_can")
     assert len(find_split("animals-recovery").source) == 13
@@ -38,7 +40,8 @@ def test_private_classes_by_name():
 @pytest.mark.parametrize("setting", ["CDA", "PDA", "ODA", "OPDA"])
 @pytest.mark.parametrize("domain", ["amazon", "dslr", "webcam"])
 def test_presets_select_the_images_of_the_authors_lists(setting, domain):
-    data, split = Path(os.environ["UNIDA_TEST_DATA"]), find_split(f"office31-{setting}")
+    data = Path(os.environ["UNIDA_TEST_DATA"])
+    split = find_split(f"office31-{setting}")
     images = find_domain(data / "office31" / domain)
     kept = {
         "source": source_labels([(images.root, images.labels)], split)[0],
