@@ -1,1 +1,1 @@
-"""The machine that the work runs on: its devices, its terminal and Slurm."""
+"""The machine that the work runs on: its devices, its files, its terminal and Slurm."""

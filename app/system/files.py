@@ -17,11 +17,14 @@ from ..extract.files.writing import replacing, write_whole
 
 
 def fingerprint(value: object) -> str:
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+    """A short hash of anything that JSON can hold, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
 def write_json(path: Path, value: object) -> None:
-    write_whole(path, (json.dumps(value, indent=1, allow_nan=False) + "\n").encode())
+    text = json.dumps(value, indent=1, allow_nan=False) + "\n"
+    write_whole(path, text.encode())
 
 
 def read_json(path: Path) -> Any:
@@ -32,18 +35,20 @@ def read_json(path: Path) -> Any:
 
 
 def write_tensors(path: Path, tensors: Mapping[str, Tensor]) -> None:
-    """Straight to the file. In memory, safetensors would make another copy, and abort the process if it could not."""
+    """Write straight to the file. In memory, safetensors would make another copy, and abort if it could not."""
     copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
     with replacing(path) as partial:
         partial.touch()
-        usual = partial.stat().st_mode
+        usual_mode = partial.stat().st_mode
         try:
             save_file(copies, partial)
-        except SafetensorError as error:
-            if not (match := re.search(r"os error (\d+)", str(error))):
+        except SafetensorError as error:  # It tells of a full disk, for example, only in its message.
+            match = re.search(r"os error (\d+)", str(error))
+            if not match:
                 raise
-            raise OSError(int(match[1]), os.strerror(int(match[1])), str(path)) from None
-        partial.chmod(usual)  # safetensors lets only the owner read what it writes.
+            code = int(match[1])
+            raise OSError(code, os.strerror(code), str(path)) from None
+        partial.chmod(usual_mode)  # safetensors lets only the owner read what it writes.
 
 
 def read_tensors(path: Path, device: str = "cpu") -> dict[str, Tensor]:
@@ -59,6 +64,7 @@ def checksum(path: Path) -> str:
 
 
 def opens(tensors: Path) -> bool:
+    """Whether a safetensors file is there and its header is sound. No tensor is read."""
     try:
         with safe_open(tensors, "pt"):
             return True

@@ -12,12 +12,13 @@ _ELSEWHERE: ContextVar[Path | None] = ContextVar("elsewhere", default=None)
 
 
 def cache_folder() -> Path:
-    return Path(_ELSEWHERE.get() or os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")).expanduser()
+    folder = _ELSEWHERE.get() or os.environ.get("UNIDA_CACHE") or platformdirs.user_cache_dir("unida")
+    return Path(folder).expanduser()
 
 
 @contextmanager
 def cache_in(folder: Path) -> Iterator[None]:
-    """For a trial, which is to leave nothing behind."""
+    """Use another folder as the cache for a while, as a trial does that is to leave nothing behind."""
     token = _ELSEWHERE.set(folder)
     try:
         yield

@@ -16,11 +16,14 @@ from unida.system.notes import as_flags
 
 
 def texts_in(*folders):
-    for file in (file for folder in folders for file in (ROOT / folder).rglob("*.py")):
-        for node in ast.walk(tree := ast.parse(file.read_text())):
-            if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):
-                node.value.value = ""  # A docstring.
-        yield from (n.value for n in ast.walk(tree) if isinstance(n, ast.Constant) and isinstance(n.value, str))
+    """Every string in the folders' source, but for the docstrings."""
+    for folder in folders:
+        for file in (ROOT / folder).rglob("*.py"):
+            nodes = list(ast.walk(ast.parse(file.read_text())))
+            docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+            for node in nodes:
+                if isinstance(node, ast.Constant) and isinstance(node.value, str) and node not in docstrings:
+                    yield node.value
 
 
 def test_one_fault_is_worded_for_python_and_for_the_command(stores):
@@ -45,10 +48,9 @@ def test_every_option_that_a_message_names_is_a_flag():
 def test_a_step_that_was_taken_is_not_advised_again():
     one, other = (Provenance(name, name, Preprocessing(), "fp32") for name in "ab")
     advice = Advice("Far.", Step.STRONGER_FEATURES, Step.REVIEW)
-    plain, joined, imported = (
-        worded([advice], steps_for_a_run(made, checked))[0]
-        for made, checked in ((one, False), (Provenance.joining([one, other]), False), (None, True))
-    )
+    (plain,) = worded([advice], steps_for_a_run(one, False))
+    (joined,) = worded([advice], steps_for_a_run(Provenance.joining([one, other]), False))
+    (imported,) = worded([advice], steps_for_a_run(None, True))
     assert plain == "Far. Next, adapt again with --backbone auto, or answer 40 questions with `unida label`."
     assert joined == "Far. Next, answer 40 questions with `unida label`."
     assert imported == "Far. Next, measure the accuracy with the audit of `unida label`."
@@ -56,7 +58,5 @@ def test_a_step_that_was_taken_is_not_advised_again():
 
 def test_a_runs_warning_has_its_next_step(folders, backbone, tmp_path):
     few = write_images(tmp_path / "few", ["red", "green"], 3, seed=2)
-    assert (
-        "add more images, or fix the share of unknowns with --reject"
-        in adapt(folders[0], few, "run", backbone=backbone, report=False).summary()
-    )
+    run = adapt(folders[0], few, "run", backbone=backbone, report=False)
+    assert "add more images, or fix the share of unknowns with --reject" in run.summary()
