@@ -12,7 +12,8 @@ from unida.backbones.options import ImageOptions
 @pytest.fixture
 def cache(tmp_path_factory, monkeypatch):
     """One for both tests, which extract the same images."""
-    monkeypatch.setenv("UNIDA_CACHE", str(folder := tmp_path_factory.getbasetemp() / "demo-cache"))
+    folder = tmp_path_factory.getbasetemp() / "demo-cache"
+    monkeypatch.setenv("UNIDA_CACHE", str(folder))
     try:
         ImageOptions().extractor()
     except InputError:
@@ -20,8 +21,14 @@ def cache(tmp_path_factory, monkeypatch):
     return folder
 
 
+def lines_without_numbers(text):
+    """Counts may differ by an image or two with the processor's rounding."""
+    return set(re.sub(r"\d+", "N", text).splitlines())
+
+
 def test_the_tutorial_prints_what_it_says(cache):
-    shown, quoted = "", 0
+    shown = ""
+    quoted = 0
     for kind, text in re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / "docs/tutorial.md").read_text(), re.M | re.S):
         if kind == "sh":
             shown = unida(*shlex.split(text)[1:]).stdout
@@ -29,8 +36,7 @@ def test_the_tutorial_prints_what_it_says(cache):
             Path("labelled.csv").write_text(text)
         elif kind == "text":
             quoted += 1
-            # Counts may differ by an image or two with the processor's rounding.
-            assert {*re.sub(r"\d+", "N", text).splitlines()} <= {*re.sub(r"\d+", "N", shown).splitlines()}
+            assert lines_without_numbers(text) <= lines_without_numbers(shown)
     assert quoted == 2
     assert ",spiral,spiral," in Path("new.csv").read_text()
     assert "would be lost" in refusal("demo", "--draw", "shapes")
@@ -38,9 +44,11 @@ def test_the_tutorial_prints_what_it_says(cache):
 
 def test_the_demo_beats_source_only(cache):
     assert "H-score" in unida("demo").stdout
-    run, images = load("runs/demo"), cache / "demo"
+    run = load("runs/demo")
+    images = cache / "demo"
     plain = adapt(images / "icons", images / "drawings", "plain", method="source-only", report=False)
-    assert run.metrics["h_score"] >= max(80, plain.metrics["h_score"] + 5)
+    assert run.metrics["h_score"] >= 80
+    assert run.metrics["h_score"] >= plain.metrics["h_score"] + 5
     for name in set(run.classes) - set(run.absent_classes):
         own = [row["prediction"] for row in run.predictions if row["path"].startswith(f"{name}/")]
         assert own.count(name) > len(own) / 2

@@ -11,9 +11,10 @@ from ..extract.errors import InputError, log
 from ..heads.core.errors import OUT_OF_GPU_MEMORY, MethodError
 from ..system.notes import as_flags
 from ..system.version import __version__
-from . import after_a_run, stage_one, stage_two
+from . import after_a_run, stores, training
 
 _OUT_OF_MEMORY = "Out of memory. Free some, or ask for more; finished work is kept."
+_INTERRUPTED = 130  # The status that a shell gives after Ctrl-C: 128 + SIGINT.
 _FIXES = {
     errno.ENOSPC: "Free some space and run the command again; finished work is kept.",
     errno.EDQUOT: "Free some space and run the command again; finished work is kept.",
@@ -25,37 +26,47 @@ _FIXES = {
 
 class _ToStderr(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        click.echo(("Warning: " if record.levelno >= logging.WARNING else "") + as_flags(record.getMessage()), err=True)
+        prefix = "Warning: " if record.levelno >= logging.WARNING else ""
+        click.echo(prefix + as_flags(record.getMessage()), err=True)
 
 
 class _Commands(click.Group):
+    """Shows the log on stderr, and gives a message in place of a traceback where the user can mend the cause."""
+
     def invoke(self, ctx: click.Context) -> Any:
         handler = _ToStderr()
         log.addHandler(handler)
         log.setLevel(logging.INFO)
         try:
             return super().invoke(ctx)
-        except (InputError, MethodError) as error:
-            raise click.ClickException(as_flags(str(error))) from None
-        except MemoryError:
-            raise click.ClickException(_OUT_OF_MEMORY) from None
-        except RuntimeError as error:
-            if "can't allocate memory" in str(error) or "bad_alloc" in str(error):  # torch's words on the CPU.
-                raise click.ClickException(_OUT_OF_MEMORY) from None
-            if type(error).__name__ != "OutOfMemoryError":  # torch's, which is not imported until a command needs it.
-                raise
-            raise click.ClickException(as_flags(OUT_OF_GPU_MEMORY)) from None
-        except BrokenPipeError:
-            raise
-        except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            fix = _FIXES.get(error.errno or 0, "Check the path.")
-            raise click.ClickException(f"{where}{error.strerror or error}. {fix}") from None
         except KeyboardInterrupt:
             click.echo("\nStopped. Finished work is kept: run the same command to go on.", err=True)
-            ctx.exit(130)
+            ctx.exit(_INTERRUPTED)
+        except Exception as error:
+            message = _message_for(error)
+            if message is None:
+                raise
+            raise click.ClickException(message) from None
         finally:
             log.removeHandler(handler)
+
+
+def _message_for(error: Exception) -> str | None:
+    """The error's cause and fix, or None if it is not the user's to mend."""
+    if isinstance(error, InputError | MethodError):
+        return as_flags(str(error))
+    if isinstance(error, MemoryError):
+        return _OUT_OF_MEMORY
+    if isinstance(error, RuntimeError):
+        if "can't allocate memory" in str(error) or "bad_alloc" in str(error):  # torch's words on the CPU.
+            return _OUT_OF_MEMORY
+        if type(error).__name__ == "OutOfMemoryError":  # torch's, which is not imported until a command needs it.
+            return as_flags(OUT_OF_GPU_MEMORY)
+    if isinstance(error, OSError) and not isinstance(error, BrokenPipeError):  # click ends quietly on a closed pipe.
+        where = f"{error.filename}: " if error.filename else ""
+        fix = _FIXES.get(error.errno or 0, "Check the path.")
+        return f"{where}{error.strerror or error}. {fix}"
+    return None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120})
@@ -69,6 +80,5 @@ def main() -> None:
     gc.set_threshold(100_000)  # Importing torch makes millions of objects, and collecting among them is wasted.
 
 
-for _module in (stage_one, stage_two, after_a_run):
-    for _command in _module.COMMANDS:
-        main.add_command(_command)
+for _command in (*stores.COMMANDS, *training.COMMANDS, *after_a_run.COMMANDS):
+    main.add_command(_command)

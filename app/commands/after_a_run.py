@@ -34,12 +34,9 @@ def predict(
     from ..predicting.domain import predict_domain
 
     stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
-    predicted = predict_domain(
-        stored, domain, out, attributes_out, method, stored.options(**arguments), top
-    ).predictions
-    click.echo(
-        f"{counted(len(predicted.group), 'image')}, {int((predicted.prediction < 0).sum())} of them unknown: {out}"
-    )
+    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**arguments), top)
+    unknown = int((predicted.predictions.prediction < 0).sum())
+    click.echo(f"{counted(len(predicted.images), 'image')}, {unknown} of them unknown: {out}")
 
 
 @click.command()
@@ -58,7 +55,8 @@ def predict(
 @options.reading
 def update(run: str, images: str | None, out: str, rename: tuple[tuple[str, str], ...], **arguments: Any) -> None:
     """Carry a RUN on to new images, answers or classes. It keeps every answer so far."""
-    click.echo(_open(run).update(images, out, rename=dict(rename), **arguments).summary())
+    updated = _open(run).update(images, out, rename=dict(rename), **arguments)
+    click.echo(updated.summary())
 
 
 @click.command()
@@ -66,7 +64,7 @@ def update(run: str, images: str | None, out: str, rename: tuple[tuple[str, str]
 @options.out("RUN2", "The new run folder, which also keeps every step. Give it again to go on.")
 @click.option("--port", type=int, metavar="P", help="Default: 8640, or any that is free.")
 @click.option("--no-browser", is_flag=True, help="Only print the page's address.")
-@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.moved_root
 @options.method
 @options.same_backbone
 @options.device
@@ -74,7 +72,10 @@ def label(run: str, out: str, no_browser: bool, **arguments: Any) -> None:
     """Answer questions about a RUN's target on a page that learns from each, and make a better run of them."""
     opened = _open(run)
     labelled = opened.label(out, browser=not no_browser, **arguments)
-    click.echo(f"Nothing was answered, so {out} was not made." if labelled is opened else labelled.summary())
+    if labelled is opened:
+        click.echo(f"Nothing was answered, so {out} was not made.")
+    else:
+        click.echo(labelled.summary())
 
 
 @click.command()
@@ -88,7 +89,7 @@ def label(run: str, out: str, no_browser: bool, **arguments: Any) -> None:
 @click.option(
     "--seed", type=int, help="Seeds --random. Without it, each new file gets images that no audit beside it has."
 )
-@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.moved_root
 @options.method
 def review(run: str, out: str, **arguments: Any) -> None:
     """List target images of a RUN to check, for --checked."""
@@ -96,8 +97,10 @@ def review(run: str, out: str, **arguments: Any) -> None:
     from ..reviews.page import page_of
 
     opened = _open(run)
+    rows = opened.review(out, **arguments)
+    click.echo(f"{counted(len(rows), 'image')}: {out}")
+
     file = Path(out).expanduser()
-    click.echo(f"{counted(len(opened.review(out, **arguments)), 'image')}: {out}")
     if arguments["format"] == "label-studio":
         folder = opened._stored.root(arguments["root"])
         click.echo(f"In Label Studio, use {config_of(file)} as the labelling config and import {out}.")
@@ -113,7 +116,7 @@ def review(run: str, out: str, **arguments: Any) -> None:
 @click.argument("run")
 @options.vocabulary
 @click.option("--backbone", metavar="ID", help="A SigLIP or CLIP model. Default: google/siglip-base-patch16-224.")
-@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.moved_root
 @options.device
 def name(run: str, **arguments: Any) -> None:
     """Name the groups of unknowns of a RUN that was made with any backbone."""
@@ -131,7 +134,7 @@ def name(run: str, **arguments: Any) -> None:
 @click.argument("run")
 @click.option("--out", metavar="DIR", help="A new or empty folder for the target's images.")
 @click.option("--copy", is_flag=True, help="Copy the images instead of linking to them.")
-@click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
+@options.moved_root
 @click.option("--onnx", metavar="FILE.onnx", help="Write the whole model as one file for onnxruntime.")
 @options.method
 @options.same_backbone
@@ -140,7 +143,8 @@ def export(run: str, out: str | None, copy: bool, root: str | None, onnx: str | 
     if not (out or onnx):
         raise click.UsageError("Give --out for the images, or --onnx for the model.")
     if out:
-        for folder, count in _open(run).export(out, copy=copy, root=root).items():
+        counts = _open(run).export(out, copy=copy, root=root)
+        for folder, count in counts.items():
             click.echo(f"{count:>7}  {Path(out, folder)}")
     if onnx:
         click.echo(_open(run).to_onnx(onnx, root=root, **arguments))
@@ -170,7 +174,10 @@ def report(path: str, root: str | None) -> None:
     """Write a run's or a sweep's report.html."""
     from ..sweeps.folder import Sweep, is_sweep
 
-    click.echo(Sweep(Path(path)).report() if is_sweep(Path(path)) else _open(path).report(root=root))
+    if is_sweep(Path(path)):
+        click.echo(Sweep(Path(path)).report())
+    else:
+        click.echo(_open(path).report(root=root))
 
 
 @click.command()

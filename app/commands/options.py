@@ -9,6 +9,8 @@ Decorator = Callable[[Any], Any]
 
 
 def _together(*options: Decorator) -> Decorator:
+    """One decorator for several options, which the help lists in this order."""
+
     def decorate(command: Any) -> Any:
         for option in reversed(options):
             command = option(command)
@@ -17,7 +19,7 @@ def _together(*options: Decorator) -> Decorator:
     return decorate
 
 
-def pairs(context: click.Context, parameter: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
+def _name_value_pairs(context: click.Context, parameter: click.Parameter, entries: tuple[str, ...]) -> dict[str, str]:
     for entry in entries:
         if "=" not in entry:
             raise click.BadParameter(f"'{entry}' has no '='. Write NAME=VALUE.")
@@ -29,11 +31,12 @@ def out(metavar: str, help: str) -> Decorator:
 
 
 def settings(help: str) -> Decorator:
-    return click.option("--set", "settings", multiple=True, callback=pairs, metavar="NAME=VALUE", help=help)
+    return click.option("--set", "settings", multiple=True, callback=_name_value_pairs, metavar="NAME=VALUE", help=help)
 
 
 device = click.option("--device", metavar="NAME", help="cpu, cuda, cuda:N or mps. Default: the GPU when there is one.")
 method = click.option("--method", metavar="MODULE:CLASS", help="The run's method, if it is your own and not installed.")
+moved_root = click.option("--root", metavar="DIR", help="The target's folder, if it has moved.")
 weights = click.option("--weights", metavar="FILE", help="A local weights file for the backbone.")
 vocabulary = click.option(
     "--vocabulary", metavar="FILE", help="Names for the groups, one a line. Default: 3,500 nouns."
@@ -92,7 +95,11 @@ executor = _together(
     click.option("--executor", type=click.Choice(["local", "slurm"]), default="local", help="Where the work runs."),
     click.option("--jobs", type=int, default=4, show_default=True, help="The number of Slurm jobs to share it."),
     click.option(
-        "--slurm", multiple=True, callback=pairs, metavar="NAME=VALUE", help="An sbatch option, such as gres=gpu:1."
+        "--slurm",
+        multiple=True,
+        callback=_name_value_pairs,
+        metavar="NAME=VALUE",
+        help="An sbatch option, such as gres=gpu:1.",
     ),
 )
 mode = _together(

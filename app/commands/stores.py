@@ -22,7 +22,8 @@ from . import options
 @options.executor
 def extract(domain: str, out: str, **arguments: Any) -> None:
     """Run a frozen backbone over a DOMAIN's images, into a store."""
-    click.echo(unida.extract_features(domain, out, **arguments).summary(check=False))
+    store = unida.extract_features(domain, out, **arguments)
+    click.echo(store.summary(check=False))
 
 
 @click.command("import")
@@ -37,7 +38,8 @@ def import_(file: str, out: str, labels: str | None, **arguments: Any) -> None:
     """Make a store of the features in a NumPy, PyTorch, safetensors, MATLAB, HDF5, Parquet or CSV FILE."""
     from ..extract.inputs.importing import import_file
 
-    import_file(Path(file), Path(out), labels_file=Path(labels) if labels else None, **arguments)
+    labels_file = Path(labels) if labels else None
+    import_file(Path(file), Path(out), labels_file=labels_file, **arguments)
     click.echo(unida.load(out).summary())
 
 

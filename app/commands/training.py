@@ -3,6 +3,7 @@
 import dataclasses
 import os
 import shlex
+from pathlib import Path
 from typing import Any
 
 import click
@@ -13,7 +14,8 @@ from . import options
 
 
 def _next_step(run: str) -> str:
-    command = shlex.join(["unida", "label", run, "--out", run.rstrip("/\\") + "-labelled"])
+    out = run.rstrip("/\\") + "-labelled"
+    command = shlex.join(["unida", "label", run, "--out", out])
     return f"Next, answer about 40 questions to make it more accurate: {command}"
 
 
@@ -53,10 +55,12 @@ def _next_step(run: str) -> str:
 def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
     """Give each TARGET image a class of the labelled SOURCE, or "unknown"."""
     run = unida.adapt(source, target, out, **arguments)
-    if not arguments["end_to_end"] or os.environ.get("RANK", "0") == "0":
-        click.echo(run.summary())
-        if run._record.target.root and not run._record.checked:
-            click.echo(_next_step(out), err=True)
+    if arguments["end_to_end"] and os.environ.get("RANK", "0") != "0":  # Under torchrun, only one process prints.
+        return
+    click.echo(run.summary())
+    has_pictures = bool(run._record.target.root)
+    if has_pictures and not run._record.checked:
+        click.echo(_next_step(out), err=True)
 
 
 @click.command()
@@ -64,11 +68,19 @@ def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
 @click.option("--draw", metavar="DIR", help="Only draw the two folders of images, into a new DIR.")
 def demo(out: str, draw: str | None) -> None:
     """Draw two small domains and adapt one to the other."""
-    from .demo import draw_only, run_demo
+    from ..system.places import cache_folder
+    from .demo_images import SOURCE_CLASSES, TARGET_CLASSES, draw_domains, draw_new_domains
 
-    click.echo(draw_only(draw) if draw else run_demo(out))
-    if not draw:
-        click.echo(_next_step(out), err=True)
+    if draw:
+        source, target = draw_new_domains(Path(draw).expanduser())
+        click.echo(f"Source: {source}\nTarget: {target}")
+        return
+    source, target = draw_domains(cache_folder() / "demo")
+    run = unida.adapt(source, target, out)
+    click.echo(f"Source: icons of {', '.join(SOURCE_CLASSES)}, in {source}")
+    click.echo(f"Target: drawings of {', '.join(TARGET_CLASSES)}, in {target}")
+    click.echo(run.summary())
+    click.echo(_next_step(out), err=True)
 
 
 @click.command()
@@ -105,9 +117,13 @@ def settings(method: str, named: str | None) -> None:
     """List a METHOD's settings, for --set and sweep plans."""
     from ..methods.finding import find_method
 
-    for field in dataclasses.fields(find_method(named or method)[1].Settings):
-        choices = f" One of {', '.join(field.metadata['choices'])}." if field.metadata["choices"] else ""
-        click.echo(f"{f'{field.name}={str(field.default).lower()}':<32}{field.metadata['help']}{choices}")
+    _, head = find_method(named or method)
+    for field in dataclasses.fields(head.Settings):
+        default = f"{field.name}={str(field.default).lower()}"
+        line = f"{default:<32}{field.metadata['help']}"
+        if choices := field.metadata["choices"]:
+            line += f" One of {', '.join(choices)}."
+        click.echo(line)
 
 
 COMMANDS = (adapt, demo, sweep, settings)
