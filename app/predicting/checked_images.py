@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from PIL import Image
@@ -23,39 +24,56 @@ _COMPUTED_NOW = 0.0005
 _REMEMBERED = 0.02
 
 
-def recogniser_of(
+class CheckedImages(NamedTuple):
+    recogniser: Recogniser | None  # It knows the images again by their features. None if there is none to know.
+    missing: list[Answer]  # The answers whose images are neither remembered nor at hand.
+
+
+def checked_images_of(
     run: StoredRun,
     model: Model,
     features_of: Callable[[Image.Image], Tensor],
     root: str | Path | None = None,
     afresh: bool = False,
-) -> tuple[Recogniser | None, list[Answer]]:
-    """Also returns the answers whose images are neither remembered nor at hand. `root` is the target's, if it moved.
+) -> CheckedImages:
+    """Gather the features of a run's checked images. `root` is the target's folder, if that has moved.
 
-    `features_of` gives one image's features. It is used where the run remembers none, or with `afresh` wherever it can.
+    `features_of` gives one image's (1, dimension) features. It is used for an image that the run does not remember,
+    or with `afresh` for every image that is at hand.
     """
     answers = run.answers.standing()
     if not answers:
-        return None, []
-    features: dict[bytes, Tensor] = {}
-    if memory := run.remembered():
-        features = dict(zip(map(bytes, memory.past.digests), torch.from_numpy(held_features(memory.past)), strict=True))
+        return CheckedImages(None, [])
+
+    features = _remembered_features(run)
     tolerances = dict.fromkeys(features, _REMEMBERED)
     for answer in answers:
-        if (afresh or answer.digest not in features) and (image := _image_of(answer, run, root)):
+        is_wanted = afresh or answer.digest not in features
+        if is_wanted and (image := _image_of(answer, run, root)):
             features[answer.digest] = features_of(image)[0].cpu()
             tolerances[answer.digest] = _COMPUTED_NOW
     missing = [answer for answer in answers if answer.digest not in features]
     if len(missing) == len(answers):
-        return None, missing
+        return CheckedImages(None, missing)
+
     rows = torch.stack([row[: model.dimension] for row in features.values()]).to(model.head.device)
     labels = run.checked_labels(digest_array(features), rows.device)
     assert labels is not None
-    return Recogniser.fit(rows, labels, rows.new_tensor(list(tolerances.values()))), missing
+    recogniser = Recogniser.fit(rows, labels, rows.new_tensor(list(tolerances.values())))
+    return CheckedImages(recogniser, missing)
+
+
+def _remembered_features(run: StoredRun) -> dict[bytes, Tensor]:
+    """The features of every image that the run remembers, by its digest."""
+    memory = run.remembered()
+    if not memory:
+        return {}
+    rows = torch.from_numpy(held_features(memory.past))
+    return {bytes(digest): row for digest, row in zip(memory.past.digests, rows, strict=True)}
 
 
 def _image_of(answer: Answer, run: StoredRun, root: str | Path | None) -> Image.Image | None:
-    """At its full size, if the file is still the one that was checked."""
+    """The answer's image at its full size, if the file is still the one that was checked."""
     file = Path(answer.path)
     old_root = Path(run.record.target.root or "")
     if root and file.is_relative_to(old_root):

@@ -1,10 +1,9 @@
-"""Predicting for a whole domain of new images, and noticing if they are unlike the run's target."""
+"""Predicting for a whole domain of new images."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
-from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from torch import Tensor
@@ -13,39 +12,54 @@ from ..backbones.options import ImageOptions
 from ..domains.class_names import UNKNOWN_NAME, Names
 from ..domains.opening import find_domains, with_features
 from ..extract.errors import InputError, counted, log
-from ..extract.images import ImageSet, digest_array
+from ..extract.images import ImageSet
 from ..heads.core.features import Features, gathered
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.model import Model, Predictions
 from ..runs.outputs import table_file
-from ..runs.predictions import has_boxes, prediction_rows, score_quantiles, write_attributes, write_predictions
+from ..runs.predictions import has_boxes, prediction_rows, write_attributes, write_predictions
 from ..runs.stored import Method, StoredRun
 from ..tasks.features import features_of
+from .drift import warn_of_drift
 
-# A new image outscores a target image half of the time if both are alike, and somewhat more as it was not adapted to.
-_MUCH_HIGHER = 0.62
-_COMPARED = 1000  # Images.
-_CHANCE = 0.6  # Over the root of the count, this is two standard errors of a mean rank.
+
+class Likeliest(NamedTuple):
+    """Each image's few likeliest answers, the best first. Both are (images, top)."""
+
+    answers: Tensor  # The numbers of classes. Unknown comes after the last class.
+    chances: Tensor
 
 
 @dataclass(frozen=True)
 class Predicted:
+    """What a run says of some new images."""
+
     run: StoredRun
     images: ImageSet
     predictions: Predictions
-    audited: np.ndarray
-    likeliest: dict[str, Tensor]  # The `answers` and their `chances`, each (images, top). Unknown is the last answer.
+    audited: np.ndarray  # Whether the run's audit stands for each image.
+    likeliest: Likeliest | None
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
+        """The table's rows, in the order in which the images were listed."""
         order = self.images.listed_order
-        record = self.run.record
-        rows = prediction_rows(self.images.paths, order, record, self.predictions, self.audited)
-        if not self.likeliest:
+        rows = prediction_rows(self.images.paths, order, self.run.record, self.predictions, self.audited)
+        if self.likeliest is None:
             return rows
-        names = np.array([*record.class_names, UNKNOWN_NAME], object)
-        answers, chances = (self.likeliest[name].cpu().numpy() for name in ("answers", "chances"))
-        pairs = (zip(names[answers[at]], chances[at].astype(float).round(4).tolist(), strict=True) for at in order)
-        return ((*row, *chain.from_iterable(more)) for row, more in zip(rows, pairs, strict=True))
+        more_cells = self._likeliest_cells(self.likeliest)
+        return ((*row, *cells) for row, cells in zip(rows, more_cells, strict=True))
+
+    def _likeliest_cells(self, likeliest: Likeliest) -> Iterator[list[str | float]]:
+        """For each row: the first class and its probability, the second and its probability, and so on."""
+        names = [*self.run.record.class_names, UNKNOWN_NAME]
+        answers = likeliest.answers.cpu().numpy()
+        chances = likeliest.chances.cpu().numpy()
+        for image in self.images.listed_order:
+            rounded = chances[image].astype(float).round(4).tolist()
+            cells: list[str | float] = []
+            for answer, chance in zip(answers[image], rounded, strict=True):
+                cells += [names[answer], chance]
+            yield cells
 
 
 def predict_domain(
@@ -63,91 +77,72 @@ def predict_domain(
     if top is not None and top < 1:
         raise InputError(f"`top=` cannot be {top}. Give how many of the likeliest answers you want, such as 3.")
     top = min(top or 0, len(run.record.class_names) + 1)
-    table, attribute_table = (table_file(run.record, file) if file else None for file in (out, attributes_out))
-    named = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
-    if len(set(named)) < len(named):
+    table = table_file(run.record, out) if out else None
+    attribute_table = table_file(run.record, attributes_out) if attributes_out else None
+    files = [Path(file).expanduser().resolve() for file in (domain, out, attributes_out) if file]
+    if len(set(files)) < len(files):
         raise InputError("The new images' list, `out=` and `attributes_out=` must be different files. Rename one.")
-    model = run.model(options, method)
-    scored = bool(options.label_column or options.label_level)
-    (listed,) = find_domains([(domain, "optional" if scored else "none")], options)
-    images = with_features([listed], options, like=run.origin_of_features(model.dimension))[0].by_content()
-    features = features_of(images, 1, options.torch_device, model.reads_middle)
-    labels = run.checked_labels(images.digests, features.device)
-    likeliest = _likeliest(model, features, labels, top) if top else {}
-    predicted = Predicted(run, images, model.predict(features, labels), run.audited(images.digests), likeliest)
-    _warn_of_drift(predicted, model, features)
-    _warn_of_the_promise(predicted)
-    if scored and any(images.labels):
-        _say_accuracy(predicted)
+
+    predicted = _predict(run, domain, run.model(options, method), options, top)
+
     if table:
-        write_predictions(table, predicted.rows(), has_boxes(images.paths), top)
+        write_predictions(table, predicted.rows(), has_boxes(predicted.images.paths), top)
     if attribute_table:
-        write_attributes(attribute_table, images, run.record.attributes or [], predicted.predictions)
+        write_attributes(attribute_table, predicted.images, run.record.attributes or [], predicted.predictions)
     return predicted
 
 
-def _likeliest(model: Model, features: Features, labels: Tensor | None, top: int) -> dict[str, Tensor]:
-    best = ((rows, table.topk(top)) for rows, table in model.chances(features, labels))
-    return gathered(((rows, {"answers": of.indices, "chances": of.values}) for rows, of in best), features.rows)
+def _predict(run: StoredRun, domain: str | Path, model: Model, options: ImageOptions, top: int) -> Predicted:
+    reads_labels = bool(options.label_column or options.label_level)
+    (listed,) = find_domains([(domain, "optional" if reads_labels else "none")], options)
+    (images,) = with_features([listed], options, like=run.origin_of_features(model.dimension))
+    images = images.by_content()
+    features = features_of(images, 1, options.torch_device, model.reads_middle)
+
+    checked_labels = run.checked_labels(images.digests, features.device)
+    likeliest = _likeliest(model, features, checked_labels, top) if top else None
+    predictions = model.predict(features, checked_labels)
+    predicted = Predicted(run, images, predictions, run.audited(images.digests), likeliest)
+
+    warn_of_drift(run, model, features, predictions)
+    _warn_of_unaudited(predicted)
+    if reads_labels and any(images.labels):
+        _say_accuracy(predicted)
+    return predicted
+
+
+def _likeliest(model: Model, features: Features, checked_labels: Tensor | None, top: int) -> Likeliest:
+    def parts() -> Iterator[tuple[Tensor, dict[str, Tensor]]]:
+        for rows, chances in model.chances(features, checked_labels):
+            best = chances.topk(top)
+            yield rows, {"answers": best.indices, "chances": best.values}
+
+    return Likeliest(**gathered(parts(), features.rows))
+
+
+def _warn_of_unaudited(predicted: Predicted) -> None:
+    promises_precision = predicted.predictions.sure is not None
+    unaudited = int((~predicted.audited).sum())
+    if promises_precision and unaudited:
+        log.warning(
+            "The promise of precision covers only the images that were audited, and not %s here. Their most certain "
+            "predictions are marked unaudited, which promises nothing. To audit them, use `unida update` and then "
+            "`unida review --random 150`.",
+            counted(unaudited, "image"),
+        )
 
 
 def _say_accuracy(predicted: Predicted) -> None:
     classes = predicted.run.record.class_names
     labels = predicted.images.labels
     names = Names(classes, "the run")
-    right = {label: classes.index(name) if (name := names.find(label)) else UNKNOWN for label in set(labels) - {""}}
-    pairs = zip(labels, predicted.predictions.prediction.tolist(), strict=True)
-    hits = [right[label] == prediction for label, prediction in pairs if label]
+    right_answer = {}
+    for label in set(labels) - {""}:
+        name = names.find(label)
+        right_answer[label] = classes.index(name) if name else UNKNOWN
+
+    predictions = predicted.predictions.prediction.tolist()
+    hits = [right_answer[label] == prediction for label, prediction in zip(labels, predictions, strict=True) if label]
     log.info(
         "%d of %s with a label are right. A new class is right as unknown.", sum(hits), counted(len(hits), "image")
-    )
-
-
-def _warn_of_drift(predicted: Predicted, model: Model, features: Features) -> None:
-    """Answers make the run's own images look less strange than any new ones. So the head alone judges both."""
-    run = predicted.run
-    if model.corrector:
-        remembered = _remembered_target(run, model)
-        quantiles = score_quantiles(_scores_by_the_head(model, remembered)) if remembered else []
-        scores = _scores_by_the_head(model, features)
-    else:
-        quantiles = run.score_quantiles()
-        scores = predicted.predictions.scores.unknown_score.cpu().numpy()
-    if quantiles and (warning := drift_warning(quantiles, scores)):
-        log.warning("%s", warning)
-
-
-def _remembered_target(run: StoredRun, model: Model) -> Features | None:
-    """All of it, or else the fair sample that is remembered beside its answered images."""
-    if not (memory := run.remembered()):
-        return None
-    kept = memory.latest
-    unanswered = kept & ~memory.past.among(digest_array(run.answers.by_digest))
-    if kept.sum() < run.record.target.images and unanswered.any():
-        kept = unanswered
-    return features_of(memory.past.only(np.flatnonzero(kept)), 1, model.head.device, model.reads_middle)
-
-
-def _scores_by_the_head(model: Model, features: Features) -> np.ndarray:
-    return model.score_all(features.only(features.spread(_COMPARED))).unknown_score.cpu().numpy()
-
-
-def _warn_of_the_promise(predicted: Predicted) -> None:
-    if predicted.predictions.sure is not None and (others := int((~predicted.audited).sum())):
-        log.warning(
-            "The promise of precision covers only the images that were audited, and not %s here. Their most certain "
-            "predictions are marked unaudited, which promises nothing. To audit them, use `unida update` and then "
-            "`unida review --random 150`.",
-            counted(others, "image"),
-        )
-
-
-def drift_warning(quantiles: Sequence[float], unknown_scores: np.ndarray) -> str | None:
-    ranks = sum(np.searchsorted(quantiles, unknown_scores, side) for side in ("left", "right")) / (2 * len(quantiles))
-    if np.mean(ranks) <= _MUCH_HIGHER + _CHANCE / len(unknown_scores) ** 0.5:
-        return None
-    return (
-        f"These images are much stranger than the run's target: their median unknown score is "
-        f"{np.median(unknown_scores):.2f}, and the target's was {np.median(quantiles):.2f}. If they come from another "
-        "domain, adapt to that one. The run's accuracy and precision do not hold for them."
     )

@@ -21,20 +21,17 @@ from ..extract.files.tensor_files import as_array
 
 OneImage = Image.Image | np.ndarray | torch.Tensor | bytes | bytearray | memoryview | str | Path
 _OVERSHOOT = 0.1  # Of the range. Resampling and sharpening leave values a little outside it.
+_CHANNELS = (1, 3, 4)  # Grey, RGB and RGBA.
 
 
 def open_image(image: OneImage, side: int) -> tuple[Image.Image, bytes]:
-    """Upright RGB pixels, and the digest of the file if there is one."""
+    """Upright RGB pixels, and the digest of their file or else zeros. A file may be decoded reduced, down to `side`."""
     if isinstance(image, str | Path):
-        file = Path(image).expanduser()
-        if not is_at_hand(file) or (file.is_file() and file.stat().st_size > MAX_BYTES):
-            raise UnreadableImage(f"it is not a file of at most {MAX_BYTES >> 20} MB; check the path")
-        try:
-            image = content_of(file)
-        except OSError as error:
-            raise UnreadableImage(f"cannot be opened ({error.strerror})") from None
+        image = _read(Path(image).expanduser())
     if isinstance(image, bytes | bytearray | memoryview):
-        return decode_bytes(bytes(image), side), digest_of(bytes(image))
+        content = bytes(image)
+        return decode_bytes(content, side), digest_of(content)
+
     if isinstance(image, np.ndarray | torch.Tensor):
         image = _from_array(as_array(image))
     if not isinstance(image, Image.Image):
@@ -49,29 +46,52 @@ def open_image(image: OneImage, side: int) -> tuple[Image.Image, bytes]:
         raise UnreadableImage(f"closed, cut off or damaged ({error})") from None
 
 
+def _read(file: Path) -> bytes:
+    if not is_at_hand(file) or (file.is_file() and file.stat().st_size > MAX_BYTES):
+        raise UnreadableImage(f"it is not a file of at most {MAX_BYTES >> 20} MB; check the path")
+    try:
+        return content_of(file)
+    except OSError as error:
+        raise UnreadableImage(f"cannot be opened ({error.strerror})") from None
+
+
 def _from_array(array: np.ndarray) -> Image.Image:
-    if array.ndim == 3 and array.shape[0] in (1, 3, 4) and array.shape[2] > 4:
+    """The array is (height, width), (height, width, channels) or (channels, height, width)."""
+    has_channels_first = array.ndim == 3 and array.shape[0] in _CHANNELS and array.shape[2] > max(_CHANNELS)
+    if has_channels_first:
         array = array.transpose(1, 2, 0)
-    shaped = array.size and (array.ndim == 2 or (array.ndim == 3 and array.shape[2] in (1, 3, 4)))
-    top = _full_scale(array) if shaped and array.dtype.kind in "buif" else None
-    if top is None:
-        values = f", from {array.min():g} to {array.max():g}" if shaped and array.dtype.kind in "uif" else ""
+
+    has_channels = array.ndim == 3 and array.shape[2] in _CHANNELS
+    is_a_picture = array.size > 0 and (array.ndim == 2 or has_channels)
+    is_numeric = array.dtype.kind in "uif"
+    white = _value_of_white(array) if is_a_picture and (is_numeric or array.dtype == bool) else None
+    if white is None:
+        values = f", from {array.min():g} to {array.max():g}" if is_a_picture and is_numeric else ""
         raise UnreadableImage(
             f"it is {array.dtype} of shape {array.shape}{values}; give height × width × RGB, from 0 to 255 or as "
             "floats from 0 to 1"
         )
-    array = (array * np.float32(255 / top)).clip(0, 255).round().astype(np.uint8)
-    return Image.fromarray(array[..., 0] if array.shape[2:] == (1,) else array)
+
+    scaled = array * np.float32(255 / white)
+    pixels = scaled.clip(0, 255).round().astype(np.uint8)
+    if pixels.shape[2:] == (1,):
+        pixels = pixels[..., 0]
+    return Image.fromarray(pixels)
 
 
-def _full_scale(array: np.ndarray) -> int | None:
-    """The value of white. Fractions that stay far under 255 are more likely standardised or scaled than black."""
+def _value_of_white(array: np.ndarray) -> int | None:
+    """1 or 255, or None if the values fit neither range."""
     low = float(array.min())
     high = float(array.max())
     if array.dtype.kind in "ui":
         return 255 if 0 <= low <= high <= 255 else None
-    top = 1 if high <= 1 + _OVERSHOOT else 255
-    unclear = top == 255 and high < 16 and bool((array != array.round()).any())
-    in_range = -_OVERSHOOT * top <= low <= high <= (1 + _OVERSHOOT) * top
-    standardised = top == 255 and low < 0 and high <= 128
-    return top if in_range and not (unclear or standardised) else None
+
+    white = 1 if high <= 1 + _OVERSHOOT else 255
+    if not -_OVERSHOOT * white <= low <= high <= (1 + _OVERSHOOT) * white:
+        return None
+    if white == 1:
+        return white
+    # Fractions or negative values that stay far under 255 are more likely scaled or standardised than a dark picture.
+    looks_scaled = high < 16 and bool((array != array.round()).any())
+    looks_standardised = low < 0 and high <= 128
+    return None if looks_scaled or looks_standardised else white

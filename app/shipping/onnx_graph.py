@@ -18,14 +18,17 @@ _OUTPUTS = {"label": TensorProto.INT64, "unknown_score": TensorProto.FLOAT, "gro
 
 
 class _Nodes:
+    """The nodes of a graph that is being built. Calling it adds one, and a value in the graph is known by its name."""
+
     def __init__(self) -> None:
         self.nodes: list[onnx.NodeProto] = []
 
-    def __call__(self, kind: str, *inputs: Any, **attributes: Any) -> str:
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
         """Add a node, and return its output's name. Any input but a name is a constant, and a list is of integers."""
-        names = [one if isinstance(one, str) else self._constant(one) for one in inputs]
-        self.nodes.append(helper.make_node(kind, names, [name := f"batch_{len(self.nodes)}"], **attributes))
-        return name
+        input_names = [value if isinstance(value, str) else self._constant(value) for value in inputs]
+        output_name = f"batch_{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, input_names, [output_name], **attributes))
+        return output_name
 
     def _constant(self, value: Any) -> str:
         array = np.array(value, np.int64 if isinstance(value, list | int) else np.float32)
@@ -35,101 +38,169 @@ class _Nodes:
         return self("Cast", value, to=TensorProto.FLOAT)
 
     def count_to(self, end: str) -> str:
+        """0, 1, ..., end - 1, where `end` has the shape (1,)."""
         return self("Range", 0, self("Squeeze", end, [0]), 1)
+
+    def concat(self, *parts: Any) -> str:
+        return self("Concat", *parts, axis=0)
+
+
+class _Sizes(NamedTuple):
+    """The sizes of the batch. Each names an integer of the shape (1,)."""
+
+    images: str
+    height: str
+    width: str
+    shorter: str
 
 
 class _Span(NamedTuple):
-    """Along one axis, for each square: its start, how many pixels make one of its own, and those that it may use."""
+    """Where the squares lie along one axis of the image. Each names a float for every square."""
 
     start: str
-    step: str
-    within: tuple[str, str] | None = None
-
-
-def _weights(add: _Nodes, length: str, span: _Span, steps: Preprocessing) -> str:
-    """(squares, size, length): what each pixel gives to each resized one."""
-
-    def each(values: str) -> str:
-        return add("Reshape", values, [-1, 1, 1])
-
-    pixels = add("Reshape", add("Add", add.floats(add.count_to(length)), 0.5), [1, 1, -1])
-    centres = add("Add", each(span.start), add("Mul", np.arange(steps.size)[None, :, None] + 0.5, each(span.step)))
-    distance = add("Abs", add("Div", add("Sub", pixels, centres), add("Max", each(span.step), 1.0)))
-    weights = near = add("Relu", add("Sub", 1.0, distance))
-    if steps.interpolation == "bicubic":  # Keys's kernel with a = -1/2, as the sum of its two pieces.
-        far = add("Relu", add("Sub", 2.0, distance))
-        outer = add("Mul", add("Mul", far, far), add("Sub", add("Mul", far, 0.5), 0.5))
-        weights = add("Add", outer, add("Mul", add("Mul", near, near), add("Sub", 1.0, add("Mul", near, 2.0))))
-    if span.within:
-        margin = add("Min", add("Sub", pixels, each(span.within[0])), add("Sub", each(span.within[1]), pixels))
-        weights = add("Mul", weights, add("Clip", add("Mul", margin, 2.0), 0.0, 1.0))
-    return add("Div", weights, add("ReduceSum", weights, [2]))
-
-
-def _cropped(add: _Nodes, side: str, shorter: str, steps: Preprocessing) -> _Span:
-    scaled = add("Div", add("Mul", side, [steps.resize]), side if steps.squash else shorter)
-    step = add("Div", add.floats(side), add.floats(scaled))
-    return _Span(add("Mul", add("Round", add("Mul", add.floats(add("Sub", scaled, [steps.size])), 0.5)), step), step)
-
-
-def _tiled(add: _Nodes, side: str, shorter: str, count: str, steps: Preprocessing) -> _Span:
-    """The whole side, and then the tiles."""
-    tile = add("Max", shorter, add("Div", add("Add", side, [TILES - 1]), [TILES]))
-    starts = add("Div", add("Mul", add("Sub", side, tile), [0, *range(TILES)]), [TILES - 1])
-    lengths = add("Concat", side, *[tile] * TILES, axis=0)
-    start, length = (add("Gather", add.floats(values), add.count_to(count)) for values in (starts, lengths))
-    return _Span(start, add("Div", length, float(steps.size)), (start, add("Add", start, length)))
-
-
-def _squares(add: _Nodes, pixels: str, steps: Preprocessing) -> list[str]:
-    """As `Preprocessing.squares`: (N, squares, size, size, 3) pixels, and where there may be tiles, their shares."""
-    images, height, width = (add("Gather", add("Shape", pixels), [axis]) for axis in range(3))
-    shorter = add("Min", height, width)
-    shares = []
-    if steps.tiles:
-        beyond = add("Sub", add("Max", height, width), add("Mul", shorter, [TILED_ABOVE]))
-        count = add("Add", add("Mul", add("Min", add("Max", beyond, [0]), [1]), [TILES]), [1])
-        share = add("Div", add.floats(add("Min", beyond, shorter)), add.floats(shorter))
-        of_one = add("Gather", add("Concat", np.ones(1), *[share] * TILES, axis=0), add.count_to(count))
-        shares = [add("Expand", of_one, add("Concat", images, count, axis=0))]
-        down, across = (_tiled(add, side, shorter, count, steps) for side in (height, width))
-    else:
-        down, across = (_cropped(add, side, shorter, steps) for side in (height, width))
-
-    def as_bytes(values: str) -> str:
-        """Pillow rounds after each of its two passes."""
-        return add("Clip", add("Floor", add("Add", values, 0.5)), 0.0, 255.0)
-
-    columns = add("Transpose", pixels, perm=[2, 0, 1, 3])
-    columns = add("Reshape", columns, add("Concat", width, [-1], axis=0))
-    weights = add("Reshape", _weights(add, width, across, steps), add("Concat", [-1], width, axis=0))
-    narrow = add(
-        "Reshape", add("MatMul", weights, columns), add("Concat", [-1, steps.size], images, height, [3], axis=0)
-    )
-    rows = add("Reshape", add("Transpose", as_bytes(narrow), perm=[0, 3, 2, 1, 4]), [0, 0, -1])
-    small = as_bytes(add("MatMul", _weights(add, height, down, steps), rows))
-    small = add("Reshape", small, [0, steps.size, -1, steps.size, 3])
-    return [add("Transpose", small, perm=[2, 0, 1, 3, 4]), *shares]
+    step: str  # How many of the image's pixels make one of the square's.
+    end: str | None = None  # If this is given, the filter uses no pixel outside of `start` to `end`.
 
 
 def for_batches(one_image: onnx.ModelProto, steps: Sequence[Preprocessing]) -> onnx.ModelProto:
-    """`one_image` takes the squares for each of the `steps`. The networks' memory then does not grow with the batch.
+    """Wrap the model of `one_image`, which takes the squares for each of the `steps`, in a scan over a batch.
 
-    TensorRT takes bytes only to cast them, and scans only floats. So the input is cast first, and the labels last.
+    The networks' memory then does not grow with the batch. TensorRT takes bytes only to cast them, and scans only
+    floats. So the input is cast first, and the labels last.
     """
-    add = _Nodes()
-    pixels = add.floats("images")
-    views = [name for preprocessing in steps for name in _squares(add, pixels, preprocessing)]
+    node = _Nodes()
+    pixels = node.floats("images")
+    inputs = []
+    for preprocessing in steps:
+        inputs += _squares(node, pixels, preprocessing)
+
     scanned = [f"{name}_as_float" for name in _OUTPUTS]
-    add.nodes.append(helper.make_node("Scan", views, scanned, body=one_image.graph, num_scan_inputs=len(views)))
+    node.nodes.append(helper.make_node("Scan", inputs, scanned, body=one_image.graph, num_scan_inputs=len(inputs)))
     for as_float, (name, kind) in zip(scanned, _OUTPUTS.items(), strict=True):
-        add.nodes.append(helper.make_node("Cast", [as_float], [name], to=kind))
+        node.nodes.append(helper.make_node("Cast", [as_float], [name], to=kind))
+
     images = helper.make_tensor_value_info("images", TensorProto.UINT8, ["N", "H", "W", 3])
     outputs = [helper.make_tensor_value_info(name, kind, ["N"]) for name, kind in _OUTPUTS.items()]
     return helper.make_model(
-        helper.make_graph(add.nodes, "unida", [images], outputs),
+        helper.make_graph(node.nodes, "unida", [images], outputs),
         opset_imports=one_image.opset_import,
         functions=one_image.functions,
         ir_version=one_image.ir_version,
         producer_name="unida",
     )
+
+
+def _squares(node: _Nodes, pixels: str, steps: Preprocessing) -> list[str]:
+    """As `Preprocessing.squares`: (N, squares, size, size, 3) pixels, and where there may be tiles, their shares."""
+    images, height, width = (node("Gather", node("Shape", pixels), [axis]) for axis in range(3))
+    sizes = _Sizes(images, height, width, shorter=node("Min", height, width))
+    if not steps.tiles:
+        down = _cropped(node, height, sizes.shorter, steps)
+        across = _cropped(node, width, sizes.shorter, steps)
+        return [_resized(node, pixels, sizes, down, across, steps)]
+
+    count, shares = _count_and_shares(node, sizes)
+    down = _tiled(node, height, sizes.shorter, count, steps)
+    across = _tiled(node, width, sizes.shorter, count, steps)
+    return [_resized(node, pixels, sizes, down, across, steps), shares]
+
+
+def _count_and_shares(node: _Nodes, sizes: _Sizes) -> tuple[str, str]:
+    """The number of squares, which is 1 or for a long image 1 + TILES, and their (N, squares) shares."""
+    longer = node("Max", sizes.height, sizes.width)
+    excess = node("Sub", longer, node("Mul", sizes.shorter, [TILED_ABOVE]))
+    is_long = node("Min", node("Max", excess, [0]), [1])
+    count = node("Add", node("Mul", is_long, [TILES]), [1])
+
+    capped_excess = node.floats(node("Min", excess, sizes.shorter))
+    tile_share = node("Div", capped_excess, node.floats(sizes.shorter))
+    whole_then_tiles = node.concat(np.ones(1), *[tile_share] * TILES)
+    of_one_image = node("Gather", whole_then_tiles, node.count_to(count))
+    return count, node("Expand", of_one_image, node.concat(sizes.images, count))
+
+
+def _cropped(node: _Nodes, side: str, shorter: str, steps: Preprocessing) -> _Span:
+    """The one square in the middle of a side that has been scaled."""
+    scaled_side = node("Div", node("Mul", side, [steps.resize]), side if steps.squash else shorter)
+    step = node("Div", node.floats(side), node.floats(scaled_side))
+    spare = node.floats(node("Sub", scaled_side, [steps.size]))
+    margin = node("Round", node("Mul", spare, 0.5))
+    return _Span(start=node("Mul", margin, step), step=step)
+
+
+def _tiled(node: _Nodes, side: str, shorter: str, count: str, steps: Preprocessing) -> _Span:
+    """The first `count` of these squares: the whole side, and then the tiles."""
+    even_part = node("Div", node("Add", side, [TILES - 1]), [TILES])  # Rounded up.
+    tile = node("Max", shorter, even_part)
+    spare = node("Sub", side, tile)
+    starts = node("Div", node("Mul", spare, [0, *range(TILES)]), [TILES - 1])
+    lengths = node.concat(side, *[tile] * TILES)
+
+    start = node("Gather", node.floats(starts), node.count_to(count))
+    length = node("Gather", node.floats(lengths), node.count_to(count))
+    return _Span(start, step=node("Div", length, float(steps.size)), end=node("Add", start, length))
+
+
+def _resized(node: _Nodes, pixels: str, sizes: _Sizes, down: _Span, across: _Span, steps: Preprocessing) -> str:
+    """From (N, H, W, 3) to (N, squares, size, size, 3), first along the width and then along the height."""
+    size = steps.size
+    columns = node("Transpose", pixels, perm=[2, 0, 1, 3])
+    columns = node("Reshape", columns, node.concat(sizes.width, [-1]))  # (W, N * H * 3)
+    weights = _filter_weights(node, sizes.width, across, steps)
+    weights = node("Reshape", weights, node.concat([-1], sizes.width))  # (squares * size, W)
+    narrow = node("MatMul", weights, columns)
+    narrow = node("Reshape", narrow, node.concat([-1, size], sizes.images, sizes.height, [3]))
+    narrow = _rounded_to_bytes(node, narrow)  # (squares, size, N, H, 3)
+
+    rows = node("Transpose", narrow, perm=[0, 3, 2, 1, 4])
+    rows = node("Reshape", rows, [0, 0, -1])  # (squares, H, N * size * 3)
+    weights = _filter_weights(node, sizes.height, down, steps)  # (squares, size, H)
+    small = _rounded_to_bytes(node, node("MatMul", weights, rows))
+    small = node("Reshape", small, [0, size, -1, size, 3])  # (squares, size, N, size, 3)
+    return node("Transpose", small, perm=[2, 0, 1, 3, 4])
+
+
+def _rounded_to_bytes(node: _Nodes, values: str) -> str:
+    """Pillow rounds after each of its two passes."""
+    rounded = node("Floor", node("Add", values, 0.5))
+    return node("Clip", rounded, 0.0, 255.0)
+
+
+def _filter_weights(node: _Nodes, length: str, span: _Span, steps: Preprocessing) -> str:
+    """(squares, size, length): what each pixel gives to each resized one."""
+
+    def by_square(values: str) -> str:
+        return node("Reshape", values, [-1, 1, 1])
+
+    # Positions are those of the pixels' centres, in the image's own pixels.
+    positions = node("Add", node.floats(node.count_to(length)), 0.5)
+    positions = node("Reshape", positions, [1, 1, -1])
+    start = by_square(span.start)
+    offsets = node("Mul", np.arange(steps.size)[None, :, None] + 0.5, by_square(span.step))
+    resized_positions = node("Add", start, offsets)
+
+    gaps = node("Sub", positions, resized_positions)
+    filter_scale = node("Max", by_square(span.step), 1.0)  # The filter widens as it shrinks, against aliasing.
+    distance = node("Abs", node("Div", gaps, filter_scale))
+    weights = _kernel(node, distance, steps.interpolation)
+
+    if span.end:
+        past_start = node("Sub", positions, by_square(span.start))
+        before_end = node("Sub", by_square(span.end), positions)
+        margin = node("Min", past_start, before_end)
+        is_inside = node("Clip", node("Mul", margin, 2.0), 0.0, 1.0)  # A centre is at least 0.5 from an edge.
+        weights = node("Mul", weights, is_inside)
+    return node("Div", weights, node("ReduceSum", weights, [2]))
+
+
+def _kernel(node: _Nodes, distance: str, interpolation: str) -> str:
+    near = node("Relu", node("Sub", 1.0, distance))
+    if interpolation != "bicubic":
+        return near
+    # Keys's kernel with a = -1/2, as the sum of its two pieces: far² (far / 2 - 1 / 2) + near² (1 - 2 near).
+    far = node("Relu", node("Sub", 2.0, distance))
+    far_squared = node("Mul", far, far)
+    outer = node("Mul", far_squared, node("Sub", node("Mul", far, 0.5), 0.5))
+    near_squared = node("Mul", near, near)
+    inner = node("Mul", near_squared, node("Sub", 1.0, node("Mul", near, 2.0)))
+    return node("Add", outer, inner)

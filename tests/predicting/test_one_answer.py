@@ -75,12 +75,11 @@ def exported(runtime, names, files):
     ]
 
 
-def assert_alike(rows, wanted, tolerance=2e-3):
+def assert_alike(rows, wanted):
     for row, expected in zip(rows, wanted, strict=True):
-        columns = row.keys() - {"path"}
-        assert {name: row[name] for name in columns} == pytest.approx(
-            {name: expected[name] for name in columns}, abs=tolerance
-        ), expected.get("path")
+        cells = {name: value for name, value in row.items() if name != "path"}
+        expected_cells = {name: expected[name] for name in cells}
+        assert cells == pytest.approx(expected_cells, abs=2e-3), expected.get("path")
 
 
 def assert_alike_but_for_one(rows, wanted):
@@ -101,7 +100,8 @@ def test_every_way_of_predicting_gives_one_answer(seed, make, monkeypatch):
     checked = {row["path"]: row["prediction"] for row in run.predictions if row["status"] == "checked"}
     assert checked.items() >= {(row["path"], row["label"]) for row in answers}
 
-    predictor, metadata = run.predictor(), onnxruntime.InferenceSession(run.to_onnx("model.onnx")).get_modelmeta()
+    predictor = run.predictor()
+    metadata = onnxruntime.InferenceSession(run.to_onnx("model.onnx")).get_modelmeta()
     names = [*json.loads(metadata.custom_metadata_map["classes"]), "unknown"]
     runtimes = [runtime("model.onnx") for runtime in RUNTIMES]
     for domain in ("target", "new"):
@@ -123,10 +123,12 @@ def test_every_way_of_predicting_gives_one_answer(seed, make, monkeypatch):
 
 def label_in_the_file(run, image, root=None, precision="fp32"):
     """What the ONNX file would know the image as. Tracing it takes seconds."""
-    run, options = load(run)._stored, ImageOptions()
+    run = load(run)._stored
+    options = ImageOptions()
     features = OneImageFeatures(run.extractor(options), middle=False).eval()
     features.provenance = replace(features.provenance, precision=precision)
-    label = int(onnx_file._recogniser(run, run.model(options, None), features, root)(features.of(Image.open(image))))
+    recogniser = onnx_file._recogniser(run, run.model(options, None), features, root)
+    label = int(recogniser(features.of(Image.open(image))))
     return None if label == UNCHECKED else run.record.class_names[label]
 
 

@@ -9,6 +9,5 @@ def test_a_run_as_a_fiftyone_data_set(on_images, monkeypatch):
     for field, key in (("prediction.label", "prediction"), ("unknown_score", "unknown_score"), ("group", "group")):
         assert dataset.values(field) == [row[key] for row in run.predictions]
     assert dataset.load_brain_results("map").points.shape == (32, 2)
-    assert [value is None for value in dataset.values("prediction.confidence")] == [
-        row["prediction"] == "unknown" for row in run.predictions
-    ]
+    lacks_confidence = [value is None for value in dataset.values("prediction.confidence")]
+    assert lacks_confidence == [row["prediction"] == "unknown" for row in run.predictions]

@@ -23,31 +23,41 @@ from unida.heads.core.features import ArrayFeatures
 from unida.heads.core.training import Monitor
 from unida.heads.methods import METHODS
 from unida.heads.model.fitting import fit_model
-from unida.shipping import onnx_file, onnx_graph
+from unida.shipping import onnx_graph
 from unida.shipping.one_image import outputs
 from unida.shipping.onnx_rewriting import write_model
+from unida.shipping.onnx_tracing import traced
+
+
+def session_that_cuts(steps):
+    """Only the part of the file's graph that goes from images to their squares."""
+    helper = onnx.helper
+    node = onnx_graph._Nodes()
+    names = onnx_graph._squares(node, node.floats("images"), steps)
+    images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, None)
+    graph = helper.make_graph(node.nodes, "views", [images], list(map(helper.make_empty_tensor_value_info, names)))
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", onnx_graph.OPSET)], ir_version=9)
+    return onnxruntime.InferenceSession(model.SerializeToString())
 
 
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 @pytest.mark.parametrize("kind", ["crop", "squash", "tiles"])
 def test_the_graph_resizes_and_cuts_as_pillow_does(interpolation, kind):
-    steps, add, helper = Preprocessing(32, 37, kind == "squash", interpolation), onnx_graph._Nodes(), onnx.helper
-    steps = steps.in_full(tiles=True) if kind == "tiles" else steps
-    ends = list(map(helper.make_empty_tensor_value_info, onnx_graph._squares(add, add.floats("images"), steps)))
-    images = helper.make_tensor_value_info("images", onnx.TensorProto.UINT8, None)
-    graph = helper.make_graph(add.nodes, "views", [images], ends)
-    session = onnxruntime.InferenceSession(
-        helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9).SerializeToString()
-    )
+    steps = Preprocessing(32, 37, kind == "squash", interpolation)
+    if kind == "tiles":
+        steps = steps.in_full(tiles=True)
+    session = session_that_cuts(steps)
     for height, width in ((37, 37), (20, 31), (200, 133), (90, 301), (37, 80), (80, 40), (399, 50)):
         # Pillow rounds and clips between its two passes, whose order depends on the image and on its version.
         pixels = np.random.default_rng(height).integers(64, 192, (height, width, 3), np.uint8)
-        found, wanted = session.run(None, {"images": pixels[None]}), steps.squares(Image.fromarray(pixels), 0, b"")
-        gaps = np.abs(found[0][0].astype(int) - wanted.pixels)
-        assert found[0][0].shape == wanted.pixels.shape
+        wanted = steps.squares(Image.fromarray(pixels), 0, b"")
+        squares, *shares = (batch[0] for batch in session.run(None, {"images": pixels[None]}))
+        assert squares.shape == wanted.pixels.shape
+        gaps = np.abs(squares.astype(int) - wanted.pixels)
         assert gaps.max() <= 2
         assert gaps.mean() < 0.3
-        assert kind != "tiles" or found[1][0] == pytest.approx(wanted.shares)
+        if kind == "tiles":
+            assert shares[0] == pytest.approx(wanted.shares)
 
 
 class Rows(torch.nn.Module):
@@ -60,12 +70,17 @@ class Rows(torch.nn.Module):
 @pytest.mark.parametrize(("method", "settings"), [*((name, {}) for name in METHODS), ("mlnet", {"stand_in_width": 8})])
 def test_every_method_can_be_traced(method, settings):
     trial = Trial(METHODS[method], settings)
-    model, rows = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0], trial.target.array[::9, 1]
-    wanted, model.head.search.backend = model.predict(ArrayFeatures(rows)), "torch"
+    model = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0]
+    rows = trial.target.array[::9, 1]
+    wanted = model.predict(ArrayFeatures(rows))
+
+    model.head.search.backend = "torch"
     vars(model.head.search).pop("faiss", None)
+    decision = partial(outputs, replace(model, describer=None), None)
     with torch.no_grad():
-        graph = onnx_file._traced(Rows(), partial(outputs, replace(model, describer=None), None), (rows[:1] * 0 + 1,))
-    write_model(Path("head.onnx"), *graph)
+        graph = traced(Rows(), decision, (torch.ones_like(rows[:1]),))
+    write_model(Path("head.onnx"), graph.model, graph.large_weights)
+
     assert operators_of("head.onnx") <= IN_TENSORRT
     for runtime in RUNTIMES:
         run = runtime("head.onnx")
@@ -110,6 +125,8 @@ def test_the_manuals_program_reads_a_png_as_unida_does(kind):
     if kind == "transparent":
         values = np.dstack([colours, colours[..., 1]])
     else:
-        values = (colours[..., 0] if "grey" in kind else colours).astype(np.uint16) << int(kind[-2:]) - 8
+        channels, bits = kind.split()
+        values = colours[..., 0] if channels == "grey" else colours
+        values = values.astype(np.uint16) << (int(bits) - 8)
     Path("a.png").write_bytes(imagecodecs.png_encode(values))
     assert np.array_equal(manual["pixels_of"]("a.png"), decode(Path("a.png"), 99))
