@@ -12,57 +12,74 @@ from ..heads.core.features import evenly
 from ..runs.samples import Nearest
 from ..runs.table import STATUSES, PredictionTable
 
+# Both bound the size of the page, which is one file.
 MOST_LISTED = 200_000
 _MOST_SOURCE_PICTURES = 900
 
 
 @dataclass(frozen=True)
 class Finder:
-    """`rows` are the images that the page lists, and `nearest` the numbers of their nearest source images."""
+    """The images that the page can find."""
 
-    rows: np.ndarray
-    nearest: np.ndarray
+    rows: np.ndarray  # Their rows in the table, in order.
+    nearest: np.ndarray  # (all rows, neighbours): the numbers of the nearest source images, or -1.
 
     @classmethod
     def of(cls, table: PredictionTable, stored: Nearest) -> "Finder":
-        """Of too large a target, it lists the fair sample that the run was fitted on."""
+        """For too large a target, it lists the fair sample that the run was fitted on."""
         count = len(table.paths)
-        nearest = np.full((len(table.paths), 0), -1, np.int32)
         rows = np.arange(count)
-        if stored.keys is not None and stored.of_target is not None:
-            known = table.rows_of(stored.keys.numpy())
+        if stored.keys is None or stored.of_target is None:
+            nearest = np.empty((count, 0), np.int32)
+        else:
+            sample = table.rows_of(stored.keys.numpy())
             nearest = np.full((count, stored.of_target.shape[1]), -1, np.int32)
-            nearest[known] = stored.of_target.numpy()
-            rows = rows if count <= MOST_LISTED else np.sort(known)
-        return cls(rows[evenly(len(rows), MOST_LISTED).numpy()], nearest)
+            nearest[sample] = stored.of_target.numpy()
+            if count > MOST_LISTED:
+                rows = np.sort(sample)
+        listed = evenly(len(rows), MOST_LISTED).numpy()
+        return cls(rows[listed], nearest)
 
     def sources_to_picture(self, pictured: Sequence[int]) -> list[int]:
-        """Those beside the pictured images come first, and then those that are most often the nearest."""
-        first = Counter(self.nearest[list(pictured)].ravel().tolist()).most_common()
-        others = Counter(self.nearest[self.rows].ravel().tolist()).most_common()
-        return [number for number in dict(first + others) if number >= 0][:_MOST_SOURCE_PICTURES]
+        """The source images that get a picture: those nearest to the `pictured` rows, and then to any listed row."""
+        ranked = [*self._commonest_neighbours(list(pictured)), *self._commonest_neighbours(self.rows)]
+        return list(dict.fromkeys(ranked))[:_MOST_SOURCE_PICTURES]
+
+    def _commonest_neighbours(self, rows: list[int] | np.ndarray) -> list[int]:
+        counts = Counter(self.nearest[rows].ravel().tolist())
+        return [number for number, _ in counts.most_common() if number >= 0]
 
     def data(self, table: PredictionTable, stored: Nearest) -> dict[str, Any]:
+        """What page.js reads."""
         rows = self.rows
-        folders = dict[str, int]()
-        split = [table.paths[row].rpartition("/") for row in rows.tolist()]
-        as_they_are = ("prediction", "closest", "runner_up", "group", "status")
-        columns = {name: getattr(table, name)[rows].tolist() for name in as_they_are}
-        columns |= {
-            "folder": [folders.setdefault(folder + slash, len(folders)) for folder, slash, _ in split],
-            "file": [name for _, _, name in split],
+        number_of_folder: dict[str, int] = {}  # Each folder is written once, which keeps the page small.
+        folders = []
+        files = []
+        for row in rows.tolist():
+            folder, slash, file = table.paths[row].rpartition("/")
+            folders.append(number_of_folder.setdefault(folder + slash, len(number_of_folder)))
+            files.append(file)
+        sources = zip(stored.images.paths, stored.classes.tolist(), strict=True)
+
+        return {
+            # These have a value for each listed image.
+            "folder": folders,
+            "file": files,
+            "prediction": table.prediction[rows].tolist(),
+            "closest": table.closest[rows].tolist(),
+            "runner_up": table.runner_up[rows].tolist(),
+            "group": table.group[rows].tolist(),
+            "status": table.status[rows].tolist(),
             "score": table.unknown_score[rows].tolist(),
             "confidence": table.confidence[rows].tolist(),
             "label": table.label[rows].tolist() if table.label_names else [],
             "nearest": self.nearest[rows].ravel().tolist(),
-        }
-        sources = zip(stored.images.paths, stored.classes.tolist(), strict=True)
-        return columns | {
-            "folders": list(folders),
+            "nearest_per_image": self.nearest.shape[1],
+            # These say what the numbers above stand for.
+            "folders": list(number_of_folder),
             "names": table.names,
             "source_classes": table.source_classes,
             "labels": table.label_names,
             "statuses": STATUSES,
-            "sources": [[os.path.basename(file), number] for file, number in sources],
-            "each": self.nearest.shape[1],
+            "sources": [[os.path.basename(file), class_number] for file, class_number in sources],
         }

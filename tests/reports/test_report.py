@@ -45,29 +45,30 @@ def text_of(run):
 def test_it_leads_with_the_verdict_and_explains_each_score_and_has_the_terminals_warnings(made, show):
     page = show(made.path / "report.html")
     shown = page.inner_text("body")
-    assert all(section in shown for section in [*SECTIONS, *WITH_LABELS, "Training curves", HOSTILE])
-    assert (
-        shown.index("This run")
-        < shown.index("What to do next")
-        < shown.index("H-score\t")
-        < shown.rindex("What was found")
-    )
+    for section in [*SECTIONS, *WITH_LABELS, "Training curves", HOSTILE]:
+        assert section in shown
+    places = [shown.index(words) for words in ("This run", "What to do next", "H-score\t")]
+    places.append(shown.rindex("What was found"))  # The first is a link to it.
+    assert places == sorted(places)
     assert page.locator("#verdict code").count()
     assert "<code>" not in shown
     assert all(len(cell) > 20 for cell in page.locator(".scores .note").all_inner_texts())
     assert "skipped blue/<b>.png (empty file)" in page.locator(".warning").all_inner_texts()[-1]
     assert page.evaluate("[...document.querySelectorAll('nav a')].every(a => document.querySelector(a.hash))")
-    assert page.evaluate("document.images.length > 60 && [...document.images].every(image => image.naturalWidth)")
+    assert page.evaluate("document.images.length") > 60
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth)")
 
 
 def test_an_image_is_found_by_name_and_explained_by_its_nearest_source_images(made, show):
-    page, row = show(made.path / "report.html"), next(row for row in made.predictions if LONG in row["path"])
+    page = show(made.path / "report.html")
+    (row,) = (row for row in made.predictions if LONG in row["path"])
     assert page.locator("figure", has_text=LONG).first.text_content().strip() == LONG
     page.fill("#name", "100001237.portrait")
     assert page.inner_text("#count") == "1 of 48 images match."
     page.click("#results button")
     facts = dict(line.split("\t") for line in page.locator("#detail tr").all_inner_texts())
-    assert (facts["Prediction"], facts["Runner-up"]) == (row["prediction"], row["runner_up"])
+    assert facts["Prediction"] == row["prediction"]
+    assert facts["Runner-up"] == row["runner_up"]
     assert float(facts["Unknown score"].split()[0]) == pytest.approx(row["unknown_score"], rel=0.01)
     assert page.locator("#detail figure b").all_inner_texts() == ["green"] * 3
     assert page.locator("#detail img").count() == 4
@@ -77,7 +78,8 @@ def test_an_image_is_found_by_name_and_explained_by_its_nearest_source_images(ma
 
 
 def test_the_filters_agree_with_the_table(made, show):
-    page, rows = show(made.path / "report.html"), made.predictions
+    page = show(made.path / "report.html")
+    rows = made.predictions
     middle = float(np.median([row["unknown_score"] for row in rows]))
     for control, value, fits in (
         ("#class", "green", lambda row: row["prediction"] == "green"),
@@ -86,20 +88,34 @@ def test_the_filters_agree_with_the_table(made, show):
         ("#least", str(middle), lambda row: row["unknown_score"] >= middle),
     ):
         page.click("#filters [type=reset]")
-        page.fill(control, value) if control == "#least" else page.select_option(control, value)
+        if control == "#least":
+            page.fill(control, value)
+        else:
+            page.select_option(control, value)
         page.get_by_text(f"{sum(map(fits, rows))} of 48 images match.").wait_for()
 
 
+def test_results_come_a_few_at_a_time(made, show):
+    page = show(made.path / "report.html")
+    page.fill("#name", ".png")
+    assert page.locator("#results button").count() == 24
+    page.click("#more")
+    assert page.locator("#results button").count() == 48
+    assert page.locator("#more").is_hidden()
+
+
 def test_only_right_answers_lie_on_the_diagonal_though_the_target_lacks_a_class(made, show):
-    cells = show(made.path / "report.html").evaluate(
-        "[...confusion.rows].map(row => [...row.cells].map(cell => cell.textContent))"
-    )
-    names, answers = cells[0][1:], {row["path"]: row["answer"] for row in rows_of(made.path / "labels.csv")}
-    assert names == [row[0] for row in cells[1:]] == [*made.classes, "unknown"]
-    pairs = zip(*((answers[row["path"]], row["prediction"]) for row in made.predictions), strict=True)
-    assert [[int(cell or 0) for cell in row[1:]] for row in cells[1:]] == confusion_matrix(
-        *pairs, labels=names
-    ).tolist()
+    page = show(made.path / "report.html")
+    header, *body = page.evaluate("[...confusion.rows].map(row => [...row.cells].map(cell => cell.textContent))")
+    names = [*made.classes, "unknown"]
+    assert header[1:] == names
+    assert [row[0] for row in body] == names
+
+    answers = {row["path"]: row["answer"] for row in rows_of(made.path / "labels.csv")}
+    truth = [answers[row["path"]] for row in made.predictions]
+    predicted = [row["prediction"] for row in made.predictions]
+    counts = [[int(cell or 0) for cell in row[1:]] for row in body]
+    assert counts == confusion_matrix(truth, predicted, labels=names).tolist()
 
 
 def test_a_phone_a_dark_theme_and_print(made, show):
@@ -115,7 +131,8 @@ def test_a_phone_a_dark_theme_and_print(made, show):
 
 
 def test_it_outlives_the_images_and_says_so_if_it_has_no_pictures(on_images, folders):
-    page = text_of(run := on_images("run", report=True))
+    run = on_images("run", report=True)
+    page = text_of(run)
     folders[1].rename("moved")
     shutil.rmtree(folders[0])
     assert run.report().read_text() == page
@@ -141,9 +158,8 @@ def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
     run = adapt(*stores, "run", checked="one.csv")
     scores = {row["path"]: row["unknown_score"] for row in run.predictions}
     labelled = rows_of("run/labels.csv")
-    wanted = 100 * roc_auc_score(
-        [row["answer"] == "unknown" for row in labelled], [scores[row["path"]] for row in labelled]
-    )
+    is_unknown = [row["answer"] == "unknown" for row in labelled]
+    wanted = 100 * roc_auc_score(is_unknown, [scores[row["path"]] for row in labelled])
     across, up = ccr_curve(*RunFigures(run._stored, run._stored.table).open_set_columns())
     assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3)
     assert f"<b>{wanted:.1f}</b>" in text_of(run)
@@ -168,9 +184,8 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
         write_features(tmp_path / name, rows, [f"{number} {'x' * 60}" for number in classes], None, tmp_path / "made")
     page = text_of(adapt("a", "b", "run"))
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
-    heaviest = len(
-        thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": (tmp_path / "noise.png", None)})["noise"]
-    )
+    made = thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": (tmp_path / "noise.png", None)})
+    heaviest = len(made["noise"])
     assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS
     assert page.count("<th><span>") == 250
     assert len(page) + thumbnails.MOST_THUMBNAILS * (heaviest + 200) < 10_000_000
@@ -197,7 +212,8 @@ def taught(folders, on_images):
 
 def test_a_class_that_answers_made_is_a_class_in_every_score_and_has_its_own_examples(taught, show):
     scored = [row for row in taught.predictions if row["status"] != "checked"]
-    truth, predicted = [row["path"].partition("/")[0] for row in scored], [row["prediction"] for row in scored]
+    truth = [row["path"].partition("/")[0] for row in scored]
+    predicted = [row["prediction"] for row in scored]
     shares = confusion_matrix(truth, predicted, labels=sorted(set(truth)), normalize="true").diagonal()
     assert taught.metrics["known_accuracy"] == pytest.approx(100 * shares.mean(), abs=0.01)
     assert shares.mean() < 1
@@ -249,7 +265,8 @@ def test_changed_answers_and_merges_are_listed_in_full_and_keep_their_pictures(o
     shutil.rmtree(folders[1])
     second.update(write_images(Path("later"), ["red", "blue"], 8, seed=4), "third", rename={"red": "navy"})
     page = show("third/report.html")
-    assert page.locator("#flips img").count() == page.locator("#flips figure").count() == 5
+    assert page.locator("#flips figure").count() == 5
+    assert page.locator("#flips img").count() == 5
 
 
 def test_the_next_step_names_the_run_and_knows_how_much_has_been_answered(stores):
