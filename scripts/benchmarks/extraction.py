@@ -21,9 +21,9 @@ from unida.extract.inputs.label_choice import LabelChoice
 from unida.extract.inputs.reading import list_images
 from unida.system.devices import fastest_precision
 
-from .measuring import Table, counted, measure
+from .measuring import Table, Work, count_multiply_adds, measure
 
-_BATCH = 36
+_BATCH = 36  # Of each domain, as in the MLNet paper.
 
 
 def plain_network(options: ImageOptions) -> nn.Module:
@@ -37,11 +37,17 @@ class _Files(torch.utils.data.Dataset):
     def __init__(self, folder: Path, options: ImageOptions) -> None:
         listing = list_images(folder, None, LabelChoice())
         steps = options.extractor().provenance.preprocessing
-        self.files = list(map(listing.file, range(len(listing))))
+        self.files = [listing.file(row) for row in range(len(listing))]
         sides = (steps.resize, steps.resize) if steps.squash else steps.resize
         resize = transforms.Resize(sides, transforms.InterpolationMode(steps.interpolation))
-        finish = [transforms.CenterCrop(steps.size), transforms.ToTensor(), transforms.Normalize(steps.mean, steps.std)]
-        self.transform = transforms.Compose([resize, *finish])
+        self.transform = transforms.Compose(
+            [
+                resize,
+                transforms.CenterCrop(steps.size),
+                transforms.ToTensor(),
+                transforms.Normalize(steps.mean, steps.std),
+            ]
+        )
 
     def __len__(self) -> int:
         return len(self.files)
@@ -50,7 +56,7 @@ class _Files(torch.utils.data.Dataset):
         return self.transform(Image.open(self.files[number]).convert("RGB"))
 
 
-def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable[[], object]:
+def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Work:
     """On a GPU the loader gets its usual workers. On a CPU they would only take cores from the network."""
     device = options.torch_device
     files = _Files(folder, options)
@@ -59,49 +65,50 @@ def plain_extraction(folder: Path, options: ImageOptions, out: Path) -> Callable
         network = plain_network(options).eval()
         batches = torch.utils.data.DataLoader(files, 32, num_workers=4 if device.type == "cuda" else 0)
         with torch.no_grad():
-            np.save(out, torch.cat([network(batch.to(device)).cpu() for batch in batches]).numpy())
+            features = [network(batch.to(device)).cpu() for batch in batches]
+        np.save(out, torch.cat(features).numpy())
 
     return work
 
 
-def our_extraction(folder: Path, options: ImageOptions, out: Path, views: int = 1) -> Callable[[], object]:
+def our_extraction(folder: Path, options: ImageOptions, out: Path) -> Work:
     """From listing the folder to a finished store, with the network's start-up. Imports and compiling are left out."""
     options.extractor().new_encoder()
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            store, _ = update_store(
-                Path(scratch, "store.zarr"), list_images(folder, None, LabelChoice()), options.extractor(), views
-            )
+            listing = list_images(folder, None, LabelChoice())
+            store, _ = update_store(Path(scratch, "store.zarr"), listing, options.extractor(), 1)
             np.save(out, FeatureStore(store.path).features[:, 0])
 
     return work
 
 
 def cosines(first: Path, second: Path) -> Tensor:
-    return torch.cosine_similarity(*(torch.from_numpy(np.load(path)) for path in (first, second)))
+    """The cosine between the rows of two saved arrays of features."""
+    return torch.cosine_similarity(torch.from_numpy(np.load(first)), torch.from_numpy(np.load(second)))
 
 
-def plain_step(options: ImageOptions) -> Callable[[], object]:
+def plain_step(options: ImageOptions) -> Work:
     """A source and a target batch, forwards and backwards. Its images are ready, so it pays for no augmentation."""
     network = plain_network(options).train()
     images = torch.randn(2, _BATCH, 3, 224, 224, device=options.torch_device)
     return _step(network, lambda: [network(batch) for batch in images])
 
 
-def our_step(options: ImageOptions) -> Callable[[], object]:
+def our_step(options: ImageOptions) -> Work:
     start = options.extractor()
     device = options.torch_device
     steps = start.provenance.preprocessing
     network = LiveBackbone(start.backbone.build(), steps, start.provenance.precision, 0, False).to(device).train()
     side = steps.size + 2 * steps.margin
-    canvases = torch.randint(256, (2, _BATCH, side, side, 3), dtype=torch.uint8, device=device)
+    images = torch.randint(256, (2, _BATCH, side, side, 3), dtype=torch.uint8, device=device)
     draws = torch.randint(1 << 30, (_BATCH,), device=device)
     torch.backends.cudnn.benchmark = True
-    return _step(network, lambda: [network(batch, draws) for batch in canvases])
+    return _step(network, lambda: [network(batch, draws) for batch in images])
 
 
-def _step(network: nn.Module, forward: Callable[[], list[Tensor]]) -> Callable[[], object]:
+def _step(network: nn.Module, forward: Callable[[], list[Tensor]]) -> Work:
     optimiser = torch.optim.SGD(network.parameters(), 1e-3, momentum=0.9, nesterov=True)
 
     def work() -> None:
@@ -109,26 +116,31 @@ def _step(network: nn.Module, forward: Callable[[], list[Tensor]]) -> Callable[[
         torch.cat(forward()).square().mean().backward()
         optimiser.step()
 
-    work()
+    work()  # The first step also allocates memory and picks the kernels.
     return work
 
 
-def _multiply_adds() -> float:
+def _multiply_adds_an_image() -> float:
+    """What one forward pass of ResNet-50 takes. Batch normalisation needs two images."""
     with torch.device("meta"):
-        return counted(lambda: torchvision.models.resnet50()(torch.zeros(2, 3, 224, 224))) / 2
+        return count_multiply_adds(lambda: torchvision.models.resnet50()(torch.zeros(2, 3, 224, 224))) / 2
 
 
 def extraction_rows(table: Table, folder: Path, scratch: Path) -> None:
     count = len(list_images(folder, None, LabelChoice()).paths)
     fastest = fastest_precision(torch.device("cpu"))
     plain = measure(plain_extraction, folder, ImageOptions(device="cpu"), scratch / "plain.npy")
-    times = {}
+    measured = {}
     for precision in dict.fromkeys([fastest, "fp32", "int8"]):
         options = ImageOptions(device="cpu", precision=precision)
-        times[precision] = ours = measure(our_extraction, folder, options, scratch / "ours.npy")
-        baseline = (f"unida in {fastest}", times[fastest]) if precision == "int8" else ("torchvision loop", plain)
-        arithmetic = (count * _multiply_adds(), DTYPES[precision]) if precision in DTYPES else ()
-        table.row(f"extraction, {count} images, {precision}", ours, baseline, *arithmetic)
+        ours = measure(our_extraction, folder, options, scratch / "ours.npy")
+        measured[precision] = ours
+
+        title = f"extraction, {count} images, {precision}"
+        if precision == "int8":  # The table has no peak for it.
+            table.row(title, ours, (f"unida in {fastest}", measured[fastest]))
+        else:
+            table.row(title, ours, ("torchvision loop", plain), count * _multiply_adds_an_image(), DTYPES[precision])
         alike = cosines(scratch / "plain.npy", scratch / "ours.npy")
         rate = count / ours.seconds
         print(f"    {rate:.0f} images/s; cosine to the loop's: mean {alike.mean():.4f}, least {alike.min():.4f}")
@@ -138,5 +150,7 @@ def step_rows(table: Table) -> None:
     options = ImageOptions(device="cpu")
     precision = fastest_precision(torch.device("cpu"))
     baseline = "fp32 PyTorch", measure(plain_step, options)
-    arithmetic = 3 * 2 * _BATCH * _multiply_adds(), DTYPES[precision]
-    table.row(f"end-to-end step, ResNet-50, {precision}", measure(our_step, options), baseline, *arithmetic)
+    ours = measure(our_step, options)
+    images = 2 * _BATCH
+    multiply_adds = 3 * images * _multiply_adds_an_image()  # The backward pass takes twice the forward one's.
+    table.row(f"end-to-end step, ResNet-50, {precision}", ours, baseline, multiply_adds, DTYPES[precision])

@@ -1,12 +1,12 @@
 """Loading a store, an MLNet step and a whole `auto` run, against dense PyTorch and scikit-learn."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import torch
 import zarr
+from torch import Tensor
 from torch.nn import functional
 
 import unida
@@ -16,22 +16,36 @@ from unida.heads.mlnet.learners import MLNetLearner
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.retrieval.search import Search
 
-from .measuring import Table, counted, measure
+from .measuring import Table, Work, count_multiply_adds, measure
 from .retrieval import BATCH, DIMENSION, EPSILON
 from .synthetic import store, unit_rows
 
 _CLASSES = 12
 
 
-def plain_load(path: Path) -> Callable[[], object]:
+def plain_load(path: Path) -> Work:
     return lambda: zarr.open_group(path)["features"][:]
 
 
-def our_load(path: Path) -> Callable[[], object]:
+def our_load(path: Path) -> Work:
     return lambda: unida.load(path).features
 
 
-def plain_step(count: int) -> Callable[[], object]:
+def _one_vs_all_loss(probabilities: Tensor, is_own_class: Tensor) -> Tensor:
+    """`probabilities` is (images, 2, classes): those of rejecting, and then those of accepting."""
+    own_class = (is_own_class * probabilities[:, 1].log()).sum(1)
+    hardest_negative = ((1 - is_own_class) * probabilities[:, 0].log()).amin(1)
+    return -own_class - hardest_negative
+
+
+def _neighbourhood_loss(target: Tensor, rows: Tensor, bank: Tensor, jaccard: Tensor) -> Tensor:
+    cosines = (functional.normalize(target) @ bank.T).scatter(1, rows[:, None], -1)
+    near = cosines > EPSILON * cosines.amax(1, keepdim=True)
+    log_likelihoods = (10 * cosines).log_softmax(1)
+    return -(near * jaccard[rows] * log_likelihoods).sum(1) / near.sum(1)
+
+
+def plain_step(count: int) -> Work:
     """The paper's loss on 2048-wide features, with a residual adapter so that NIL has something to train."""
     features = 8 * unit_rows(count, dimension=2048)
     labels = torch.arange(count) % _CLASSES
@@ -42,38 +56,44 @@ def plain_step(count: int) -> Callable[[], object]:
     one_vs_all = torch.nn.Linear(2048, 2 * _CLASSES, False)
     optimiser = torch.optim.SGD(torch.nn.ModuleList([adapter, closed, one_vs_all]).parameters(), 0.01, 0.9)
 
-    def open_set(rows: torch.Tensor) -> torch.Tensor:
+    def open_set(rows: Tensor) -> Tensor:
         return one_vs_all(rows).view(BATCH, 2, _CLASSES).softmax(1) + 1e-8
 
     def work() -> None:
-        i, j = torch.randint(count, (2, BATCH))
-        source, target = (features[rows] + adapter(features[rows]) for rows in (i, j))
-        own = functional.one_hot(labels[i], _CLASSES)
+        source_rows, target_rows = torch.randint(count, (2, BATCH))
+        source = features[source_rows] + adapter(features[source_rows])
+        target = features[target_rows] + adapter(features[target_rows])
+        is_own_class = functional.one_hot(labels[source_rows], _CLASSES)
         on_source = open_set(source)
         on_target = open_set(target)
-        ova = -(own * on_source[:, 1].log()).sum(1) - ((1 - own) * on_source[:, 0].log()).amin(1)
-        bank[j] = functional.normalize(target.detach())
-        cosines = (functional.normalize(target) @ bank.T).scatter(1, j[:, None], -1)
-        near = cosines > EPSILON * cosines.amax(1, keepdim=True)
-        nil = -(near * jaccard[j] * (10 * cosines).log_softmax(1)).sum(1) / near.sum(1)
-        share = torch.distributions.Beta(2, 2).sample((BATCH, 1))
-        cmm = -(own * open_set(share * source + (1 - share) * target)[:, 0].log()).sum(1)
+
+        closed_set = functional.cross_entropy(closed(source), labels[source_rows])
+        ova = _one_vs_all_loss(on_source, is_own_class)
         entropy = -(on_target * on_target.log()).sum(1).mean()
         cc = -(closed(target).softmax(1) * on_target[:, 1]).mean()
-        loss = functional.cross_entropy(closed(source), labels[i]) + (0.5 * ova + 0.5 * nil + 0.1 * cmm).mean()
+
+        bank[target_rows] = functional.normalize(target.detach())
+        nil = _neighbourhood_loss(target, target_rows, bank, jaccard)
+
+        share = torch.distributions.Beta(2, 2).sample((BATCH, 1))
+        blends = share * source + (1 - share) * target
+        cmm = -(is_own_class * open_set(blends)[:, 0].log()).sum(1)
+
+        loss = closed_set + (0.5 * ova + 0.5 * nil + 0.1 * cmm).mean() + 0.1 * entropy + 0.16 * cc
         optimiser.zero_grad()
-        (loss + 0.1 * entropy + 0.16 * cc).backward()
+        loss.backward()
         optimiser.step()
 
     return work
 
 
-def our_step(count: int) -> Callable[[], object]:
+def our_step(count: int) -> Work:
     features = ArrayFeatures(unit_rows(count, dimension=2048))
     settings = MLNetSettings().scheduled(_CLASSES)
-    task = Task(features, torch.arange(count) * _CLASSES // count, _CLASSES, features)
+    labels = torch.arange(count) * _CLASSES // count
+    task = Task(features, labels, _CLASSES, features)
     learner = MLNetLearner(task, [settings], Projection.fit(task, settings), Search())
-    for step in (0, settings.epoch_steps):
+    for step in (0, settings.epoch_steps):  # NIL only starts with the second epoch.
         learner.start_epoch(step)
 
     def work() -> None:
@@ -84,7 +104,7 @@ def our_step(count: int) -> Callable[[], object]:
     return work
 
 
-def plain_auto(source: Path, target: Path) -> Callable[[], object]:
+def plain_auto(source: Path, target: Path) -> Work:
     """The default head's main steps from scikit-learn's parts. It aligns nothing and writes nothing."""
     from sklearn import cluster, decomposition, linear_model, neighbors, preprocessing
 
@@ -93,24 +113,30 @@ def plain_auto(source: Path, target: Path) -> Callable[[], object]:
         rows = preprocessing.normalize(np.concatenate([group["features"][:, 0] for group in stores]))
         rows = preprocessing.normalize(decomposition.PCA(DIMENSION, random_state=0).fit_transform(rows))
         labels = stores[0]["labels"][:]
-        smoothed = unlabelled = rows[len(labels) :]
-        graph = neighbors.kneighbors_graph(unlabelled, 10)
+        source_rows = rows[: len(labels)]
+        target_rows = rows[len(labels) :]
+
+        graph = neighbors.kneighbors_graph(target_rows, 10)
         graph = preprocessing.normalize(graph + graph.T, "l1")
+        smoothed = target_rows
         for _ in range(10):
-            smoothed = 0.8 * (graph @ smoothed) + 0.2 * unlabelled
-        best = linear_model.RidgeClassifier().fit(rows[: len(labels)], labels).decision_function(smoothed).max(1)
-        cluster.KMeans(3, random_state=0).fit(smoothed[best < np.quantile(best, 1 / 3)])
+            smoothed = 0.8 * (graph @ smoothed) + 0.2 * target_rows
+
+        classifier = linear_model.RidgeClassifier().fit(source_rows, labels)
+        best_scores = classifier.decision_function(smoothed).max(1)
+        rejected = best_scores < np.quantile(best_scores, 1 / 3)
+        cluster.KMeans(3, random_state=0).fit(smoothed[rejected])
 
     return work
 
 
-def our_run(source: Path, target: Path, method: str = "auto") -> Callable[[], object]:
+def our_run(source: Path, target: Path) -> Work:
     """From the stores to a run folder."""
-    adapt = unida.adapt
+    adapt = unida.adapt  # Its first use imports it, which is not to be timed.
 
     def work() -> None:
         with tempfile.TemporaryDirectory() as scratch:
-            adapt(source, target, Path(scratch, "run"), method=method, report=False, device="cpu")
+            adapt(source, target, Path(scratch, "run"), report=False, device="cpu")
 
     return work
 
@@ -118,11 +144,14 @@ def our_run(source: Path, target: Path, method: str = "auto") -> Callable[[], ob
 def head_rows(table: Table, scratch: Path, count: int) -> None:
     source = store(scratch, "source", count)
     target = store(scratch, "target", count)
-    table.row(
-        f"loading a store, {count} rows", measure(our_load, target), ("zarr, unchecked", measure(plain_load, target))
-    )
+
+    ours = measure(our_load, target)
+    table.row(f"loading a store, {count} rows", ours, ("zarr, unchecked", measure(plain_load, target)))
+
     baseline = "dense, 2048 wide", measure(plain_step, count)
-    table.row(f"MLNet step, {count} rows", measure(our_step, count), baseline, counted(our_step(count)))
+    ours = measure(our_step, count)
+    table.row(f"MLNet step, {count} rows", ours, baseline, count_multiply_adds(our_step(count)))
+
     baseline = "scikit-learn", measure(plain_auto, source, target)
     ours = measure(our_run, source, target)
-    table.row(f"auto, {count} → {count}", ours, baseline, counted(our_run(source, target)))
+    table.row(f"auto, {count} → {count}", ours, baseline, count_multiply_adds(our_run(source, target)))

@@ -1,4 +1,4 @@
-"""What --backbone auto takes, against the slower auto of an earlier release or the three backbones in full."""
+"""What --backbone auto takes, against the three backbones in full."""
 
 import os
 import shutil
@@ -9,9 +9,12 @@ from pathlib import Path
 
 from . import synthetic
 from .backbones import IN_FULL
-from .measuring import Measurement, Table
+from .measuring import Measurement, Table, peak_in_status, quickest
 
-_FEW, _MANY = 8, 208  # Photographs. What the few take is the cost of starting.
+_FEW_PHOTOGRAPHS = 8  # What these take is the cost of starting, which is subtracted.
+_MANY_PHOTOGRAPHS = 208
+_TRIES = 3
+_BACKBONES = {"auto": "auto", "in-full": IN_FULL}  # By the name of each one's cache.
 _COMMAND = "import unida.commands; unida.commands.main(standalone_mode=False); print(open('/proc/self/status').read())"
 # With this before the command, the networks take no time, as if a fast GPU ran them.
 _NO_NETWORKS = """
@@ -25,52 +28,60 @@ Compiled.__call__ = once
 """
 
 
-def timed(cache: Path, package: Path | None, *arguments: object, before: str = "") -> Measurement:
+def timed(cache: Path, arguments: list[object], before: str) -> Measurement:
     """One command with no features cached. Compiled networks and embedded names stay, as on a user's machine."""
     for folder in cache.glob("*/"):
         if folder.name not in ("compiled", "text"):
             shutil.rmtree(folder)
-    environment = os.environ | {"UNIDA_CACHE": str(cache)} | ({"PYTHONPATH": str(package.resolve())} if package else {})
+    environment = os.environ | {"UNIDA_CACHE": str(cache)}
     command = [sys.executable, "-c", before + _COMMAND, *map(str, arguments), "--overwrite"]
     started = time.perf_counter()
     shown = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout
-    return Measurement(time.perf_counter() - started, int(shown.rpartition("VmHWM:")[2].split()[0]) * 1024 / 1e9)
+    return Measurement(time.perf_counter() - started, peak_in_status(shown))
 
 
-def joining_rows(table: Table, scratch: Path, pair: Path, released: Path | None, precision: str | None) -> None:
-    """`pair` holds two domains, and `released` an earlier release's unida package."""
-    sides = {"ours": (None, "auto"), "theirs": (released, "auto" if released else IN_FULL)}
-    name = "the release" if released else "in full"
+def timed_with_both(scratch: Path, arguments: list[object], before: str = "") -> list[Measurement]:
+    """The command with --backbone auto, and then with the three backbones in full."""
+    return [
+        timed(scratch / name, [*arguments, "--backbone", backbone, "--out", scratch / name / "out"], before)
+        for name, backbone in _BACKBONES.items()
+    ]
+
+
+def joining_rows(table: Table, scratch: Path, pair: Path, precision: str | None) -> None:
+    """`pair` is a folder that holds two domains."""
     domains = sorted(pair.resolve().glob("[!.]*/"))
-    more = ["--precision", precision] if precision else []
+    options = ["--precision", precision] if precision else []
 
-    def both(*arguments: object, before: str = "") -> list[Measurement]:
-        return [
-            timed(
-                scratch / side,
-                package,
-                *arguments,
-                "--backbone",
-                backbone,
-                *more,
-                "--out",
-                scratch / side / "out",
-                before=before,
-            )
-            for side, (package, backbone) in sides.items()
-        ]
+    titles = ["adapt --backbone auto, no features cached"]
+    if not (scratch / "in-full/compiled").exists():
+        titles.insert(0, "adapt --backbone auto, nothing compiled")
+    for title in titles:
+        ours, theirs = timed_with_both(scratch, ["adapt", *domains, *options])
+        table.row(title, ours, ("in full", theirs))
 
-    fresh = not (scratch / "theirs/compiled").exists()
-    for title in ["adapt --backbone auto, nothing compiled"] * fresh + ["adapt --backbone auto, no features cached"]:
-        ours, theirs = both("adapt", *domains)
-        table.row(title, ours, (name, theirs))
-    first = synthetic.images(scratch / "few-photographs", _FEW, (4000, 3000))
-    (copies := scratch / "photographs").mkdir(exist_ok=True)
-    for number, file in enumerate(sorted(first.iterdir()) * (_MANY // _FEW)):  # A last byte makes each another file.
-        (copies / f"{number}.jpg").write_bytes(file.read_bytes() + bytes([number]))
-    rounds = [[both("extract", folder, before=_NO_NETWORKS) for _ in range(3)] for folder in (first, copies)]
-    few, many = ([min(side, key=lambda one: one.seconds) for side in zip(*tries, strict=True)] for tries in rounds)
-    ours, theirs = (
-        Measurement(whole.seconds - start.seconds, whole.gigabytes) for start, whole in zip(few, many, strict=True)
-    )
-    table.row(f"decoding {_MANY - _FEW} photographs of 12 megapixels", ours, (name, theirs))
+    few = synthetic.images(scratch / "few-photographs", _FEW_PHOTOGRAPHS, (4000, 3000))
+    many = _copies_of(few, scratch / "photographs")
+    our_start, their_start = _decoding(scratch, few, options)
+    ours, theirs = _decoding(scratch, many, options)
+    title = f"decoding {_MANY_PHOTOGRAPHS - _FEW_PHOTOGRAPHS} photographs of 12 megapixels"
+    table.row(title, _less(ours, our_start), ("in full", _less(theirs, their_start)))
+
+
+def _copies_of(photographs: Path, out: Path) -> Path:
+    out.mkdir(exist_ok=True)
+    files = sorted(photographs.iterdir())
+    for number in range(_MANY_PHOTOGRAPHS):
+        content = files[number % len(files)].read_bytes()
+        (out / f"{number}.jpg").write_bytes(content + bytes([number]))  # A last byte makes each another file.
+    return out
+
+
+def _decoding(scratch: Path, photographs: Path, options: list[str]) -> list[Measurement]:
+    """The quickest extraction without networks, with --backbone auto and with the three backbones in full."""
+    tries = [timed_with_both(scratch, ["extract", photographs, *options], _NO_NETWORKS) for _ in range(_TRIES)]
+    return [quickest(of_one_backbone) for of_one_backbone in zip(*tries, strict=True)]
+
+
+def _less(whole: Measurement, start: Measurement) -> Measurement:
+    return Measurement(whole.seconds - start.seconds, whole.gigabytes)

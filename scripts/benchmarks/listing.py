@@ -1,11 +1,10 @@
-"""How long it takes to list a large folder, beside an earlier release or else a bare walk over its files."""
+"""How long it takes to list a large folder, beside a bare walk over its files."""
 
-import os
 import subprocess
 import sys
 from pathlib import Path
 
-from .measuring import Measurement, Table
+from .measuring import Measurement, Table, peak_in_status, quickest
 
 _CLASSES = 500
 _TRIES = 3
@@ -14,17 +13,17 @@ import os, sys, time
 from unida.domains.opening import find_domain
 started = time.perf_counter()
 {work}
-print(time.perf_counter() - started, open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+print(time.perf_counter() - started, open("/proc/self/status").read())
 """
 _LISTING = "find_domain(sys.argv[1])"
 _WALK = "sorted(name for _, _, names in os.walk(sys.argv[1]) for name in names)"
 
 
-def _timed(work: str, folder: Path, package: Path | None) -> Measurement:
-    environment = os.environ | ({"PYTHONPATH": str(package.resolve())} if package else {})
+def _timed(work: str, folder: Path) -> Measurement:
     command = [sys.executable, "-c", _TIMED.format(work=work), str(folder)]
-    seconds, kilobytes = subprocess.run(command, env=environment, capture_output=True, check=True).stdout.split()
-    return Measurement(float(seconds), int(kilobytes) * 1024 / 1e9)
+    shown = subprocess.run(command, capture_output=True, text=True, check=True).stdout
+    seconds, status = shown.split(maxsplit=1)
+    return Measurement(float(seconds), peak_in_status(status))
 
 
 def _write_empty_files(folder: Path, numbers: range, suffix: str) -> None:
@@ -34,7 +33,7 @@ def _write_empty_files(folder: Path, numbers: range, suffix: str) -> None:
         file.touch()
 
 
-def listing_rows(table: Table, scratch: Path, images: int, released: Path | None) -> None:
+def listing_rows(table: Table, scratch: Path, images: int) -> None:
     """The images are empty, since a listing opens none."""
     folder = scratch / "listed"
     additions = {
@@ -44,9 +43,9 @@ def listing_rows(table: Table, scratch: Path, images: int, released: Path | None
     }
     for title, (numbers, suffix) in additions.items():
         _write_empty_files(folder, numbers, suffix)
-        tries = [
-            (_timed(_LISTING, folder, None), _timed(_LISTING if released else _WALK, folder, released))
-            for _ in range(_TRIES)
-        ]
-        ours, theirs = (min(side, key=lambda one: one.seconds) for side in zip(*tries, strict=True))
-        table.row(title, ours, ("the release" if released else "a bare walk", theirs))
+        listings = []
+        walks = []
+        for _ in range(_TRIES):
+            listings.append(_timed(_LISTING, folder))
+            walks.append(_timed(_WALK, folder))
+        table.row(title, quickest(listings), ("a bare walk", quickest(walks)))

@@ -1,7 +1,6 @@
 """How time, memory and accuracy change with the size of the domains."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
 from unittest import mock
 
@@ -15,12 +14,12 @@ from unida.heads.core.features import ArrayFeatures
 from unida.retrieval import search
 
 from .heads import our_run
-from .measuring import Table, measure
+from .measuring import Table, Work, measure
 from .synthetic import store
-from .waiting import python
+from .waiting import unida_command
 
-_COMPARED = 5000
-_AS_RELEASED = "import sys; sys.path.insert(0, sys.argv.pop(1)); import unida.commands; unida.commands.main()"
+_COMPARED = 5000  # Images whose predictions are also made with an exact search.
+_ATTRIBUTES = 85  # As many as Animals with Attributes has.
 
 
 def growth_rows(table: Table, scratch: Path) -> None:
@@ -30,26 +29,35 @@ def growth_rows(table: Table, scratch: Path) -> None:
         target = store(scratch, "target", count)
         times.append(measure(our_run, source, target))
         table.row(f"auto, 5000 → {count}", times[-1])
-    scores = {
-        mode: unida.adapt(source, target, scratch / "run", settings={"search": mode}, report=False, overwrite=True)
-        for mode in ("exact", "approximate")
-    }
-    found = ", ".join(f"{run.metrics['h_score']:.2f} with {mode} search" for mode, run in scores.items())
+
+    h_scores = []
+    for mode in ("exact", "approximate"):
+        run = unida.adapt(source, target, scratch / "run", settings={"search": mode}, report=False, overwrite=True)
+        h_scores.append(f"{run.metrics['h_score']:.2f} with {mode} search")
+    found = ", ".join(h_scores)
     print(f"    ten times the target takes {times[1].seconds / times[0].seconds:.1f}× the time; H is {found}")
 
 
-def adapting(source: Path, target: Path, out: Path, method: str, attributes: Path | None) -> Callable[[], object]:
-    adapt = unida.adapt
+def adapting(source: Path, target: Path, out: Path, method: str, attributes: Path | None) -> Work:
+    adapt = unida.adapt  # Its first use imports it, which is not to be timed.
     return lambda: adapt(source, target, out, method=method, attributes=attributes, report=False, overwrite=True)
 
 
-def reporting(run: Path) -> Callable[[], object]:
+def reporting(run: Path) -> Work:
     return unida.load(run).report
 
 
-def predicting(run: Path, target: Path) -> Callable[[], object]:
+def predicting(run: Path, target: Path) -> Work:
     opened = unida.load(run)
     return lambda: opened.predict(target)
+
+
+def write_random_attributes(file: Path, classes: int) -> Path:
+    values = np.random.default_rng(0).integers(2, size=(classes, _ATTRIBUTES))
+    header = ["class", *(f"a{number}" for number in range(_ATTRIBUTES))]
+    rows = [[f"c{number}", *map(str, row)] for number, row in enumerate(values)]
+    file.write_text("\n".join(",".join(row) for row in [header, *rows]))
+    return file
 
 
 def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: list[str], dimension: int) -> None:
@@ -57,12 +65,9 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
     sources, targets, classes = size
     source = store(scratch, "source", sources, classes, dimension)
     target = store(scratch, "target", targets, classes, dimension)
-    values = np.random.default_rng(0).integers(2, size=(classes, 85))
-    lines = [["class", *(f"a{n}" for n in range(85))], *([f"c{n}", *map(str, row)] for n, row in enumerate(values))]
-    (scratch / "attributes.csv").write_text("\n".join(map(",".join, lines)))
+    out = scratch / "run"
     for method in methods:
-        out = scratch / "run"
-        attributes = scratch / "attributes.csv" if method == "recovery" else None
+        attributes = write_random_attributes(scratch / "attributes.csv", classes) if method == "recovery" else None
         shutil.rmtree(out, ignore_errors=True)
         ours = measure(adapting, source, target, out, method, attributes)
         table.row(f"{method}, {sources} → {targets}, {classes} classes", ours)
@@ -74,39 +79,41 @@ def size_rows(table: Table, scratch: Path, size: tuple[int, int, int], methods: 
             print(f"    {changed_by_the_index(out, new):.2%} of {_COMPARED} predictions differ from an exact search's")
 
 
-def streaming_rows(table: Table, scratch: Path, sizes: list[int], released: Path | None) -> None:
-    """Whole commands with their reports. `released` is a folder with another unida, for the first size."""
+def streaming_rows(table: Table, scratch: Path, sizes: list[int]) -> None:
+    """Whole commands with their reports. At the first size, also a run that holds the whole target in memory."""
     source = store(scratch, "source", 20_000)
     for count in sizes:
         target = store(scratch, "target", count)
         out = scratch / f"streamed-{count}"
-        ours = measure(python, "-m", "unida", "adapt", source, target, "--out", out, "--overwrite")
+        ours = measure(unida_command, "adapt", source, target, "--out", out, "--overwrite")
         table.row(f"unida adapt, 20000 → {count}", ours)
-        print(
-            f"    H {unida.load(out).metrics['h_score']:.2f}; {1e6 * ours.seconds / count:.0f} s for a million images"
-        )
-    target = store(scratch, "target", sizes[0])
+        seconds_a_million = 1e6 * ours.seconds / count
+        print(f"    H {unida.load(out).metrics['h_score']:.2f}; {seconds_a_million:.0f} s for a million images")
+
+    count = sizes[0]
+    target = store(scratch, "target", count)
     whole = scratch / "whole"
-    holding = ["adapt", source, target, "--out", whole, "--overwrite", "--no-report"]
-    earlier = ["-c", _AS_RELEASED, released]
-    held = (
-        measure(python, *earlier, *holding)
-        if released
-        else measure(python, "-m", "unida", *holding, f"--set=fit_on={sizes[0]}")
-    )
-    table.row("  holding all of the first, with no report", held)
+    options = ["--out", whole, "--overwrite", "--no-report", f"--set=fit_on={count}"]
+    table.row("  holding all of the first, with no report", measure(unida_command, "adapt", source, target, *options))
     print(f"    H {unida.load(whole).metrics['h_score']:.2f}")
-    predicting = [store(scratch, "target", sizes[0] + 1), "--out", scratch / "new.csv"]
-    theirs = measure(python, *(earlier if released else ["-m", "unida"]), "predict", whole, *predicting)
-    ours = measure(python, "-m", "unida", "predict", scratch / f"streamed-{sizes[0]}", *predicting)
-    table.row(f"unida predict, {sizes[0] + 1} stored rows", ours, ("with that run", theirs))
+
+    new = store(scratch, "target", count + 1)  # Another count is another draw.
+    theirs = measure(unida_command, "predict", whole, new, "--out", scratch / "new.csv")
+    ours = measure(unida_command, "predict", scratch / f"streamed-{count}", new, "--out", scratch / "new.csv")
+    table.row(f"unida predict, {count + 1} stored rows", ours, ("with that run", theirs))
 
 
 def changed_by_the_index(run: Path, new: Path) -> float:
+    """The share of the first predictions for the store `new` that an exact search would change."""
     model = unida.load(run)._stored.model(ImageOptions(), None)
-    images = ArrayFeatures(torch.from_numpy(Store(new).features(slice(0, _COMPARED), 1)))
-    many = Store(new).rows > search.INDEXED_ABOVE  # Then these few must be searched as all of them were.
-    with mock.patch.object(search, "INDEXED_ABOVE", _COMPARED - 1 if many else search.INDEXED_ABOVE):
+    stored = Store(new)
+    images = ArrayFeatures(torch.from_numpy(stored.features(slice(0, _COMPARED), 1)))
+
+    indexed_above = search.INDEXED_ABOVE
+    if stored.rows > indexed_above:  # Then these few must be searched as all of them were.
+        indexed_above = _COMPARED - 1
+    with mock.patch.object(search, "INDEXED_ABOVE", indexed_above):
         approximate = model.predict(images).prediction
-        model.head.search.mode = "exact"
-    return float((model.predict(images).prediction != approximate).float().mean())
+    model.head.search.mode = "exact"
+    exact = model.predict(images).prediction
+    return float((exact != approximate).float().mean())

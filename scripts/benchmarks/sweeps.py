@@ -3,7 +3,6 @@
 import shutil
 import tempfile
 import tomllib
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,7 +15,7 @@ from unida.sweeps.jobs import Job
 from unida.sweeps.plan import read_plan
 from unida.sweeps.workload import Workload
 
-from .measuring import Measurement, Table, measure
+from .measuring import Table, Work, measure
 from .plain_mlnet import plain_run
 from .synthetic import store
 
@@ -36,12 +35,13 @@ def _sample(plan: dict[str, Any], data: Path) -> list[Job]:
     sample = []
     for number, variant in enumerate(variants):
         its_runs = [job for job in jobs if job.entry.variant == variant]
-        place = (3 * number % len(variants) + 0.5) / len(variants)  # Neighbours in the table get unlike sizes.
+        slot = 3 * number % len(variants)  # Neighbours in the table get unlike sizes.
+        place = (slot + 0.5) / len(variants)
         sample.append(its_runs[int(place * len(its_runs))])
     return sample
 
 
-def one_sweep(plan: dict[str, Any], data: Path, out: Path) -> Callable[[], object]:
+def one_sweep(plan: dict[str, Any], data: Path, out: Path) -> Work:
     def work() -> None:
         shutil.rmtree(out, ignore_errors=True)
         unida.sweep(plan, out, data=data, report=False, device="cpu")
@@ -49,29 +49,36 @@ def one_sweep(plan: dict[str, Any], data: Path, out: Path) -> Callable[[], objec
     return work
 
 
-def plain_loop(plan: dict[str, Any], data: Path) -> Callable[[], object]:
+def plain_loop(plan: dict[str, Any], data: Path) -> Work:
     jobs = _sample(plan, data)
 
     def work() -> None:
         for job in jobs:
             settings = vars(job.experiment.settings)
-            as_mlnet = MLNetSettings(**_WITHOUT_MLNETS_LOSSES | settings)
-            plain_run(job.pair.cached_task(None, torch.device("cpu"), middle=True), as_mlnet)
+            as_mlnet = MLNetSettings(**(_WITHOUT_MLNETS_LOSSES | settings))  # OVANet's settings lack those weights.
+            task = job.pair.cached_task(None, torch.device("cpu"), middle=True)
+            plain_run(task, as_mlnet)
 
     return work
 
 
-def loop_of_adapt(plan: dict[str, Any], data: Path) -> Callable[[], object]:
+def loop_of_adapt(plan: dict[str, Any], data: Path) -> Work:
     jobs = _sample(plan, data)
 
     def work() -> None:
         for job in jobs:
-            experiment = job.experiment
-            task = job.task
-            given = {"method": experiment.name, "recipe": "paper", "settings": vars(experiment.settings)}
-            given |= {"split": task.split.name, "report": False, "device": "cpu"}
             with tempfile.TemporaryDirectory() as scratch:
-                unida.adapt(data / task.source, data / task.target, Path(scratch, "run"), **given)
+                unida.adapt(
+                    data / job.task.source,
+                    data / job.task.target,
+                    Path(scratch, "run"),
+                    method=job.experiment.name,
+                    recipe="paper",
+                    settings=vars(job.experiment.settings),
+                    split=job.task.split.name,
+                    report=False,
+                    device="cpu",
+                )
 
     return work
 
@@ -87,9 +94,7 @@ def sweep_rows(table: Table, scratch: Path, office: Path | None) -> None:
     sampled = len(plan["variants"])
     ours = measure(one_sweep, plan, data, scratch / "table-3")
 
-    def for_all_runs(sample: Measurement) -> Measurement:
-        return replace(sample, seconds=sample.seconds * runs / sampled)
-
     for name, loop in (("a plain PyTorch loop", plain_loop), ("a loop of unida.adapt", loop_of_adapt)):
-        baseline = f"{name}, from {sampled} runs", for_all_runs(measure(loop, plan, data))
-        table.row(f"sweep, {runs} runs of Table 3", ours, baseline)
+        of_the_sample = measure(loop, plan, data)
+        of_all_runs = replace(of_the_sample, seconds=of_the_sample.seconds * runs / sampled)
+        table.row(f"sweep, {runs} runs of Table 3", ours, (f"{name}, from {sampled} runs", of_all_runs))

@@ -4,6 +4,7 @@ import os
 import shutil
 import time
 from collections.abc import Mapping
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -32,7 +33,7 @@ class _Stopwatch(Monitor):
 
 
 def quickest_step(folder: Path, frozen_stages: int, recipe: str | None) -> Measurement:
-    """The paper's recipe always runs live. Its settings serve both, so that nothing else differs."""
+    """The paper's recipe never caches the frozen stages. Both sides get its settings, so nothing else differs."""
     os.environ["UNIDA_CACHE"] = str(folder.parent / "top-cache")
     given = {"frozen_stages": frozen_stages, "steps": _STEPS, "epoch_steps": 2}
     settings = vars(Experiment.build("mlnet", given, "paper", end_to_end=True).settings)
@@ -41,15 +42,20 @@ def quickest_step(folder: Path, frozen_stages: int, recipe: str | None) -> Measu
     cpu = torch.device("cpu")
     watch = _Stopwatch()
     backbone = TunedBackbone(experiment, [find_domain(folder)] * 2, options, folder / "run", Processes(cpu))
-    experiment.head(cpu).fit(backbone.task(PairingRules().pair(backbone.images)), watch)
-    return Measurement(float(torch.tensor(watch.ends, dtype=torch.float64).diff().min()), peak_gigabytes())
+    task = backbone.task(PairingRules().pair(backbone.images))
+    experiment.head(cpu).fit(task, watch)
+    seconds = min(end - start for start, end in pairwise(watch.ends))
+    return Measurement(seconds, peak_gigabytes())
 
 
 def top_rows(table: Table, scratch: Path) -> None:
     folder = scratch / "top-images"
-    for number, file in enumerate(sorted(synthetic.images(scratch / "top-flat", _IMAGES).iterdir())):
-        (folder / f"class{number % 4}").mkdir(parents=True, exist_ok=True)
-        shutil.copy(file, folder / f"class{number % 4}")
+    files = sorted(synthetic.images(scratch / "top-flat", _IMAGES).iterdir())
+    for number, file in enumerate(files):
+        class_folder = folder / f"class{number % 4}"
+        class_folder.mkdir(parents=True, exist_ok=True)
+        shutil.copy(file, class_folder)
+
     baseline = "the last stage, with a live trunk", in_a_new_process(quickest_step, folder, 4, "paper")
     for part, frozen_stages in (("stage", 4), ("block", -1)):
         ours = in_a_new_process(quickest_step, folder, frozen_stages, None)

@@ -1,9 +1,9 @@
 """What a user waits for before any real work: a small run's start, a shard's start, and one served image."""
 
+import itertools
 import shutil
 import subprocess
 import sys
-from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -16,36 +16,52 @@ from unida.extract.inputs.label_choice import LabelChoice
 from unida.extract.inputs.reading import list_images
 
 from . import synthetic
-from .measuring import Table, measure
+from .measuring import Table, Work, measure
 
 _SHARDS = 50
 _FILES = 20_000
 
 
-def python(*arguments: object) -> Callable[[], object]:
+def python(*arguments: object) -> Work:
     return lambda: subprocess.run([sys.executable, *map(str, arguments)], check=True, capture_output=True)
+
+
+def unida_command(*arguments: object) -> Work:
+    return python("-m", "unida", *arguments)
+
+
+def waiting_rows(table: Table, scratch: Path) -> None:
+    startup_rows(table, scratch)
+    shard_rows(table, scratch)
+    serving_rows(table, scratch)
 
 
 def startup_rows(table: Table, scratch: Path) -> None:
     """The stores have the sizes of Office-31's amazon and webcam under OPDA."""
-    stores = synthetic.store(scratch, "source", 1808, 28), synthetic.store(scratch, "target", 564, 28)
-    ours = measure(python, "-m", "unida", "adapt", *stores, "--out", scratch / "small", "--no-report", "--overwrite")
+    source = synthetic.store(scratch, "source", 1808, classes=28)
+    target = synthetic.store(scratch, "target", 564, classes=28)
+    ours = measure(unida_command, "adapt", source, target, "--out", scratch / "small", "--no-report", "--overwrite")
     table.row("a small unida adapt --no-report", ours, ("import torch", measure(python, "-c", "import torch")))
 
 
-def shard_start(folder: Path, out: Path, joins: bool) -> Callable[[], object]:
-    """Up to knowing its own files. Unless it `joins`, it does not recognise the layout, and looks over every file."""
+def shard_start(folder: Path, out: Path, joins: bool) -> Work:
+    """A shard's start, until it knows its own files.
+
+    One that `joins` has the arguments of the shard that laid the store out. Any other has to look over every file.
+    """
     extractor = ImageOptions(device="cpu").extractor()
-    starts = iter(range(10**9))
+    starts = itertools.count()
 
     def work() -> None:
         named = ["same"] if joins else [str(next(starts))]
         store = store_for_shards(out, named, lambda: list_images(folder, None, LabelChoice()), extractor, 1, False)
         blocks = store.share((1, _SHARDS))
-        list(map(store.states_of, blocks))
-        store.files(slice(store.span(blocks[0]).start, store.span(blocks[-1]).stop))
+        for block in blocks:
+            store.states_of(block)
+        rows = slice(store.span(blocks[0]).start, store.span(blocks[-1]).stop)
+        store.files(rows)
 
-    work()
+    work()  # The first start lays the store out.
     return work
 
 
@@ -53,23 +69,25 @@ def shard_rows(table: Table, scratch: Path) -> None:
     (scratch / "many").mkdir(exist_ok=True)
     for number in range(_FILES):
         (scratch / f"many/{number}.jpg").write_text(str(number))
-    ours, checking = (measure(shard_start, scratch / "many", scratch / "many.zarr", joins) for joins in (True, False))
+    ours = measure(shard_start, scratch / "many", scratch / "many.zarr", True)
+    checking = measure(shard_start, scratch / "many", scratch / "many.zarr", False)
     table.row(f"a shard's start, 1 of {_SHARDS}, {_FILES} files", ours, ("checking every file", checking))
 
 
-def served(run: Path, file: Path) -> Callable[[], object]:
+def served(run: Path, file: Path) -> Work:
     predictor = unida.load(run).predictor(device="cpu")
     image = Image.open(file).convert("RGB")
     return lambda: predictor(image)
 
 
-def plain_forward() -> Callable[[], object]:
+def plain_forward() -> Work:
     network = ImageOptions(device="cpu").extractor().backbone.build()
     image = torch.randn(1, 3, 224, 224)
     return torch.inference_mode()(lambda: network(image))
 
 
 def small_run(scratch: Path) -> Path:
+    """A run on the first 40 of 64 generated images. The others are new to it."""
     files = sorted(synthetic.images(scratch / "few", 64).iterdir())
     for number, file in enumerate(files[:40]):
         folder = scratch / ("seen/a", "seen/b", "new", "new")[number % 4]
@@ -80,5 +98,6 @@ def small_run(scratch: Path) -> Path:
 
 
 def serving_rows(table: Table, scratch: Path) -> None:
-    ours = measure(served, small_run(scratch), scratch / "few/00063.jpg")
+    run = small_run(scratch)
+    ours = measure(served, run, scratch / "few/00063.jpg")
     table.row("the predictor, one image", ours, ("an fp32 forward pass", measure(plain_forward)))
