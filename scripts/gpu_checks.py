@@ -6,7 +6,6 @@ Without a GPU nothing is checked, and the exit status is 77.
 import argparse
 import importlib.util
 import itertools
-import json
 import os
 import statistics
 import subprocess
@@ -37,12 +36,16 @@ from unida.runs.migration.records import read_record
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from device_paths import NEED_TRANSFORMERS, PATHS, Scene
 
-SKIPPED = 77
+SKIPPED = 77  # The exit status of a skipped test, by Automake's convention.
 
 
 def check(name: str, value: float, least: float) -> bool:
     print(f"{'ok    ' if value >= least else 'FAILED'} {name}: {value:.4f}, and at least {least} is wanted", flush=True)
     return value >= least
+
+
+def share_equal(first: torch.Tensor, second: torch.Tensor) -> float:
+    return float((first.cpu() == second.cpu()).float().mean())
 
 
 def random_weights(path: Path) -> Path:
@@ -76,113 +79,143 @@ def faiss_runs_on(device: str) -> bool:
 
 def check_search(device: str, backend: str, count: int, timed: bool) -> list[bool]:
     rows = synthetic.unit_rows(count)
-    here = Search("torch")
-    there = Search(backend, "exact", device)
     moved = rows.to(device)
-    same = there.graph(moved, 10)[1].cpu() == here.graph(rows, 10)[1]
-    together = lloyd(moved, moved[:12], there)[1].cpu() == lloyd(rows, rows[:12], here)[1]
+    on_the_cpu = Search("torch")
+    on_the_device = Search(backend, "exact", device)
+
+    _, neighbours = on_the_device.graph(moved, 10)
+    _, wanted_neighbours = on_the_cpu.graph(rows, 10)
+    clusters = lloyd(moved, moved[:12], on_the_device)[1]
+    wanted_clusters = lloyd(rows, rows[:12], on_the_cpu)[1]
     if timed:
-        seconds = best_time(lambda: there.graph(moved, 10))
-        print(f"       {', '.join(there.used)} finds all neighbours in {seconds:.4f} s")
+        seconds = best_time(lambda: on_the_device.graph(moved, 10))
+        print(f"       {', '.join(on_the_device.used)} finds all neighbours in {seconds:.4f} s")
+
+    what = f"by {backend} on {device}, share equal to torch's on the CPU"
     return [
-        check(
-            f"neighbours by {backend} on {device}, share equal to torch's on the CPU", float(same.float().mean()), 0.999
-        ),
-        check(
-            f"K-means by {backend} on {device}, share equal to torch's on the CPU", float(together.float().mean()), 0.99
-        ),
+        check(f"neighbours {what}", share_equal(neighbours, wanted_neighbours), 0.999),
+        check(f"K-means {what}", share_equal(clusters, wanted_clusters), 0.99),
     ]
+
+
+def check_searches(devices: Sequence[str], count: int, timed: bool) -> list[bool]:
+    results = []
+    for backend, device in itertools.product(("torch", "faiss"), devices):
+        if backend == "torch" or faiss_runs_on(device):
+            results += check_search(device, backend, count, timed)
+        else:
+            print("SKIPPED: no FAISS for this device is installed, so it was not checked against torch.")
+    return results
 
 
 def check_methods(device: str) -> list[bool]:
     """Every method, and MLNet with each kind of neighbourhood and with a stand-in, on the contract's drawn task."""
-    kinds = [{"max_neighbours": 0}, {"max_neighbours": 4}, {"neighbours": 5}]
-    kinds.append({"stand_in_width": 8, "max_neighbours": 0})
+    cases = [(name, {}) for name in METHODS]
+    cases += [
+        ("mlnet", {"max_neighbours": 0}),
+        ("mlnet", {"max_neighbours": 4}),
+        ("mlnet", {"neighbours": 5}),
+        ("mlnet", {"stand_in_width": 8, "max_neighbours": 0}),
+    ]
     results = []
-    for name, settings in [*((name, {}) for name in METHODS), *(("mlnet", kind) for kind in kinds)]:
+    for name, settings in cases:
         trial = Trial(METHODS[name], settings)
-        here, there, again = (predictions_on(place, trial) for place in ("cpu", device, device))
+        wanted = predictions_on("cpu", trial)
+        first = predictions_on(device, trial)
+        second = predictions_on(device, trial)
+
         title = f"{name} {settings}" if settings else name
-        as_on_the_cpu = here.prediction == there.prediction.cpu()
-        results.append(check(f"{title}, share equal to the CPU's", float(as_on_the_cpu.float().mean()), 0.95))
-        repeated = there.scores.unknown_score == again.scores.unknown_score
-        results.append(check(f"{title}, share of scores that a second run repeats", float(repeated.float().mean()), 1))
+        as_on_the_cpu = share_equal(first.prediction, wanted.prediction)
+        repeated = share_equal(first.scores.unknown_score, second.scores.unknown_score)
+        results.append(check(f"{title}, share equal to the CPU's", as_on_the_cpu, 0.95))
+        results.append(check(f"{title}, share of scores that a second run repeats", repeated, 1))
     return results
 
 
 def predictions_on(device: str, trial: Trial) -> Predictions:
-    settled = trial.head(30)
-    head = type(settled)(settled.settings, torch.device(device))
-    return fit_model(head, trial.task_on(head.device), Monitor())[1]
+    on_the_cpu = trial.head(30)
+    head = type(on_the_cpu)(on_the_cpu.settings, torch.device(device))
+    _, predictions = fit_model(head, trial.task_on(head.device), Monitor())
+    return predictions
 
 
 def check_paths(device: str, scratch: Path, names: Sequence[str]) -> list[bool]:
-    """The tests take the same paths on their stand-in for a device. Each side has its own cache."""
+    """The tests take the same paths on their stand-in for a device."""
     results = []
     for name in names:
         if name in NEED_TRANSFORMERS and not importlib.util.find_spec("transformers"):
             print(f"SKIPPED: transformers is not installed, so {name} was not checked.")
             continue
-        answers = []
-        for side, place in enumerate(("cpu", device)):
-            scene = Scene(scratch / name / str(side), place)
-            scene.folder.mkdir(parents=True)
-            with mock.patch.dict(os.environ, UNIDA_CACHE=str(scene.folder / "cache")):
-                answers.append(PATHS[name](scene))
-        same = statistics.fmean(here == there for here, there in itertools.zip_longest(*answers))
+        wanted = take_path(name, "cpu", scratch / name / "wanted")
+        answers = take_path(name, device, scratch / name / "checked")
+        same = statistics.fmean(ours == theirs for ours, theirs in itertools.zip_longest(answers, wanted))
         results.append(check(f"{name.replace('_', ' ')}, share of answers equal to the CPU's", same, 0.9))
     return results
 
 
+def take_path(name: str, device: str, folder: Path) -> Sequence[object]:
+    """The answers of one of the `PATHS`, with a cache of its own."""
+    folder.mkdir(parents=True)
+    with mock.patch.dict(os.environ, UNIDA_CACHE=str(folder / "cache")):
+        return PATHS[name](Scene(folder, device))
+
+
+def labelled_images(scratch: Path) -> Path:
+    """A folder of three classes."""
+    for label in "abc":
+        synthetic.images(scratch / "classes" / label, 8, (300 + ord(label), 300))
+    return scratch / "classes"
+
+
 def check_two_cards(options: ImageOptions, scratch: Path) -> list[bool]:
-    """A sweep over both cards, and NCCL, each against one process. `check_training` has made the images."""
-    images = scratch / "classes"
-    steps = {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
-    shared = {"backbone": options.backbone, "precision": "fp32"}
-    alone = unida.adapt(images, images, scratch / "alone", settings=steps, end_to_end=True, report=False, **shared)
-    flags = [f"--set={name}={value}" for name, value in steps.items()] + [f"--{k}={v}" for k, v in shared.items()]
-    launcher = [
-        sys.executable,
-        "-m",
-        "torch.distributed.run",
-        "--standalone",
-        "--local-addr=127.0.0.1",
-        "--nproc-per-node=2",
-    ]
-    subprocess.run(
-        [*launcher, "-m", "unida", "adapt", images, images, "--out", scratch / "two", "--end-to-end", *flags],
-        check=True,
-    )
-    lines = [
-        f"{key} = {json.dumps(value, default=str)}"
-        for key, value in (shared | {"tasks": [[images] * 2], "seeds": [0, 1]}).items()
-    ]
-    (scratch / "plan.toml").write_text(
-        "\n".join([*lines, "[variants.a]", "end_to_end = true", *(f"{k} = {v}" for k, v in steps.items())])
-    )
-    swept = unida.sweep(scratch / "plan.toml", scratch / "sweep", report=False)
-    one, two = (read_record(run).history[-1]["closed"] for run in (alone.path, scratch / "two"))
+    """NCCL against one process, and a sweep over both cards."""
+    images = labelled_images(scratch)
+    settings = {"steps": 4, "epoch_steps": 2, "batch_size": 12, "width": 0}
+    features = {"backbone": options.backbone, "precision": "fp32"}
+
+    unida.adapt(images, images, scratch / "one", settings=settings, end_to_end=True, report=False, **features)
+    torchrun = ["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"]
+    adapt = ["-m", "unida", "adapt", images, images, "--out", scratch / "two", "--end-to-end"]
+    adapt += [f"--set={name}={value}" for name, value in settings.items()]
+    adapt += [f"--{name}={value}" for name, value in features.items()]
+    subprocess.run([sys.executable, *torchrun, *adapt], check=True)
+    loss_on_one = read_record(scratch / "one").history[-1]["closed"]
+    loss_on_two = read_record(scratch / "two").history[-1]["closed"]
+
+    plan = features | {
+        "tasks": [[images, images]],
+        "seeds": [0, 1],
+        "variants": {"a": {"end_to_end": True, **settings}},
+    }
+    sweep = unida.sweep(plan, scratch / "sweep", report=False)
+    processes = len(list(sweep.path.glob("logs/*.log")))
     return [
-        check("NCCL, 1 - relative error of the last loss", 1 - abs(two / one - 1), 0.99),
-        check(
-            "a sweep's runs that finished, each on its own card",
-            min(len(swept.results), len(list(swept.path.glob("logs/*.log")))),
-            2,
-        ),
+        check("NCCL, 1 - relative error of the last loss", 1 - abs(loss_on_two / loss_on_one - 1), 0.99),
+        check("a sweep's runs that finished, each on its own card", min(len(sweep.results), processes), 2),
     ]
 
 
 def check_training(options: ImageOptions, scratch: Path, size: int) -> list[bool]:
     """Two end-to-end MLNet steps, the second with NIL, against the same on the CPU in fp32."""
-    for label in "abc":
-        synthetic.images(scratch / "classes" / label, 8, (300 + ord(label), 300))
+    images = labelled_images(scratch)
 
     def losses(device: str | None, precision: str | None) -> torch.Tensor:
-        settings = {"steps": 2, "epoch_steps": 1, "batch_size": 12, "width": 0}
-        given = {"backbone": options.backbone, "image_size": size, "device": device, "precision": precision}
-        given |= {"settings": settings, "end_to_end": True, "report": False, "overwrite": True}
-        unida.adapt(scratch / "classes", scratch / "classes", scratch / "run", **given)
-        return torch.tensor([list(step.values())[1:] for step in read_record(scratch / "run").history])
+        """(steps, losses)"""
+        run = unida.adapt(
+            images,
+            images,
+            scratch / "run",
+            settings={"steps": 2, "epoch_steps": 1, "batch_size": 12, "width": 0},
+            end_to_end=True,
+            backbone=options.backbone,
+            image_size=size,
+            device=device,
+            precision=precision,
+            report=False,
+            overwrite=True,
+        )
+        history = read_record(run.path).history
+        return torch.tensor([[value for name, value in step.items() if name != "step"] for step in history])
 
     wanted = losses("cpu", "fp32")
     results = []
@@ -196,14 +229,18 @@ def show_speed(options: ImageOptions, scratch: Path, count: int) -> None:
     images = synthetic.images(scratch / "many", count)
     out = scratch / "out.npy"
     torch.backends.cudnn.conv.fp32_precision = "ieee"  # The baseline is true fp32.
-    ways = {
-        "extraction": (4, extraction.plain_extraction, extraction.our_extraction, (images, options, out)),
-        "a training step": (3, extraction.plain_step, extraction.our_step, (options,)),
-    }
-    for name, (aim, plain, ours, given) in ways.items():
-        before = best_time(plain(*given))
-        after = best_time(ours(*given))
-        print(f"       {name}: {after:.3g} s, {before / after:.1f}× the plain fp32 loop; the aim on an H100 is {aim}×")
+
+    plain = best_time(extraction.plain_extraction(images, options, out))
+    ours = best_time(extraction.our_extraction(images, options, out))
+    print_speed("extraction", ours, plain, aim=4)
+
+    plain = best_time(extraction.plain_step(options))
+    ours = best_time(extraction.our_step(options))
+    print_speed("a training step", ours, plain, aim=3)
+
+
+def print_speed(name: str, ours: float, plain: float, aim: int) -> None:
+    print(f"       {name}: {ours:.3g} s, {plain / ours:.1f}× the plain fp32 loop; the aim on an H100 is {aim}×")
 
 
 def main() -> int:
@@ -213,25 +250,24 @@ def main() -> int:
     parser.add_argument("--paths", nargs="*", choices=PATHS, default=list(PATHS), help="of the commands; default: all")
     arguments = parser.parse_args()
     device = arguments.device
-    small = arguments.device == "cpu"
-    if not small and not torch.cuda.is_available():
+    on_a_gpu = device != "cpu"
+    if on_a_gpu and not torch.cuda.is_available():
         print("SKIPPED: torch sees no GPU, so NOTHING WAS CHECKED.")
         return SKIPPED
-    name = "CPU, so no GPU path is checked" if small else torch.cuda.get_device_name(device)
+    name = torch.cuda.get_device_name(device) if on_a_gpu else "CPU, so no GPU path is checked"
     print(f"{name}; torch {torch.__version__}")
+    has_two_cards = on_a_gpu and torch.cuda.device_count() > 1
+    devices = [device, "cuda:1"] if has_two_cards else [device]
+
     with tempfile.TemporaryDirectory() as temporary:
         scratch = Path(temporary)
         options = ImageOptions(backbone=random_weights(scratch / "random.safetensors"), device=device)
         passed = [check_features(options, scratch)]
-        second = [] if small or torch.cuda.device_count() < 2 else ["cuda:1"]
-        for backend, card in itertools.product(("torch", "faiss"), [device, *second]):
-            if backend == "torch" or faiss_runs_on(card):
-                passed += check_search(card, backend, 2000 if small else 50_000, arguments.images > 0)
-            else:
-                print("SKIPPED: no FAISS for this device is installed, so it was not checked against torch.")
-        passed += check_methods(device) + check_training(options, scratch, 32 if small else 224)
+        passed += check_searches(devices, count=50_000 if on_a_gpu else 2000, timed=arguments.images > 0)
+        passed += check_methods(device)
+        passed += check_training(options, scratch, size=224 if on_a_gpu else 32)
         passed += check_paths(device, scratch, arguments.paths)
-        if second:
+        if has_two_cards:
             passed += check_two_cards(options, scratch)
         else:
             print("SKIPPED: there is no second GPU, so NCCL and a sweep over several were not checked.")
