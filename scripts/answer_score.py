@@ -8,8 +8,8 @@ import statistics
 from pathlib import Path
 
 import numpy as np
-from evaluation.answering import Fitted, Given, whole_tasks
-from evaluation.data_sets import DOMAINS, DataSet, pairs_in, parser, print_table
+from evaluation.answering import Answers, Fitted, whole_tasks
+from evaluation.data_sets import DataSet, named_sets_in, pairs_in, parser, print_table
 from sklearn.metrics import recall_score
 
 ROUND = 10
@@ -17,22 +17,41 @@ ANSWERS = 40
 LEAST_LEFT = 100  # With fewer images left, a point of the curve says more of the questions than of the learner.
 
 
-def score(task: Fitted, given: Given) -> float:
-    predicted = np.delete(task.learn(given)[1].prediction.cpu().numpy(), list(given))
-    truth = np.delete(task.truth, list(given))
+def score(fitted: Fitted, given: Answers) -> float:
+    """The mean class accuracy on the images that have no answer."""
+    predicted = np.delete(fitted.predicted_after(given), list(given))
+    truth = np.delete(fitted.truth, list(given))
     return 100 * recall_score(truth, predicted, labels=np.unique(truth), average="macro")
 
 
-def row_of(images: DataSet, counts: list[int], draws: int) -> list[float]:
-    tasks = [Fitted.of(images, task, names=True) for task in whole_tasks(images)]
-    curves = []
-    for task in tasks:
-        possible = [count for count in counts if count == ANSWERS or count + LEAST_LEFT <= len(task.truth)]
-        answers = list(task.review(max(possible), ROUND).items())
-        curves.append({count: score(task, dict(answers[:count])) for count in possible})
-    row = [np.mean([curve[count] for curve in curves if count in curve] or np.nan) for count in counts]
-    careless = ((task, np.random.default_rng(draw)) for task in tasks for draw in range(draws))
-    return [*row, statistics.fmean(score(task, task.review(ANSWERS, ROUND, slips)) for task, slips in careless)]
+def curve_of(fitted: Fitted, counts: list[int]) -> dict[int, float]:
+    """The score after each of those numbers of answers for which the target is large enough."""
+    possible = [count for count in counts if count == ANSWERS or count + LEAST_LEFT <= len(fitted.truth)]
+    answers = list(fitted.review(max(possible), ROUND).items())
+    return {count: score(fitted, dict(answers[:count])) for count in possible}
+
+
+def row_of(data_set: DataSet, counts: list[int], draws: int) -> list[float]:
+    """The mean score after each number of answers, and last the answer score with one answer in ten wrong."""
+    tasks = [Fitted.of(data_set, task, names=True) for task in whole_tasks(data_set)]
+    curves = [curve_of(fitted, counts) for fitted in tasks]
+    row = []
+    for count in counts:
+        scores = [curve[count] for curve in curves if count in curve]
+        row.append(np.mean(scores) if scores else np.nan)
+
+    with_slips = []
+    for fitted in tasks:
+        for draw in range(draws):
+            given = fitted.review(ANSWERS, ROUND, slips=np.random.default_rng(draw))
+            with_slips.append(score(fitted, given))
+    return [*row, statistics.fmean(with_slips)]
+
+
+def print_scores(title: str, data_sets: list[DataSet], counts: list[int], draws: int) -> None:
+    print(*(data_set.title for data_set in data_sets), sep="\n", flush=True)
+    rows = {data_set.name: row_of(data_set, counts, draws) for data_set in data_sets}
+    print_table(rows, title, *map(str, counts), "1 in 10 wrong")
 
 
 def main() -> None:
@@ -43,17 +62,15 @@ def main() -> None:
         "--sets", type=Path, metavar="DATA", help="also score the office31/, animals/ and aerial/ there"
     )
     arguments = options.parse_args()
-    if not (fields := pairs_in(arguments, arguments.data)):
+    fields = pairs_in(arguments, arguments.data)
+    if not fields:
         options.error(f"{arguments.data} holds no pair. Lay it out as PAIR/DOMAIN/CLASS/IMAGE.")
+    larger_sets = named_sets_in(arguments, arguments.sets) if arguments.sets else []
+
     counts = sorted({*arguments.counts, ANSWERS})
-    tables = {"answer score, after": (fields, counts)}
-    if arguments.sets:
-        arguments.data = arguments.sets
-        tables["larger sets, after"] = [DataSet(arguments, name) for name in DOMAINS], sorted({*counts, 400})
-    for title, (sets, points) in tables.items():
-        print(*(images.title for images in sets), sep="\n", flush=True)
-        rows = {images.name: row_of(images, points, arguments.draws) for images in sets}
-        print_table(rows, title, *map(str, points), "1 in 10 wrong")
+    print_scores("answer score, after", fields, counts, arguments.draws)
+    if larger_sets:
+        print_scores("larger sets, after", larger_sets, sorted({*counts, 400}), arguments.draws)
 
 
 if __name__ == "__main__":

@@ -11,35 +11,44 @@ from evaluation.data_sets import DOMAINS, DataSet, mean_of, parser, print_row
 from unida.fitting.scores import evaluate
 from unida.tasks.pair import DomainPair
 
+# The blind score is the mean of these. Rejection is on in all four, as it must be when the scenario is not known.
 BLIND = {"opda": "h_score", "oda": "h_score", "pda": "known_accuracy", "cda": "known_accuracy"}
 
 
-def runs_of(images: DataSet, method: str) -> dict[str, list[dict]]:
-    return {scenario: [images.scores(pair, method, {}) for pair in images.pairs(scenario)] for scenario in BLIND}
+def runs_of(data_set: DataSet, method: str) -> dict[str, list[dict]]:
+    """The scores of each scenario's runs."""
+    return {scenario: [data_set.scores(pair, method, {}) for pair in data_set.pairs(scenario)] for scenario in BLIND}
 
 
-def blind_score(images: DataSet) -> float:
-    return statistics.fmean(mean_of(runs, BLIND[scenario]) for scenario, runs in runs_of(images, "auto").items())
+def scenario_means(runs: dict[str, list[dict]]) -> list[float]:
+    return [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
 
 
-def method_row(images: DataSet, method: str) -> None:
+def blind_score(data_set: DataSet) -> float:
+    runs = runs_of(data_set, "auto")
+    return statistics.fmean(scenario_means(runs))
+
+
+def print_method(data_set: DataSet, method: str) -> None:
     started = time.perf_counter()
-    runs = runs_of(images, method)
+    runs = runs_of(data_set, method)
     seconds = (time.perf_counter() - started) / sum(map(len, runs.values()))
-    figures = [mean_of(runs[scenario], metric) for scenario, metric in BLIND.items()]
-    print_row(method, *figures, statistics.fmean(figures), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
+    means = scenario_means(runs)
+    print_row(method, *means, statistics.fmean(means), mean_of(runs["opda"], "group_nmi"), f"{seconds:.2f}")
 
 
-def held_out_scores(images: DataSet, pair: DomainPair) -> list[dict]:
+def held_out_scores(data_set: DataSet, pair: DomainPair) -> list[dict]:
     """Adapt on every second target image and score the predictions for the others, both ways round."""
 
     def half(first: int) -> DomainPair:
         return replace(pair, target=pair.target.only(np.arange(first, len(pair.target), 2)))
 
-    return [
-        evaluate(other, images.fit(own)[0].predict(images.field_task(other).target.array()))
-        for own, other in itertools.permutations([half(0), half(1)])
-    ]
+    scores = []
+    for adapted_on, held_out in itertools.permutations([half(0), half(1)]):
+        model, _ = data_set.fit(adapted_on)
+        features = data_set.field_task(held_out).target.array()
+        scores.append(evaluate(held_out, model.predict(features)))
+    return scores
 
 
 def main() -> None:
@@ -48,12 +57,14 @@ def main() -> None:
     options.add_argument("--methods", nargs="+", default=["auto", "mlnet", "ovanet", "source-only"])
     arguments = options.parse_args()
     for name in arguments.sets:
-        images = DataSet(arguments, name)
-        print(f"\n{images.title}")
+        data_set = DataSet(arguments, name)
+        print(f"\n{data_set.title}")
         print_row("", "OPDA H", "ODA H", "PDA known", "CDA known", "blind", "OPDA NMI", "s a task")
         for method in arguments.methods:
-            method_row(images, method)
-        halves = [scores for pair in images.pairs("opda") for scores in held_out_scores(images, pair)]
+            print_method(data_set, method)
+        halves = []
+        for pair in data_set.pairs("opda"):
+            halves += held_out_scores(data_set, pair)
         print_row("auto, on a held-out half", mean_of(halves, "h_score"))
 
 

@@ -20,9 +20,11 @@ def main() -> None:
     folder = parser.parse_args().folder
     extractor = ImageOptions(backbone=TEXT_BACKBONE).extractor()
     text = TextCache(extractor.provenance, extractor.device)
-    prompts = sorted({*ANYTHING, *(NAME.format(in_words(name)) for name in text.general_names())})
-    saved = {"keys": torch.tensor(list(map(key_of, prompts))), "embeddings": text.embed(prompts).half()}
-    write_tensors(folder / f"{text.folder.name}.safetensors", saved)
+    of_the_names = [NAME.format(in_words(name)) for name in text.general_names()]
+    prompts = sorted({*ANYTHING, *of_the_names})
+    keys = torch.tensor([key_of(prompt) for prompt in prompts])
+    embeddings = text.embed(prompts).half()
+    write_tensors(folder / f"{text.folder.name}.safetensors", {"keys": keys, "embeddings": embeddings})
 
 
 if __name__ == "__main__":

@@ -5,13 +5,16 @@ names every image's class, so unknown is never right. The baseline is logistic r
 """
 
 import argparse
+import itertools
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from evaluation.answering import Fitted, whole_tasks
-from evaluation.data_sets import DOMAINS, DataSet, pairs_in, parser, print_row
+from evaluation.data_sets import DataSet, named_sets_in, pairs_in, parser, print_row
 from evaluation.made_up import SHAPES
 from matplotlib.figure import Figure
 from sklearn.linear_model import LogisticRegression
@@ -19,11 +22,17 @@ from sklearn.metrics import recall_score
 from sklearn.preprocessing import normalize
 from threadpoolctl import threadpool_limits
 
+from unida.heads.core.features import Features
+
 COUNTS = (0, 10, 40, 80, 160, 400, 750, 1500, 5000)
 MOST_ANSWERED = 2 / 3  # Of a target. The others are scored.
 SOURCE_WEIGHT = 0.1  # Of an image in the baseline.
 ROUNDS = 20  # In which the product's own questions are asked.
-Trial = tuple[Fitted, int]  # With the seed of its order.
+
+
+class Trial(NamedTuple):
+    fitted: Fitted
+    seed: int  # It gives the order of the answers.
 
 
 @dataclass(frozen=True)
@@ -42,82 +51,114 @@ class Curves:
 
     @property
     def leads(self) -> np.ndarray:
-        """Over the baseline, from the first answers on."""
+        """How far each point lies above the baseline, from the first answers on."""
         return (self.ours - self.baseline)[1:]
 
 
-def mean_class_accuracy(task: Fitted, predicted: np.ndarray, scored: Sequence[int]) -> float:
-    truth = task.truth[scored]
+def mean_class_accuracy(fitted: Fitted, predicted: np.ndarray, scored: Sequence[int]) -> float:
+    truth = fitted.truth[scored]
     return 100 * recall_score(truth, predicted[scored], labels=np.unique(truth), average="macro")
 
 
-def of_the_learner(task: Fitted, answered: Sequence[int]) -> np.ndarray:
-    return task.learn(task.rightly(answered))[1].prediction.cpu().numpy()
+def by_the_learner(fitted: Fitted, answered: Sequence[int]) -> np.ndarray:
+    return fitted.predicted_after(fitted.right_answers(answered))
 
 
-def of_the_baseline(task: Fitted, answered: Sequence[int]) -> np.ndarray:
-    plain = task.task.task_for(middle=False)
-    source, target = (domain.reduce(lambda block: block)[:, 0].cpu().numpy() for domain in (plain.source, plain.target))
-    source = normalize(source - source.mean(0))
-    target = normalize(target - target.mean(0))
+def by_the_baseline(fitted: Fitted, answered: Sequence[int]) -> np.ndarray:
+    task = fitted.task.task_for(middle=False)
+    source = centred_rows(task.source)
+    target = centred_rows(task.target)
     rows = np.concatenate([source, target[answered]])
-    labels = np.concatenate([plain.labels.cpu().numpy(), task.truth[answered]])
+    labels = np.concatenate([task.labels.cpu().numpy(), fitted.truth[answered]])
     weights = np.concatenate([np.full(len(source), SOURCE_WEIGHT), np.ones(len(answered))])
     classifier = LogisticRegression(C=10, class_weight="balanced", max_iter=1000)
     with threadpool_limits(1):  # Its small products are slower on several threads.
         return classifier.fit(rows, labels, sample_weight=weights).predict(target)
 
 
+def centred_rows(domain: Features) -> np.ndarray:
+    """The plain view of each image, less the domain's mean, at unit length."""
+    rows = domain.reduce(lambda block: block)[:, 0].cpu().numpy()
+    return normalize(rows - rows.mean(0))
+
+
 def curves_of(trials: Sequence[Trial], questions: bool = False) -> Curves:
     """The product's own `questions` are about the same images as the random order's answers, and never a scored one."""
-    smallest = min(len(task.truth) for task, _ in trials)
+    smallest = min(len(trial.fitted.truth) for trial in trials)
     counts = [count for count in COUNTS if count <= MOST_ANSWERED * smallest]
     ours = []
     baseline = []
     asked = []
-    for task, seed in trials:
-        order = task.at_random(seed)
+    for fitted, seed in trials:
+        order = fitted.at_random(seed)
         pool = order[: counts[-1]]
         scored = order[counts[-1] :]
-        ours.append([mean_class_accuracy(task, of_the_learner(task, pool[:n]), scored) for n in counts])
-        baseline.append([mean_class_accuracy(task, of_the_baseline(task, pool[:n]), scored) for n in counts])
-        if questions:
-            chosen = own_questions(task, counts[:-1], pool)
-            asked.append([mean_class_accuracy(task, of_the_learner(task, chosen[:n]), scored) for n in counts[:-1]])
+        ours.append([mean_class_accuracy(fitted, by_the_learner(fitted, pool[:n]), scored) for n in counts])
+        baseline.append([mean_class_accuracy(fitted, by_the_baseline(fitted, pool[:n]), scored) for n in counts])
+        if questions:  # At the last count, the questions would be the whole pool too.
+            chosen = own_questions(fitted, counts[:-1], pool)
+            asked.append([mean_class_accuracy(fitted, by_the_learner(fitted, chosen[:n]), scored) for n in counts[:-1]])
     return Curves(counts, np.mean(ours, 0), np.mean(baseline, 0), np.mean(asked, 0) if questions else None)
 
 
-def own_questions(task: Fitted, counts: Sequence[int], pool: Sequence[int]) -> list[int]:
+def own_questions(fitted: Fitted, counts: Sequence[int], pool: Sequence[int]) -> list[int]:
+    """The rows of `pool` that the product asks about, in their order."""
     given: dict[int, int] = {}
     for count in counts:
-        given = task.review(count, max(10, count // ROUNDS), among=pool, given=given)
+        given = fitted.review(count, max(10, count // ROUNDS), among=pool, given=given)
     return list(given)
+
+
+def each_direction(data_set: DataSet, seeds: Sequence[int]) -> Iterator[tuple[str, Curves]]:
+    for task, source in zip(whole_tasks(data_set), data_set.domains, strict=True):
+        fitted = Fitted.of(data_set, task, names=True)
+        trials = [Trial(fitted, seed) for seed in seeds]
+        yield f"{data_set.name}, from {source.origin.path.name}", curves_of(trials, questions=True)
+
+
+def whole_and_with_a_long_tail(data_set: DataSet, seeds: Sequence[int]) -> Iterator[tuple[str, Curves]]:
+    tasks = whole_tasks(data_set)
+    whole = [Fitted.of(data_set, task, names=True) for task in tasks]
+    yield data_set.name, curves_of([Trial(fitted, seed) for fitted, seed in itertools.product(whole, seeds)])
+
+    trials = []
+    for task, seed in itertools.product(tasks, seeds):
+        fitted = Fitted.of(data_set, task.under("long-tail", seed), names=True)
+        trials.append(Trial(fitted, seed))
+    yield f"{data_set.name}, long tail", curves_of(trials)
 
 
 def every_case(arguments: argparse.Namespace) -> Iterator[tuple[str, Curves]]:
     seeds = range(arguments.first_seed, arguments.first_seed + arguments.seeds)
     for folder in arguments.pair:
-        images = DataSet(arguments, folder.name, folder=folder)
-        for task, domain in zip(whole_tasks(images), images.domains, strict=True):
-            fitted = Fitted.of(images, task, names=True)
-            name = f"{folder.name}, from {domain.origin.path.name}"
-            yield name, curves_of([(fitted, seed) for seed in seeds], questions=True)
+        yield from each_direction(DataSet(arguments, folder.name, folder=folder), seeds)
+
     fields = pairs_in(arguments, arguments.data)
     if arguments.sets:
-        fields += [DataSet(argparse.Namespace(**vars(arguments) | {"data": arguments.sets}), name) for name in DOMAINS]
-    for images in fields:
-        tasks = whole_tasks(images)
-        whole = [Fitted.of(images, task, names=True) for task in tasks]
-        yield images.name, curves_of([(task, seed) for task in whole for seed in seeds])
-        cut = [(task.under("long-tail", seed), seed) for task in tasks for seed in seeds]
-        yield f"{images.name}, long tail", curves_of([(Fitted.of(images, task, True), seed) for task, seed in cut])
-    for name, shape in SHAPES.items() if arguments.made_up else ():
-        yield name, curves_of([(Fitted.of(None, shape.task(seed), names=True), seed) for seed in seeds])
+        fields += named_sets_in(arguments, arguments.sets)
+    for data_set in fields:
+        yield from whole_and_with_a_long_tail(data_set, seeds)
+
+    if arguments.made_up:
+        for name, shape in SHAPES.items():
+            trials = [Trial(Fitted.of(None, shape.task(seed), names=True), seed) for seed in seeds]
+            yield name, curves_of(trials)
+
+
+def print_summary(cases: dict[str, Curves]) -> None:
+    print()
+    print_row("", "worst fall", "least lead", "mean lead", width=12)
+    for name, curves in cases.items():
+        print_row(name, curves.fall, curves.leads.min(), curves.leads.mean(), width=12)
+    worst_fall = max(curves.fall for curves in cases.values())
+    least_lead = min(curves.leads.min() for curves in cases.values())
+    mean_lead = np.mean([curves.leads.mean() for curves in cases.values()])
+    print_row("all", worst_fall, least_lead, mean_lead, width=12)
 
 
 def draw(cases: dict[str, Curves], out: Path) -> None:
     columns = min(len(cases), 5)
-    rows = -(-len(cases) // columns)
+    rows = math.ceil(len(cases) / columns)
     figure = Figure(figsize=(2.3 * columns, 1.7 * rows + 0.6), layout="constrained")
     for place, (name, curves) in enumerate(cases.items(), 1):
         axes = figure.add_subplot(rows, columns, place)
@@ -158,14 +199,7 @@ def main() -> None:
     if not cases:
         options.error(f"{arguments.data} holds no pair. Lay it out as PAIR/DOMAIN/CLASS/IMAGE.")
 
-    print()
-    print_row("", "worst fall", "least lead", "mean lead", width=12)
-    for name, curves in cases.items():
-        print_row(name, curves.fall, curves.leads.min(), curves.leads.mean(), width=12)
-    every = cases.values()
-    worst_fall = max(curves.fall for curves in every)
-    least_lead = min(curves.leads.min() for curves in every)
-    print_row("all", worst_fall, least_lead, np.mean([curves.leads.mean() for curves in every]), width=12)
+    print_summary(cases)
     if arguments.picture:
         draw(cases, arguments.picture)
 

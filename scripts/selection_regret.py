@@ -27,13 +27,13 @@ GRIDS = {
 RATES = [0.003, 0.01, 0.03]
 
 
-def swept(images: DataSet, method: str, out: Path) -> list[dict[str, Any]]:
+def swept(data_set: DataSet, method: str, out: Path) -> list[dict[str, Any]]:
     """The rows of one method's grid. All criteria judge the same runs, which hold out a fifth of the source."""
     name, values = GRIDS[method]
-    options = {key: getattr(images.options, key) for key in ("backbone", "precision", "preprocessing", "refine")}
+    options = {key: getattr(data_set.options, key) for key in ("backbone", "precision", "preprocessing", "refine")}
     plan = options | {
-        "domains": [domain.origin.path for domain in images.domains],
-        "splits": [f"{images.name}-opda"] if images.has_preset else None,
+        "domains": [domain.origin.path for domain in data_set.domains],
+        "splits": [f"{data_set.name}-opda"] if data_set.has_preset else None,
         "views": 1,
         "selection": criteria.SOURCE_ACCURACY,
         "variants": {method: {"method": method}},
@@ -41,8 +41,9 @@ def swept(images: DataSet, method: str, out: Path) -> list[dict[str, Any]]:
     }
 
     def left_out_reference(task: Task) -> np.ndarray:
-        head = images.head()
-        return head.fit(task, Monitor()).prediction(head.threshold).cpu().numpy()
+        head = data_set.head()
+        scores = head.fit(task, Monitor())
+        return scores.prediction(head.threshold).cpu().numpy()
 
     # The shipped auto was fitted on these fields, which would flatter the agreement with it.
     with mock.patch.object(criteria, "reference_predictions", left_out_reference):
@@ -53,7 +54,10 @@ def swept(images: DataSet, method: str, out: Path) -> list[dict[str, Any]]:
 
 
 def regrets(rows: Sequence[Mapping[str, Any]], method: str) -> list[float]:
-    """Of each criterion's choice, the default and a random choice. As in a sweep, one setting serves all tasks."""
+    """How far each criterion's choice, the default and a random choice fall below the best setting.
+
+    As in a sweep, one setting serves all tasks.
+    """
     name, values = GRIDS[method]
     by_setting = defaultdict(list)
     for row in rows:
@@ -63,16 +67,28 @@ def regrets(rows: Sequence[Mapping[str, Any]], method: str) -> list[float]:
         return {setting: statistics.fmean(row[column] for row in runs) for setting, runs in by_setting.items()}
 
     h_scores = means("h_score")
-    chosen = [max(by_setting, key=means(criterion).__getitem__) for criterion in CRITERIA]
+    reached = []
+    for criterion in CRITERIA:
+        by_the_criterion = means(criterion)
+        chosen = max(by_the_criterion, key=by_the_criterion.get)
+        reached.append(h_scores[chosen])
     default = statistics.median(values), statistics.median(RATES)
-    reached = [*(h_scores[setting] for setting in (*chosen, default)), statistics.fmean(h_scores.values())]
-    return [max(h_scores.values()) - h_score for h_score in reached]
+    reached.append(h_scores[default])
+    reached.append(statistics.fmean(h_scores.values()))
+
+    oracle = max(h_scores.values())
+    return [oracle - h_score for h_score in reached]
+
+
+def regrets_by_method(data_set: DataSet, methods: Sequence[str], out: Path) -> list[list[float]]:
+    return [regrets(swept(data_set, method, out / data_set.name / method), method) for method in methods]
 
 
 def left_out_regret(by_field: np.ndarray) -> float:
     """Each field is judged by the criterion that is best on the others. `by_field` is (fields, criteria)."""
     on_the_others = by_field.sum(0) - by_field
-    return float(by_field[np.arange(len(by_field)), on_the_others.argmin(1)].mean())
+    chosen = on_the_others.argmin(1)
+    return float(by_field[np.arange(len(by_field)), chosen].mean())
 
 
 def main() -> None:
@@ -82,15 +98,10 @@ def main() -> None:
     arguments = options.parse_args()
     fields = every_field(arguments)
     methods = arguments.methods
-    table = np.array(
-        [
-            [regrets(swept(images, method, arguments.out / images.name / method), method) for method in methods]
-            for images in fields
-        ]
-    )
+    table = np.array([regrets_by_method(data_set, methods, arguments.out) for data_set in fields])
     by_field = table.mean(1)
     by_method = table.mean(0)
-    print_table({images.name: row for images, row in zip(fields, by_field, strict=True)}, "field", *TITLES)
+    print_table({data_set.name: row for data_set, row in zip(fields, by_field, strict=True)}, "field", *TITLES)
     print_table(dict(zip(methods, by_method, strict=True)), "method", *TITLES)
     print()
     print_row("chosen on the other fields", left_out_regret(by_field[:, : len(CRITERIA)]))

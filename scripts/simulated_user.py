@@ -6,10 +6,11 @@ grid and confirming the rest. Each image that is taken out is then asked about. 
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from evaluation.answering import Fitted, Given, whole_tasks
+from evaluation.answering import Answers, Fitted, whole_tasks
 from evaluation.data_sets import pairs_in, parser, print_table
 
 from unida.heads.model.asking import Beliefs, Target
@@ -17,48 +18,73 @@ from unida.heads.model.asking import Beliefs, Target
 GOAL = 0.98
 
 
-def believing(task: Fitted, target: Target, given: Given) -> tuple[Beliefs, np.ndarray]:
+class Progress(NamedTuple):
+    actions: int
+    right_share: float  # Of the whole target.
+
+
+def beliefs_after(fitted: Fitted, target: Target, given: Answers) -> tuple[Beliefs, np.ndarray]:
     """What the page believes after these answers, and the label that each image then has."""
-    checked, outcomes = task.checked(given)
+    checked, to_truth = fitted.checked(given)
     beliefs = target.learn(checked.labels, checked.classes)
-    every = torch.arange(len(task.truth), device=outcomes.device)
-    labels = outcomes[beliefs.about(every).prediction].cpu().numpy()
+    every_row = torch.arange(len(fitted.truth), device=to_truth.device)
+    labels = to_truth[beliefs.about(every_row).prediction].cpu().numpy()
     labels[list(given)] = list(given.values())
     return beliefs, labels
 
 
-def sitting(task: Fitted, questions: int) -> Iterator[tuple[int, float]]:
-    """After each step: the actions so far, and the share of the target that is right."""
-    nothing = torch.zeros_like(task.scores.closest, dtype=torch.bool)
-    target = task.target()
-    given: Given = {}
+def sort_out_grid(fitted: Fitted, rows: list[int]) -> tuple[list[int], list[int]]:
+    """The rows of a grid's commonest class, which the user confirms, and the others, which the user takes out."""
+    ((commonest, _),) = Counter(fitted.truth[rows].tolist()).most_common(1)
+    confirmed = [row for row in rows if fitted.truth[row] == commonest]
+    taken_out = [row for row in rows if fitted.truth[row] != commonest]
+    return confirmed, taken_out
+
+
+def label_everything(fitted: Fitted, questions: int) -> Iterator[Progress]:
+    """The user's progress before the first step and after each, until the page has nothing more to ask."""
+    none_skipped = torch.zeros_like(fitted.scores.closest, dtype=torch.bool)
+    target = fitted.target()
+    given: Answers = {}
     actions = 0
-    taken_out = list[int]()
+    taken_out: list[int] = []
     while True:
-        beliefs, labels = believing(task, target, given)
-        yield actions, float((labels == task.truth).mean())
+        beliefs, labels = beliefs_after(fitted, target, given)
+        yield Progress(actions, float((labels == fitted.truth).mean()))
         if taken_out:
             rows = [taken_out.pop(0)]
         elif len(given) < questions:
-            rows = offer.rows if (offer := beliefs.question(nothing)) else []
+            question = beliefs.question(none_skipped)
+            if not question:
+                return
+            rows = question.rows
         else:
-            shown = next((grid.rows for grid in beliefs.grids(nothing)), [])
-            commonest = Counter(task.truth[shown].tolist()).most_common(1)
-            rows = [row for row in shown if task.truth[row] == commonest[0][0]]
-            taken_out = [row for row in shown if row not in rows]
+            grids = beliefs.grids(none_skipped)
+            if not grids:
+                return
+            rows, taken_out = sort_out_grid(fitted, grids[0].rows)
             actions += len(taken_out)
-        if not rows:
-            return
-        given |= task.rightly(rows)
+        given |= fitted.right_answers(rows)
         actions += 1
 
 
-def slips_shown(task: Fitted, seed: int) -> list[float]:
+def slips_shown(fitted: Fitted, seed: int) -> list[float]:
     """With one answer in ten wrong: the percent of the wrong ones, and of the right ones, that look like slips."""
-    given = task.review(40, 10, np.random.default_rng(seed))
-    shown = np.isin(list(given), list(believing(task, task.target(), given)[0].slips))
-    wrong = task.truth[list(given)] != list(given.values())
+    given = fitted.review(count=40, at_a_time=10, slips=np.random.default_rng(seed))
+    beliefs, _ = beliefs_after(fitted, fitted.target(), given)
+    shown = np.isin(list(given), list(beliefs.slips))
+    wrong = fitted.truth[list(given)] != list(given.values())
     return [100 * shown[wrong].mean(), 100 * shown[~wrong].mean()]
+
+
+def figures_of(fitted: Fitted, questions: int) -> list[float]:
+    """The table's columns for one task."""
+    steps = list(label_everything(fitted, questions))
+    to_the_goal = next((step.actions for step in steps if step.right_share >= GOAL), np.nan)
+    end = steps[-1]
+    images = len(fitted.truth)
+    slips = np.mean([slips_shown(fitted, seed) for seed in range(3)], axis=0)
+    return [100 * to_the_goal / images, 100 * end.actions / images, 100 * end.right_share, *slips]
 
 
 def main() -> None:
@@ -66,15 +92,12 @@ def main() -> None:
     options.add_argument("--questions", type=int, default=40, help="before the first grid")
     arguments = options.parse_args()
     rows = {}
-    for images in pairs_in(arguments, arguments.data):
+    for data_set in pairs_in(arguments, arguments.data):
         figures = []
-        for task in (Fitted.of(images, task, names=True) for task in whole_tasks(images)):
-            steps = list(sitting(task, arguments.questions))
-            size = len(task.truth)
-            to_the_goal = next((actions for actions, right in steps if right >= GOAL), np.nan)
-            slips = np.mean([slips_shown(task, seed) for seed in range(3)], axis=0)
-            figures.append([100 * to_the_goal / size, 100 * steps[-1][0] / size, 100 * steps[-1][1], *slips])
-        rows[images.name] = np.mean(figures, axis=0).tolist()
+        for task in whole_tasks(data_set):
+            fitted = Fitted.of(data_set, task, names=True)
+            figures.append(figures_of(fitted, arguments.questions))
+        rows[data_set.name] = np.mean(figures, axis=0).tolist()
     print_table(rows, "actions for 100 images", "to 98%", "to the end", "right then", "slips shown", "others shown")
 
 

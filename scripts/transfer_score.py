@@ -4,6 +4,7 @@ A pair is a folder with two domains, and a domain is a folder with one subfolder
 shared ones. A field that the default head was fitted on is scored by the fit that left it out.
 """
 
+import itertools
 import statistics
 from argparse import Namespace
 from collections.abc import Sequence
@@ -13,7 +14,7 @@ from pathlib import Path
 import numpy as np
 import torch
 from blind_score import blind_score
-from evaluation.data_sets import DOMAINS, GOOD, POOR, DataSet, pairs_in, parser, print_table
+from evaluation.data_sets import GOOD, POOR, DataSet, named_sets_in, pairs_in, parser, print_table, with_changes
 from evaluation.field_tasks import FieldTask
 from field_score import field_score
 from sklearn.linear_model import LogisticRegression
@@ -23,7 +24,7 @@ from unida.fitting.frozen_backbone import already_near
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
 BASELINES = ("source-only", "ovanet", "mlnet")
-SHOTS = (1, 2, 5)
+SHOTS = (1, 2, 5)  # The source images of each class in a catalogue.
 
 
 @dataclass(frozen=True)
@@ -34,61 +35,108 @@ class Outcome:
     warned: bool
 
     @classmethod
-    def of(cls, images: DataSet, task: FieldTask, method: str = "auto") -> "Outcome":
-        model, predictions = images.fit(task, method)
+    def of(cls, data_set: DataSet, task: FieldTask, method: str = "auto") -> "Outcome":
+        model, predictions = data_set.fit(task, method)
         truth = task.truth()
         predicted = predictions.prediction.cpu().numpy()
         return cls(
-            overall_score(truth, predicted),
-            accuracy(task, predictions.scores.closest.cpu().numpy()),
-            100 * float((predicted[truth != UNKNOWN] == UNKNOWN).mean()),
-            bool(model.head.findings.warnings),
+            score=overall_score(truth, predicted),
+            accuracy=accuracy(task, predictions.scores.closest.cpu().numpy()),
+            known_rejected=100 * float((predicted[truth != UNKNOWN] == UNKNOWN).mean()),
+            warned=bool(model.head.findings.warnings),
         )
 
 
 def accuracy(task: FieldTask, closest: np.ndarray) -> float:
+    """The mean class accuracy on the target's known images."""
     truth = task.truth()
-    return overall_score(truth[truth != UNKNOWN], closest[truth != UNKNOWN])
+    known = truth != UNKNOWN
+    return overall_score(truth[known], closest[known])
 
 
 def plain_rows(task: FieldTask) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The source's final features, its labels and the target's final features, as anyone's own script has them."""
     plain = task.task_for(middle=False)
-    source, target = (part.take(torch.arange(part.rows)).cpu().numpy() for part in (plain.source, plain.target))
-    return source, plain.labels.cpu().numpy(), target
+    source = plain.source.take(torch.arange(plain.source.rows))
+    target = plain.target.take(torch.arange(plain.target.rows))
+    return source.cpu().numpy(), plain.labels.cpu().numpy(), target.cpu().numpy()
 
 
 def by_regression(task: FieldTask) -> float:
     source, labels, target = plain_rows(task)
-    return accuracy(task, LogisticRegression(max_iter=1000).fit(source, labels).predict(target))
+    classifier = LogisticRegression(max_iter=1000).fit(source, labels)
+    return accuracy(task, classifier.predict(target))
 
 
 def by_nearest_picture(task: FieldTask) -> float:
+    def centred(rows: np.ndarray) -> np.ndarray:
+        rows = normalize(rows)
+        return normalize(rows - rows.mean(0))
+
     source, labels, target = plain_rows(task)
-    source, target = (normalize(rows - rows.mean(0)) for rows in (normalize(source), normalize(target)))
-    return accuracy(task, labels[(target @ source.T).argmax(1)])
+    cosines = centred(target) @ centred(source).T
+    return accuracy(task, labels[cosines.argmax(1)])
 
 
-def means(outcomes: Sequence[Outcome], *names: str) -> list[float]:
-    return [statistics.fmean(getattr(outcome, name) for outcome in outcomes) for name in names]
+def tasks_of(data_set: DataSet, arguments: Namespace) -> list[FieldTask]:
+    tasks = [data_set.field_task(pair) for pair in data_set.distinct_pairs()]
+    if arguments.refine:  # As in unida adapt, a pair that is already near keeps its plain features.
+        plain_set = DataSet(with_changes(arguments, refine=False), data_set.name, folder=arguments.data / data_set.name)
+        for number, pair in enumerate(plain_set.distinct_pairs()):
+            plain = plain_set.field_task(pair)
+            if already_near(plain.task_for(middle=True)):
+                tasks[number] = plain
+    if arguments.no_text:
+        tasks = [replace(task, words=None) for task in tasks]
+    return tasks
 
 
-def catalogue_row(images: DataSet, draws: int) -> list[float]:
+def print_transfer_scores(fields: Sequence[DataSet], arguments: Namespace) -> None:
+    rows = {}
+    runs_of_auto = []
+    for data_set in fields:
+        print(data_set.title, flush=True)
+        tasks = tasks_of(data_set, arguments)
+        runs = [Outcome.of(data_set, task) for task in tasks]
+        runs_of_auto += runs
+
+        row = [statistics.fmean(run.score for run in runs)]
+        for method in arguments.baselines:
+            row.append(statistics.fmean(Outcome.of(data_set, task, method).score for task in tasks))
+        row.append(statistics.fmean(run.known_rejected for run in runs))
+        row.append(statistics.fmean(run.accuracy for run in runs))
+        row.append(statistics.fmean(map(by_regression, tasks)))
+        rows[data_set.name] = row
+    print_table(rows, "transfer score", "auto", *arguments.baselines, "known lost", "never reject", "logistic")
+
+    poor = [run.warned for run in runs_of_auto if run.score < POOR]
+    good = [run.warned for run in runs_of_auto if run.score > GOOD]
+    print(f"Warnings: on {sum(poor)} of {len(poor)} runs under {POOR}, and {sum(good)} of {len(good)} over {GOOD}.")
+
+
+def as_a_catalogue(task: FieldTask, shots: int, draw: int) -> FieldTask:
+    """The task with only so many random source images of each class."""
+    order = np.random.default_rng(draw).permutation(len(task.source.labels))
+    return FieldTask(task.source[order].at_most(shots), task.target)
+
+
+def catalogue_row(data_set: DataSet, draws: int) -> list[float]:
     """For each number of source images a class: the accuracy with nothing rejected, and the nearest picture's."""
     row = []
-    whole = [images.field_task(pair) for pair in images.pairs("opda")]
+    whole = data_set.field_tasks("opda")
     for shots in SHOTS:
-        tasks = [
-            FieldTask(
-                task.source[np.random.default_rng(draw).permutation(len(task.source.labels))].at_most(shots),
-                task.target,
-            )
-            for task in whole
-            for draw in range(draws)
-        ]
-        row += means([Outcome.of(images, task) for task in tasks], "accuracy")
+        tasks = [as_a_catalogue(task, shots, draw) for task, draw in itertools.product(whole, range(draws))]
+        row.append(statistics.fmean(Outcome.of(data_set, task).accuracy for task in tasks))
         row.append(statistics.fmean(map(by_nearest_picture, tasks)))
     return row
+
+
+def print_catalogues(fields: Sequence[DataSet], draws: int) -> None:
+    titles = []
+    for shots in SHOTS:
+        titles += [f"auto, {shots}", f"nearest, {shots}"]
+    rows = {data_set.name: catalogue_row(data_set, draws) for data_set in fields}
+    print_table(rows, "images a class", *titles)
 
 
 def main() -> None:
@@ -100,37 +148,16 @@ def main() -> None:
     options.add_argument("--draws", type=int, default=3, help="of the catalogues and the field conditions; 0 for none")
     options.add_argument("--no-text", action="store_true", help="leave out the classes' names")
     arguments = options.parse_args()
-    if not (fields := pairs_in(arguments, arguments.data)):
+    fields = pairs_in(arguments, arguments.data)
+    if not fields:
         options.error(f"{arguments.data} holds no pair. Lay it out as PAIR/DOMAIN/CLASS/IMAGE.")
-    rows = {}
-    runs = []
-    for images in fields:
-        print(images.title, flush=True)
-        tasks = [images.field_task(pair) for pair in images.distinct_pairs()]
-        if arguments.refine:  # As in unida adapt, a pair that is already near keeps its plain features.
-            plain = DataSet(
-                Namespace(**vars(arguments) | {"refine": False}), images.name, folder=arguments.data / images.name
-            )
-            both = zip(map(plain.field_task, plain.distinct_pairs()), tasks, strict=True)
-            tasks = [first if already_near(first.task_for(middle=True)) else second for first, second in both]
-        tasks = [replace(task, words=None) for task in tasks] if arguments.no_text else tasks
-        own, *others = (
-            [Outcome.of(images, task, method) for task in tasks] for method in ("auto", *arguments.baselines)
-        )
-        rows[images.name] = [means(outcomes, "score")[0] for outcomes in (own, *others)]
-        rows[images.name] += [*means(own, "known_rejected", "accuracy"), statistics.fmean(map(by_regression, tasks))]
-        runs += own
-    print_table(rows, "transfer score", "auto", *arguments.baselines, "known lost", "never reject", "logistic")
-    poor = [run.warned for run in runs if run.score < POOR]
-    good = [run.warned for run in runs if run.score > GOOD]
-    print(f"Warnings: on {sum(poor)} of {len(poor)} runs under {POOR}, and {sum(good)} of {len(good)} over {GOOD}.")
-    titles = (title for shots in SHOTS for title in (f"auto, {shots}", f"nearest, {shots}"))
+
+    print_transfer_scores(fields, arguments)
     if arguments.draws:
-        print_table({one.name: catalogue_row(one, arguments.draws) for one in fields}, "images a class", *titles)
+        print_catalogues(fields, arguments.draws)
     if arguments.sets:
-        arguments.data = arguments.sets
-        sets = (DataSet(arguments, name) for name in DOMAINS)
-        scores = {images.name: [blind_score(images), field_score(images, arguments.draws)] for images in sets}
+        sets = named_sets_in(arguments, arguments.sets)
+        scores = {data_set.name: [blind_score(data_set), field_score(data_set, arguments.draws)] for data_set in sets}
         print_table(scores, "auto", "blind score", "field score")
 
 

@@ -8,7 +8,7 @@ import itertools
 import statistics
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from unittest import mock
@@ -23,7 +23,8 @@ from unida.tasks.pair import DomainPair
 
 WEEKS = 4
 ANSWERS = 10
-LATE = 2
+LATE = 2  # The week in which the late class first appears, counted from 0.
+GROWTH_WEEKS = 12
 
 
 class Weeks:
@@ -34,86 +35,105 @@ class Weeks:
         self.folder = folder
         labels = np.array(pair.target.labels)
         files = [str(pair.target.file(row)) for row in range(len(pair.target))]
-        late = random.choice(np.unique(labels[pair.truth < 0]))
-        names = [*pair.classes, "unknown"]
-        self.truth = {
-            file: late if label == late else names[own]
-            for file, label, own in zip(files, labels, pair.truth, strict=True)
-        }
-        week = random.permutation(len(files)) % WEEKS
-        week[labels == late] = LATE + week[labels == late] % (WEEKS - LATE)
-        self.weeks = [self._list(f"week{n}", ([file, ""] for file in np.array(files)[week == n])) for n in range(WEEKS)]
-        self.whole = self._list("whole", ([file, ""] for file in files))
-        self.source = self._list(
-            "source", ([str(pair.source.file(row)), name] for row, name in enumerate(pair.source.labels))
-        )
+        late_class = random.choice(np.unique(labels[pair.truth < 0]))
+
+        names = [*pair.classes, "unknown"]  # The number of an unknown image is -1, so it picks the last.
+        self.truth = {}
+        for file, label, number in zip(files, labels, pair.truth, strict=True):
+            self.truth[file] = late_class if label == late_class else names[number]
+
+        week_of = random.permutation(len(files)) % WEEKS
+        is_late = labels == late_class
+        week_of[is_late] = LATE + week_of[is_late] % (WEEKS - LATE)
+        self.weeks = [self.write_target(f"week{week}", np.array(files)[week_of == week]) for week in range(WEEKS)]
+        self.whole = self.write_target("whole", files)
+
+        source_rows = [[str(pair.source.file(row)), label] for row, label in enumerate(pair.source.labels)]
+        self.source = self._write_list("source", source_rows)
         self.answered: set[str] = set()
 
-    def _list(self, name: str, rows: Sequence[Sequence[str]]) -> Path:
-        write_csv(self.folder / f"{name}.csv", ["path", "label"], rows)
-        return self.folder / f"{name}.csv"
+    def write_target(self, name: str, files: Iterable[str]) -> Path:
+        """A list of these files, without their labels."""
+        return self._write_list(name, [[file, ""] for file in files])
 
-    def answers(self, run: Run, week: int) -> Path:
+    def _write_list(self, name: str, rows: Sequence[Sequence[str]]) -> Path:
+        path = self.folder / f"{name}.csv"
+        write_csv(path, ["path", "label"], rows)
+        return path
+
+    def answer(self, run: Run, week: int) -> Path:
+        """Answer the run's questions, and give the file of the answers."""
         asked = run.review(self.folder / f"asked{week}.csv", count=ANSWERS)
         self.answered |= {row["path"] for row in asked}
-        said = [row | {"label": f"new:{self.truth[row['path']]}"} for row in asked]  # A class that exists stays itself.
-        write_csv(self.folder / f"said{week}.csv", list(said[0]), (list(row.values()) for row in said))
-        return self.folder / f"said{week}.csv"
+        rows = [row | {"label": f"new:{self.truth[row['path']]}"} for row in asked]  # A class that exists stays itself.
+        path = self.folder / f"answers{week}.csv"
+        write_csv(path, list(rows[0]), [list(row.values()) for row in rows])
+        return path
 
     def score(self, rows: Sequence[dict]) -> float:
-        return 100 * statistics.fmean(
-            row["prediction"] == self.truth[row["path"]] for row in rows if row["path"] not in self.answered
-        )
+        unanswered = [row for row in rows if row["path"] not in self.answered]
+        return 100 * statistics.fmean(row["prediction"] == self.truth[row["path"]] for row in unanswered)
 
 
 @contextmanager
 def scratch_for(pair: DomainPair) -> Iterator[Path]:
     """A folder with a cache of its own, which borrows the pair's features, so that the weeks' stores are not kept."""
     with tempfile.TemporaryDirectory() as scratch, mock.patch.dict("os.environ", UNIDA_CACHE=scratch):
-        for store in (images.origin.store.path for images in (pair.source, pair.target)):
+        for domain in (pair.source, pair.target):
+            store = domain.origin.store.path
             Path(scratch, store.parent.name).mkdir(exist_ok=True)
             Path(scratch, store.parent.name, store.name).symlink_to(store)
         yield Path(scratch)
 
 
-def size_of(run: Path) -> float:
+def megabytes_in(run: Path) -> float:
     return sum(file.stat().st_size for file in run.iterdir()) / 1e6
 
 
 def four_weeks(weeks: Weeks, options: dict) -> list[float]:
-    """For weeks 2 to 4, the parent's score and the update's, before and after that week's answers. Last, week 4's and
-    all weeks' scores by the last update and by the pooled run.
+    """One row of the table.
+
+    Each of weeks 2 to 4 has three scores: the parent's, the update's, and the update's after that week's answers. Then
+    comes the pooled run's on week 4, and last the scores on all weeks of the last update and of the pooled run.
     """
     folder = weeks.folder
-    files = []
+    first = unida.adapt(weeks.source, weeks.weeks[0], folder / "new0", report=False, **options)
+    answer_files = [weeks.answer(first, 0)]
+    run = first.update(out=folder / "run0", checked=answer_files[-1], report=False)
+
     scores = []
-    run = unida.adapt(weeks.source, weeks.weeks[0], folder / "new0", report=False, **options)
-    for week, images in enumerate(weeks.weeks):
+    for week in range(1, WEEKS):
+        images = weeks.weeks[week]
         parent = run
-        fresh = parent.update(images, folder / f"new{week}", report=False) if week else parent
-        files.append(weeks.answers(fresh, week))
-        run = fresh.update(out=folder / f"run{week}", checked=files[-1], report=False)
-        if week:
-            scores += [weeks.score(rows) for rows in (parent.predict(images), fresh.predictions, run.predictions)]
-    pooled = unida.adapt(weeks.source, weeks.whole, folder / "pooled", checked=files, report=False, **options)
-    last = {row["path"] for row in run.predictions}
-    on_last = weeks.score([row for row in pooled.predictions if row["path"] in last])
-    return [*scores, on_last, weeks.score(run.predict(weeks.whole)), weeks.score(pooled.predictions)]
+        unanswered = parent.update(images, folder / f"new{week}", report=False)
+        answer_files.append(weeks.answer(unanswered, week))
+        run = unanswered.update(out=folder / f"run{week}", checked=answer_files[-1], report=False)
+        scores += [weeks.score(rows) for rows in (parent.predict(images), unanswered.predictions, run.predictions)]
+
+    pooled = unida.adapt(weeks.source, weeks.whole, folder / "pooled", checked=answer_files, report=False, **options)
+    last_week = {row["path"] for row in run.predictions}
+    scores.append(weeks.score([row for row in pooled.predictions if row["path"] in last_week]))
+    scores.append(weeks.score(run.predict(weeks.whole)))
+    scores.append(weeks.score(pooled.predictions))
+    return scores
 
 
-def growth(pair: DomainPair, folder: Path, options: dict, count: int) -> None:
-    weeks = Weeks(pair, folder, 0)
-    files = np.array_split(np.random.default_rng(0).permutation(list(weeks.truth)), count)
-    lists = [weeks._list(f"part{week}", ([file, ""] for file in own)) for week, own in enumerate(files)]
+def print_growth(pair: DomainPair, folder: Path, options: dict) -> None:
+    """The time and the disk that each update takes, as the weeks go by."""
+    weeks = Weeks(pair, folder, seed=0)
+    shuffled = np.random.default_rng(0).permutation(list(weeks.truth))
+    parts = np.array_split(shuffled, GROWTH_WEEKS)
+    lists = [weeks.write_target(f"part{week}", files) for week, files in enumerate(parts)]
+
     run = unida.adapt(weeks.source, lists[0], folder / "0", report=False, **options)
     seconds = []
     sizes = []
     for week, images in enumerate(lists[1:], 1):
         started = time.perf_counter()
         run = run.update(images, folder / str(week), report=False)
-        seconds = [*seconds, time.perf_counter() - started]
-        sizes = [*sizes, size_of(run.path)]
-    print(f"\n{count} weeks of {len(files[0])} images")
+        seconds.append(time.perf_counter() - started)
+        sizes.append(megabytes_in(run.path))
+    print(f"\n{GROWTH_WEEKS} weeks of {len(parts[0])} images")
     print_row("seconds for each update", *seconds, width=6)
     print_row("MB in its folder", *sizes, width=6)
 
@@ -123,24 +143,27 @@ def main() -> None:
     options.add_argument("--draws", type=int, default=1, help="of the weeks")
     options.add_argument("--without", nargs="*", default=[], help="sets to leave out")
     arguments = options.parse_args()
-    means = []
-    largest = None
     given = {"backbone": arguments.backbone, "precision": arguments.precision}
     kinds = itertools.product(range(2, WEEKS + 1), ("predict", "new", "update"))
     print_row("", *(f"{kind} {week}" for week, kind in kinds), "pooled 4", "all: upd.", "pooled", width=10)
-    for images in every_field(arguments, arguments.without):
-        pairs = [pair for pair in images.pairs("opda") if (pair.truth < 0).any()]
+
+    means = []
+    every_pair = []
+    for data_set in every_field(arguments, arguments.without):
+        pairs = [pair for pair in data_set.pairs("opda") if (pair.truth < 0).any()]
+        every_pair += pairs
         rows = []
         for pair, seed in itertools.product(pairs, range(arguments.draws)):
-            largest = pair if largest is None or len(pair.target) > len(largest.target) else largest
             with scratch_for(pair) as scratch:
                 rows.append(four_weeks(Weeks(pair, scratch, seed), given))
         if rows:
             means.append(np.mean(rows, axis=0))
-            print_row(images.name, *means[-1], width=10)
+            print_row(data_set.name, *means[-1], width=10)
     print_row("mean", *np.mean(means, axis=0), width=10)
+
+    largest = max(every_pair, key=lambda pair: len(pair.target))
     with scratch_for(largest) as scratch:
-        growth(largest, scratch, given, 12)
+        print_growth(largest, scratch, given)
 
 
 if __name__ == "__main__":

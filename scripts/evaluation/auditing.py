@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -15,90 +16,117 @@ from unida.labelling.draft import PRECISION
 from unida.labelling.sitting import AUDIT_SIZE
 from unida.runs.samples import most_useful_in, review_sample
 
-from .answering import Fitted, Given
+from .answering import Answers, Fitted
 from .promises import Outcome
+
+
+class RunState(NamedTuple):
+    right: np.ndarray  # Which images are predicted rightly.
+    sure: np.ndarray  # Which images have no answer and are called sure.
+    audit: tuple[int, int] | None  # How many of the audit's predictions were right, and out of how many.
 
 
 @dataclass
 class Auditor:
-    """It answers rightly, and notes what the run states at each `look`."""
+    """A user who answers rightly, and notes what the run states at each `look`. The actions can be chained."""
 
-    task: Fitted
+    fitted: Fitted
     seed: int
-    given: Given = field(default_factory=dict)
+    given: Answers = field(default_factory=dict)
     audited: set[int] = field(default_factory=set)
     foreseen: list[int] = field(default_factory=list)  # As in `Checked`.
     looks: list[Outcome] = field(default_factory=list)
 
     @property
     def left(self) -> np.ndarray:
-        return ~np.isin(np.arange(len(self.task.truth)), list(self.given))
+        """Which images have no answer yet."""
+        return ~np.isin(np.arange(len(self.fitted.truth)), list(self.given))
 
     @cached_property
     def _target(self) -> Target:
-        return self.task.target()
+        return self.fitted.target()
 
     def audit(self, only: np.ndarray | bool = True) -> "Auditor":
+        """Answer a random sample of the images that are left, or of those of them that `only` allows."""
         left = int(self.left.sum())
         audited = len(self.audited)
-        size = min(AUDIT_SIZE, left // 2, int(LARGEST_SHARE * (left + audited)) - audited)
-        no_copies = np.zeros((len(self.left), 16), np.uint8)
-        rows = draw_audit(no_copies, self.left & only, max(0, size), self.seed).tolist()
-        right = self._predictions()[1].prediction.cpu().numpy() == self.task.truth
+        room = int(LARGEST_SHARE * (left + audited)) - audited
+        size = max(0, min(AUDIT_SIZE, left // 2, room))
+        no_digests = np.zeros((len(self.left), 16), np.uint8)  # So no image counts as a copy of another.
+        rows = draw_audit(no_digests, self.left & only, size, self.seed).tolist()
+
+        _, predictions = self._learn()
+        right = predictions.prediction.cpu().numpy() == self.fitted.truth
         for row in rows:
-            self.foreseen = [*self.foreseen, row] if right[row] and len(self.audited) >= least_rows(PRECISION) else []
-            self.given |= self.task.rightly([row])
+            if right[row] and len(self.audited) >= least_rows(PRECISION):
+                self.foreseen.append(row)
+            else:
+                self.foreseen = []
+            self.given |= self.fitted.right_answers([row])
             self.audited.add(row)
         return self
 
+    @property
+    def _none_skipped(self) -> torch.Tensor:
+        return torch.zeros_like(self._target.askable)
+
     def _blind_beliefs(self) -> Beliefs:
-        checked, _ = self.task.checked(self.given)
+        """What the page believes when it chooses what to ask, which takes no notice of the audit's answers."""
+        checked, _ = self.fitted.checked(self.given)
         audited = torch.zeros_like(self._target.askable)
         audited[list(self.audited)] = True
         return self._target.learn(checked.labels, checked.classes, audited)
 
     def _take(self, offer: Offer | None) -> None:
-        """The strays of a grid are asked about next, so all its images get their right answer."""
+        """What is taken out of a grid is asked about next, so all of its images get their right answer."""
         if offer and self.left.sum() > len(offer.rows):
-            self.given |= self.task.rightly(offer.rows)
+            self.given |= self.fitted.right_answers(offer.rows)
             self.audited -= set(offer.covers)
             self.foreseen = []
 
     def questions(self, count: int) -> "Auditor":
         for _ in range(count):
-            self._take(self._blind_beliefs().question(torch.zeros_like(self._target.askable)))
+            self._take(self._blind_beliefs().question(self._none_skipped))
         return self
 
     def grids(self, share: float, thrifty: bool = False) -> "Auditor":
-        """For this share of the images that are left. A `thrifty` user takes the cheapest of three, for the audit."""
+        """Confirm grids for this share of the images that are left.
+
+        A `thrifty` user takes whichever of the first three grids costs the audit the fewest images.
+        """
         until = (1 - share) * self.left.sum()
+        considered = 3 if thrifty else 1
         while self.left.sum() > until:
-            offered = self._blind_beliefs().grids(torch.zeros_like(self._target.askable))[: 3 if thrifty else 1]
+            offered = self._blind_beliefs().grids(self._none_skipped)[:considered]
+            cheapest = min(offered, key=lambda grid: len(grid.covers) / len(grid.rows), default=None)
             before = len(self.given)
-            self._take(min(offered, key=lambda grid: len(grid.covers) / len(grid.rows), default=None))
+            self._take(cheapest)
             if len(self.given) == before:
                 break
         return self
 
     def review(self, count: int) -> "Auditor":
-        """With `unida review`."""
-        classes = self.task.checked(self.given)[0].classes
-        sample = review_sample(torch.arange(len(self.left)), self._predictions()[1], classes)
+        """Answer so many questions of `unida review`."""
+        checked, _ = self.fitted.checked(self.given)
+        _, predictions = self._learn()
+        sample = review_sample(torch.arange(len(self.left)), predictions, checked.classes)
         for row, covers in most_useful_in(sample, count, self.audited).items():
             self._take(Offer([row], covers))
         return self
 
-    def _predictions(self) -> tuple[Model, Predictions]:
+    def _learn(self) -> tuple[Model, Predictions]:
         foreseen = self._target.scores.closest.new_tensor(self.foreseen)
-        return self.task.learn(self.given, self.audited, PRECISION, foreseen=foreseen)
+        return self.fitted.learn(self.given, self.audited, PRECISION, foreseen=foreseen)
 
-    def run(self) -> tuple[np.ndarray, np.ndarray, tuple[int, int] | None]:
-        """Which images are right, which are sure, and the audit's result."""
-        model, predictions = self._predictions()
-        right = predictions.prediction.cpu().numpy() == self.task.truth
-        return right, predictions.sure.cpu().numpy() & self.left, model.head.findings.audit
+    def run(self) -> RunState:
+        """The run that the answers so far make."""
+        model, predictions = self._learn()
+        right = predictions.prediction.cpu().numpy() == self.fitted.truth
+        sure = predictions.sure.cpu().numpy() & self.left
+        return RunState(right, sure, model.head.findings.audit)
 
     def look(self) -> "Auditor":
+        """Note whether the precision and the range of the accuracy that the run now states are true."""
         right, sure, audit = self.run()
         low, high = share_interval(*audit, int(self.left.sum())) if audit else (0, 1)
         false_precision = right[sure].sum() < PRECISION * sure.sum()
@@ -107,14 +135,14 @@ class Auditor:
         return self
 
     def outcome(self) -> Outcome:
-        false_precision, false_range, _, sure = zip(*self.looks, strict=True)
-        return Outcome(any(false_precision), np.mean(false_range), sure=sure[-1])
+        return Outcome.of_looks(self.looks)
 
     def more_right_answers(self) -> Outcome:
         """A second audit that happens to meet only right predictions."""
-        right, before, _ = self.run()
-        _, after, _ = self.audit(only=right).run()
-        return Outcome(fewer_sure=after.sum() < (before & self.left).sum(), sure=after.sum() / self.left.sum())
+        before = self.run()
+        after = self.audit(only=before.right).run()
+        sure_before = (before.sure & self.left).sum()
+        return Outcome(fewer_sure=after.sure.sum() < sure_before, sure=after.sure.sum() / self.left.sum())
 
 
 USERS: dict[str, Callable[[Auditor], Outcome]] = {

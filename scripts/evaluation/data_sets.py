@@ -30,9 +30,12 @@ DOMAINS = {
     "animals": ("thumb", "photo"),
     "aerial": ("rsscn7", "merced"),
 }
-POOR, GOOD = 50, 80  # Runs that score under the first should carry a warning, and those over the second none.
+POOR = 50  # A run that scores under this should carry a warning,
+GOOD = 80  # and one that scores over this should carry none.
 SCENARIOS = ("opda", "oda", "pda", "cda")
-LEFT_OUT, LEFT_OUT_TEXT = (Path(__file__).with_name(name) for name in ("left_out.json", "left_out_text.json"))
+# For each set, the weights of `auto` from the fit without that set.
+LEFT_OUT = Path(__file__).with_name("left_out.json")
+LEFT_OUT_TEXT = Path(__file__).with_name("left_out_text.json")
 
 
 def parser(
@@ -40,6 +43,7 @@ def parser(
     data: str = "the folder that holds office31/, animals/, aerial/ and fields/",
     optional: bool = False,
 ) -> argparse.ArgumentParser:
+    """The options that every accuracy script has. `data` is the help text of its folder, which may be `optional`."""
     arguments = argparse.ArgumentParser(description=description)
     arguments.add_argument("data", type=Path, nargs="?" if optional else None, help=data)
     arguments.add_argument("--backbone", help="as for unida extract")
@@ -52,13 +56,17 @@ def parser(
     return arguments
 
 
+def with_changes(arguments: argparse.Namespace, **changes: Any) -> argparse.Namespace:
+    return argparse.Namespace(**(vars(arguments) | changes))
+
+
 class DataSet:
     """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
 
     `left_out` is the default head's settings and weights from the fit without this set, if it is in the shipped fit.
     """
 
-    def __init__(self, arguments: argparse.Namespace, name: str, views: int = 1, folder: Path | None = None) -> None:
+    def __init__(self, arguments: argparse.Namespace, name: str, folder: Path | None = None) -> None:
         self.name = name
         self.options = ImageOptions(
             backbone=arguments.backbone,
@@ -67,7 +75,7 @@ class DataSet:
             preprocessing=arguments.preprocessing,
         )
         paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
-        self.domains = with_features(list(map(find_domain, paths)), self.options, views)
+        self.domains = with_features([find_domain(path) for path in paths], self.options)
         self.has_preset = folder is None and name != "aerial"
         self.left_out = None if arguments.shipped else json.loads(LEFT_OUT.read_text()).get(name)
         provenance = self.domains[0].origin.provenance
@@ -82,15 +90,19 @@ class DataSet:
         """By the set's preset. Without one, the classes that all its domains have are the shared ones."""
         if self.has_preset:
             return self.pairs_of(find_split(f"{self.name}-{scenario}"))
-        shared = tuple(sorted(set.intersection(*({*domain.labels} for domain in self.domains))))
-        return self.pairs_of(
-            Split(None, *(None if scenario in own else shared for own in (("opda", "pda"), ("opda", "oda"))))
-        )
+        classes = [set(domain.labels) for domain in self.domains]
+        shared = tuple(sorted(set.intersection(*classes)))
+        source = None if scenario in ("opda", "pda") else shared  # None keeps the domain's private classes too.
+        target = None if scenario in ("opda", "oda") else shared
+        return self.pairs_of(Split(source=source, target=target))
 
     def distinct_pairs(self) -> list[DomainPair]:
-        """Those of all four scenarios. Where a domain has no class of its own, some would be the same task."""
-        pairs = (pair for scenario in SCENARIOS for pair in self.pairs(scenario))
-        return list({(pair.source.checksum, pair.target.checksum): pair for pair in pairs}.values())
+        """The pairs of all four scenarios, each once. Where a domain has no class of its own, some are the same."""
+        distinct = {}
+        for scenario in SCENARIOS:
+            for pair in self.pairs(scenario):
+                distinct[pair.source.checksum, pair.target.checksum] = pair
+        return list(distinct.values())
 
     def labelled(self) -> list[Labelled]:
         """Each whole domain, in the order of its images' digests."""
@@ -101,12 +113,18 @@ class DataSet:
     def field_task(self, pair: DomainPair) -> FieldTask:
         return FieldTask.of(pair, pair.cached_task(None, self.options.torch_device, middle=True))
 
+    def field_tasks(self, scenario: str) -> list[FieldTask]:
+        return [self.field_task(pair) for pair in self.pairs(scenario)]
+
     def head(self, method: str = "auto", recipe: str | None = None, **settings: Any) -> Any:
-        fitted = self.left_out if method == "auto" else None
-        experiment = Experiment.build(method, (fitted["settings"] if fitted else {}) | settings, recipe, False)
+        """A head that is not yet fitted. `auto` has the weights that were fitted without this set."""
+        left_out = self.left_out if method == "auto" else None
+        if left_out:
+            settings = left_out["settings"] | settings
+        experiment = Experiment.build(method, settings, recipe, end_to_end=False)
         head: Any = experiment.head(self.options.torch_device)
-        if fitted:
-            head.weigh_by(fitted)
+        if left_out:
+            head.weigh_by(left_out)
             head.slopes = json.loads(LEFT_OUT_TEXT.read_text()).get(self.name, head.slopes)
         return head
 
@@ -118,8 +136,14 @@ class DataSet:
         task = given.task_for(middle) if isinstance(given, FieldTask) else given.cached_task(None, head.device, middle)
         return fit_model(head, task, Monitor())
 
+    def predictions(self, given: DomainPair | FieldTask) -> Predictions:
+        """What `auto` predicts for the target."""
+        _, predictions = self.fit(given)
+        return predictions
+
     def scores(self, pair: DomainPair, method: str, settings: Mapping[str, Any], recipe: str | None = None) -> dict:
-        return evaluate(pair, self.fit(pair, method, recipe, **settings)[1])
+        _, predictions = self.fit(pair, method, recipe, **settings)
+        return evaluate(pair, predictions)
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -130,7 +154,13 @@ def pairs_in(arguments: argparse.Namespace, folder: Path) -> list[DataSet]:
     return [DataSet(arguments, pair.name, folder=pair) for pair in subfolders(folder)]
 
 
+def named_sets_in(arguments: argparse.Namespace, folder: Path) -> list[DataSet]:
+    """The sets of DOMAINS, from another folder than `arguments.data`."""
+    return [DataSet(with_changes(arguments, data=folder), name) for name in DOMAINS]
+
+
 def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[DataSet]:
+    """The pairs under fields/, and those sets of DOMAINS that are there and are not named in `without`."""
     names = [name for name in DOMAINS if (arguments.data / name).is_dir() and name not in without]
     present = [DataSet(arguments, name) for name in names]
     return [*pairs_in(arguments, arguments.data / "fields"), *present]
@@ -147,7 +177,9 @@ def print_row(name: str, *values: float | str, width: int = 11) -> None:
 
 
 def print_table(rows: Mapping[str, Sequence[float]], *titles: str) -> None:
+    """The rows under their titles, and last the mean of each column."""
     print()
     print_row(*titles, width=13)
-    for name, values in {**rows, "mean": np.nanmean(list(rows.values()), axis=0)}.items():
+    for name, values in rows.items():
         print_row(name, *values, width=13)
+    print_row("mean", *np.nanmean(list(rows.values()), axis=0), width=13)

@@ -35,6 +35,7 @@ class Labelled:
         return cls(rows, np.array(labels), features.middle, features.parts)
 
     def array(self, middle: bool = True) -> ArrayFeatures:
+        """The features as a head takes them, with or without the middle ones."""
         if middle:
             return ArrayFeatures(self.features, self.middle, self.parts)
         parts = [(final, 0) for final, _ in self.parts]
@@ -42,9 +43,10 @@ class Labelled:
 
     def at_most(self, count: int) -> "Labelled":
         """The first images of each class."""
-        return self[np.sort(np.concatenate([np.flatnonzero(self.labels == name)[:count] for name in self.classes]))]
+        rows = [np.flatnonzero(self.labels == name)[:count] for name in self.classes]
+        return self[np.sort(np.concatenate(rows))]
 
-    def of(self, classes: list[str]) -> "Labelled":
+    def only_classes(self, classes: list[str]) -> "Labelled":
         return self[np.flatnonzero(np.isin(self.labels, classes))]
 
     @property
@@ -54,6 +56,8 @@ class Labelled:
 
 @dataclass(frozen=True)
 class FieldTask:
+    """A source and a target with their true classes, which can be cut and joined in memory."""
+
     source: Labelled
     target: Labelled
     words: Words | None = None  # For the source's classes, in order.
@@ -65,16 +69,23 @@ class FieldTask:
         return cls(source, target, task.words)
 
     def under(self, condition: str, draw: int) -> "FieldTask":
-        kept, labels, rows = under_condition(condition, self.source.labels, self.target.labels, draw)
-        left = np.isin(self.source.classes, labels)
-        words = self.words and replace(self.words, classes=self.words.classes[left])
-        return FieldTask(replace(self.source[kept], labels=labels), self.target[rows], words)
+        """The task under a field condition. `draw` is the seed that picks its images."""
+        source_rows, labels, target_rows = under_condition(condition, self.source.labels, self.target.labels, draw)
+        words = self.words
+        if words:
+            is_left = np.isin(self.source.classes, labels)
+            words = replace(words, classes=words.classes[is_left])
+        source = replace(self.source[source_rows], labels=labels)
+        return FieldTask(source, self.target[target_rows], words)
 
     def task_for(self, middle: bool) -> Task:
+        """The task as a head sees it, which is without the target's classes."""
         source = self.source[np.argsort(self.source.labels, kind="stable")]
-        labels = torch.from_numpy(np.unique(source.labels, return_inverse=True)[1]).to(source.features.device)
+        _, numbers = np.unique(source.labels, return_inverse=True)
+        labels = torch.from_numpy(numbers).to(source.features.device)
         return Task(source.array(middle), labels, len(source.classes), self.target.array(middle), words=self.words)
 
-    def truth(self, images: Labelled | None = None) -> np.ndarray:
-        number = {name: place for place, name in enumerate(self.source.classes)}
-        return np.array([number.get(label, UNKNOWN) for label in (images or self.target).labels])
+    def truth(self) -> np.ndarray:
+        """The number of each target image's class among the source's, or UNKNOWN."""
+        numbers = {name: number for number, name in enumerate(self.source.classes)}
+        return np.array([numbers.get(label, UNKNOWN) for label in self.target.labels])

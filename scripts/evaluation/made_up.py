@@ -11,22 +11,22 @@ from .field_tasks import FieldTask, Labelled
 
 @dataclass(frozen=True)
 class Shape:
-    """Each class's images in either domain. `noise` and `shift` are deviations, where that of the centres is 1."""
+    """The classes' centres have a standard deviation of 1."""
 
-    source: Sequence[int]
-    target: Sequence[int]
+    source: Sequence[int]  # How many images each class has.
+    target: Sequence[int]  # The same. Any classes beyond the source's are new.
     dimension: int
-    noise: float
-    shift: float
+    noise: float  # The standard deviation of the images around their centre.
+    shift: float  # That of the target's move as a whole, and again of each class's own.
 
     def task(self, seed: int) -> FieldTask:
         random = np.random.default_rng([seed, len(self.target)])
         centres = random.normal(size=(len(self.target), self.dimension))
         moved = centres + random.normal(0, self.shift, self.dimension) + random.normal(0, self.shift, centres.shape)
 
-        def domain(middles: np.ndarray, sizes: Sequence[int]) -> Labelled:
+        def domain(class_centres: np.ndarray, sizes: Sequence[int]) -> Labelled:
             labels = random.permutation(np.repeat(np.arange(len(sizes)), sizes))
-            rows = middles[labels] + random.normal(0, self.noise, (len(labels), self.dimension))
+            rows = class_centres[labels] + random.normal(0, self.noise, (len(labels), self.dimension))
             return Labelled(torch.from_numpy(rows).float()[:, None], labels.astype(str))
 
         return FieldTask(domain(centres, self.source), domain(moved, self.target))

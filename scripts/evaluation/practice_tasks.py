@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,8 @@ from .field_tasks import FieldTask, Labelled
 
 FIRST_DRAW = 100  # The field score's draws, which count from 0, are not among these.
 PER_CLASS = 60  # More images of a class only make the fit slower.
-_FEWEST = 8
+_FEWEST_PER_CLASS = 8
+_MOST_SHARED = 12
 
 
 @dataclass(frozen=True)
@@ -24,54 +26,109 @@ class Practice:
     task: FieldTask
 
 
-def practice(images: DataSet, splits: int) -> Iterator[Practice]:
+def practice(data_set: DataSet, splits: int) -> Iterator[Practice]:
     """The field's own scenarios, then `splits` other divisions of its classes, the field conditions, and near tasks."""
-    random = np.random.default_rng([*images.name.encode()])
-    yield from (Practice("scenario", _capped(images.field_task(pair))) for pair in images.distinct_pairs())
-    own = [_capped(images.field_task(pair)) for pair in images.pairs("opda")[:: len(images.domains) - 1][:2]]
-    domains = [domain.at_most(PER_CLASS) for domain in images.labelled()]
-    for place, (source, target) in zip(range(splits), itertools.cycle(itertools.permutations(domains, 2))):
-        shared, private, new = _divided(source, target, random)
-        for ours, theirs in itertools.product(dict.fromkeys([(), private]), dict.fromkeys([(), new])):
-            # Sizes are drawn anew for each, or the target's size would give away whether it has new classes.
-            parts = _thinned(source.of([*shared, *ours]), random), _thinned(target.of([*shared, *theirs]), random)
-            yield Practice("other classes", FieldTask(*parts))
-        whole = own[place] if place < 2 else FieldTask(source.of([*shared, *private]), target.of([*shared, *new]))
-        if {*whole.target.classes} - {*whole.source.classes}:
-            for condition in list(CONDITIONS)[1:]:
-                yield Practice("condition", whole.under(condition, FIRST_DRAW + place))
-    for place in range(splits):
-        yield from (Practice("near", task) for task in _halved(domains[place % len(domains)], place // 2 % 2, random))
+    random = np.random.default_rng([*data_set.name.encode()])
+    for pair in data_set.distinct_pairs():
+        yield Practice("scenario", _capped(data_set.field_task(pair)))
+
+    # The conditions are first drawn from two of the field's own tasks, which have different sources.
+    one_for_each_source = data_set.pairs("opda")[:: len(data_set.domains) - 1]
+    own_tasks = [_capped(data_set.field_task(pair)) for pair in one_for_each_source[:2]]
+    domains = [domain.at_most(PER_CLASS) for domain in data_set.labelled()]
+    directions = itertools.cycle(itertools.permutations(domains, 2))
+    for number, (source, target) in enumerate(itertools.islice(directions, splits)):
+        division = _divided(source, target, random)
+        for task in _in_every_scenario(source, target, division, random):
+            yield Practice("other classes", task)
+        whole = own_tasks[number] if number < 2 else division.task(source, target)
+        for task in _under_every_condition(whole, FIRST_DRAW + number):
+            yield Practice("condition", task)
+
+    for number in range(splits):
+        for task in _halved(domains[number % len(domains)], number // 2 % 2, random):
+            yield Practice("near", task)
+
+
+class _Division(NamedTuple):
+    shared: tuple[str, ...]
+    source_only: tuple[str, ...]
+    target_only: tuple[str, ...]
+
+    def task(self, source: Labelled, target: Labelled) -> FieldTask:
+        source = source.only_classes([*self.shared, *self.source_only])
+        target = target.only_classes([*self.shared, *self.target_only])
+        return FieldTask(source, target)
+
+
+def _divided(source: Labelled, target: Labelled, random: np.random.Generator) -> _Division:
+    """A random division of the classes. A class that is in both domains can play any of the three parts."""
+    in_both = random.permutation(sorted(set(source.classes) & set(target.classes))).tolist()
+    shared_count = min(_MOST_SHARED, int(random.integers(3, max(4, len(in_both)))))
+    source_only = sorted(set(source.classes) - set(in_both))
+    target_only = sorted(set(target.classes) - set(in_both))
+    for name in in_both[shared_count:]:
+        # First the target gets a class of its own, then the source, and then a coin decides.
+        if target_only and (not source_only or random.random() < 0.5):
+            source_only.append(name)
+        else:
+            target_only.append(name)
+
+    def some_of(names: list[str]) -> tuple[str, ...]:
+        shuffled = random.permutation(names).tolist()
+        return tuple(shuffled[: random.integers(1, shared_count + 2)])
+
+    return _Division(tuple(in_both[:shared_count]), some_of(source_only), some_of(target_only))
+
+
+def _in_every_scenario(
+    source: Labelled, target: Labelled, division: _Division, random: np.random.Generator
+) -> Iterator[FieldTask]:
+    """With and without the source's own classes, and with and without the target's."""
+    source_choices = dict.fromkeys([(), division.source_only])
+    target_choices = dict.fromkeys([(), division.target_only])
+    for source_only, target_only in itertools.product(source_choices, target_choices):
+        task = _Division(division.shared, source_only, target_only).task(source, target)
+        # Sizes are drawn anew for each, or the target's size would give away whether it has new classes.
+        yield FieldTask(_thinned(task.source, random), _thinned(task.target, random))
+
+
+def _under_every_condition(task: FieldTask, draw: int) -> Iterator[FieldTask]:
+    """The conditions need a target with new classes. `balanced` is left out, since it changes nothing."""
+    if set(task.target.classes) <= set(task.source.classes):
+        return
+    for condition in CONDITIONS:
+        if condition != "balanced":
+            yield task.under(condition, draw)
 
 
 def _halved(domain: Labelled, first: int, random: np.random.Generator) -> Iterator[FieldTask]:
-    """One domain as both source and target, with new classes and without."""
+    """One domain as both source and target, with new classes and without.
+
+    The source takes every second image of a class, beginning with image `first`.
+    """
     in_source = np.zeros(len(domain.labels), bool)
     for name in domain.classes:
         in_source[np.flatnonzero(domain.labels == name)[first::2]] = True
     classes = random.permutation(domain.classes).tolist()
-    new = max(1, int(len(classes) * random.uniform(0.1, 0.4)))
-    in_target = len(classes) - int(len(classes) * random.uniform(0, 0.25))
-    for start in (0, new):
-        yield FieldTask(domain[in_source].of(classes[new:]), domain[~in_source].of(classes[start:in_target]))
+    new_count = max(1, int(len(classes) * random.uniform(0.1, 0.4)))
+    target_end = len(classes) - int(len(classes) * random.uniform(0, 0.25))
+
+    source = domain[in_source].only_classes(classes[new_count:])
+    yield FieldTask(source, domain[~in_source].only_classes(classes[:target_end]))
+    yield FieldTask(source, domain[~in_source].only_classes(classes[new_count:target_end]))
 
 
 def _capped(task: FieldTask) -> FieldTask:
     return FieldTask(task.source.at_most(PER_CLASS), task.target.at_most(PER_CLASS))
 
 
-def _divided(source: Labelled, target: Labelled, random: np.random.Generator) -> list[tuple[str, ...]]:
-    """Shared, source-only and target-only classes. A class in both domains can play any of the three parts."""
-    both = random.permutation(sorted({*source.classes} & {*target.classes})).tolist()
-    shared = min(12, int(random.integers(3, max(4, len(both)))))
-    private, new = (sorted({*domain.classes} - {*both}) for domain in (source, target))
-    for name in both[shared:]:
-        (private if new and (not private or random.random() < 0.5) else new).append(name)
-    private, new = (random.permutation(names).tolist()[: random.integers(1, shared + 2)] for names in (private, new))
-    return [tuple(both[:shared]), tuple(private), tuple(new)]
-
-
 def _thinned(domain: Labelled, random: np.random.Generator) -> Labelled:
-    usual = np.exp(random.uniform(np.log(_FEWEST), np.log(PER_CLASS)))
-    rows = (random.permutation(np.flatnonzero(domain.labels == name)) for name in domain.classes)
-    return domain[np.sort(np.concatenate([part[: round(usual * random.uniform(0.6, 1.4))] for part in rows]))]
+    """Random images of each class. The classes' sizes vary around one size, which is drawn for the domain."""
+    usual_size = np.exp(random.uniform(np.log(_FEWEST_PER_CLASS), np.log(PER_CLASS)))
+    kept = []
+    for name in domain.classes:
+        rows = random.permutation(np.flatnonzero(domain.labels == name))
+        size = round(usual_size * random.uniform(0.6, 1.4))
+        kept.append(rows[:size])
+    return domain[np.sort(np.concatenate(kept))]

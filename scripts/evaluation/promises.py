@@ -15,26 +15,36 @@ from unida.heads.core.features import UNCHECKED, Checked
 from unida.heads.model.audit import least_certainty, share_interval, still_a_sample
 from unida.retrieval.search import Search
 
-PRECISION = 0.95
+PRECISION = 0.95  # These two are what `unida label` uses.
+_AUDIT_SIZE = 150
 
 
 class Outcome(NamedTuple):
-    """Of one user, or the mean of many. What a case does not look at is NaN."""
+    """What came of one user's audits, or the mean over many users. What a case does not look at is NaN."""
 
-    false_precision: float = np.nan  # Whether any that was stated was false.
-    false_range: float = np.nan  # The share of the stated ranges of the accuracy that were.
+    false_precision: float = np.nan  # Whether any precision that was stated was false.
+    false_range: float = np.nan  # The share of the stated ranges of the accuracy that were false.
     fewer_sure: float = np.nan  # Whether more right answers in the audit ever left fewer images sure or answered.
     sure: float = np.nan  # The share of the images without an answer that are sure at the end.
+
+    @classmethod
+    def of_looks(cls, looks: Sequence["Outcome"]) -> "Outcome":
+        """For a user who looked at the result several times."""
+        return cls(
+            false_precision=any(look.false_precision for look in looks),
+            false_range=np.mean([look.false_range for look in looks]),
+            sure=looks[-1].sure,
+        )
 
 
 @dataclass
 class Target:
-    """The images are in the order in which an audit draws them."""
+    """Each array has a value for each image, in the order in which an audit draws them."""
 
     certainty: np.ndarray
     right: np.ndarray
     audited: np.ndarray
-    left: np.ndarray
+    left: np.ndarray  # Whether it has no answer yet.
 
     def audit(self, count: int) -> None:
         drawn = np.flatnonzero(self.left)[:count]
@@ -42,10 +52,15 @@ class Target:
         self.left[drawn] = False
 
     def label(self, ranked: np.ndarray, count: int, blind: bool) -> None:
-        """The first so many that have no answer. A choice that is `blind` takes the audited ones among them too."""
-        taken = ranked[: np.searchsorted(self.left[ranked].cumsum(), count) + 1]
+        """Answer the first `count` images of `ranked` that have no answer.
+
+        A choice that is `blind` takes no notice of the audit, so the audited images among those leave the audit.
+        """
+        last = np.searchsorted(self.left[ranked].cumsum(), count)
+        taken = ranked[: last + 1]
         self.left[taken] = False
-        self.audited[taken] &= not blind
+        if blind:
+            self.audited[taken] = False
 
     def sure(self) -> np.ndarray:
         certainty = self.certainty
@@ -53,8 +68,11 @@ class Target:
         least = least_certainty(certainty[audited], self.right[audited], certainty[self.left], PRECISION)
         return self.left & (certainty >= least)
 
-    def misses_the_precision(self, sure: np.ndarray) -> bool:
-        return self.right[sure].sum() < PRECISION * sure.sum()
+    def look(self) -> Outcome:
+        """Whether what would now be stated is true."""
+        sure = self.sure()
+        false_precision = self.right[sure].sum() < PRECISION * sure.sum()
+        return Outcome(false_precision, self.misses_the_range(), sure=sure.sum() / self.left.sum())
 
     def misses_the_range(self) -> bool:
         low, high = share_interval(int(self.right[self.audited].sum()), int(self.audited.sum()), int(self.left.sum()))
@@ -71,12 +89,13 @@ class Targets:
     tied: float = 0.0  # The share of the images whose certainty is exactly 0.
 
     def draw(self, random: np.random.Generator) -> Target:
-        certainty = random.random(self.images) * (random.random(self.images) >= self.tied)
+        certainty = random.random(self.images)
+        certainty[random.random(self.images) < self.tied] = 0
         if self.chance:
             right = random.random(self.images) < self.chance(certainty)
         else:
             right = random.permutation(self.images) >= self.errors
-        return Target(certainty, right, np.zeros(self.images, bool), np.ones(self.images, bool))
+        return Target(certainty, right, audited=np.zeros(self.images, bool), left=np.ones(self.images, bool))
 
 
 @dataclass(frozen=True)
@@ -90,11 +109,9 @@ class UntilSure:
         target = self.targets.draw(random)
         for size in self.sizes:
             target.audit(size - target.audited.sum())
-            if (sure := target.sure()).any():
+            if target.sure().any():
                 break
-        return Outcome(
-            target.misses_the_precision(sure), target.misses_the_range(), sure=sure.sum() / target.left.sum()
-        )
+        return target.look()
 
 
 @dataclass(frozen=True)
@@ -111,21 +128,19 @@ class LabellingOn:
 
     def __call__(self, random: np.random.Generator) -> Outcome:
         target = self.targets.draw(random)
-        ranked = np.argsort(target.certainty)
+        target.audit(_AUDIT_SIZE)
+        looks = [target.look()]
 
-        def label() -> None:
-            for order, count in ((ranked[::-1], self.grids), (ranked, self.questions)):
-                if count:
-                    target.label(order, count, self.blind)
+        least_certain_first = np.argsort(target.certainty)
+        if self.grids:
+            target.label(least_certain_first[::-1], self.grids, self.blind)
+        if self.questions:
+            target.label(least_certain_first, self.questions, self.blind)
+        looks.append(target.look())
 
-        false_precisions = []
-        false_ranges = []
-        for step in (lambda: target.audit(150), label, lambda: target.audit(min(150, target.left.sum() // 2))):
-            step()
-            sure = target.sure()
-            false_precisions.append(target.misses_the_precision(sure))
-            false_ranges.append(target.misses_the_range())
-        return Outcome(any(false_precisions), np.mean(false_ranges), sure=sure.sum() / target.left.sum())
+        target.audit(min(_AUDIT_SIZE, target.left.sum() // 2))
+        looks.append(target.look())
+        return Outcome.of_looks(looks)
 
 
 @dataclass(frozen=True)
@@ -150,16 +165,22 @@ class MoreRightAnswers:
 
 def after_a_group(random: np.random.Generator) -> Outcome:
     """Half of the target is one group, which a file names after the audit."""
-    grouped = random.random(600) < 0.5
-    embedding = normalize(torch.from_numpy(random.normal(0, 0.3, (600, 8)) + np.eye(8)[grouped.astype(int)]).float())
-    right = grouped | (random.random(600) < 0.65)
-    audited = np.arange(600) < 150
-    rows = np.flatnonzero(audited | grouped)
-    labels = torch.from_numpy(np.where(audited | grouped, 0, UNCHECKED))
-    rounds = torch.from_numpy(np.where(audited, 1, 2 * grouped))
-    checked = Checked(labels, torch.from_numpy(rows), torch.from_numpy(audited[rows]), 2, rounds=rounds)
-    sample = np.isin(np.arange(600), rows[still_a_sample(checked, embedding, Search("torch")).numpy()])
-    return Outcome(false_range=Target(np.zeros(600), right, sample, ~audited & ~grouped).misses_the_range())
+    images = 600
+    grouped = random.random(images) < 0.5
+    centres = np.eye(8)[grouped.astype(int)]
+    embedding = normalize(torch.from_numpy(random.normal(0, 0.3, (images, 8)) + centres).float())
+    right = grouped | (random.random(images) < 0.65)
+
+    audited = np.arange(images) < _AUDIT_SIZE
+    answered = audited | grouped
+    rows = np.flatnonzero(answered)
+    labels = torch.from_numpy(np.where(answered, 0, UNCHECKED))
+    rounds = torch.from_numpy(np.select([audited, grouped], [1, 2], default=0))
+    checked = Checked(labels, torch.from_numpy(rows), torch.from_numpy(audited[rows]), classes=2, rounds=rounds)
+
+    still_audited = rows[still_a_sample(checked, embedding, Search("torch")).numpy()]
+    target = Target(np.zeros(images), right, audited=np.isin(np.arange(images), still_audited), left=~answered)
+    return Outcome(false_range=target.misses_the_range())
 
 
 _EASY = Targets(1200, lambda certainty: 1 - 0.3 * (1 - certainty) ** 6)
@@ -186,4 +207,6 @@ NOT_BLIND = LabellingOn(_HARD, grids=600, blind=False)  # What the page would pr
 
 
 def simulate(case: Callable[[np.random.Generator], Outcome], draws: int) -> Outcome:
-    return Outcome(*np.mean([case(np.random.default_rng(draw)) for draw in range(draws)], axis=0))
+    """The mean outcome of so many users."""
+    outcomes = [case(np.random.default_rng(draw)) for draw in range(draws)]
+    return Outcome(*np.mean(outcomes, axis=0))
