@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import ROOT, make_task, picture
+from samples import ROOT, make_task, picture, rows_of
 
 from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
@@ -42,8 +42,15 @@ def write_set(folder, domains, classes):
 
 
 def figures(shown, name):
+    """The numbers in the one printed row that has this name."""
     (line,) = [line for line in shown.splitlines() if line.startswith(name + "  ")]
     return [float(cell) for cell in re.findall(r"\d+\.\d+", line)]
+
+
+@pytest.mark.parametrize("name", sorted(file.stem for file in ROOT.glob("scripts/*.py")))
+def test_every_script_imports(script, name):
+    """Nothing checks the scripts' types, so this is what notices that a name in the package has changed."""
+    assert importlib.import_module(name).__doc__
 
 
 def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
@@ -57,7 +64,8 @@ def test_the_blind_score_is_the_mean_of_its_four_scenarios(script, backbone):
 @pytest.fixture(autouse=True)
 def few_altered_pictures(script, monkeypatch):
     altered = importlib.import_module("evaluation.altered_pictures")
-    monkeypatch.setattr(altered, "EMPTY_FRAMES", 30), monkeypatch.setattr(altered, "MOVED_A_CLASS", 1)
+    monkeypatch.setattr(altered, "EMPTY_FRAMES", 30)
+    monkeypatch.setattr(altered, "MOVED_A_CLASS", 1)
 
 
 def test_the_field_score_is_the_mean_of_its_conditions_and_checked_answers_help(script, backbone):
@@ -123,6 +131,24 @@ def test_naming_a_group(script, backbone):
     assert "of the target's 3 " in script("name_a_group", ".", "--backbone", backbone)[1]
 
 
+def test_every_stage_of_the_benchmark_has_its_function(script, monkeypatch):
+    benchmark = importlib.import_module("benchmark")
+    monkeypatch.setattr("benchmarks.measuring.matmul_peak", lambda dtype: 1.0)
+    monkeypatch.setattr(sys, "argv", ["benchmark"])
+    assert list(benchmark.prepare_stages(benchmark.parse_arguments(), Path())) == benchmark.STAGES
+
+
+def test_the_benchmarks_sweep_and_its_two_baselines_run(script, stores):
+    sweeps = importlib.import_module("benchmarks.sweeps")
+    variants = {name: {"method": name, "recipe": "paper", "steps": 2, "epoch_steps": 1} for name in ("ovanet", "mlnet")}
+    plan = {"tasks": [[store.name for store in stores]], "variants": variants}
+    data = stores[0].parent
+    sweeps.plain_loop(plan, data)()
+    sweeps.loop_of_adapt(plan, data)()
+    sweeps.one_sweep(plan, data, Path("out"))()
+    assert [row["variant"] for row in rows_of("out/results.csv")] == ["ovanet", "mlnet"]
+
+
 def test_the_benchmarks_dense_jaccard_by_hand(script):
     rows = torch.nn.functional.normalize(torch.tensor([[1, 0.0], [1, 0.1], [1, -0.1], [0, 1]]))
     # The neighbourhoods are {1, 2}, {0, 2}, {0, 1} and {1}.
@@ -185,7 +211,8 @@ def test_the_learning_curves_take_any_folder_of_pairs(script, backbone, monkeypa
 def test_the_audits_are_simulated_without_data(script):
     shown = script("audit_promises", "--draws", 2)[1]
     false_precision, _, sure = figures(shown, "an easy target")
-    assert false_precision == 0 < sure
+    assert false_precision == 0
+    assert sure > 0
 
 
 def test_the_regret_of_each_criterion_by_hand(script):
