@@ -123,6 +123,25 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
     assert changed != whole
 
 
+def test_the_recovery_table_has_its_ablations_and_baselines(script, backbone, monkeypatch):
+    classes = [*presets()["animals-recovery"].source, "unseen1", "unseen2"]
+    write_set("animals", ["thumb", "photo"], classes)
+    table = [",".join([name, *f"{number:04b}"]) for number, name in enumerate(classes, 1)]
+    Path("animals/attributes.csv").write_text("\n".join(["class,a,b,c,d", *table]))
+    data_set = importlib.import_module("evaluation.data_sets").DataSet
+    head = data_set.head
+
+    def with_two_steps(self, method="auto", recipe=None, **settings):
+        steps = {"steps": 2} if method == "recovery" else {}
+        return head(self, method, recipe, **settings, **steps)
+
+    monkeypatch.setattr(data_set, "head", with_two_steps)
+    shown = script("recovery_table", ".", "--backbone", backbone, "--draws", 0)[1]
+    assert shown.count("\n  without ") == 7
+    _, _, seen_accuracy, *_ = figures(shown, "closest class")
+    assert seen_accuracy > 60
+
+
 def test_naming_a_group(script, backbone):
     write_set("office31", ["amazon/images", "webcam/images"], presets()["office31-cda"].source)
     for number, file in enumerate(Path("office31/webcam/images/trash_can").iterdir()):
