@@ -59,7 +59,8 @@ def shard_start(folder: Path, out: Path, joins: bool) -> Work:
         for block in blocks:
             store.states_of(block)
         rows = slice(store.span(blocks[0]).start, store.span(blocks[-1]).stop)
-        store.files(rows)
+        store.paths(rows)
+        store.digests(rows)
 
     work()  # The first start lays the store out.
     return work

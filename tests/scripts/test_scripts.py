@@ -168,6 +168,14 @@ def test_the_benchmarks_sweep_and_its_two_baselines_run(script, stores):
     assert [row["variant"] for row in rows_of("out/results.csv")] == ["ovanet", "mlnet"]
 
 
+def test_the_benchmarks_shard_starts(script, folders, backbone, monkeypatch):
+    waiting = importlib.import_module("benchmarks.waiting")
+    monkeypatch.setattr("unida.backbones.options.DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(waiting, "_SHARDS", 1)
+    waiting.shard_start(folders[0], Path("shards.zarr"), joins=True)()
+    assert Path("shards.zarr").is_dir()
+
+
 def test_the_benchmarks_dense_jaccard_by_hand(script):
     rows = torch.nn.functional.normalize(torch.tensor([[1, 0.0], [1, 0.1], [1, -0.1], [0, 1]]))
     # The neighbourhoods are {1, 2}, {0, 2}, {0, 1} and {1}.
