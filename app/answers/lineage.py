@@ -5,9 +5,12 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True, kw_only=True)
 class Ancestor:
-    """A run that this one goes on from, as far as a late review of it needs. The `mark` is that of its target."""
+    """What a run remembers of one that it goes on from, so that a review of that one can be handed in late.
 
-    mark: str
+    The names of the fields are keys in a run's record.
+    """
+
+    mark: str  # The id of its target.
     classes: list[str]
     places: list[str]  # Where its target may be found.
     root: str | None

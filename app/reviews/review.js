@@ -1,144 +1,230 @@
-// The browser holds the labels until they are saved as a table. A group is a grid, and any other review goes one by one.
-const review = JSON.parse(element("review").textContent);
+// The review page. The browser holds the labels until they are saved as a table. A group is shown as a grid, and any
+// other review goes one image at a time.
+const review = JSON.parse(element("review").textContent); // From write_review_page, in page.py.
 const examples = new Map(review.examples);
-const group = review.rows[0].label;
-const answered = new Set(review.answered); // In a group, the images that were called unknown before.
-const unkept = new Map(); // What the browser would not store.
-let at = group ? -1 : 0;
+const groupLabel = review.rows[0].label; // Only a group's rows come with a label.
+const answeredBefore = new Set(review.answered); // In a group, the fingerprints of images that were called unknown.
+const images = distinctImages();
+const kept = new Kept(review.key);
+
+let current = groupLabel ? -1 : 0; // The place of the image that the chooser is about.
 let message = "";
-let before; // The image that was last labelled, and the label that it had.
+let lastChange; // The `place` of the image that was last labelled, and the `label` that it had before.
+
+const chooser = new Chooser(element("chooser"), { give, takeBack });
+const tiles = groupLabel ? new Tiles(element("tiles"), { toggle: toggleInGroup, onMove: goTo }) : null;
+
+// Labels.
+
+function idOf(row) {
+  return row.fingerprint || row.path;
+}
 
 // Copies of one picture are shown once, and share a label.
-const identity = (row) => row.fingerprint || row.path;
-const firsts = new Map(review.rows.map((row, place) => [identity(row), place]).reverse());
-const images = [...firsts.values()].sort((a, b) => a - b).map((place) => ({ ...review.rows[place], src: review.pictures[place] }));
-
-function attempt(action) {
-  try {
-    return action();
-  } catch {
-    return undefined;
+function distinctImages() {
+  const byId = new Map();
+  for (const [place, row] of review.rows.entries()) {
+    if (!byId.has(idOf(row))) byId.set(idOf(row), { ...row, src: review.pictures[place] });
   }
+  return [...byId.values()];
 }
 
-// Each image has its own entry, and is read afresh, so that one tab never writes over another's labels.
-const recall = (name) => unkept.get(name) ?? attempt(() => localStorage.getItem(`unida-review-${review.key}-${name}`));
-const labelOf = (row) => recall(identity(row)) ?? row.label ?? "";
-const addedNames = () => JSON.parse(recall("added") ?? "[]");
-
-function keep(name, value) {
-  const kept = attempt(() => localStorage.setItem(`unida-review-${review.key}-${name}`, value) ?? true);
-  kept ? unkept.delete(name) : unkept.set(name, value);
+function labelOf(row) {
+  return kept.get(idOf(row)) ?? row.label ?? "";
 }
+
+function setLabel(row, label) {
+  kept.set(idOf(row), label);
+}
+
+function addedClasses() {
+  return JSON.parse(kept.get("added") ?? "[]");
+}
+
+function setAddedClasses(names) {
+  kept.set("added", JSON.stringify(names));
+}
+
+// What the user does.
 
 function give(name, isNew) {
-  if (isNew) keep("added", JSON.stringify([...addedNames(), name]));
-  before = { place: at, label: labelOf(images[at]) };
-  keep(identity(images[at]), name);
-  const onward = images.map((_, step) => (at + 1 + step) % images.length);
-  go(group ? at : at + 1 < images.length ? at + 1 : onward.find((place) => !labelOf(images[place])) ?? at);
+  if (isNew) setAddedClasses([...addedClasses(), name]);
+  lastChange = { place: current, label: labelOf(images[current]) };
+  setLabel(images[current], name);
+  goTo(groupLabel ? current : nextPlace());
+}
+
+// After the last image comes the first one without a label.
+function nextPlace() {
+  if (current + 1 < images.length) return current + 1;
+  const unlabelled = firstUnlabelled();
+  return unlabelled >= 0 ? unlabelled : current;
+}
+
+function firstUnlabelled() {
+  return images.findIndex((image) => !labelOf(image));
 }
 
 function takeBack(typed) {
-  keep(identity(images[before.place]), before.label);
-  go(before.place);
+  setLabel(images[lastChange.place], lastChange.label);
+  goTo(lastChange.place);
   chooser.type(typed);
 }
 
-// Its images lose their label. In a group, they were taken out of it.
-function removeClass(name) {
-  images.filter((image) => labelOf(image) === name).forEach((image) => keep(identity(image), group ? UNKNOWN : ""));
-  keep("added", JSON.stringify(addedNames().filter((other) => other !== name)));
-  go(at);
+function clearLabel() {
+  setLabel(images[current], "");
+  goTo(current);
 }
 
-const chooser = new Chooser(element("chooser"), { give, takeBack });
-const toggle = (place) => (keep(identity(images[place]), labelOf(images[place]) === group ? UNKNOWN : group), show());
-const tiles = group && new Tiles(element("tiles"), toggle, go);
+function toggleInGroup(place) {
+  const image = images[place];
+  setLabel(image, labelOf(image) === groupLabel ? UNKNOWN : groupLabel);
+  draw();
+}
 
-function show(keepTyped = false) {
+// Its images lose their label. In a group they become unknown, since they had been taken out of it.
+function removeClass(name) {
+  for (const image of images) {
+    if (labelOf(image) === name) setLabel(image, groupLabel ? UNKNOWN : "");
+  }
+  setAddedClasses(addedClasses().filter((other) => other !== name));
+  goTo(current);
+}
+
+function goTo(place) {
+  current = clamp(place, 0, images.length - 1);
+  message = "";
+  kept.place = current;
+  draw();
+  dropFocus();
+  if (!groupLabel) scrollTo(0, 0);
+}
+
+// Returns whether it has used the key.
+function press(event) {
+  if (groupLabel) return tiles.press(event) || (current >= 0 && chooser.press(event));
+  const actions = { ArrowLeft: () => goTo(current - 1), ArrowRight: () => goTo(current + 1), Delete: clearLabel };
+  const isEditing = Boolean(event.target.value);
+  if (isEditing || !actions[event.key]) return chooser.press(event);
+  actions[event.key]();
+  return true;
+}
+
+// Drawing.
+
+function draw(keepTyped = false) {
   const labels = images.map(labelOf);
-  const done = labels.filter((label) => (group ? label === group : label)).length;
-  const isFinished = !group && done === images.length;
-  element("progress").textContent = `${done} of ${images.length} ${group ? "in the group" : "labelled"}`;
-  element("ask").textContent = group ? `Are all of these “${group}”?` : `Image ${at + 1} of ${images.length}. What is this?`;
-  const note = unkept.size ? "This browser does not keep your labels. Save before you leave the page." : message;
-  element("hint").textContent = note || (isFinished ? "Finished: every image has a label. Save the CSV." : "");
-  element("hint").hidden = !element("hint").textContent;
-  labels.forEach((label, place) => {
-    if (group) return tiles.set(place, label !== group, label !== group ? label : answered.has(images[place].fingerprint) ? "was unknown" : "");
-    const state = { className: label ? "given" : "", title: label || "no label yet", ariaCurrent: place === at ? "true" : null };
-    Object.assign(element("jumps").children[place], state);
-  });
+  if (groupLabel) drawGroup(labels);
+  else drawSequence(labels);
+  showText("hint", hintWords(labels));
+  drawAddedClasses(labels);
+  element("chooser").hidden = current < 0;
+  if (current >= 0) drawImage(images[current], labels[current], keepTyped);
+}
+
+function drawGroup(labels) {
+  const members = labels.filter((label) => label === groupLabel).length;
+  element("progress").textContent = `${members} of ${images.length} in the group`;
+  element("ask").textContent = `Are all of these “${groupLabel}”?`;
+  for (const [place, label] of labels.entries()) {
+    if (label !== groupLabel) tiles.set(place, true, label);
+    else tiles.set(place, false, answeredBefore.has(images[place].fingerprint) ? "was unknown" : "");
+  }
+}
+
+function drawSequence(labels) {
+  element("progress").textContent = `${labels.filter(Boolean).length} of ${images.length} labelled`;
+  element("ask").textContent = `Image ${current + 1} of ${images.length}. What is this?`;
+  for (const [place, label] of labels.entries()) {
+    const jump = element("jumps").children[place];
+    jump.className = label ? "given" : "";
+    jump.title = label || "no label yet";
+    jump.ariaCurrent = place === current ? "true" : null;
+  }
+}
+
+function hintWords(labels) {
+  if (kept.refused.size) return "This browser does not keep your labels. Save before you leave the page.";
+  if (message) return message;
+  if (!groupLabel && labels.every(Boolean)) return "Finished: every image has a label. Save the CSV.";
+  return "";
+}
+
+function drawAddedClasses(labels) {
   const remover = (name) => {
     const count = labels.filter((label) => label === name).length;
-    return make("button", { className: "clipped", onclick: once(() => removeClass(name)) }, `Remove “${name}” and its ${count === 1 ? "label" : `${count} labels`}`);
+    const words = `Remove “${name}” and its ${count === 1 ? "label" : `${count} labels`}`;
+    return make("button", { className: "clipped", onclick: onSingleClick(() => removeClass(name)) }, words);
   };
-  element("added").hidden = !addedNames().length;
-  element("removers").replaceChildren(...addedNames().map(remover));
-  element("chooser").hidden = at < 0;
-  if (at >= 0) showImage(images[at], labels[at], keepTyped);
+  const added = addedClasses();
+  element("added").hidden = !added.length;
+  element("removers").replaceChildren(...added.map(remover));
 }
 
-function showImage(image, label, keepTyped) {
-  const added = addedNames();
-  const names = [...new Set([...review.classes, group, ...added, UNKNOWN])].filter(Boolean);
+function drawImage(image, label, keepTyped) {
+  const distinct = (names) => [...new Set(names)].filter(Boolean);
+  const added = addedClasses();
+  const names = distinct([...review.classes, groupLabel, ...added, UNKNOWN]);
   const classes = names.map((name) => ({ name, examples: examples.get(name), added: added.indexOf(name) }));
-  const likely = [...new Set([label, group, image.prediction, image.closest, image.runner_up])].filter(Boolean);
-  chooser.show({ classes, likely: likely.map((name) => [name, null]), given: label }, keepTyped);
-  if (!group) element("picture").src = image.src ?? "data:,";
-  element("path").textContent = image.path + (image.group_name ? ` · looks like “${image.group_name}”` : "");
+  const likelyNames = distinct([label, groupLabel, image.prediction, image.closest, image.runner_up]);
+  const likely = likelyNames.map((name) => [name, null]); // The table has no chances.
+  chooser.show({ classes, likely, given: label }, keepTyped);
+
+  if (!groupLabel) element("picture").src = image.src ?? NO_PICTURE;
+  const resemblance = image.group_name ? ` · looks like “${image.group_name}”` : "";
+  element("path").textContent = image.path + resemblance;
 }
 
-function go(place) {
-  at = Math.min(images.length - 1, Math.max(0, place));
-  message = "";
-  attempt(() => sessionStorage.setItem(review.key, at));
-  show();
-  document.activeElement.blur(); // Or Enter would press the last button again.
-  if (!group) scrollTo(0, 0);
-}
-
-function clear() {
-  keep(identity(images[at]), "");
-  go(at);
-}
+// Saving.
 
 function save() {
-  // A class that was added here is marked as meant. A spreadsheet would run text that starts like a formula.
-  const written = (label) => (addedNames().includes(label) ? `new:${label}` : /^[' ]*[=+\-@\t\r]/.test(label) ? `'${label}` : label);
-  const rows = review.cells.map((cells, place) => {
-    const row = review.rows[place];
-    // Whoever has seen an image here has judged it by itself, which overrules its earlier answer as a group's label does not.
-    const changes = { label: written(labelOf(row)), sample: answered.has(row.fingerprint) ? "chosen" : row.sample };
-    return cells.map((cell, column) => changes[review.columns[column]] ?? cell);
-  });
-  const quoted = (cell) => `"${String(cell ?? "").replaceAll('"', '""')}"`;
-  const text = [review.columns, ...rows].map((cells) => cells.map(quoted).join(",") + "\r\n").join("");
+  const rows = review.rows.map((row, place) => filledCells(row, review.cells[place]));
+  const text = [review.columns, ...rows].map(csvLine).join("");
   const href = URL.createObjectURL(new Blob([text], { type: "text/csv;charset=utf-8" }));
   make("a", { href, download: review.file }).click();
   message = `${review.file} is in this browser's downloads.`;
-  show(true);
-  document.activeElement.blur();
+  draw(true);
+  dropFocus();
 }
 
-function press(event) {
-  if (group) return tiles.press(event) || (at >= 0 && chooser.press(event));
-  const action = { ArrowLeft: () => go(at - 1), ArrowRight: () => go(at + 1), Delete: clear }[event.key];
-  return action && !event.target.value ? (action(), true) : chooser.press(event);
+function filledCells(row, cells) {
+  // Whoever has seen an image here has judged it by itself. Unlike a group's label, that overrules its earlier answer.
+  const sample = answeredBefore.has(row.fingerprint) ? "chosen" : row.sample;
+  const filled = { label: labelCell(labelOf(row)), sample };
+  return cells.map((cell, column) => filled[review.columns[column]] ?? cell);
 }
 
-listenToKeys(press, { s: () => (save(), true) });
-element("save").onclick = once(save);
-addEventListener("storage", () => show(true));
-addEventListener("beforeunload", (event) => unkept.size && event.preventDefault());
-if (group) {
+function labelCell(label) {
+  if (addedClasses().includes(label)) return `new:${label}`; // So that it is not queried as a misspelling.
+  const looksLikeAFormula = /^[' ]*[=+\-@\t\r]/.test(label);
+  return looksLikeAFormula ? `'${label}` : label;
+}
+
+function csvLine(cells) {
+  const quoted = (cell) => `"${String(cell ?? "").replaceAll('"', '""')}"`;
+  return cells.map(quoted).join(",") + "\r\n";
+}
+
+// Starting.
+
+function pressSave() {
+  save();
+  return true;
+}
+
+listenToKeys(press, { s: pressSave });
+element("save").onclick = onSingleClick(save);
+addEventListener("storage", () => draw(true)); // Another tab has changed a label.
+addEventListener("beforeunload", (event) => {
+  if (kept.refused.size) event.preventDefault();
+});
+if (groupLabel) {
   tiles.show(images);
-  show();
+  draw();
 } else {
-  element("back").onclick = () => go(at - 1);
-  element("next").onclick = () => go(at + 1);
-  element("clear").onclick = once(clear);
-  element("jumps").append(...images.map((_, place) => make("button", { onclick: () => go(place) }, place + 1)));
-  go(Number(attempt(() => sessionStorage.getItem(review.key)) ?? images.findIndex((image) => !labelOf(image))));
+  element("back").onclick = () => goTo(current - 1);
+  element("next").onclick = () => goTo(current + 1);
+  element("clear").onclick = onSingleClick(clearLabel);
+  element("jumps").append(...images.map((_, place) => make("button", { onclick: () => goTo(place) }, place + 1)));
+  goTo(kept.place ?? firstUnlabelled());
 }

@@ -26,7 +26,8 @@ def test_answers_follow_their_images_through_a_renaming_and_stop_on_other_images
     (folders[1] / "red").rename(folders[1] / "was red")
     (folders[1] / "blue").rename(folders[1] / "red")
     said = checked_of(on_images("again", checked="check.csv", unlabelled=True))
-    assert (said["was red/000.png"], said["red/000.png"]) == ("red", "blue")
+    assert said["was red/000.png"] == "red"
+    assert said["red/000.png"] == "blue"
     other = write_images(Path("other"), ["red", "green", "blue", "yellow"], 8, seed=7)
     options = ["--out", "no", "--checked", "check.csv", "--backbone", backbone]
     assert "is now another picture" in refusal("adapt", folders[0], other, *options)
@@ -63,7 +64,7 @@ def test_odd_file_names_and_notes_survive_every_step(on_images, folders):
     assert checked_of(run) == {"# 1.png": "blue"}
     assert sum(run.export("sorted").values()) == 32
     run.review("check.csv", count=31)
-    fill("check.csv", lambda path: "green" * ("\r" in path))
+    fill("check.csv", lambda path: "green" if "\r" in path else "")
     assert checked_of(on_images("again", checked="check.csv")) == {"blue/a\rb.png": "green"}
 
 
@@ -83,7 +84,7 @@ def counts(run, name):
 
 
 @pytest.mark.parametrize("reviewed", [False, True])
-def test_unknown_yields_to_a_class_that_comes_later_and_only_there(stores, truth, reviewed):
+def test_a_later_class_reopens_only_the_unknown_answers_that_resemble_it(stores, truth, reviewed):
     if reviewed:
         adapt(*stores, "run", report=False).review("old.csv", count=175)
         fill("old.csv", lambda path: truth(path) if int(path) % 2 else "")
@@ -92,15 +93,17 @@ def test_unknown_yields_to_a_class_that_comes_later_and_only_there(stores, truth
     Path("name.csv").write_text("path,label\n100,bedroom\n")
     named = adapt(*stores, "named", checked=["old.csv", "name.csv"], report=False)
     added = adapt(*stores, "added", checked="old.csv", add_source=write_store(Path("more"), [10], 5), report=False)
-    assert (counts(named, "bedroom"), counts(added, "c10"), counts(named, "unknown")) == (25, 25, 50)
+    assert counts(named, "bedroom") == 25
+    assert counts(added, "c10") == 25
+    assert counts(named, "unknown") == 50
     assert "12 answers of unknown gave way" in added.summary()
     assert all(100 <= int(row["path"]) < 125 for row in added.review("again.csv", count=24)[:12])
 
 
-def test_unknown_stands_if_it_was_said_after_the_class_came(stores):
+def test_unknown_counts_if_it_was_said_after_the_class_came(stores):
     more = write_store(Path("more"), [10], 5)
     adapt(*stores, "run", add_source=more, report=False).review("check.csv", count=175)
-    fill("check.csv", lambda path: "unknown" * (path == "101"))
+    fill("check.csv", lambda path: "unknown" if path == "101" else "")
     assert checked_of(adapt(*stores, "again", add_source=more, checked="check.csv", report=False)) == {"101": "unknown"}
 
 
@@ -114,12 +117,13 @@ def test_a_second_audit_draws_new_images_unless_a_seed_is_given(stores):
 def test_an_audit_beside_a_large_named_group_speaks_of_the_other_images(stores):
     target = write_store(Path("uneven"), [10] * 7 + [0, 1, 2], 2, 0.4, count=40)
     run = adapt(stores[0], target, "run", reject=0.7, settings={"groups": 1}, report=False)
-    run.review("audit.csv", random=150), run.review("group.csv", group=1, label="easy")
+    run.review("audit.csv", random=150)
+    run.review("group.csv", group=1, label="easy")
     fill("audit.csv", lambda path: "easy" if int(path) < 280 else f"c{int(path) % 3}")  # Two in three are then wrong.
-    low, high = adapt(
-        stores[0], target, "again", checked=["audit.csv", "group.csv"], report=False
-    )._record.checked.interval
-    assert low < 1 / 3 < high < 0.7
+    again = adapt(stores[0], target, "again", checked=["audit.csv", "group.csv"], report=False)
+    low, high = again._record.checked.interval
+    assert low < 1 / 3 < high
+    assert high < 0.7
 
 
 def test_warnings_and_ranges_describe_the_answer_after_checking(stores):
@@ -128,33 +132,47 @@ def test_warnings_and_ranges_describe_the_answer_after_checking(stores):
     Path("names.csv").write_text("path,label\n25,fox\n50,seal\n75,tiger\n")
     run = adapt(stores[0], target, "again", checked="names.csv", report=False)
     assert "Most target images" not in run.summary()
-    assert run.unknown_range[0] <= 0.2 <= run.unknown_range[1] < 0.4
+    low, high = run.unknown_range
+    assert low <= 0.2 <= high
+    assert high < 0.4
+
+
+def annotation(control, value):
+    """What Label Studio records for one control of a review's labelling config."""
+    if control == "label":
+        return {"result": [{"from_name": control, "type": "choices", "value": {"choices": [value]}}]}
+    return {"result": [{"from_name": control, "type": "textarea", "value": {"text": [value]}}]}
+
+
+def exported(form, tasks, answers):
+    """Write the tasks as Label Studio exports them. Each answer has a value for at most one control."""
+    full = []
+    flat = []
+    for task, answer in zip(tasks, answers, strict=True):
+        full.append(task | {"annotations": [annotation(control, value) for control, value in answer.items()]})
+        flat.append({"label": "", "new_class": ""} | task["data"] | answer)
+    if form == "CSV":
+        file = Path("export.csv")
+        file.write_text("\n".join([",".join(flat[0]), *(",".join(row.values()) for row in flat)]))
+    else:
+        file = Path("export.json")
+        file.write_text(json.dumps(full if form == "JSON" else flat))
+    return file
 
 
 @pytest.mark.parametrize("form", ["JSON", "JSON-MIN", "CSV"])
 def test_label_studio_gets_the_predictions_and_its_export_is_read(on_images, folders, form):
     on_images("run")
     unida("review", "run", "--count", 4, "--format", "label-studio", "--out", "tasks.json")
-    tasks, config = json.loads(Path("tasks.json").read_text()), ElementTree.parse("tasks.xml")
+    tasks = json.loads(Path("tasks.json").read_text())
+    config = ElementTree.parse("tasks.xml")
     result = tasks[0]["predictions"][0]["result"][0]
     assert result["value"]["choices"][0] in {choice.get("value") for choice in config.iter("Choice")}
-    assert (result["from_name"], result["to_name"]) == (
-        config.find("Choices").get("name"),
-        config.find("Image").get("name"),
-    )
+    assert result["from_name"] == config.find("Choices").get("name")
+    assert result["to_name"] == config.find("Image").get("name")
     assert all((folders[1].parent / task["data"]["image"].partition("?d=")[2]).is_file() for task in tasks)
-    answers = [{"label": "black"}, {"new_class": "lemon"}, {"label": "unknown"}, {}]
-    for task, answer in zip(tasks, answers, strict=True):
-        kinds = {"label": ("choices", "choices"), "new_class": ("textarea", "text")}
-        own = [
-            {"from_name": key, "type": kinds[key][0], "value": {kinds[key][1]: [value]}}
-            for key, value in answer.items()
-        ]
-        task["annotations"] = [{"result": own}] * bool(own)
-    flat = [{"label": "", "new_class": ""} | task["data"] | answer for task, answer in zip(tasks, answers, strict=True)]
-    file = Path("export.csv" if form == "CSV" else "export.json")
-    lines = [",".join(flat[0]), *(",".join(row.values()) for row in flat)]
-    file.write_text("\n".join(lines) if form == "CSV" else json.dumps(tasks if form == "JSON" else flat))
+
+    file = exported(form, tasks, [{"label": "black"}, {"new_class": "lemon"}, {"label": "unknown"}, {}])
     wanted = {task["data"]["path"]: label for task, label in zip(tasks, ["black", "lemon", "unknown"], strict=False)}
     assert checked_of(on_images("again", checked=file)) == wanted
     if form == "JSON":

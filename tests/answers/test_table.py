@@ -11,12 +11,14 @@ from unida.answers.table import CHOSEN, GROUP, RANDOM, Answer, Answers
 from unida.extract.images import digest_array
 from unida.heads.core.features import UNCHECKED
 
-OLD, NEW = frozenset("ab"), frozenset("abc")
+OLD = frozenset("ab")
+NEW = frozenset("abc")
 
 
 def said(label, sample=CHOSEN, classes=NEW, image=1, **more):
-    digest, mark = bytes([image] * 16), "".join(sorted(classes))
-    return Answer(label=label, path="", digest=digest, sample=sample, classes=classes, asked_classes=mark, **more)
+    digest = bytes([image] * 16)
+    classes_id = "".join(sorted(classes))
+    return Answer(label=label, path="", digest=digest, sample=sample, classes=classes, asked_classes=classes_id, **more)
 
 
 @pytest.mark.parametrize(
@@ -45,14 +47,18 @@ def test_two_labels_in_one_round_are_refused():
 
 
 def test_an_image_that_was_also_picked_on_purpose_leaves_the_audit():
-    drawn = [said("a", RANDOM, image=image, audit="mark") for image in (1, 2, 3)]
+    drawn = [said("a", RANDOM, image=image, audit="target") for image in (1, 2, 3)]
     answers = Answers().add(drawn).add([said("a", image=1), said("a", GROUP, image=2)])
-    assert answers.audit("mark", None) == ({drawn[2].digest}, True)
+    audit = answers.audit("target", None)
+    assert audit.digests == {drawn[2].digest}
+    assert audit.is_of_this_target
 
 
 @pytest.mark.parametrize("seed", range(5))
 def test_the_last_answer_counts_and_the_table_is_stored_whole(seed):
-    random, answers, last = np.random.default_rng(seed), Answers(), {}
+    random = np.random.default_rng(seed)
+    answers = Answers()
+    last = {}
     for _ in range(4):
         labels = {int(image): str(random.choice(["a", "b", "c", "unknown"])) for image in random.integers(1, 12, 5)}
         answers = answers.add(said(label, image=image, where="line") for image, label in labels.items())

@@ -1,3 +1,5 @@
+"""Reviews and checked files, from asking to the run that learns the answers."""
+
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -32,7 +34,8 @@ def test_a_lone_label_is_kept_whatever_its_neighbours_say_and_is_not_scored(stor
     path = load(stores[1]).paths[0]
     Path("one.csv").write_text(f"path,label\n{path},c5\n")
     run = adapt(*stores, "run", checked=["one.csv"], report=False)
-    assert run.predictions[0]["prediction"] == run.predictions[0]["closest"] == "c5"
+    assert run.predictions[0]["prediction"] == "c5"
+    assert run.predictions[0]["closest"] == "c5"
     assert "c5" not in run.absent_classes
     assert run.predict(stores[1])[0] == run.predictions[0]
     assert path not in {row["path"] for row in rows_of("run/labels.csv")}
@@ -120,7 +123,8 @@ def test_the_predictor_agrees_with_predict_for_every_kind_of_input(on_images, fo
     Path("typed.csv").write_text("path,label\nyellow/000.png,lemon\n")
     run = on_images("run", checked="typed.csv")
     wanted = run.predict(write_images(tmp_path / "later", ["red", "yellow", "cyan"], 2, seed=5))
-    files, before = [tmp_path / "later" / row["path"] for row in wanted], contents(tmp_path)
+    files = [tmp_path / "later" / row["path"] for row in wanted]
+    before = contents(tmp_path)
     capfd.readouterr()
     predictor = run.predictor()
     kinds = (

@@ -14,6 +14,7 @@ def asked(on_images):
 
 
 def saved(page):
+    """Saves the table, and gives its labels."""
     with page.expect_download() as download:
         page.click("#save")
     download.value.save_as(download.value.suggested_filename)
@@ -49,7 +50,8 @@ def test_from_the_first_key_to_checked(folders, on_images, show):
 
 
 def test_a_second_tab_loses_nothing(asked, show):
-    first, second = show("check.html"), show("check.html")
+    first = show("check.html")
+    second = show("check.html")
     press(first, *"???")
     second.get_by_text("3 of 12 labelled").wait_for()
     press(second, *["ArrowRight"] * 3, "1")
@@ -76,11 +78,8 @@ def test_an_image_that_is_left_out_of_a_group_does_not_end_in_its_class(on_image
         page.locator(".tile").nth(place).click()
     assert saved(page)[:2] == ["unknown", "lemon"]
     assert page.title().startswith("run: group 1 as lemon")
-    named = {
-        row["path"]
-        for row in on_images("again", checked="lemon-labelled.csv").predictions
-        if row["prediction"] == "lemon"
-    }
+    again = on_images("again", checked="lemon-labelled.csv")
+    named = {row["path"] for row in again.predictions if row["prediction"] == "lemon"}
     assert named == {row["path"] for row in members[1:]}
 
 
@@ -136,7 +135,8 @@ def test_a_picture_that_is_there_twice_is_shown_once(folders, on_images, show):
     run = on_images("run", reject=0.25)
     for name, options in (("chosen", {"count": 64}), ("random", {"random": 64})):
         asked = [row["fingerprint"] for row in run.review(f"{name}.csv", **options)]
-        assert len(asked) == len(set(asked)) > 8
+        assert len(asked) > 8
+        assert len(asked) == len(set(asked))
     members = run.review("lemon.csv", group=1, label="lemon")
     page = show("lemon.html")
     page.locator(".tile").first.click()
