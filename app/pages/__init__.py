@@ -1,1 +1,1 @@
-"""Charts, thumbnails and self-contained pages. They know neither runs nor sweeps."""
+"""What the pages share: charts, thumbnails, templates and servers. None of it knows runs or sweeps."""

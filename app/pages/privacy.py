@@ -6,18 +6,27 @@ from pathlib import Path
 
 from ..system.places import cache_folder
 
-_ANY_FOLDERS = r"(?<![\w…/:.~)])(?:[A-Za-z]:\\(?:[^\s\\]+\\)*|/(?:[^\s/]+/)+)"
+_WINDOWS_FOLDERS = r"[A-Za-z]:\\(?:[^\s\\]+\\)*"
+_POSIX_FOLDERS = r"/(?:[^\s/]+/)+"
+# What comes before must not make them part of a relative path, a URL or a path that is already shortened.
+_ANY_FOLDERS = rf"(?<![\w…/:.~)])(?:{_WINDOWS_FOLDERS}|{_POSIX_FOLDERS})"
 
 
 class Shortened:
-    """Takes the folders out of the whole paths in a text. Those above the `places` may have spaces in them."""
+    """Takes the folders out of the absolute paths in a text.
+
+    A path is taken to end at a space, except within the folders that are known: those above the `places`, those above
+    the cache, and the home folder.
+    """
 
     def __init__(self, places: Iterable[str | Path | None]) -> None:
-        places = [*places, cache_folder(), Path.home() / "any"]
-        known = {str(folder) for place in places if place for folder in Path(place).parents if folder.is_absolute()}
-        longest_first = sorted((folder for folder in known if Path(folder).name), key=len, reverse=True)
-        starts = (rf"(?<![\w…/.]){re.escape(folder)}[/\\]" for folder in longest_first)
-        self._folders = re.compile("|".join([*starts, _ANY_FOLDERS]))
+        known = set()
+        for place in [*places, cache_folder(), Path.home() / "any"]:
+            if place:
+                known |= {str(folder) for folder in Path(place).parents if folder.is_absolute() and folder.name}
+        longest_first = sorted(known, key=len, reverse=True)
+        patterns = [rf"(?<![\w…/.]){re.escape(folder)}[/\\]" for folder in longest_first]
+        self._folders = re.compile("|".join([*patterns, _ANY_FOLDERS]))
 
     def __call__(self, text: str) -> str:
         return self._folders.sub("…/", text)
