@@ -12,9 +12,9 @@ from samples import clusters, fill, write_backbone, write_images, write_text_mod
 
 import unida
 from unida.fitting.parent import Parent
-from unida.labelling.desk import Action, Desk, Request, View
-from unida.labelling.saving import SittingFolder
-from unida.labelling.sitting import Sitting
+from unida.labelling.controller import Action, Controller, Request, View
+from unida.labelling.saving import OutputFolder
+from unida.labelling.sitting import LabellingState
 from unida.runs.migration.runs import open_run
 
 PATHS = {}
@@ -23,13 +23,15 @@ SHORT = {"steps": 4, "epoch_steps": 2, "batch_size": 4}
 
 
 def path(function):
-    """It takes a `Scene`, and gives some answers that no device should change."""
+    """Register a function that takes a `Scene`, and gives some answers that no device should change."""
     PATHS[function.__name__] = function
     return function
 
 
 @dataclass
 class Scene:
+    """A folder to work in, and the images and backbones that are made there when a path first needs them."""
+
     folder: Path
     device: str
 
@@ -56,7 +58,7 @@ def truth(path):
 
 
 def closest(rows):
-    """Those of the new class are too close to call."""
+    """Give the rows' closest classes. The yellow images are of no source class, so theirs are too close to call."""
     return [row["closest"] for row in rows if "yellow" not in row["path"]]
 
 
@@ -77,7 +79,8 @@ def siglip_joined_and_refined(scene):
         unida.extract_features(domain, f"{domain}.zarr", device=scene.device, **options) for domain in scene.domains
     ]
     given = {"settings": {"text": False}, "device": scene.device, "report": False}
-    return closest(unida.adapt(*(store.path for store in stores), scene.folder / "run", **given).predictions)
+    run = unida.adapt(*(store.path for store in stores), scene.folder / "run", **given)
+    return closest(run.predictions)
 
 
 @path
@@ -102,15 +105,19 @@ def cache_of_frozen_stages(scene):
 
 @path
 def new_images(scene):
-    """As `predict`, the predictor, the service and `explain` take them."""
-    run, files = scene.adapt(), sorted(scene.domains[1].glob("*/000.png"))
+    """Take new images as `predict`, the predictor, the service and `explain` do."""
+    run = scene.adapt()
+    files = sorted(scene.domains[1].glob("*/000.png"))
     run.explain(files[:1], scene.folder / "why.png", device=scene.device)
-    return closest([*run.predict(scene.domains[1], device=scene.device), *run.predictor(device=scene.device)(files)])
+    predicted = run.predict(scene.domains[1], device=scene.device)
+    predictor = run.predictor(device=scene.device)
+    return closest([*predicted, *predictor(files)])
 
 
 @path
 def learner_and_update(scene):
-    run, files = scene.adapt(), [scene.folder / "questions.csv", scene.folder / "audit.csv"]
+    run = scene.adapt()
+    files = [scene.folder / "questions.csv", scene.folder / "audit.csv"]
     run.review(files[0], count=4)
     run.review(files[1], random=8, seed=0)
     for file in files:
@@ -118,23 +125,26 @@ def learner_and_update(scene):
     options = {"device": scene.device, "report": False}
     taught = run.update(out=scene.folder / "taught", checked=files, rename={"red": "crimson"}, **options)
     later = write_images(scene.folder / "later", ["green", "yellow"], 4, seed=2)
-    return closest([*taught.predictions, *taught.update(later, scene.folder / "next", **options).predictions])
+    updated = taught.update(later, scene.folder / "next", **options)
+    return closest([*taught.predictions, *updated.predictions])
 
 
 @path
 def labelling(scene):
-    run, folder = open_run(scene.adapt().path), SittingFolder(scene.folder / "labelled")
+    run = open_run(scene.adapt().path)
+    folder = OutputFolder(scene.folder / "labelled")
     with folder.claimed(run) as journal:
         parent = Parent(run, run.options(device=scene.device), None, new_images=False)
-        desk = Desk(Sitting(parent, journal, folder.answers()), folder)
+        controller = Controller(LabellingState(parent, journal, folder.answers()), folder)
         for name in ("questions", "questions", "audit", "questions", "grids"):
             start = Action(kind="audit") if name == "audit" else None
-            view = desk.reply(Request(tab="one", step=start, view=View(name=name)))["view"]
-            image, shown = view["images"][0], {key: view[key] for key in ("covers", "in_audit") if key in view}
-            answer = Action(kind="answer", images=[image["id"]], name=truth(image["path"]), is_new=True, **shown)
-            desk.reply(Request(tab="one", step=answer))
-            desk.counts()
-        desk.close()
+            view = controller.reply(Request(tab="one", step=start, view=View(name=name)))["view"]
+            image = view["images"][0]
+            handed_back = {key: view[key] for key in ("covers", "in_audit") if key in view}
+            answer = Action(kind="answer", images=[image["id"]], name=truth(image["path"]), is_new=True, **handed_back)
+            controller.reply(Request(tab="one", step=answer))
+            controller.counts()
+        controller.close()
     return closest(unida.load(folder.out).predictions)
 
 
@@ -148,18 +158,25 @@ class TwoViews(unida.MLNetHead):
 @path
 def sweep(scene):
     mlnet = SHORT | {"method": "mlnet"}
-    variants = {"auto": {}, "cached": mlnet, "tuned": mlnet | {"end_to_end": True}}
-    plan = {"tasks": [list(map(str, scene.domains))], "backbone": str(scene.resnet), "precision": "fp32"}
-    variants["adamw"] = variants["tuned"] | {"method": TwoViews, "optimiser": "adamw"}
-    plan |= {"variants": variants, "selection": "source_accuracy"}
+    tuned = mlnet | {"end_to_end": True}
+    adamw = tuned | {"method": TwoViews, "optimiser": "adamw"}
+    plan = {
+        "tasks": [list(map(str, scene.domains))],
+        "backbone": str(scene.resnet),
+        "precision": "fp32",
+        "variants": {"auto": {}, "cached": mlnet, "tuned": tuned, "adamw": adamw},
+        "selection": "source_accuracy",
+    }
     swept = unida.sweep(plan, scene.folder / "sweep", keep="runs", device=scene.device, report=False)
     assert not swept.failures, swept.failures
+    # Training differs a little between devices, so only quarters are compared.
     return [round(row["closed_set_accuracy"] / 25) for row in swept.results]
 
 
 @path
 def pickled_estimator(scene):
-    (source, labels), (target, _) = clusters([0, 1, 2], 12, 1), clusters([0, 1, 9], 12, 2)
+    source, labels = clusters([0, 1, 2], 12, 1)
+    target, _ = clusters([0, 1, 9], 12, 2)
     fitted = unida.Auto(device=scene.device).fit(source, labels, target)
     copy = pickle.loads(pickle.dumps(fitted))
     assert copy._model.head.device.type == "cpu"

@@ -1,4 +1,4 @@
-"""A sitting of `unida label`, asked as its page asks."""
+"""The server of `unida label` inside the test's process, and a tab that asks it as the page does."""
 
 from contextlib import ExitStack
 from pathlib import Path
@@ -8,10 +8,10 @@ from fastapi.testclient import TestClient
 from unida import load
 from unida.fitting.parent import Parent
 from unida.labelling.access import Access
-from unida.labelling.desk import Desk
-from unida.labelling.saving import SittingFolder
+from unida.labelling.controller import Controller
+from unida.labelling.saving import OutputFolder
 from unida.labelling.server import page_server
-from unida.labelling.sitting import Sitting
+from unida.labelling.sitting import LabellingState
 from unida.runs.migration.runs import open_run
 
 TOKEN = "abc"
@@ -22,61 +22,82 @@ def truth_of(image):
 
 
 class Server:
-    """What `unida label RUN --out OUT` starts. Closing it is a kill."""
+    """What `unida label RUN --out OUT` starts. Closing it writes nothing, just as if it were killed."""
 
     def __init__(self, run, out="second", root=None):
-        stored, self.out, self._open = open_run(Path(run)).moved_to(root), Path(out), ExitStack()
-        folder = SittingFolder(self.out)
+        stored = open_run(Path(run)).moved_to(root)
+        self.folder = OutputFolder(Path(out))
+        self.access = Access(TOKEN)
         with ExitStack() as opening:
-            journal = opening.enter_context(folder.claimed(stored))
+            journal = opening.enter_context(self.folder.claimed(stored))
             parent = Parent(stored, stored.options(), None, new_images=False)
-            self.desk = Desk(Sitting(parent, journal, folder.answers()), folder)
-            self.access = Access(TOKEN)
-            client = TestClient(page_server(self.desk, self.access), "http://127.0.0.1:8640")
-            self.client = opening.enter_context(client)
+            self.state = LabellingState(parent, journal, self.folder.answers())
+            app = page_server(Controller(self.state, self.folder), self.access)
+            self.client = opening.enter_context(TestClient(app, "http://127.0.0.1:8640"))
             self._open = opening.pop_all()
 
     def close(self):
         self._open.close()
 
     def saved(self):
-        """The run that Finish writes, while the sitting goes on."""
-        self.desk.folder.save(self.desk.sitting)
-        return load(self.out)
+        """Write and give the run that Finish would, while the labelling goes on."""
+        self.folder.save(self.state)
+        return load(self.folder.out)
 
 
 class Tab:
+    """It has the `overview`, the `view` and the `notice` of the last reply that it saw."""
+
     def __init__(self, server, name="one"):
-        self.server, self.name, self.wanted = server, name, {"name": "questions"}
+        self.server = server
+        self.name = name
+        self.view_name = "questions"
         self.see()
 
     def post(self, step=None, **view):
-        request = {"tab": self.name, "step": step, "view": {"name": "questions"} | view if view else self.wanted}
+        """Send a step and the fields of a view, and give the response. With no fields, ask for the last view again."""
+        wanted = {"name": "questions"} | view if view else {"name": self.view_name}
+        request = {"tab": self.name, "step": step, "view": wanted}
         return self.server.client.post(f"/step?token={TOKEN}", json=request)
 
     def see(self, step=None, **view):
-        reply = self.post(step, **view)
-        assert reply.is_success, reply.text
-        self.overview, self.view, self.notice = (reply.json()[key] for key in ("overview", "view", "notice"))
-        self.wanted = {"name": view.get("name", "questions") if view else self.wanted["name"]}
+        """As `post`, for a request that must succeed. Gives the view."""
+        response = self.post(step, **view)
+        assert response.is_success, response.text
+        reply = response.json()
+        self.overview = reply["overview"]
+        self.view = reply["view"]
+        self.notice = reply["notice"]
+        if view:
+            self.view_name = view.get("name", "questions")
         return self.view
 
+    def refusal(self, step):
+        """Give the reason why the server refuses a step."""
+        response = self.post(step)
+        assert response.status_code == 409, response.text
+        return response.json()["detail"]
+
     def answering(self, name, out=(), **more):
-        """The step that gives the images in view this name, but for those that are taken `out`."""
-        view, taken_out = self.view, [image["id"] for image in out]
-        images = [image["id"] for image in view["images"] if image["id"] not in taken_out]
-        shown = {
-            "covers": view.get("covers", []),
-            "in_audit": view.get("in_audit", False),
-            "replaces": view.get("given"),
+        """Make the step that gives the images in view this name, but for those that are taken `out`."""
+        taken_out = [image["id"] for image in out]
+        step = {
+            "kind": "answer",
+            "images": [image["id"] for image in self.view["images"] if image["id"] not in taken_out],
+            "taken_out": taken_out,
+            "name": name,
+            "is_new": True,
+            "covers": self.view.get("covers", []),
+            "in_audit": self.view.get("in_audit", False),
+            "replaces": self.view.get("given"),
         }
-        return {"kind": "answer", "images": images, "taken_out": taken_out, "name": name, "is_new": True} | shown | more
+        return step | more
 
     def answer(self, name, out=(), **more):
         return self.see(self.answering(name, out, **more))
 
     def answer_rightly(self, count=1, truth=truth_of):
-        """Returns the label of each path."""
+        """Answer so many questions or grids, and give the label of each path."""
         given = {}
         for _ in range(count):
             images = self.view["images"]
@@ -86,6 +107,7 @@ class Tab:
         return given
 
     def audit(self, count=None, truth=truth_of):
+        """Start an audit, and answer so many of its images, or all."""
         self.see({"kind": "audit"}, name="audit")
         return self.answer_rightly(count or self.overview["audit"]["left"], truth)
 

@@ -8,19 +8,27 @@ from pathlib import Path
 
 @dataclass
 class Access:
-    """Other users of a machine can read a browser's command line. So that gets a `ticket`, which works only once."""
+    """The secrets that let a request in.
+
+    Other users of a machine can read a browser's command line. So a browser that unida opens gets a `ticket`, which
+    works only once, and is exchanged for the `token`.
+    """
 
     token: str
     ticket: str = field(default_factory=secrets.token_urlsafe)
 
     @classmethod
     def kept_in(cls, file: Path) -> "Access":
-        """Only its owner can read the file. If that is another user, the token is one for this sitting alone."""
+        """Use the token in a file that only its owner can read, and make the file if there is none.
+
+        Another user's file is not trusted. The token then lasts only as long as this process.
+        """
         fresh = secrets.token_hex(24)
         if os.name == "posix" and file.exists() and file.lstat().st_uid != os.getuid():
             return cls(fresh)
-        with open(file, "a+", opener=lambda path, flags: os.open(path, flags, 0o600)) as opened:
-            if not opened.tell():
+        with open(file, "a+", opener=_for_its_owner_alone) as opened:
+            is_empty = opened.tell() == 0
+            if is_empty:
                 opened.write(fresh)
             opened.seek(0)
             return cls(opened.read())
@@ -33,6 +41,10 @@ class Access:
             return False
         self.ticket = secrets.token_urlsafe()
         return True
+
+
+def _for_its_owner_alone(path: str, flags: int) -> int:
+    return os.open(path, flags, 0o600)
 
 
 def _same(given: str, secret: str) -> bool:

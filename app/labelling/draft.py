@@ -31,13 +31,13 @@ from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
 from ..tasks.splits import Split
 
-PRECISION = 0.95  # Of the sure predictions, unless the run has one of its own.
-_MANY = 10_000
+PRECISION = 0.95  # How often a sure prediction must be right, unless the run has a precision of its own.
+_MANY_IMAGES = 10_000  # With more, the user is told why the page takes a moment to open.
 
 
 @dataclass(frozen=True)
 class Scored:
-    """The head, the pair and its task under one naming of the classes."""
+    """A run's head with its scores of the target, under one naming of the classes. No answer changes these."""
 
     kept: KeptHead
     pair: DomainPair
@@ -47,14 +47,14 @@ class Scored:
     @classmethod
     def of(cls, parent: Parent, pair: DomainPair) -> "Scored":
         kept = KeptHead.of(parent, new_answers=False) or _fitted_again(parent)
-        if len(pair.target) > _MANY:
+        if len(pair.target) > _MANY_IMAGES:
             log.info("Scoring %d images, which takes a moment.", len(pair.target))
         pair = replace(pair, table=None)  # The page shows no attributes.
         task = kept.task(pair)
         return cls(kept, pair, task, kept.model.score_all(task.target))
 
     def renamed(self, renaming: Renaming) -> "Scored":
-        """From the run's own names."""
+        """Give the same scores under other names. The `renaming` starts from the run's own, so this must too."""
         kept = replace(self.kept, parent=self.kept.parent.renaming(renaming))
         with silenced():
             source = select_source([kept.parent.source()], Split())
@@ -63,13 +63,14 @@ class Scored:
 
     @cached_property
     def target(self) -> Target:
+        """The target as the learner takes it."""
         model = self.kept.renumbered(self.pair)
         askable = torch.from_numpy(self.pair.targets.origin_of == 0).to(model.head.device)
         return Target(model, self.scores, model.prior(self.task), askable)
 
 
 def _fitted_again(parent: Parent) -> KeptHead:
-    """As an update would, for a run whose head can only predict. The page and its run then share the new head."""
+    """Fit a head that can only predict again, as an update would. The page and its run then share the new head."""
     log.info("%s is from an earlier release, so its method is fitted again.", parent.run.path)
     with tempfile.TemporaryDirectory() as scratch, silenced():
         folder = RunFolder(Path(scratch, "run"))
@@ -81,39 +82,46 @@ def _fitted_again(parent: Parent) -> KeptHead:
 
 @dataclass(frozen=True)
 class Counts:
-    """How many images each class has, and the unknown ones. `checked` is as in the run's record."""
+    """What the page shows of the run's results."""
 
-    sizes: Counter[str]
-    checked: CheckedRecord | None
+    sizes: Counter[str]  # How many images each class has, and unknown.
+    checked: CheckedRecord | None  # What the run's record would say of the answers.
 
 
 @dataclass(frozen=True)
 class Draft:
-    """`rows` are the sitting's round of answers, which comes after those of the scored pair."""
+    """The run that the answers so far would make. Each step gives a new draft, whose parts are worked out if needed."""
 
     scored: Scored
-    rows: Sequence[Answer]
+    new_answers: Sequence[Answer]  # The journal's, which are one round after those of the scored pair.
 
     @cached_property
     def pair(self) -> DomainPair:
         pair = self.scored.pair
-        answers = add_files(pair.answers.add(self.rows), [], pair.source, pair.targets)[0]
+        answers = pair.answers.add(self.new_answers)
+        answers, _ = add_files(answers, [], pair.source, pair.targets)  # This spells them as an update would.
         return pair.with_answers(answers, self._precision(answers))
 
     def _precision(self, answers: Answers) -> float | None:
-        """The run's own or else the usual one, once an audit is large enough to show it."""
+        """Give the run's own precision or else the usual one, once an audit is large enough to show it."""
         pair = self.scored.pair
-        drawn = len(answers.drawn(pair.mark, None)[0])
-        if drawn == len(pair.answers.drawn(pair.mark, None)[0]) and pair.precision:
+        drawn = len(answers.drawn(pair.mark, None).answers)
+        drawn_before = len(pair.answers.drawn(pair.mark, None).answers)
+        if pair.precision and drawn == drawn_before:
             return pair.precision
-        wanted = filter(None, (pair.precision, PRECISION))
-        return next((precision for precision in wanted if drawn >= rows_needed(precision)), None)
+        for precision in (pair.precision, PRECISION):
+            if precision and drawn >= rows_needed(precision):
+                return precision
+        return None
 
     @cached_property
     def kept(self) -> KeptHead:
+        """The head, which is told whether there are answers that it has not learnt."""
         kept = self.scored.kept
-        as_stored = not self.rows and self.pair.answers.by_digest.keys() == kept.parent.run.answers.by_digest.keys()
-        return kept if as_stored and not kept.parent.edits else replace(kept, new_answers=True)
+        has_other_images = self.pair.answers.by_digest.keys() != kept.parent.run.answers.by_digest.keys()
+        if self.new_answers or has_other_images or kept.parent.edits:
+            return replace(kept, new_answers=True)
+        return kept
 
     @cached_property
     def outcomes(self) -> list[str]:
@@ -124,32 +132,34 @@ class Draft:
     def _task(self) -> Task:
         task = self.scored.task
         checked = self.pair.checked
-        return replace(task, checked=checked and checked.to(task.target.device))
+        return replace(task, checked=checked.to(task.target.device) if checked else None)
 
     @cached_property
     def labels(self) -> Tensor:
-        """Each row's answer, unless it has none or that has yielded to a later class."""
+        """Each row's answer, (rows,). It is UNCHECKED if there is none, or if a later class has reopened it."""
         target = self.scored.target
         checked = self._task.checked
-        standing = checked and still_standing(checked, target.scores, target.prior)
-        return standing.labels if standing else torch.full_like(target.scores.closest, UNCHECKED)
+        in_force = still_standing(checked, target.scores, target.prior) if checked else None
+        return in_force.labels if in_force else torch.full_like(target.scores.closest, UNCHECKED)
 
     @cached_property
-    def yielded(self) -> list[int]:
-        """Rows."""
+    def reopened_rows(self) -> list[int]:
+        """The rows that were called unknown before a class that is now their closest."""
         checked = self._task.checked
         if not checked or checked.outdated is None:
             return []
-        return checked.outdated[self.labels[checked.outdated] == UNCHECKED].tolist()
+        is_reopened = self.labels[checked.outdated] == UNCHECKED
+        return checked.outdated[is_reopened].tolist()
 
     @cached_property
     def audited(self) -> set[str]:
         """The images whose answers are in this target's audit."""
-        return {digest.hex() for digest in self.pair.answers.audit(self.pair.mark, None)[0]}
+        audit = self.pair.answers.audit(self.pair.mark, None)
+        return {digest.hex() for digest in audit.digests}
 
     @cached_property
     def beliefs(self) -> Beliefs:
-        """From the answers that the run learns."""
+        """What the learner believes, from the answers that the run would learn."""
         checked = self._task.checked
         labels = self.labels
         if checked and checked.foreseen is not None:
@@ -157,7 +167,7 @@ class Draft:
         return self.scored.target.learn(labels, len(self.outcomes) - 1)
 
     def blind_beliefs(self, audited: Tensor) -> Beliefs:
-        """Those that choose what to ask. `audited` marks the audit's rows."""
+        """Give what the learner believes without the answers where the mask `audited`, (rows,), is true."""
         if not self.audited:
             return self.beliefs
         audited = audited.to(self.labels.device) & (self.labels != UNCHECKED)
@@ -165,11 +175,13 @@ class Draft:
 
     @cached_property
     def counts(self) -> Counts:
-        """This takes the whole target, so it is slower than the `beliefs`."""
+        """This fits on the whole target, so it is slower than the `beliefs`, which take a sample."""
         pair = self.pair
         model, predictions = self.kept.fit(pair, self._task, self.scored.scores)
         answers = after_weighing(pair, predictions)
         predictions = of_the_target(pair, predictions)
-        sizes = torch.bincount(predictions.prediction % len(self.outcomes), minlength=len(self.outcomes))
         checked = checked_record(pair, answers, model.head.findings, predictions) if answers else None
-        return Counts(Counter(dict(zip(self.outcomes, sizes.tolist(), strict=True))), checked)
+
+        outcome = predictions.prediction % len(self.outcomes)  # Unknown is -1, and so comes last.
+        sizes = torch.bincount(outcome, minlength=len(self.outcomes)).tolist()
+        return Counts(Counter(dict(zip(self.outcomes, sizes, strict=True))), checked)

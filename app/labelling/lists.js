@@ -1,85 +1,150 @@
-// The views that list things: the answers, the classes and the steps.
-const SLIPS = "\0slips";
-const thumbnail = (image) => make("img", { src: address("small", image), alt: "", loading: "lazy" });
+// The views that list things: the answers, the classes and the steps. Each function gives the elements of its view.
+const LISTS = { answers: answersList, classes: classesList, history: historyList };
+const SLIPS = "\0slips"; // As in views.py.
+
+// Empties the list if the view is of another kind. A control that has an id keeps the focus.
+function drawList(isSameView) {
+  const focused = document.activeElement;
+  const isInUse = isSameView && focused.matches("#listing input, #listing select");
+  if (isInUse) return;
+  const list = LISTS[view.kind];
+  const elements = list ? list(view) : [];
+  element("listing").replaceChildren(...elements);
+  if (list) element(focused.id)?.focus();
+}
+
+function thumbnail(image) {
+  return make("img", { src: pictureAddress("small", image), alt: "", loading: "lazy" });
+}
+
+function note(words) {
+  return make("p", { className: "note" }, words);
+}
 
 function pager(pages) {
-  const at = wanted.page ?? 0;
-  const turn = (words, page) =>
-    make("button", { id: `to-${words}`, disabled: page < 0 || page >= pages, onclick: () => send(null, { ...wanted, page }) }, words);
-  return pages > 1 && make("div", { className: "row" }, turn("Newer", at - 1), `Page ${at + 1} of ${pages}`, turn("Older", at + 1));
+  if (pages <= 1) return [];
+  const current = wanted.page ?? 0;
+  const button = (words, page) => {
+    const onclick = () => send(null, { ...wanted, page });
+    return make("button", { id: `to-${words}`, disabled: page < 0 || page >= pages, onclick }, words);
+  };
+  const place = `Page ${current + 1} of ${pages}`;
+  return [make("div", { className: "row" }, button("Newer", current - 1), place, button("Older", current + 1))];
 }
 
-function answersView({ images, pages }) {
-  const answered = overview.classes.filter((one) => one.answers).map(({ name, answers }) => [name, `${name} (${answers})`]);
-  const kinds = [[null, "All answers"], [SLIPS, `To look at again (${overview.slips})`], ...answered];
-  const options = kinds.map(([kind, words]) => make("option", { selected: kind === (wanted.of_class ?? null) }, words));
-  const onchange = (event) => send(null, { name: "answers", of_class: kinds[event.target.selectedIndex][0] });
-  const tile = ({ id, path, label, instead }) =>
-    make(
-      "button",
-      { id: `answer-${id}`, className: instead ? "tile slip" : "tile", title: path, onclick: () => send(null, { ...wanted, image: id }) },
-      thumbnail(id),
-      make("span", {}, instead ? `${label}, or ${instead}?` : label),
-    );
-  const words = wanted.of_class === SLIPS ? "Your other answers speak against these. They may well be right." : "The latest come first.";
+// Answers.
+
+function answersList({ images, pages }) {
+  const ofSlips = "Your other answers speak against these. They may well be right.";
+  const words = wanted.of_class === SLIPS ? ofSlips : "The latest come first.";
   return [
-    make("select", { id: "kinds", ariaLabel: "Which answers to show", onchange }, ...options),
-    make("p", { className: "note" }, images.length ? `${words} Choose one to change it.` : "There are none."),
-    make("div", { className: "tiles" }, ...images.map(tile)),
-    pager(pages),
+    answersFilter(),
+    note(images.length ? `${words} Choose one to change it.` : "There are none."),
+    make("div", { className: "tiles" }, ...images.map(answerTile)),
+    ...pager(pages),
   ];
 }
 
-// A form for a name. `verb` says what submitting it would do, if anything. A near miss is pointed out as it is typed.
-function nameForm(value, label, verb, step, ...beside) {
-  const others = overview.classes.map((one) => one.name).filter((name) => name !== value);
-  const box = make("input", { defaultValue: value, ariaLabel: label, placeholder: label, maxLength: 100, autocomplete: "off" });
-  const [button, hint] = [make("button"), make("span", { className: "note", role: "status" })];
+function answersFilter() {
+  const answered = overview.classes.filter((one) => one.answers);
+  const filters = [
+    { ofClass: null, words: "All answers" },
+    { ofClass: SLIPS, words: `To look at again (${overview.slips})` },
+    ...answered.map(({ name, answers }) => ({ ofClass: name, words: `${name} (${answers})` })),
+  ];
+  const chosen = wanted.of_class ?? null;
+  const options = filters.map(({ ofClass, words }) => make("option", { selected: ofClass === chosen }, words));
+  const onchange = (event) => send(null, { name: "answers", of_class: filters[event.target.selectedIndex].ofClass });
+  return make("select", { id: "kinds", ariaLabel: "Which answers to show", onchange }, ...options);
+}
+
+// `instead` is the class that the other answers suggest, if this one looks like a slip.
+function answerTile({ id, path, label, instead }) {
+  const onclick = () => send(null, { ...wanted, image: id });
+  return make(
+    "button",
+    { id: `answer-${id}`, className: instead ? "tile slip" : "tile", title: path, onclick },
+    thumbnail(id),
+    make("span", {}, instead ? `${label}, or ${instead}?` : label),
+  );
+}
+
+// Classes.
+
+function classesList() {
+  const newClass = nameForm({
+    name: "",
+    label: "A new class",
+    verb: () => "Add",
+    step: (typed) => ({ kind: "add", name: typed }),
+  });
+  return [
+    newClass,
+    note("To merge two classes, give one the name of the other. A new class needs an answer to be learnt."),
+    ...overview.classes.filter((one) => one.name !== UNKNOWN).map(classLine),
+  ];
+}
+
+function classLine({ name, answers, examples }) {
+  const form = nameForm({
+    name,
+    label: `Name of ${name}`,
+    verb: (existing) => (existing ? `Merge into ${existing}` : "Rename"),
+    step: (typed) => ({ kind: "rename", old: name, name: typed }),
+  });
+  const size = make("span", {}, sizeWords(name));
+  size.dataset.sizeOf = name; // drawCounts finds it by this.
+  form.append(make("span", { className: "note pushed" }, size, counted(answers, "answer")), ...examples.map(thumbnail));
+  return form;
+}
+
+// A form that starts with a `name` in its box, and points out a near miss as it is typed. `verb` gives its button's
+// words, from the class that has the typed name already, if one does. `step` gives the step to send for a typed name.
+function nameForm({ name, label, verb, step }) {
+  const others = overview.classes.map((one) => one.name).filter((other) => other !== name);
+  const box = make("input", {
+    defaultValue: name,
+    ariaLabel: label,
+    placeholder: label,
+    maxLength: 100,
+    autocomplete: "off",
+  });
+  const button = make("button", { disabled: true }, verb());
+  const hint = make("span", { className: "note", role: "status" });
+
   box.oninput = () => {
     const typed = box.value.trim();
-    const { same, near } = typed && typed !== value ? findNames(typed, others) : { same: [], near: [] };
-    const isUnknown = same[0] === UNKNOWN;
-    button.textContent = verb(isUnknown ? undefined : same[0]);
-    button.disabled = !typed || typed === value || isUnknown;
-    hint.textContent = !same.length && near.length ? `Did you mean “${near[0]}”?` : "";
+    const isChanged = typed !== "" && typed !== name;
+    const { same, near } = findNames(typed, isChanged ? others : []);
+    const [existing] = same;
+    const isUnknown = existing === UNKNOWN;
+    button.textContent = isUnknown ? verb() : verb(existing);
+    button.disabled = !isChanged || isUnknown;
     if (isUnknown) hint.textContent = "Unknown is no class, so no class can take its name.";
+    else if (!existing && near.length) hint.textContent = `Did you mean “${near[0]}”?`;
+    else hint.textContent = "";
   };
-  if (value) Object.assign(button, { textContent: verb(), disabled: true });
-  else box.oninput();
-  const onsubmit = (event) => (event.preventDefault(), button.disabled || send(step(box.value.trim())));
-  return make("form", { className: "line", onsubmit }, box, button, hint, ...beside);
+  const onsubmit = (event) => {
+    event.preventDefault();
+    if (!button.disabled) send(step(box.value.trim()));
+  };
+  return make("form", { className: "line", onsubmit }, box, button, hint);
 }
 
-function classesView() {
-  const size = (name) => {
-    const note = make("span", {}, sizeWords(name));
-    note.dataset.sizeOf = name;
-    return note;
-  };
-  const line = ({ name, answers, examples }) =>
-    nameForm(
-      name,
-      `Name of ${name}`,
-      (same) => (same ? `Merge into ${same}` : "Rename"),
-      (typed) => ({ kind: "rename", old: name, name: typed }),
-      make("span", { className: "note pushed" }, size(name), counted(answers, "answer")),
-      ...examples.map(thumbnail),
-    );
-  return [
-    nameForm("", "A new class", () => "Add", (name) => ({ kind: "add", name })),
-    make("p", { className: "note" }, "To merge two classes, give one the name of the other. A new class needs an answer to be learnt."),
-    ...overview.classes.filter((one) => one.name !== UNKNOWN).map(line),
-  ];
+// History.
+
+function historyList({ steps, pages }) {
+  const lines = steps.length ? steps.map(stepLine) : [note("There is no step yet.")];
+  return [...lines, ...pager(pages)];
 }
 
-function historyView({ steps, pages }) {
-  const line = ({ step, words, images, undone }) =>
-    make(
-      "div",
-      { className: undone ? "line undone" : "line" },
-      make("button", { id: `step-${step}`, onclick: once(() => send({ kind: undone ? "redo" : "undo", step })) }, undone ? "Redo" : "Undo"),
-      make("span", {}, words),
-      ...images.map(thumbnail),
-    );
-  return [!steps.length && make("p", { className: "note" }, "There is no step yet."), ...steps.map(line), pager(pages)];
+function stepLine({ step, words, images, undone }) {
+  const onclick = onSingleClick(() => send({ kind: undone ? "redo" : "undo", step }));
+  return make(
+    "div",
+    { className: undone ? "line undone" : "line" },
+    make("button", { id: `step-${step}`, onclick }, undone ? "Redo" : "Undo"),
+    make("span", {}, words),
+    ...images.map(thumbnail),
+  );
 }

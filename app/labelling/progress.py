@@ -1,71 +1,90 @@
-"""How a sitting is going, and when to stop. Only an audit's figure is called measured."""
+"""How the labelling is going, and when to stop. Only an audit's figure is called measured."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 from ..answers.table import RANDOM
 from ..heads.model.audit import rows_needed
+from ..runs.record import CheckedRecord
 from .draft import PRECISION, Draft
 from .journal import ANSWER
-from .sitting import Sitting
+from .sitting import LabellingState
 
+# These only choose the words of the advice, and weigh stopping too early against answering for little gain.
 _FIRST_ANSWERS = 20  # Before so many, the estimate says too little.
-_LATELY = 10  # Steps.
-_LEVEL = 0.01  # A smaller gain over twice that many steps is none.
-_HIGH = 0.97
-_POINTS = 100
+_LATEST_ANSWERS = 10  # If one of these is the first of its class, there may be more classes to find.
+_TREND_ANSWERS = 20  # The gain is taken over so many.
+_LEAST_GAIN = 0.01
+_HIGH_ACCURACY = 0.97
 
-Curve = list[tuple[int, float]]
-
-
-def curve(sitting: Sitting, now: float) -> Curve:
-    """The learner's estimate of its accuracy after so many answers, where a grid is one. The latest are all there."""
-    points = list(enumerate([*(step.expected for step in sitting.replay.of_kind(ANSWER)), now]))
-    earlier = points[: -2 * _LATELY - 1]
-    latest = points[-2 * _LATELY - 1 :]
-    return earlier[:: 1 + len(earlier) // _POINTS] + latest
+_MOST_EARLIER_POINTS = 100  # Every reply carries the curve, so its earlier part is thinned out.
 
 
-def advice(sitting: Sitting, points: Curve) -> str:
-    steps, now = points[-1]
-    answers = list(sitting.replay.of_kind(ANSWER))
-    then = "finish" if sitting.draft.audited else "measure the accuracy with an audit"
-    if not sitting.draft.beliefs.is_open.any():
+class Point(NamedTuple):
+    """The learner's estimate of its accuracy after so many answers, where a grid is one answer."""
+
+    answers: int
+    accuracy: float
+
+
+def curve(state: LabellingState, accuracy_now: float) -> list[Point]:
+    """Give the estimates from the start until now. None of those that make the trend is left out."""
+    estimates = [step.expected for step in state.replay.of_kind(ANSWER)] + [accuracy_now]
+    points = [Point(answers, accuracy) for answers, accuracy in enumerate(estimates)]
+    earlier = points[: -_TREND_ANSWERS - 1]
+    latest = points[-_TREND_ANSWERS - 1 :]
+    stride = 1 + len(earlier) // _MOST_EARLIER_POINTS
+    return earlier[::stride] + latest
+
+
+def advice(state: LabellingState, points: list[Point]) -> str:
+    now = points[-1]
+    answers = list(state.replay.of_kind(ANSWER))
+    then = "finish" if state.draft.audited else "measure the accuracy with an audit"
+    if not state.draft.beliefs.is_open.any():
         return "Every image has an answer, or is nearly identical to one that has. You can finish."
     if answers and answers[-1].sample == RANDOM:
         return "You can finish, or go on. Questions go to the doubtful images, and use up less of the audit than grids."
-    if steps + len(sitting.run.answers) < _FIRST_ANSWERS:
+    if now.answers + len(state.run.answers) < _FIRST_ANSWERS:
         return "Go on. About 40 answers do most of the good."
-    if now >= _HIGH:
+    if now.accuracy >= _HIGH_ACCURACY:
         return f"Little seems left to gain. You can {then}."
-    if steps < 2 * _LATELY:
+    if now.answers < _TREND_ANSWERS:
         return f"Go on with questions or with grids, or {then}."
-    if {step.label for step in answers[-_LATELY:]} - {step.label for step in answers[:-_LATELY]}:
+
+    latest_classes = {step.label for step in answers[-_LATEST_ANSWERS:]}
+    earlier_classes = {step.label for step in answers[:-_LATEST_ANSWERS]}
+    if latest_classes - earlier_classes:
         return "Go on. Your latest answers still find classes that had none."
-    if now - points[-2 * _LATELY - 1][1] < _LEVEL:
+    gain = now.accuracy - points[-_TREND_ANSWERS - 1].accuracy
+    if gain < _LEAST_GAIN:
         return f"Each answer now adds little. Go on faster with grids, or {then}."
     return "Answers still help. Go on, with questions or with grids."
 
 
 def counts(draft: Draft, images: int) -> dict[str, Any]:
-    """Those of the run, whose target has so many `images`. Where the draft has only a sample, they are scaled up."""
-    sizes = draft.counts.sizes
-    checked = draft.counts.checked
+    """Give the run's counts for a target of so many `images`. If the draft holds only a sample, they are scaled up."""
     held = len(draft.pair.target)
-    shown: dict[str, Any] = {
+    return {
         "exact": held == images,
-        "sizes": [(name, round(size * images / held)) for name, size in sizes.items()],
-        "measured": None,
+        "sizes": [(name, round(size * images / held)) for name, size in draft.counts.sizes.items()],
+        "measured": _measured(draft.counts.checked, images, held),
     }
-    if checked and checked.covers and (checked.audited or checked.left_audit):
-        others = images - checked.images
-        shown["measured"] = {
-            "right": checked.right,
-            "audited": checked.audited,
-            "left": checked.left_audit,
-            "interval": checked.interval,
-            "precision": checked.precision or PRECISION,
-            "needed": rows_needed(checked.precision or PRECISION),
-            "sure": round((checked.sure or 0) * others / max(1, held - checked.images)),
-            "others": others,
-        }
-    return shown
+
+
+def _measured(checked: CheckedRecord | None, images: int, held: int) -> dict[str, Any] | None:
+    """Give what the audit says of the images without an answer, or None if this target has had no audit."""
+    if not checked or not checked.covers or not (checked.audited or checked.left_audit):
+        return None
+    precision = checked.precision or PRECISION
+    others = images - checked.images
+    others_held = max(1, held - checked.images)
+    return {
+        "right": checked.right,
+        "audited": checked.audited,
+        "left": checked.left_audit,
+        "interval": checked.interval,
+        "precision": precision,
+        "needed": rows_needed(precision),
+        "sure": round((checked.sure or 0) * others / others_held),
+        "others": others,
+    }

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Awaitable, Callable
+from http import HTTPStatus
 from pathlib import Path
 from typing import Literal
 
@@ -15,12 +16,13 @@ from ..pages.guard import Guard
 from ..pages.serving import page_response
 from ..system.notes import as_flags
 from .access import Access
-from .desk import Desk, Request
+from .controller import Controller, Request
 from .views import Json
 
 HOST = "127.0.0.1"
-_SIDES = {"small": 320, "large": 1280}
+_SIDES = {"small": 320, "large": 1280}  # The most pixels of a tile, and of a question's picture.
 _USE_THE_ADDRESS = "Open the whole address that `unida label` printed, with its token."
+# The page loads nothing from elsewhere, and no other site may frame it, load its pictures or learn its address.
 _HEADERS = {
     "Content-Security-Policy": "default-src 'none'; img-src 'self' data:; connect-src 'self'; "
     "style-src 'unsafe-inline'; script-src 'unsafe-inline'; frame-ancestors 'none'",
@@ -31,14 +33,14 @@ _HEADERS = {
 }
 
 
-def page_server(desk: Desk, access: Access) -> FastAPI:
-    """The token is in every address and in no cookie, since a browser sends its cookies to every port of a host."""
+def page_server(controller: Controller, access: Access) -> FastAPI:
+    """Make the web app. The token is in every address, since a browser would send a cookie to every port of a host."""
     app = FastAPI(openapi_url=None)
 
     @app.middleware("http")
-    async def with_the_token(request: fastapi.Request, answer: Callable[..., Awaitable[Response]]) -> Response:
+    async def with_the_token(request: fastapi.Request, call_next: Callable[..., Awaitable[Response]]) -> Response:
         if access.lets_in(request.query_params.get("token", "")):
-            response = await answer(request)
+            response = await call_next(request)
         elif access.redeems(request.query_params.get("ticket", "")):
             response = RedirectResponse(f"/?token={access.token}")
         else:
@@ -51,33 +53,36 @@ def page_server(desk: Desk, access: Access) -> FastAPI:
 
     @app.get("/")
     def page() -> Response:
-        return page_response(Path(__file__).with_name("page.html"), title=desk.folder.out.resolve().name)
+        return page_response(Path(__file__).with_name("page.html"), title=controller.folder.out.resolve().name)
 
     @app.get("/pictures/{size}/{key}")
     def picture(size: Literal["small", "large"], key: str) -> Response:
-        if not (content := desk.sitting.images.jpeg(key, _SIDES[size])):
+        content = controller.sitting.images.jpeg(key, _SIDES[size])
+        if not content:
             raise HTTPException(404, "There is no such picture.")
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})
 
     @app.post("/step")
     def step(request: Request) -> Response:
-        return _replying(lambda: desk.reply(request))
+        return _replying(lambda: controller.reply(request))
 
     @app.get("/counts")
     def counts() -> Response:
-        return _replying(desk.counts)
+        return _replying(controller.counts)
 
     return app
 
 
 def _replying(reply: Callable[[], Json]) -> Response:
+    """Give the reply as JSON, or an error in words that the page can show."""
     try:
-        status = 200
+        status = HTTPStatus.OK
         content = reply()
     except (InputError, MethodError) as error:
-        status = 409
+        status = HTTPStatus.CONFLICT
         content = {"detail": as_flags(str(error))}
     except OSError as error:
-        status = 507
+        status = HTTPStatus.INSUFFICIENT_STORAGE
         content = {"detail": f"Not saved: {error}. Mend that, and try again."}
-    return Response(json.dumps(content), status, media_type="application/json")  # As ASCII, which any path has.
+    # JSONResponse writes UTF-8, which fails for a path that is not valid Unicode. This escapes it.
+    return Response(json.dumps(content), status, media_type="application/json")

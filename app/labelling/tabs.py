@@ -1,10 +1,10 @@
-"""The browser's tabs that are open on a sitting. Each holds the images that it shows, so that no other gets them."""
+"""The browser's tabs that have the page open. Each holds the images that it shows, so that no other gets them."""
 
 import time
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-_GONE_AFTER = 150  # Seconds. A browser lets a tab in the background call about once a minute.
+_GONE_AFTER_SECONDS = 150  # A browser lets a tab in the background call about once a minute.
 
 
 @dataclass
@@ -20,10 +20,10 @@ class Tabs:
         self._last_seen.pop(tab, None)
         self._held.pop(tab, None)
 
-    def beside(self, tab: str) -> list[str]:
-        """The other tabs that are open."""
+    def others(self, tab: str) -> list[str]:
+        """List the other tabs that are still open."""
         now = time.monotonic()
-        return [other for other, seen in self._last_seen.items() if other != tab and now - seen < _GONE_AFTER]
+        return [other for other, seen in self._last_seen.items() if other != tab and now - seen < _GONE_AFTER_SECONDS]
 
-    def held_beside(self, tab: str) -> set[str]:
-        return {image for other in self.beside(tab) for image in self._held[other]}
+    def held_by_others(self, tab: str) -> set[str]:
+        return {image for other in self.others(tab) for image in self._held[other]}

@@ -13,59 +13,70 @@ from ..extract.images import Picture
 from ..system.files import write_json
 
 MOST_THUMBNAILS = 2000
-_SIDE = 80
-_MOST_BYTES = 2200  # Of a thumbnail. With MOST_THUMBNAILS, this keeps them under 6 MB as text.
+_SIDE = 80  # A thumbnail's, in pixels.
+_MOST_BYTES = 2200  # MOST_THUMBNAILS of this size stay under 6 MB as text.
+_LOWER_QUALITIES = (50, 25, 10, 3)  # These are tried in turn until a picture is small enough.
 
 
 def source_key(picture: Picture) -> str:
-    """The name under which a source image's thumbnail is kept. A target image's is its path."""
-    return f"\0{picture[1].hex() if picture[1] else picture[0]}"
+    """Give the name under which a source image's thumbnail is kept.
+
+    A target image's name is its path, and no path starts with a null character.
+    """
+    file, digest = picture
+    return f"\0{digest.hex() if digest else file}"
 
 
 def thumbnails(file: Path, kept: dict[str, str], wanted: Mapping[str, Picture]) -> dict[str, str]:
-    """A square data URI for each picture that can be had, by its name. New ones join those `kept` in `file`."""
+    """Give a square data URI for each picture that can be had, by its name. New ones join those `kept` in `file`."""
     missing = [name for name in wanted if name not in kept]
-    made = zip(missing, pictures([wanted[name] for name in missing], _SIDE, square=True), strict=True)
-    if new := {name: picture for name, picture in made if picture}:
+    made = pictures([wanted[name] for name in missing], _SIDE, square=True)
+    new = {name: uri for name, uri in zip(missing, made, strict=True) if uri}
+    if new:
         write_json(file, kept | new)
     return kept | new
 
 
 def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list[str | None]:
-    """A data URI of at most `side` pixels for each picture, or None where it cannot be had."""
+    """Give a data URI of at most `side` pixels for each picture, or None where it cannot be had."""
     with ThreadPoolExecutor(4) as pool:
         made = pool.map(lambda picture: jpeg(picture, side, square), wanted)
         return [data_uri("jpeg", content) if content else None for content in made]
 
 
-def jpeg(picture: Picture, side: int, square: bool = False, best: int = 75) -> bytes | None:
+def jpeg(picture: Picture, side: int, square: bool = False, best_quality: int = 75) -> bytes | None:
+    """Read a picture and give it as a small JPEG, or None if its file is gone or has changed."""
+    file, digest = picture
     try:
-        image = decode(picture[0], side // 2, picture[1])
+        image = decode(file, side // 2, digest)
     except UnreadableImage:
         return None
-    return as_jpeg(ImageOps.fit(image, (side, side)) if square else image, side, best)
+    if square:
+        image = ImageOps.fit(image, (side, side))
+    return as_jpeg(image, side, best_quality)
 
 
-def as_jpeg(image: Image.Image, side: int, best: int = 75) -> bytes:
-    """Of the `best` quality, or as much less as keeps it small."""
+def as_jpeg(image: Image.Image, side: int, best_quality: int = 75) -> bytes:
+    """Shrink the image in place and encode it, at the best quality that takes a thumbnail's bytes for each pixel."""
     image.thumbnail((side, side))
     image.info.clear()
-    for quality in (best, 50, 25, 10, 3):
+    most_bytes = _MOST_BYTES * (side / _SIDE) ** 2
+    for quality in (best_quality, *_LOWER_QUALITIES):
         buffer = io.BytesIO()
         image.save(buffer, "JPEG", quality=quality, optimize=True)
-        if buffer.tell() <= _MOST_BYTES * (side / _SIDE) ** 2:
+        if buffer.tell() <= most_bytes:
             break
     return buffer.getvalue()
 
 
-def content_of(picture: str) -> bytes:
-    """Of a data URI."""
-    return base64.b64decode(picture.partition(",")[2])
-
-
-def from_data_uri(picture: str) -> Image.Image:
-    return decode_bytes(content_of(picture), _SIDE)
-
-
 def data_uri(kind: str, content: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def data_uri_content(uri: str) -> bytes:
+    _, _, encoded = uri.partition(",")
+    return base64.b64decode(encoded)
+
+
+def from_data_uri(uri: str) -> Image.Image:
+    return decode_bytes(data_uri_content(uri), _SIDE)

@@ -5,13 +5,13 @@ from sittings import Server, Tab
 
 
 @pytest.fixture
-def sit():
-    """Gives a function that starts a sitting on a run, and opens a tab on it."""
+def open_page():
+    """Gives a function that starts a server on a run, and opens a tab on it."""
     with ExitStack() as servers:
 
-        def sitting(run, out="second", root=None):
+        def opened(run, out="second", root=None):
             server = Server(getattr(run, "path", run), out, root)
             servers.callback(server.close)
             return Tab(server)
 
-        yield sitting
+        yield opened

@@ -1,3 +1,5 @@
+"""The journal in both its formats, and what its steps add up to."""
+
 import errno
 import json
 from dataclasses import replace
@@ -29,7 +31,7 @@ def opened(version=None, change=lambda content: content):
 
 
 def said(replay):
-    """The test's images are two letters. The first format's sample has one that is no number."""
+    """Give each image's label, sample and audit. The first format's sample has an image "gg", which is no digest."""
     steps = [replace(step, images=[image.replace("g", "9") for image in step.images]) for step in replay.steps]
     rows = replace(replay, steps=steps).round_after(Answers(), str)
     return {row.digest.hex(): (row.label, row.sample, row.audit) for row in rows}
@@ -46,7 +48,9 @@ def test_the_first_format_adds_up_as_worked_by_hand():
     assert said(replay) == {"bb": lamp, "cc": lamp, "ff": ("unknown", RANDOM, "0badcafe")}
     assert replay.names == ["beaker", "mug", "lamp", "vase"]
     assert replay.renaming.names == {"cup": "beaker"}
-    assert (replay.skipped, list(replay.taken_out), replay.audit[0]) == ({"ee"}, ["dd"], ["ff", "gg"])
+    assert replay.skipped == {"ee"}
+    assert list(replay.taken_out) == ["dd"]
+    assert replay.audit.drawn == ["ff", "gg"]
 
 
 def test_the_first_format_is_only_rewritten_with_a_new_step_and_loses_none():
@@ -64,7 +68,7 @@ def test_an_audit_of_the_first_format_that_had_lapsed_stays_so(others, sample):
     second = [f"second {number}" for number in range(20)]
     steps += [{"kind": "audit", "images": second}, *({"kind": "answer", "images": [one], "label": 0} for one in second)]
     steps.append({"kind": "answer", "images": list(map(str, range(others))), "label": 1})
-    assert with_samples(steps, "mark", 100)[1]["sample"] == sample
+    assert with_samples(steps, "0badcafe", 100)[1]["sample"] == sample
 
 
 def test_the_second_format_adds_up_as_worked_by_hand():
@@ -77,11 +81,14 @@ def test_the_second_format_adds_up_as_worked_by_hand():
         "ee": ("lamp", BLIND, ""),
     }
     assert replay.names == ["jug", "pot", "lamp"]
-    assert (replay.skipped_in_audits, list(replay.taken_out), replay.audit[0]) == ({"dd"}, ["ff"], [])
+    assert replay.skipped_in_audits == {"dd"}
+    assert list(replay.taken_out) == ["ff"]
+    assert replay.audit.drawn == []
 
 
 def test_a_kill_at_any_byte_loses_only_the_step_that_was_not_yet_whole():
-    steps, whole = opened(2).steps, FILE.read_bytes()
+    steps = opened(2).steps
+    whole = FILE.read_bytes()
     for length in range(whole.index(b"\n") + 1, len(whole), 7):
         FILE.write_bytes(whole[:length])
         opened().append(Step(UNDO, step=0))

@@ -3,6 +3,7 @@
 import signal
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import pytest
 from samples import start, unida, write_images
@@ -20,8 +21,9 @@ def label():
 
     def labelling(port=0, run="first", out="second"):
         arguments = "label", run, "--out", out, "--no-browser", "--port", port
-        started.append(start(*arguments, before=INTERRUPTIBLE, stdout=subprocess.PIPE))
-        return started[-1], started[-1].stdout.readline().strip()
+        process = start(*arguments, before=INTERRUPTIBLE, stdout=subprocess.PIPE)
+        started.append(process)
+        return process, process.stdout.readline().strip()
 
     yield labelling
     for process in started:
@@ -30,11 +32,13 @@ def label():
 
 
 def settled(page):
+    """Waits until the last step has been saved and shown."""
     page.wait_for_selector("body[aria-busy=false]", state="attached")
     return page
 
 
 def counted(page):
+    """Waits until the counts at the side have caught up too."""
     settled(page).wait_for_selector("#progress[aria-busy=false]")
     return page
 
@@ -75,7 +79,7 @@ def finish(page, process):
     return printed
 
 
-def marked(run="second", status="checked"):
+def labels_in(run="second", status="checked"):
     return {row["path"]: row["prediction"] for row in load(run).predictions if row["status"] == status}
 
 
@@ -96,23 +100,24 @@ def test_from_two_folders_to_an_audited_run_that_is_opened_again(folders, backbo
     assert "Sure: 302 images of the other 302" in measured
     assert "By an audit of 90 random images" in finish(page, process)
     assert "unida export second" in page.inner_text("#message")
-    assert len(marked(status="sure")) == 302
+    assert len(labels_in(status="sure")) == 302
 
     process, address = label(run="second", out="third")
     page = counted(show(address))
     assert page.inner_text("#measured") == measured
     click(page, "[data-view=grids]")
-    warning, grid = page.inner_text("#cost"), tiles(page)
+    warning = page.inner_text("#cost")
+    grid = tiles(page)
     left = int(warning.partition("which then has ")[2].partition(".")[0])
     assert 70 < left < 90
     click(page, "#confirm")
     assert f"{left} of {left} random images" in counted(page).inner_text("#measured")
     assert f"By an audit of {left} random images" in finish(page, process)
-    assert len(marked("third")) == 98 + len(grid)
-    assert len(marked("third", "sure")) == 302 - len(grid)
+    assert len(labels_in("third")) == 98 + len(grid)
+    assert len(labels_in("third", "sure")) == 302 - len(grid)
 
 
-def test_a_whole_sitting(on_images, label, show):
+def test_every_view_and_kind_of_step(on_images, label, show):
     on_images("first")
     process, address = label()
     page = settled(show(address))
@@ -166,7 +171,7 @@ def test_a_whole_sitting(on_images, label, show):
 
     finish(page, process)
     wanted = {path: path.partition("/")[0].replace("yellow", HOSTILE) for path in [*asked, grid[1]]}
-    assert marked() == dict.fromkeys(grid, "-5") | wanted
+    assert labels_in() == dict.fromkeys(grid, "-5") | wanted
     assert "'-5" not in Path("second/predictions.csv").read_text()
     assert Path("second/report.html").exists()
     assert all(request.startswith(address.partition("?")[0]) for request in requests)
@@ -200,19 +205,21 @@ def test_typing_a_kill_a_second_tab_and_a_reload_lose_nothing(on_images, label, 
     process.wait()
     page.keyboard.press("Enter")
     page.get_by_text("unida label has stopped").wait_for()
-    process, again = label(address.rpartition(":")[2].partition("/")[0])
+    process, again = label(urlsplit(address).port)
     assert again == address
     page.wait_for_selector("#problem", state="hidden")
     assert page.inner_text("#count") == "4 of 32 answered"
 
     other = settled(show(address))
-    assert shown(other) != shown(page) == waiting
+    assert shown(page) == waiting
+    assert shown(other) != waiting
     click(page, "[data-view=grids]")
     stray, *kept = tiles(page)
     page.locator("#tiles .tile").first.click()
     path = answer(other)
     page.get_by_text("5 of 32 answered").wait_for()
-    assert (tiles(page), page.inner_text("#confirm")) == ([stray, *kept], f"Confirm {len(kept)}")
+    assert tiles(page) == [stray, *kept]
+    assert page.inner_text("#confirm") == f"Confirm {len(kept)}"
     page.keyboard.type("black")
     press(page, "Enter")
     settled(other).dblclick("#choices button")
@@ -222,4 +229,4 @@ def test_typing_a_kill_a_second_tab_and_a_reload_lose_nothing(on_images, label, 
 
     process.send_signal(signal.SIGINT)
     assert process.wait(120) == 0
-    assert marked() == given | {path: path.partition("/")[0]} | dict.fromkeys(kept, "black")
+    assert labels_in() == given | {path: path.partition("/")[0]} | dict.fromkeys(kept, "black")

@@ -13,23 +13,42 @@ from sittings import Server, Tab
 from unida import adapt, load
 
 NAMES = ["c0", "c1", "c2", "c3", "c10", "c11", "aardvark", "zebra"]
-MOVES = {"answer": 6, "grid": 3, "rename": 2, "merge": 1, "undo": 2, "redo": 1, "audit": 2, "skip": 1, "change": 1}
-MOVES |= {"stop": 1, "other_tab": 2, "restart": 1, "next_day": 1}
+
+# The methods of a Player, and how often each is chosen.
+MOVES = {
+    "answer": 6,
+    "grid": 3,
+    "rename": 2,
+    "merge": 1,
+    "undo": 2,
+    "redo": 1,
+    "audit": 2,
+    "skip": 1,
+    "change": 1,
+    "stop": 1,
+    "other_tab": 2,
+    "restart": 1,
+    "next_day": 1,
+}
 
 
 class Player:
     """It takes steps at random, and one answer in ten is wrong."""
 
     def __init__(self, seed, truth):
-        self.random, self.truth = np.random.default_rng(seed), truth
-        self.run, self.day, self.server = "first", 0, None
+        self.random = np.random.default_rng(seed)
+        self.truth = truth
+        self.run = "first"
+        self.day = 0
+        self.server = None
         self.restart()
 
     def restart(self):
         if self.server:
             self.server.close()
         self.server = Server(self.run, f"day-{self.day}", root="pictures")
-        self.tab, self.waiting = Tab(self.server), Tab(self.server, "two")
+        self.tab = Tab(self.server)
+        self.waiting = Tab(self.server, "two")
 
     def next_day(self):
         if self.tab.overview["steps"]:
@@ -107,9 +126,11 @@ def assert_the_same(page, run):
     assert page.sizes() == Counter(row["prediction"] for row in run.predictions)
     statuses = Counter(row["status"] for row in run.predictions)
     assert page.overview["answered"] == statuses["checked"]
-    measured, checked = page.measured() or {"sure": 0, "audited": 0, "right": 0}, run._record.checked
+    measured = page.measured() or {"sure": 0, "audited": 0, "right": 0}
+    checked = run._record.checked
     assert measured["sure"] == statuses["sure"]
-    assert (measured["right"], measured["audited"]) == ((checked.right, checked.audited) if checked else (0, 0))
+    assert measured["right"] == (checked.right if checked else 0)
+    assert measured["audited"] == (checked.audited if checked else 0)
     assert page.overview["audited"] == measured["audited"]
 
 
@@ -124,14 +145,14 @@ def play(seed, reject, noise, moves, **options):
     truth = {path: "unknown" if name == "c12" else name for path, name in zip(target.paths, target.labels, strict=True)}
 
     player = Player(seed, truth)
-    if noise < 1:  # So that there are sure marks to compare.
+    if noise < 1:  # So that there are sure predictions to compare.
         player.tab.audit(truth=lambda image: truth[image["path"]])
         assert player.tab.measured()["audited"] == 150
     chances = np.array(list(MOVES.values())) / sum(MOVES.values())
     for number, move in enumerate(player.random.choice(list(MOVES), moves, p=chances)):
         getattr(player, move)()
         if number % 4 == 3:
-            run = player.server.saved() if player.server.desk.sitting.journal.steps else load(player.run)
+            run = player.server.saved() if player.server.state.journal.steps else load(player.run)
             assert_the_same(player.tab, run)
     player.server.close()
 

@@ -1,4 +1,4 @@
-"""What a tab can ask of the sitting, and the replies. Several tabs may ask at once."""
+"""The requests that a tab can make, and the replies to them."""
 
 import shlex
 import threading
@@ -11,36 +11,38 @@ from ..answers.table import RANDOM
 from ..extract.errors import InputError
 from . import progress
 from .journal import ANSWER, Step
-from .saving import SittingFolder
-from .sitting import Sitting
+from .saving import OutputFolder
+from .sitting import LabellingState
 from .tabs import Tabs
 from .views import Json, Views
 
 
 class Action(BaseModel):
-    """A step as the page names it. Its images, `covers` and `in_audit` are those of the view that was shown."""
+    """A step as the page sends it. Each kind reads only some of the fields."""
 
     kind: Literal["answer", "skip", "add", "rename", "audit", "stop", "undo", "redo", "finish", "leave"]
-    images: list[str] = []
-    taken_out: list[str] = []
-    covers: list[str] = []
+    images: list[str] = []  # The images to answer or skip.
+    taken_out: list[str] = []  # The images of a grid that the answer is not for.
+    covers: list[str] = []  # This and `in_audit` are handed back as the view gave them.
     in_audit: bool = False
-    name: str = ""
-    is_new: bool = False
+    name: str = ""  # The class to answer with, to add, or to rename to.
+    is_new: bool = False  # Whether the answer may add its class.
     replaces: str | None = None  # The answer that the image was shown with.
-    old: str = ""
-    step: int = -1
+    old: str = ""  # The class to rename.
+    step: int = -1  # The number of the step to undo or redo.
 
 
 class View(BaseModel):
+    """What a tab wants to show."""
+
     name: Literal["audit", "questions", "grids", "answers", "classes", "history"]
-    page: int = Field(0, ge=0)
+    page: int = Field(0, ge=0)  # The page of a list, or how many grids to pass over.
     of_class: str | None = None
-    image: str | None = None
+    image: str | None = None  # An image to ask about, in front of the named view.
 
 
 class Request(BaseModel):
-    """A tab that asks for no `view` goes on showing the images that it `holds`."""
+    """At most one step, and the view to show after it. Without a `view`, the tab goes on showing what it `holds`."""
 
     tab: str = Field(max_length=40)
     step: Action | None = None
@@ -49,17 +51,19 @@ class Request(BaseModel):
 
 
 @dataclass
-class Desk:
-    sitting: Sitting
-    folder: SittingFolder
+class Controller:
+    """Takes the tabs' requests, which come in on several threads, one at a time."""
+
+    sitting: LabellingState
+    folder: OutputFolder
     finished: threading.Event = field(default_factory=threading.Event)
     _tabs: Tabs = field(default_factory=Tabs)
-    _stepping: threading.Lock = field(default_factory=threading.Lock)
-    _fitting: threading.Lock = field(default_factory=threading.Lock)  # A fit on the whole target must hold up no step.
+    _step_lock: threading.Lock = field(default_factory=threading.Lock)
+    _fit_lock: threading.Lock = field(default_factory=threading.Lock)  # A fit on the whole target holds up no step.
 
     def reply(self, request: Request) -> Json:
         """Take the request's step, if it has one, and give the view that it asks for."""
-        with self._stepping:
+        with self._step_lock:
             if self.finished.is_set():
                 raise InputError("This sitting has been finished. Run the same command again to go on.")
             if request.step and request.step.kind == "leave":
@@ -72,69 +76,73 @@ class Desk:
             return {"overview": views.overview(), "view": view, "notice": notice}
 
     def counts(self) -> Json:
-        """Those of the run that Finish would write after so many `steps`."""
-        with self._stepping:
-            steps = len(self.sitting.journal.steps)
-            draft = self.sitting.draft
-        with self._fitting:
-            if draft is self.sitting.draft:
-                self.folder.write_table(self.sitting, draft)
-            return {"steps": steps} | progress.counts(draft, self.sitting.run.record.target.images)
+        """Give the counts of the run that Finish would write now, and the number of steps that they are up to."""
+        state = self.sitting
+        with self._step_lock:
+            steps = len(state.journal.steps)
+            draft = state.draft
+        with self._fit_lock:
+            if draft is state.draft:  # Otherwise the table may already have later answers.
+                self.folder.write_table(state, draft)
+            return {"steps": steps} | progress.counts(draft, state.run.record.target.images)
 
     def close(self) -> None:
         """Write the run, and take no further step."""
-        with self._stepping:
+        with self._step_lock:
             self._finish()
 
     def _finish(self) -> None:
-        with self._fitting:
+        with self._fit_lock:
             self.folder.save(self.sitting)
         self.finished.set()
 
     def _take(self, action: Action, tab: str) -> str:
-        """Returns what the user should know about it."""
-        sitting = self.sitting
+        """Take a step, and give what the user should know about it, which is usually nothing."""
+        state = self.sitting
         sample = RANDOM if action.in_audit else ""
         asked = Step(ANSWER, action.images, sample=sample, taken_out=action.taken_out, covers=action.covers, tab=tab)
         match action.kind:
             case "answer":
-                return sitting.answer(asked, action.name, action.is_new, action.replaces)
+                return state.answer(asked, action.name, action.is_new, action.replaces)
             case "skip":
-                sitting.skip(asked)
+                state.skip(asked)
             case "add":
-                sitting.add(action.name, tab)
+                state.add_class(action.name, tab)
             case "rename":
-                sitting.rename(action.old, action.name, tab)
+                state.rename_class(action.old, action.name, tab)
             case "audit":
-                sitting.start_audit(tab)
+                state.start_audit(tab)
             case "stop":
-                sitting.stop_audit(tab)
-                return "" if sitting.draft.audited else "The audit has no result, because it has no answer."
+                state.stop_audit(tab)
+                return "" if state.draft.audited else "The audit has no result, because it has no answer."
             case "undo" | "redo":
-                sitting.undo(action.step, tab, redo=action.kind == "redo")
+                state.undo(action.step, tab, redo=action.kind == "redo")
             case "finish":
                 self._finish()
         return ""
 
     def _view(self, views: Views, view: View) -> Json:
         if self.finished.is_set():
-            written = self.folder.has_run()
-            return {"kind": "finished", "run": shlex.quote(str(self.folder.out)) if written else None}
+            run = shlex.quote(str(self.folder.out)) if self.folder.has_run() else None
+            return {"kind": "finished", "run": run}
         if view.image in self.sitting.images.rows:
             return views.question(view.image)
         match view.name:
             case "audit":
                 return views.audit()
             case "questions" | "grids":
-                return views.task(view.name == "grids", view.of_class, view.page)
+                return views.next_to_ask(view.name == "grids", view.of_class, view.page)
             case "answers":
                 return views.answers(view.of_class, view.page)
             case "history":
                 return views.history(view.page)
-        return {"kind": view.name}
+            case "classes":
+                return {"kind": "classes"}  # The overview has all that it shows.
 
 
 def _asked_about(view: Json) -> list[str]:
+    """List the images that an answer to this view would change."""
     if view["kind"] not in ("question", "grid"):
         return []
-    return [*(image["id"] for image in view["images"]), *view.get("covers", ())]
+    shown = [image["id"] for image in view["images"]]
+    return shown + view.get("covers", [])
