@@ -25,7 +25,8 @@ function press(event) {
 // In a box whose text has been changed, Ctrl+Z is left to the browser.
 function pressUndo(event) {
   if (isBusy()) return pressLater(event);
-  const isEditing = event.target.value !== event.target.defaultValue;
+  const { target } = event;
+  const isEditing = target instanceof HTMLInputElement && target.value !== target.defaultValue;
   if (isEditing) return false;
   if (!event.repeat) undo();
   return true;

@@ -164,6 +164,10 @@ def test_every_view_and_kind_of_step(on_images, label, show):
     page.keyboard.type("ink")
     press(page, "Enter")
     click(page, "[data-view=history]")
+    press(page, "Control+z")  # The view's button still has the focus.
+    assert page.locator(".undone").count() == 3
+    click(page, "#listing button")
+    assert page.locator(".undone").count() == 2
     click(page, "#listing button")
     assert page.locator(".undone").count() == 3
     page.go_back()
