@@ -10,8 +10,11 @@ from ..system.places import cache_folder
 
 
 def cached_stores(provenance: Provenance) -> list[Path]:
-    """With those of each part of joined features."""
-    return [store for one in (provenance, *provenance.parts) for store in sorted(_folder_of(one).glob("*.zarr"))]
+    """The stores with these features, and for joined features also those of each part."""
+    stores = []
+    for one in (provenance, *provenance.parts):
+        stores += sorted(_folder_of(one).glob("*.zarr"))
+    return stores
 
 
 def cache_path(images: ImageSet, provenance: Provenance, views: int) -> Path:
@@ -20,6 +23,6 @@ def cache_path(images: ImageSet, provenance: Provenance, views: int) -> Path:
 
 
 def _folder_of(provenance: Provenance) -> Path:
-    return cache_folder() / fingerprint(
-        replace(provenance, backbone="", weights_file=None, parts=(), revision=None).to_json()
-    )
+    """The weights' digest counts, and not the name or the place that they came from."""
+    nameless = replace(provenance, backbone="", weights_file=None, parts=(), revision=None)
+    return cache_folder() / fingerprint(nameless.to_json())

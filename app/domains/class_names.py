@@ -12,6 +12,7 @@ UNKNOWN_NAME = "unknown"
 STRAYS = 0  # The group of an unknown image that belongs to none.
 _WORDNET_ID = re.compile(r"(?<=.)[-_ ](n\d{8})$|^(n\d{8})[-_ ](?=.)")
 _COPY = re.compile(r"([\s_-]+copy( \d+)?|\s*\(\d+\))$", re.IGNORECASE)
+_SHORTEST_PLURAL = 4  # So that bus is no plural of bu.
 _SHORTEST_WITH_TYPO = 6  # Shorter names differ by a letter on purpose, as bear and beard do.
 
 
@@ -26,7 +27,7 @@ class Names:
 
     def find(self, name: str) -> str | None:
         """The name as it is spelt here, or None. A WordNet id beside a name only counts against another id."""
-        alike = [other for other in self._by_key.get(_key(name), []) if len({_id(name), _id(other)} - {None}) < 2]
+        alike = [other for other in self._by_key.get(_key(name), []) if not _have_other_ids(name, other)]
         if name in alike:
             return name
         if len(alike) > 1:
@@ -40,7 +41,9 @@ class Names:
 
 
 def group_folder(group: int, name: str | None = None) -> str:
-    return f"{UNKNOWN_NAME}-{group or 'strays'}" + (f" ({name})" if name else "")
+    """Such as "unknown-2 (lamp)" or "unknown-strays"."""
+    folder = f"{UNKNOWN_NAME}-{group or 'strays'}"
+    return f"{folder} ({name})" if name else folder
 
 
 def is_group_name(name: str) -> bool:
@@ -54,15 +57,33 @@ def near_twins(names: Iterable[str]) -> list[tuple[str, str]]:
     for name in sorted(set(names)):
         if len(name) > 1:
             by_key[name_key(_COPY.sub("", name))].append(name)
-    pairs = {(first, other) for first, *others in by_key.values() for other in others}
-    for key, (name, *_) in by_key.items():
-        forms = {key.removesuffix("s"), key.removesuffix("es"), re.sub("ies$", "y", key)} if len(key) > 3 else set()
-        if len(key) >= _SHORTEST_WITH_TYPO:
-            for at in range(1, len(key) - 1):
-                if key[at : at + 2].isalpha():
-                    forms |= {key[:at] + key[at + 1 :], key[:at] + key[at + 1] + key[at] + key[at + 2 :]}
-        pairs |= {(min(name, other), max(name, other)) for form in forms - {key} for other in by_key.get(form, [])[:1]}
+    pairs = set()
+    for key, (name, *spelt_otherwise) in by_key.items():
+        pairs |= {(name, other) for other in spelt_otherwise}
+        for near_key in (_singulars(key) | _typos(key)) - {key}:
+            if near_key in by_key:
+                other = by_key[near_key][0]
+                pairs.add((min(name, other), max(name, other)))
     return sorted(pairs)
+
+
+def _singulars(key: str) -> set[str]:
+    if len(key) < _SHORTEST_PLURAL:
+        return set()
+    return {key.removesuffix("s"), key.removesuffix("es"), re.sub("ies$", "y", key)}
+
+
+def _typos(key: str) -> set[str]:
+    """The key with one inner letter dropped, or swapped with the next."""
+    typos: set[str] = set()
+    if len(key) < _SHORTEST_WITH_TYPO:
+        return typos
+    for at in range(1, len(key) - 1):
+        before, letters, after = key[:at], key[at : at + 2], key[at + 2 :]
+        if letters.isalpha():
+            typos.add(before + letters[1] + after)
+            typos.add(before + letters[::-1] + after)
+    return typos
 
 
 def _key(name: str) -> str:
@@ -70,4 +91,10 @@ def _key(name: str) -> str:
 
 
 def _id(name: str) -> str | None:
-    return (match[1] or match[2]) if (match := _WORDNET_ID.search(name)) else None
+    match = _WORDNET_ID.search(name)
+    return (match[1] or match[2]) if match else None
+
+
+def _have_other_ids(name: str, other: str) -> bool:
+    ids = {_id(name), _id(other)}
+    return None not in ids and len(ids) == 2

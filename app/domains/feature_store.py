@@ -47,36 +47,51 @@ class FeatureStore:
     def summary(self, *, check: bool = True) -> str:
         """What made the store and what state it is in. `check` reads every feature, to find damage."""
         store = self._store
-        provenance = self._store.provenance
         classes = sorted(set(self._images.labels) - {""})
-        state = "finished"
-        if check and (damaged := store.damaged_blocks()):
-            state = f"damaged in {len(damaged)} of {store.block_count} blocks; run its command again to repair it"
-        elif not store.finished:
-            state = f"unfinished: {int((store.states() == FINISHED).sum())} of {store.rows} images are extracted"
-        lines = {
-            "store": f"{self.path} (format {store.manifest['format_version']})",
-            "state": state,
-            "features": f"{store.rows} images × {store.views} views × {store.dimension}",
-            **({"middle": f"{store.middle} more of each view, from an earlier layer"} if store.middle else {}),
-            "classes": f"{len(classes)}: {some(classes, 8)}" if classes else "none",
-        }
-        if provenance is None:
-            lines["origin"] = f"imported from {store.manifest['file']}"
-        else:
-            lines |= {"images": store.manifest["root"], "backbone": provenance.title}
-            lines |= {"weights": f"SHA-256 {provenance.weights[:16]}", "preprocessing": str(provenance.preprocessing)}
-            lines["precision"] = provenance.precision
+        lines = [
+            ("store", f"{self.path} (format {store.manifest['format_version']})"),
+            ("state", self._state(check)),
+            ("features", f"{store.rows} images × {store.views} views × {store.dimension}"),
+        ]
+        if store.middle:
+            lines.append(("middle", f"{store.middle} more of each view, from an earlier layer"))
+        lines.append(("classes", f"{len(classes)}: {some(classes, 8)}" if classes else "none"))
+        lines += self._origin()
         if advice := mending_advice(self._images):
-            lines["outdated"] = advice
-        skipped = [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
-        return "\n".join(f"{name:<14}{value}" for name, value in [*lines.items(), *skipped])
+            lines.append(("outdated", advice))
+        lines += [("skipped", f"{entry['path']}: {entry['reason']}") for entry in store.manifest["skipped"]]
+        return "\n".join(f"{name:<14}{value}" for name, value in lines)
+
+    def _state(self, check: bool) -> str:
+        store = self._store
+        damaged = store.damaged_blocks() if check else []
+        if damaged:
+            return f"damaged in {len(damaged)} of {store.block_count} blocks; run its command again to repair it"
+        if not store.finished:
+            return f"unfinished: {int((store.states() == FINISHED).sum())} of {store.rows} images are extracted"
+        return "finished"
+
+    def _origin(self) -> list[tuple[str, str]]:
+        manifest = self._store.manifest
+        provenance = self._store.provenance
+        if provenance is None:
+            return [("origin", f"imported from {manifest['file']}")]
+        return [
+            ("images", manifest["root"]),
+            ("backbone", provenance.title),
+            ("weights", f"SHA-256 {provenance.weights[:16]}"),
+            ("preprocessing", str(provenance.preprocessing)),
+            ("precision", provenance.precision),
+        ]
 
 
 def mending_advice(images: ImageSet) -> str | None:
     """What the images' store lacks that a new one would have, with the command that mends it."""
     store = images.origin.store
-    if not (store and (faults := shortcomings(store.manifest, images.paths))):
+    if store is None:
+        return None
+    faults = shortcomings(store.manifest, images.paths)
+    if not faults:
         return None
     path = shlex.quote(str(store.path))
     command = f"unida extract {path} --out {path} --views {store.views} --overwrite"

@@ -39,7 +39,9 @@ def extract_on_slurm(
 
 def _listed(domain: Path, options: ImageOptions, unlabelled: bool) -> ImageSet:
     (images,) = find_domains([(domain, "none" if unlabelled else "optional")], options)
-    return ImageSet.of(replace(images.origin, numbers={}), images.paths, [""] * len(images)) if unlabelled else images
+    if unlabelled:
+        return ImageSet.of(replace(images.origin, numbers={}), images.paths, [""] * len(images))
+    return images
 
 
 def extract_shard(
@@ -51,8 +53,10 @@ def extract_shard(
     overwrite: bool,
     unlabelled: bool,
 ) -> None:
+    """Fill one `shard` of the store `out`, which is its number and the count of shards."""
+    number, shards = shard
     listed = partial(_listed, domain, options, unlabelled)
-    images = listed() if shard[1] == 1 else None
+    images = listed() if shards == 1 else None  # Of several shards, only the first lists the images.
     # A store that is extracted into itself is being mended, and keeps its backbone.
     mended = Store(out).provenance if is_store(out) and domain.resolve() == out.resolve() else None
     extractor = options.extractor(mended)
@@ -63,7 +67,7 @@ def extract_shard(
         arguments = [str(Path(path).expanduser().resolve()) for path in (domain, options.root) if path]
         arguments += [str(given) for given in (options.label_column, options.label_level, unlabelled) if given]
         store = store_for_shards(out, arguments, listed, extractor, views, overwrite)
-        with progress_bar(f"Extracting shard {shard[0]}/{shard[1]}", "images") as progress:
+        with progress_bar(f"Extracting shard {number}/{shards}", "images") as progress:
             reusable = [*other_stores, *cached_stores(extractor.provenance)]
             computed, _ = fill([store], extractor, reusable, shard, progress)
         log.info("%s: %d images, %d extracted now by this shard.", domain, store.rows, computed)
@@ -73,7 +77,8 @@ def extract_shard(
     # The last shard completes the store as a lone process would, and so sees any image that has changed meanwhile.
     store = extract_into(out, images or listed(), extractor, views, other_stores, overwrite)
     report_skipped(domain, store.manifest["skipped"], options.strict)
-    if copies := in_two_classes(ImageSet.of_store(store))[1]:
+    _, copies = in_two_classes(ImageSet.of_store(store))
+    if copies:
         log.warning(
             "%s has the same image in two classes, and as a source will go without: %s.", domain, some(copies, 20)
         )

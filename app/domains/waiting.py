@@ -23,11 +23,15 @@ from .cache import cache_path
 WORTH_SAYING = 30  # Seconds.
 _USES_OF_A_WEIGHT = 200  # For an image of 224 pixels. It is 160 in ResNet-50, 190 in SigLIP and 280 in DINOv2-S.
 _SLOWEST = 2e10  # Multiply-adds a second. Work that is short even at this rate is not worth timing.
-_OF_THE_PEAK = 0.8
+
+# These are rough figures from timing extraction on a CPU.
+_OF_THE_PEAK = 0.8  # The share of one convolution's rate that a whole network reaches.
 _INT8_GAIN = 1.7
 _DECODED_BYTES = 1e8  # A second, on one core.
-_COMPILING = {False: 3e4, True: 1.4e5}  # As long as so many multiply-adds for each weight, in int8 or not.
-_OTHER_SECONDS = 10, 0.002  # For fitting and writing: once, and for each image.
+_COMPILING = 3e4  # It takes as long as so many multiply-adds for each weight.
+_COMPILING_IN_INT8 = 1.4e5
+_FITTING_SECONDS = 10  # With writing the run.
+_FITTING_SECONDS_AN_IMAGE = 0.002
 
 
 def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> None:
@@ -39,36 +43,51 @@ def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> 
 def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew: bool = False) -> tuple[int, float]:
     """How many images need features, and the seconds for that, or 0 if it is quick. `anew` disregards the cache."""
     parts = extractor.parts or [extractor]
-    sets = [images for images in sets if not images.origin.parts]
-    missing = [[len(images) if anew else lacking(images, part, views) for images in sets] for part in parts]
-    counts = list(map(max, zip(*missing, strict=True)))
-    work = views * sum(sum(own) * _multiply_adds(part) for own, part in zip(missing, parts, strict=True))
-    decoding = sum(count * _typical_bytes(images) for count, images in zip(counts, sets, strict=True) if count)
-    decoding /= _DECODED_BYTES * usable_cores()
-    if work / _SLOWEST + decoding < WORTH_SAYING:
-        return sum(counts), 0.0
-    in_int8 = extractor.provenance.precision == "int8"
+    count = 0
+    multiply_adds = 0.0
+    decoding = 0.0
+    for images in sets:
+        if images.origin.parts:
+            continue
+        missing = [len(images) if anew else lacking(images, part, views) for part in parts]
+        for part, of_the_part in zip(parts, missing, strict=True):
+            multiply_adds += views * of_the_part * _multiply_adds(part)
+        if any(missing):  # An image is decoded once for all the parts.
+            count += max(missing)
+            decoding += max(missing) * _typical_bytes(images) / (_DECODED_BYTES * usable_cores())
+    if multiply_adds / _SLOWEST + decoding < WORTH_SAYING:
+        return count, 0.0
+
     rate = _rate(extractor.device, extractor.provenance.precision)
-    running = work / rate
-    seconds = max(running, decoding)
+    running = multiply_adds / rate
     if extractor.device.type == "cpu":
-        fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
-        seconds = running + decoding + sum(map(_image_weights, fresh.values())) * _COMPILING[in_int8] / rate
-    seconds += _OTHER_SECONDS[0] + _OTHER_SECONDS[1] * sum(counts)
-    return sum(counts), seconds
+        seconds = running + decoding + _compiling(extractor) / rate
+    else:
+        seconds = max(running, decoding)  # The cores decode while the GPU runs.
+    return count, seconds + _FITTING_SECONDS + _FITTING_SECONDS_AN_IMAGE * count
+
+
+def _compiling(extractor: Extractor) -> float:
+    """The multiply-adds that take as long as compiling those networks that are not yet in the cache."""
+    parts = extractor.parts or [extractor]
+    fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
+    weights = sum(_image_weights(part) for part in fresh.values())
+    return weights * (_COMPILING_IN_INT8 if extractor.provenance.precision == "int8" else _COMPILING)
 
 
 def lacking(images: ImageSet, part: Extractor, views: int) -> int:
     """About how many of the images are not in their store in the cache."""
     with suppress(InputError, OSError):
         store = Store(cache_path(images, part.provenance, views))
-        return max(0, len(images) - (store.rows if store.finished else int((store.states() == FINISHED).sum())))
+        extracted = store.rows if store.finished else int((store.states() == FINISHED).sum())
+        return max(0, len(images) - extracted)
     return len(images)
 
 
 def _image_weights(part: Extractor) -> float:
-    """About half of a model that reads text is for the text."""
-    return weights_bytes(part.backbone.weights) / 4 / (2 if reads_text(part.provenance.backbone) else 1)
+    """The number of weights that images pass, at four bytes each. About half of a model that reads text is for that."""
+    weights = weights_bytes(part.backbone.weights) / 4
+    return weights / 2 if reads_text(part.provenance.backbone) else weights
 
 
 def _multiply_adds(part: Extractor) -> float:
@@ -79,7 +98,8 @@ def _typical_bytes(images: ImageSet) -> float:
     sizes = []
     for image in range(0, len(images), max(1, len(images) // 20)):
         with suppress(InputError, OSError, ValueError):  # What is wrong with it is said when it is read.
-            sizes.append(status_of(split_box(images.file(image))[0])[1])
+            file, _ = split_box(images.file(image))
+            sizes.append(status_of(file)[1])
     return sum(sizes) / max(1, len(sizes))
 
 
@@ -99,5 +119,9 @@ def _rate(device: torch.device, precision: str) -> float:
             times.append(time.perf_counter() - started)
     finally:
         torch.set_num_threads(cores)
-    peak = (cores if on_cpu else 1) * weights[0].numel() * maps.numel() / min(times)
-    return _OF_THE_PEAK * (_INT8_GAIN if precision == "int8" else 1) * peak
+    peak = weights[0].numel() * maps.numel() / min(times)
+    if on_cpu:
+        peak *= cores
+    if precision == "int8":
+        peak *= _INT8_GAIN
+    return _OF_THE_PEAK * peak

@@ -29,7 +29,8 @@ def find_method(method: str | type[Head], folder: Path | None = None) -> tuple[s
     name = str(method).strip()
     if ":" in name:
         _search_too(folder)
-        return find_method(head) if (head := _imported(name)) in METHODS.values() else (name, head)
+        head = _imported(name)
+        return find_method(head) if head in METHODS.values() else (name, head)
     spelt = _spelt(name)
     if spelt in METHODS:
         return spelt, METHODS[spelt]
@@ -37,14 +38,15 @@ def find_method(method: str | type[Head], folder: Path | None = None) -> tuple[s
     if spelt in installed:
         return spelt, _imported(installed[spelt])
     names = [*METHODS, *installed]
+    (nearest,) = difflib.get_close_matches(spelt, names, n=1, cutoff=0)
     raise MethodError(
-        f"There is no method '{name}'. The nearest is '{difflib.get_close_matches(spelt, names, 1, 0)[0]}'. "
+        f"There is no method '{name}'. The nearest is '{nearest}'. "
         f"All: {', '.join(names)}. Name one of your own as package.module:Class."
     )
 
 
 def find_function(reference: str, folder: Path | None = None) -> Callable[..., Any]:
-    """One of the user's, named as `package.module:function` and found where a method's class would be."""
+    """A function of the user's, named as `package.module:function` and found where a method's class would be."""
     _search_too(folder)
     function = _member(reference.strip(), "function", "mine")
     if not callable(function):
@@ -53,7 +55,8 @@ def find_function(reference: str, folder: Path | None = None) -> Callable[..., A
 
 
 def _search_too(folder: Path | None) -> None:
-    for place in (str(path.resolve()) for path in (folder, Path()) if path):
+    for path in [folder, Path()] if folder else [Path()]:
+        place = str(path.resolve())
         if place not in sys.path:
             sys.path.append(place)
             search_path.append(place)
@@ -93,8 +96,10 @@ def _imported(reference: str) -> type[Head]:
 
 
 def _member(reference: str, kind: str, example: str) -> Any:
+    """What `package.module:name` refers to. Its `kind` and an `example` of a name are for the messages."""
     module, _, name = reference.partition(":")
-    if not all(part.isidentifier() for part in [*module.split("."), *name.split(".")]) or module.endswith(".py"):
+    parts = [*module.split("."), *name.split(".")]
+    if module.endswith(".py") or not all(part.isidentifier() for part in parts):
         raise MethodError(
             f"'{reference}' names no {kind}. For the {kind} {example} in lab/mine.py, write lab.mine:{example}."
         )
