@@ -30,6 +30,7 @@ class Estimator(BaseEstimator):
     device: str | None
 
     def __init_subclass__(cls) -> None:
+        """Give the subclass a constructor with a keyword for each of its method's settings."""
         super().__init_subclass__()
         if "method" not in vars(cls):
             return
@@ -53,34 +54,29 @@ class Estimator(BaseEstimator):
 
         `attributes` is (classes, attributes) in 0 to 1, with its rows in the order of the sorted labels.
         """
-        values = self.get_params()
-        device = for_heads(choose_device(values.pop("device")))
+        settings = self.get_params()
+        device = for_heads(choose_device(settings.pop("device")))
         method = METHODS[self.method]
-        head = method(method.Settings.build(method.name, values), device)
+        head = method(method.Settings.build(method.name, settings), device)
+
         source = _features(X, "X")
-        names = as_array(y)
-        target = _features(X_target, "X_target", source.shape[2])
-        if names.shape != source.shape[:1]:
-            raise InputError(f"X has {len(source)} rows but y has shape {names.shape}. Give one label for each row.")
-        classes, labels = np.unique(names, return_inverse=True)
-        unknown = UNKNOWN if classes.dtype.kind in "iufb" else UNKNOWN_NAME
-        if unknown in classes.tolist():
-            raise InputError(
-                f"y holds the label {unknown!r}, which is the prediction for unknown images. Rename that class."
-            )
-        table = None if attributes is None else torch.tensor(as_array(attributes).astype(np.float32), device=device)
-        if table is not None and (
-            table.ndim != 2 or len(table) != len(classes) or not (table == table.clamp(0, 1)).all()
-        ):
-            raise InputError(f"attributes needs one row for each of the {len(classes)} classes, with values in 0 to 1.")
-        order = np.lexsort([_digests(source), labels])
-        source_features = ArrayFeatures(torch.from_numpy(source[order]).to(device))
-        target_features = ArrayFeatures(torch.from_numpy(target[_digests(target).argsort()]).to(device))
-        task = Task(source_features, torch.from_numpy(labels[order]).to(device), len(classes), target_features, table)
+        dimension = source.shape[2]
+        target = _features(X_target, "X_target", dimension)
+        classes, labels = _classes_and_labels(y, len(source))
+        names = _names_with_unknown(classes)
+        table = None if attributes is None else _attribute_table(attributes, len(classes), device)
+
+        source_order = np.lexsort([_digests(source), labels])
+        target_order = _digests(target).argsort()
+        source_features = ArrayFeatures(torch.from_numpy(source[source_order]).to(device))
+        source_labels = torch.from_numpy(labels[source_order]).to(device)
+        target_features = ArrayFeatures(torch.from_numpy(target[target_order]).to(device))
+        task = Task(source_features, source_labels, len(classes), target_features, table)
         self._model, _ = fit_model(head, task, Monitor())
-        self._names = np.append(classes.astype(np.int64) if classes.dtype.kind == "u" else classes, unknown)
+
+        self._names = names
         self.classes_ = classes
-        self.n_features_in_ = source.shape[2]
+        self.n_features_in_ = dimension
         self.unknown_share_ = head.findings.unknown_share
         self.warnings_ = worded(head.findings.warnings, FOR_AN_ESTIMATOR)
         self.absent_classes_ = classes[head.findings.absent_classes]
@@ -89,7 +85,8 @@ class Estimator(BaseEstimator):
     def __getstate__(self) -> dict[str, Any]:
         """A copy or a pickle is on the CPU, so that it loads on any machine."""
         state = dict(super().__getstate__())
-        if (model := state.get("_model")) and model.head.device.type != "cpu":
+        model = state.get("_model")
+        if model and model.head.device.type != "cpu":
             head = type(model.head)(model.head.settings, torch.device("cpu"))
             state["_model"] = Model.from_state(head, model.state())
         return state
@@ -102,8 +99,8 @@ class Estimator(BaseEstimator):
     def predict_proba(self, X: Any) -> np.ndarray:
         """(images, classes + 1) probabilities: a column for each of `classes_`, and last one for unknown."""
         features = self._new_features(X)
-        parts = ((rows, {"": table}) for rows, table in self._model.chances(features))
-        return gathered(parts, features.rows)[""].cpu().numpy()
+        blocks = ((rows, {"chances": table}) for rows, table in self._model.chances(features))
+        return gathered(blocks, features.rows)["chances"].cpu().numpy()
 
     def unknown_score(self, X: Any) -> np.ndarray:
         """Higher is more likely unknown."""
@@ -126,7 +123,8 @@ class Estimator(BaseEstimator):
 
     def _new_features(self, X: Any) -> ArrayFeatures:
         check_is_fitted(self)
-        return ArrayFeatures(torch.tensor(_features(X, "X", self.n_features_in_)[:, 0], device=self._model.head.device))
+        first_views = _features(X, "X", self.n_features_in_)[:, 0]
+        return ArrayFeatures(torch.tensor(first_views, device=self._model.head.device))
 
 
 class Auto(Estimator):
@@ -184,17 +182,51 @@ class LEAD(Estimator):
 
 
 def _features(values: Any, name: str, dimension: int | None = None) -> np.ndarray:
+    """The checked values as (images, views, dimension). `name` is the argument's, for the messages."""
     array = as_array(values)
     if array.dtype.kind not in "fiub" or array.ndim not in (2, 3) or not array.size:
         raise InputError(f"{name} is {array.dtype} of shape {array.shape}. It must be numbers, as images × dimension.")
-    array = (array[:, None] if array.ndim == 2 else array).astype(np.float32, copy=False)
+    if array.ndim == 2:
+        array = array[:, None]
+    array = array.astype(np.float32, copy=False)
     if dimension not in (None, array.shape[2]):
         raise InputError(
             f"{name} has dimension {array.shape[2]}, but the source has {dimension}. Use the same network for both."
         )
-    if bad := np.flatnonzero(~np.isfinite(array).all(axis=(1, 2))).tolist():
-        raise InputError(f"{name} has NaN or infinite values in rows {some(list(map(str, bad)))}. Remove or fix them.")
+    is_finite = np.isfinite(array).all(axis=(1, 2))
+    if not is_finite.all():
+        rows = some([str(row) for row in np.flatnonzero(~is_finite)])
+        raise InputError(f"{name} has NaN or infinite values in rows {rows}. Remove or fix them.")
     return array
+
+
+def _classes_and_labels(y: Any, rows: int) -> tuple[np.ndarray, np.ndarray]:
+    """The sorted classes, and each row's number among them."""
+    names = as_array(y)
+    if names.shape != (rows,):
+        raise InputError(f"X has {rows} rows but y has shape {names.shape}. Give one label for each row.")
+    return np.unique(names, return_inverse=True)
+
+
+def _names_with_unknown(classes: np.ndarray) -> np.ndarray:
+    """What `predict` gives for each class, and last for unknown."""
+    is_numeric = classes.dtype.kind in "iufb"
+    unknown = UNKNOWN if is_numeric else UNKNOWN_NAME
+    if unknown in classes.tolist():
+        raise InputError(
+            f"y holds the label {unknown!r}, which is the prediction for unknown images. Rename that class."
+        )
+    if classes.dtype.kind == "u":  # Unsigned integers cannot hold -1.
+        classes = classes.astype(np.int64)
+    return np.append(classes, unknown)
+
+
+def _attribute_table(attributes: Any, classes: int, device: torch.device) -> torch.Tensor:
+    table = torch.tensor(as_array(attributes).astype(np.float32), device=device)
+    is_in_range = ((table >= 0) & (table <= 1)).all()
+    if table.ndim != 2 or len(table) != classes or not is_in_range:
+        raise InputError(f"attributes needs one row for each of the {classes} classes, with values in 0 to 1.")
+    return table
 
 
 def _digests(rows: np.ndarray) -> np.ndarray:
