@@ -22,8 +22,10 @@ def steps_for_a_run(made: Provenance | None, checked: bool) -> dict[Step, str]:
 
 
 def worded(warnings: Iterable[str], steps: Mapping[Step, str]) -> list[str]:
-    def with_steps(warning: str) -> str:
-        open_steps = [steps[step] for step in warning.steps if step in steps] if isinstance(warning, Advice) else []
-        return f"{warning} Next, {', or '.join(open_steps)}." if open_steps else str(warning)
-
-    return list(map(with_steps, warnings))
+    """Each warning, followed by those of its next steps that `steps` has words for."""
+    texts = []
+    for warning in warnings:
+        advised = warning.steps if isinstance(warning, Advice) else ()
+        open_steps = [steps[step] for step in advised if step in steps]
+        texts.append(f"{warning} Next, {', or '.join(open_steps)}." if open_steps else str(warning))
+    return texts

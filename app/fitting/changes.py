@@ -3,12 +3,12 @@
 from collections import Counter
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from pathlib import Path
 
 import numpy as np
 
-from ..domains.class_names import UNKNOWN_NAME
+from ..domains.class_names import STRAYS, UNKNOWN_NAME
 from ..extract.files.tables import write_csv
 from ..extract.images import ImageSet
 from ..heads.model.model import Model, Predictions
@@ -19,13 +19,13 @@ from ..tasks.features import features_of
 from ..tasks.pair import DomainPair
 from .parent import Parent
 
-ANSWER, PREDICTION, MERGE = "answer", "prediction", "merge"  # Why an image's label is another.
+ANSWER, PREDICTION, MERGE = "answer", "prediction", "merge"  # Why an image's label has changed.
 _MOST_FLIPS = 120  # Kept for the report.
 
 
 @dataclass(frozen=True)
 class Comparison:
-    """`predictions` are those of the pair's `targets`."""
+    """An update beside its parent. `predictions` are those of the pair's `targets`."""
 
     parent: Parent
     pair: DomainPair
@@ -59,35 +59,39 @@ class Comparison:
 
         Those are the whole target if it has stayed, and the remembered images.
         """
-        past = self.parent.memory.past
+        memory = self.parent.memory
         targets = self.pair.targets
-        table = self.parent.run.table
         answered = self.pair.checked.rows.tolist() if self.pair.checked else []
         now = self._unaided | {bytes(targets.digests[row]): self._predicted[row] for row in answered}
         if self.parent.new_images:
-            return past, [now[bytes(digest)] for digest in past.digests]
-        target = self.pair.target
-        older = past.only(np.flatnonzero(~self.parent.memory.latest))
+            return memory.past, [now[bytes(digest)] for digest in memory.past.digests]
+
+        table = self.parent.run.table
         then = np.array([*table.names, UNKNOWN_NAME], object)[table.prediction]
-        target = target.relabelled(then[table.rows_of(integrity.path_keys(target.paths))].tolist())
-        labels = [*self._predicted[targets.origin_of == 0], *(now[bytes(digest)] for digest in older.digests)]
+        rows = table.rows_of(integrity.path_keys(self.pair.target.paths))
+        target = self.pair.target.relabelled(then[rows].tolist())
+        older = memory.past.only(np.flatnonzero(~memory.latest))
+        labels = self._predicted[targets.origin_of == 0].tolist()
+        labels += [now[bytes(digest)] for digest in older.digests]
         return ImageSet.join([target, older]), labels
 
     @cached_property
     def flips(self) -> list[dict[str, str]]:
-        """The images whose label is another. A class that is only renamed is the same."""
+        """The images whose label has changed. A class that is only renamed is the same."""
         renamed = self.parent.renamed
-        (images, labels) = self._earlier
-        names = Counter(map(renamed, self.parent.run.record.class_names))
+        images, labels = self._earlier
+        classes_with_the_name = Counter(map(renamed, self.parent.run.record.class_names))
         flips = []
         for image, (then, now) in enumerate(zip(images.labels, labels, strict=True)):
-            if renamed(then) == now and (then == now or names[now] == 1):
-                continue
             digest = bytes(images.digests[image])
-            why = MERGE if renamed(then) == now else ANSWER if digest in self._earlier_answers else PREDICTION
-            flips.append(
-                {"file": str(images.file(image)), "digest": digest.hex(), "then": then, "now": now, "why": why}
-            )
+            if renamed(then) != now:
+                why = ANSWER if digest in self._earlier_answers else PREDICTION
+            elif then != now and classes_with_the_name[now] != 1:
+                why = MERGE
+            else:
+                continue
+            file = str(images.file(image))
+            flips.append({"file": file, "digest": digest.hex(), "then": then, "now": now, "why": why})
         return flips
 
     def write_flips(self, run: Path) -> None:
@@ -97,34 +101,43 @@ class Comparison:
 
     def changes(self, same_head: bool) -> Changes:
         parent = self.parent
-        table = self.parent.run.table
-        renamed = self.parent.renamed
-        groups = self.predictions.group.cpu().numpy() + 1
+        table = parent.run.table
         latest = self.pair.targets.origin_of == 0
-        then = Counter(np.array([*map(renamed, table.names), UNKNOWN_NAME], object)[table.prediction])
+        parents_names = [parent.renamed(name) for name in table.names]
+        then = Counter(np.array([*parents_names, UNKNOWN_NAME], object)[table.prediction])
         now = Counter(self._predicted[latest])
+
+        groups = self.predictions.group.cpu().numpy() + 1
+        continued = parent.groups_then(self.pair, groups)
+        new_groups = set(groups[latest].tolist()) - {STRAYS} - continued.keys()
+
+        earlier_images, _ = self._earlier
         answers = {digest: label for digest, label in self._earlier_answers.items() if digest in self._unaided}
-        by_kind = [[flip for flip in self.flips if flip["why"] == why] for why in (ANSWER, PREDICTION, MERGE)]
-        in_turn = [flip for flips in zip_longest(*by_kind) for flip in flips if flip]
         return Changes(
             parent=str(parent.run.path),
             same_images=not parent.new_images,
-            new_classes=[name for name in self._names[:-1] if name not in map(renamed, table.names)],
+            new_classes=[name for name in self._names[:-1] if name not in parents_names],
             shares={name: [round(counts[name] / counts.total(), 4) for counts in (then, now)] for name in self._names},
-            new_groups=sorted(set(groups[latest].tolist()) - {0} - parent.groups_then(self.pair, groups).keys()),
-            earlier=sum(bytes(digest) not in self._earlier_answers for digest in self._earlier[0].digests),
-            flipped=len(by_kind[1]),
+            new_groups=sorted(new_groups),
+            earlier=sum(bytes(digest) not in self._earlier_answers for digest in earlier_images.digests),
+            flipped=sum(flip["why"] == PREDICTION for flip in self.flips),
             answers=len(answers),
-            contradicted=sum(self._unaided[digest] != renamed(label) for digest, label in answers.items()),
+            contradicted=sum(self._unaided[digest] != parent.renamed(label) for digest, label in answers.items()),
             same_head=same_head,
             kept_by_serve=_named_by_content(self.pair.target),
-            flips=sorted(in_turn[:_MOST_FLIPS], key=lambda flip: flip["why"]),
+            flips=self._flips_for_the_report(),
             relabelled=len(self.flips),
             images=[then.total(), now.total()],
         )
 
+    def _flips_for_the_report(self) -> list[dict[str, str]]:
+        """The kinds are taken in turn, so that a common one does not hide the others."""
+        by_kind = [[flip for flip in self.flips if flip["why"] == why] for why in (ANSWER, PREDICTION, MERGE)]
+        in_turn = [flip for flip in chain(*zip_longest(*by_kind)) if flip]
+        return sorted(in_turn[:_MOST_FLIPS], key=lambda flip: flip["why"])
+
 
 def _named_by_content(images: ImageSet) -> bool:
-    """As those are that `unida serve` keeps."""
+    """Whether each file is named by its digest, as those that `unida serve` keeps are."""
     named = zip(images.paths, images.digests, strict=True)
     return all(Path(path).stem == bytes(digest).hex() for path, digest in named)

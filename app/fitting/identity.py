@@ -24,17 +24,20 @@ from .tuned_backbone import trunk_views
 
 
 def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenance | None, options: ImageOptions) -> str:
-    """Equal for two runs exactly when they have the same settings, features, images and labels."""
+    """Equal for two runs exactly when they have the same settings, features, images and labels.
+
+    A part that is only added where it differs from the usual leaves the identities of stored runs as they were.
+    """
     settings = hashed_settings(experiment) | {"method": experiment.name, "end_to_end": experiment.end_to_end}
-    if (version := version_of(experiment.method)) != "1":
+    version = version_of(experiment.method)
+    if version != "1":
         settings["method version"] = version
+    features = [provenance.weights, str(provenance.preprocessing), provenance.precision] if provenance else None
+    domains = [[images.checksum, _views(images)] for images in (pair.source, pair.target)]
     table = pair.table
-    parts: list[object] = [
-        settings,
-        provenance and [provenance.weights, str(provenance.preprocessing), provenance.precision],
-        [[images.checksum, _views(images)] for images in (pair.source, pair.target)],
-        table and [table.classes, table.attributes, table.values.tolist()],
-    ]
+    attributes = [table.classes, table.attributes, table.values.tolist()] if table else None
+
+    parts: list[object] = [settings, features, domains, attributes]
     if pair.checked:
         parts += [_checksum(pair.checked, pair.new_classes), pair.precision]
     if pair.wording:
@@ -43,7 +46,8 @@ def run_identity(experiment: Experiment, pair: DomainPair, provenance: Provenanc
         parts.append(provenance.int8_version)
     if experiment.reads_middle and pair.has_middle:
         parts.append("middle")
-    if (views := trunk_views(experiment, options)) != trunk_views(experiment, ImageOptions()):
+    views = trunk_views(experiment, options)
+    if views != trunk_views(experiment, ImageOptions()):
         parts.append(["trunk views", views])
     return files.fingerprint(parts)
 
@@ -91,12 +95,17 @@ def opening_record(
 
 
 def folders_of(origins: Sequence[Origin]) -> list[str]:
-    """Those in which any new image would become part of a domain."""
+    """The folders in which any new image would become part of a domain."""
     return [str(origin.root) for origin in origins if origin.root and origin.path.is_dir() and not origin.list_file]
 
 
 def _describe(images: ImageSet) -> DomainRecord:
     origins = images.origins
+    skipped = []
+    account: list[str] = []
+    for origin in origins:
+        skipped += [{"path": entry["path"], "reason": entry["reason"]} for entry in origin.skipped]
+        account += origin.account
     return DomainRecord(
         domains=[str(origin.path) for origin in origins],
         absolute=[str(located(origin.path)) for origin in origins],
@@ -104,6 +113,6 @@ def _describe(images: ImageSet) -> DomainRecord:
         folders=folders_of(origins),
         images=len(images),
         views=_views(images),
-        skipped=[{"path": entry["path"], "reason": entry["reason"]} for origin in origins for entry in origin.skipped],
-        account=[line for origin in origins for line in origin.account],
+        skipped=skipped,
+        account=account,
     )

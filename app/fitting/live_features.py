@@ -18,6 +18,14 @@ from .processes import Processes
 _FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.
 
 
+def _spare_memory(device: torch.device) -> int:
+    """The bytes of a GPU's free memory that training can do without."""
+    if device.type != "cuda":
+        return 0
+    free, _ = torch.cuda.mem_get_info(device)
+    return free - max(_FOR_TRAINING, free // 2)
+
+
 class MappedRows:
     """Some images' rows of mapped files, `views` for each. They move to the GPU if that leaves it room to train."""
 
@@ -36,17 +44,19 @@ class MappedRows:
         row_of = [canvases[origin].row for origin in images.origins]
         pairs = zip(images.origin_of, images.digests, strict=True)
         self.places = np.array([row_of[origin][bytes(digest)] for origin, digest in pairs])
-        self.held = None
-        free = torch.cuda.mem_get_info(device)[0] if device.type == "cuda" else 0
+        self.held: Tensor | None = None
         count = len(images) * views
-        if count * self.files[0][0].nbytes < free - max(_FOR_TRAINING, free // 2):
-            held = torch.empty(count, *self.files[0].shape[1:], dtype=torch.uint8, device=device)
-            for rows in torch.arange(count).split(1024):
-                held[int(rows[0]) : int(rows[-1]) + 1] = self.take(rows // views, rows % views)
-            self.held = held
+        if count * self.files[0][0].nbytes < _spare_memory(device):
+            self.held = self._all_on_the_device(count)
+
+    def _all_on_the_device(self, count: int) -> Tensor:
+        held = torch.empty(count, *self.files[0].shape[1:], dtype=torch.uint8, device=self.device)
+        for rows in torch.arange(count).split(1024):
+            held[int(rows[0]) : int(rows[-1]) + 1] = self.take(rows // self.views, rows % self.views)
+        return held
 
     def take(self, images: Tensor, views: Tensor) -> Tensor:
-        """Both are on the host."""
+        """One view of each of these images, on the device. The arguments are on the host."""
         if self.held is not None:
             return self.held[upload(images * self.views + views, self.device)]
         pairs = zip(images.tolist(), views.tolist(), strict=True)
@@ -56,7 +66,7 @@ class MappedRows:
 
 @dataclass(frozen=True)
 class Pixels:
-    """Canvases, which the backbone crops at random, or as one of each image's `view_draws` says."""
+    """Decoded images, which the backbone crops at random, or as one of each image's `view_draws` says."""
 
     rows: MappedRows
     view_draws: Tensor | None = None
@@ -124,7 +134,9 @@ class LiveFeatures(features.Features):
         mine = rows.cpu()[self.processes.share(len(rows))] if shared else rows.cpu()
         with torch.no_grad():
             computed = torch.cat([self.backbone(self.inputs.plain(part)) for part in mine.split(self._batch)])
-        return (self.processes.gather(computed, len(rows)) if shared else computed)[:, None]
+        if shared:
+            computed = self.processes.gather(computed, len(rows))
+        return computed[:, None]
 
     def batches(self, mapping: features.Mapping, augment: bool = True) -> features.Batches:
         def forward(rows: Tensor, draws: Tensor) -> Tensor:
@@ -132,6 +144,7 @@ class LiveFeatures(features.Features):
             mine = self.processes.share(rows.shape[1])
             images = on_host(rows)[0, mine]
             inputs = self.inputs(images, on_host(draws)[0, mine]) if augment else [self.inputs.plain(images)]
-            return mapping(self.processes.gather(self.parallel(*inputs), rows.shape[1]))[None]
+            whole_batch = self.processes.gather(self.parallel(*inputs), rows.shape[1])
+            return mapping(whole_batch)[None]
 
         return forward

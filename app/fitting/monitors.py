@@ -53,14 +53,16 @@ UNWATCHED = Watching()
 def training_monitor(
     run: Path, checkpoint: Path | None, watching: Watching, pair: DomainPair, processes: Processes
 ) -> Iterator["_RunMonitor"]:
-    logs = summary_writer()(str(run / TENSORBOARD)) if watching.tensorboard and processes.leads else nullcontext()
+    logs: Any = nullcontext()
+    if watching.tensorboard and processes.leads:
+        logs = summary_writer()(str(run / TENSORBOARD))
     with logs as writer, progress_bar("Training", "steps") as bar:
         yield _RunMonitor(checkpoint, bar if processes.leads else None, writer, processes, watching, pair)
 
 
 @dataclass
 class _RunMonitor(Monitor):
-    file: Path | None
+    file: Path | None  # The checkpoint.
     bar: Callable[..., None] | None
     writer: Any
     processes: Processes
@@ -71,10 +73,11 @@ class _RunMonitor(Monitor):
         self.keeps_checkpoints = self.file is not None
         self._fitted = dict[str, Tensor]()
         self._saved = None
+        self._curve: list[list[float]] = []  # A step and its oracle score in each row.
         if self.file and self.file.exists():
             log.info("Resuming from %s.", self.file)
             self._saved = read_tensors(self.file, str(self.processes.device))
-        self._curve: list[list[float]] = (self._saved or {}).get("oracle", torch.empty(0)).tolist()
+            self._curve = self._saved.get("oracle", torch.empty(0)).tolist()
 
     def fitted(self, now: dict[str, Tensor]) -> dict[str, Tensor]:
         self._fitted = under("fitted", self._saved or {}) or now
@@ -91,15 +94,17 @@ class _RunMonitor(Monitor):
             write_tensors(self.file, checkpoint | as_one_state(fitted=self._fitted) | {"oracle": curve})
 
     def look(self, step: int, predict: Predict) -> None:
-        if self.watching.oracle_every and step % self.watching.oracle_every == 0:
-            scored = self.pair.labelled
-            (predicted, closest) = predict()
-            truth = self.pair.truth[scored]
-            answers = predicted if UNKNOWN in truth else closest  # As the papers' tables score a closed set.
-            score = overall_score(truth, answers.cpu().numpy()[scored])
-            self._curve.append([step, round(score, 4)])
-            if self.writer:
-                self.writer.add_scalar("oracle/score", self._curve[-1][1], step)
+        every = self.watching.oracle_every
+        if not every or step % every:
+            return
+        scored = self.pair.labelled
+        truth = self.pair.truth[scored]
+        predicted, closest = predict()
+        answers = predicted if UNKNOWN in truth else closest  # As the papers' tables score a closed set.
+        score = round(overall_score(truth, answers.cpu().numpy()[scored]), 4)
+        self._curve.append([step, score])
+        if self.writer:
+            self.writer.add_scalar("oracle/score", score, step)
 
     def noted_in(self, record: RunRecord) -> RunRecord:
         return replace(record, oracle_curve=[{"step": int(step), "score": score} for step, score in self._curve])
@@ -107,7 +112,8 @@ class _RunMonitor(Monitor):
     def progress(self, step: int, steps: int, losses: Mapping[str, float] | None) -> None:
         self.watching.also.progress(step, steps, losses)
         if self.bar:
-            self.bar(step, steps, losses and " ".join(f"{name} {value:.2f}" for name, value in losses.items()))
+            note = None if losses is None else " ".join(f"{name} {value:.2f}" for name, value in losses.items())
+            self.bar(step, steps, note)
         if self.writer and losses:
             for name, value in losses.items():
                 self.writer.add_scalar(f"loss/{name}", value, step)

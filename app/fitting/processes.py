@@ -68,7 +68,7 @@ class Processes:
             distributed.barrier()
 
     def in_the_leader(self, work: Callable[[], None]) -> None:
-        """The others wait before and after."""
+        """Do the work in the leader alone. The others wait before and after."""
         self.wait()
         if self.leads:
             work()
@@ -83,6 +83,7 @@ class Processes:
             self.wait()
 
     def share(self, total: int) -> slice:
+        """This process's part of so many rows."""
         return slice(total * self.rank // self.count, total * (self.rank + 1) // self.count)
 
     def gather(self, mine: Tensor, total: int) -> Tensor:
@@ -98,6 +99,7 @@ class Processes:
         return whole
 
     def parallel(self, backbone: nn.Module, example: Tensor, batch: int) -> nn.Module:
+        """The backbone, wrapped so that all processes add up their gradients."""
         if batch < self.count:
             raise InputError(f"A batch of {batch} cannot be shared by {self.count} processes. Start fewer of them.")
         trained = [parameter for parameter in backbone.parameters() if parameter.requires_grad]
@@ -109,7 +111,9 @@ class Processes:
             parameter.requires_grad_(gradient is not None)
         wrapper: Any = nn.parallel.DistributedDataParallel
         is_renamed = "forward_sync_buffers" in inspect.signature(wrapper).parameters  # Not yet in torch 2.11.
-        return wrapper(backbone, **{"forward_sync_buffers" if is_renamed else "broadcast_buffers": False})
+        if is_renamed:
+            return wrapper(backbone, forward_sync_buffers=False)
+        return wrapper(backbone, broadcast_buffers=False)
 
     def copy_leaders_buffers(self, module: nn.Module) -> None:
         """Batch-norm statistics differ between processes. Those of the leader are the ones that are saved."""

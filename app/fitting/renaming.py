@@ -22,7 +22,8 @@ class Renaming:
         known = Names(classes, "the run")
         wanted = {}
         for old, new in typed.items():
-            if not (name := known.find(old)):
+            name = known.find(old)
+            if not name:
                 raise InputError(f"The run has no class '{old}' to rename.{known.hint(old)} Check `rename=`.")
             wanted[name] = new if new in classes else require_a_name(new)
         kept = Names(set(classes) - wanted.keys(), "the run")
@@ -32,7 +33,7 @@ class Renaming:
         return self.names.get(name, name)
 
     def images(self, images: ImageSet) -> ImageSet:
-        """Their labels may be spelt as a target's folders are."""
+        """The images with their classes' new names. Their labels may be spelt as a target's folders are."""
         if not self.names:
             return images
         old = Names(self.names, "the run")
@@ -50,9 +51,11 @@ class Renaming:
         if not (table and table.classes and self.names):
             return table
         rows: dict[str, int] = {}
-        for name in sorted(classes, key=lambda name: name in self.names):
+        unchanged_first = sorted(classes, key=lambda name: name in self.names)
+        for name in unchanged_first:
             rows.setdefault(self(name), table.source_rows([name])[0])
         taken = set(table.source_rows(classes))
         present = Names(rows, "the run")
-        rows |= {name: row for row, name in enumerate(table.classes) if row not in taken and not present.find(name)}
+        spare = {name: row for row, name in enumerate(table.classes) if row not in taken}
+        rows |= {name: row for name, row in spare.items() if not present.find(name)}
         return replace(table, classes=list(rows), values=table.values[list(rows.values())])

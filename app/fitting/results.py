@@ -47,39 +47,50 @@ def write_results(folder: Path, fitted: Fitted, memory: Memory, group_names: Map
     """The record comes last, with the other files' checksums."""
     pair = fitted.pair
     model = fitted.model
-    target = fitted.pair.target
     record = write_tables(folder, fitted, group_names)
     predictions = of_the_target(pair, fitted.predictions)
-    if answers := after_weighing(pair, fitted.predictions):
+    answers = after_weighing(pair, fitted.predictions)
+    if answers:
         record = replace(record, checked=checked_record(pair, answers, model.head.findings, predictions))
         files.write_json(folder / run_files.ANSWERS, answers.to_json())
 
-    # Which files the predictions are of, so that a lost row or a replaced image can be told.
-    images = {"paths": torch.from_numpy(integrity.path_keys(target.paths)), "digests": torch.from_numpy(target.digests)}
-    images["closed_set_confidence"] = predictions.scores.confidence.half()
-    images["prediction"] = predictions.prediction.int()
-    files.write_tensors(folder / run_files.IMAGES, images)
-    if predictions.sample is None:
-        files.write_tensors(folder / run_files.EMBEDDINGS, {"embeddings": predictions.scores.embedding.half()})
+    _write_images(folder, pair.target, predictions)
     files.write_tensors(folder / run_files.MODEL, model.state())
     memory.write(folder)
-    write_samples(folder, target, record.class_names, model, predictions, memory)
+    write_samples(folder, pair.target, record.class_names, model, predictions, memory)
+
     written = [name for name in run_files.RESULTS if (folder / name).exists() and name != run_files.THUMBNAILS]
-    replace(record, files=integrity.checksums(folder, written), notes=noted_warnings()).write(folder)
+    record = replace(record, files=integrity.checksums(folder, written), notes=noted_warnings())
+    record.write(folder)
+
+
+def _write_images(folder: Path, target: ImageSet, predictions: Predictions) -> None:
+    """Which files the predictions are of, so that a lost row, an edited one or a replaced image can be told."""
+    images = {
+        "paths": torch.from_numpy(integrity.path_keys(target.paths)),
+        "digests": torch.from_numpy(target.digests),
+        "closed_set_confidence": predictions.scores.confidence.half(),
+        "prediction": predictions.prediction.int(),
+    }
+    files.write_tensors(folder / run_files.IMAGES, images)
+    if predictions.sample is None:  # A large target only has the embeddings of a sample.
+        files.write_tensors(folder / run_files.EMBEDDINGS, {"embeddings": predictions.scores.embedding.half()})
 
 
 def write_tables(folder: Path, fitted: Fitted, group_names: Mapping[int, GroupName]) -> RunRecord:
-    """The predictions, with any attributes, labels and scores. Returns the record with what the run has found."""
+    """Write the predictions, with any attributes, labels and scores. Returns the record with what the run has found."""
     pair = fitted.pair
     target = fitted.pair.target
     predictions = of_the_target(pair, fitted.predictions)
     record = _with_findings(fitted.record, pair, fitted.model, predictions, group_names)
-    audited = np.full(len(target), pair.audit[1])
+    _, audit_covers_the_target = pair.audit
+    audited = np.full(len(target), audit_covers_the_target)
     rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
     write_predictions(folder / run_files.PREDICTIONS, rows, has_boxes(target.paths))
     if pair.table:
         write_attributes(folder / run_files.ATTRIBUTES, target, pair.table.attributes, predictions)
-    if (scores := evaluate(pair, predictions)) is not None:
+    scores = evaluate(pair, predictions)
+    if scores is not None:
         classes = [*record.class_names, UNKNOWN_NAME]
         scored = target.listed_order[pair.labelled[target.listed_order]]
         labels = ((target.paths[row], target.labels[row], classes[pair.right_answers[row]]) for row in scored)
@@ -89,14 +100,15 @@ def write_tables(folder: Path, fitted: Fitted, group_names: Mapping[int, GroupNa
 
 
 def of_the_target(pair: DomainPair, predictions: Predictions) -> Predictions:
-    """Without those of the earlier images."""
+    """The predictions without those of the earlier runs' images."""
     if not pair.earlier:
         return predictions
-    return predictions.only(torch.from_numpy(pair.targets.origin_of == 0).to(predictions.group.device))
+    is_of_the_target = torch.from_numpy(pair.targets.origin_of == 0)
+    return predictions.only(is_of_the_target.to(predictions.group.device))
 
 
 def after_weighing(pair: DomainPair, predictions: Predictions) -> Answers:
-    """An answer has yielded if the model was given it, and did not keep it."""
+    """The answers, with a note on each that the model was given and did not keep, as a later class overrode it."""
     yielded = set[bytes]()
     if pair.checked:
         rows = pair.checked.rows
@@ -116,6 +128,7 @@ def _with_findings(
     findings = model.head.findings
     groups = describe_groups(pair, predictions, group_names)
     absent = [pair.classes[number] for number in findings.absent_classes or []]
+    next_steps = steps_for_a_run(record.features, checked=bool(pair.checked))
     return replace(
         record,
         finished=True,
@@ -127,29 +140,41 @@ def _with_findings(
         unknown_score_quantiles=score_quantiles(predictions.scores.unknown_score.cpu().numpy()),
         absent_classes=absent,
         groups=groups,
-        warnings=[*pair.warnings, *worded(findings.warnings, steps_for_a_run(record.features, bool(pair.checked)))],
+        warnings=[*pair.warnings, *worded(findings.warnings, next_steps)],
         head_findings=model.head_findings,
         history=findings.history,
     )
 
 
 def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predictions: Predictions) -> CheckedRecord:
-    standing = digest_array(answers.standing().by_digest)
-    kept = pair.target.among(standing)
+    in_force = digest_array(answers.standing().by_digest)
+    is_checked = pair.target.among(in_force)
+    unchecked = int((~is_checked).sum())
+    of_this_target = len(np.unique(starts_of(pair.target.digests[is_checked])))
     right, audited = findings.audit or (0, 0)
-    covers = pair.audit[1]
-    others = int((~kept).sum())
+    _, covers = pair.audit
+
+    interval = None
+    if audited and covers and unchecked:
+        interval = list(share_interval(right, audited, unchecked))
+    sure = None
+    if predictions.sure is not None:
+        sure = int((predictions.sure.cpu().numpy() & ~is_checked).sum())
+    left_audit = 0
+    if covers:
+        drawn = answers.drawn(pair.mark, pair.precision)[0]
+        left_audit = len(drawn) - audited
     return CheckedRecord(
-        images=int(kept.sum()),
+        images=int(is_checked.sum()),
         in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),
         audited=audited,
         right=right,
-        interval=list(share_interval(right, audited, others)) if audited and covers and others else None,
+        interval=interval,
         precision=pair.precision,
-        sure=None if predictions.sure is None else int((predictions.sure.cpu().numpy() & ~kept).sum()),
+        sure=sure,
         covers=covers,
-        remembered=len(standing) - len(np.unique(starts_of(pair.target.digests[kept]))),
+        remembered=len(in_force) - of_this_target,
         corrected=len(answers.corrected),
-        yielded=len(answers) - len(standing),
-        left_audit=len(answers.drawn(pair.mark, pair.precision)[0]) - audited if covers else 0,
+        yielded=len(answers) - len(in_force),
+        left_audit=left_audit,
     )

@@ -24,16 +24,20 @@ def evaluate(pair: DomainPair, predictions: Predictions) -> dict[str, float | No
     unknown_score = as_written(predictions.scores.unknown_score.cpu().numpy()[scored])
     scores = metrics.open_set_scores(truth, predicted, closest, unknown_score)
     rejected = predicted == metrics.UNKNOWN
-    rightly = rejected & (truth == metrics.UNKNOWN)
-    scores["group_nmi"] = 100 * normalized_mutual_info_score(labels[rightly], group[rightly]) if rightly.any() else None
+    rightly_rejected = rejected & (truth == metrics.UNKNOWN)
+    scores["group_nmi"] = None
+    if rightly_rejected.any():
+        scores["group_nmi"] = 100 * normalized_mutual_info_score(labels[rightly_rejected], group[rightly_rejected])
     scores["h3_score"] = metrics.h3_score(scores)
     if pair.table and predictions.attributes is not None:
-        scores |= metrics.os_scores(truth, predicted, np.unique(labels, return_inverse=True)[1])
+        _, true_classes = np.unique(labels, return_inverse=True)
+        scores |= metrics.os_scores(truth, predicted, true_classes)
         gate = rejected if predictions.scores.unseen is None else predictions.scores.unseen.cpu().numpy()[scored]
         if pair.table.given:
             # Only the source's classes were given their attributes, so a class that answers brought is unseen here.
             gate = gate | (predicted >= len(pair.classes))
-            scores |= _recovery(pair, labels, pair.truth[scored], gate, predictions.attributes.cpu().numpy()[scored])
+            attributes = predictions.attributes.cpu().numpy()[scored]
+            scores |= _recovery(pair, labels, pair.truth[scored], gate, attributes)
     return {name: None if value is None else round(value, 4) for name, value in scores.items()}
 
 
@@ -44,9 +48,11 @@ def _recovery(
     assert pair.source_attributes is not None
     classes, first, numbers = np.unique(labels, return_index=True, return_inverse=True)
     rows = {str(name): pair.table.row(str(name)) for name in classes}
-    if missing := [name for name, row in rows.items() if row is None]:
+    missing = [name for name, row in rows.items() if row is None]
+    if missing:
         log.warning("%s has no row for %s, so recovery is not scored.", pair.table.path, some(missing))
         return {}
     # AwA's binary table is its continuous one thresholded at the mean. A binary table stays as it is.
     binary = pair.table.scaled(pair.classes)[np.array(list(rows.values()))] > pair.source_attributes.mean()
-    return metrics.recovery_scores(numbers, rejected, attributes, binary.astype(float), truth[first] != metrics.UNKNOWN)
+    is_seen = truth[first] != metrics.UNKNOWN
+    return metrics.recovery_scores(numbers, rejected, attributes, binary.astype(float), is_seen)
