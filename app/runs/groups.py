@@ -10,6 +10,7 @@ from ..heads.model.naming import Named
 from ..tasks.pair import DomainPair
 from .record import GroupName, GroupNote
 
+# How many of each fit on a group's line.
 _HAS = 5
 _LACKS = 3
 _NAMES = 3
@@ -40,18 +41,20 @@ def name_note(named: Named, vocabulary: Sequence[str]) -> GroupName:
 
 
 def _in_words(pair: DomainPair, attributes: np.ndarray) -> tuple[list[str], list[str], list[str]]:
+    """From a group's mean attributes: those that it has, those that it lacks, and the spare rows that it is like."""
     table = pair.table
-    seen = pair.source_attributes
     assert table is not None
-    assert seen is not None
-    apart = attributes - seen.mean(0)
-    order = np.argsort(-apart, kind="stable")
+    assert pair.source_attributes is not None
+    excess = attributes - pair.source_attributes.mean(0)
+    most_first = np.argsort(-excess, kind="stable")
+    has = [table.attributes[column] for column in most_first[:_HAS] if excess[column] > 0]
+    lacks = [table.attributes[column] for column in most_first[::-1][:_LACKS] if excess[column] < 0]
+
     spare = sorted(set(range(len(table.classes))) - set(table.source_rows(pair.classes)))
     rows = table.scaled(pair.classes)[spare]
     fits = rows @ attributes / np.linalg.norm(rows, axis=1).clip(1e-12)
-    has = [table.attributes[column] for column in order[:_HAS] if apart[column] > 0]
-    lacks = [table.attributes[column] for column in order[::-1][:_LACKS] if apart[column] < 0]
-    names = [table.classes[spare[place]] for place in np.argsort(-fits, kind="stable")[:_NAMES]]
+    best_first = np.argsort(-fits, kind="stable")
+    names = [table.classes[spare[place]] for place in best_first[:_NAMES]]
     return has, lacks, names
 
 
@@ -60,11 +63,16 @@ def is_described(note: GroupNote) -> bool:
 
 
 def group_line(note: GroupNote) -> str:
-    parts = [
-        " or ".join(f"'{word}'" for word in note["words"]) + (" (a guess)" if note["guess"] else ""),
-        ", ".join(note["has"]),
-        ", ".join(f"not {name}" for name in note["lacks"]),
-    ]
-    words = "; ".join(part for part in parts if part)
-    line = f"group {note['group']}, {counted(note['images'], 'image')}" + (f": {words}" if words else "")
-    return line + (f" (most like {', '.join(note['names'])})" if note["names"] else "")
+    """Such as: group 2, 31 images: 'lamp' (a guess); metal; not hollow (most like lamp)."""
+    names = " or ".join(f"'{word}'" for word in note["words"])
+    if note["guess"]:
+        names += " (a guess)"
+    has = ", ".join(note["has"])
+    lacks = ", ".join(f"not {name}" for name in note["lacks"])
+    description = "; ".join(part for part in (names, has, lacks) if part)
+    line = f"group {note['group']}, {counted(note['images'], 'image')}"
+    if description:
+        line += f": {description}"
+    if note["names"]:
+        line += f" (most like {', '.join(note['names'])})"
+    return line

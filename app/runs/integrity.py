@@ -28,11 +28,15 @@ class RunFiles:
     path: Path
     record: RunRecord
 
+    def has(self, name: str) -> bool:
+        """Whether the run wrote this file, whatever has become of it since."""
+        return name in self.record.files
+
     def damage(self, names: Iterable[str] = run_files.RESULTS) -> dict[str, str]:
         """For each file that is not as it was written: MISSING or CHANGED."""
         faults = {}
         for name in names:
-            if name not in self.record.files:
+            if not self.has(name):
                 continue
             if not (self.path / name).is_file():
                 faults[name] = MISSING
@@ -41,10 +45,11 @@ class RunFiles:
         return faults
 
     def is_whole(self, name: str) -> bool:
-        return name in self.record.files and not self.damage([name])
+        return self.has(name) and not self.damage([name])
 
     def require_whole(self, name: str) -> Path:
-        if faults := self.damage([name]):
+        faults = self.damage([name])
+        if faults:
             raise InputError(
                 f"{self.path} is damaged: {damage_in_words(faults)}. Restore it, or adapt again with `overwrite=True`."
             )
@@ -67,5 +72,6 @@ def path_keys(paths: Iterable[str]) -> np.ndarray:
 
 
 def places_of(keys: np.ndarray, among: np.ndarray) -> np.ndarray:
+    """Where each of the keys is `among` the others. All of them must be there."""
     order = np.argsort(among)
     return order[np.searchsorted(among[order], keys)]

@@ -22,10 +22,11 @@ from ..tasks.attribute_tables import AttributeTable
 from ..tasks.pair import DomainPair
 from .integrity import RunFiles
 
-MOST_IMAGES = 4096  # Of each domain.
-_LEAST_A_CLASS = 8
-_MOVES = 5  # Each makes up for most of what the one before lost by stopping at nought.
-_TARGETS, _LEAST_ROOM = 3, 300  # There is room for so many times the largest target so far, or for so many images.
+MOST_IMAGES = 4096  # Of each domain. That is some tens of megabytes in half precision.
+_LEAST_A_CLASS = 8  # Source images, however many classes there are.
+_MOVES = 5  # Of a class towards its mean. Each makes up for most of what the one before lost by stopping at zero.
+_TARGETS = 3  # There is room for so many times the largest target so far,
+_LEAST_ROOM = 300  # or for so many images.
 
 
 @dataclass(frozen=True)
@@ -56,14 +57,17 @@ class Memory:
         """`prediction` and `groups` are those of the pair's `targets`, and `room` is that of the run's parent."""
         latest = pair.targets.origin_of == 0
         room = min(MOST_IMAGES, max(room, _LEAST_ROOM, _TARGETS * len(pair.target)))
-        rows = _past_rows(latest, pair.checked.rows.numpy() if pair.checked else np.empty(0, int), room)
+        answered = pair.checked.rows.numpy() if pair.checked else np.empty(0, int)
+        rows = _past_rows(latest, answered, room)
         names = np.array([*pair.classes, *pair.new_classes, UNKNOWN_NAME], object)
         table = pair.table
         if table and not table.given:  # Text fills a bare list in again.
             table = replace(table, classes=[], values=table.values[:0])
         of_the_source = source_rows(task.labels)
-        source = _held(pair.source, task.source, of_the_source, _standing_for_their_classes(task, of_the_source))
-        past = _held(pair.targets, task.target, rows, task.target.take(torch.from_numpy(rows).to(task.target.device)))
+        source_features = _moved_to_their_class_means(task, of_the_source)
+        source = _held(pair.source, task.source, of_the_source, source_features)
+        past_features = task.target.take(torch.from_numpy(rows).to(task.target.device))
+        past = _held(pair.targets, task.target, rows, past_features)
         return cls(
             source=source,
             past=past.relabelled(names[prediction[rows]].tolist()),
@@ -76,8 +80,13 @@ class Memory:
 
     def write(self, run: Path) -> None:
         tensors = dict[str, np.ndarray]()
-        notes: dict[str, Any] = {"groups": self.groups.tolist(), "latest": self.latest.tolist(), "room": self.room}
-        notes |= {"parts": self.source.origin.parts, "vocabulary": self.vocabulary}
+        notes: dict[str, Any] = {
+            "groups": self.groups.tolist(),
+            "latest": self.latest.tolist(),
+            "room": self.room,
+            "parts": self.source.origin.parts,
+            "vocabulary": self.vocabulary,
+        }
         for role, images in (("source", self.source), ("past", self.past)):
             # In half precision. Imported features may be too large or too small for it, so each row has a scale.
             features = held_features(images)
@@ -88,8 +97,12 @@ class Memory:
             notes[role] = {"files": images.paths, "labels": images.labels}
         if self.table:
             tensors["table"] = self.table.values
-            notes["table"] = {name: getattr(self.table, name) for name in ("classes", "attributes", "given")}
-            notes["table"]["path"] = str(self.table.path)
+            notes["table"] = {
+                "classes": self.table.classes,
+                "attributes": self.table.attributes,
+                "given": self.table.given,
+                "path": str(self.table.path),
+            }
         files.write_tensors(run / run_files.MEMORY, {name: torch.from_numpy(array) for name, array in tensors.items()})
         files.write_json(run / run_files.MEMORY_NOTES, notes)
 
@@ -108,14 +121,20 @@ class Memory:
 
         table = None
         if saved := notes.get("table"):
-            table = AttributeTable(**saved | {"path": Path(saved["path"]), "values": tensors["table"].numpy()})
+            table = AttributeTable(
+                path=Path(saved["path"]),
+                classes=saved["classes"],
+                attributes=saved["attributes"],
+                values=tensors["table"].numpy(),
+                given=saved["given"],
+            )
         groups = np.array(notes["groups"], int)
         latest = np.array(notes["latest"], bool)
         return cls(images("source"), images("past"), groups, latest, notes["room"], table, notes["vocabulary"])
 
 
 def held_features(images: ImageSet) -> np.ndarray:
-    """Of remembered images: (images, final + middle)."""
+    """The features of remembered images, as (images, final + middle)."""
     return images.origin.features(1)[images.rows, 0]
 
 
@@ -131,17 +150,19 @@ def _held(images: ImageSet, features: Features, rows: np.ndarray, values: Tensor
         parts=features.parts or [(features.dimension, 0)],
         held={1: values[:, None].cpu().numpy()},
     )
-    return ImageSet.of(origin, [str(kept.file(image)) for image in range(len(kept))], kept.labels, kept.digests)
+    paths = [str(kept.file(image)) for image in range(len(kept))]
+    return ImageSet.of(origin, paths, kept.labels, kept.digests)
 
 
 def source_rows(labels: Tensor) -> np.ndarray:
-    """As many of each class as fit, where a small class leaves its room to the others."""
+    """The source rows to remember: as many of each class as fit. A small class leaves its room to the others."""
     places = place_in_class(labels).cpu().numpy()
-    fitting = int(np.searchsorted(np.bincount(places).cumsum(), MOST_IMAGES, "right"))
+    images_with_so_many_a_class = np.bincount(places).cumsum()
+    fitting = int(np.searchsorted(images_with_so_many_a_class, MOST_IMAGES, "right"))
     return np.flatnonzero(places < max(_LEAST_A_CLASS, fitting))
 
 
-def _standing_for_their_classes(task: Task, rows: np.ndarray) -> Tensor:
+def _moved_to_their_class_means(task: Task, rows: np.ndarray) -> Tensor:
     """The features of some source rows, moved so that each class has the mean of all its images.
 
     A few images show well enough how a class varies, but not where it lies. Features that are never negative are moved
@@ -173,6 +194,7 @@ def _past_rows(latest: np.ndarray, answered: np.ndarray, room: int) -> np.ndarra
     rows = [answered]
     for part in (latest, ~latest):
         free = np.setdiff1d(np.flatnonzero(part), answered)
-        rows.append(free[evenly(len(free), room).numpy()])
-        room -= len(rows[-1])
+        sample = free[evenly(len(free), room).numpy()]
+        rows.append(sample)
+        room -= len(sample)
     return np.sort(np.concatenate(rows))

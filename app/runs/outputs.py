@@ -10,7 +10,7 @@ from .record import RunRecord
 
 
 def outside(record: RunRecord, out: str | Path) -> Path:
-    """A place for images where they do not become part of a domain."""
+    """Refuse a place for images where they would become part of a domain."""
     path = Path(out).expanduser()
     for role, domain in (("source", record.source), ("target", record.target)):
         for folder in domain.folders:
@@ -27,7 +27,8 @@ def table_file(record: RunRecord, out: str | Path) -> Path:
     if path.exists() and path.stat().st_size:
         of_a_run = run_files.is_run(path.parent) and path.name in run_files.RESULTS
         of_attributes = record.attributes and has_header(path, ["path", *record.attributes])
-        if of_a_run or not (of_attributes or looks_unedited(path)):
+        may_be_replaced = not of_a_run and (of_attributes or looks_unedited(path))
+        if not may_be_replaced:
             raise InputError(f"{path} holds edits or something else, which would be lost. Choose another file name.")
     path.parent.mkdir(parents=True, exist_ok=True)
     return path

@@ -1,7 +1,7 @@
 """A model's predictions as the rows of predictions.csv and attributes.csv."""
 
 import csv
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -24,13 +24,16 @@ from .record import RunRecord
 
 MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
-COLUMNS = (*NEEDED_COLUMNS, "status", "runner_up", "group_name")
+# A new column goes last among these, since stored runs lack it. `_cells` gives its values.
+OPTIONAL_COLUMNS = ("status", "runner_up", "group_name")
+COLUMNS = (*NEEDED_COLUMNS, *OPTIONAL_COLUMNS)
 BOX_COLUMNS = ("annotation_id", "file", "left", "top", "width", "height")  # They follow where the images are boxes.
 CHECKED = "checked"
 SURE = "sure"
 UNSURE = "unsure"
 UNAUDITED = "unaudited"  # As certain as a sure prediction, but of an image that no audit stands for.
-_AT_ONCE = 1 << 16
+_AT_ONCE = 1 << 16  # Rows, so that a large target is never held as Python objects.
+_RESTORE = "Restore it, or move it away and adapt again."
 
 Row = dict[str, Any]
 
@@ -38,34 +41,51 @@ Row = dict[str, Any]
 def prediction_rows(
     paths: Sequence[str | None], order: np.ndarray, record: RunRecord, predictions: Predictions, audited: np.ndarray
 ) -> Iterator[tuple[Any, ...]]:
-    """Groups count from 1. A stray has group 0, and a known image none. `audited` says which images may be sure."""
-    names = np.array([*record.class_names, UNKNOWN_NAME], object)
+    """The cells of the `COLUMNS` for each image, in the given `order`. `audited` says which images may be sure."""
+    predictions = replace(predictions, sample=None, blind=None)
     for start in range(0, len(order), _AT_ONCE):
         rows = order[start : start + _AT_ONCE]
-        part = replace(predictions, sample=None, blind=None).only(torch.from_numpy(rows).to(predictions.group.device))
-        predicted = part.prediction.cpu().numpy()
-        scores = part.scores
-        status = np.full(len(rows), None)
-        if part.sure is not None:
-            status[:] = np.where(part.sure.cpu().numpy(), np.where(audited[rows], SURE, UNAUDITED), UNSURE).tolist()
-        if part.checked is not None:
-            status[part.checked.cpu().numpy()] = CHECKED
-        groups = np.where(predicted == UNKNOWN, (part.group.cpu().numpy() + 1).astype(object), np.array(None)).tolist()
-        yield from zip(
-            (paths[row] for row in rows.tolist()),
-            names[predicted],
-            names[scores.closest.cpu().numpy()],
-            as_written(scores.unknown_score.cpu().numpy()).tolist(),
-            groups,
-            part.confidence.cpu().numpy().astype(float).round(4).tolist(),
-            status,
-            [None] * len(rows) if scores.runner_up is None else names[scores.runner_up.cpu().numpy()],
-            map(record.group_names.get, groups),
-            strict=True,
-        )
+        part = predictions.only(torch.from_numpy(rows).to(predictions.group.device))
+        cells = _cells([paths[row] for row in rows.tolist()], record, part, audited[rows])
+        yield from zip(*(cells[column] for column in COLUMNS), strict=True)
+
+
+def _cells(
+    paths: Sequence[str | None], record: RunRecord, predictions: Predictions, audited: np.ndarray
+) -> dict[str, Iterable[Any]]:
+    """Each column's cells. Groups count from 1. A stray has group 0, and a known image none."""
+    names = np.array([*record.class_names, UNKNOWN_NAME], object)
+    scores = predictions.scores
+    predicted = predictions.prediction.cpu().numpy()
+    groups = (predictions.group.cpu().numpy() + 1).astype(object)
+    groups[predicted != UNKNOWN] = None
+    return {
+        "path": paths,
+        "prediction": names[predicted],
+        "closest": names[scores.closest.cpu().numpy()],
+        "unknown_score": as_written(scores.unknown_score.cpu().numpy()).tolist(),
+        "group": groups,
+        "confidence": predictions.confidence.cpu().numpy().astype(float).round(4).tolist(),
+        "status": _statuses(predictions, audited),
+        "runner_up": [None] * len(paths) if scores.runner_up is None else names[scores.runner_up.cpu().numpy()],
+        "group_name": map(record.group_names.get, groups),
+    }
+
+
+def _statuses(predictions: Predictions, audited: np.ndarray) -> np.ndarray:
+    statuses = np.full(len(audited), None)
+    if predictions.sure is not None:
+        sure = predictions.sure.cpu().numpy()
+        statuses[~sure] = UNSURE
+        statuses[sure & audited] = SURE
+        statuses[sure & ~audited] = UNAUDITED
+    if predictions.checked is not None:
+        statuses[predictions.checked.cpu().numpy()] = CHECKED
+    return statuses
 
 
 def as_written(unknown_score: np.ndarray) -> np.ndarray:
+    """Rounded to the six digits of the table, so that scores worked out from that agree with the run's own."""
     return np.fromiter((float(f"{value:.6g}") for value in unknown_score.tolist()), float)
 
 
@@ -74,25 +94,39 @@ def has_boxes(paths: Sequence[str | None]) -> bool:
 
 
 def columns(top: int = 0) -> tuple[str, ...]:
-    """With two more for each of the `top` likeliest answers."""
-    return *COLUMNS, *(f"{name}_{place}" for place in range(1, top + 1) for name in ("class", "probability"))
+    """The `COLUMNS`, and two more for each of the `top` likeliest answers."""
+    names = list(COLUMNS)
+    for place in range(1, top + 1):
+        names += [f"class_{place}", f"probability_{place}"]
+    return tuple(names)
 
 
 def as_dictionary(row: Sequence[Any]) -> Row:
-    names = columns((len(row) - len(COLUMNS)) // 2)
-    return dict(zip(names, row, strict=True)) | _box_cells(row[0])
+    top = (len(row) - len(COLUMNS)) // 2
+    cells = dict(zip(columns(top), row, strict=True))
+    return cells | _box_cells(cells["path"])
 
 
 def _box_cells(path: str | None) -> Row:
-    if not (path and (box := box_in(path))):
+    box = box_in(path) if path else None
+    if not (path and box):
         return {}
-    return dict(zip(BOX_COLUMNS, (box.annotation, path.rpartition("#id=")[0], *box[1:]), strict=True))
+    file, _, _ = path.rpartition("#id=")
+    annotation, *place = box
+    return dict(zip(BOX_COLUMNS, (annotation, file, *place), strict=True))
 
 
 def write_predictions(path: Path, rows: Iterable[Sequence[Any]], boxes: bool, top: int = 0) -> None:
+    header = columns(top)
     if boxes:
-        rows = ([*row, *map(_box_cells(row[0]).get, BOX_COLUMNS)] for row in rows)
-    write_csv(path, (*columns(top), *BOX_COLUMNS) if boxes else columns(top), rows)
+        header += BOX_COLUMNS
+        rows = map(_with_its_box, rows)
+    write_csv(path, header, rows)
+
+
+def _with_its_box(row: Sequence[Any]) -> list[Any]:
+    box = _box_cells(row[COLUMNS.index("path")])
+    return [*row, *(box.get(column) for column in BOX_COLUMNS)]
 
 
 def write_attributes(path: Path, images: ImageSet, names: Sequence[str], predictions: Predictions) -> None:
@@ -107,51 +141,68 @@ def looks_unedited(file: Path) -> bool:
     with file.open(newline="", encoding="utf-8", errors="replace") as text, suppress(csv.Error):
         rows = csv.reader(text)
         header = tuple(next(rows, ()))
-        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not {*header} <= {*columns(len(header)), *BOX_COLUMNS}:
+        ours = {*columns(top=len(header)), *BOX_COLUMNS}
+        if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not set(header) <= ours:
             return False
-        prediction, closest, group = map(header.index, ("prediction", "closest", "group"))
-        return all(
-            len(row) == len(header) and row[prediction] == (UNKNOWN_NAME if row[group] else row[closest])
-            for row in rows
-        )
+        prediction = header.index("prediction")
+        closest = header.index("closest")
+        group = header.index("group")
+        for row in rows:
+            if len(row) != len(header):
+                return False
+            expected = UNKNOWN_NAME if row[group] else row[closest]
+            if row[prediction] != expected:
+                return False
+        return True
     return False
 
 
 def each_prediction(run: RunFiles) -> Iterator[Row]:
     """The table may have been sorted, corrected or saved again from a spreadsheet. It must still have every image."""
     path = run.path / run_files.PREDICTIONS
-    record = run.record
-    fix = "Restore it, or move it away and adapt again."
     if not path.is_file():
         run.require_whole(path.name)
     changed = not run.is_whole(path.name)
-    names = {*record.class_names, UNKNOWN_NAME}
+    names = {*run.record.class_names, UNKNOWN_NAME}
     count = 0
     paths = []
     for line, cells in read_table(path, MAX_TABLE_BYTES, NEEDED_COLUMNS, as_typed=False):
         try:
-            row: Row = {name: cells[name] for name in NEEDED_COLUMNS}
-            row |= {name: cells.get(name) or None for name in COLUMNS[len(NEEDED_COLUMNS) :]}
-            group = str(row["group"]).removesuffix(".0")  # pandas writes a column with gaps as floats.
-            row["group"] = int(group or STRAYS) if row["prediction"] == UNKNOWN_NAME else None
-            row |= {name: float(row[name].replace(",", ".")) for name in ("unknown_score", "confidence")}
+            row = _parsed(cells)
         except (KeyError, ValueError):
-            raise InputError(f"{path}, line {line} is cut short or damaged. {fix}") from None
+            raise InputError(f"{path}, line {line} is cut short or damaged. {_RESTORE}") from None
         if changed:
             paths.append(row["path"])
-            if odd := sorted({row["prediction"], row["closest"]} - names):
-                raise InputError(f"{path} has {some(odd)}, and the source has no such class. {fix}")
+            strange = sorted({row["prediction"], row["closest"]} - names)
+            if strange:
+                raise InputError(f"{path} has {some(strange)}, and the source has no such class. {_RESTORE}")
         count += 1
         yield row | _box_cells(row["path"])
-    if count != record.target.images:
-        raise InputError(f"{path} has {count} rows, but the run had {record.target.images} images. {fix}")
+    if count != run.record.target.images:
+        raise InputError(f"{path} has {count} rows, but the run had {run.record.target.images} images. {_RESTORE}")
     if changed:
-        if run_files.IMAGES in record.files:
-            keys = run.tensors(run_files.IMAGES)["paths"].numpy()
-            if not np.array_equal(np.sort(integrity.path_keys(paths)), np.sort(keys)):
-                raise InputError(f"{path} lists other images than the run had. {fix}")
+        _require_the_runs_images(run, paths)
         log.warning("%s has changed since the run wrote it, and is read as it is now.", path)
 
 
+def _parsed(cells: Mapping[str, str]) -> Row:
+    row: Row = {name: cells[name] for name in NEEDED_COLUMNS}
+    row |= {name: cells.get(name) or None for name in OPTIONAL_COLUMNS}
+    group = cells["group"].removesuffix(".0")  # pandas writes a column with gaps as floats.
+    row["group"] = int(group or STRAYS) if cells["prediction"] == UNKNOWN_NAME else None
+    for name in ("unknown_score", "confidence"):
+        row[name] = float(cells[name].replace(",", "."))  # A spreadsheet may have saved decimal commas.
+    return row
+
+
+def _require_the_runs_images(run: RunFiles, paths: Sequence[str]) -> None:
+    if not run.has(run_files.IMAGES):
+        return
+    keys = run.tensors(run_files.IMAGES)["paths"].numpy()
+    if not np.array_equal(np.sort(integrity.path_keys(paths)), np.sort(keys)):
+        raise InputError(f"{run.path / run_files.PREDICTIONS} lists other images than the run had. {_RESTORE}")
+
+
 def score_quantiles(unknown_scores: np.ndarray) -> list[float]:
-    return [float(f"{value:.6g}") for value in np.quantile(unknown_scores, np.linspace(0.01, 0.99, 50))]
+    """Every other percentile. New images are compared with these, to see whether they have drifted."""
+    return as_written(np.quantile(unknown_scores, np.linspace(0.01, 0.99, 50))).tolist()

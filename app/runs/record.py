@@ -12,6 +12,8 @@ from ..system.run_files import FORMAT_VERSION, RECORD
 
 @dataclass(frozen=True, kw_only=True)
 class DomainRecord:
+    """A run's source or its target. A source may be made of several `domains`."""
+
     domains: list[str]  # As they were typed.
     absolute: list[str]  # The same, as whole paths.
     root: str | None
@@ -138,13 +140,16 @@ class RunRecord:
         return {note["group"]: note["words"][0] for note in self.groups if note["words"]}
 
     def write(self, run: Path) -> None:
-        write_json(run / RECORD, asdict(self) | {"features": self.features and self.features.to_json()})
+        saved = asdict(self)
+        saved["features"] = self.features.to_json() if self.features else None
+        write_json(run / RECORD, saved)
 
     @classmethod
     def from_json(cls, saved: dict[str, Any]) -> "RunRecord":
         """Keys that a user has added are passed over."""
         values = {name: value for name, value in saved.items() if name in cls.__dataclass_fields__}
-        values |= {role: DomainRecord(**saved[role]) for role in ("source", "target")}
+        values["source"] = DomainRecord(**saved["source"])
+        values["target"] = DomainRecord(**saved["target"])
         values["features"] = Provenance.from_json(saved["features"])
         values["checked"] = CheckedRecord(**saved["checked"]) if saved["checked"] else None
         values["changes"] = Changes(**saved["changes"]) if saved["changes"] else None

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from ..extract.files.decoding import DIGEST_BYTES
-from ..extract.images import ImageSet, Origin, digest_array
+from ..extract.images import ImageSet, Origin, Picture, digest_array
 from ..heads.core.features import evenly
 from ..heads.core.linear import class_means, place_in_class, thinned
 from ..heads.core.scores import Scores
@@ -31,21 +31,17 @@ from .memory import Memory, held_features
 _MAP_POINTS = 600  # Of each domain, kept for the report's t-SNE map.
 EXAMPLES_A_CLASS = 3
 _EXAMPLE_POOL = 12  # The images of a class among which the most typical are sought.
-SHOWN = 3
+SHOWN = 3  # The nearest source images that are shown beside a target image.
 
 
 def write_samples(
     run: Path, target: ImageSet, classes: Sequence[str], model: Model, predictions: Predictions, memory: Memory
 ) -> None:
     """`classes` are the source's, and then those that answers brought."""
-    device = model.head.device
     source = memory.source
-    with torch.no_grad():
-        features = torch.from_numpy(held_features(source)).to(device)
-        parts = map(model.batch_for_the_head, features.split(1024))
-        embedded = torch.cat([model.head.embed_source(part) for part in parts])
-    number = {name: place for place, name in enumerate(classes)}
-    labels = torch.tensor([number[label] for label in source.labels], device=device)
+    embedded = _embedded(source, model)
+    numbers = {name: number for number, name in enumerate(classes)}
+    labels = torch.tensor([numbers[label] for label in source.labels], device=model.head.device)
     rows, in_view = predictions.in_view()
     keys = torch.from_numpy(integrity.path_keys(target.paths[row] for row in rows.tolist()))
 
@@ -62,13 +58,23 @@ def write_samples(
     files.write_tensors(run / run_files.SAMPLE, review_sample(keys, in_view, len(classes)))
     files.write_json(run / run_files.EXAMPLES, _examples(source, labels, embedded, classes[: model.classes]))
     nearest = Nearest(source, labels, embedded.half())
-    replace(nearest, keys=keys, of_target=nearest.to(in_view.scores)).write(run)
+    nearest = replace(nearest, keys=keys, of_target=nearest.to(in_view.scores))
+    nearest.write(run)
+
+
+@torch.no_grad()
+def _embedded(source: ImageSet, model: Model) -> Tensor:
+    """The remembered source images in the head's space, as (images, dimension)."""
+    features = torch.from_numpy(held_features(source)).to(model.head.device)
+    batches = map(model.batch_for_the_head, features.split(1024))
+    return torch.cat([model.head.embed_source(batch) for batch in batches])
 
 
 def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[str, Tensor]:
-    """`keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample.
+    """The images among which a review chooses its questions, with what it chooses by.
 
-    After an audit, it is blind to that, and has the audited images as if they had no answer.
+    `keys` are those of the images' paths. Images are in the order of their digests, so a stride is a fair sample.
+    An audit must not steer the questions, so the audited images count as if they had no answer.
     """
     predictions = predictions.blind or predictions
     labels = predictions.prediction
@@ -79,7 +85,7 @@ def review_sample(keys: Tensor, predictions: Predictions, classes: int) -> dict[
     unanswered = frames[~checked[frames]]
     answered = frames[checked[frames]]
     rows = torch.cat([thinned(unanswered, MOST_CANDIDATES), thinned(answered, MOST_ANSWERED)])
-    answers = torch.bincount(labels[answered] % (classes + 1), minlength=classes + 1)
+    answers = torch.bincount(labels[answered] % (classes + 1), minlength=classes + 1)  # Unknown, -1, comes last.
     return {
         "paths": keys[rows.cpu()],
         "embedding": as_questions(predictions.scores[rows]).half(),
@@ -95,7 +101,8 @@ def most_useful_in(sample: dict[str, Tensor], count: int, audited: Collection[in
     keys = sample["paths"].tolist()
     chosen = dict[int, list[int]]()
     covers = list[int]()
-    for key in (keys[place] for place in ranked):
+    for place in ranked:
+        key = keys[place]
         if key in audited:
             covers.append(key)
             continue
@@ -117,6 +124,13 @@ def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Seque
         kept = examples[source.labels[image]]
         if digest and len(kept) < EXAMPLES_A_CLASS:
             kept.append([str(file), digest.hex()])
+    return examples
+
+
+def read_examples(run: RunFiles) -> dict[str, list[Picture]]:
+    examples: dict[str, list[Picture]] = {}
+    for name, kept in run.json(run_files.EXAMPLES).items():
+        examples[name] = [(Path(file), bytes.fromhex(digest)) for file, digest in kept]
     return examples
 
 
@@ -143,7 +157,9 @@ class Nearest:
         for part, closest in zip(rows.split(2048), scores.closest.split(2048), strict=True):
             cosines = part.float() @ source.T
             best = cosines.topk(min(SHOWN, len(source))).indices
-            lacking = ((classes[best] != closest[:, None]).all(1) & (closest <= classes.max())).nonzero()[:, 0]
+            is_of_the_source = closest <= classes.max()
+            none_is_of_its_class = (classes[best] != closest[:, None]).all(1)
+            lacking = (none_is_of_its_class & is_of_the_source).nonzero()[:, 0]
             of_its_class = torch.full_like(closest, -1)
             of_others = classes != closest[lacking, None]
             of_its_class[lacking] = cosines[lacking].masked_fill(of_others, -torch.inf).argmax(1)
@@ -165,6 +181,6 @@ class Nearest:
 
 
 def source_pictures(run: Path, paths: list[str], labels: list[str], digests: Iterable[str]) -> ImageSet:
-    """From whole paths, and digests as they are stored: in hexadecimal, or empty."""
+    """A set of images from whole paths, and from digests as they are stored: in hexadecimal, or empty."""
     known = digest_array(bytes.fromhex(digest) or bytes(DIGEST_BYTES) for digest in digests)
     return ImageSet.of(Origin(run, Path()), paths, labels, known)

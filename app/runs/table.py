@@ -75,15 +75,20 @@ class PredictionTable:
         return table._with_labels(run.path / run_files.LABELS) if scored else table
 
     def _with_labels(self, file: Path) -> "PredictionTable":
-        kinds = dict[tuple[str, str], int]()
+        row_of = {path: row for row, path in enumerate(self.paths)}
+        kinds: dict[tuple[str, str], int] = {}  # A number for each label with its right answer.
         label = np.full(len(self.paths), NONE)
-        place = {path: row for row, path in enumerate(self.paths)}
         for _, cells in read_table(file, MAX_TABLE_BYTES, ["path", "label", "answer"], as_typed=False):
-            if cells["path"] in place:
-                label[place[cells["path"]]] = kinds.setdefault((cells["label"], cells["answer"]), len(kinds))
-        number = {name: place for place, name in enumerate(self.names)}
-        new = Names(self.names[self.source_classes :], "the answers")
-        answers = [number.get(answer, number.get(new.find(name) or "", UNKNOWN)) for name, answer in kinds]
+            if cells["path"] in row_of:
+                kind = cells["label"], cells["answer"]
+                label[row_of[cells["path"]]] = kinds.setdefault(kind, len(kinds))
+
+        numbers = {name: number for number, name in enumerate(self.names)}
+        new_classes = Names(self.names[self.source_classes :], "the answers")
+        answers = []
+        for name, answer in kinds:
+            as_a_new_class = numbers.get(new_classes.find(name) or "", UNKNOWN)
+            answers.append(numbers.get(answer, as_a_new_class))
         return replace(self, label=label, label_names=[name for name, _ in kinds], answer=np.array(answers, int))
 
     def rows_of(self, keys: np.ndarray) -> np.ndarray:
@@ -99,16 +104,17 @@ class PredictionTable:
 
     @cached_property
     def scored(self) -> np.ndarray:
+        """The rows that have a label."""
         return np.flatnonzero(self.label != NONE)
 
     @cached_property
     def truth(self) -> np.ndarray:
-        """Of the scored images."""
+        """The right answers of the scored images."""
         return self.answer[self.label[self.scored]]
 
     @cached_property
     def predicted(self) -> np.ndarray:
-        """Their predictions."""
+        """The predictions of the scored images."""
         return self.prediction[self.scored]
 
     def scores(self) -> dict[str, float | None]:

@@ -1,4 +1,7 @@
-"""The files of a run folder, and how they are replaced all together. docs/formats.md describes them."""
+"""The files of a run folder, and how they are replaced all together. docs/formats.md describes them.
+
+This lies below `runs`, because a run that was trained end to end can also be named as a backbone.
+"""
 
 import shutil
 from collections.abc import Collection, Iterator
@@ -36,8 +39,25 @@ TENSORBOARD = "tensorboard"
 CARRIED = "backbones"
 LABELLING = "labelling"  # The steps of `unida label`, from which the run is made.
 RESULTS = (
-    *(MODEL, BACKBONE, MAP, IMAGES, SAMPLE, EXAMPLES, ANSWERS, MEMORY, MEMORY_NOTES, NEAREST, NEAREST_NOTES),
-    *(EMBEDDINGS, PREDICTIONS, ATTRIBUTES, LABELS, FLIPPED, METRICS, THUMBNAILS, REPORT),
+    MODEL,
+    BACKBONE,
+    MAP,
+    IMAGES,
+    SAMPLE,
+    EXAMPLES,
+    ANSWERS,
+    MEMORY,
+    MEMORY_NOTES,
+    NEAREST,
+    NEAREST_NOTES,
+    EMBEDDINGS,
+    PREDICTIONS,
+    ATTRIBUTES,
+    LABELS,
+    FLIPPED,
+    METRICS,
+    THUMBNAILS,
+    REPORT,
 )
 _STAGED = ".new"
 _READY = "ready.json"  # Once this is among the staged files, they are the run. It lists the files that are to go.
@@ -66,6 +86,7 @@ def staging(run: Path, outdated: Collection[str] = ()) -> Iterator[Path]:
 
 
 def move_staged_files(run: Path) -> None:
+    """Complete a replacement whose files are all whole, if there is one."""
     staged = run / _STAGED
     if not (staged / _READY).is_file():
         return
