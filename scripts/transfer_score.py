@@ -20,7 +20,7 @@ from field_score import field_score
 from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
-from unida.fitting.frozen_backbone import already_near
+from unida.fitting.backbone_trials import already_near
 from unida.heads.core.metrics import UNKNOWN, overall_score
 
 BASELINES = ("source-only", "ovanet", "mlnet")

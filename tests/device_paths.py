@@ -11,11 +11,12 @@ from pathlib import Path
 from samples import clusters, fill, write_backbone, write_images, write_text_model
 
 import unida
+from unida.backbones.options import ImageOptions
 from unida.fitting.parent import Parent
 from unida.labelling.controller import Action, Controller, Request, View
 from unida.labelling.saving import OutputFolder
 from unida.labelling.sitting import LabellingState
-from unida.runs.migration.runs import open_run
+from unida.runs.stored import open_run
 
 PATHS = {}
 NEED_TRANSFORMERS = ("siglip_joined_and_refined", "text")
@@ -134,7 +135,7 @@ def labelling(scene):
     run = open_run(scene.adapt().path)
     folder = OutputFolder(scene.folder / "labelled")
     with folder.claimed(run) as journal:
-        parent = Parent(run, run.options(device=scene.device), None, new_images=False)
+        parent = Parent(run, ImageOptions(device=scene.device), None, new_images=False)
         controller = Controller(LabellingState(parent, journal, folder.answers()), folder)
         for name in ("questions", "questions", "audit", "questions", "grids"):
             start = Action(kind="audit") if name == "audit" else None

@@ -6,13 +6,14 @@ from pathlib import Path
 from fastapi.testclient import TestClient
 
 from unida import load
+from unida.backbones.options import ImageOptions
 from unida.fitting.parent import Parent
 from unida.labelling.access import Access
 from unida.labelling.controller import Controller
 from unida.labelling.saving import OutputFolder
 from unida.labelling.server import page_server
 from unida.labelling.sitting import LabellingState
-from unida.runs.migration.runs import open_run
+from unida.runs.stored import open_run
 
 TOKEN = "abc"
 
@@ -30,7 +31,7 @@ class Server:
         self.access = Access(TOKEN)
         with ExitStack() as opening:
             journal = opening.enter_context(self.folder.claimed(stored))
-            parent = Parent(stored, stored.options(), None, new_images=False)
+            parent = Parent(stored, ImageOptions(), None, new_images=False)
             self.state = LabellingState(parent, journal, self.folder.answers())
             app = page_server(Controller(self.state, self.folder), self.access)
             self.client = opening.enter_context(TestClient(app, "http://127.0.0.1:8640"))

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 from samples import ROOT, picture, serving, unida, write_images
 
-from unida.backbones import options
+from unida.backbones import choice
 from unida.heads.methods import METHODS
 from unida.methods import experiment
 from unida.tasks.splits import presets
@@ -77,7 +77,7 @@ def services():
 
 @pytest.fixture
 def workplace(backbone, monkeypatch, own_modules):
-    monkeypatch.setattr(options, "DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr(choice, "DEFAULT_BACKBONE", str(backbone))
     monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
     for seed, domain in enumerate(["studio", "office", "field", "later"]):
         colours = list(CLASSES)[: 3 + (domain != "studio")]

@@ -6,7 +6,8 @@ from typing import Any
 
 from ..answers.reading import read_checked
 from ..backbones.carried import carry
-from ..backbones.options import ImageOptions, chosen_precision
+from ..backbones.choice import chosen_precision
+from ..backbones.options import ImageOptions
 from ..domains.opening import find_domains
 from ..extract.backbones.text import reads_text
 from ..extract.errors import InputError, log
@@ -20,10 +21,9 @@ from ..heads.core.head import Head
 from ..heads.model.fitting import require_attributes, require_words
 from ..methods.experiment import Experiment
 from ..runs.folder import RunFolder
-from ..runs.migration.runs import open_run
-from ..runs.migration.settings import as_it_began
+from ..runs.migration.resuming import as_it_began
 from ..system.notes import noting_warnings
-from ..system.run_files import CARRIED, REPORT
+from ..system.run_files import REPORT
 from ..tasks.attribute_tables import read_attributes
 from ..tasks.pair import PairingRules
 from ..tasks.splits import choose_split
@@ -101,8 +101,7 @@ def adapt(
     experiment, options = as_it_began(folder.path, experiment.for_split(classes), options, overwrite)
     folder.check(experiment)
     sources = [source, *as_list(add_source)]
-    added: list[tuple[str | Path, Use]] = [(domain, "optional") for domain in sources[1:]]
-    listed = find_domains([(source, "needed"), *added, (target, "none" if unlabelled else "optional")], options)
+    listed = _find_images(sources, target, unlabelled, options)
     require_attributes(experiment.method, attributes is not None)
     rounds, notes = read_checked(as_list(checked))
     rules = PairingRules(
@@ -116,7 +115,8 @@ def adapt(
     )
     _require_text(experiment, listed, rules, options)
     scored = not unlabelled and any(listed[-1].labels)
-    folder.spare([*sources, target, *as_list(checked), attributes, vocabulary, weights], scored, attributes is not None)
+    inputs = [*sources, target, *as_list(checked), attributes, vocabulary, weights]
+    folder.spare(inputs, labels=scored, attributes=attributes is not None)
     watching = Watching(tensorboard, oracle_every)
     watching.check(experiment.settings, scored)
     if with_weights and any(images.origin.imported for images in listed):
@@ -127,19 +127,32 @@ def adapt(
     leads = fit(experiment, listed, rules, options, folder, watching)
     run = Run(folder.path)
     if with_weights and not end_to_end:
-        stored = open_run(folder.path)
-        carry(folder.path / CARRIED, stored.extractor(stored.options(device="cpu")))
+        carry(folder.path, run.stored.extractor(ImageOptions(device="cpu")))
     if report and leads and not (folder.path / REPORT).exists():
         run.report()
     return run
+
+
+def _find_images(
+    sources: Sequence[str | Path], target: str | Path, unlabelled: bool, options: ImageOptions
+) -> list[ImageSet]:
+    """The sources, and last the target. Only the first source must have labels."""
+    first, *added = sources
+    domains: list[tuple[str | Path, Use]] = [(first, "needed")]
+    domains += [(domain, "optional") for domain in added]
+    domains.append((target, "none" if unlabelled else "optional"))
+    return find_domains(domains, options)
 
 
 def _require_text(
     experiment: Experiment, listed: Sequence[ImageSet], rules: PairingRules, options: ImageOptions
 ) -> None:
     """Refuse what needs text, unless the run's backbone will read it."""
+    backbone = options.backbone
     stored = next((images.origin.provenance for images in listed if images.origin.store), None)
-    name = stored.backbone if stored and (options.automatic or not options.backbone) else options.backbone
-    reader = str(name) if name and experiment.settings.text and not experiment.end_to_end else None
+    if stored and (options.automatic or not backbone):
+        backbone = stored.backbone
+    uses_text = experiment.settings.text and not experiment.end_to_end
+    reader = str(backbone) if backbone and uses_text else None
     require_text(reader, rules.vocabulary, rules.table)
     require_words(experiment.method, reader is not None and reads_text(reader))

@@ -5,7 +5,9 @@ from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
-from ..backbones.options import ImageOptions, chosen_precision, with_available_backbones
+from ..backbones.choice import chosen_precision
+from ..backbones.loading import with_available_backbones
+from ..backbones.options import ImageOptions
 from ..domains.feature_store import FeatureStore
 from ..domains.opening import report_skipped
 from ..domains.shards import extract_on_slurm, extract_shard
@@ -14,7 +16,7 @@ from ..extract.stores.provenance import Provenance
 from ..extract.stores.store import Store, is_store, read_manifest
 from ..system.slurm import check_executor
 
-_MAX_SHARDS = 10_000
+_MAX_SHARDS = 10_000  # Slurm takes about a thousand jobs in an array by default.
 
 
 def extract_features(
@@ -73,9 +75,10 @@ def extract_features(
 
 
 def _parse_shard(shard: str | None) -> tuple[int, int]:
+    """From I/N to the shard's number and the count of shards."""
     match = re.fullmatch(r"\s*(\d{1,9})\s*/\s*(\d{1,9})\s*", shard or "0/1")
-    if not match or not int(match[1]) <= int(match[2]) or not 1 <= int(match[2]) <= _MAX_SHARDS:
-        raise InputError(
-            f"`shard=` cannot be '{shard}'. Write I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N."
-        )
-    return int(match[1]), int(match[2])
+    if match:
+        number, count = map(int, match.groups())
+        if number <= count and 1 <= count <= _MAX_SHARDS:
+            return number, count
+    raise InputError(f"`shard=` cannot be '{shard}'. Write I/N, such as 0/4, with I from 0 to N - 1 or from 1 to N.")

@@ -1,6 +1,7 @@
 """A finished run as users see it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -20,12 +21,11 @@ from ..predicting.domain import predict_domain
 from ..predicting.predictor import BatchPredictor, Predictor
 from ..reports.summary import named_scores, run_summary
 from ..runs.folder import RunFolder
-from ..runs.migration.runs import open_run
 from ..runs.naming import group_names, store_names
 from ..runs.outputs import outside
 from ..runs.predictions import as_dictionary, each_prediction
 from ..runs.record import GroupNote
-from ..runs.stored import Method
+from ..runs.stored import Method, open_run
 from ..shipping.class_folders import export
 from ..system import run_files
 from ..system.notes import noting_warnings
@@ -38,12 +38,15 @@ def as_list(paths: Paths | None) -> list[str | Path]:
 
 
 class Run:
-    """`classes` are the source's class names. `metrics` is None unless the target had labels."""
+    """`classes` are the source's class names. `metrics` is None unless the target had labels.
+
+    `stored` reads the run's folder. It is for the rest of unida, and not part of the public API.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._stored = open_run(path)
-        self._record = record = self._stored.record
+        self.stored = open_run(path)
+        record = self.stored.record
         self.classes: list[str] = record.classes
         self.new_classes: list[str] = record.new_classes
         self.settings: dict[str, Any] = record.settings
@@ -52,20 +55,20 @@ class Run:
         self.absent_classes: list[str] = record.absent_classes
         self.groups: list[GroupNote] = record.groups
         self.warnings: list[str] = record.warnings
-        self.metrics: dict[str, float | None] | None = self._stored.metrics()
+        self.metrics: dict[str, float | None] | None = self.stored.metrics()
 
     @cached_property
     def predictions(self) -> list[dict[str, Any]]:
         """The rows of predictions.csv."""
-        return list(each_prediction(self._stored))
+        return list(each_prediction(self.stored))
 
     @cached_property
     def embeddings(self) -> np.ndarray:
         """(images, dimension): the target in the space where groups are found, in the order of `predictions`."""
-        return self._stored.embeddings()
+        return self.stored.embeddings()
 
     def __repr__(self) -> str:
-        record = self._record
+        record = self.stored.record
         facts = [record.method, counted(record.target.images, "image"), f"{record.unknown_images} unknown"]
         facts += [f"{name} {value:.1f}" for name, value in named_scores(self.metrics)[:1]]
         return f"<Run {self.path}: {', '.join(facts)}>"
@@ -74,7 +77,7 @@ class Run:
         return self.summary()
 
     def summary(self) -> str:
-        return run_summary(self._stored)
+        return run_summary(self.stored)
 
     def predict(
         self,
@@ -93,7 +96,7 @@ class Run:
         device: str | None = None,
     ) -> list[dict[str, Any]]:
         """Predict for new images, each on its own, with the columns of predictions.csv. As `unida predict`."""
-        options = self._stored.options(
+        options = ImageOptions(
             backbone=backbone,
             weights=weights,
             root=root,
@@ -102,7 +105,7 @@ class Run:
             strict=strict,
             device=device,
         )
-        predicted = predict_domain(self._stored, domain, out, attributes_out, method, options, top)
+        predicted = predict_domain(self.stored, domain, out, attributes_out, method, options, top)
         return list(map(as_dictionary, predicted.rows()))
 
     def predictor(
@@ -142,7 +145,7 @@ class Run:
         """Make the run `out` from this one, with new images, answers or classes. As `unida update`."""
         if out is None:
             raise InputError("An update is a new run. Give its folder as `out=`.")
-        options = self._stored.options(
+        options = ImageOptions(
             backbone=backbone,
             weights=weights,
             root=root,
@@ -151,8 +154,10 @@ class Run:
             strict=strict,
             device=device,
         )
-        renamed = Renaming.of(rename or {}, self._record.class_names)
-        stored = open_run(self.path).moved_to(root if images is None and not add_source else None)
+        renamed = Renaming.of(rename or {}, self.stored.record.class_names)
+        stored = open_run(self.path)
+        if images is None and not add_source:  # Then `root` can only be where its own target has moved to.
+            stored = stored.moved_to(root)
         parent = Parent(stored, options, method, images is not None, renamed)
         folder = RunFolder(Path(out).expanduser(), overwrite)
         update(parent, images, as_list(add_source), as_list(checked), min_precision, unlabelled, folder, with_weights)
@@ -177,7 +182,7 @@ class Run:
         from ..labelling.label import label
 
         out = Path(out).expanduser()
-        options = self._stored.options(backbone=backbone, weights=weights, root=root, device=device)
+        options = ImageOptions(backbone=backbone, weights=weights, root=root, device=device)
         parent = Parent(open_run(self.path).moved_to(root), options, method, new_images=False)
         if not label(parent, out, port, browser):
             return self
@@ -201,7 +206,7 @@ class Run:
         """Write a table of images to check, with a page beside it, or tasks for Label Studio. As `unida review`."""
         from ..reviews.review import Review
 
-        review = Review(self._stored, self.predictions, Path(out).expanduser(), root, format)
+        review = Review(self.stored, self.predictions, Path(out).expanduser(), root, format)
         return review.write(count, random, group, label, seed, method)
 
     def name(
@@ -214,29 +219,31 @@ class Run:
     ) -> dict[int, list[str]]:
         """Name the groups with a backbone that reads text, and keep the names in the run. As `unida name`."""
         names = None if vocabulary is None else read_names(Path(vocabulary).expanduser())
-        reader = backbone if backbone and not ImageOptions(backbone=backbone).automatic else TEXT_BACKBONE
+        options = ImageOptions(backbone=backbone, device=device)
+        if options.automatic or not backbone:
+            options = replace(options, backbone=TEXT_BACKBONE)
+        reader = options.backbone
         if not reads_text(str(reader)):
             raise InputError(f"{reader} cannot read text. Use a SigLIP or CLIP model, such as {TEXT_BACKBONE}.")
         with locked(self.path):
-            if not self._stored.is_whole(run_files.PREDICTIONS):
+            if not self.stored.is_whole(run_files.PREDICTIONS):
                 raise InputError(
                     f"{self.path}'s predictions.csv has changed, and is not written over. Restore it first."
                 )
-            extractor = ImageOptions(backbone=reader, device=device).extractor().single("Naming")
-            named = group_names(self._stored, self.predictions, self._stored.root(root), extractor, names)
-            store_names(self._stored, self.predictions, named)
+            extractor = options.extractor().single("Naming")
+            named = group_names(self.stored, self.predictions, self.stored.root(root), extractor, names)
+            store_names(self.stored, self.predictions, named)
             del self.predictions
-            self._stored = open_run(self.path)
-            self._record = self._stored.record
-            self.groups = self._record.groups
+            self.stored = open_run(self.path)
+            self.groups = self.stored.record.groups
             if (self.path / run_files.REPORT).exists():
                 self.report()
         return {group: note["words"] for group, note in named.items()}
 
     def export(self, out: str | Path, *, copy: bool = False, root: str | Path | None = None) -> dict[str, int]:
         """Lay the target out as a folder per class and per group; returns their sizes. As `unida export`."""
-        images = self._stored.images([row["path"] for row in self.predictions], root)
-        return export(self.predictions, images, self._stored.root(root), outside(self._record, out), copy)
+        images = self.stored.images([row["path"] for row in self.predictions], root)
+        return export(self.predictions, images, self.stored.root(root), outside(self.stored.record, out), copy)
 
     def to_onnx(
         self,
@@ -251,10 +258,10 @@ class Run:
         from_extra("onnx", "An ONNX file", "onnx", "onnxruntime", "onnxscript")
         from ..shipping.onnx_file import write_onnx
 
-        options = self._stored.options(backbone=backbone, weights=weights, device="cpu")
-        extractor = self._stored.extractor(options)
-        model = self._stored.model(options, method)
-        return write_onnx(self._stored, model, extractor, Path(out).expanduser(), root)
+        options = ImageOptions(backbone=backbone, weights=weights, device="cpu")
+        extractor = self.stored.extractor(options)
+        model = self.stored.model(options, method)
+        return write_onnx(self.stored, model, extractor, Path(out).expanduser(), root)
 
     def serve(
         self,
@@ -273,29 +280,29 @@ class Run:
         from ..pages.serving import listening
         from ..shipping.service import run_service, service_for
 
-        folder = outside(self._record, keep) if keep else None
+        folder = outside(self.stored.record, keep) if keep else None
         allowed = [allow_host] if isinstance(allow_host, str) else allow_host
         with listening(host, port) as listener:
-            predictor = self._batches(method, False, backbone=backbone, weights=weights, device=device)
-            run_service(service_for(predictor, self.path, self._record, folder, host, allowed), listener)
+            predictor = self._batches(method, alone=False, backbone=backbone, weights=weights, device=device)
+            run_service(service_for(predictor, self.path, self.stored.record, folder, host, allowed), listener)
 
     def to_fiftyone(self, name: str | None = None, *, root: str | Path | None = None) -> Any:
         """The target as a FiftyOne data set, with the predictions, scores, groups and the map."""
         from ..shipping.fiftyone_dataset import as_dataset
 
-        return as_dataset(self._stored, self.predictions, self._stored.root(root), name)
+        return as_dataset(self.stored, self.predictions, self.stored.root(root), name)
 
     def report(self, *, root: str | Path | None = None) -> Path:
         """Write report.html. As `unida report`."""
         from ..reports.page import write_run_report  # matplotlib and scikit-learn take seconds to import.
 
-        return write_run_report(self._stored, root)
+        return write_run_report(self.stored, root)
 
     def figures(self, out: str | Path, *others: "Run") -> list[Path]:
         """Save the report's charts as PDF and PNG, or with other runs their curves together. As `unida figures`."""
         from ..reports.figures import save_figures
 
-        return save_figures([run._stored for run in (self, *others)], outside(self._record, out))
+        return save_figures([run.stored for run in (self, *others)], outside(self.stored.record, out))
 
     def explain(
         self,
@@ -310,10 +317,10 @@ class Run:
         """Draw a few images with their predictions, nearest source images and saliency maps. As `unida explain`."""
         from ..reports.explanation import explain
 
-        options = self._stored.options(backbone=backbone, weights=weights, device=device)
-        return explain(self._stored, as_list(images), outside(self._record, out), method, options)
+        options = ImageOptions(backbone=backbone, weights=weights, device=device)
+        return explain(self.stored, as_list(images), outside(self.stored.record, out), method, options)
 
     def _batches(self, method: Method, alone: bool = True, **arguments: Any) -> BatchPredictor:
-        options = self._stored.options(**arguments)
-        extractor = self._stored.extractor(options)
-        return BatchPredictor(self._stored, self._stored.model(options, method), extractor, alone)
+        options = ImageOptions(**arguments)
+        extractor = self.stored.extractor(options)
+        return BatchPredictor(self.stored, self.stored.model(options, method), extractor, alone)

@@ -28,23 +28,23 @@ _SAVED_TOGETHER = 256  # So that an interruption loses little.
 class TextCache:
     """The text side of the backbone behind `provenance`. Its weights are touched only for what the cache lacks."""
 
-    def __init__(self, provenance: Provenance, device: torch.device, carried: Path | None = None) -> None:
+    def __init__(self, provenance: Provenance, device: torch.device, run: Path | None = None) -> None:
         self.provenance = provenance
         self.device = device
-        self.carried = carried
+        self.run = run  # It may carry the backbone.
         self.folder = cache_folder() / "text" / provenance.weights[:16]
 
     @cached_property
     def _tower(self) -> TextTower:
         made = self.provenance
         weights = Path(made.weights_file) if made.weights_file else None
-        backbone = carried_backbone(self.carried, made) or find_backbone(made.backbone, weights, made.revision)
+        backbone = carried_backbone(self.run, made) or find_backbone(made.backbone, weights, made.revision)
         if backbone.digest != made.weights:
             raise InputError(f"{made.backbone} has other weights here than those behind the features. Extract again.")
         return TextTower(backbone, self.device)
 
     def general_names(self) -> dict[str, float]:
-        """Each with its rarity."""
+        """The general vocabulary, with the rarity of each name."""
         file = self.folder / f"names-{DEFAULT_NAMES}.json"
         with locked(self.folder):
             if not file.exists():
@@ -62,9 +62,11 @@ class TextCache:
         """(prompts, joint dimension), at unit length."""
         with locked(self.folder):
             known = self._stored()
-            if missing := [prompt for prompt in dict.fromkeys(prompts) if key_of(prompt) not in known]:
+            missing = [prompt for prompt in dict.fromkeys(prompts) if key_of(prompt) not in known]
+            if missing:
                 known |= self._compute(missing)
-        return normalize(torch.stack([known[key_of(prompt)] for prompt in prompts]).float(), dim=1).to(self.device)
+        embeddings = torch.stack([known[key_of(prompt)] for prompt in prompts])
+        return normalize(embeddings.float(), dim=1).to(self.device)
 
     def _stored(self) -> dict[int, Tensor]:
         known: dict[int, Tensor] = {}

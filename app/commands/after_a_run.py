@@ -31,10 +31,11 @@ def predict(
     run: str, domain: str, out: str, top: int | None, attributes_out: str | None, method: str | None, **arguments: Any
 ) -> None:
     """Predict for a DOMAIN of new images, or one image, with a finished RUN."""
+    from ..backbones.options import ImageOptions
     from ..predicting.domain import predict_domain
 
-    stored = _open(run)._stored  # `Run.predict` would hold every row as a dictionary.
-    predicted = predict_domain(stored, domain, out, attributes_out, method, stored.options(**arguments), top)
+    stored = _open(run).stored  # `Run.predict` would hold every row as a dictionary.
+    predicted = predict_domain(stored, domain, out, attributes_out, method, ImageOptions(**arguments), top)
     unknown = int((predicted.predictions.prediction < 0).sum())
     click.echo(f"{counted(len(predicted.images), 'image')}, {unknown} of them unknown: {out}")
 
@@ -102,7 +103,7 @@ def review(run: str, out: str, **arguments: Any) -> None:
 
     file = Path(out).expanduser()
     if arguments["format"] == "label-studio":
-        folder = opened._stored.root(arguments["root"])
+        folder = opened.stored.root(arguments["root"])
         click.echo(f"In Label Studio, use {config_of(file)} as the labelling config and import {out}.")
         click.echo(f"Serve local files from the document root {folder.parent}, and add {folder} as a local storage.")
     elif arguments["group"] is None:

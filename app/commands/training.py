@@ -58,8 +58,8 @@ def adapt(source: str, target: str, out: str, **arguments: Any) -> None:
     if arguments["end_to_end"] and os.environ.get("RANK", "0") != "0":  # Under torchrun, only one process prints.
         return
     click.echo(run.summary())
-    has_pictures = bool(run._record.target.root)
-    if has_pictures and not run._record.checked:
+    has_pictures = bool(run.stored.record.target.root)
+    if has_pictures and not run.stored.record.checked:
         click.echo(_next_step(out), err=True)
 
 

@@ -53,7 +53,8 @@ def fit(
             backbone = FrozenBackbone(experiment, listed, rules, options)
         pair = rules.pair(backbone.images)
         if experiment.settings.text and not experiment.end_to_end:
-            pair = with_words(pair, processes.device, rules.vocabulary, options.carried)
+            parents_folder = parent.run.path if parent else None  # It may carry the backbone that reads the text.
+            pair = with_words(pair, processes.device, rules.vocabulary, parents_folder)
         record = opening_record(experiment, pair, rules.split.name, backbone.provenance, options, processes.device)
         record = backbone.noted_in(record)
         if parent:

@@ -55,7 +55,7 @@ class KeptHead:
         return model
 
     def renumbered_scores(self, scores: Scores, pair: DomainPair) -> Scores:
-        """From those of the parent's model to those of the `renumbered` one."""
+        """From the scores of the parent's model to those of the `renumbered` one."""
         return scores.renumbered(self._numbers(pair)[: self.model.classes], len(pair.classes))
 
     def fit(self, pair: DomainPair, task: Task, scores: Scores | None = None) -> tuple[Model, Predictions]:
@@ -65,9 +65,10 @@ class KeptHead:
         model.head.findings = deepcopy(self.findings)
         corrector = model.corrector
         none_merged = sorted(numbers.tolist()) == list(range(len(pair.classes) + len(pair.new_classes)))
-        if self.new_answers or (corrector and not (isinstance(corrector, Corrector) and none_merged)):
+        can_be_renumbered = isinstance(corrector, Corrector) and none_merged  # One of an earlier format cannot.
+        if self.new_answers or (corrector and not can_be_renumbered):
             return fit_on_top(model.bare(), task, scores)
-        model = replace(model, corrector=corrector and corrector.renumbered(numbers))
+        model = replace(model, corrector=corrector.renumbered(numbers) if corrector else None)
         model, predictions = fit_on_top(model, task, scores)
         return model, self._as_before(predictions, pair, numbers)
 

@@ -1,10 +1,11 @@
-"""What an update takes from the run that it goes on from, and what has changed since. The parent is only read."""
+"""What an update takes from the run that it goes on from. The parent is only read."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from pathlib import Path, PureWindowsPath
 
 import numpy as np
@@ -12,8 +13,8 @@ import numpy as np
 from ..answers.lineage import Ancestor
 from ..answers.table import Answer
 from ..backbones.options import ImageOptions
+from ..domains.cache import cached_stores
 from ..domains.class_names import UNKNOWN_NAME
-from ..domains.opening import cached_stores
 from ..extract.errors import InputError, counted, log
 from ..extract.extraction.reuse import holds_any
 from ..extract.images import ImageSet, digest_array, starts_of
@@ -23,7 +24,8 @@ from ..pages.thumbnails import source_key
 from ..runs import integrity
 from ..runs.memory import Memory, held_features
 from ..runs.record import GroupName, RunRecord
-from ..runs.stored import Method, StoredRun, reopen, same_images
+from ..runs.reopening import reopen, same_images
+from ..runs.stored import Method, StoredRun
 from ..system import files, run_files
 from ..tasks.pair import DomainPair, PairingRules
 from .identity import folders_of
@@ -32,7 +34,7 @@ from .renaming import Renaming
 
 @dataclass(frozen=True)
 class Parent:
-    """An update without `new_images` keeps the parent's own target."""
+    """The run that an update goes on from. Without `new_images`, the update keeps the parent's own target."""
 
     run: StoredRun
     options: ImageOptions
@@ -41,7 +43,7 @@ class Parent:
     renamed: Renaming = field(default_factory=lambda: Renaming({}))
 
     def renaming(self, renamed: Renaming) -> "Parent":
-        """With other names for its classes. What has been read of its run is not read again."""
+        """The parent with other names for its classes. What has been read of its run is not read again."""
         parent = replace(self, renamed=renamed)
         vars(parent).update(memory=self.memory, lineage=self.lineage, edits=self.edits)
         return parent
@@ -65,24 +67,23 @@ class Parent:
         images = self.run.images([table.paths[row] for row in rows])
         names = [*table.names, UNKNOWN_NAME]
         file = self.run.path / run_files.PREDICTIONS
-        return [
-            Answer(
-                label=names[table.prediction[row]],
-                path=path,
-                digest=bytes(digest) if digest.any() else b"",
-                where=f"{file}, {path}",
-            )
-            for row, path, digest in zip(rows, images.paths, images.digests, strict=True)
-        ]
+        answers = []
+        for row, path, digest in zip(rows, images.paths, images.digests, strict=True):
+            label = names[table.prediction[row]]
+            known_as = bytes(digest) if digest.any() else b""
+            answers.append(Answer(label=label, path=path, digest=known_as, where=f"{file}, {path}"))
+        return answers
 
     def rules(self, files: Sequence[Sequence[Answer]] = (), notes: Sequence[str] = ()) -> PairingRules:
-        """Those of an update with these checked `files`."""
+        """The pairing rules of an update with these checked `files`."""
         checked = self.run.record.checked
         precision = None
         if checked and not self.new_images and any(answer.audit for answer in self.run.answers):
             precision = checked.precision  # The promise holds for as long as the target stays.
         if self.edits:
-            files = [[replace(row, label=self.renamed(row.label)) for row in self.edits], *files]
+            edits = [replace(row, label=self.renamed(row.label)) for row in self.edits]
+            files = [edits, *files]
+        labelled = [row for row in chain(*files) if row.label]
         return PairingRules(
             table=self.renamed.table(self.memory.table, self.run.record.classes),
             vocabulary=self.memory.vocabulary,
@@ -90,7 +91,7 @@ class Parent:
             notes=notes,
             precision=precision,
             answers=self.renamed.answers(self.run.answers),
-            earlier=self.earlier_images([row for rows in files for row in rows if row.label]),
+            earlier=self.earlier_images(labelled),
             lineage=self.lineage,
         )
 
@@ -99,7 +100,7 @@ class Parent:
         return replace(source, origins=[replace(source.origin, path=self.run.path)])
 
     def target(self) -> ImageSet:
-        """From its memory if that has all of it, or else from the cache, or else from its images."""
+        """Its target's features: from its memory if that has them all, or else from the cache or from its images."""
         table = self.run.table
         past = self.memory.past
         wanted = self.run.images(table.paths).relabelled(table.true_labels())
@@ -120,24 +121,27 @@ class Parent:
         past = self.memory.past
         sets = [past.only(np.flatnonzero(self.memory.latest))]
         for ancestor, digests in self._asked_about(rows):
-            missing = digests - {bytes(digest) for images in (past, *sets) for digest in images.digests}
+            missing = set(digests)
+            for images in (past, *sets):
+                missing -= set(map(bytes, images.digests))
             if missing:
                 sets += self._fetched(missing, ancestor)
         return [*sets, past.only(np.flatnonzero(~self.memory.latest))]
 
     def _asked_about(self, rows: Sequence[Answer]) -> Iterator[tuple[Ancestor, set[bytes]]]:
         """For each earlier target, its images that the rows may be about. A typed path can only be of the parent's."""
-        for ancestor in self.lineage[:-1]:
+        *older, itself = self.lineage
+        for ancestor in older:
             yield ancestor, {row.digest for row in rows if row.digest and row.asked_target == ancestor.mark}
         if rows and self.new_images:
             target = self.run.images(self.run.table.paths)
-            names = {PureWindowsPath(row.path).name.casefold() for row in rows if not row.digest}
-            named = np.array([path.rpartition("/")[2].casefold() in names for path in target.paths])
-            marked = target.among(digest_array(row.digest for row in rows))
-            yield self.lineage[-1], {bytes(digest) for digest in target.digests[named | marked] if digest.any()}
+            typed_names = {PureWindowsPath(row.path).name.casefold() for row in rows if not row.digest}
+            by_name = np.array([path.rpartition("/")[2].casefold() in typed_names for path in target.paths])
+            by_content = target.among(digest_array(row.digest for row in rows))
+            yield itself, {bytes(digest) for digest in target.digests[by_name | by_content] if digest.any()}
 
     def _fetched(self, digests: set[bytes], ancestor: Ancestor) -> Iterator[ImageSet]:
-        """Those that can still be had."""
+        """As many of these images of the ancestor's target as can still be had, without labels."""
         with suppress(InputError):
             for images in self._holders(digest_array(digests), ancestor):
                 images = images.only(np.flatnonzero(images.among(digest_array(digests))))
@@ -156,16 +160,15 @@ class Parent:
                     alike = like.provenance.same_features(store.provenance) and store.middle >= like.middle
                     if alike and holds_any(store, digests):
                         yield ImageSet.of_store(store)
-        yield reopen(self.run.path, ancestor.places, ancestor.root, like, self.options, LabelChoice("none"))
+        yield reopen(ancestor.places, ancestor.root, like, self.options, LabelChoice("none"))
 
     def continued_by(self, record: RunRecord, pair: DomainPair) -> RunRecord:
         """The update's record, which names the parent's source, and not the memory that stood in for that."""
         before = self.run.record
-        source = record.source
         source = replace(
-            source,
-            domains=[before.source.domains[0], *source.domains[1:]],
-            absolute=[before.source.absolute[0], *source.absolute[1:]],
+            record.source,
+            domains=[before.source.domains[0], *record.source.domains[1:]],
+            absolute=[before.source.absolute[0], *record.source.absolute[1:]],
             root=before.source.root,
             folders=[*before.source.folders, *folders_of(pair.source.origins[1:])],
         )
@@ -179,6 +182,7 @@ class Parent:
         )
 
     def group_names(self, pair: DomainPair, groups: np.ndarray) -> dict[int, GroupName]:
+        """A group keeps the name of the parent's group that it goes on from."""
         notes = {note["group"]: note for note in self.run.record.groups if note["words"]}
         return {group: notes[was] for group, was in self.groups_then(pair, groups).items() if was in notes}
 
@@ -188,17 +192,24 @@ class Parent:
         Of the remembered images, the two share at least half of its own, and more of the parent's than any other does.
         """
         past = self.memory.past
-        then = dict(zip(map(bytes, past.digests), self.memory.groups.tolist(), strict=True))
+        group_then = dict(zip(map(bytes, past.digests), self.memory.groups.tolist(), strict=True))
         rows = np.flatnonzero(pair.targets.among(past.digests)).tolist()
-        shared = Counter((int(groups[row]), then[bytes(pair.targets.digests[row])]) for row in rows)
+        shared = Counter[tuple[int, int]]()
+        for row in rows:
+            shared[int(groups[row]), group_then[bytes(pair.targets.digests[row])]] += 1
+        successors: dict[int, int] = {}
+        for (now, then), _ in shared.most_common():
+            successors.setdefault(then, now)
+
         sizes = np.bincount(groups[rows])
-        heirs = dict[int, int]()
-        for (group, was), _ in shared.most_common():
-            heirs.setdefault(was, group)
-        return {group: was for was, group in heirs.items() if was and group and 2 * shared[group, was] >= sizes[group]}
+        predecessors = {}
+        for then, now in successors.items():
+            if then and now and 2 * shared[now, then] >= sizes[now]:
+                predecessors[now] = then
+        return predecessors
 
     def hand_on_thumbnails(self, run: Path, memory: Memory) -> None:
-        """So that the new run's pages have pictures of images that are no longer at hand."""
+        """Copy thumbnails to the new `run`, so that its pages can show images that are no longer at hand."""
         kept = self.run.thumbnails()
         wanted = list(map(source_key, [*memory.source.pictures(), *self.memory.past.pictures()]))
         pictured = [path for path in self.run.table.paths if path in kept]
@@ -207,5 +218,6 @@ class Parent:
             kept = kept | {key: kept[path] for key, path in zip(keys, pictured, strict=True)}
         else:
             wanted += pictured
-        if handed := {name: kept[name] for name in wanted if name in kept}:
+        handed = {name: kept[name] for name in wanted if name in kept}
+        if handed:
             files.write_json(run / run_files.THUMBNAILS, handed)

@@ -56,15 +56,16 @@ def starting_backbone(experiment: Experiment, listed: Sequence[ImageSet], option
         raise InputError("Fine-tuning takes one backbone, and not auto. Name it with `backbone=`.")
     if options.precision not in (None, "fp32", "bf16"):
         raise InputError(f"`end_to_end=True` cannot train in {options.precision}. Use `precision='bf16'` or fp32.")
-    options = replace(options, precision=options.precision or training_precision(choose_device(options.device)))
+    options = options.where_silent(precision=training_precision(choose_device(options.device)))
     extractor = options.extractor(like).single("Fine-tuning")
     steps = replace(extractor.provenance.preprocessing, tiles=False)  # A training step takes one square of each image.
     provenance = replace(extractor.provenance, preprocessing=steps)
-    return replace(extractor, backbone=replace(extractor.backbone, preprocessing=steps), provenance=provenance)
+    backbone = replace(extractor.backbone, preprocessing=steps)
+    return replace(extractor, backbone=backbone, provenance=provenance)
 
 
 class TunedBackbone:
-    """It trains with the head, so the images are only decoded beforehand."""
+    """A backbone that trains with the head, so the images are only decoded beforehand."""
 
     warnings: Sequence[str] = ()
 
@@ -120,7 +121,7 @@ class TunedBackbone:
         return pair.task(lambda images: LiveFeatures(inputs[images], self._live, parallel, processes))
 
     def features(self, images: ImageSet) -> Features:
-        """Of any of its images, by the backbone as it is now. Call `task` first."""
+        """The features of any of its images, by the backbone as it is now. Call `task` first."""
         return LiveFeatures(self._inputs([images])[images], self._live, self._live, self._processes)
 
     def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
@@ -128,13 +129,16 @@ class TunedBackbone:
         views = self._views
         canvases = self._canvases
         device = self._processes.device
-        if views and (trunks := self._trunks(views)):
+        trunks = self._trunks(views) if views else None
+        if views and trunks:
             files = {}
             for origin, trunk in trunks.items():
                 with progress_bar(f"Frozen stages of {origin.short_name}", "images") as progress:
                     files[origin] = trunk.open(progress)
             rows = {images: MappedRows(images, canvases, files, views, device) for images in sets}
-            return {images: TrunkOutputs(rows[images], trunk.as_output) for images in sets}
+            as_output = trunk.as_output  # It is the same for every domain.
+            return {images: TrunkOutputs(rows[images], as_output) for images in sets}
+
         pixels = {origin: part.pixels for origin, part in canvases.items()}
         inputs = {}
         for images in sets:
@@ -156,9 +160,8 @@ class TunedBackbone:
         size = sum(missing.values())
         folder = next(iter(missing)).parent
         free = shutil.disk_usage(folder).free
-        takes = (
-            f"The frozen stages' output for {counted(views, 'view')} of each image takes {decimal(size)} in {folder}"
-        )
+        of_what = f"{counted(views, 'view')} of each image"
+        takes = f"The frozen stages' output for {of_what} takes {decimal(size)} in {folder}"
         if size > _OF_THE_FREE_DISK * free:
             log.warning("%s, where only %s are free. They run at every step instead.", takes, decimal(free))
             return None

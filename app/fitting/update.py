@@ -11,6 +11,7 @@ from ..extract.errors import InputError
 from ..extract.inputs.label_choice import Use
 from ..methods.experiment import Experiment
 from ..runs.folder import RunFolder
+from ..runs.migration.settings import settings_for_an_update
 from ..system import run_files
 from ..tasks.pair import PairingRules
 from .fit import fit
@@ -30,15 +31,16 @@ def update(
 ) -> None:
     if folder.path.resolve().is_relative_to(parent.run.path.resolve()):
         raise InputError(f"An update never changes {parent.run.path}. Choose an `out=` outside it.")
-    if images is None and not (added or checked or precision or with_weights or parent.renamed.names or parent.edits):
+    brings_images = images is not None or bool(added)
+    brings_answers = bool(checked or parent.edits)
+    if not (brings_images or brings_answers or precision or with_weights or parent.renamed.names):
         raise InputError("There is nothing to update with. Give new images, `checked=` or `add_source=`.")
-    kept = None
-    if images is None and not added:
-        kept = KeptHead.of(parent, new_answers=bool(checked or parent.edits))
+    kept = None if brings_images else KeptHead.of(parent, new_answers=brings_answers)
     folder.check(_experiment(parent, kept))
     folder.spare([images, *added, *checked], labels=True, attributes=bool(parent.run.record.attributes))
 
-    rules = replace(parent.rules(*read_checked(checked)), unlabelled=unlabelled)
+    rounds, notes = read_checked(checked)
+    rules = replace(parent.rules(rounds, notes), unlabelled=unlabelled)
     if precision is not None:
         rules = replace(rules, precision=precision)
     go_on(parent, rules, folder, kept, images, added, with_weights)
@@ -68,11 +70,14 @@ def go_on(
     target = parent.renamed.images(parent.target() if images is None else listed[-1])
     fit(_experiment(parent, kept), [*sources, target], rules, options, folder, parent=parent, kept=kept)
     if extractor:
-        carry(folder.path / run_files.CARRIED, extractor)
+        carry(folder.path, extractor)
 
 
 def _experiment(parent: Parent, kept: KeptHead | None) -> Experiment:
     run = parent.run
     method = run.method(parent.method)
-    settings = kept.model.head.settings if kept else method.Settings.build(run.record.method, run.settings(method))
+    if kept:
+        settings = kept.model.head.settings
+    else:
+        settings = method.Settings.build(run.record.method, settings_for_an_update(run.record, method))
     return Experiment(run.record.method, method, settings, run.record.recipe, end_to_end=False, given=frozenset())

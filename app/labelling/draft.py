@@ -25,8 +25,8 @@ from ..heads.model.asking import Beliefs, Target
 from ..heads.model.audit import rows_needed
 from ..heads.model.holding_out import still_standing
 from ..runs.folder import RunFolder
-from ..runs.migration.runs import open_run
 from ..runs.record import CheckedRecord
+from ..runs.stored import open_run
 from ..tasks.pair import DomainPair
 from ..tasks.selection import select_source
 from ..tasks.splits import Split

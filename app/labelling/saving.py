@@ -17,8 +17,7 @@ from ..extract.files.tables import write_csv
 from ..fitting.update import go_on
 from ..runs.folder import RunFolder
 from ..runs.migration.records import read_record
-from ..runs.migration.runs import open_run
-from ..runs.stored import StoredRun
+from ..runs.stored import StoredRun, open_run
 from ..system import files, run_files
 from ..system.notes import noting_warnings
 from .draft import Draft

@@ -17,8 +17,8 @@ from ..heads.core.training import TrainingSettings
 from ..tasks.splits import Split
 from .finding import find_method
 
-TRAINING_VIEWS = 4  # Of each image, where the part of the backbone that is frozen runs only once.
-_STAND_IN_SETTINGS = ("stand_in_width", "stand_in_rate")
+# Views of each image, where the frozen part of the backbone runs only once. Twelve gave MLNet about one more point.
+TRAINING_VIEWS = 4
 _V1_DIGESTS = ("0676ba61", "5d061a3c")  # How the SHA-256 of torchvision's file starts, and that of timm's copy.
 
 
@@ -57,7 +57,8 @@ class Experiment:
         """`folder` is one more place to look for the method's module."""
         name, head = find_method(method or usual_method(recipe, end_to_end), folder)
         settings = head.Settings.build(name, values, recipe, end_to_end)
-        return cls(name, head, settings, recipe or "default", end_to_end, frozenset(map(Settings.spelt, values)))
+        given = frozenset(map(Settings.spelt, values))
+        return cls(name, head, settings, recipe or "default", end_to_end, given)
 
     def head(self, device: torch.device) -> Head:
         return self.method(self.settings, device)
@@ -107,13 +108,15 @@ class Experiment:
         """A preset's values are for the whole backbone. What another mode changes, it changes by the same factor."""
         if self.recipe != "paper":
             return {}
-        preset = dict(split.paper).get(self.method.paper_protocol or "", ())
+        protocol = self.method.paper_protocol or ""
+        preset = dict(split.paper).get(protocol, ())
         values = {name: value for name, value in preset if name in vars(self.settings)}
         whole = self.settings.paper("whole")
         here = self.settings.paper(self.mode)
         for name, value in values.items():
             if whole.get(name) and here[name] != whole[name]:
-                values[name] = type(value)(value * here[name] / whole[name])
+                scaled = value * here[name] / whole[name]
+                values[name] = type(value)(scaled)  # A number of steps stays whole.
         return values
 
     def image_options(self, options: ImageOptions, domains: Sequence[ImageSet]) -> ImageOptions:
@@ -121,22 +124,23 @@ class Experiment:
         if self.recipe != "paper":
             return options
         options = replace(options, usual_preprocessing="backbone")
-        stored = not self.end_to_end and any(images.origin.parts for images in domains)
-        if stored or not isinstance(self.settings, TrainingSettings):
+        uses_stored_features = not self.end_to_end and any(images.origin.parts for images in domains)
+        if uses_stored_features or not isinstance(self.settings, TrainingSettings):
             return options
-        backbone = options.backbone or (TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE)
+        backbone = TORCHVISION_BACKBONE if options.weights else PAPER_BACKBONE
         if self.method.paper_protocol == "recovery":
-            return replace(options, backbone=backbone, preprocessing=options.preprocessing or "whole")
-        preprocessing = options.preprocessing or "paper"
-        return replace(options, backbone=backbone, preprocessing=preprocessing, precision=options.precision or "fp32")
+            return options.where_silent(backbone=backbone, preprocessing="whole")
+        return options.where_silent(backbone=backbone, preprocessing="paper", precision="fp32")
 
     def store_warnings(self, options: ImageOptions, domains: Sequence[ImageSet]) -> list[str]:
         """Under the paper's recipe a store keeps its features, though end to end the same command takes the paper's."""
         if self.recipe != "paper" or not self.has_stand_in or options.name_a_backbone:
             return []
         stored = next((images.origin for images in domains if images.origin.provenance), None)
-        made = stored and stored.provenance
-        if not (stored and made) or (has_the_papers_weights(made) and has_the_papers_crop(made)):
+        if stored is None or stored.provenance is None:
+            return []
+        made = stored.provenance
+        if has_the_papers_weights(made) and has_the_papers_crop(made):
             return []
         return [
             f"{stored.path} holds features of {made.title} ({made.preprocessing}), which are not the paper's. For "
@@ -146,5 +150,7 @@ class Experiment:
 
     def effective(self) -> dict[str, Any]:
         """The settings that can change the result."""
-        idle = {"checkpoint_every", "compile_backbone", *(_STAND_IN_SETTINGS if self.end_to_end else ())}
+        idle = {"checkpoint_every", "compile_backbone"}
+        if self.end_to_end:
+            idle |= {"stand_in_width", "stand_in_rate"}
         return {name: value for name, value in asdict(self.settings).items() if name not in idle}

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
 
+from ..backbones.carried import drop_unused_backbones
 from ..extract.errors import InputError, log
 from ..extract.stores.provenance import Provenance
 from ..methods.experiment import Experiment
@@ -35,12 +36,10 @@ class RunFolder:
         """Refuse a folder that holds other work. Given the identity, says whether this very run is whole there."""
         record = self._record()
         if record is None:
-            inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
-            spared = {run_files.TENSORBOARD, run_files.LABELLING} if self.overwrite else {run_files.TENSORBOARD}
-            if self.path.is_file() or inside - spared:
-                raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
+            self._require_unused()
             return False
-        if self.overwrite or not (record.finished or (self.path / run_files.CHECKPOINT).exists()):
+        holds_work = record.finished or (self.path / run_files.CHECKPOINT).exists()
+        if self.overwrite or not holds_work:
             return False
         how = difference(experiment, record)
         if how is None and identity not in (None, record.identity):
@@ -51,28 +50,50 @@ class RunFolder:
             )
         if not record.finished or identity is None:
             return False
+        return self._is_whole(record, experiment)
+
+    def _require_unused(self) -> None:
+        inside = {file.name for file in self.path.glob("*") if not file.name.startswith(".")}
+        inside.discard(run_files.TENSORBOARD)
+        if self.overwrite:
+            inside.discard(run_files.LABELLING)
+        if self.path.is_file() or inside:
+            raise InputError(f"{self.path} exists and is not a run folder. Choose another `out=`.")
+
+    def _is_whole(self, record: RunRecord, experiment: Experiment) -> bool:
+        """A damaged run is made again, unless that would lose something."""
         damage = RunFiles(self.path, record).damage()
+        if not damage:
+            return True
+        in_words = integrity.damage_in_words(damage)
         # A file that has changed may hold the user's corrections, and a tuned backbone took hours.
-        if integrity.CHANGED in damage.values() or (damage and experiment.end_to_end):
+        if integrity.CHANGED in damage.values() or experiment.end_to_end:
             raise InputError(
-                f"{self.path} holds this run, but {integrity.damage_in_words(damage)}. Restore that, choose another "
+                f"{self.path} holds this run, but {in_words}. Restore that, choose another "
                 "`out=`, or add `overwrite=True`, which replaces no table that you have edited."
             )
-        if damage:
-            log.warning(
-                "In %s, %s. The run is made again.", self.path, integrity.damage_in_words(damage), extra=PASSING
-            )
-        return not damage
+        log.warning("In %s, %s. The run is made again.", self.path, in_words, extra=PASSING)
+        return False
 
     def spare(self, inputs: Iterable[str | Path | None], labels: bool, attributes: bool) -> None:
-        """Refuse a run that would write over one of its `inputs`, or over a file of the user's."""
-        written = {run_files.LABELS: labels, run_files.METRICS: labels, run_files.ATTRIBUTES: attributes}
-        untouched = {name for name in self._users_files() if not written.get(name, True)}
-        read = [path for path in (Path(name).expanduser() for name in inputs if name) if path.exists()]
-        for file in (self.path / name for name in run_files.RESULTS if name not in untouched):
-            if file.exists() and any(map(file.samefile, read)):
+        """Refuse a run that would write over one of its `inputs`, or over a file of the user's.
+
+        `labels` and `attributes` say whether the run will have those files.
+        """
+        unwritten = set()
+        if not labels:
+            unwritten |= {run_files.LABELS, run_files.METRICS}
+        if not attributes:
+            unwritten.add(run_files.ATTRIBUTES)
+        untouched = unwritten & set(self._users_files())
+        at_risk = [name for name in run_files.RESULTS if name not in untouched]
+        named = [Path(name).expanduser() for name in inputs if name]
+        read = [path for path in named if path.exists()]
+        for name in at_risk:
+            file = self.path / name
+            if file.exists() and any(file.samefile(path) for path in read):
                 raise _would_be_lost(file, "is an input of this run")
-        self._spare_edits(set(run_files.RESULTS) - untouched)
+        self._spare_edits(at_risk)
 
     def require_writable(self) -> None:
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -80,14 +101,18 @@ class RunFolder:
 
     def checkpoint(self) -> Path:
         record = self._record()
-        return (self.path / self.UNFINISHED if record and record.finished else self.path) / run_files.CHECKPOINT
+        if record and record.finished:
+            return self.path / self.UNFINISHED / run_files.CHECKPOINT
+        return self.path / run_files.CHECKPOINT
 
     def start_checkpoints(self, record: RunRecord) -> None:
         """Note which run the checkpoint is of, and drop one that is of another."""
         checkpoint = self.checkpoint()
         before = RunFolder(checkpoint.parent)._record()
-        if before and (before.identity != record.identity or (self.overwrite and not files.opens(checkpoint))):
-            checkpoint.unlink(missing_ok=True)
+        if before:
+            is_of_another_run = before.identity != record.identity
+            if is_of_another_run or (self.overwrite and not files.opens(checkpoint)):
+                checkpoint.unlink(missing_ok=True)
         record.write(checkpoint.parent)
 
     @contextmanager
@@ -98,10 +123,7 @@ class RunFolder:
             yield staged
             self._spare_edits({file.name for file in staged.iterdir()})  # Training may have taken hours.
         shutil.rmtree(self.path / self.UNFINISHED, ignore_errors=True)
-        used = {part.weights[:16] for part in provenance.plain_parts} if provenance else set()
-        for note in (self.path / run_files.CARRIED).glob("*/backbone.json"):
-            if note.parent.name not in used:
-                shutil.rmtree(note.parent)
+        drop_unused_backbones(self.path, provenance)
 
     def _spare_edits(self, names: Collection[str]) -> None:
         for name in self._users_files():

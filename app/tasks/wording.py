@@ -64,7 +64,7 @@ def embedded(
 
 
 def with_words(
-    pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, carried: Path | None = None
+    pair: DomainPair, device: torch.device, vocabulary: Sequence[str] | None = None, run: Path | None = None
 ) -> DomainPair:
     """The pair with its text embedded, if any of its backbones reads text. Otherwise it is returned as it is."""
     provenance = pair.source.origin.provenance
@@ -78,7 +78,7 @@ def with_words(
     reader = readers[0]
 
     try:
-        text = TextCache(backbones[reader], device, carried)
+        text = TextCache(backbones[reader], device, run)
         wording = embedded(text, pair.classes, vocabulary, table.attributes if table else ())
     except InputError as error:  # A store can be used where its backbone is not at hand.
         if vocabulary or has_bare_list:

@@ -105,7 +105,7 @@ def streaming_rows(table: Table, scratch: Path, sizes: list[int]) -> None:
 
 def changed_by_the_index(run: Path, new: Path) -> float:
     """The share of the first predictions for the store `new` that an exact search would change."""
-    model = unida.load(run)._stored.model(ImageOptions(), None)
+    model = unida.load(run).stored.model(ImageOptions(), None)
     stored = Store(new)
     images = ArrayFeatures(torch.from_numpy(stored.features(slice(0, _COMPARED), 1)))
 

@@ -121,7 +121,7 @@ def test_an_audit_beside_a_large_named_group_speaks_of_the_other_images(stores):
     run.review("group.csv", group=1, label="easy")
     fill("audit.csv", lambda path: "easy" if int(path) < 280 else f"c{int(path) % 3}")  # Two in three are then wrong.
     again = adapt(stores[0], target, "again", checked=["audit.csv", "group.csv"], report=False)
-    low, high = again._record.checked.interval
+    low, high = again.stored.record.checked.interval
     assert low < 1 / 3 < high
     assert high < 0.7
 

@@ -11,12 +11,12 @@ from samples import contents, refusal, signal_after, start, unida, write_backbon
 from sklearn.preprocessing import normalize
 
 from unida import adapt, extract_features, load, sweep
-from unida.backbones import options
+from unida.backbones import choice, loading, options
 from unida.extract.backbones import backbones, building
 from unida.extract.files import decoding
 from unida.extract.inference import decoders, feeding, views
 from unida.extract.stores.store import Store
-from unida.fitting import frozen_backbone
+from unida.fitting import backbone_trials
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def other(tmp_path):
 def candidates(monkeypatch, backbone, other):
     """What `auto` stands for, and each one's size, which is its own."""
     found = {str(other): 32, str(backbone): 32}
-    for module in (backbones, options):
+    for module in (backbones, choice, loading):
         monkeypatch.setattr(module, "CANDIDATES", found)
     return found
 
@@ -90,7 +90,7 @@ def test_refining_carries_shapes_from_light_on_dark_to_dark_on_light(backbone):
 def test_predict_and_the_predictor_repeat_a_joined_refined_and_checked_run(
     folders, backbone, other, method, monkeypatch
 ):
-    monkeypatch.setattr(frozen_backbone, "NEAR", 2)
+    monkeypatch.setattr(backbone_trials, "NEAR", 2)
     Path("checked.csv").write_text("path,label\nyellow/000.png,lemon\n")
     given = {"backbone": f"{backbone}+{other}", "refine": True, "checked": "checked.csv", "method": method}
     run = adapt(*folders, "run", settings={"steps": 20} if method == "mlnet" else {}, views=1, report=False, **given)
@@ -141,8 +141,8 @@ def test_a_missing_library_is_named(folders, candidates, monkeypatch):
 
 
 def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, candidates, other, monkeypatch):
-    monkeypatch.setattr(frozen_backbone, "LARGE_TARGET", 100)
-    monkeypatch.setattr(frozen_backbone, "SAMPLE", 60)
+    monkeypatch.setattr(backbone_trials, "LARGE_TARGET", 100)
+    monkeypatch.setattr(backbone_trials, "SAMPLE", 60)
     target = write_images(Path("large"), ["red", "green", "blue"], 50, seed=2)
     shown = unida("adapt", folders[0], target, "--out", "run", "--backbone", "auto", "--no-report")
     assert f"auto chose {other}: on a sample of 60" in shown.stdout
@@ -158,7 +158,7 @@ def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, ca
 @pytest.mark.parametrize(("near", "large"), [(0, 5000), (2, 5000), (2, 10)])
 def test_each_image_is_decoded_once_for_all_backbones_views_and_passes(folders, candidates, monkeypatch, near, large):
     for name, value in {"NEAR": near, "LARGE_TARGET": large, "SAMPLE": 24, "_AGREEING": 2}.items():
-        monkeypatch.setattr(frozen_backbone, name, value)
+        monkeypatch.setattr(backbone_trials, name, value)
     decoded, decode = [], decoding.decode_bytes
     monkeypatch.setattr(
         decoding, "decode_bytes", lambda content, side: decoded.append(content) or decode(content, side)

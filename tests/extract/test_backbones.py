@@ -111,7 +111,7 @@ def test_a_push_to_the_hub_changes_no_built_in_backbone_and_no_run(tmp_path, fol
     monkeypatch.setattr(huggingface_hub, "try_to_load_from_cache", lambda *arguments, **options: None)
     run = adapt(*folders, "run", backbone="lab/tiny", precision="fp32", report=False)
     hub["main"] = "second"
-    assert run._record.features.revision == "first"
+    assert run.stored.record.features.revision == "first"
     assert find_backbone("lab/tiny").revision == "second"
     assert load("run").predictor()(folders[1] / "red/000.png")["closest"] == "red"
     asked.clear()

@@ -219,8 +219,8 @@ def test_each_form_gives_the_predictions_of_the_class_folders(plain, backbone, f
     source = WRITERS[form](images_of(plain.source))
     run = adapt(source, plain.target, "run", backbone=backbone, report=False)
     assert run.classes == CLASSES
-    assert run._record.source.images == 15
-    assert not run._record.source.skipped
+    assert run.stored.record.source.images == 15
+    assert not run.stored.record.source.skipped
     assert run.predictions == [pytest.approx(row, abs=2e-3) for row in plain.predictions]
 
 
@@ -234,7 +234,7 @@ def test_a_packed_target_can_be_reported_reviewed_and_exported(plain, backbone, 
     assert [Image.open(file).size for file in Path("sorted/red").iterdir()] == [(40, 36)] * 5
     assert "not at hand" not in unida("review", "run", "--out", "check.csv").stderr
     ids = [str(100 + number) if form == "coco_boxes" else None for number in range(15)]
-    for rows in (run.predictions, run.predict(run._record.target.domains[0], "new.csv")):
+    for rows in (run.predictions, run.predict(run.stored.record.target.domains[0], "new.csv")):
         assert [row.get("annotation_id") for row in rows] == ids
     if form == "coco_boxes":
         box = {"file": "sheet.png", "left": "53", "top": "7", "width": "40", "height": "36"}

@@ -139,7 +139,7 @@ def test_an_image_in_two_classes_is_learnt_as_neither(backbone):
     named = "blue/copy.png (blue) and red/001.png (red)"
     assert named in unida("extract", source, "--out", "a.zarr", *quick).stderr
     assert unida("adapt", "a.zarr", target, "--out", "run", "--no-report").stderr.count(named) == 1
-    assert adapt(source, target, "run", backbone=backbone, report=False)._record.source.images == 12
+    assert adapt(source, target, "run", backbone=backbone, report=False).stored.record.source.images == 12
     shutil.copytree("a/green", "a/lime")
     assert "Every source image of green, lime" in refusal("adapt", source, target, "--out", "other", *quick)
 
@@ -149,4 +149,4 @@ def test_an_added_source_corrects_the_first(backbone):
     target = write_images(Path("b"), CLASSES, 3, seed=1)
     added = table("more.csv", ["path", "label"], [["a/red/000.png", "blue"]])
     run = adapt(source, target, "run", backbone=backbone, report=False, add_source=added)
-    assert sorted(run._stored.remembered().source.labels) == ["blue"] * 5 + ["green"] * 4 + ["red"] * 3
+    assert sorted(run.stored.remembered().source.labels) == ["blue"] * 5 + ["green"] * 4 + ["red"] * 3

@@ -229,14 +229,15 @@ def test_a_resumed_run_keeps_what_was_fitted_and_its_oracle_curve(folders, backb
     assert torch.equal(
         next(value for name, value in load_file("run/model.safetensors").items() if name.endswith(fitted)), kept
     )
-    assert [point["step"] for point in run._record.oracle_curve] == [1, 2, 3, 4]
+    assert [point["step"] for point in run.stored.record.oracle_curve] == [1, 2, 3, 4]
     assert "Oracle:" in run.summary()
 
 
 def test_the_oracle_curve_of_a_closed_set_is_the_tables_closed_set_accuracy(stores):
     options = {"method": "ovanet", "settings": {"steps": 40}, "oracle_every": 40, "reject": 0.3, "report": False}
     run = adapt(*stores, "run", target_classes=["c0", "c1", "c2"], **options)
-    assert run._record.oracle_curve[-1]["score"] == run.metrics["closed_set_accuracy"] > run.metrics["known_accuracy"]
+    assert run.stored.record.oracle_curve[-1]["score"] == run.metrics["closed_set_accuracy"]
+    assert run.metrics["closed_set_accuracy"] > run.metrics["known_accuracy"]
 
 
 def test_the_oracle_curve_changes_nothing_and_ends_at_the_runs_score(stores):
@@ -245,7 +246,7 @@ def test_the_oracle_curve_changes_nothing_and_ends_at_the_runs_score(stores):
     unida(*command, "--out", "watched", "--oracle-every", 20)
     run = load("watched")
     assert run.predictions == load("plain").predictions
-    assert run._record.oracle_curve[-1] == {"step": 60, "score": run.metrics["h_score"]}
+    assert run.stored.record.oracle_curve[-1] == {"step": 60, "score": run.metrics["h_score"]}
     assert "labelled target" in refusal(*command, "--out", "other", "--oracle-every", 20, "--unlabelled")
 
 

@@ -15,6 +15,7 @@ from samples import (
 )
 
 from unida import adapt, load
+from unida.backbones.options import ImageOptions
 from unida.fitting.parent import Parent
 from unida.runs import memory
 
@@ -38,7 +39,7 @@ def test_next_week_needs_no_earlier_file_and_leaves_the_parent_alone(taught, fol
         shutil.rmtree(folder)
     Path("first.csv").unlink()
     week = write_images(Path("week"), ["red", "green", "yellow", "cyan"], 8, seed=2)
-    monkeypatch.setattr("unida.backbones.options.find_backbone", None)  # As if there were no network.
+    monkeypatch.setattr("unida.backbones.loading.find_backbone", None)  # As if there were no network.
     shown = unida("update", "first", week, "--out", "second")
     assert "32 images, 32 extracted now" in shown.stderr
     assert contents(taught.path) == before
@@ -74,7 +75,7 @@ def test_last_weeks_review_goes_with_this_weeks_images_though_the_names_are_the_
     fill("check.csv", lambda path: "black" * (path == "green/001.png"))
     run = taught.update(week, "second", checked="check.csv", report=False)
     assert not any(row["status"] for row in run.predictions)
-    assert run._record.checked.remembered == 3
+    assert run.stored.record.checked.remembered == 3
     Path("typed.csv").write_text("path,label\ngreen/002.png,green\n")
     assert "could be any of several" in refusal("update", "first", week, "--checked", "typed.csv", "--out", "third")
     Path("typed.csv").write_text("path,label\nweek/green/002.png,green\n")
@@ -94,7 +95,7 @@ def test_a_class_that_is_added_later_finds_the_images_that_were_rightly_unknown(
     assert predicted(run.predictions)[25:75] == ["c10"] * 25 + ["unknown"] * 25
     assert "New classes: c10" in run.summary()
     assert "9 answers of unknown gave way" in run.summary()
-    assert run._record.changes.new_groups == [run.predictions[-1]["group"]]
+    assert run.stored.record.changes.new_groups == [run.predictions[-1]["group"]]
 
 
 def test_sure_is_only_said_of_the_images_that_an_audit_covers(stores, truth):
@@ -128,7 +129,7 @@ def test_a_target_that_is_larger_than_the_memory_is_read_from_its_store(stores, 
     assert (
         sum(bool(row["status"]) for row in first.update(out="a", checked="check.csv", report=False).predictions) == 30
     )
-    assert first.update(week_of(2), "b", checked="check.csv", report=False)._record.checked.remembered == 30
+    assert first.update(week_of(2), "b", checked="check.csv", report=False).stored.record.checked.remembered == 30
 
 
 @pytest.mark.parametrize("method", ["mlnet", "recovery"])
@@ -161,7 +162,7 @@ def test_what_an_update_refuses(stores):
 
 def test_a_group_is_new_although_a_few_images_of_an_old_one_have_strayed_into_it(stores):
     run = adapt(*stores, "first", report=False)
-    parent = Parent(run._stored, run._stored.options(), None, new_images=True)
+    parent = Parent(run.stored, ImageOptions(), None, new_images=True)
     groups = parent.memory.groups.copy()
     groups[np.flatnonzero(groups == 1)[:2]] = 9
     assert parent.groups_then(SimpleNamespace(targets=parent.memory.past), groups) == {1: 1, 2: 2, 3: 3}
@@ -174,7 +175,7 @@ def test_renamed_and_merged_classes_keep_their_attributes_and_a_wrong_name_is_re
     assert second.classes == ["c2", "c3", "c4", "c5", "zero"]
     assert predicted(second.predictions)[:75] == ["zero"] * 25 + ["c2"] * 50
     assert second.metrics["h_score"] == 100
-    then, now = (run._stored.remembered().table for run in (first, second))
+    then, now = (run.stored.remembered().table for run in (first, second))
     assert now.values[now.source_rows(["zero", "c2"])].tolist() == then.values[[0, 2]].tolist()
     assert "no class 'c77'" in refusal("update", "first", "--rename", "c77", "x", "--out", "third")
     assert "cannot name a class" in refusal("update", "first", "--rename", "c0", "unknown", "--out", "third")

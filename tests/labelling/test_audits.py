@@ -148,4 +148,4 @@ def test_a_review_after_an_audit_chooses_blind_to_it_and_says_what_leaves_it(lar
     assert left < 100
     assert f"which then has {left}." in caplog.text
     fill("blind.csv", lambda path: "black")
-    assert audited.update(out="third", checked="blind.csv", report=False)._record.checked.audited == left
+    assert audited.update(out="third", checked="blind.csv", report=False).stored.record.checked.audited == left

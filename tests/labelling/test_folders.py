@@ -106,7 +106,7 @@ def test_answers_outlive_their_run(on_images, folders, open_page, finished):
     second = page.server.saved()
     assert checked(second) == {path: name.replace("red", "warm") for path, name in given.items()}
     assert second.classes == ["black", "green", "teal", "warm"]
-    assert second._record.checked.audited == 4
+    assert second.stored.record.checked.audited == 4
 
 
 def test_answers_can_be_handed_to_any_command_without_finishing(on_images, open_page):
@@ -129,14 +129,14 @@ def test_an_answer_whose_image_has_gone_is_kept_and_an_audit_of_another_target_m
     assert page.measured() is None
     second = page.server.saved()
     assert set(checked(second)) == set(others)
-    assert second._record.checked.remembered == 1
+    assert second.stored.record.checked.remembered == 1
 
 
 def test_a_released_journal_goes_on_with_its_run_or_with_a_later_one(on_images, open_page, caplog):
     run = on_images("first")
-    digests = {path: bytes(run._stored.images([path]).digests[0]).hex() for path in ["red/000.png", "yellow/000.png"]}
+    digests = {path: bytes(run.stored.images([path]).digests[0]).hex() for path in ["red/000.png", "yellow/000.png"]}
     lines = [
-        {"format_version": 1, "run": run._record.identity},
+        {"format_version": 1, "run": run.stored.record.identity},
         {"kind": "answer", "images": [digests["red/000.png"]], "label": 3},
         {"kind": "answer", "images": [digests["yellow/000.png"]], "label": 4, "added": "lemon"},
     ]
@@ -152,12 +152,12 @@ def test_a_released_journal_goes_on_with_its_run_or_with_a_later_one(on_images, 
 def test_predictions_that_were_edited_become_answers(on_images, open_page, monkeypatch, keeps_its_predictions):
     run = on_images("first", reject=0.25)
     if not keeps_its_predictions:
-        read = type(run._stored).tensors
+        read = type(run.stored).tensors
 
         def without_predictions(*given):
             return {key: value for key, value in read(*given).items() if key != "prediction"}
 
-        monkeypatch.setattr(type(run._stored), "tensors", without_predictions)
+        monkeypatch.setattr(type(run.stored), "tensors", without_predictions)
     edits = {"red/000.png": "black", "green/001.png": "unknown", "yellow/002.png": "blue"}
     rows = [row | {"prediction": edits.get(row["path"], row["prediction"])} for row in rows_of("first/predictions.csv")]
     write_csv(Path("first/predictions.csv"), list(rows[0]), [list(row.values()) for row in reversed(rows)])

@@ -127,7 +127,7 @@ def assert_the_same(page, run):
     statuses = Counter(row["status"] for row in run.predictions)
     assert page.overview["answered"] == statuses["checked"]
     measured = page.measured() or {"sure": 0, "audited": 0, "right": 0}
-    checked = run._record.checked
+    checked = run.stored.record.checked
     assert measured["sure"] == statuses["sure"]
     assert measured["right"] == (checked.right if checked else 0)
     assert measured["audited"] == (checked.audited if checked else 0)

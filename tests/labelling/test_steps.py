@@ -165,5 +165,5 @@ def test_a_target_that_is_too_large_to_hold_is_counted_from_a_sample_and_keeps_i
     page.audit()
     assert not page.counts()["exact"]
     assert sum(page.sizes().values()) == 32
-    assert page.server.saved()._record.checked.audited == 8
+    assert page.server.saved().stored.record.checked.audited == 8
     assert page.measured()["audited"] == 8

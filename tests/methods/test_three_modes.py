@@ -83,13 +83,13 @@ def test_a_researchers_loss_has_one_size_and_changes_the_result_in_every_mode(pa
         off = paper(f"{mode}-off", mode, method, calm_weight=0)
         on = paper(f"{mode}-on", mode, method, calm_weight=5)
         assert (unknown_scores(on) - unknown_scores(off)).abs().max() > 1e-3, mode
-        sizes.append(sum(step["calm"] for step in on._record.history))
+        sizes.append(sum(step["calm"] for step in on.stored.record.history))
     assert max(sizes) < 20 * min(sizes)
 
 
 @pytest.mark.parametrize("method", [None, "ovanet", Plain])
 def test_every_mode_takes_the_papers_features(paper, backbone, method):
-    made = [paper(mode, mode, method, steps=1)._record.features for mode in MODES]
+    made = [paper(mode, mode, method, steps=1).stored.record.features for mode in MODES]
     assert made == [made[0]] * 3
     assert made[0].backbone == str(backbone)
     assert made[0].precision == "fp32"
@@ -257,7 +257,7 @@ def views_apart(batch):
 @pytest.mark.parametrize("method", [TwoViews, PlainTwoViews])
 def test_a_method_gets_a_second_view_in_every_mode(paper, method, mode):
     run = paper("run", mode, method, steps=2, frozen_batch_norm=True)
-    assert run._record.history[0]["views"] > 0
+    assert run.stored.record.history[0]["views"] > 0
 
 
 def test_a_second_view_of_stores_that_have_one_is_refused(stores):

@@ -16,7 +16,8 @@ from unida.backbones.options import ImageOptions
 from unida.heads.auto.head import Auto
 from unida.methods.experiment import Experiment
 from unida.runs.migration.records import read_record
-from unida.runs.migration.settings import as_it_began, difference
+from unida.runs.migration.resuming import as_it_began
+from unida.runs.migration.settings import difference
 from unida.sweeps import folder
 
 SAMPLES = sorted(ROOT.glob("tests/formats/v[0-9]*"))
@@ -57,7 +58,7 @@ def test_a_stored_memory_is_enough_for_an_update():
     shutil.copytree(SAMPLES[2] / "updated", "updated")
     run = load("updated").update(SAMPLES[2] / "week", "next", report=False)
     assert run.new_classes == ["lemon"]
-    assert run._record.checked.remembered == 2
+    assert run.stored.record.checked.remembered == 2
     assert len(run.predictions) == 9
 
 
@@ -95,13 +96,14 @@ def test_a_sweep_keeps_its_runs(sample):
     results = load("sweep").results
     assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
     # A run is only repeated by a later version of its method, and its scores are kept even then.
-    kept, same = folder.saved_outcomes(Path("sweep")), load("auto")._record.method_version == str(Auto.version)
+    kept, same = folder.saved_outcomes(Path("sweep")), load("auto").stored.record.method_version == str(Auto.version)
     assert sorted(outcome["scores"]["h_score"] for outcome in kept.values()) == sorted(
         row["h_score"] for row in results
     )
     assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
     assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
-    assert not same or load("sweep").results == results
+    if same:
+        assert load("sweep").results == results
 
 
 @pytest.mark.parametrize("file", ["source.zarr/zarr.json", "auto/run.json", "sweep/sweep.json"])

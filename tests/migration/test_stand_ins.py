@@ -12,7 +12,8 @@ from unida import load
 from unida.backbones.options import ImageOptions
 from unida.methods.experiment import Experiment
 from unida.runs.migration.records import read_record
-from unida.runs.migration.settings import as_it_began, difference, hashed_settings
+from unida.runs.migration.resuming import as_it_began
+from unida.runs.migration.settings import difference, hashed_settings
 from unida.sweeps.migration import identity_in_a_sweep
 
 HERE = ROOT / "tests/formats"

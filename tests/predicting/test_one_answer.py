@@ -38,7 +38,7 @@ def answer_at_random(seed):
 
 
 def joined(monkeypatch):
-    monkeypatch.setattr("unida.fitting.frozen_backbone.NEAR", 2)
+    monkeypatch.setattr("unida.fitting.backbone_trials.NEAR", 2)
     options = PLAIN | {"backbone": "./backbone+./reader", "refine": True, "vocabulary": "names.txt", "reject": 0.25}
     return adapt("source", "target", "run", **options)
 
@@ -63,7 +63,7 @@ KINDS = [cached_and_larger_than_its_memory, joined, end_to_end, released_without
 
 def served(run, files):
     predictor = run._batches(None, alone=False)
-    with TestClient(service_for(predictor, run.path, run._record, None, "127.0.0.1", ["testserver"])) as client:
+    with TestClient(service_for(predictor, run.path, run.stored.record, None, "127.0.0.1", ["testserver"])) as client:
         return client.post("/predict", files=[("images", (file.name, file.read_bytes())) for file in files]).json()
 
 
@@ -123,7 +123,7 @@ def test_every_way_of_predicting_gives_one_answer(seed, make, monkeypatch):
 
 def label_in_the_file(run, image, root=None, precision="fp32"):
     """What the ONNX file would know the image as. Tracing it takes seconds."""
-    run = load(run)._stored
+    run = load(run).stored
     options = ImageOptions()
     features = OneImageFeatures(run.extractor(options), middle=False).eval()
     features.provenance = replace(features.provenance, precision=precision)

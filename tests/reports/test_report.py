@@ -160,7 +160,7 @@ def test_the_chart_the_table_and_the_csv_agree_after_a_class_is_added(stores):
     labelled = rows_of("run/labels.csv")
     is_unknown = [row["answer"] == "unknown" for row in labelled]
     wanted = 100 * roc_auc_score(is_unknown, [scores[row["path"]] for row in labelled])
-    across, up = ccr_curve(*RunFigures(run._stored, run._stored.table).open_set_columns())
+    across, up = ccr_curve(*RunFigures(run.stored, run.stored.table).open_set_columns())
     assert run.metrics["auroc"] == pytest.approx(wanted, abs=1e-3)
     assert f"<b>{wanted:.1f}</b>" in text_of(run)
     assert run.metrics["ucr"] == pytest.approx(100 * np.trapezoid(up, across), abs=1e-3)

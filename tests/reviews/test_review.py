@@ -74,7 +74,7 @@ def test_an_audit_is_not_spoilt_by_learning_its_own_labels(stores):
     adapt(*stores, "run", report=False).review("audit.csv", random=60)
     fill("audit.csv", lambda path: f"c{random.integers(6)}")
     run = adapt(*stores, "noise", checked="audit.csv", min_precision=0.9, report=False)
-    assert run._record.checked.interval[0] < 1 / 6  # No better than chance.
+    assert run.stored.record.checked.interval[0] < 1 / 6  # No better than chance.
     assert "No prediction is sure" in run.summary()
     assert {row["status"] for row in run.predictions} == {"checked", "unsure"}
 

@@ -71,10 +71,10 @@ def test_naming_that_is_killed_between_any_two_writes_leaves_a_whole_run(stores,
     names = {1: {"words": ["fox"], "guess": False}}
     with monkeypatch.context() as patch, pytest.raises(IndexError):
         patch.setattr(Path, "replace", lambda *paths: [left.pop(), rename(*paths)])
-        store_names(run._stored, run.predictions, names)
+        store_names(run.stored, run.predictions, names)
     again = load("run")
     assert "damaged" not in again.summary()
-    store_names(again._stored, again.predictions, names)
+    store_names(again.stored, again.predictions, names)
     assert "damaged" not in load("run").summary()
     assert "fox" in Path("run/predictions.csv").read_text()
 

@@ -170,7 +170,7 @@ def test_the_benchmarks_sweep_and_its_two_baselines_run(script, stores):
 
 def test_the_benchmarks_shard_starts(script, folders, backbone, monkeypatch):
     waiting = importlib.import_module("benchmarks.waiting")
-    monkeypatch.setattr("unida.backbones.options.DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr("unida.backbones.choice.DEFAULT_BACKBONE", str(backbone))
     monkeypatch.setattr(waiting, "_SHARDS", 1)
     waiting.shard_start(folders[0], Path("shards.zarr"), joins=True)()
     assert Path("shards.zarr").is_dir()

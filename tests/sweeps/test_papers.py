@@ -74,7 +74,7 @@ def tiny_runs(backbone, monkeypatch):
     monkeypatch.setattr(Variants, "_entries_of", lambda *given: entries_of(*given)[:1])
     monkeypatch.setattr(experiment.Experiment, "for_split", with_one_step)
     monkeypatch.setattr(experiment, "PAPER_BACKBONE", str(backbone))
-    monkeypatch.setattr("unida.backbones.options.DEFAULT_BACKBONE", str(backbone))
+    monkeypatch.setattr("unida.backbones.choice.DEFAULT_BACKBONE", str(backbone))
     monkeypatch.setattr(Preprocessing, "as_in_paper", lambda steps: replace(steps, size=16, resize=16, squash=True))
 
 
@@ -122,7 +122,7 @@ def test_recoverys_recipe_takes_whole_images_through_its_weights(folders, backbo
     Path("table.csv").write_text("class,r,g\nred,1,0\ngreen,0,1\nblue,0,0\nblack,0,0\n")
     given = {"method": "recovery", "recipe": "paper", "attributes": "table.csv", "end_to_end": end_to_end}
     run = adapt(*folders, "run", settings={"steps": 1, "batch_size": 4}, report=False, **given)
-    provenance = run._record.features
+    provenance = run.stored.record.features
     assert provenance.backbone == str(backbone)
     steps = provenance.preprocessing
     assert (steps.size, steps.resize, steps.squash) == (224, 224, True)

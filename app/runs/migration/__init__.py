@@ -1,1 +1,1 @@
-"""What earlier releases stored, turned into today's as it is read. Nothing else in `app` or `heads` knows of them."""
+"""What earlier releases stored of a run, turned into today's form as it is read."""

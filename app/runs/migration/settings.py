@@ -1,20 +1,14 @@
 """The settings of stored runs, and of the identities by which stored runs, checkpoints and sweeps are recognised."""
 
-from dataclasses import fields, replace
-from pathlib import Path
+from dataclasses import fields
 from typing import Any
 
-from ...backbones.options import ImageOptions
-from ...extract.backbones.backbones import TORCHVISION_BACKBONE
-from ...extract.stores.provenance import Provenance
 from ...heads.auto.settings import AutoSettings
 from ...heads.core.head import Head, version_of
 from ...heads.core.settings import Settings
 from ...heads.mlnet.settings import FamilySettings, MLNetSettings, SourceOnlySettings
 from ...methods.experiment import Experiment
-from ...system import run_files
 from ..record import RunRecord
-from .records import read_record
 
 # What a run had in effect before each setting existed, where that is not its default. Add to this, and never change it.
 PAST_VALUES: dict[type[Settings], dict[str, Any]] = {
@@ -63,7 +57,8 @@ def past_values(method: type[Head]) -> dict[str, Any]:
 
 def settings_as_fitted(record: RunRecord, method: type[Head]) -> dict[str, Any]:
     values = past_values(method) | record.settings
-    return {name: value for name, value in values.items() if not (record.method == "auto" and name in _RETIRED)}
+    retired = _RETIRED if record.method == "auto" else {}
+    return {name: value for name, value in values.items() if name not in retired}
 
 
 def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, Any]:
@@ -71,8 +66,9 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
     values = settings_as_fitted(record, method)
     if auto_version(record) in (1, 2):
         return {name: value for name, value in values.items() if name not in _AUTO_SPACE}
-    as_its_parents = record.changes and record.changes.same_head  # Which may have been trained end to end.
-    if "stand_in_width" in values and (record.end_to_end or as_its_parents or "stand_in_width" not in record.settings):
+    has_its_parents_head = record.changes and record.changes.same_head  # Which may have been trained end to end.
+    may_lack_a_stand_in = record.end_to_end or has_its_parents_head or "stand_in_width" not in record.settings
+    if "stand_in_width" in values and may_lack_a_stand_in:
         return values | _without_the_backbone(record, method.Settings, values)
     return values
 
@@ -98,7 +94,7 @@ def auto_version(record: RunRecord) -> int | None:
 
 
 def hashed_settings(experiment: Experiment) -> dict[str, Any]:
-    """Those that count for a run's identity. A new setting leaves every stored identity as it was."""
+    """The settings that count for a run's identity. A new setting leaves every stored identity as it was."""
     always = FIRST_SETTINGS.get(experiment.name, ())
     past = past_values(experiment.method)
     values = {name: value for name, value in experiment.effective().items() if name in always or value != past[name]}
@@ -114,40 +110,7 @@ def difference(experiment: Experiment, record: RunRecord) -> str | None:
         return f"it was made by version {version} of {experiment.name}, whose code has changed since"
     held = settings_as_fitted(record, experiment.method) | {"end_to_end": record.end_to_end}
     wanted = {"end_to_end": experiment.end_to_end} | experiment.effective()
-    return next((f"its {name} is {held[name]}" for name, value in wanted.items() if held[name] != value), None)
-
-
-def as_it_began(
-    run: Path, experiment: Experiment, options: ImageOptions, overwrite: bool
-) -> tuple[Experiment, ImageOptions]:
-    """An unfinished end-to-end run goes on as it began, whatever the defaults have become since."""
-    if not run_files.is_run(run):
-        return experiment, options
-    record = read_record(run, finished=False)
-    options = options if overwrite else options.going_on_from(record.features)
-    from_torchvision = record.features and record.features.backbone == TORCHVISION_BACKBONE
-    if record.recipe == "paper" and from_torchvision and not overwrite:  # The recipes once fetched their weights there.
-        options = replace(options, backbone=options.backbone or TORCHVISION_BACKBONE)
-    if not (run / run_files.CHECKPOINT).exists() or record.method != experiment.name:
-        return experiment, options
-    fitted = settings_as_fitted(record, experiment.method)
-    recipe_was_corrected = record.recipe == experiment.recipe == "paper" and not record.settings.get("stand_in_width")
-    if recipe_was_corrected and record.features and experiment.method.paper_protocol in (None, "recovery"):
-        options = _with_its_own_features(options, record.features)
-    kept = vars(experiment.settings).keys() - experiment.given
-    if not recipe_was_corrected:
-        kept -= record.settings.keys()
-    began = replace(experiment, settings=replace(experiment.settings, **{name: fitted[name] for name in kept}))
-    return (experiment if difference(began, record) else began), options
-
-
-def _with_its_own_features(options: ImageOptions, made: Provenance) -> ImageOptions:
-    """For recovery and for a network of one's own, the recipe once left an end-to-end run its usual backbone."""
-    if made.preprocessing.squash:  # As the papers' are.
-        return options
-    return replace(
-        options,
-        backbone=options.backbone or made.backbone,
-        preprocessing=options.preprocessing or "backbone",
-        precision=options.precision or made.precision,
-    )
+    for name, value in wanted.items():
+        if held[name] != value:
+            return f"its {name} is {held[name]}"
+    return None
