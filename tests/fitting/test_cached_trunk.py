@@ -184,4 +184,5 @@ def test_a_sweep_shares_the_trunk_and_keeps_no_backbone(tuned):
     Path("plan.toml").write_text(plan + '[variants.m]\nmethod = "mlnet"\n')
     assert len(sweep("plan.toml", "out", **options).results) == 2
     assert trunk_bytes() == 64 * 2 * 96 * 4
-    assert not list(Path("out").rglob("*.safetensors"))
+    for_choosing_again = {Path("out/runs", f"{run.name}.safetensors") for run in Path("out/predictions").iterdir()}
+    assert set(Path("out").rglob("*.safetensors")) == for_choosing_again

@@ -90,7 +90,7 @@ def test_remembered_features_have_their_classes_mean_and_keep_their_sign():
     features, labels = torch.randn(400, 6, generator=random) + 0.5, torch.arange(400) // 200
     features[:, :3].clamp_(min=0)
     task = Task(ArrayFeatures(features), labels, 2, ArrayFeatures(features))
-    kept = memory._standing_for_their_classes(task, np.r_[0:20, 200:220]).view(2, 20, 6)
+    kept = memory._moved_to_their_class_means(task, np.r_[0:20, 200:220]).view(2, 20, 6)
     whole = features.view(2, 200, 6)
     assert kept[..., :3].min() >= 0
     torch.testing.assert_close(kept[..., :3].sqrt().mean(1), whole[..., :3].sqrt().mean(1), atol=2e-3, rtol=0)

@@ -13,7 +13,6 @@ from samples import ROOT, refusal, unida
 
 from unida import load
 from unida.backbones.options import ImageOptions
-from unida.heads.auto.head import Auto
 from unida.methods.experiment import Experiment
 from unida.runs.migration.records import read_record
 from unida.runs.migration.resuming import as_it_began
@@ -95,15 +94,15 @@ def test_a_first_checkpoint_keeps_the_paper_recipe_that_it_began_with(tmp_path):
 def test_a_sweep_keeps_its_runs(sample):
     results = load("sweep").results
     assert [row["source"] for row in results] == ["source.zarr", "target.zarr"]
-    # A run is only repeated by a later version of its method, and its scores are kept even then.
-    kept, same = folder.saved_outcomes(Path("sweep")), load("auto").stored.record.method_version == str(Auto.version)
-    assert sorted(outcome["scores"]["h_score"] for outcome in kept.values()) == sorted(
-        row["h_score"] for row in results
-    )
-    assert f"{0 if same else 2} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
-    assert kept.items() <= folder.saved_outcomes(Path("sweep")).items()
-    if same:
-        assert load("sweep").results == results
+    kept = folder.saved_outcomes(Path("sweep"))
+    kept_scores = sorted(outcome["scores"]["h_score"] for outcome in kept.values())
+    assert kept_scores == sorted(row["h_score"] for row in results)
+
+    # These samples are of earlier versions of auto, so their runs are repeated. The earlier scores stay even then.
+    assert "2 to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
+    now = folder.saved_outcomes(Path("sweep"))
+    assert len(now) == 4
+    assert {identity: now[identity] for identity in kept} == kept
 
 
 @pytest.mark.parametrize("file", ["source.zarr/zarr.json", "auto/run.json", "sweep/sweep.json"])
