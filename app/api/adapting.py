@@ -73,9 +73,8 @@ def adapt(
     device: str | None = None,
 ) -> Run:
     """Give each target image a source class or "unknown", and write the run folder `out`. As `unida adapt`."""
-    shortcuts = {"seed": seed, "reject": reject, "expect_unknown": expect_unknown}
-    named = {name: value for name, value in shortcuts.items() if value is not None}
-    experiment = Experiment.build(method, {**(settings or {}), **named}, recipe, end_to_end)
+    settings = _with_shortcuts(settings or {}, seed=seed, reject=reject, expect_unknown=expect_unknown)
+    experiment = Experiment.build(method, settings, recipe, end_to_end)
     options = ImageOptions(
         backbone=backbone,
         weights=weights,
@@ -131,6 +130,12 @@ def adapt(
     if report and leads and not (folder.path / REPORT).exists():
         run.report()
     return run
+
+
+def _with_shortcuts(settings: Mapping[str, Any], **shortcuts: Any) -> dict[str, Any]:
+    """A few settings also have an argument of their own, which wins."""
+    given = {name: value for name, value in shortcuts.items() if value is not None}
+    return {**settings, **given}
 
 
 def _find_images(

@@ -14,7 +14,7 @@ from ..methods.experiment import Experiment
 from ..runs.folder import RunFolder
 from ..runs.groups import name_note
 from ..runs.memory import Memory
-from ..runs.record import GroupName
+from ..runs.record import GroupName, RunRecord
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import with_words
 from .changes import Comparison
@@ -64,24 +64,38 @@ def fit(
             if folder.check(experiment, record.identity):
                 log.info("%s already holds this very run.", folder.path)
                 return processes.leads
-            task = (kept or backbone).task(pair)
-            if experiment.end_to_end:
-                processes.in_the_leader(lambda: folder.start_checkpoints(record))
-            checkpoint = folder.checkpoint() if experiment.end_to_end else None
-            with training_monitor(folder.path, checkpoint, watching, pair, processes) as monitor, backbone.training():
-                if kept:
-                    model, predictions = kept.fit(pair, task)
-                else:
-                    model, predictions = fit_model(experiment.head(processes.device), task, monitor)
-            model.head.findings.warnings += backbone.warnings
-            fitted = Fitted(monitor.noted_in(record), pair, task, model, predictions, backbone.features)
-            if isinstance(backbone, TunedBackbone):
-                fitted = replace(fitted, save_backbone=backbone.save)
+            fitted = _train(experiment, record, pair, backbone, kept, folder, watching, processes)
             if finish:
                 finish(fitted)
             else:
-                write_run(fitted, folder, rules.vocabulary, parent, bool(kept), processes.leads)
+                write_run(fitted, folder, rules.vocabulary, parent, same_head=bool(kept), leads=processes.leads)
     return processes.leads
+
+
+def _train(
+    experiment: Experiment,
+    record: RunRecord,
+    pair: DomainPair,
+    backbone: FrozenBackbone | TunedBackbone,
+    kept: KeptHead | None,
+    folder: RunFolder,
+    watching: Watching,
+    processes: Processes,
+) -> Fitted:
+    """Fit the method, or only what lies on top of a head that is `kept`."""
+    task = kept.task(pair) if kept else backbone.task(pair)
+    checkpoint = None
+    if experiment.end_to_end:
+        processes.in_the_leader(lambda: folder.start_checkpoints(record))
+        checkpoint = folder.checkpoint()
+    with training_monitor(folder.path, checkpoint, watching, pair, processes) as monitor, backbone.training():
+        if kept:
+            model, predictions = kept.fit(pair, task)
+        else:
+            model, predictions = fit_model(experiment.head(processes.device), task, monitor)
+    model.head.findings.warnings += backbone.warnings
+    save_backbone = backbone.save if isinstance(backbone, TunedBackbone) else None
+    return Fitted(monitor.noted_in(record), pair, task, model, predictions, backbone.features, save_backbone)
 
 
 def write_run(
