@@ -24,7 +24,7 @@ from unida.tasks.attribute_tables import read_attributes
 from unida.tasks.conditions import CONDITIONS
 from unida.tasks.pair import DomainPair
 from unida.tasks.splits import find_split
-from unida.tasks.wording import embedded
+from unida.tasks.wording import embed_words
 
 ACCEPTED = tomllib.loads(Path(__file__).with_name("accepted_names.toml").read_text())
 Renaming = Callable[[Words], Words | None]
@@ -53,7 +53,7 @@ def print_decisions(data_set: DataSet, draws: int) -> None:
 
     def numbered(words: Words) -> Words:
         numbers = [str(number) for number in range(len(words.classes))]
-        return replace(words, classes=embedded(text, numbers, None).words.classes)
+        return replace(words, classes=embed_words(text, numbers, None).words.classes)
 
     def shuffled(words: Words) -> Words:
         order = torch.randperm(len(words.classes), generator=torch.Generator().manual_seed(0))

@@ -15,7 +15,7 @@ from unida.backbones.options import ImageOptions
 from unida.fitting.parent import Parent
 from unida.labelling.controller import Action, Controller, Request, View
 from unida.labelling.saving import OutputFolder
-from unida.labelling.sitting import LabellingState
+from unida.labelling.state import LabellingState
 from unida.runs.stored import open_run
 
 PATHS = {}

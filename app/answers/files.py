@@ -12,7 +12,7 @@ from ..extract.inputs.formats import label_studio
 from ..extract.inputs.formats.label_studio_values import choices_in
 from ..extract.inputs.formats.records import as_cell
 from ..extract.inputs.label_choice import LabelChoice, UnsettledLabels
-from ..extract.inputs.rows import read_json
+from ..extract.inputs.label_file import read_json
 
 MOST_BYTES = 256 * MEGABYTE  # A checked file's rows are all held in memory.
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..extract.errors import InputError
 from ..extract.images import ImageSet
-from ..extract.inputs.finding import uploaded_as
+from ..extract.inputs.image_finder import uploaded_as
 from .table import Answer
 
 _WHOLE_DIGEST = "V16"  # NumPy's type for 16 bytes as one value, so that digests can be sorted and searched.

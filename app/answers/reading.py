@@ -11,7 +11,7 @@ import numpy as np
 from ..domains.class_names import UNKNOWN_NAME
 from ..extract.errors import InputError, counted, some
 from ..extract.files.tables import name_key
-from ..extract.inputs.finding import is_address, path_in
+from ..extract.inputs.image_finder import is_address, path_in
 from .files import FileRow, rows_in
 from .table import GROUP, Answer
 
@@ -29,11 +29,11 @@ def fingerprint_cell(digest: bytes) -> str:
 
 def asked_cell(digests: np.ndarray, classes: Iterable[str]) -> str:
     """Give the cell `asked`, which records the target and the classes of the run that a review is of."""
-    target = target_mark(digests) if digests.any() else ""
+    target = id_of_target(digests) if digests.any() else ""
     return f"t{target}_{classes_id(classes)}"
 
 
-def target_mark(digests: np.ndarray) -> str:
+def id_of_target(digests: np.ndarray) -> str:
     """Give a target's id: a short hash of its images' `digests`, (images, 16), whatever their order and copies."""
     distinct = np.unique(np.ascontiguousarray(digests).view("V16"))
     return hashlib.sha256(distinct.tobytes()).hexdigest()[:8]

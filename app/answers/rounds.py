@@ -12,7 +12,7 @@ from ..extract.errors import counted, some
 from ..extract.images import ImageSet, digest_array, starts_of
 from .finding import ImageFinder
 from .lineage import Ancestor
-from .reading import classes_id, target_mark
+from .reading import classes_id, id_of_target
 from .spelling import spellings
 from .table import BLIND, EARLIER_TARGET, GROUP, RANDOM, Answer, Answers
 
@@ -40,7 +40,7 @@ def add_files(
     rounds = [[replace(row, label=spelt[row.label]) for row in rows] for rows in rounds]
 
     own_digests = targets.digests[targets.origin_of == 0]
-    target_id = target_mark(own_digests)
+    target_id = id_of_target(own_digests)
     warnings: list[str] = []
     for rows in _with_their_classes(rounds, answers.classes(), source, lineage):
         warnings.extend(_round_warnings(rows, answers))

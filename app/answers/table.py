@@ -122,7 +122,7 @@ class Answers:
     def changed(self, change: Callable[[Answer], Answer]) -> "Answers":
         return replace(self, by_digest={answer.digest: change(answer) for answer in self})
 
-    def standing(self) -> "Answers":
+    def in_force(self) -> "Answers":
         """Give the table without the answers of unknown that a later class has reopened."""
         return Answers({answer.digest: answer for answer in self if not answer.yielded})
 

@@ -32,7 +32,7 @@ def carried_backbone(run: Path | None, features: Provenance) -> Backbone | None:
 
 def carry(run: Path, extractor: Extractor) -> None:
     """The weights are copied byte for byte, since a run knows them by their digest. The note is written last."""
-    for part in extractor.parts or [extractor]:
+    for part in extractor.each_part:
         folder = _folder_for(run, part.provenance)
         if (folder / _NOTE).exists():
             continue

@@ -42,7 +42,7 @@ def say_how_long(sets: Sequence[ImageSet], extractor: Extractor, views: int) -> 
 
 def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew: bool = False) -> tuple[int, float]:
     """How many images need features, and the seconds for that, or 0 if it is quick. `anew` disregards the cache."""
-    parts = extractor.parts or [extractor]
+    parts = extractor.each_part
     count = 0
     multiply_adds = 0.0
     decoding = 0.0
@@ -69,7 +69,7 @@ def work_ahead(sets: Sequence[ImageSet], extractor: Extractor, views: int, anew:
 
 def _compiling(extractor: Extractor) -> float:
     """The multiply-adds that take as long as compiling those networks that are not yet in the cache."""
-    parts = extractor.parts or [extractor]
+    parts = extractor.each_part
     fresh = {part.compiled_in: part for part in parts if part.compiled_in and not part.compiled_in.exists()}
     weights = sum(_image_weights(part) for part in fresh.values())
     return weights * (_COMPILING_IN_INT8 if extractor.provenance.precision == "int8" else _COMPILING)
@@ -99,7 +99,7 @@ def _typical_bytes(images: ImageSet) -> float:
     for image in range(0, len(images), max(1, len(images) // 20)):
         with suppress(InputError, OSError, ValueError):  # What is wrong with it is said when it is read.
             file, _ = split_box(images.file(image))
-            sizes.append(status_of(file)[1])
+            sizes.append(status_of(file).size)
     return sum(sizes) / max(1, len(sizes))
 
 

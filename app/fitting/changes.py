@@ -51,7 +51,7 @@ class Comparison:
 
     @cached_property
     def _earlier_answers(self) -> dict[bytes, str]:
-        return {answer.digest: answer.label for answer in self.parent.run.answers.standing()}
+        return {answer.digest: answer.label for answer in self.parent.run.answers.in_force()}
 
     @cached_property
     def _earlier(self) -> tuple[ImageSet, list[str]]:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from ..extract.images import ImageSet, Origin
-from ..extract.inference.canvases import Canvases
+from ..extract.inference.decoded_images import DecodedImages
 from ..extract.inference.encoder import batch_for
 from ..extract.inference.live import LiveBackbone
 from ..heads.core import features
@@ -32,7 +32,7 @@ class MappedRows:
     def __init__(
         self,
         images: ImageSet,
-        canvases: Mapping[Origin, Canvases],
+        decoded: Mapping[Origin, DecodedImages],
         files: Mapping[Origin, np.ndarray],
         views: int,
         device: torch.device,
@@ -41,7 +41,7 @@ class MappedRows:
         self.views = views
         self.origin_of = images.origin_of
         self.files = [files[origin] for origin in images.origins]
-        row_of = [canvases[origin].row for origin in images.origins]
+        row_of = [decoded[origin].row for origin in images.origins]
         pairs = zip(images.origin_of, images.digests, strict=True)
         self.places = np.array([row_of[origin][bytes(digest)] for origin, digest in pairs])
         self.held: Tensor | None = None

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from ..extract.errors import InputError, from_extra, log
 from ..heads.core.metrics import UNKNOWN, overall_score
 from ..heads.core.settings import Settings
-from ..heads.core.training import Monitor, Predict, TrainingSettings, as_one_state, under
+from ..heads.core.state import as_one_state, under
+from ..heads.core.training import Monitor, Predict, TrainingSettings
 from ..runs.record import RunRecord
 from ..system.files import read_tensors, write_tensors
 from ..system.progress import progress_bar

@@ -109,15 +109,15 @@ def of_the_target(pair: DomainPair, predictions: Predictions) -> Predictions:
 
 def after_weighing(pair: DomainPair, predictions: Predictions) -> Answers:
     """The answers, with a note on each that the model was given and did not keep, as a later class overrode it."""
-    yielded = set[bytes]()
+    reopened = set[bytes]()
     if pair.checked:
         rows = pair.checked.rows
         dropped = rows if predictions.checked is None else rows[~predictions.checked.cpu()[rows]]
-        yielded = set(map(bytes, pair.targets.digests[dropped.numpy()]))
+        reopened = set(map(bytes, pair.targets.digests[dropped.numpy()]))
 
     def weighed(answer: Answer) -> Answer:
-        has_yielded = answer.digest in yielded
-        return answer if answer.yielded == has_yielded else replace(answer, yielded=has_yielded)
+        is_reopened = answer.digest in reopened
+        return answer if answer.yielded == is_reopened else replace(answer, yielded=is_reopened)
 
     return pair.answers.changed(weighed)
 
@@ -147,7 +147,7 @@ def _with_findings(
 
 
 def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predictions: Predictions) -> CheckedRecord:
-    in_force = digest_array(answers.standing().by_digest)
+    in_force = digest_array(answers.in_force().by_digest)
     is_checked = pair.target.among(in_force)
     unchecked = int((~is_checked).sum())
     of_this_target = len(np.unique(starts_of(pair.target.digests[is_checked])))
@@ -162,8 +162,8 @@ def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predi
         sure = int((predictions.sure.cpu().numpy() & ~is_checked).sum())
     left_audit = 0
     if covers:
-        drawn = answers.drawn(pair.mark, pair.precision)[0]
-        left_audit = len(drawn) - audited
+        drawn = answers.drawn(pair.target_id, pair.precision)
+        left_audit = len(drawn.answers) - audited
     return CheckedRecord(
         images=int(is_checked.sum()),
         in_new_classes=int((predictions.prediction >= len(pair.classes)).sum()),

@@ -18,7 +18,7 @@ from ..extract.extraction.digests import without
 from ..extract.extraction.extractor import Extractor
 from ..extract.extraction.updating import require_views
 from ..extract.images import ImageSet, Origin
-from ..extract.inference.canvases import Canvases
+from ..extract.inference.decoded_images import DecodedImages
 from ..extract.inference.encoder import convolutions_in, precision_on
 from ..extract.inference.live import LiveBackbone
 from ..extract.inference.trunks import TrunkFile, view_draws
@@ -80,7 +80,7 @@ class TunedBackbone:
             raise InputError(f"{run} holds the backbone that this run starts from. Choose another `out=`.")
         self.provenance = self._start.provenance
         self.images: list[ImageSet] = []
-        self._canvases: dict[Origin, Canvases] = {}
+        self._decoded: dict[Origin, DecodedImages] = {}
         for images in map(with_digests, listed):
             self._decode(images)
             report_skipped(images.origin.path, self.images[-1].origin.skipped, options.strict)
@@ -90,14 +90,14 @@ class TunedBackbone:
         digests = list(map(bytes, images.digests))
         files = {digest: images.file(image) for image, digest in enumerate(digests)}
         with progress_bar(f"Decoding {images.origin.short_name}", "images") as progress:
-            canvases = Canvases.of(files, self.provenance.preprocessing, cache_folder() / "pixels", progress)
-        failed = canvases.unreadable
+            decoded = DecodedImages.of(files, self.provenance.preprocessing, cache_folder() / "pixels", progress)
+        failed = decoded.unreadable
         problems = {
             path: failed[digest] for path, digest in zip(images.paths, digests, strict=True) if digest in failed
         }
         images = without(images, problems)
         self.images.append(images)
-        self._canvases[images.origin] = canvases
+        self._decoded[images.origin] = decoded
 
     def noted_in(self, record: RunRecord) -> RunRecord:
         return replace(record, architecture=self._start.backbone.architecture, processes=self._processes.count)
@@ -127,7 +127,7 @@ class TunedBackbone:
     def _inputs(self, sets: Sequence[ImageSet]) -> Mapping[ImageSet, Pixels | TrunkOutputs]:
         """A trunk that cannot be cached runs live on the same views, so that no result depends on the disk."""
         views = self._views
-        canvases = self._canvases
+        decoded = self._decoded
         device = self._processes.device
         trunks = self._trunks(views) if views else None
         if views and trunks:
@@ -135,15 +135,15 @@ class TunedBackbone:
             for origin, trunk in trunks.items():
                 with progress_bar(f"Frozen stages of {origin.short_name}", "images") as progress:
                     files[origin] = trunk.open(progress)
-            rows = {images: MappedRows(images, canvases, files, views, device) for images in sets}
+            rows = {images: MappedRows(images, decoded, files, views, device) for images in sets}
             as_output = trunk.as_output  # It is the same for every domain.
             return {images: TrunkOutputs(rows[images], as_output) for images in sets}
 
-        pixels = {origin: part.pixels for origin, part in canvases.items()}
+        pixels = {origin: part.pixels for origin, part in decoded.items()}
         inputs = {}
         for images in sets:
             draws = view_draws(map(bytes, images.digests), views, self._live.margin) if views else None
-            inputs[images] = Pixels(MappedRows(images, canvases, pixels, 1, device), draws)
+            inputs[images] = Pixels(MappedRows(images, decoded, pixels, 1, device), draws)
         return inputs
 
     def _trunks(self, views: int) -> dict[Origin, TrunkFile] | None:
@@ -153,7 +153,7 @@ class TunedBackbone:
             return None
         made = replace(self.provenance, backbone="", weights_file=None).to_json()
         made_by = fingerprint([made, self._start.backbone.architecture, self._settings.frozen_stages])
-        trunks = {origin: TrunkFile(part, self._live, views, made_by) for origin, part in self._canvases.items()}
+        trunks = {origin: TrunkFile(part, self._live, views, made_by) for origin, part in self._decoded.items()}
         missing = {trunk.path: trunk.size for trunk in trunks.values() if not trunk.is_whole}
         if not missing:
             return trunks

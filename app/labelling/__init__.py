@@ -6,7 +6,7 @@ A step only ever adds a line to the journal. The answers, the classes and the ru
     page.html, page.js   the button calls `send(step, view)`, which posts both to /step
     server.py            checks the token
     controller.py        `Controller.reply` picks the method for the step's `kind`
-    sitting.py           that method of `LabellingState` refuses the step, or makes a `Step` of it
+    state.py             that method of `LabellingState` refuses the step, or makes a `Step` of it
     journal.py           writes the `Step` to disk. From here on it counts
     replay.py            adds up all the steps into classes and answers
     draft.py             learns from those answers, as the finished run will

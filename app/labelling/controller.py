@@ -12,7 +12,7 @@ from ..extract.errors import InputError
 from . import progress
 from .journal import ANSWER, Step
 from .saving import OutputFolder
-from .sitting import LabellingState
+from .state import LabellingState
 from .tabs import Tabs
 from .views import Json, Views
 
@@ -54,7 +54,7 @@ class Request(BaseModel):
 class Controller:
     """Takes the tabs' requests, which come in on several threads, one at a time."""
 
-    sitting: LabellingState
+    state: LabellingState
     folder: OutputFolder
     finished: threading.Event = field(default_factory=threading.Event)
     _tabs: Tabs = field(default_factory=Tabs)
@@ -65,19 +65,19 @@ class Controller:
         """Take the request's step, if it has one, and give the view that it asks for."""
         with self._step_lock:
             if self.finished.is_set():
-                raise InputError("This sitting has been finished. Run the same command again to go on.")
+                raise InputError("The labelling has been finished. Run the same command again to go on.")
             if request.step and request.step.kind == "leave":
                 self._tabs.close(request.tab)
                 return {}
             notice = self._take(request.step, request.tab) if request.step else ""
-            views = Views(self.sitting, self._tabs, request.tab)
+            views = Views(self.state, self._tabs, request.tab)
             view = self._view(views, request.view) if request.view else None
             self._tabs.hold(request.tab, request.holds if view is None else _asked_about(view))
             return {"overview": views.overview(), "view": view, "notice": notice}
 
     def counts(self) -> Json:
         """Give the counts of the run that Finish would write now, and the number of steps that they are up to."""
-        state = self.sitting
+        state = self.state
         with self._step_lock:
             steps = len(state.journal.steps)
             draft = state.draft
@@ -93,12 +93,12 @@ class Controller:
 
     def _finish(self) -> None:
         with self._fit_lock:
-            self.folder.save(self.sitting)
+            self.folder.save(self.state)
         self.finished.set()
 
     def _take(self, action: Action, tab: str) -> str:
         """Take a step, and give what the user should know about it, which is usually nothing."""
-        state = self.sitting
+        state = self.state
         sample = RANDOM if action.in_audit else ""
         asked = Step(ANSWER, action.images, sample=sample, taken_out=action.taken_out, covers=action.covers, tab=tab)
         match action.kind:
@@ -125,7 +125,7 @@ class Controller:
         if self.finished.is_set():
             run = shlex.quote(str(self.folder.out)) if self.folder.has_run() else None
             return {"kind": "finished", "run": run}
-        if view.image in self.sitting.images.rows:
+        if view.image in self.state.images.rows:
             return views.question(view.image)
         match view.name:
             case "audit":

@@ -23,7 +23,7 @@ from ..heads.core.features import UNCHECKED, Task
 from ..heads.core.scores import Scores
 from ..heads.model.asking import Beliefs, Target
 from ..heads.model.audit import rows_needed
-from ..heads.model.holding_out import still_standing
+from ..heads.model.holding_out import still_in_force
 from ..runs.folder import RunFolder
 from ..runs.record import CheckedRecord
 from ..runs.stored import open_run
@@ -105,8 +105,8 @@ class Draft:
     def _precision(self, answers: Answers) -> float | None:
         """Give the run's own precision or else the usual one, once an audit is large enough to show it."""
         pair = self.scored.pair
-        drawn = len(answers.drawn(pair.mark, None).answers)
-        drawn_before = len(pair.answers.drawn(pair.mark, None).answers)
+        drawn = len(answers.drawn(pair.target_id, None).answers)
+        drawn_before = len(pair.answers.drawn(pair.target_id, None).answers)
         if pair.precision and drawn == drawn_before:
             return pair.precision
         for precision in (pair.precision, PRECISION):
@@ -139,7 +139,7 @@ class Draft:
         """Each row's answer, (rows,). It is UNCHECKED if there is none, or if a later class has reopened it."""
         target = self.scored.target
         checked = self._task.checked
-        in_force = still_standing(checked, target.scores, target.prior) if checked else None
+        in_force = still_in_force(checked, target.scores, target.prior) if checked else None
         return in_force.labels if in_force else torch.full_like(target.scores.closest, UNCHECKED)
 
     @cached_property
@@ -154,7 +154,7 @@ class Draft:
     @cached_property
     def audited(self) -> set[str]:
         """The images whose answers are in this target's audit."""
-        audit = self.pair.answers.audit(self.pair.mark, None)
+        audit = self.pair.answers.audit(self.pair.target_id, None)
         return {digest.hex() for digest in audit.digests}
 
     @cached_property

@@ -48,7 +48,7 @@ class Images:
             answered_digests = digest_array(map(bytes.fromhex, answered))
             kept = pair.answered | pair.target.among(answered_digests)
             kept[evenly(len(kept), HELD_WHOLE).numpy()] = True
-            pair = replace(pair, target=pair.target.only(np.flatnonzero(kept)), sampled_from=pair.mark)
+            pair = replace(pair, target=pair.target.only(np.flatnonzero(kept)), sampled_from=pair.target_id)
         return cls(parent.run, pair)
 
     @cached_property

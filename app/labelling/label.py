@@ -13,7 +13,7 @@ from .access import Access
 from .controller import Controller
 from .saving import OutputFolder
 from .server import HOST, page_server
-from .sitting import LabellingState
+from .state import LabellingState
 
 USUAL_PORT = 8640  # A fixed port lets an open page find its server again after a restart.
 
@@ -63,7 +63,7 @@ def serve(controller: Controller, listener: socket.socket, browser: bool) -> Non
 
 
 def _say_what_to_do(controller: Controller) -> None:
-    answers = len(controller.sitting.answers)
+    answers = len(controller.state.answers)
     going_on = f"Going on from your {counted(answers, 'answer')}. " if answers else ""
     out = controller.folder.out
     log.info("%sLabel at that address. Press Finish there, or Ctrl-C here, to write %s.", going_on, out)

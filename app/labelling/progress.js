@@ -62,7 +62,7 @@ function drawWarnings() {
   }
   if (overview.other_tabs) {
     const tabs = counted(overview.other_tabs, "other tab");
-    warnings.push(`Open in ${tabs}, with other images. Finish ends the sitting there too.`);
+    warnings.push(`Open in ${tabs}, with other images. Finish ends the labelling there too.`);
   }
   element("notes").replaceChildren(...warnings.map((words) => make("p", { className: "warning" }, words)));
 }

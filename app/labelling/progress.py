@@ -7,7 +7,7 @@ from ..heads.model.audit import rows_needed
 from ..runs.record import CheckedRecord
 from .draft import PRECISION, Draft
 from .journal import ANSWER
-from .sitting import LabellingState
+from .state import LabellingState
 
 # These only choose the words of the advice, and weigh stopping too early against answering for little gain.
 _FIRST_ANSWERS = 20  # Before so many, the estimate says too little.

@@ -22,7 +22,7 @@ from ..system import files, run_files
 from ..system.notes import noting_warnings
 from .draft import Draft
 from .journal import STEPS, Journal
-from .sitting import LabellingState
+from .state import LabellingState
 
 _TABLE_COLUMNS = ("path", "label", "sample", "fingerprint", "prediction")
 
@@ -102,7 +102,7 @@ class OutputFolder:
         steps = journal.read_bytes().count(b"\n") - 1  # The first line is a header.
         if steps > self._receipt().get("steps", 0):
             log.warning(
-                "%s has answers that were never finished, and which this sitting lacks. To have them, stop it, and "
+                "%s has answers that were never finished, and which this page lacks. To have them, stop it, and "
                 "first repeat the command that made that run.",
                 self.out,
             )

@@ -57,7 +57,7 @@ def page_server(controller: Controller, access: Access) -> FastAPI:
 
     @app.get("/pictures/{size}/{key}")
     def picture(size: Literal["small", "large"], key: str) -> Response:
-        content = controller.sitting.images.jpeg(key, _SIDES[size])
+        content = controller.state.images.jpeg(key, _SIDES[size])
         if not content:
             raise HTTPException(404, "There is no such picture.")
         return Response(content, media_type="image/jpeg", headers={"Cache-Control": "private, max-age=3600"})

@@ -14,7 +14,7 @@ from ..heads.model.asking import GRID, Offer
 from ..system.notes import as_flags
 from . import progress
 from .journal import ADD, ANSWER, AUDIT, MERGE, REDO, RENAME, SKIP, STOP, UNDO
-from .sitting import LabellingState
+from .state import LabellingState
 from .tabs import Tabs
 
 SLIPS = "\0slips"  # In place of a class, this lists the answers that look like slips. No class can have this name.

@@ -41,7 +41,7 @@ def checked_images_of(
     `features_of` gives one image's (1, dimension) features. It is used for an image that the run does not remember,
     or with `afresh` for every image that is at hand.
     """
-    answers = run.answers.standing()
+    answers = run.answers.in_force()
     if not answers:
         return CheckedImages(None, [])
 

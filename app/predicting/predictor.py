@@ -56,7 +56,7 @@ class BatchPredictor:
         self._encoders: list[Encoder] = []
         self._preprocessings: list[Preprocessing] = []
         use: Use = "alone" if alone else "service"
-        for part in extractor.parts or [extractor]:
+        for part in extractor.each_part:
             preprocessing = part.provenance.preprocessing
             # A negative follows the part that has its network.
             encoder = self._encoders[-1] if preprocessing.negative else part.new_encoder(use)

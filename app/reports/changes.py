@@ -26,7 +26,7 @@ def change_lines(changes: Changes) -> list[str]:
     if changes.answers:
         lines.append(
             f"Of your {counted(changes.answers, 'earlier answer')}, {changes.contradicted} would flip if the model "
-            "alone decided. They keep your label unless it has yielded or been corrected."
+            "alone decided. They keep your label unless you have corrected it or a later class has taken its place."
         )
     if changes.relabelled:
         lines.append(f"{FLIPPED} lists the {counted(changes.relabelled, 'image')} whose label is now another.")

@@ -50,7 +50,7 @@ def write_review_page(table: Path, run: StoredRun, rows: Rows, images: Sequence[
     sample = rows[0]["sample"]
     group_label = rows[0]["label"]  # Only a group's table comes with labels.
     thumbnails = run.thumbnails()
-    answered = {fingerprint_cell(answer.digest) for answer in run.answers.standing()}
+    answered = {fingerprint_cell(answer.digest) for answer in run.answers.in_force()}
     for_the_script = {
         # The browser keeps labels under this, so no other run, review or group's name shares them.
         "key": files.fingerprint([run.record.identity, str(folder), str(table.resolve()), sample, group_label]),

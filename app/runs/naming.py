@@ -19,7 +19,7 @@ from ..system import files, run_files
 from ..system.devices import for_heads
 from ..system.progress import progress_bar
 from ..system.run_files import read_saved
-from ..tasks.wording import embedded
+from ..tasks.wording import embed_words
 from . import integrity
 from .groups import name_note
 from .predictions import COLUMNS, Row, has_boxes, write_predictions
@@ -43,7 +43,7 @@ def group_names(
         return {}
     if not any(is_at_hand(root / path) for path in chain(*shown.values())):
         raise InputError(f"The target's images are no longer under {root}. Give their folder with `root=`.")
-    wording = embedded(TextCache(reader.provenance, for_heads(reader.device)), [], vocabulary)
+    wording = embed_words(TextCache(reader.provenance, for_heads(reader.device)), [], vocabulary)
     images = _embeddings(run, shown, root, reader, wording.words)
     seen = [group for group in groups if group in images]
     if not seen:

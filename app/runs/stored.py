@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from ..answers.lineage import Ancestor
-from ..answers.reading import target_mark
+from ..answers.reading import id_of_target
 from ..answers.table import Answers
 from ..backbones.loading import tuned_backbone
 from ..backbones.options import ImageOptions
@@ -119,7 +119,7 @@ class StoredRun(RunFiles):
         written = self._by_row("prediction")
         if written is None:
             digests = self.images(table.paths).digests
-            labels = self._standing.labels_of(digests, self.record.class_names)
+            labels = self._answers_in_force.labels_of(digests, self.record.class_names)
             written = contents.predictions_as_written(self.record, table, labels)
         return np.flatnonzero(table.prediction != written).tolist()
 
@@ -193,7 +193,7 @@ class StoredRun(RunFiles):
 
     def _target_again(self, options: ImageOptions) -> ImageSet:
         """Its whole target with features, which needs the images to be at hand."""
-        choice = LabelChoice(boxes=has_boxes(self.table.paths)).quietly
+        choice = LabelChoice(boxes=has_boxes(self.table.paths)).without_labels
         at_hand = reopened_domain(self.record.target, 0, self._like_its_features(), options, choice)
         images = same_images(at_hand, self.images(self.table.paths))
         if images is None:
@@ -214,14 +214,14 @@ class StoredRun(RunFiles):
         return Answers.from_json(self.json(run_files.ANSWERS))
 
     @cached_property
-    def _standing(self) -> Answers:
-        return self.answers.standing()
+    def _answers_in_force(self) -> Answers:
+        return self.answers.in_force()
 
     def checked_labels(self, digests: np.ndarray, device: torch.device) -> Tensor | None:
         """The `labels` that `Model.decide` takes for the images with these digests."""
-        if not self._standing:
+        if not self._answers_in_force:
             return None
-        return torch.from_numpy(self._standing.labels_of(digests, self.record.class_names)).to(device)
+        return torch.from_numpy(self._answers_in_force.labels_of(digests, self.record.class_names)).to(device)
 
     def audited(self, digests: np.ndarray) -> np.ndarray:
         """Whether the run's audit stands for each image, which is only so in its own target."""
@@ -253,7 +253,7 @@ class StoredRun(RunFiles):
         """Its ancestors, and last itself."""
         target = self.record.target
         itself = Ancestor(
-            mark=target_mark(self.digests) if self.digests.any() else "",
+            mark=id_of_target(self.digests) if self.digests.any() else "",
             classes=self.record.class_names,
             places=[target.absolute[0], target.domains[0]],
             root=target.root,
@@ -283,7 +283,7 @@ class StoredRun(RunFiles):
     def examples(self) -> dict[str, list[Picture]]:
         """A few images of each class: the source's, or for a class that answers made, the first that were answered."""
         examples = self.source_examples()
-        for answer in self._standing:
+        for answer in self._answers_in_force:
             if answer.label not in self.record.new_classes:
                 continue
             of_its_class = examples.setdefault(answer.label, [])

@@ -24,7 +24,7 @@ class OneImageFeatures(nn.Module):
 
     def __init__(self, extractor: Extractor, middle: bool) -> None:
         super().__init__()
-        parts = extractor.parts or [extractor]
+        parts = extractor.each_part
         parts = [part for part in parts if not part.provenance.preprocessing.negative]  # `forward` makes the negatives.
         self.provenance = extractor.provenance
         self.steps = [part.provenance.preprocessing for part in parts]

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from ..answers.lineage import Ancestor
-from ..answers.reading import target_mark
+from ..answers.reading import id_of_target
 from ..answers.rounds import add_files, add_source
 from ..answers.spelling import spellings
 from ..answers.table import RANDOM, Answer, Answers, require_audit
@@ -60,7 +60,7 @@ class DomainPair:
     precision: float | None = None  # The share of the sure predictions that must be right.
     notes: Sequence[str] = ()  # Warnings about the answers.
     wording: Wording | None = None
-    sampled_from: str = ""  # Where the target is a fair sample of a larger one, that one's `mark`.
+    sampled_from: str = ""  # Where the target is a fair sample of a larger one, that one's `target_id`.
     held_out: ImageSet | None = None  # Source images that nothing trains on, by which a sweep may choose a setting.
 
     @cached_property
@@ -84,20 +84,20 @@ class DomainPair:
         return ImageSet.join([self.target, *others]).by_content()
 
     @cached_property
-    def mark(self) -> str:
+    def target_id(self) -> str:
         """A fingerprint of the target's images, by which an audit says which target it was drawn from."""
-        return self.sampled_from or target_mark(self.target.digests)
+        return self.sampled_from or id_of_target(self.target.digests)
 
     def with_answers(self, answers: Answers, precision: float | None) -> "DomainPair":
         pair = replace(self, answers=answers, precision=precision)
         # These cached properties are slow for many images, and do not depend on the answers.
-        vars(pair).update(targets=self.targets, mark=self.mark)
+        vars(pair).update(targets=self.targets, target_id=self.target_id)
         return pair
 
     @cached_property
     def audit(self) -> tuple[set[bytes], bool]:
         """The digests of the audited images, and whether the audit was drawn from this target."""
-        return self.answers.audit(self.mark if self.answers else "", self.precision)
+        return self.answers.audit(self.target_id if self.answers else "", self.precision)
 
     @cached_property
     def checked(self) -> Checked | None:

@@ -38,7 +38,7 @@ def require_text(backbone: str | None, vocabulary: Sequence[str] | None, table: 
         )
 
 
-def embedded(
+def embed_words(
     text: TextCache, classes: Sequence[str], vocabulary: Sequence[str] | None, attributes: Sequence[str] = ()
 ) -> Wording:
     """Embed the prompts of the classes, the attributes, and the vocabulary or else the general one."""
@@ -79,7 +79,7 @@ def with_words(
 
     try:
         text = TextCache(backbones[reader], device, run)
-        wording = embedded(text, pair.classes, vocabulary, table.attributes if table else ())
+        wording = embed_words(text, pair.classes, vocabulary, table.attributes if table else ())
     except InputError as error:  # A store can be used where its backbone is not at hand.
         if vocabulary or has_bare_list:
             raise

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from ..files.writing import locked, replacing
-from .canvases import Canvases, remove_unused
+from .decoded_images import DecodedImages, remove_unused
 from .encoder import batch_for
 from .live import LiveBackbone
 
@@ -38,7 +38,7 @@ class TrunkFile:
     `made_by` describes all else that decides the output, and goes into the file's name.
     """
 
-    def __init__(self, images: Canvases, backbone: LiveBackbone, views: int, made_by: str) -> None:
+    def __init__(self, images: DecodedImages, backbone: LiveBackbone, views: int, made_by: str) -> None:
         self.images = images
         self.backbone = backbone
         self.views = views

@@ -10,10 +10,10 @@ For a folder or an archive, `folder.py` takes these steps:
     account.py       tells the user what became of every file
 
 A label file that is given by itself goes from `formats/` straight to `assembly.py`, and so do `shards.py`'s tars and
-Parquet files. `finding.py` finds the images that an export names, and `listed_paths.py` those of a plain list.
+Parquet files. `image_finder.py` finds the images that an export names, and `listed_paths.py` those of a plain list.
 
 A new format of label files is one new module in `formats/`, and one row in `formats/registry.py`. It is given a
-`LabelFile` and returns a `Labelling`, which are both in `rows.py`. `formats/coop.py` is a short example.
+`LabelFile` and returns a `Labelling`, which are both in `label_file.py`. `formats/coop.py` is a short example.
 
 Features made elsewhere take none of these ways: `importing.py` writes them to a store, from `array_files.py`.
 """

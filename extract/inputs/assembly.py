@@ -12,11 +12,11 @@ from ..files.archives import located
 from ..images import ImageSet, Origin
 from .boxes import BoxFitter, Region
 from .class_names import Entry, class_names, taxonomy_names
-from .finding import ImageFinder, is_address
+from .image_finder import ImageFinder, is_address
 from .kinds import IMAGE_SUFFIXES
 from .label_choice import LabelChoice
+from .label_file import Labelling, Row
 from .listed_paths import under_root
-from .rows import Labelling, Row
 
 _SAMPLE_ROWS = 50  # So many tell what kind of names a list has. Each may cost a look at the disk.
 _UNTIDY = re.compile(r"\\|//|\./|/$")

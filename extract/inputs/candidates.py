@@ -10,11 +10,11 @@ from ..errors import InputError, silenced
 from ..files.decoding import is_at_hand
 from .assembly import one_label_each, with_found_paths
 from .class_names import class_names
-from .finding import ImageFinder, NamesNoImages
 from .formats.registry import FORMATS, Format, format_of
+from .image_finder import ImageFinder, NamesNoImages
 from .kinds import LABELS, kind_of
 from .label_choice import BOXES, LabelChoice, Offer
-from .rows import LabelFile, Labelling
+from .label_file import LabelFile, Labelling
 from .tree import Parts, Tree
 
 # The files in which tools leave the labels of the images around them.
@@ -114,7 +114,7 @@ class Candidates:
 
 def find_candidates(tree: Tree, choice: LabelChoice) -> Candidates:
     """The standard files come first, then the order is that of `FORMATS`, and within a format the largest is first."""
-    trials = _Trials(ImageFinder(tree.root, tree), choice.quietly)
+    trials = _Trials(ImageFinder(tree.root, tree), choice.without_labels)
     with silenced():
         for parts in _files_worth_trying(trials.finder):
             trials.try_file(parts)

@@ -11,8 +11,8 @@ from .account import Account
 from .assembly import assemble
 from .candidates import Candidate, Candidates, find_candidates
 from .label_choice import BOXES, LabelChoice, UnsettledLabels
+from .label_file import Labelling, Row
 from .precedence import candidates_to_use
-from .rows import Labelling, Row
 from .subfolders import Subfolders, class_folders, warn_of_splits
 from .tree import Parts, Tree
 

@@ -37,7 +37,7 @@ class LabelChoice:
         return self.use != "none"
 
     @property
-    def quietly(self) -> "LabelChoice":
+    def without_labels(self) -> "LabelChoice":
         """The same choice, with no labels wanted."""
         return replace(self, use="none")
 

@@ -6,7 +6,7 @@ from posixpath import dirname
 
 from ..errors import InputError, some
 from .candidates import Candidate
-from .finding import IMAGE_FOLDERS
+from .image_finder import IMAGE_FOLDERS
 from .label_choice import LabelChoice, UnsettledLabels, disagreement
 from .subfolders import Subfolders
 

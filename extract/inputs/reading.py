@@ -8,13 +8,13 @@ from ..files.tiff import is_partly_read
 from ..images import ImageSet, Origin
 from .account import Account
 from .assembly import assemble, assemble_export, assemble_list
-from .finding import ImageFinder
 from .folder import list_folder
 from .formats.registry import FORMATS, LIST, format_of
 from .formats.webdataset import read_samples
+from .image_finder import ImageFinder
 from .kinds import ARCHIVES, ARRAYS, IMAGE_SUFFIXES, LABELS, OTHERS, kind_of
 from .label_choice import LabelChoice
-from .rows import LabelFile
+from .label_file import LabelFile
 from .shards import SHARD_SUFFIXES, expand_pattern, list_shards
 from .tree import Tree
 

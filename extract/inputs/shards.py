@@ -10,10 +10,10 @@ from ..files.archives import TAR_SUFFIXES, located
 from ..images import ImageSet
 from .account import Account
 from .assembly import assemble
-from .finding import ImageFinder
 from .formats.registry import format_of
+from .image_finder import ImageFinder
 from .label_choice import LabelChoice
-from .rows import LabelFile, Labelling
+from .label_file import LabelFile, Labelling
 from .subfolders import warn_of_splits
 from .tree import Parts, Tree
 

@@ -70,7 +70,7 @@ class Subfolders:
     @classmethod
     def of(cls, tree: Tree, choice: LabelChoice) -> "Subfolders":
         with silenced():
-            return cls(tree, class_folders(tree, choice.quietly))
+            return cls(tree, class_folders(tree, choice.without_labels))
 
     @property
     def are_chosen(self) -> bool:

@@ -17,7 +17,8 @@ from ..core.features import Features, MappedFeatures, Task
 from ..core.head import SCORED_TOGETHER, Head, in_one_shape, small_blocks
 from ..core.linear import best_two, class_directions, find_rows
 from ..core.scores import Scores
-from ..core.training import Monitor, as_one_state, under
+from ..core.state import as_one_state, under
+from ..core.training import Monitor
 from ..core.words import SAMPLE
 from .balancing import systematic_sample, target_weights
 from .bursts import detail_of, merge_bursts, same_burst_cosine

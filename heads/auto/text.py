@@ -16,7 +16,7 @@ from torch.nn.functional import normalize
 
 from ..core.features import Task
 from ..core.linear import class_means, place_in_class
-from ..core.words import SHARED, linear_map, mapped
+from ..core.words import DOMAIN_SHARE, linear_map, mapped
 
 # These are all differences between cosines.
 _USUAL_GAP = 0.02  # A class's own words are seldom further than this below the best word for its images.
@@ -87,13 +87,13 @@ class TextEvidence:
     def cosines(self, rows: Tensor) -> Tensor:
         """The (images, names) cosines of rows of the head's space, less the part that is put down to the domain."""
         joint = normalize(mapped(rows, self.to_joint), dim=1)
-        return (joint - SHARED * self.usual) @ self.names.T.float()
+        return (joint - DOMAIN_SHARE * self.usual) @ self.names.T.float()
 
     def for_classes(self, cosines: Tensor) -> Tensor:
         """What text adds to each image's (images, classes) scores, beyond what a name scores on the whole domain."""
         classes = len(self.naming)
         class_names = self.names[:classes].float()
-        scores = cosines[:, :classes] - (1 - SHARED) * class_names @ self.usual
+        scores = cosines[:, :classes] - (1 - DOMAIN_SHARE) * class_names @ self.usual
         return self.naming * (scores - scores.amax(1, keepdim=True))
 
     def margin(self, cosines: Tensor, closest: Tensor) -> Tensor:
@@ -122,7 +122,7 @@ def _recall_by_name(source: Tensor, labels: Tensor, class_names: Tensor) -> Tens
 def _name_scores(source: Tensor, labels: Tensor, names: Tensor) -> Tensor:
     """(classes, names): how well each name suits each class's source images."""
     means = class_means(source, labels, int(labels.max()) + 1)
-    return (normalize(means, dim=1) - SHARED * means.mean(0)) @ names.T
+    return (normalize(means, dim=1) - DOMAIN_SHARE * means.mean(0)) @ names.T
 
 
 def _meaning(scores: Tensor, is_apt: Tensor) -> Tensor:

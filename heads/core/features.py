@@ -181,7 +181,7 @@ class Checked:
     foreseen: Tensor | None = None  # The images of the latest answers, where those are an audit's and found no error.
 
     @property
-    def lesson(self) -> "Checked":
+    def to_learn(self) -> "Checked":
         """The labels to learn from, which are all but the `foreseen` ones, unless there are no others.
 
         Those teach little, and to learn them would change which predictions are sure.

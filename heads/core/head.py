@@ -114,11 +114,11 @@ class Head(ABC, Generic[S]):
         """Score at most `SCORED_TOGETHER` images."""
 
         def checked_scores(features: Tensor) -> Scores:
-            return self.sound(self.score(features), len(features))
+            return self.checked_scores(self.score(features), len(features))
 
         return in_one_shape(checked_scores, block)
 
-    def sound(self, scores: Scores, images: int, classes: int | None = None) -> Scores:
+    def checked_scores(self, scores: Scores, images: int, classes: int | None = None) -> Scores:
         """Return the scores, or raise if a method of one's own has broken a rule in them."""
         if self.is_built_in():
             return scores

@@ -161,7 +161,7 @@ def _statistics_of(task: Task, with_target: bool) -> FeatureStatistics:
     return FeatureStatistics.of(torch.cat(samples), row_weights, task.source.middle)
 
 
-def through(stand_ins: Sequence[StandIn], task: Task) -> Task:
+def with_stand_ins(stand_ins: Sequence[StandIn], task: Task) -> Task:
     """The task as a stack with these stand-ins sees it."""
     if not stand_ins:
         return task

@@ -3,7 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
 import torch
@@ -13,6 +13,7 @@ from .errors import MethodError
 from .idle_losses import IdleLosses
 from .loss_history import History, LossHistory
 from .settings import Mode, Settings, setting
+from .state import as_one_state, under
 
 # Reading the losses waits for the device, so it is done only often enough to draw a curve.
 _REPORTS = 100
@@ -156,23 +157,6 @@ def train(
         monitor.progress(done, settings.steps, first_runs_means)
 
     return [failures.errors.get(run) or history.of_run(run) for run in range(history.runs)]
-
-
-def as_one_state(**parts: Any) -> dict[str, Tensor]:
-    """Join some parts, naming each tensor `x` of a part `part.x`. A part is a dictionary, a dataclass or None."""
-    state: dict[str, Tensor] = {}
-    for prefix, part in parts.items():
-        if part is None:
-            continue
-        tensors = vars(part) if is_dataclass(part) else part
-        state |= {f"{prefix}.{name}": value for name, value in tensors.items() if value is not None}
-    return state
-
-
-def under(prefix: str, state: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Undo `as_one_state` for one part: give the tensors named `prefix.x`, as `x`."""
-    start = f"{prefix}."
-    return {name.removeprefix(start): value for name, value in state.items() if name.startswith(start)}
 
 
 def _steps_between_reports(steps: int, live: bool) -> int:

@@ -8,7 +8,7 @@ from torch.nn.functional import normalize, pad
 
 from .linear import ridge
 
-SHARED = 0.5  # Of what a name scores on the whole domain, this much is put down to the domain and taken off.
+DOMAIN_SHARE = 0.5  # Of what a name scores on the whole domain, this much is put down to the domain and taken off.
 SAMPLE = 4096  # The most images of a domain behind an estimate from text. It bounds the cost on a large domain.
 _PENALTY = 0.1  # Keeps the ridge regression solvable where there are fewer images than dimensions.
 

@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from ..core.features import Task
 from ..core.head import Head
 from ..core.scores import Scores
-from ..core.training import Monitor, as_one_state, train, under
+from ..core.state import as_one_state, under
+from ..core.training import Monitor, train
 from .additions import additions_of, optimise_too
 from .batches import require_second_view
 from .learner import Batch, SGDLearner, stacked_terms

@@ -6,7 +6,8 @@ from torch.nn.functional import normalize
 
 from ..core.features import Task
 from ..core.linear import balanced_weights, class_means, principal_directions, shrinking
-from ..core.training import Monitor, as_one_state, under
+from ..core.state import as_one_state, under
+from ..core.training import Monitor
 from .settings import GradientSettings
 
 _SAMPLE = 2048  # Rows of each domain behind the directions. More would be slower, and fewer noisier.

@@ -10,7 +10,8 @@ from torch import Tensor, nn
 from ..core.errors import MethodError
 from ..core.features import Task
 from ..core.head import Head
-from ..core.training import Learner, as_one_state, under
+from ..core.state import as_one_state, under
+from ..core.training import Learner
 from ..gradient.additions import additions_of, optimise_too
 from ..gradient.learner import Batch, stacked_terms
 from .learners import SourceOnlyLearner

@@ -14,7 +14,8 @@ from ..core import training
 from ..core.features import Task
 from ..core.loss_history import History
 from ..core.scores import Scores, runner_up
-from ..core.training import Monitor, as_one_state, train, under
+from ..core.state import as_one_state, under
+from ..core.training import Monitor, train
 from ..gradient.additions import additions_of
 from ..gradient.batches import require_second_view
 from ..gradient.projection import Projection

@@ -13,7 +13,7 @@ from torch.nn.functional import normalize, pad
 from ..core.features import UNCHECKED, Checked, evenly
 from ..core.linear import distinct, principal_directions, thinned
 from ..core.scores import Scores
-from ..core.training import as_one_state, under
+from ..core.state import as_one_state, under
 from .bursts import Bursts, fit_bursts
 from .candidates import HEAD, USUAL_FOR_CLASSES, USUAL_FOR_UNKNOWN, Candidates, bar
 from .prior import Prior

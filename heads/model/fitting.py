@@ -12,7 +12,7 @@ from ..core.features import UNCHECKED, ArrayFeatures, Checked, Features, SomeFea
 from ..core.head import Head
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
-from ..core.stand_in import StandIn, start_stand_ins, through
+from ..core.stand_in import StandIn, start_stand_ins, with_stand_ins
 from ..core.training import Monitor
 from . import correction
 from .audit import least_certainty, still_a_sample
@@ -20,7 +20,7 @@ from .completing import complete_findings
 from .correction import Corrector
 from .describer import Describer
 from .grouping import find_groups
-from .holding_out import held_out, still_standing
+from .holding_out import held_out, still_in_force
 from .model import Model, Predictions
 from .naming import split_by_names
 from .prior import Prior
@@ -57,7 +57,7 @@ def fit_models(heads: Sequence[Head], task: Task, monitor: Monitor) -> list[tupl
     # An audit holds only if nothing but the corrector, which is fitted again without its images, has learnt from it.
     for_the_heads = replace(fitted_on, checked=None, latest=None)
     stand_ins = start_stand_ins(heads, for_the_heads)
-    for_the_heads = through(stand_ins, for_the_heads)
+    for_the_heads = with_stand_ins(stand_ins, for_the_heads)
     fit_stack = first.fit_stack if first.stacks else Head.fit_stack  # An inherited one would go round the head's `fit`.
     all_scores = fit_stack(heads, for_the_heads, monitor)
 
@@ -143,7 +143,7 @@ def with_corrector(model: Model, scores: Scores, prior: Prior, checked: Checked)
 
 def _bare_model(head: Head, scores: Scores, task: Task, stand_in: StandIn | None) -> Model:
     """A model with nothing on top of its head, which gave these `scores` for the task's target."""
-    head.sound(scores, task.target.rows, task.classes)
+    head.checked_scores(scores, task.target.rows, task.classes)
     return Model(
         head,
         dimension=task.source.dimension - task.source.middle,
@@ -174,11 +174,11 @@ def _learn_answers(model: Model, scores: Scores, task: Task) -> tuple[Model, Che
     if not task.checked:
         return model, None, None
     prior = model.prior(task)
-    checked = still_standing(task.checked, scores, prior)
+    checked = still_in_force(task.checked, scores, prior)
     if not checked:
         return model.bare(), None, None
     if not model.corrector:
-        model, _ = with_corrector(model, scores, prior, checked.lesson)
+        model, _ = with_corrector(model, scores, prior, checked.to_learn)
     checked = replace(checked, audited=still_a_sample(checked, scores.embedding, model.head.search))
     held_out_scores = held_out(scores, prior, checked) if checked.audited.any() else None
     return model, checked, held_out_scores

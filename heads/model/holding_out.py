@@ -19,16 +19,16 @@ def held_out(scores: Scores, prior: Prior, checked: Checked) -> Scores:
     The images whose answers are learnt are left out a tenth at a time. The others need only one fit.
     """
     audited = checked.rows[checked.audited]
-    lesson = checked.lesson
-    is_learnt = lesson.labels[audited] != UNCHECKED
+    to_learn = checked.to_learn
+    is_learnt = to_learn.labels[audited] != UNCHECKED
     learnt = is_learnt.nonzero()[:, 0]
     not_learnt = (~is_learnt).nonzero()[:, 0]
     folds = [not_learnt, *(learnt[start::_FOLDS] for start in range(_FOLDS))]
-    parts = [(fold, _without_their_answers(audited[fold], scores, prior, lesson)) for fold in folds if len(fold)]
+    parts = [(fold, _without_their_answers(audited[fold], scores, prior, to_learn)) for fold in folds if len(fold)]
     return Scores.gather(parts, len(audited))
 
 
-def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | None:
+def still_in_force(checked: Checked, scores: Scores, prior: Prior) -> Checked | None:
     """The answers that still hold, or None if none does.
 
     An answer of unknown meant none of the classes of its day. It is dropped if the image is closest to a later class.
@@ -37,7 +37,7 @@ def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | 
         return checked
     outdated = scores[checked.outdated]
     closest = outdated.closest
-    other_answers = checked.lesson.without(checked.outdated)
+    other_answers = checked.to_learn.without(checked.outdated)
     if len(other_answers.rows):
         # The head judges the source's classes, and only the other answers can tell of a new one.
         corrector, _ = Corrector.fit(scores, prior, other_answers)
@@ -50,9 +50,9 @@ def still_standing(checked: Checked, scores: Scores, prior: Prior) -> Checked | 
     return remaining if len(remaining.rows) else None
 
 
-def _without_their_answers(rows: Tensor, scores: Scores, prior: Prior, lesson: Checked) -> Scores:
+def _without_their_answers(rows: Tensor, scores: Scores, prior: Prior, to_learn: Checked) -> Scores:
     """The scores of these rows from a corrector that learns all the other answers."""
-    other_answers = lesson.without(rows)
+    other_answers = to_learn.without(rows)
     of_the_rows = scores[rows]
     if not len(other_answers.rows):
         # The head decides alone. Its decision, as 0 or 1, is on the right side of a corrector's threshold.

@@ -15,7 +15,7 @@ from ..core.linear import class_means
 from ..core.metrics import UNKNOWN
 from ..core.scores import Scores
 from ..core.stand_in import StandIn, StandInFeatures
-from ..core.training import as_one_state, under
+from ..core.state import as_one_state, under
 from .correction import Corrector
 from .describer import Describer
 from .grouping import NO_GROUP, group_of
@@ -163,7 +163,7 @@ class Model:
 
         Every prediction is made here. The ONNX file is a trace of it, so no step may branch on an image's values.
         """
-        self.head.sound(scores, len(scores.closest), self.classes)
+        self.head.checked_scores(scores, len(scores.closest), self.classes)
         if self.corrector:
             scores = self.corrector.correct(scores)
         if scores.unknown_chance is None:
@@ -208,7 +208,7 @@ class Model:
     def predict_batch(self, features: Tensor, labels: Tensor | None = None) -> Predictions:
         """Predict for a few (images, dimension) features."""
         scores = self.head.score(self.batch_for_the_head(features))
-        scores = self.head.sound(scores, len(features))
+        scores = self.head.checked_scores(scores, len(features))
         return self.decide(self._renumbered(scores), labels)
 
     def predict(self, features: Features, labels: Tensor | None = None) -> Predictions:

@@ -10,7 +10,7 @@ from torch.nn.functional import normalize
 from ...retrieval.kmeans import kmeans
 from ...retrieval.search import Search
 from ..core.features import Features
-from ..core.words import SHARED, Words
+from ..core.words import DOMAIN_SHARE, Words
 
 _MOST_NAMES = 3  # A group's best name and its runners-up.
 _CANDIDATES = 30  # The best names, among which runners-up that are no synonyms are sought.
@@ -82,13 +82,13 @@ def split_by_names(
 
 def _name(words: Words, images: Tensor, usual: Tensor, meanings: Tensor) -> Named:
     """`meanings` are the vocabulary's embeddings, less what all captions share."""
-    scores = (images - SHARED * usual) @ words.vocabulary.T
+    scores = (images - DOMAIN_SHARE * usual) @ words.vocabulary.T
     means = scores.mean(0)
     preference = means if words.rarity is None else means - _EVERYDAY * words.rarity
     first, *others = preference.topk(min(_CANDIDATES, len(preference))).indices.tolist()
 
     fitted_share = (scores[:, first] >= scores.amax(1) - _NEARLY).float().mean()
-    best_vague_score = (words.anything @ (images.mean(0) - SHARED * usual)).max()
+    best_vague_score = (words.anything @ (images.mean(0) - DOMAIN_SHARE * usual)).max()
     is_sure = bool(fitted_share >= _AGREEING and means[first] > best_vague_score + _ABOVE_VAGUE)
 
     kept = [first]
@@ -109,8 +109,8 @@ def _named_differently(words: Words, first: Tensor, second: Tensor, usual: Tenso
     if first_name.guess or second_name.guess or min(len(first), len(second)) < _LEAST_HALF:
         return False
     towards_the_first = words.vocabulary[first_name.places[0]] - words.vocabulary[second_name.places[0]]
-    first_lead = (first.mean(0) - SHARED * usual) @ towards_the_first
-    second_lead = -((second.mean(0) - SHARED * usual) @ towards_the_first)
+    first_lead = (first.mean(0) - DOMAIN_SHARE * usual) @ towards_the_first
+    second_lead = -((second.mean(0) - DOMAIN_SHARE * usual) @ towards_the_first)
     return bool(first_lead > _NEARLY and second_lead > _NEARLY)
 
 

@@ -19,7 +19,8 @@ from ..core.features import Features, Task
 from ..core.head import Head
 from ..core.linear import best_two, class_directions, class_means, distinct
 from ..core.scores import Scores
-from ..core.training import Monitor, as_one_state
+from ..core.state import as_one_state
+from ..core.training import Monitor
 
 SETTINGS = AutoSettings(width=128, whitening=0.5, compaction=3.0, penalty=0.3)
 TEMPERATURE = 0.1  # Of the softmax behind `confidence`. Scores are cosines, and classes differ by a few tenths.

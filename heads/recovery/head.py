@@ -12,7 +12,8 @@ from ..core.features import Features, Task
 from ..core.head import Head
 from ..core.loss_history import History
 from ..core.scores import Scores
-from ..core.training import Monitor, as_one_state, train, under
+from ..core.state import as_one_state, under
+from ..core.training import Monitor, train
 from . import propagation
 from .guide import SETTINGS, Guide
 from .learner import RecoveryLearner

@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 
 import unida
-from unida.labelling.sitting import AUDIT_SIZE
+from unida.labelling.state import AUDIT_SIZE
 
 from .measuring import Measurement, Table, measure
 from .synthetic import store

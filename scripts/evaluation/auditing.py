@@ -13,7 +13,7 @@ from unida.heads.model.asking import Beliefs, Offer, Target
 from unida.heads.model.audit import LARGEST_SHARE, least_rows, share_interval
 from unida.heads.model.model import Model, Predictions
 from unida.labelling.draft import PRECISION
-from unida.labelling.sitting import AUDIT_SIZE
+from unida.labelling.state import AUDIT_SIZE
 from unida.runs.samples import most_useful_in, review_sample
 
 from .answering import Answers, Fitted

@@ -5,7 +5,7 @@ import pytest
 from unida import InputError
 from unida.domains.opening import find_domain
 from unida.extract.files.tables import guard, read_table, write_csv
-from unida.extract.inputs.rows import MAX_LIST_BYTES
+from unida.extract.inputs.label_file import MAX_LIST_BYTES
 
 PATHS = ["big cat/a 1.jpg", "café/b.JPG"]
 NAMES = ["big cat", "café"]

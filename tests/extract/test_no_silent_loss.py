@@ -11,7 +11,7 @@ from samples import refusal, unida, write_images
 
 from unida import InputError, adapt
 from unida.extract.files.archives import bytes_of
-from unida.extract.inputs import finding
+from unida.extract.inputs import image_finder as finding
 from unida.extract.inputs.tree import Tree
 
 

@@ -16,7 +16,7 @@ from torch import nn
 from unida import InputError, adapt, sweep
 from unida.extract.backbones.building import _Pooled
 from unida.extract.backbones.preprocessing import Preprocessing
-from unida.extract.inference.canvases import Canvases
+from unida.extract.inference.decoded_images import DecodedImages
 from unida.extract.inference.live import LiveBackbone, crop_and_flip
 from unida.extract.inference.trunks import TrunkFile, view_draws
 
@@ -36,23 +36,23 @@ NETWORKS = {
 }
 
 
-def canvases_in(folder):
+def decoded_in(folder):
     pixels = torch.randint(256, (11, 36, 36, 3), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
-    return Canvases(folder / "some.pixels", pixels.numpy(), {bytes([row]) * 16: row for row in range(11)}, {})
+    return DecodedImages(folder / "some.pixels", pixels.numpy(), {bytes([row]) * 16: row for row in range(11)}, {})
 
 
 @pytest.mark.parametrize("frozen_stages", [3, -1, 5])
 @pytest.mark.parametrize(("kind", "precision"), [*((kind, "fp32") for kind in NETWORKS), ("vit", "bf16")])
 def test_the_cached_trunk_gives_the_live_features_and_gradients(tmp_path, kind, precision, frozen_stages):
     live = LiveBackbone(NETWORKS[kind][0](), STEPS, precision, frozen_stages, frozen_norm=False)
-    canvases, trained = canvases_in(tmp_path), [weight for weight in live.parameters() if weight.requires_grad]
+    decoded, trained = decoded_in(tmp_path), [weight for weight in live.parameters() if weight.requires_grad]
     assert live.cut()
-    file = TrunkFile(canvases, live, 3, "made")
+    file = TrunkFile(decoded, live, 3, "made")
     rows = torch.from_numpy(file.open(lambda done, total: None)[2::3].copy())
     assert file.path.stat().st_size == file.size
     live.train()
     cached = live(file.as_output(rows))
-    whole = live(torch.from_numpy(canvases.pixels), view_draws(canvases.row, 3, STEPS.margin)[:, 2])
+    whole = live(torch.from_numpy(decoded.pixels), view_draws(decoded.row, 3, STEPS.margin)[:, 2])
     tolerance = 1e-4 if precision == "fp32" else 3e-2
     assert (cached - whole).norm() < tolerance * whole.norm()
     if trained:
@@ -72,9 +72,9 @@ def test_minus_one_trains_from_the_last_block_on(kind):
 
 
 def test_the_first_view_is_plain_and_odd_ones_are_mirrored(tmp_path):
-    canvases = canvases_in(tmp_path)
+    decoded = decoded_in(tmp_path)
     ramp = torch.arange(36).expand(11, 3, 36, 36).permute(0, 2, 3, 1)
-    pixels, draws = torch.from_numpy(canvases.pixels), view_draws(canvases.row, 4, STEPS.margin)
+    pixels, draws = torch.from_numpy(decoded.pixels), view_draws(decoded.row, 4, STEPS.margin)
     assert torch.equal(crop_and_flip(pixels, draws[:, 0], 32), pixels[:, 2:34, 2:34])
     for view in range(4):
         assert (crop_and_flip(ramp, draws[:, view], 32).diff(dim=2) == (-1) ** view).all()

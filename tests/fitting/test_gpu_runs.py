@@ -15,7 +15,7 @@ from samples import refusal, unida
 from unida import InputError, adapt, load, sweep
 from unida.backbones.options import ImageOptions
 from unida.extract.backbones.backbones import find_backbone
-from unida.extract.inference import canvases, encoder
+from unida.extract.inference import decoded_images, encoder
 from unida.extract.inference.live import LiveBackbone
 from unida.fitting import processes
 from unida.fitting.monitors import _RunMonitor
@@ -95,8 +95,8 @@ def test_a_sweeps_runs_decode_each_image_once_and_old_pixels_make_way(plan, monk
     Path("cache/pixels").mkdir(parents=True)
     Path("cache/pixels/old.pixels").touch()
     os.utime("cache/pixels/old.pixels", (0, time.time() - 8 * 24 * 3600))
-    decoded, decode = [], canvases.decode
-    monkeypatch.setattr(canvases, "decode", lambda file, *rest: decoded.append(file) or decode(file, *rest))
+    decoded, decode = [], decoded_images.decode
+    monkeypatch.setattr(decoded_images, "decode", lambda file, *rest: decoded.append(file) or decode(file, *rest))
     assert len(sweep(plan, "out", report=False).results) == 2
     assert len(decoded) == 64
     assert len(list(Path("cache/pixels").glob("*.pixels"))) == 2

@@ -157,5 +157,5 @@ def test_a_review_that_comes_two_rounds_late_is_taken_as_of_its_own_round(stores
         run = run.update(write_store(Path("week"), [0, 10, 12], 9, 0.4), "next-week", report=False)
     rows = run.update(out="last", checked="late.csv", report=False).predict(stores[1])
     assert [row["prediction"] for row in rows[100:]] == ["fox"] * 25 + ["owl"] * 25 + ["unknown"] * 25
-    standing = {path for path in late if not 100 <= int(path) < 150}
-    assert {row["path"] for row in rows if row["status"] == "checked"} == standing | {"100", "125"}
+    in_force = {path for path in late if not 100 <= int(path) < 150}
+    assert {row["path"] for row in rows if row["status"] == "checked"} == in_force | {"100", "125"}

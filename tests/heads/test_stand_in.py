@@ -11,7 +11,7 @@ import unida
 from unida.heads import contract
 from unida.heads.contract import Trial
 from unida.heads.core.features import ArrayFeatures
-from unida.heads.core.stand_in import FeatureStatistics, StandIn, start_stand_ins, through
+from unida.heads.core.stand_in import FeatureStatistics, StandIn, start_stand_ins, with_stand_ins
 from unida.heads.core.training import Monitor, TrainingSettings
 from unida.heads.gradient import batches
 from unida.heads.gradient.batches import TrainingBatches
@@ -84,7 +84,7 @@ def test_a_model_that_read_middle_features_needs_them():
 
 
 def batch_of(task, augment):
-    task = through(start_stand_ins([paper_head()], task), task)
+    task = with_stand_ins(start_stand_ins([paper_head()], task), task)
     draw = Sampler(task.labels, task.target.rows, 150, [0])(0)
     source, target = TrainingBatches(task, [torch.clone] * 2, augment, [0])(draw)
     return draw, source[0], target[0]

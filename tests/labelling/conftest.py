@@ -1,7 +1,7 @@
 from contextlib import ExitStack
 
 import pytest
-from sittings import Server, Tab
+from label_server import Server, Tab
 
 
 @pytest.fixture

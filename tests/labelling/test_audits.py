@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import pytest
+from label_server import truth_of
 from samples import fill, rows_of, write_backbone, write_images
-from sittings import truth_of
 
 from unida import adapt
 

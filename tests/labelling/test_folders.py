@@ -7,9 +7,9 @@ from functools import partial
 from pathlib import Path
 
 import pytest
+from label_server import TOKEN
 from PIL import Image
 from samples import refusal, rows_of, write_images
-from sittings import TOKEN
 
 from unida import adapt, load
 from unida.extract.files.tables import write_csv

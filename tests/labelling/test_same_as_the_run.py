@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from label_server import Server, Tab
 from PIL import Image
 from samples import write_store
-from sittings import Server, Tab
 
 from unida import adapt, load
 

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 
 import pytest
+from label_server import Tab, truth_of
 from samples import write_images
-from sittings import Tab, truth_of
 
 from unida.labelling.views import SLIPS
 

@@ -202,8 +202,8 @@ def test_a_run_with_a_stand_in_predicts_explains_and_is_labelled_through_it(pape
     assert alone["unknown_score"] == pytest.approx(image["unknown_score"], abs=1e-3)
     assert run.explain([image["path"]], "why.png").exists()
 
-    def look(desk, *_):
-        shown.append(desk.sitting.draft.scored.scores.unknown_score)
+    def look(controller, *_):
+        shown.append(controller.state.draft.scored.scores.unknown_score)
         raise KeyboardInterrupt
 
     shown = []

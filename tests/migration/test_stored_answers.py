@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from label_server import Server, Tab
 from safetensors.torch import load_file
 from samples import ROOT, contents, fill, rows_of, unida
-from sittings import Server, Tab
 
 from unida import load
 from unida.extract.stores import store

@@ -16,7 +16,7 @@ from ...heads.auto.space import Space
 from ...heads.auto.text import TextEvidence
 from ...heads.core.head import Head
 from ...heads.core.scores import Scores
-from ...heads.core.training import under
+from ...heads.core.state import under
 from ...heads.recovery.guide import TEMPERATURE, Guide
 
 _RENAMED = {"reading.": "text.", "anchors.own": "anchors.plain", "own_weight": "self_weight"}  # Earlier name: today's.

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from ...heads.core.head import Head
 from ...heads.core.scores import Scores
-from ...heads.core.training import under
+from ...heads.core.state import under
 from ...heads.model.model import Model
 from ..record import RunRecord
 from .auto import scorer_of

@@ -10,7 +10,7 @@ from ...errors import InputError, counted, log, some
 from ...files.decoding import is_at_hand
 from ...files.tables import read_table
 from ..label_choice import LabelChoice
-from ..rows import MAX_LIST_BYTES, LabelFile, Labelling, Row
+from ..label_file import MAX_LIST_BYTES, LabelFile, Labelling, Row
 
 _Record = Mapping[str, str]  # A row of either table, by its columns' names in lower case.
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from ..boxes import Region, from_corner, size_of
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 
 
 def recognises(file: LabelFile) -> bool:

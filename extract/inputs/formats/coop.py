@@ -3,7 +3,7 @@
 from itertools import chain
 
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 from ..subfolders import warn_of_splits
 
 

@@ -5,7 +5,7 @@ from xml.etree.ElementTree import Element
 
 from ..boxes import Edges, Region, from_points, rotated, size_of
 from ..label_choice import LabelChoice
-from ..rows import OTHER_SHAPE, LabelFile, Labelling, Row
+from ..label_file import OTHER_SHAPE, LabelFile, Labelling, Row
 
 
 def recognises(file: LabelFile) -> bool:

@@ -3,7 +3,7 @@
 from ..boxes import Region, from_corner
 from ..class_names import as_name
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 
 
 def recognises(file: LabelFile) -> bool:

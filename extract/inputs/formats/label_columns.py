@@ -7,7 +7,7 @@ from ...errors import InputError, log, some
 from ..class_names import leaf_of
 from ..column_names import LABEL_COLUMNS
 from ..label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
-from ..rows import Row
+from ..label_file import Row
 from .label_studio_values import rows_in
 from .one_hot import are_one_hot, is_a_flag, one_hot_labels, varies
 from .tables import LABEL_STUDIO_COLUMNS, Table

@@ -8,10 +8,10 @@ from typing import Any
 from ...files.tables import column_key
 from ..class_names import leaf_of
 from ..column_names import LABEL_COLUMNS, columns_called
-from ..finding import is_address
+from ..image_finder import is_address
 from ..kinds import IMAGE_SUFFIXES
 from ..label_choice import LabelChoice, Offer, UnsettledLabels
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 from . import records
 from .label_studio_values import is_a_shape, row_of
 

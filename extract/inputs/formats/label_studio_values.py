@@ -7,7 +7,7 @@ from typing import Any
 
 from ..boxes import Region, from_corner, from_points, rotated, size_of
 from ..class_names import NO_LABEL, TAXONOMY_STEP, leaf_of
-from ..rows import OTHER_SHAPE, Row
+from ..label_file import OTHER_SHAPE, Row
 
 Value = Mapping[str, Any]
 

@@ -2,7 +2,7 @@
 
 from ..boxes import Region, from_points, size_of
 from ..label_choice import LabelChoice
-from ..rows import OTHER_SHAPE, LabelFile, Labelling, Row
+from ..label_file import OTHER_SHAPE, LabelFile, Labelling, Row
 
 
 def recognises(file: LabelFile) -> bool:

@@ -5,10 +5,10 @@ from pathlib import Path
 
 from ...errors import InputError
 from ...files.decoding import is_at_hand
-from ..finding import NamesNoImages
+from ..image_finder import NamesNoImages
 from ..kinds import LIST_SUFFIXES
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 from .table_rows import labelling_of
 from .tags import split_tags
 from .text_tables import IMAGE_SUFFIX_PATTERN, is_comment, table_in

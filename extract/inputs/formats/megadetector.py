@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from ...errors import InputError
 from ..boxes import Region, from_corner, from_points
 from ..label_choice import LabelChoice, Offer, UnsettledLabels
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 
 _GENERAL = {"animal", "person", "vehicle", "group", "empty", "unknown"}  # The categories of MegaDetector itself.
 # The least confidences, for a file that states no typical ones. Those for a box are the ones of MegaDetector's makers.

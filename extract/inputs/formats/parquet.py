@@ -9,7 +9,7 @@ from typing import Any
 
 from ...files.archives import Parquet, open_archive
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling
+from ..label_file import LabelFile, Labelling
 from .records import PARQUET_METADATA, as_cell
 from .table_rows import labelling_of
 from .tables import Table

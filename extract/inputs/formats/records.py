@@ -8,9 +8,9 @@ from ...errors import some
 from ...files.archives import parquet_file
 from ..class_names import as_name
 from ..column_names import PATH_COLUMNS, columns_called
-from ..finding import NamesNoImages, is_address
+from ..image_finder import NamesNoImages, is_address
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling
+from ..label_file import LabelFile, Labelling
 from .table_rows import labelling_of
 from .tables import Table
 

@@ -16,10 +16,10 @@ from typing import Literal
 
 from ...errors import InputError
 from ...files.archives import TAR_SUFFIXES
-from ..finding import NamesNoImages
+from ..image_finder import NamesNoImages
 from ..kinds import KNOWN_SUFFIXES, LIST_SUFFIXES
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling
+from ..label_file import LabelFile, Labelling
 from . import (
     camtrap_dp,
     coco,

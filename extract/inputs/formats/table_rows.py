@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from ...errors import InputError, counted, log, some
 from ..class_names import Numbers
 from ..label_choice import LabelChoice, UnsettledLabels
-from ..rows import Labelling, Row
+from ..label_file import Labelling, Row
 from .label_columns import label_columns
 from .label_studio_values import rows_in
 from .one_hot import check_flags, one_hot_labels

@@ -7,7 +7,7 @@ from pathlib import Path, PurePosixPath
 
 from ...errors import log, some
 from ..label_choice import LabelChoice
-from ..rows import Row
+from ..label_file import Row
 
 _SEPARATORS = ("|", ";", ",", " ")  # The least likely to be part of a name is first.
 

@@ -10,9 +10,9 @@ from ...errors import InputError, some
 from ...files.decoding import is_at_hand
 from ...files.tables import column_key, separator_of, split_rows
 from ..column_names import LABEL_COLUMNS, PATH_COLUMNS, columns_called
-from ..finding import is_address
+from ..image_finder import is_address
 from ..kinds import IMAGE_SUFFIXES
-from ..rows import LabelFile
+from ..label_file import LabelFile
 from .tables import Table
 
 IMAGE_SUFFIX_PATTERN = "(?:" + "|".join(re.escape(suffix) for suffix in sorted(IMAGE_SUFFIXES)) + ")"

@@ -11,7 +11,7 @@ from typing import Any
 
 from ...files.archives import open_archive
 from ..label_choice import LabelChoice, Offer, UnsettledLabels, disagreement
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 from ..subfolders import class_folders
 from ..tree import Tree
 from .label_studio_values import choices_in
@@ -117,12 +117,12 @@ def _unless_in_folders(table: Table, tree: Tree, choice: LabelChoice) -> Labelli
 
     JSON files also lie beside the images of class folders, and then need not be about their classes.
     """
-    folders = class_folders(tree, choice.quietly)
+    folders = class_folders(tree, choice.without_labels)
     if not _has_several_classes(folders.labels):
         labelling = labelling_of(table, choice)
         return labelling if any(row.labels for row in labelling.rows) else None
 
-    labelling = labelling_of(table, choice.quietly)
+    labelling = labelling_of(table, choice.without_labels)
     label_of = {row.path: row.labels[0] for row in labelling.rows if len(row.labels) == 1}
     labels = [label_of.get(path, "") for path in folders.paths]
     if choice.wanted and _has_several_classes(labels) and disagreement(labels, folders.labels) > 0:

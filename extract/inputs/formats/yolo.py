@@ -12,9 +12,9 @@ from ...errors import InputError
 from ...files.decoding import is_at_hand
 from ...files.tables import number_in
 from ..boxes import Edges, Region, from_centre, from_points
-from ..finding import ImageFinder
+from ..image_finder import ImageFinder
 from ..label_choice import LabelChoice
-from ..rows import OTHER_SHAPE, LabelFile, Labelling, Row
+from ..label_file import OTHER_SHAPE, LabelFile, Labelling, Row
 
 YAML_SUFFIXES = (".yaml", ".yml")
 _NAME_FILE_ENDINGS = ("data.yaml", *YAML_SUFFIXES, "classes.txt", ".names", "_darknet.labels")  # The likeliest first.

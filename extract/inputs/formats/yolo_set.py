@@ -7,9 +7,9 @@ from itertools import chain
 from pathlib import Path
 
 from ...errors import log
-from ..finding import NamesNoImages
+from ..image_finder import NamesNoImages
 from ..label_choice import LabelChoice
-from ..rows import LabelFile, Labelling, Row
+from ..label_file import LabelFile, Labelling, Row
 from ..subfolders import warn_of_splits
 from ..tree import Parts
 from .yolo import ClassList, lines_of, rows_of

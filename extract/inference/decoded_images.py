@@ -24,7 +24,7 @@ Problems = dict[bytes, UnreadableImage]  # By the image's digest.
 
 
 @dataclass(frozen=True)
-class Canvases:
+class DecodedImages:
     """Each image's plain view with its margin, from which training cuts random crops.
 
     `pixels[row[digest]]` is an image's (side, side, 3) bytes. They are black if it is `unreadable`.
@@ -42,7 +42,7 @@ class Canvases:
         preprocessing: Preprocessing,
         folder: Path,
         progress: Callable[[int, int], None],
-    ) -> "Canvases":
+    ) -> "DecodedImages":
         """The first process decodes, on every core, while the others wait for its lock, which has no time limit."""
         digests = sorted(files)
         key = hashlib.sha256(str(preprocessing).encode() + b"".join(digests)).hexdigest()[:16]

@@ -15,7 +15,7 @@ from ..errors import InputError
 from ..files.tables import MEGABYTE, read_text
 from .boxes import Region
 from .class_names import Numbers
-from .finding import ImageFinder
+from .image_finder import ImageFinder
 from .tree import Parts
 
 MAX_LIST_BYTES = 1024 * MEGABYTE  # A label file is parsed whole, in memory.

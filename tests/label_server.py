@@ -12,7 +12,7 @@ from unida.labelling.access import Access
 from unida.labelling.controller import Controller
 from unida.labelling.saving import OutputFolder
 from unida.labelling.server import page_server
-from unida.labelling.sitting import LabellingState
+from unida.labelling.state import LabellingState
 from unida.runs.stored import open_run
 
 TOKEN = "abc"

@@ -146,7 +146,7 @@ class LabellingState:
         if all(map(self._was_answered, step.images)):
             return replace(step, sample="")  # To change an answer neither adds it to the audit nor takes it out.
         if step.sample == RANDOM:
-            return replace(step, target=self.draft.pair.mark, foreseen=self._prediction(step.images[0]) == name)
+            return replace(step, target=self.draft.pair.target_id, foreseen=self._prediction(step.images[0]) == name)
         return replace(step, sample=BLIND)
 
     def _prediction(self, image: str) -> str:
