@@ -136,3 +136,9 @@ def test_the_index_lists_every_page():
     index = ROOT / "docs/README.md"
     pages = {page.name for page in ROOT.glob("docs/*.md") if page != index}
     assert pages <= set(re.findall(r"\]\(([\w.-]+)\)", index.read_text()))
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if page.name != "CHANGELOG.md"], ids=lambda page: page.stem)
+def test_the_files_that_a_page_names_exist(page):
+    for path in re.findall(r"(?<![\w/])(?:app|extract|heads|retrieval|scripts|tests)/[\w/.-]*\w/?", page.read_text()):
+        assert "NAME" in path or (ROOT / path).exists(), path
