@@ -5,7 +5,7 @@ A step only ever adds a line to the journal. The answers, the classes and the ru
     a click
     page.html, page.js   the button calls `send(step, view)`, which posts both to /step
     server.py            checks the token
-    controller.py        `Controller.reply` picks the method for the step's `kind`
+    controller.py        `Controller._take` picks the method for the step's `kind`
     state.py             that method of `LabellingState` refuses the step, or makes a `Step` of it
     journal.py           writes the `Step` to disk. From here on it counts
     replay.py            adds up all the steps into classes and answers
@@ -16,7 +16,8 @@ A step only ever adds a line to the journal. The answers, the classes and the ru
 To add a button:
 
 1. Put it in page.html, and give it an `onclick` that calls `send` at the end of page.js. If it only changes the view,
-   as in `send(null, { name: "history" })`, that is all.
+   as in `send(null, { name: "history" })`, that is all. A button beside the question belongs to question.js, whose
+   `drawQuestion` shows and hides it. Hide it in an audit if it would let a person pick among the images.
 2. If it takes a step, add a `kind` to `Action` and a case to `Controller._take`, which calls a method of
    `LabellingState`.
 3. If no kind of `Step` says what happened, add one to journal.py, what it means to `Replay`, and its words in the

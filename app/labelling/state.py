@@ -38,8 +38,9 @@ class LabellingState:
 
         # If the parent has been made again without its own answers, only the run that was last written still has them.
         pair = self.images.pair
-        lost = [row for row in last_written if row.digest not in pair.answers.by_digest]
-        lost = [row for row in lost if row.digest.hex() not in answered]
+        not_the_parents = [row for row in last_written if row.digest not in pair.answers.by_digest]
+        lost = [row for row in not_the_parents if row.digest.hex() not in answered]
+        # The scores under the classes' names as the run has them, before the journal renames any.
         self._with_the_runs_names = Scored.of(parent, pair.with_answers(pair.answers.add(lost), pair.precision))
         self._scored = self._with_the_runs_names
 
@@ -130,14 +131,15 @@ class LabellingState:
         else:
             raise InputError(f"There is no class '{name}' any more. Choose again.")
 
+        # This tab knows of the answer that it `replaces`. Any other has come from another tab meanwhile, and stays.
         given = {image: self.answers[image].label for image in asked.images if image in self.answers}
-        unseen = {image: other for image, other in given.items() if other != replaces}
-        conflicts = [other for other in unseen.values() if other != name]
+        from_other_tabs = {image: other for image, other in given.items() if other != replaces}
+        conflicts = [other for other in from_other_tabs.values() if other != name]
         if conflicts and len(asked.images) == 1:
             raise InputError(
                 f"Another tab has just answered '{conflicts[0]}' for this image. Answer again to change that."
             )
-        if images := [image for image in asked.images if image not in unseen]:
+        if images := [image for image in asked.images if image not in from_other_tabs]:
             self._take(self._with_its_sample(replace(step, images=images), name))
         return f"Another tab had just answered {len(conflicts)} of those otherwise, which stands." if conflicts else ""
 

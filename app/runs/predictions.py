@@ -1,4 +1,14 @@
-"""A model's predictions as the rows of predictions.csv and attributes.csv."""
+"""A model's predictions as the rows of predictions.csv and attributes.csv.
+
+To add a column to predictions.csv:
+
+1. Name it last in `OPTIONAL_COLUMNS`. Stored runs lack it, and give None.
+2. Give its values in `_cells`. If it is a number, convert it in `_parsed`, which reads the table back.
+3. Declare it in the service's `Prediction` (shipping/service.py), and describe it in docs/formats.md.
+
+`_cells` has the `Predictions` with their `Scores`, but no longer each class's probability, which would be too large to
+keep. A value that needs those must be a new field of `Scores`, set wherever `runner_up` is.
+"""
 
 import csv
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -24,7 +34,6 @@ from .record import RunRecord
 
 MAX_TABLE_BYTES = 8192 * MEGABYTE
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
-# A new column goes last among these, since stored runs lack it. `_cells` gives its values.
 OPTIONAL_COLUMNS = ("status", "runner_up", "group_name")
 COLUMNS = (*NEEDED_COLUMNS, *OPTIONAL_COLUMNS)
 BOX_COLUMNS = ("annotation_id", "file", "left", "top", "width", "height")  # They follow where the images are boxes.
@@ -102,7 +111,7 @@ def columns(top: int = 0) -> tuple[str, ...]:
 
 
 def as_dictionary(row: Sequence[Any]) -> Row:
-    top = (len(row) - len(COLUMNS)) // 2
+    top = (len(row) - len(COLUMNS)) // 2  # Any further cells are a class and a probability for each likely answer.
     cells = dict(zip(columns(top), row, strict=True))
     return cells | _box_cells(cells["path"])
 
@@ -141,7 +150,7 @@ def looks_unedited(file: Path) -> bool:
     with file.open(newline="", encoding="utf-8", errors="replace") as text, suppress(csv.Error):
         rows = csv.reader(text)
         header = tuple(next(rows, ()))
-        ours = {*columns(top=len(header)), *BOX_COLUMNS}
+        ours = {*columns(top=len(header)), *BOX_COLUMNS}  # Its `top` is not known, but is less than that.
         if header[: len(NEEDED_COLUMNS)] != NEEDED_COLUMNS or not set(header) <= ours:
             return False
         prediction = header.index("prediction")

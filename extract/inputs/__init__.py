@@ -13,7 +13,8 @@ A label file that is given by itself goes from `formats/` straight to `assembly.
 Parquet files. `image_finder.py` finds the images that an export names, and `listed_paths.py` those of a plain list.
 
 A new format of label files is one new module in `formats/`, and one row in `formats/registry.py`. It is given a
-`LabelFile` and returns a `Labelling`, which are both in `label_file.py`. `formats/coop.py` is a short example.
+`LabelFile` and returns a `Labelling`, which are both in `label_file.py`. `formats/coop.py` is a short example. If its
+files have a new suffix, add that to `LABELS` in `kinds.py`, or no reader is offered them.
 
 Features made elsewhere take none of these ways: `importing.py` writes them to a store, from `array_files.py`.
 """

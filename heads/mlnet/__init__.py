@@ -9,5 +9,6 @@
 | 12 | the consistency constraint (CC) | `losses.py` |
 
 To try a new loss, subclass `MLNetHead` and define `extra_losses`, as docs/own-methods.md shows. To build one in, write
-its function in `losses.py`, declare its weight in `settings.py`, and add a line to `adaptation_losses`.
+its function in `losses.py`, declare its weight in `settings.py` with `stacks=True`, and add a line to
+`MLNetLearner.adaptation_losses`. tests/heads/test_mlnet.py works out every term by hand.
 """

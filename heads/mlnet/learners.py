@@ -73,7 +73,7 @@ class SourceOnlyLearner(SGDLearner):
     def adaptation_losses(
         self, step: int, draw: Draw, source: Outputs, labels: Tensor, target: Outputs
     ) -> dict[str, Tensor]:
-        """The weighted terms beside the closed-set loss, each (runs,). A new built-in loss is one more entry."""
+        """The weighted terms beside the closed-set loss, each (runs,)."""
         return {}
 
     def second_features(self, step: int) -> list[Tensor]:

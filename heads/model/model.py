@@ -220,6 +220,7 @@ class Model:
     def _decide_chunks(self, features: Features, labels: Tensor | None) -> Iterator[tuple[Tensor, Predictions]]:
         parts = self.score_parts(features)
         while chunk := list(islice(parts, _DECIDED_TOGETHER)):
+            # The parts' scores are joined in the order that they came in. That drops their probabilities.
             rows_by_part, scores_by_part = zip(*chunk, strict=True)
             rows = torch.cat(rows_by_part)
             places = torch.arange(len(rows), device=rows.device).split([len(part) for part in rows_by_part])

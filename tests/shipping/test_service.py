@@ -16,7 +16,9 @@ from samples import picture, refusal, serving, start
 from unida import load
 from unida.extract.files.decoding import decode_bytes, pixels_to_decode
 from unida.pages import guard
+from unida.runs.predictions import COLUMNS
 from unida.shipping import keeping
+from unida.shipping.service import Prediction
 from unida.shipping.uploads import MOST_IMAGES
 
 EXIF_ORIENTATION = 274
@@ -208,3 +210,7 @@ def test_a_person_drops_photos_on_a_page_and_an_open_request_does_not_hold_up_th
                 assert b"503" in stalled.recv(99)
         finally:
             process.kill()
+
+
+def test_a_reply_has_every_column_of_the_table():
+    assert tuple(Prediction.model_fields) == COLUMNS

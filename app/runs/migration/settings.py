@@ -74,9 +74,14 @@ def settings_for_an_update(record: RunRecord, method: type[Head]) -> dict[str, A
 
 
 def _without_the_backbone(record: RunRecord, kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
-    """An update runs on cached features. These changes keep a run that had no stand-in from having an idle loss."""
+    """The changes for an update of a run that had no stand-in for the backbone (heads/core/stand_in.py).
+
+    An update runs on cached features, where a loss on the features needs something trainable under it. The paper's
+    recipe gets its stand-in. Any other run goes without NIL if that would train nothing.
+    """
     cached = kind.paper("cached")
-    if record.recipe != "paper" or "stand_in_width" not in cached:
+    gets_a_stand_in = record.recipe == "paper" and "stand_in_width" in cached
+    if not gets_a_stand_in:
         nil_is_idle = issubclass(kind, MLNetSettings) and not (values["adapter_width"] or values["stand_in_width"])
         return {"nil_weight": 0} if nil_is_idle else {}
     changes = {"stand_in_width": values["stand_in_width"] or cached["stand_in_width"]}
