@@ -15,6 +15,7 @@ from ..heads.core import features
 from ..heads.gradient.sampling import on_host, upload
 from .processes import Processes
 
+_MOST_KEPT = 30_000  # Images of a domain whose features are kept. With ResNet-50, that is 250 MB.
 _FOR_TRAINING = 16 << 30  # Of a GPU's memory. The MLNet paper's step needs half of this in fp32.
 
 
@@ -118,7 +119,11 @@ class LiveFeatures(features.Features):
         self.rows = len(inputs.rows.places)
         self.views = 1
         self._batch = batch_for(self.device, backbone.size, on_cpu=16)
-        self.dimension = self.take(self.spread(1)).shape[1]
+        self.dimension = self._computed(torch.zeros(1, dtype=torch.long)).shape[1]
+        room = self.rows if self.rows <= _MOST_KEPT else 0
+        self._kept = torch.empty(room, self.dimension, device=self.device)
+        self._is_kept = torch.zeros(room, dtype=torch.bool)
+        self._kept_at = backbone.revision
 
     @property
     def can_augment(self) -> bool:
@@ -129,18 +134,33 @@ class LiveFeatures(features.Features):
             yield rows, self.take_views(rows, 1)
 
     def take_views(self, rows: Tensor, views: int) -> Tensor:
+        """The bank, the predictions and the run's memory all ask for the same images, so their features are kept."""
         self.processes.copy_leaders_buffers(self.backbone.eval())
+        rows = rows.cpu()
+        if self.rows > _MOST_KEPT:
+            return self._computed(rows)[:, None]
+        revision = self.backbone.revision
+        if revision != self._kept_at:
+            self._is_kept[:] = False
+            self._kept_at = revision
+        missing = rows[~self._is_kept[rows]]
+        if len(missing):
+            self._kept[missing] = self._computed(missing)
+            self._is_kept[missing] = True
+        return self._kept[rows, None]
+
+    def _computed(self, rows: Tensor) -> Tensor:
+        """The (rows, dimension) features of the plain view. The processes share the work if there is enough of it."""
         shared = len(rows) >= self.processes.count
-        mine = rows.cpu()[self.processes.share(len(rows))] if shared else rows.cpu()
+        mine = rows[self.processes.share(len(rows))] if shared else rows
+        self.backbone.eval()
         with torch.no_grad():
             computed = torch.cat([self.backbone(self.inputs.plain(part)) for part in mine.split(self._batch)])
-        if shared:
-            computed = self.processes.gather(computed, len(rows))
-        return computed[:, None]
+        return self.processes.gather(computed, len(rows)) if shared else computed
 
     def batches(self, mapping: features.Mapping, augment: bool = True) -> features.Batches:
         def forward(rows: Tensor, draws: Tensor) -> Tensor:
-            self.backbone.train()
+            self.backbone.begin_training_pass()
             mine = self.processes.share(rows.shape[1])
             images = on_host(rows)[0, mine]
             inputs = self.inputs(images, on_host(draws)[0, mine]) if augment else [self.inputs.plain(images)]

@@ -52,6 +52,7 @@ class LiveBackbone(nn.Module):
         self.margin = preprocessing.margin
         self.dtype = DTYPES[precision]
         self._frozen_stages = frozen_stages
+        self._training_passes = 0
 
         first = first_trained(network, frozen_stages)
         modules = list(network.modules())
@@ -67,6 +68,17 @@ class LiveBackbone(nn.Module):
     @property
     def device(self) -> torch.device:
         return self.normalise.gain.device
+
+    @property
+    def revision(self) -> tuple[int, int]:
+        """This changes whenever the features of an image may have: with a training step, or when weights are loaded."""
+        changes_in_place = sum(parameter._version for parameter in self.parameters())
+        return self._training_passes, changes_in_place
+
+    def begin_training_pass(self) -> None:
+        """The pass is counted, because a fused optimiser may change the weights without a trace in their versions."""
+        self._training_passes += 1
+        self.train()
 
     def train(self, mode: bool = True) -> "LiveBackbone":
         if mode != self.training or mode != self.network.training:

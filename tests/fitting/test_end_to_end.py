@@ -2,6 +2,7 @@ import json
 import os
 import signal
 import socket
+from collections import Counter
 from functools import partial
 
 import pytest
@@ -11,6 +12,7 @@ from safetensors.torch import load_file
 from samples import refusal, signal_after, start, unida
 
 from unida import adapt, load, sweep
+from unida.fitting import live_features
 
 SHORT = {"steps": 8, "epoch_steps": 3, "checkpoint_every": 4, "batch_size": 7}
 
@@ -158,3 +160,21 @@ def test_mixed_precision_trains_close_to_fp32(command):
     unida(*command("full", steps=2, width=0))
     assert history("half")[0] == pytest.approx(history("full")[0], abs=0.05)
     assert history("half") != history("full")
+
+
+@pytest.mark.parametrize("method", ["mlnet", "recovery"])
+def test_keeping_features_changes_nothing_and_computes_each_image_once_after_training(command, monkeypatch, method):
+    passes = Counter()
+    computed = live_features.LiveFeatures._computed
+
+    def counting(self, rows):
+        passes[self.backbone.revision] += len(rows)
+        return computed(self, rows)
+
+    monkeypatch.setattr(live_features.LiveFeatures, "_computed", counting)
+    unida(*command("kept", method, steps=4))
+    assert passes[max(passes)] == 32 + 32
+    monkeypatch.setattr(live_features, "_MOST_KEPT", 0)
+    unida(*command("anew", method, steps=4))
+    torch.testing.assert_close(weights("kept"), weights("anew"), equal_nan=True)
+    torch.testing.assert_close(load_file("kept/memory.safetensors"), load_file("anew/memory.safetensors"))
