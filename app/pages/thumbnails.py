@@ -8,7 +8,7 @@ from pathlib import Path
 
 from PIL import Image, ImageOps
 
-from ..extract.files.decoding import UnreadableImage, decode, decode_bytes
+from ..extract.files.decoding import UnreadableImage, decode, decode_bytes, without_info
 from ..extract.images import Picture
 from ..system.files import write_json
 
@@ -59,7 +59,7 @@ def jpeg(picture: Picture, side: int, square: bool = False, best_quality: int = 
 def as_jpeg(image: Image.Image, side: int, best_quality: int = 75) -> bytes:
     """Shrink the image in place and encode it, at the best quality that takes a thumbnail's bytes for each pixel."""
     image.thumbnail((side, side))
-    image.info.clear()
+    image = without_info(image)
     most_bytes = _MOST_BYTES * (side / _SIDE) ** 2
     for quality in (best_quality, *_LOWER_QUALITIES):
         buffer = io.BytesIO()

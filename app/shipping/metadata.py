@@ -4,7 +4,7 @@ import io
 
 from PIL import Image
 
-from ..extract.files.decoding import MAX_PIXELS, decode_bytes
+from ..extract.files.decoding import MAX_PIXELS, decode_bytes, without_info
 from ..extract.files.tiff import ORIENTATION
 
 # A JPEG is a series of segments: 0xFF, a marker, a length of two bytes that counts itself, and the data (ITU-T T.81).
@@ -32,8 +32,7 @@ def without_metadata(content: bytes) -> bytes:
     if _is_bare_png(content):
         return content
 
-    image = decode_bytes(content, MAX_PIXELS)
-    image.info.clear()
+    image = without_info(decode_bytes(content, MAX_PIXELS))
     buffer = io.BytesIO()
     is_heic_or_avif = content[4:8] == b"ftyp"
     if is_heic_or_avif:  # As a PNG, a photograph would grow tenfold.

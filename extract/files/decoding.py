@@ -223,6 +223,13 @@ def upright_rgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
+def without_info(image: Image.Image) -> Image.Image:
+    """A copy with only the pixels. The `info` of the image itself must stay, as its format's reader may need it."""
+    bare = image.copy()
+    bare.info.clear()
+    return bare
+
+
 def _from_scientific_tiff(content: bytes) -> Image.Image | None:
     """None for a file that Pillow is to read, or to find fault with."""
     if not content.startswith(tiff.STARTS):

@@ -1,3 +1,4 @@
+import io
 import json
 import re
 import shutil
@@ -5,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from samples import COLOURS, fill, picture, refusal, rows_of, unida, write_backbone, write_images, write_store
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
@@ -303,3 +305,10 @@ def test_a_report_names_no_folder_above_its_images(tmp_path, backbone):
         assert "secret" not in text
         assert str(tmp_path.parent) not in text
         assert "empty.png" in text
+
+
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "GIF", "BMP"])
+def test_a_picture_of_any_format_becomes_a_jpeg(kind):
+    Image.new("RGB", (40, 30), "red").save("picture", kind)
+    content = thumbnails.jpeg((Path("picture"), None), side=80)
+    assert Image.open(io.BytesIO(content)).size == (40, 30)
