@@ -104,7 +104,7 @@ def _digests_of_finite_rows(features: np.ndarray, block_rows: int, paths: Sequen
     """The digest of each row as float32. Rows that are not finite are refused."""
     digests = []
     bad_rows = []
-    for start in range(0, len(features), block_rows):
+    for start in range(0, features.shape[0], block_rows):
         with np.errstate(over="ignore"):
             block = features[start : start + block_rows].astype(np.float32)
         is_finite = np.isfinite(block).all(axis=(1, 2))

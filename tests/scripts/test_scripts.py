@@ -13,6 +13,7 @@ import torch
 from PIL import Image
 from samples import ROOT, make_task, picture, rows_of
 
+from unida import load
 from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.mlnet.settings import MLNetSettings
@@ -261,3 +262,9 @@ def test_the_selection_study_takes_any_fields(script, backbone, monkeypatch):
     *_, default, at_random = figures(shown, "pair0")
     assert default > 0
     assert at_random > 0
+
+
+def test_the_benchmarks_synthetic_target_lacks_a_quarter_of_the_classes(script):
+    store = importlib.import_module("benchmarks.synthetic").store(Path(), "target", 30, classes=4, dimension=8)
+    assert load(store).features.shape == (30, 1, 8)
+    assert set(load(store).labels) == {"c0", "c1", "c3"}
