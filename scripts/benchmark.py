@@ -10,8 +10,8 @@ from pathlib import Path
 # The images of the source and of the target, and the classes, of the two large benchmarks.
 SIZES = {"visda": (152_000, 55_000, 12), "domainnet": (175_000, 175_000, 345)}
 USUAL_STAGES = ["extraction", "step", "top", "retrieval", "search", "exact", "heads", "growth", "waiting", "sweep"]
-OTHER_STAGES = ["backbones", "settings", "joining", "onnx", "service", "label", "listing", "streaming", *SIZES, "size"]
-STAGES = USUAL_STAGES + OTHER_STAGES
+OTHER_STAGES = ["commands", "backbones", "settings", "joining", "onnx", "service", "label", "listing", "streaming"]
+STAGES = [*USUAL_STAGES, *OTHER_STAGES, *SIZES, "size"]
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -27,6 +27,9 @@ def parse_arguments() -> argparse.Namespace:
     options.add_argument("--pairs", nargs="+", type=Path, help="for onnx and joining: folders that hold two domains")
     options.add_argument("--precision", help="for joining and onnx, as for unida adapt")
     options.add_argument("--label", type=int, nargs=2, default=[100_000, 500], metavar=("IMAGES", "ANSWERS"))
+    options.add_argument(
+        "--small", type=int, nargs=2, default=[10_000, 60], metavar=("ROWS", "IMAGES"), help="for commands"
+    )
     options.add_argument("--files", type=int, default=500_000, help="for listing")
     options.add_argument("--requests", type=int, default=5000, help="for the service")
     options.add_argument(
@@ -55,6 +58,7 @@ def prepare_stages(arguments: argparse.Namespace, scratch: Path) -> dict[str, Ca
     # These import torch, which must wait until the GPU is hidden.
     from benchmarks import (
         backbones,
+        commands,
         exported,
         extraction,
         heads,
@@ -93,6 +97,7 @@ def prepare_stages(arguments: argparse.Namespace, scratch: Path) -> dict[str, Ca
         "growth": lambda: scale.growth_rows(table, scratch),
         "waiting": lambda: waiting.waiting_rows(table, scratch),
         "sweep": lambda: sweeps.sweep_rows(table, scratch, arguments.office),
+        "commands": lambda: commands.commands_rows(scratch, *arguments.small),
         "backbones": lambda: backbones.backbone_rows(scratch),
         "settings": lambda: backbones.setting_rows(scratch),
         "joining": lambda: joining.joining_rows(table, scratch, arguments.pairs[0], arguments.precision),

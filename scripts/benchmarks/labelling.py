@@ -26,7 +26,7 @@ _PAUSE = 1.0  # The seconds that a quick person takes for an answer.
 
 
 @dataclass
-class _User:
+class User:
     """A simulated user who answers rightly. While pausing, it fetches the run's counts, as the page does."""
 
     client: httpx.Client
@@ -81,8 +81,8 @@ def labelling_rows(table: Table, scratch: Path, images: int, answers: int, dimen
     stored = unida.load(target)
     truth = dict(zip(stored.paths, stored.labels, strict=True))
 
-    with _serving(run, scratch / "labelled", _blank_pictures(scratch, truth)) as (client, pid):
-        user = _User(client, truth)
+    with labelling_page(run, scratch / "labelled", blank_pictures(scratch, truth)) as (client, pid):
+        user = User(client, truth)
         user.answer("questions", answers - _TIMED)
         waits = {"questions": user.answer("questions", _TIMED, _PAUSE)}
         given = dict(user.given)
@@ -101,7 +101,7 @@ def labelling_rows(table: Table, scratch: Path, images: int, answers: int, dimen
         print(f"    the slowest of {len(times)} took {max(times):.3g} s")
 
 
-def _blank_pictures(scratch: Path, paths: Iterable[str]) -> Path:
+def blank_pictures(scratch: Path, paths: Iterable[str]) -> Path:
     """Make a folder with a picture at each path, since the page refuses a target that has none."""
     pictures = scratch / "pictures"
     pictures.mkdir(exist_ok=True)
@@ -114,7 +114,7 @@ def _blank_pictures(scratch: Path, paths: Iterable[str]) -> Path:
 
 
 @contextmanager
-def _serving(run: Path, out: Path, pictures: Path) -> Iterator[tuple[httpx.Client, int]]:
+def labelling_page(run: Path, out: Path, pictures: Path) -> Iterator[tuple[httpx.Client, int]]:
     """Start `unida label` afresh, and give a client of its page and the id of its process."""
     shutil.rmtree(out, ignore_errors=True)
     started = time.perf_counter()
