@@ -1,6 +1,7 @@
 import os
 import shutil
 import sys
+from collections import Counter
 from contextlib import redirect_stderr, suppress
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from unida import adapt, load
 
 def pytest_addoption(parser):
     parser.addoption("--gpu", action="store_true", help="let the tests see the GPU; add -m gpu for those that need it")
+    parser.addoption("--slow", action="store_true", help="also run the slowest tests and cases")
 
 
 def pytest_configure(config):
@@ -27,11 +29,22 @@ def pytest_configure(config):
         torch.set_num_threads(1)
 
 
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     items.sort(key=lambda item: item.path.parent != Path(__file__).parent)  # These are slow, so they must not be last.
     for item in items:
         if "gpu" in item.keywords and not torch.cuda.is_available():
             item.add_marker(pytest.mark.skip(reason="needs a CUDA device, and --gpu"))
+    if not config.getoption("--slow"):
+        skip_the_slow_cases(items)
+
+
+def skip_the_slow_cases(items):
+    cases = Counter()
+    for item in items:
+        if slow := item.get_closest_marker("slow"):
+            cases[item.function] += 1
+            if cases[item.function] > slow.kwargs.get("after", 0):
+                item.add_marker(pytest.mark.skip(reason="needs --slow"))
 
 
 @pytest.fixture(autouse=True)

@@ -26,6 +26,7 @@ def lines_without_numbers(text):
     return set(re.sub(r"\d+", "N", text).splitlines())
 
 
+@pytest.mark.slow
 def test_the_tutorial_prints_what_it_says(cache):
     shown = ""
     quoted = 0

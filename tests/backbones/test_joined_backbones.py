@@ -156,6 +156,7 @@ def test_on_a_large_target_only_the_chosen_backbone_sees_every_image(folders, ca
 
 
 @pytest.mark.parametrize(("near", "large"), [(0, 5000), (2, 5000), (2, 10)])
+@pytest.mark.slow(after=1)
 def test_each_image_is_decoded_once_for_all_backbones_views_and_passes(folders, candidates, monkeypatch, near, large):
     for name, value in {"NEAR": near, "LARGE_TARGET": large, "SAMPLE": 24, "_AGREEING": 2}.items():
         monkeypatch.setattr(backbone_trials, name, value)
@@ -226,6 +227,7 @@ def test_auto_takes_floating_point_and_a_store_in_int8_keeps_that(candidates):
     assert made(quick) == quick
 
 
+@pytest.mark.slow
 def test_a_killed_second_pass_resumes(tmp_path, backbone):
     images = write_images(tmp_path / "images", ["red", "green"], 70)
     given = "extract", images, "--backbone", backbone, "--refine", "--out"

@@ -56,6 +56,7 @@ def test_the_middle_features_follow_the_response_into_a_corner():
     torch.testing.assert_close(_over_the_subject(maps, last), maps[..., :2, 12:].mean((2, 3)), atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_a_subject_at_one_end_gets_its_class_in_every_way_of_predicting(on_images):
     run = on_images("run")
     names = ["red", "green", "blue"]

@@ -32,6 +32,7 @@ def network_of(library):
 
 
 @pytest.mark.parametrize(("library", "precision", "error"), [("torchvision", "fp32", 1e-4), ("timm", "int8", 0.1)])
+@pytest.mark.slow(after=1)
 def test_they_are_the_centre_of_the_third_stage_and_leave_the_final_ones_alone(library, precision, error):
     if precision == "int8" and not torch.backends.cpu.get_cpu_capability().startswith("AVX"):
         pytest.skip("int8 needs an x86 CPU")

@@ -63,6 +63,7 @@ def test_only_added_and_changed_images_are_extracted(folders, extract):
 
 
 @pytest.mark.parametrize(("name", "code"), [("SIGKILL", -signal.SIGKILL), ("SIGINT", 130)])
+@pytest.mark.slow(after=1)
 def test_a_stopped_extraction_resumes_to_the_same_store(tmp_path, images, backbone, extract, name, code):
     stop = signal_after("unida.extract.stores.store", "Store", "write_block", 1, name)
     process = start("extract", images, "--out", "s.zarr", "--backbone", backbone, before=stop, stderr=subprocess.PIPE)
@@ -78,6 +79,7 @@ def test_a_stopped_extraction_resumes_to_the_same_store(tmp_path, images, backbo
 
 
 @pytest.mark.parametrize("shards", [["0/2", "1/2"], ["0/1", "0/1"]], ids=["shards", "same command"])
+@pytest.mark.slow(after=1)
 def test_two_processes_fill_one_store(tmp_path, images, backbone, extract, shards):
     (images / "red/broken.png").write_bytes(b"")
     command = ["extract", images, "--out", "s.zarr", "--backbone", backbone, "--shard"]

@@ -82,6 +82,7 @@ def test_a_backbone_that_cannot_be_compiled_is_refused(command, monkeypatch):
 
 
 @pytest.mark.parametrize(("method", "frozen_stages"), [("mlnet", 0), ("recovery", 0), ("lead", -1)])
+@pytest.mark.slow(after=1)
 def test_a_killed_run_resumes_to_the_same_weights(command, method, frozen_stages):
     command = partial(command, frozen_stages=frozen_stages)
     kill = signal_after("unida.fitting.monitors", "_RunMonitor", "progress", 6)
@@ -95,6 +96,7 @@ def test_a_killed_run_resumes_to_the_same_weights(command, method, frozen_stages
 
 
 @pytest.mark.parametrize("frozen_stages", [0, 4])
+@pytest.mark.slow(after=1)
 def test_two_gloo_processes_match_one(command, backbone, frozen_stages):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         group = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(probe.getsockname()[1]), "WORLD_SIZE": "2"}

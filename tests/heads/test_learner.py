@@ -83,6 +83,7 @@ SHAPES = {
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow(after=3)
 def test_the_learning_curve_does_not_fall(shape):
     curves = []
     for seed in range(5):

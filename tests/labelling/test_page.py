@@ -83,6 +83,7 @@ def labels_in(run="second", status="checked"):
     return {row["path"]: row["prediction"] for row in load(run).predictions if row["status"] == status}
 
 
+@pytest.mark.slow
 def test_from_two_folders_to_an_audited_run_that_is_opened_again(folders, backbone, label, show):
     target = write_images(Path("large"), ["red", "green", "blue", "yellow"], 100, seed=3)
     unida("adapt", folders[0], target, "--out", "first", "--backbone", backbone, "--no-report")

@@ -60,6 +60,7 @@ def test_a_subclass_that_adds_nothing_is_its_method_on_cached_features(name):
 
 @pytest.mark.parametrize("frozen_stages", [0, -1])
 @pytest.mark.parametrize("name", [name for name, method in METHODS.items() if method.Settings.END_TO_END is not None])
+@pytest.mark.slow(after=6)
 def test_a_subclass_that_adds_nothing_is_its_method_end_to_end(on_images, name, frozen_stages):
     class Same(METHODS[name]):
         pass

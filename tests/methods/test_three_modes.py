@@ -218,6 +218,7 @@ def test_an_update_of_an_end_to_end_run_gets_the_stand_in(paper, folders):
     assert b"stand_in.back" in (later.path / "model.safetensors").read_bytes()
 
 
+@pytest.mark.slow
 def test_a_long_sweep_of_stand_ins_takes_a_process_for_each_core(stores, monkeypatch):
     plan = {"domains": stores, "variants": {"on": SHORT, "off": SHORT | {"nil_weight": 0}}}
     wanted = unida.sweep(plan, "here", recipe="paper", report=False).results

@@ -99,6 +99,7 @@ def test_the_transfer_score_takes_any_folder_of_pairs(script, backbone):
     assert "left out" not in shown
 
 
+@pytest.mark.slow
 def test_the_everyday_cases_are_measured_on_any_fields(script, backbone):
     write_pairs("fields")
     pictures, before, after = script("everyday_cases", ".", "--backbone", backbone, "--answers", 4)[1].split("after")
@@ -201,6 +202,7 @@ def test_the_gpu_checks_skip_loudly(script):
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.slow(after=1)
 def test_the_gpu_checks_pass(script, device):
     some_paths = ["--paths", "labelling", "pickled_estimator"] if device == "cpu" else []
     status, shown = script("gpu_checks", "--device", device, "--images", 0, *some_paths)

@@ -89,6 +89,7 @@ def test_every_method_can_be_traced(method, settings):
         assert score == pytest.approx(wanted.scores.unknown_score, abs=1e-3), runtime.__name__
 
 
+@pytest.mark.slow
 def test_transformers_run_in_every_runtime(on_images, folders):
     sizes = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "image_size": 64, "patch_size": 8}
     transformers.Dinov2Model(transformers.Dinov2Config(**sizes)).save_pretrained("dino")

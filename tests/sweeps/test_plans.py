@@ -47,6 +47,7 @@ def test_a_mode_that_no_variant_takes_is_refused():
 
 
 @pytest.mark.parametrize("cards", [[], ["cpu", "cpu"]])
+@pytest.mark.slow(after=1)
 def test_a_dictionary_is_the_same_plan_as_its_file(stores, monkeypatch, cards):
     Path("plan.toml").write_text(
         f'domains = ["{stores[0]}", "{stores[1]}"]\nseeds = [0, 1]\n'
