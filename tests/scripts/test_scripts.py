@@ -201,8 +201,9 @@ def test_the_gpu_checks_skip_loudly(script):
     assert "NOTHING WAS CHECKED" in shown
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
-@pytest.mark.slow(after=1)
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.slow), pytest.param("cuda", marks=pytest.mark.gpu)]
+)
 def test_the_gpu_checks_pass(script, device):
     some_paths = ["--paths", "labelling", "pickled_estimator"] if device == "cpu" else []
     status, shown = script("gpu_checks", "--device", device, "--images", 0, *some_paths)
