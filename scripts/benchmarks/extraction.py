@@ -101,7 +101,7 @@ def our_step(options: ImageOptions) -> Work:
     device = options.torch_device
     steps = start.provenance.preprocessing
     network = LiveBackbone(start.backbone.build(), steps, start.provenance.precision, 0, False).to(device).train()
-    side = steps.size + 2 * steps.margin
+    side = steps.size_with_margin
     images = torch.randint(256, (2, _BATCH, side, side, 3), dtype=torch.uint8, device=device)
     draws = torch.randint(1 << 30, (_BATCH,), device=device)
     torch.backends.cudnn.benchmark = True

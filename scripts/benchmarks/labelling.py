@@ -18,7 +18,7 @@ from PIL import Image
 import unida
 from unida.labelling.state import AUDIT_SIZE
 
-from .measuring import Measurement, Table, measure
+from .measuring import Measurement, Table, measure, peak_in_status
 from .synthetic import store
 
 _TIMED = 50  # So many steps of each kind are timed.
@@ -91,7 +91,7 @@ def labelling_rows(table: Table, scratch: Path, images: int, answers: int, dimen
         user.answer("audit", AUDIT_SIZE, first_step={"kind": "audit"})
         waits["questions after an audit"] = user.answer("questions", _TIMED, _PAUSE)
         waits["counts after an audit"] = user.counting[-_TIMED // 5 :]
-        peak = _peak_gigabytes(pid)
+        peak = peak_in_status(Path(f"/proc/{pid}/status").read_text())
 
     checked = scratch / "checked.csv"
     checked.write_text("path,label\n" + "".join(f"{path},new:{name}\n" for path, name in given.items()))
@@ -128,9 +128,3 @@ def labelling_page(run: Path, out: Path, pictures: Path) -> Iterator[tuple[httpx
         yield client, process.pid
     finally:
         process.kill()
-
-
-def _peak_gigabytes(pid: int) -> float:
-    _, _, from_the_peak = Path(f"/proc/{pid}/status").read_text().partition("VmHWM:")
-    kibibytes = int(from_the_peak.split()[0])
-    return kibibytes * 1024 / 1e9
