@@ -9,7 +9,7 @@ import numpy as np
 from ..extract.errors import some
 from ..extract.images import ImageSet
 from ..extract.stores.migration import shortcomings
-from ..extract.stores.store import FINISHED, Store
+from ..extract.stores.store import Store
 
 
 class FeatureStore:
@@ -68,7 +68,7 @@ class FeatureStore:
         if damaged:
             return f"damaged in {len(damaged)} of {store.block_count} blocks; run its command again to repair it"
         if not store.finished:
-            return f"unfinished: {int((store.states() == FINISHED).sum())} of {store.rows} images are extracted"
+            return f"unfinished: {store.count_extracted()} of {store.rows} images are extracted"
         return "finished"
 
     def _origin(self) -> list[tuple[str, str]]:

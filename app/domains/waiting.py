@@ -15,7 +15,7 @@ from ..extract.files.archives import status_of
 from ..extract.files.file_kinds import split_box
 from ..extract.images import ImageSet
 from ..extract.inference.encoder import DTYPES
-from ..extract.stores.store import FINISHED, Store
+from ..extract.stores.store import Store
 from ..system.devices import fastest_precision
 from ..system.progress import duration
 from .cache import cache_path
@@ -79,7 +79,7 @@ def lacking(images: ImageSet, part: Extractor, views: int) -> int:
     """About how many of the images are not in their store in the cache."""
     with suppress(InputError, OSError):
         store = Store(cache_path(images, part.provenance, views))
-        extracted = store.rows if store.finished else int((store.states() == FINISHED).sum())
+        extracted = store.rows if store.finished else store.count_extracted()
         return max(0, len(images) - extracted)
     return len(images)
 

@@ -201,6 +201,9 @@ class Store:
         except (ValueError, RuntimeError):
             return np.full(rows.stop - rows.start, PENDING, np.uint8)
 
+    def count_extracted(self) -> int:
+        return int((self.states() == FINISHED).sum())
+
     def has_pending(self) -> bool:
         return any((self.states_of(block) == PENDING).any() for block in range(self.block_count))
 
