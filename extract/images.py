@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,12 @@ from .files.decoding import DIGEST_BYTES
 from .stores.provenance import Provenance
 from .stores.store import DamagedStore, Store, index_checksum
 
-Picture = tuple[Path, bytes | None]  # A file, and the digest that it must have.
+
+class Picture(NamedTuple):
+    """An image's file, and the digest that the file must have, if that is known."""
+
+    file: Path
+    digest: bytes | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -203,8 +209,8 @@ class ImageSet:
         origin = self.origins[self.origin_of[image]]
         digest = self.digests[image]
         if origin.imported or not digest.any():
-            return self.file(image), None
-        return self.file(image), bytes(digest)
+            return Picture(self.file(image))
+        return Picture(self.file(image), bytes(digest))
 
     def named(self, paths: Iterable[str]) -> "ImageSet":
         """The images with these paths, in that order."""

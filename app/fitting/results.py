@@ -83,8 +83,7 @@ def write_tables(folder: Path, fitted: Fitted, group_names: Mapping[int, GroupNa
     target = fitted.pair.target
     predictions = of_the_target(pair, fitted.predictions)
     record = _with_findings(fitted.record, pair, fitted.model, predictions, group_names)
-    _, audit_covers_the_target = pair.audit
-    audited = np.full(len(target), audit_covers_the_target)
+    audited = np.full(len(target), pair.audit.is_of_this_target)
     rows = prediction_rows(target.paths, target.listed_order, record, predictions, audited)
     write_predictions(folder / run_files.PREDICTIONS, rows, has_boxes(target.paths))
     if pair.table:
@@ -152,7 +151,7 @@ def checked_record(pair: DomainPair, answers: Answers, findings: Findings, predi
     unchecked = int((~is_checked).sum())
     of_this_target = len(np.unique(starts_of(pair.target.digests[is_checked])))
     right, audited = findings.audit or (0, 0)
-    _, covers = pair.audit
+    covers = pair.audit.is_of_this_target
 
     interval = None
     if audited and covers and unchecked:

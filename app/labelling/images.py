@@ -113,7 +113,7 @@ class Images:
     def _picture(self, image: str) -> Picture:
         file = self.run.root(None) / self.path(image)
         digest = bytes.fromhex(image) if self.run.record.features else None  # Imported features have no file's digest.
-        return file, digest
+        return Picture(file, digest)
 
     def check_pictures(self) -> list[str]:
         """Try some pictures, and give warnings of those that are not at hand. Refuse a target that has none."""

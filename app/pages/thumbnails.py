@@ -23,8 +23,7 @@ def source_key(picture: Picture) -> str:
 
     A target image's name is its path, and no path starts with a null character.
     """
-    file, digest = picture
-    return f"\0{digest.hex() if digest else file}"
+    return f"\0{picture.digest.hex() if picture.digest else picture.file}"
 
 
 def thumbnails(file: Path, kept: dict[str, str], wanted: Mapping[str, Picture]) -> dict[str, str]:
@@ -46,9 +45,8 @@ def pictures(wanted: Sequence[Picture], side: int, square: bool = False) -> list
 
 def jpeg(picture: Picture, side: int, square: bool = False, best_quality: int = 75) -> bytes | None:
     """Read a picture and give it as a small JPEG, or None if its file is gone or has changed."""
-    file, digest = picture
     try:
-        image = decode(file, side // 2, digest)
+        image = decode(picture.file, side // 2, picture.digest)
     except UnreadableImage:
         return None
     if square:

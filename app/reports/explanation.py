@@ -175,9 +175,8 @@ def _saliency_maps(model: Model, extractor: Extractor, images: Sequence[Prepared
 
 def _pixels(picture: Picture, thumbnails: dict[str, str]) -> np.ndarray | None:
     """The picture from its file, or else from the run's thumbnail of it. None if there is neither."""
-    file, digest = picture
     try:
-        image: Image.Image | None = decode(file, _SOURCE_SIDE, digest)
+        image: Image.Image | None = decode(picture.file, _SOURCE_SIDE, picture.digest)
     except UnreadableImage:
         key = source_key(picture)
         image = from_data_uri(thumbnails[key]) if key in thumbnails else None

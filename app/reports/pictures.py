@@ -94,7 +94,7 @@ def _rows_by_digest(
 
 def _picture_of(flip: StoredFlip, run: StoredRun) -> Picture:
     digest = bytes.fromhex(flip["digest"]) if run.record.features else None  # Imported features' say nothing of a file.
-    return Path(flip["file"]), digest
+    return Picture(Path(flip["file"]), digest)
 
 
 def _make_thumbnails(

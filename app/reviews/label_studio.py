@@ -55,13 +55,13 @@ def _addresses(images: Sequence[Picture], root: Path) -> list[str]:
 
 
 def _can_be_linked(image: Picture, root: Path) -> bool:
-    file, _ = image
+    file = image.file
     return file.is_file() and file.suffix.lower() in _SHOWN_BY_BROWSERS and file.is_relative_to(root)
 
 
 def _local_address(image: Picture, root: Path) -> str:
     """Label Studio is taken to serve its local files from the folder above `root`."""
-    file, _ = image
+    file = image.file
     served = root.parent if file.is_relative_to(root) else Path(file.anchor)
     path = file.relative_to(served).as_posix()
     return f"/data/local-files/?d={quote(path)}"

@@ -130,7 +130,7 @@ def _examples(source: ImageSet, labels: Tensor, embedded: Tensor, classes: Seque
 def read_examples(run: RunFiles) -> dict[str, list[Picture]]:
     examples: dict[str, list[Picture]] = {}
     for name, kept in run.json(run_files.EXAMPLES).items():
-        examples[name] = [(Path(file), bytes.fromhex(digest)) for file, digest in kept]
+        examples[name] = [Picture(Path(file), bytes.fromhex(digest)) for file, digest in kept]
     return examples
 
 

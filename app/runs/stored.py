@@ -289,7 +289,7 @@ class StoredRun(RunFiles):
             of_its_class = examples.setdefault(answer.label, [])
             if len(of_its_class) < EXAMPLES_A_CLASS:
                 digest = answer.digest if self.record.features else None
-                of_its_class.append((Path(answer.path), digest))
+                of_its_class.append(Picture(Path(answer.path), digest))
         return examples
 
     def thumbnails(self) -> dict[str, str]:

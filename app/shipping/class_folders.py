@@ -47,7 +47,7 @@ def _unchanged(predictions: Sequence[Row], images: ImageSet, root: Path) -> list
     if gone := sorted({row["path"] for row in predictions} - {row["path"] for row in present}):
         log.warning("No longer under %s, and left out: %s.", root, some(gone))
 
-    digests = {path: digest for path, (_, digest) in zip(images.paths, images.pictures(), strict=True)}
+    digests = {path: picture.digest for path, picture in zip(images.paths, images.pictures(), strict=True)}
     changed = {row["path"] for row in present if not _has_digest(root / row["path"], digests[row["path"]])}
     most_are_gone = 2 * len(present) < len(predictions)
     most_have_changed = 2 * len(changed) > len(present)

@@ -13,7 +13,7 @@ from ..answers.lineage import Ancestor
 from ..answers.reading import id_of_target
 from ..answers.rounds import add_files, add_source
 from ..answers.spelling import spellings
-from ..answers.table import RANDOM, Answer, Answers, require_audit
+from ..answers.table import RANDOM, Answer, Answers, Audit, require_audit
 from ..domains.class_names import Names, near_twins
 from ..extract.errors import InputError, silenced, some
 from ..extract.images import ImageSet, digest_array
@@ -95,16 +95,14 @@ class DomainPair:
         return pair
 
     @cached_property
-    def audit(self) -> tuple[set[bytes], bool]:
-        """The digests of the audited images, and whether the audit was drawn from this target."""
+    def audit(self) -> Audit:
         return self.answers.audit(self.target_id if self.answers else "", self.precision)
 
     @cached_property
     def checked(self) -> Checked | None:
         """The answers as a model learns from them, for the images of `targets`."""
         classes = [*self.classes, *self.new_classes]
-        audited, _ = self.audit
-        return self.answers.for_head(self.targets.digests, classes, audited, self.precision)
+        return self.answers.for_head(self.targets.digests, classes, self.audit.digests, self.precision)
 
     @cached_property
     def answered(self) -> np.ndarray:

@@ -8,6 +8,7 @@ import torch
 
 from unida.backbones.options import ImageOptions
 from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
+from unida.extract.images import Picture
 from unida.extract.inference import runtime
 from unida.system.devices import fastest_precision
 
@@ -23,7 +24,7 @@ _ROUNDS = 5
 def our_encoder(backbone: str, precision: str | None, files: list[Path]) -> Work:
     """Decoding and the network, once it is compiled."""
     extractor = ImageOptions(backbone=backbone, precision=precision, device="cpu").extractor()
-    return lambda: list(extractor.encode((file, None) for file in files))
+    return lambda: list(extractor.encode(map(Picture, files)))
 
 
 def openvino_alone(backbone: str, precision: str, count: int) -> Work:

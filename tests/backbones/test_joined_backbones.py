@@ -14,6 +14,7 @@ from unida import adapt, extract_features, load, sweep
 from unida.backbones import choice, loading, options
 from unida.extract.backbones import backbones, building
 from unida.extract.files import decoding
+from unida.extract.images import Picture
 from unida.extract.inference import decoders, feeding, views
 from unida.extract.stores.store import Store
 from unida.fitting import backbone_trials
@@ -191,12 +192,12 @@ def test_the_order_of_a_gpu_gives_the_features_of_the_cpus(folders, backbone, ot
         monkeypatch.setattr(decoders, "_USEFUL_THREADS", 0)
     extractor = options.ImageOptions(backbone=f"{backbone}+{other}", precision="fp32", device="cpu").extractor()
     files = [*sorted(folders[0].rglob("*.png"))[:9], Path("missing.png"), *sorted(folders[1].rglob("*.png"))[:5]]
-    wanted = list(extractor.encode((file, None) for file in files))
+    wanted = list(extractor.encode(map(Picture, files)))
     for part in extractor.parts:  # Only the feeder asks for the type, since the network is already in its place.
         part.encoder.device = type("Elsewhere", (str,), {"type": "mps"})("cpu")
     if in_processes:
         monkeypatch.setattr(views, "decode", None)  # Only another process can still decode.
-    found = list(extractor.encode((file, None) for file in files))
+    found = list(extractor.encode(map(Picture, files)))
     assert isinstance(found.pop(9), feeding.UnreadableImage)
     assert isinstance(wanted.pop(9), feeding.UnreadableImage)
     np.testing.assert_allclose(found, wanted, atol=1e-5)

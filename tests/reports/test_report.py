@@ -11,6 +11,7 @@ from samples import COLOURS, fill, picture, refusal, rows_of, unida, write_backb
 from sklearn.metrics import confusion_matrix, roc_auc_score
 
 from unida import adapt, load
+from unida.extract.images import Picture
 from unida.extract.inputs.importing import write_features
 from unida.heads.core.metrics import ccr_curve
 from unida.pages import thumbnails
@@ -310,5 +311,5 @@ def test_a_report_names_no_folder_above_its_images(tmp_path, backbone):
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "GIF", "BMP"])
 def test_a_picture_of_any_format_becomes_a_jpeg(kind):
     Image.new("RGB", (40, 30), "red").save("picture", kind)
-    content = thumbnails.jpeg((Path("picture"), None), side=80)
+    content = thumbnails.jpeg(Picture(Path("picture")), side=80)
     assert Image.open(io.BytesIO(content)).size == (40, 30)
