@@ -258,7 +258,7 @@ class StoredRun(RunFiles):
             places=[target.absolute[0], target.domains[0]],
             root=target.root,
         )
-        if self.record.format_version <= 4:
+        if not contents.records_its_lineage(self.record):
             return contents.lineage_from_folders(self, itself, lambda parent: open_run(parent).lineage())
         ancestors = [ancestor for ancestor in self.record.lineage if ancestor != itself]
         return [*ancestors, itself]
@@ -295,6 +295,4 @@ class StoredRun(RunFiles):
     def thumbnails(self) -> dict[str, str]:
         file = self.path / run_files.THUMBNAILS
         kept = files.read_json(file) if file.exists() else {}
-        if self.record.format_version <= 4:
-            return contents.migrated_thumbnails(kept, self.source_examples())
-        return kept
+        return contents.migrated_thumbnails(self.record, kept, self.source_examples)

@@ -63,10 +63,14 @@ def _migrated_state(record: RunRecord, state: dict[str, Tensor]) -> dict[str, Te
     return state
 
 
-def migrated_thumbnails(kept: dict[str, str], examples: Mapping[str, Sequence[Picture]]) -> dict[str, str]:
+def migrated_thumbnails(
+    record: RunRecord, kept: dict[str, str], examples: Callable[[], Mapping[str, Sequence[Picture]]]
+) -> dict[str, str]:
     """Up to format 4, an example's thumbnail may be kept by its place in its class."""
+    if record.format_version > 4:
+        return kept
     by_content = dict(kept)
-    for name, pictures in examples.items():
+    for name, pictures in examples().items():
         for place, picture in enumerate(pictures):
             thumbnail = kept.get(f"\0{name}\0{place}")
             if thumbnail:
@@ -85,6 +89,10 @@ def predictions_as_written(record: RunRecord, table: PredictionTable, checked_la
         unknown = np.where(too_close_to_tell, table.prediction == UNKNOWN, table.unknown_score > record.cut)
     unaided = np.where(unknown, UNKNOWN, table.closest)
     return np.where(checked_labels == UNCHECKED, unaided, checked_labels)
+
+
+def records_its_lineage(record: RunRecord) -> bool:
+    return record.format_version > 4
 
 
 def lineage_from_folders(
