@@ -14,7 +14,7 @@ from ..extract.images import ImageSet
 from ..heads.core.errors import MethodError
 from ..heads.model.fitting import require_attributes
 from ..tasks.splits import Split
-from .criteria import Selection
+from .criteria import AGREEMENT, Selection
 from .names import SOURCES_JOINED_BY
 from .plan_keys import checked_keys, with_standard_keys
 from .plan_splits import read_splits
@@ -88,6 +88,21 @@ class Plan:
         if takes_a_stores_precision or options.precision:
             return options
         return replace(options, precision=self.precisions.end_to_end if end_to_end else self.precisions.cached)
+
+    def frozen_options_of(self, entry: Entry, domains: Sequence[ImageSet]) -> ImageOptions | None:
+        """End to end, only `agreement` needs frozen features. It takes those of any stores that it is given."""
+        options = self.options_of(entry, domains)
+        if not entry.experiment.end_to_end:
+            return options
+        if self.selection.name != AGREEMENT:
+            return None
+        if any(images.origin.store for images in domains):
+            return ImageOptions(device=options.device)
+        return replace(options, views=None, precision=self.precisions.cached or options.precision)
+
+    def going_on_with(self, preprocessing: str) -> "Plan":
+        """The plan for a sweep that was begun with this as its usual preprocessing."""
+        return replace(self, options=replace(self.options, usual_preprocessing=preprocessing))
 
     def on(self, device: str) -> "Plan":
         return replace(self, options=replace(self.options, device=device))

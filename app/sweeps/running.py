@@ -63,10 +63,10 @@ def sweep(
     mode = {name: value for name, value in (("recipe", recipe), ("end_to_end", end_to_end)) if value}
 
     checked = read_plan(plan_as_given(plan), data, mode, device, settings)
-    options = replace(checked.options, usual_preprocessing=folder.usual_preprocessing(out))
+    checked = checked.going_on_with(folder.usual_preprocessing(out))
     cards = [] if on_slurm else every_card(device)
     precisions = _precisions_on_slurm(device, slurm) if on_slurm else _precisions_on(cards)
-    checked = replace(checked, options=options, keep=checked_level(keep), precisions=precisions)
+    checked = replace(checked, keep=checked_level(keep), precisions=precisions)
     if dry_run:
         return _dry_run(checked, out, cards)
 

@@ -20,7 +20,7 @@ from ..system import files
 from ..tasks.attribute_tables import read_attributes
 from ..tasks.pair import DomainPair, PairingRules
 from ..tasks.wording import require_text, with_words
-from .criteria import AGREEMENT, SOURCE_ACCURACY
+from .criteria import SOURCE_ACCURACY
 from .jobs import Job, Stack
 from .keeping import Kept
 from .migration import identity_in_a_sweep
@@ -62,7 +62,7 @@ class Workload:
         """For each kind of frozen features that some run needs, the most views that any run wants of them."""
         views: dict[ImageOptions, int] = {}
         for entry in self.plan.entries:
-            options = self._frozen_options(entry)
+            options = self.plan.frozen_options_of(entry, self.listed)
             if options is None:
                 continue
             wanted = 1
@@ -70,17 +70,6 @@ class Workload:
                 wanted = self.plan.views or entry.experiment.views_wanted
             views[options] = max(wanted, views.get(options, 1))
         return views
-
-    def _frozen_options(self, entry: Entry) -> ImageOptions | None:
-        """End to end, only `agreement` needs frozen features. It takes those of any stores that it is given."""
-        options = self.plan.options_of(entry, self.listed)
-        if not entry.experiment.end_to_end:
-            return options
-        if self.plan.selection.name != AGREEMENT:
-            return None
-        if any(images.origin.store for images in self.listed):
-            return ImageOptions(device=options.device)
-        return replace(options, views=None, precision=self.plan.precisions.cached or options.precision)
 
     def with_features(self, options: ImageOptions) -> list[ImageSet]:
         """Every domain with its frozen features, which are extracted if the cache lacks them."""
@@ -104,7 +93,7 @@ class Workload:
         if experiment.end_to_end:
             provenance = inputs.starting_provenance(experiment, options)
             pair = inputs.pair(task, None)
-            frozen_options = self._frozen_options(entry)
+            frozen_options = self.plan.frozen_options_of(entry, self.listed)
             frozen = inputs.pair(task, frozen_options) if frozen_options else None
         else:
             reads_words = experiment.reads_words(bool(self.attribute_table))
