@@ -64,15 +64,23 @@ class DataSet:
     """A set of DOMAINS, or with `folder` any field that has a subfolder for each domain.
 
     `left_out` is the default head's settings and weights from the fit without this set, if it is in the shipped fit.
+    `sizes` gives some backbones another size of image than their own.
     """
 
-    def __init__(self, arguments: argparse.Namespace, name: str, folder: Path | None = None) -> None:
+    def __init__(
+        self,
+        arguments: argparse.Namespace,
+        name: str,
+        folder: Path | None = None,
+        sizes: Mapping[str, int] | None = None,
+    ) -> None:
         self.name = name
         self.options = ImageOptions(
             backbone=arguments.backbone,
             precision=arguments.precision,
             refine=arguments.refine,
             preprocessing=arguments.preprocessing,
+            usual_sizes=tuple((sizes or {}).items()),
         )
         paths = subfolders(folder) if folder else [arguments.data / name / domain for domain in DOMAINS[name]]
         self.domains = with_features([find_domain(path) for path in paths], self.options)
@@ -160,10 +168,11 @@ def named_sets_in(arguments: argparse.Namespace, folder: Path) -> list[DataSet]:
 
 
 def every_field(arguments: argparse.Namespace, without: Collection[str] = ()) -> list[DataSet]:
-    """The pairs under fields/, and those sets of DOMAINS that are there and are not named in `without`."""
+    """The pairs under fields/ and those sets of DOMAINS that are there, except for any that `without` names."""
+    pairs = [pair for pair in subfolders(arguments.data / "fields") if pair.name not in without]
     names = [name for name in DOMAINS if (arguments.data / name).is_dir() and name not in without]
-    present = [DataSet(arguments, name) for name in names]
-    return [*pairs_in(arguments, arguments.data / "fields"), *present]
+    fields = [DataSet(arguments, pair.name, folder=pair) for pair in pairs]
+    return [*fields, *(DataSet(arguments, name) for name in names)]
 
 
 def mean_of(runs: Iterable[Mapping[str, Any]], metric: str) -> float:

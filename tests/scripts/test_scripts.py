@@ -11,14 +11,17 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from samples import ROOT, make_task, picture, rows_of
+from samples import ROOT, make_task, picture, rows_of, write_text_model
 
 from unida import load
+from unida.backbones.options import ImageOptions
+from unida.backbones.text_cache import TextCache
 from unida.heads.core.training import Monitor
 from unida.heads.mlnet.heads import MLNetHead
 from unida.heads.mlnet.settings import MLNetSettings
 from unida.heads.model.fitting import fit_model
 from unida.tasks.splits import presets
+from unida.tasks.wording import NAME
 
 
 @pytest.fixture
@@ -99,6 +102,21 @@ def test_the_transfer_score_takes_any_folder_of_pairs(script, backbone):
     assert "left out" not in shown
 
 
+def test_a_field_takes_the_backbones_that_are_best_on_the_others(script):
+    scores = np.array([[90.0, 10, 10], [20, 30, 40]])
+    # The first field alone favours the first join, so it gets the second, and the other two get the first.
+    assert importlib.import_module("backbone_choice").left_out_score(scores) == pytest.approx((20 + 10 + 10) / 3)
+
+
+def test_the_choice_of_backbones_scores_each_size(script, backbone, monkeypatch):
+    write_pairs("mine")
+    monkeypatch.setattr(importlib.import_module("backbone_choice"), "SIZES", {str(backbone): (32, 48)})
+    shown = script("backbone_choice", "mine")[1]
+    means = [figures(shown, f"tiny {size}")[-1] for size in (32, 48)]
+    assert figures(shown, "the best join (an oracle)") == [max(means)]
+    assert {load(store)._store.provenance.preprocessing.size for store in Path("cache").glob("*/*.zarr")} == {32, 48}
+
+
 @pytest.mark.slow
 def test_the_everyday_cases_are_measured_on_any_fields(script, backbone):
     write_pairs("fields")
@@ -123,6 +141,64 @@ def test_a_fit_without_a_field_does_not_depend_on_it(script, backbone, monkeypat
     assert again["pair1"] == without["pair1"]
     assert again["pair0"] != without["pair0"]
     assert changed != whole
+
+
+@pytest.fixture
+def reader(monkeypatch):
+    """A backbone that reads text, and knows only two general names."""
+    monkeypatch.setattr("unida.backbones.text_cache.general_names", lambda pieces: {"cat": 0.0, "dog": 0.0})
+    return write_text_model(Path("tiny-clip"), "clip")
+
+
+def test_the_slopes_of_text_are_fitted_with_and_without_each_field(script, reader):
+    write_pairs("fields")
+    shutil.copytree("fields/pair1", "fields/pair2")
+    script("fit_text", ".", "--backbone", reader, "--out", "all.json", "--left-out", "each.json")
+    without = json.loads(Path("each.json").read_text())
+    assert without.keys() == {"pair0", "pair1", "pair2"}
+
+    script("fit_text", ".", "--backbone", reader, "--without", "pair1", "--out", "one.json")
+    assert json.loads(Path("one.json").read_text()) == {"slopes": without["pair1"]}
+
+
+def test_a_groups_name_is_right_only_if_it_is_accepted(script, reader, monkeypatch):
+    write_pairs("fields")
+
+    def right_and_named(accepted):
+        monkeypatch.setattr(importlib.import_module("with_words"), "ACCEPTED", {"pair0": {"c0": accepted}})
+        shown = script("with_words", ".", "--backbone", reader, "--sets", "pair0", "--parts", "names")[1]
+        return figures(shown, "of the unknown images")
+
+    right, named = right_and_named(["cat", "dog"])
+    assert right == named
+    assert named > 0
+    assert right_and_named([]) == [0, named]
+
+
+def test_embedded_names_are_found_where_they_are_shipped(script, reader, monkeypatch):
+    monkeypatch.setattr(importlib.import_module("embed_names"), "TEXT_BACKBONE", str(reader))
+    Path("shipped").mkdir()
+    script("embed_names", "shipped")
+    provenance = ImageOptions(backbone=reader).extractor().provenance
+    prompts = [NAME.format("cat"), NAME.format("dog")]
+    wanted = TextCache(provenance, torch.device("cpu")).embed(prompts)
+
+    shutil.rmtree("cache/text")
+    monkeypatch.setattr("unida.backbones.text_cache.SHIPPED", Path("shipped"))
+    monkeypatch.delattr(TextCache, "_compute")
+    torch.testing.assert_close(TextCache(provenance, torch.device("cpu")).embed(prompts), wanted, atol=1e-3, rtol=0)
+
+
+@pytest.mark.slow
+def test_weekly_updates_are_scored_beside_one_pooled_run(script, backbone, monkeypatch):
+    write_set("fields/pair", ["left", "right"], [f"c{number}" for number in range(12)])
+    shutil.rmtree("fields/pair/left/c0")
+    weekly = importlib.import_module("weekly_updates")
+    monkeypatch.setattr(weekly, "ANSWERS", 2)
+    monkeypatch.setattr(weekly, "GROWTH_WEEKS", 2)
+    *_, updated, pooled = figures(script("weekly_updates", ".", "--backbone", backbone)[1], "pair")
+    assert updated > 50
+    assert pooled > 50
 
 
 def test_the_recovery_table_has_its_ablations_and_baselines(script, backbone, monkeypatch):
