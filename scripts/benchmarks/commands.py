@@ -24,6 +24,7 @@ _SOURCE_ROWS = 3000
 _CLASSES = 20
 _ANSWERS = 40
 _SOURCE_IMAGES = 40
+_STEPS = 12
 
 Steps = Iterator[tuple[str, Work]]  # The baseline comes first. What is done between two steps is not timed.
 
@@ -82,7 +83,7 @@ def on_stores(folder: Path, count: int) -> Steps:
 
 
 def on_images(folder: Path, count: int) -> Steps:
-    """The commands on a target of so many JPEG files. The network is compiled already, and no features are cached."""
+    """The commands on a target of so many JPEG files. The last one starts from an empty cache."""
     _make_empty(folder)
     files = sorted(synthetic.images(folder / "target", _SOURCE_IMAGES + count).iterdir())
     for number, file in enumerate(files[:_SOURCE_IMAGES]):
@@ -105,6 +106,14 @@ def on_images(folder: Path, count: int) -> Steps:
         yield "export", unida_command("export", run, "--out", folder / "sorted")
         yield "serve, a request an image", lambda: _serve(run, files)
         yield "run.predictor(), a call an image", lambda: _predict_each(run, files)
+        yield "explain, one image", unida_command("explain", run, files[0], "--out", folder / "why.png")
+        yield "name", unida_command("name", run)
+
+        pair = "adapt", source, target, "--no-report"
+        tuned = "--end-to-end", "--set", f"steps={_STEPS}", "--out", folder / "tuned"
+        yield f"adapt, {_STEPS} steps end to end", unida_command(*pair, *tuned)
+        shutil.rmtree(cache)
+        yield "a first adapt --backbone auto", unida_command(*pair, "--backbone", "auto", "--out", folder / "joined")
 
 
 def _make_empty(folder: Path) -> None:
