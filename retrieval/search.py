@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-# From so many rows on, a search on a CPU is approximate. docs/performance.md has the measurements.
+# From so many rows on, a search on a CPU is approximate. `scripts/benchmark.py search` measures where it pays.
 APPROXIMATE_ABOVE = 10_000  # For a graph, or for very many queries.
 INDEXED_ABOVE = 100_000  # For any queries. With fewer rows, building an index costs more than it saves most users.
 

@@ -16,7 +16,7 @@ from ..heads.core.features import UNCHECKED, Checked
 from ..heads.core.metrics import UNKNOWN
 from ..heads.model.audit import least_rows, rows_needed
 
-# How an answer's image was picked, as the column `sample` says it. docs/audits.md explains why that matters.
+# How an answer's image was picked, as the column `sample` says it. Only a random pick can serve an audit.
 RANDOM = "random"  # Drawn for an audit.
 CHOSEN = "chosen"  # Chosen for being useful.
 BLIND = "blind"  # Chosen as if there were no audit, so that the audit stays a random sample.

@@ -1,4 +1,4 @@
-"""The files of a run folder, and how they are replaced all together. docs/formats.md describes them.
+"""The files of a run folder, and how they are replaced all together.
 
 This lies below `runs`, because a run that was trained end to end can also be named as a backbone.
 """
@@ -14,29 +14,30 @@ from ..extract.files.writing import locked, sync_folder
 from .files import read_json, write_json
 
 FORMAT_VERSION = 6
+# docs/formats.md describes the files that users read.
 RECORD = "run.json"
 MODEL = "model.safetensors"
-BACKBONE = "backbone.safetensors"
-CHECKPOINT = "checkpoint.safetensors"
-MAP = "map.safetensors"
-IMAGES = "images.safetensors"
-EMBEDDINGS = "embeddings.safetensors"
-SAMPLE = "sample.safetensors"
-EXAMPLES = "examples.json"
+BACKBONE = "backbone.safetensors"  # The tuned backbone of an end-to-end run.
+CHECKPOINT = "checkpoint.safetensors"  # The state of an unfinished end-to-end run.
+MAP = "map.safetensors"  # A sample of both domains, for the report's map.
+IMAGES = "images.safetensors"  # Each target image's digest, and its prediction as it was written.
+EMBEDDINGS = "embeddings.safetensors"  # The target's, in half precision.
+SAMPLE = "sample.safetensors"  # The target images among which a review chooses.
+EXAMPLES = "examples.json"  # A few source images of each class.
 ANSWERS = "answers.json"
-MEMORY = "memory.safetensors"
+MEMORY = "memory.safetensors"  # The features that an update needs.
 MEMORY_NOTES = "memory.json"
-NEAREST = "nearest.safetensors"
+NEAREST = "nearest.safetensors"  # Source images that `explain` can show as the nearest.
 NEAREST_NOTES = "nearest.json"
 PREDICTIONS = "predictions.csv"
 ATTRIBUTES = "attributes.csv"
 LABELS = "labels.csv"
-FLIPPED = "flipped.csv"
+FLIPPED = "flipped.csv"  # Each image whose label an update changed, and why: its prediction, answer or a merge.
 METRICS = "metrics.json"
 THUMBNAILS = "thumbnails.json"
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
-CARRIED = "backbones"
+CARRIED = "backbones"  # Copies of the backbones, for use offline.
 LABELLING = "labelling"  # The steps of `unida label`, from which the run is made.
 RESULTS = (
     MODEL,

@@ -1,4 +1,12 @@
-"""DANCE: Saito, Kim, Sclaroff and Saenko, "Universal Domain Adaptation through Self-Supervision", NeurIPS 2020."""
+"""DANCE: Saito, Kim, Sclaroff and Saenko, "Universal Domain Adaptation through Self-Supervision", NeurIPS 2020.
+
+It departs from the authors' code in two ways:
+
+- The memory bank starts from the target's features, because a short run would end before it filled.
+- The prototypes are normalised in the forward pass, and not between steps.
+
+The authors give no settings for DomainNet.
+"""
 
 import math
 from collections.abc import Mapping

@@ -1,4 +1,13 @@
-"""GLC: Qu et al., "Upcycling Models under Domain and Category Shift", CVPR 2023."""
+"""GLC: Qu et al., "Upcycling Models under Domain and Category Shift", CVPR 2023.
+
+It departs from the authors' code in these ways:
+
+- It trains the source model and adapts it in one run, and both domains pass through the backbone in both phases.
+- It counts steps where the authors count epochs, so a set larger than Office-31 needs more `steps` and `epoch_steps`.
+- The classifier has no weight normalisation, and the momentum carries into the second phase.
+- K-means sees at most 10,000 images.
+- An image's neighbours leave out its own row of the bank, where the authors leave out the nearest row.
+"""
 
 from dataclasses import dataclass
 

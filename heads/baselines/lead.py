@@ -2,6 +2,11 @@
 
 A unit-length feature has a known part, in the span of the classifier's weights, and an unknown part outside it. Images
 of new classes have the longer unknown parts.
+
+It has the departures from the authors' code that `glc.py` lists, and two more:
+
+- Their code means to give the clearest cases a certainty of 1, but that line has no effect, so it is left out.
+- On cached features it keeps at least two directions for each class, since the classifier must not span the space.
 """
 
 from dataclasses import dataclass

@@ -1,4 +1,8 @@
-"""Zero-shot classification by the classes' names, and its distillation (Deng and Jia, arXiv 2305.11092)."""
+"""Zero-shot classification by the classes' names, and its distillation (Deng and Jia, arXiv 2305.11092).
+
+Unlike the authors' code, both use one prompt, and calibrate their temperature on a grid. Without calibration, the
+entropy rejects all images or none.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,6 +1,12 @@
 """UniOT: Chang et al., "Unified Optimal Transport Framework for Universal Domain Adaptation", NeurIPS 2022.
 
 Its losses are common class detection and private class discovery. `transport.py` solves the problem behind each.
+
+It departs from the authors' code in these ways:
+
+- The prototypes are normalised in the forward pass, and not between steps.
+- It runs a fixed number of Sinkhorn rounds, and weighs each filling candidate by its expected number of copies.
+- A new image is scored against the target's stored plan, so that no prediction depends on its batch.
 """
 
 from collections.abc import Mapping

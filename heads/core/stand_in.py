@@ -1,6 +1,15 @@
-"""A small trainable block that takes the backbone's place on cached features. docs/methods.md gives the reasons.
+"""A small trainable block that takes the backbone's place on cached features, so that a loss on features can train.
 
-A method never sees it. It gets features that carry gradients and move as it trains, just as it does end to end.
+A method never sees it. It gets features that carry gradients and move as it trains, just as it does end to end. It
+differs from a backbone in three ways:
+
+- Both domains are normalised together. If each were normalised by itself, the gap between them would vanish, and NIL
+  would have little left to do.
+- The cache has only a few views of an image, so `gradient/batches.py` borrows more variety from other images.
+- On a CPU that has bf16, it trains in that.
+
+Its design and constants were chosen among about 250, on Office-31 under OPDA with the paper's recipe. It does not suit
+the default heads, where it lowers H.
 """
 
 from collections.abc import Iterator, Sequence

@@ -12,7 +12,7 @@ from ..core.linear import quickest_type
 from ..core.stand_in import StandInFeatures
 from .sampling import Draw
 
-# The share of the difference between two views that moves another image. docs/accuracy.md says how it was chosen.
+# The share of the difference between two views that moves another image. It was chosen with the stand-in.
 BORROWED = 0.6
 
 

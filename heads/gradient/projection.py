@@ -1,4 +1,7 @@
-"""The fixed map from a backbone's features to a network's input. docs/methods.md gives the reasons."""
+"""The fixed map from a backbone's features to a network's input.
+
+Features are reduced to principal directions of unit length, so that steps are cheap and the scale suits any backbone.
+"""
 
 import torch
 from torch import Tensor

@@ -30,7 +30,7 @@ class GradientSettings(TrainingSettings):
         "frozen_batch_norm": False,
         "stand_in_width": 128,
     }
-    # One block takes fewer and longer steps. docs/accuracy.md says how these were chosen.
+    # One block takes fewer and longer steps. These were chosen by their scores on Office-31 under OPDA.
     PAPER_BY_MODE: ClassVar[Mapping[Mode, Mapping[str, Any]]] = {
         "cached": {"steps": 2000, "epoch_steps": 100, "learning_rate": 0.02},
         "top": {"steps": 2000, "epoch_steps": 100, "backbone_learning_rate": 0.05},

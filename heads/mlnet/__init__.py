@@ -8,6 +8,10 @@
 | 10, 11 | cross-domain mixup (CMM) | `MLNetLearner._mixup`, which ends in `losses.py` |
 | 12 | the consistency constraint (CC) | `losses.py` |
 
+The defaults differ from the paper's recipe. A residual adapter gives NIL something to train, and a constant input takes
+the place of the bias that the paper's heads lack. The memory bank and each neighbourhood are sampled when they are
+large, because a step's cost grows with them.
+
 To try a new loss, subclass `MLNetHead` and define `extra_losses`, as docs/own-methods.md shows. To build one in, write
 its function in `losses.py`, declare its weight in `settings.py` with `stacks=True`, and add a line to
 `MLNetLearner.adaptation_losses`. tests/heads/test_mlnet.py works out every term by hand.

@@ -2,6 +2,6 @@
 
 An answer is a label that the user has checked. An outcome is a class, or unknown, which comes last.
 
-docs/learner.md describes the learner, which `correction.py` puts together. No script fits its constants: they were
+docs/answers.md describes the learner, which `correction.py` puts together. No script fits its constants: they were
 chosen by the learning curves in docs/accuracy.md.
 """

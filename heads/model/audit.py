@@ -1,5 +1,8 @@
 """What a random sample of checked images says about the others, with bounds that hold at any sample size.
 
+To find the sure images, ever larger sets of the most certain predictions are tested until a test fails, as in Learn
+then Test (Angelopoulos et al., 2021). The tests are strict enough to let a user add to an audit until it passes.
+
 docs/audits.md states the promises, and scripts/evaluation/promises.py simulates them.
 """
 

@@ -1,7 +1,8 @@
 """Five plain classifiers of the target, each of which sees the source and the answers in its own way.
 
 Every outcome weighs the same in them, however many answers it has, so a common class does not drown out a rare one,
-and a class without an answer keeps what the source taught. docs/learner.md has a table of the five.
+and a class without an answer keeps what the source taught. The five are the head's own prediction, the
+nearest class mean, two ridge regressions and a Gaussian process.
 """
 
 from dataclasses import dataclass, replace

@@ -1,4 +1,7 @@
-"""From a head's first guess at each image's attributes to a description. docs/recovery.md gives the reasons."""
+"""From a head's first guess at each image's attributes to a description.
+
+Single guesses are noisy and timid, so each is averaged with its group's and then exaggerated.
+"""
 
 from dataclasses import dataclass, replace
 

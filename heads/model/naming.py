@@ -1,4 +1,4 @@
-"""Names for groups of images, from a vocabulary. docs/words.md says how they are scored."""
+"""Names for groups of images, from a vocabulary."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
