@@ -1,21 +1,16 @@
-"""Write docs/reference.md from the commands' and the settings' own help. A test fails if the page is out of date."""
+"""Write docs/reference.md from the commands' own help. A test fails if the page is out of date."""
 
-import dataclasses
 from collections import defaultdict
 from pathlib import Path
 
 import click
 
 from unida.commands import main as commands
-from unida.heads.methods import METHODS
 
 PAGE = Path(__file__).parent.parent / "docs/reference.md"
-OPENING = """# Commands and settings
+OPENING = """# Reference
 
-This page is generated from the code. `unida COMMAND --help` and `unida settings METHOD` print the same text.
-"""
-ABOUT_SETTINGS = """Change a setting with `--set NAME=VALUE`. Each table is headed by the methods that have its
-settings, and shows the defaults of the first of them. A † marks a default that differs by method.
+This page is generated from `unida COMMAND --help`. For the settings that `--set` takes, run `unida settings METHOD`.
 """
 
 
@@ -52,28 +47,8 @@ def option_lines() -> list[str]:
     return ["## Options", "", *table(["Option", "Commands", "Use"], rows)]
 
 
-def setting_lines() -> list[str]:
-    """Each setting is listed once, under the methods that share it, with the default that it has in the first."""
-    default_by_method = defaultdict(dict)
-    for method, head in METHODS.items():
-        for field in dataclasses.fields(head.Settings):
-            default_by_method[field.name, field.metadata["help"]][method] = str(field.default).lower()
-
-    rows_by_methods = defaultdict(list)
-    for (name, use), defaults in default_by_method.items():
-        methods = tuple(defaults)
-        dagger = "†" if len(set(defaults.values())) > 1 else ""
-        rows_by_methods[methods].append([f"`{name}={defaults[methods[0]]}`{dagger}", use])
-
-    lines = ["## Settings", "", ABOUT_SETTINGS]
-    for methods, rows in rows_by_methods.items():
-        heading = "Every method" if len(methods) == len(METHODS) else ", ".join(methods)
-        lines += table([heading, "Use"], rows)
-    return lines
-
-
 def reference() -> str:
-    return "\n".join([OPENING, *command_lines(), *option_lines(), *setting_lines()])
+    return "\n".join([OPENING, *command_lines(), *option_lines()])
 
 
 if __name__ == "__main__":

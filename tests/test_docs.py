@@ -142,3 +142,11 @@ def test_the_index_lists_every_page():
 def test_the_files_that_a_page_names_exist(page):
     for path in re.findall(r"(?<![\w/])(?:app|extract|heads|retrieval|scripts|tests)/[\w/.-]*\w/?", page.read_text()):
         assert "NAME" in path or (ROOT / path).exists(), path
+
+
+def test_the_pages_that_the_source_names_exist():
+    sources = [
+        file for top in ("app", "extract", "heads", "retrieval", "scripts") for file in ROOT.glob(f"{top}/**/*.py")
+    ]
+    named = {page for file in sources for page in re.findall(r"docs/[\w-]+\.md", file.read_text())}
+    assert named <= {f"docs/{page.name}" for page in ROOT.glob("docs/*.md")}
