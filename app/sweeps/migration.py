@@ -2,6 +2,9 @@
 
 from typing import Any
 
+from ..heads.auto.gates import fitted_weights
+from ..heads.auto.head import Auto
+from ..heads.auto.text import fitted_slopes
 from ..heads.core.metrics import h3_score
 from ..heads.mlnet.heads import Family
 from ..methods.experiment import Experiment
@@ -47,6 +50,8 @@ def migrated_scores(saved: dict[str, Any]) -> dict[str, Any]:
 
 def identity_in_a_sweep(identity: str, experiment: Experiment) -> str:
     """Where the same settings once trained in another way, a stored result is not reused."""
+    if issubclass(experiment.method, Auto):  # Its weights are sometimes fitted again.
+        identity = fingerprint([identity, fitted_weights(), fitted_slopes()])
     is_subclass = issubclass(experiment.method, Family) and not experiment.method.is_built_in()
     if is_subclass and not experiment.end_to_end:  # It had another bank than MLNet, and no parameters of its own.
         identity = fingerprint([identity, 2])

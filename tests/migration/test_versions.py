@@ -57,10 +57,13 @@ def test_a_new_setting_reruns_only_what_it_changes(stores, monkeypatch, past, to
     assert seen[0].novelty == (past or 1.0)
 
 
-def test_a_new_version_reruns_its_method(stores, monkeypatch):
+@pytest.mark.parametrize(
+    ("changed", "value"), [("unida.heads.auto.head.Auto.version", 99), ("unida.sweeps.migration.fitted_slopes", list)]
+)
+def test_a_new_version_or_new_weights_rerun_only_their_method(stores, monkeypatch, changed, value):
     Path("plan.toml").write_text(
         f'tasks = [{json.dumps(list(map(str, stores)))}]\n[variants.a]\n[variants.b]\nmethod = "ovanet"\nsteps = 5'
     )
     unida("sweep", "plan.toml", "--out", "out", "--no-report")
-    monkeypatch.setattr(METHODS["auto"], "version", 99)
+    monkeypatch.setattr(changed, value)
     assert "2 runs in the plan, 1 to do" in unida("sweep", "plan.toml", "--out", "out", "--no-report").stderr
