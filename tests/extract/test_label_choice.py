@@ -127,6 +127,15 @@ def test_ecotaxas_samples_are_never_classes_and_its_predictions_are_no_labels():
     assert export(["predicted"] * 3) == [""] * 6
 
 
+@pytest.mark.parametrize(("present", "absent"), [(1, 0), (1.0, 0.0)])
+def test_a_class_that_open_images_marks_as_absent_is_no_label(present, absent):
+    pictures("a.jpg", "b.jpg", "c.jpg")
+    verdicts = [("a", "/m/fox", present), ("a", "/m/seal", absent), ("b", "/m/seal", present), ("c", "/m/fox", absent)]
+    rows = [(image, "verification", label, confidence) for image, label, confidence in verdicts]
+    file = table("labels.csv", ["ImageID", "Source", "LabelName", "Confidence"], rows)
+    assert read(file) == {"a.jpg": "/m/fox", "b.jpg": "/m/seal", "c.jpg": ""}
+
+
 def test_a_label_studio_table_without_answers_has_no_labels():
     header = ["annotation_id", "annotator", "camera", "id", "image", "lead_time"]
     rows = [["", n % 2, SITES[n], n, f"/data/local-files/?d={name}", ""] for n, name in enumerate(pictures(*NAMES))]

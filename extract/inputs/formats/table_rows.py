@@ -38,7 +38,7 @@ def labelling_of(table: Table, choice: LabelChoice) -> Labelling:
 
 def _is_plain(table: Table) -> bool:
     """Whether it is a table as people type one, with a label as it is in each cell and one row for each image."""
-    return not (table.is_export or table.holds_json or table.is_from_label_studio)
+    return not (table.is_export or table.holds_json or table.is_from_label_studio or table.is_from_open_images)
 
 
 def _unlabelled_rows(table: Table) -> list[Row]:
@@ -65,14 +65,19 @@ def _by_one_column(table: Table, rows: Sequence[Row], column: int, is_chosen: bo
 
 
 def _label_cells(table: Table, column: int) -> list[str]:
-    """The cells of a column, but for EcoTaxa's categories that a classifier has predicted or a person has doubted."""
+    """The cells of a column, but for those that another column takes back."""
     cells = table.cells(column)
-    is_from_ecotaxa = table.keys[column] == "objectannotationcategory" and "objectannotationstatus" in table.keys
-    if not is_from_ecotaxa:
-        return cells
-    statuses = table.cells(table.keys.index("objectannotationstatus"))
-    pairs = zip(cells, statuses, strict=True)
-    return ["" if status.lower() in ("predicted", "dubious") else cell for cell, status in pairs]
+    if table.keys[column] == "objectannotationcategory" and "objectannotationstatus" in table.keys:  # EcoTaxa
+        return _unless(cells, table, "objectannotationstatus", ("predicted", "dubious"))
+    if table.keys[column] == "labelname" and table.is_from_open_images:  # A confidence of 0 says that it is absent.
+        return _unless(cells, table, "confidence", ("0", "0.0"))
+    return cells
+
+
+def _unless(cells: Sequence[str], table: Table, key: str, values: Sequence[str]) -> list[str]:
+    """The cells, with those emptied whose row has one of the `values` in the column `key`."""
+    beside = table.cells(table.keys.index(key))
+    return ["" if other.lower() in values else cell for cell, other in zip(cells, beside, strict=True)]
 
 
 def _by_one_hot_columns(

@@ -32,6 +32,11 @@ class Table:
     def is_from_label_studio(self) -> bool:
         return "annotationid" in self.keys or len(LABEL_STUDIO_COLUMNS.intersection(self.keys)) > 1
 
+    @property
+    def is_from_open_images(self) -> bool:
+        """Such a table has a row for each class that was looked for in an image, whether or not it was there."""
+        return {"imageid", "labelname", "confidence"} <= set(self.keys)
+
     @cached_property
     def boxes(self) -> BoxColumns | None:
         return None if self.is_from_label_studio else box_columns(self.header, self.rows)
