@@ -12,7 +12,7 @@ from ..extract.files.decoding import UnreadableImage, decode, decode_bytes, with
 from ..extract.images import Picture
 from ..system.files import write_json
 
-MOST_THUMBNAILS = 2000
+MOST_THUMBNAILS = 2000  # A page carries them in itself, so more would make it slow to open.
 _SIDE = 80  # A thumbnail's, in pixels.
 _MOST_BYTES = 2200  # MOST_THUMBNAILS of this size stay under 6 MB as text.
 _LOWER_QUALITIES = (50, 25, 10, 3)  # These are tried in turn until a picture is small enough.

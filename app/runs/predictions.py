@@ -32,7 +32,7 @@ from . import integrity
 from .integrity import RunFiles
 from .record import RunRecord
 
-MAX_TABLE_BYTES = 8192 * MEGABYTE
+MAX_TABLE_BYTES = 8192 * MEGABYTE  # Tens of millions of rows.
 NEEDED_COLUMNS = ("path", "prediction", "closest", "unknown_score", "group", "confidence")
 OPTIONAL_COLUMNS = ("status", "runner_up", "group_name")
 COLUMNS = (*NEEDED_COLUMNS, *OPTIONAL_COLUMNS)

@@ -22,9 +22,8 @@ from .uploads import MOST_IMAGES, Decoders, content_of, name_of
 _MOST_IN_A_BATCH = 32  # A larger batch would keep its first image waiting longer.
 _MOST_REQUESTS_AT_WORK = 32  # Their images are decoded and in memory. Others wait, with their uploads on disk.
 _PREVIEW_SIDE = 320  # Pixels: about twice the width of a picture on the page, for dense screens.
-_RECENT_IMAGES = (
-    1000  # The share of unknowns is taken over so many. Fewer would follow a drift sooner, with more noise.
-)
+# The share of unknowns is taken over so many. Fewer would follow a drift sooner, with more noise.
+_RECENT_IMAGES = 1000
 
 
 class Answerer:

@@ -24,9 +24,8 @@ from .parts import by_entropy
 
 _STUDENT_TEMPERATURE = 0.05  # The same as the uncalibrated temperature of the paper's recipe.
 _BINS = 15  # Of confidence, for the calibration error. More would be finer, but each would hold fewer images.
-_CENTRE_SHARE = (
-    0.99  # How much of the target's mean is taken off an embedding. All of it would leave a lone image none.
-)
+# How much of the target's mean is taken off an embedding. All of it would leave a lone image none.
+_CENTRE_SHARE = 0.99
 
 
 @dataclass(frozen=True, kw_only=True)

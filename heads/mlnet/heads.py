@@ -25,9 +25,8 @@ from .learners import MLNetLearner, OVANetLearner, SourceOnlyLearner
 from .network import Network
 from .settings import MLNetSettings, OVANetSettings, SourceOnlySettings
 
-_SAMPLE = (
-    256  # Rows of each domain behind the centre. A mean needs few, and live ones each cost a pass of the backbone.
-)
+# Rows of each domain behind the centre. A mean needs few, and live ones each cost a pass of the backbone.
+_SAMPLE = 256
 
 
 class Family(Extensible):

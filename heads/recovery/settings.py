@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 from ..core.settings import Mode, setting
 from ..core.training import TrainingSettings
 
-_PAPER_EPOCHS = 100
+_PAPER_EPOCHS = 100  # As in the authors' code.
 _TUNED_PLAINLY = {"batch_size": 36, "relative_steps": False, "frozen_batch_norm": False}
 
 
