@@ -73,12 +73,12 @@ class Journal:
             header, *steps = map(json.loads, whole_lines.split(b"\n"))
             if header["format_version"] > FORMAT_VERSION:
                 raise InputError(f"{file} is from a newer unida. Upgrade to go on with it.")
-            if header["format_version"] == FORMAT_VERSION:
-                classes = header["classes"]
-                valid_bytes = len(whole_lines) + len(newline)
-            else:
+            if header["format_version"] == 1:
                 classes, steps = from_first_format(header, steps, run, out)
-                valid_bytes = 0
+            else:
+                classes = header["classes"]
+            is_todays = header["format_version"] == FORMAT_VERSION
+            valid_bytes = len(whole_lines) + len(newline) if is_todays else 0  # With 0, the next step writes it afresh.
             return cls(file, classes, [Step(**step) for step in steps], valid_bytes)
         except (json.JSONDecodeError, UnicodeDecodeError, TypeError, KeyError, AttributeError):
             raise InputError(f"{file} is damaged. Restore it, or choose another `out=`.") from None

@@ -3,11 +3,13 @@
 To add a column to predictions.csv:
 
 1. Name it last in `OPTIONAL_COLUMNS`. Stored runs lack it, and give None.
-2. Give its values in `_cells`. If it is a number, convert it in `_parsed`, which reads the table back.
-3. Declare it in the service's `Prediction` (shipping/service.py), and describe it in docs/formats.md.
+2. Give its values in `_cells`. `_parsed` reads it back as text or None, so convert a number there unless it is None.
+3. Declare it last in the service's `Prediction` (shipping/service.py), with a type that allows None.
+4. Describe it in docs/formats.md. A review's table and FiftyOne choose their own columns.
 
-`_cells` has the `Predictions` with their `Scores`, but no longer each class's probability, which would be too large to
-keep. A value that needs those must be a new field of `Scores`, set wherever `runner_up` is.
+`_cells` has the `Predictions` with their `Scores`, but must not read their `probabilities`, which a large target does
+not keep. A value that needs those must be a new field of `Scores`. Search heads/ and migration/ for `runner_up=` to
+find the places that have to set it. It stays None for a user's own method.
 """
 
 import csv

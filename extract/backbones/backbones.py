@@ -17,6 +17,7 @@ from .weights import WEIGHTS_FILES, folder_file, hub_file, read_weights, revisio
 
 DEFAULT_BACKBONE = "timm/resnet50.a1_in1k"
 # The papers' weights, torchvision's IMAGENET1K_V1: as the hub has them, and as torchvision names them.
+# The download by torchvision's name has not been tried.
 PAPER_BACKBONE = "timm/resnet50.tv_in1k"
 TORCHVISION_BACKBONE = "torchvision/resnet50"
 TEXT_BACKBONE = "google/siglip-base-patch16-224"

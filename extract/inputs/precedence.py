@@ -16,7 +16,7 @@ _MOST_DISAGREEMENT = 0.2
 
 
 def candidates_to_use(candidates: Sequence[Candidate], subfolders: Subfolders, choice: LabelChoice) -> list[Candidate]:
-    """The candidates that give the classes, or none if the subfolders do. The four steps are those of the manual."""
+    """The candidates that give the classes, or none if the subfolders do. The first of four rules that applies wins."""
     takes_boxes = choice.boxes or subfolders.tree.root.is_file()
     candidates = [candidate for candidate in candidates if takes_boxes or not candidate.has_boxes]
 

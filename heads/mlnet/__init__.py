@@ -12,7 +12,11 @@ The defaults differ from the paper's recipe. A residual adapter gives NIL someth
 the place of the bias that the paper's heads lack. The memory bank and each neighbourhood are sampled when they are
 large, because a step's cost grows with them.
 
-To try a new loss, subclass `MLNetHead` and define `extra_losses`, as docs/own-methods.md shows. To build one in, write
-its function in `losses.py`, declare its weight in `settings.py` with `stacks=True`, and add a line to
-`MLNetLearner.adaptation_losses`. tests/heads/test_mlnet.py works out every term by hand.
+To try a new loss, subclass `MLNetHead` and define `extra_losses`, as docs/own-methods.md shows. To build one in:
+
+1. Write its function in `losses.py`, and declare its weight in `settings.py` with `stacks=True`.
+2. Add its weighted term to `MLNetLearner.adaptation_losses` in `learners.py`.
+3. Unless the weight's default is 0, make it 0 in `MLNetSettings.PAPER`, so that the paper's recipe stays as it is, and
+   in `PAST_VALUES` (app/runs/migration/settings.py).
+4. Add the term to tests/heads/test_mlnet.py, which works out every term by hand.
 """

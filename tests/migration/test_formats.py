@@ -45,8 +45,10 @@ def test_a_run_still_gives_its_predictions(sample, name):
     assert "damaged" not in run.summary()
     assert len(run.predictions) == 9
     assert "H-score" in run.summary()
+    stored_columns = Path(name, "predictions.csv").read_text().splitlines()[0].split(",")
     for old, new in zip(run.predictions, run.predict("target", attributes_out="new.csv"), strict=True):
-        assert new == pytest.approx(old | {"runner_up": old["runner_up"] or new["runner_up"]}, abs=2e-3)
+        added_since = {column: new[column] for column in new if column not in stored_columns}
+        assert new == pytest.approx(old | added_since, abs=2e-3)
     old, new = (
         np.loadtxt(file, delimiter=",", skiprows=1, usecols=(1, 2, 3)) for file in (f"{name}/attributes.csv", "new.csv")
     )

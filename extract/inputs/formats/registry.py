@@ -5,8 +5,10 @@ To add one, write a module beside this one with two functions:
     def recognises(file: LabelFile) -> bool
     def read(file: LabelFile, choice: LabelChoice) -> Labelling
 
-Then give it a row in `FORMATS`, and one in the table of docs/inputs.md. `read` gives paths, labels and boxes as the
-file has them. Finding the images, fitting the boxes, and the error for a missing key or a wrong type are done for it.
+`read` gives paths, labels and boxes as the file has them. Finding the images, fitting the boxes, and the error for a
+missing key or a wrong type are done for it. coop.py is a short example.
+
+Then give it a row in `FORMATS`, and one in the table of docs/inputs.md. A new suffix also goes in `LABELS` of kinds.py.
 """
 
 from collections.abc import Callable
