@@ -113,7 +113,7 @@ def test_a_sweep_keeps_its_results(release):
     assert [row["h_score"] for row in load("sweep").results] == pytest.approx(
         [float(row["h_score"]) for row in stored], abs=0.01
     )
-    to_do = {"9126f3c": 4, "cd5e1c4": 2, "793445d": 2}.get(release, 0)  # Of methods with a newer version.
+    to_do = 4 if release == "9126f3c" else 2  # The runs of auto, whose weights are newer. In the first, MLNet's too.
     assert f"{to_do} to do" in unida("sweep", "plan.toml", "--out", "sweep", "--no-report").stderr
 
 

@@ -187,7 +187,7 @@ def test_a_large_target_with_many_classes_stays_small_and_names_its_classes(tmp_
         write_features(tmp_path / name, rows, [f"{number} {'x' * 60}" for number in classes], None, tmp_path / "made")
     page = text_of(adapt("a", "b", "run"))
     picture(COLOURS["red"], size=(80, 80)).point(lambda value: 255 * (value % 2)).save("noise.png")
-    made = thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": (tmp_path / "noise.png", None)})
+    made = thumbnails.thumbnails(tmp_path / "kept.json", {}, {"noise": Picture(tmp_path / "noise.png")})
     heaviest = len(made["noise"])
     assert 500 < page.count("<figure title") <= thumbnails.MOST_THUMBNAILS
     assert page.count("<th><span>") == 250
