@@ -1,6 +1,5 @@
 """The `unida` command. Each subcommand parses, calls the Python API and prints. None imports torch until it runs."""
 
-import atexit
 import errno
 import gc
 import logging
@@ -79,7 +78,6 @@ def main() -> None:
     Start with `unida demo`.
     """
     gc.set_threshold(100_000)  # Importing torch makes millions of objects, and collecting among them is wasted.
-    atexit.register(gc.freeze)  # So is Python's last collection, when the process ends.
 
 
 for _command in (*stores.COMMANDS, *training.COMMANDS, *after_a_run.COMMANDS):
