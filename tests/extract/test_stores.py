@@ -121,6 +121,7 @@ def flip_a_byte(file):
 
 @pytest.mark.parametrize("chunk", ["features/c/1/0/0", "paths/c/0", "labels/c/0"])
 @pytest.mark.parametrize("damage", [flip_a_byte, lambda file: file.unlink(), lambda file: file.write_bytes(b"")])
+@pytest.mark.slow(after=5)
 def test_damage_is_never_read_as_whole_and_is_repaired(tmp_path, images, extract, chunk, damage):
     extract(images, "s.zarr")
     whole = load("s.zarr").features

@@ -102,6 +102,7 @@ def test_a_sweeps_runs_decode_each_image_once_and_old_pixels_make_way(plan, monk
     assert len(list(Path("cache/pixels").glob("*.pixels"))) == 2
 
 
+@pytest.mark.slow
 def test_a_local_sweep_gives_each_card_its_own_process(plan, monkeypatch):
     alone = sweep(plan, "alone", report=False, device="cpu").results
     monkeypatch.setattr(running, "every_card", lambda name: ["cpu", "cpu"])

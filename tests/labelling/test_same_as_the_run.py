@@ -159,7 +159,7 @@ def play(seed, reject, noise, moves, **options):
 
 @pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("reject", ["auto", "never", 0.3])
-@pytest.mark.slow(after=3)
+@pytest.mark.slow(after=2)
 def test_the_pages_counts_are_the_runs(seed, reject):
     play([seed, len(str(reject))], reject, noise=[0.4, 1.5][seed], moves=24)
 

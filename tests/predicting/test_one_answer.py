@@ -90,8 +90,11 @@ def assert_alike_but_for_one(rows, wanted):
     assert not any(row["status"] == "checked" for row in tipped)
 
 
-@pytest.mark.parametrize(("seed", "make"), list(enumerate(KINDS)), ids=[kind.__name__ for kind in KINDS])
-def test_every_way_of_predicting_gives_one_answer(seed, make, monkeypatch):
+@pytest.mark.parametrize(
+    "make", [pytest.param(kind, marks=pytest.mark.slow) if kind is joined else kind for kind in KINDS]
+)
+def test_every_way_of_predicting_gives_one_answer(make, monkeypatch):
+    seed = KINDS.index(make)
     shutil.unpack_archive(SAMPLES / "inputs.zip")
     answer_at_random(seed)
     run = make(monkeypatch)

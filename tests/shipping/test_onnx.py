@@ -68,6 +68,7 @@ class Rows(torch.nn.Module):
 
 
 @pytest.mark.parametrize(("method", "settings"), [*((name, {}) for name in METHODS), ("mlnet", {"stand_in_width": 8})])
+@pytest.mark.slow(after=4)
 def test_every_method_can_be_traced(method, settings):
     trial = Trial(METHODS[method], settings)
     model = fit_model(trial.head(9, reject="0.4"), trial.task, Monitor())[0]

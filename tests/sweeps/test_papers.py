@@ -79,7 +79,7 @@ def tiny_runs(backbone, monkeypatch):
 
 
 @pytest.mark.parametrize("name", BENCHMARKS)
-@pytest.mark.slow(after=2)
+@pytest.mark.slow(after=1)
 def test_one_command_goes_from_the_folders_to_the_table(name, tiny_runs):
     folders, scenario, figure = BENCHMARKS[name]
     benchmark = name.split("/")[0]
