@@ -16,6 +16,7 @@ from transfer_score import Outcome
 from unida.extract.backbones.backbones import DEFAULT_BACKBONE, TEXT_BACKBONE
 
 SIZES = {DEFAULT_BACKBONE: (128, 160), "facebook/dinov2-small": (112,), TEXT_BACKBONE: (128, 160)}
+_TITLE_WIDTH = 38  # That of a join of all three.
 
 Join = dict[str, int]  # The size of each backbone's images.
 
@@ -52,11 +53,11 @@ def left_out_score(scores: np.ndarray) -> float:
 
 def main() -> None:
     arguments = parser(__doc__, "a folder of pairs").parse_args()
-    print_row("transfer score", *(folder.name for folder in subfolders(arguments.data)), "mean")
+    print_row("transfer score".ljust(_TITLE_WIDTH), *(folder.name for folder in subfolders(arguments.data)), "mean")
     rows = []
     for join in joins():
         rows.append(transfer_scores(join, arguments))
-        print_row(title_of(join), *rows[-1], statistics.fmean(rows[-1]))
+        print_row(title_of(join).ljust(_TITLE_WIDTH), *rows[-1], statistics.fmean(rows[-1]))
 
     scores = np.array(rows)
     print()
