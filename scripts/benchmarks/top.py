@@ -6,6 +6,7 @@ import time
 from collections.abc import Mapping
 from itertools import pairwise
 from pathlib import Path
+from unittest import mock
 
 import torch
 
@@ -32,12 +33,13 @@ class _Stopwatch(Monitor):
         self.ends.append(time.perf_counter())
 
 
-def quickest_step(folder: Path, frozen_stages: int, recipe: str | None) -> Measurement:
-    """The paper's recipe never caches the frozen stages. Both sides get its settings, so nothing else differs."""
+def quickest_step(folder: Path, frozen_stages: int, cached: bool) -> Measurement:
+    """Call it in a process of its own, since it changes the cache's folder and whether the frozen stages are cached."""
     os.environ["UNIDA_CACHE"] = str(folder.parent / "top-cache")
     given = {"frozen_stages": frozen_stages, "steps": _STEPS, "epoch_steps": 2}
-    settings = vars(Experiment.build("mlnet", given, "paper", end_to_end=True).settings)
-    experiment = Experiment.build("mlnet", settings, recipe, end_to_end=True)
+    experiment = Experiment.build("mlnet", given, "paper", end_to_end=True)
+    if not cached:
+        mock.patch("unida.fitting.tuned_backbone.trunk_views", return_value=None).start()
     options = ImageOptions(backbone="timm/resnet50.tv_in1k", preprocessing="paper", precision="fp32", device="cpu")
     cpu = torch.device("cpu")
     watch = _Stopwatch()
@@ -56,7 +58,7 @@ def top_rows(table: Table, scratch: Path) -> None:
         class_folder.mkdir(parents=True, exist_ok=True)
         shutil.copy(file, class_folder)
 
-    baseline = "the last stage, with a live trunk", in_a_new_process(quickest_step, folder, 4, "paper")
+    baseline = "the last stage, with a live trunk", in_a_new_process(quickest_step, folder, 4, False)
     for part, frozen_stages in (("stage", 4), ("block", -1)):
-        ours = in_a_new_process(quickest_step, folder, frozen_stages, None)
+        ours = in_a_new_process(quickest_step, folder, frozen_stages, True)
         table.row(f"a step that trains the last {part}, fp32", ours, baseline)
