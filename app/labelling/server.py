@@ -35,7 +35,8 @@ _HEADERS = {
 
 def page_server(controller: Controller, access: Access) -> FastAPI:
     """Make the web app. The token is in every address, since a browser would send a cookie to every port of a host."""
-    app = FastAPI(openapi_url=None)
+    # Where OpenTelemetry is set up, FastAPI would send it each address. Its older releases ignore this argument.
+    app = FastAPI(openapi_url=None, telemetry={"tracing": False, "metrics": False, "logs": False})
 
     @app.middleware("http")
     async def with_the_token(request: fastapi.Request, call_next: Callable[..., Awaitable[Response]]) -> Response:

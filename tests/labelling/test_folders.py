@@ -5,6 +5,7 @@ import json
 import shutil
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from label_server import TOKEN
@@ -35,6 +36,17 @@ def test_nothing_is_served_without_the_token(on_images, open_page):
     assert client.get(ticket).url.query.decode() == f"token={TOKEN}"
     assert client.get(ticket).status_code == 403
     assert not client.cookies
+
+
+def test_the_token_is_kept_out_of_the_programs_traces(on_images, open_page, monkeypatch):
+    pytest.importorskip("fastapi.telemetry")
+    from opentelemetry import trace
+
+    tracer = mock.Mock(wraps=trace.NoOpTracer())
+    monkeypatch.setattr(trace, "get_tracer_provider", lambda: mock.Mock(get_tracer=lambda *_, **__: tracer))
+    client = open_page(on_images("first")).server.client
+    assert client.get("/", params={"token": TOKEN}).status_code == 200
+    assert TOKEN not in str(tracer.mock_calls)
 
 
 def test_the_token_is_kept_for_its_owner_alone(monkeypatch):
