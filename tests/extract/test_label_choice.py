@@ -127,7 +127,7 @@ def test_ecotaxas_samples_are_never_classes_and_its_predictions_are_no_labels():
     assert export(["predicted"] * 3) == [""] * 6
 
 
-@pytest.mark.parametrize(("present", "absent"), [(1, 0), (1.0, 0.0)])
+@pytest.mark.parametrize(("present", "absent"), [(1, 0), (1.0, 0.0), ("1,00", "0,00"), ("1E+00", "0E+00")])
 def test_a_class_that_open_images_marks_as_absent_is_no_label(present, absent):
     pictures("a.jpg", "b.jpg", "c.jpg")
     verdicts = [("a", "/m/fox", present), ("a", "/m/seal", absent), ("b", "/m/seal", present), ("c", "/m/fox", absent)]

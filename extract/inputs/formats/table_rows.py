@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ...errors import InputError, counted, log, some
+from ...files.tables import number_in
 from ..class_names import Numbers
 from ..label_choice import LabelChoice, UnsettledLabels
 from ..label_file import Labelling, Row
@@ -67,17 +68,16 @@ def _by_one_column(table: Table, rows: Sequence[Row], column: int, is_chosen: bo
 def _label_cells(table: Table, column: int) -> list[str]:
     """The cells of a column, but for those that another column takes back."""
     cells = table.cells(column)
-    if table.keys[column] == "objectannotationcategory" and "objectannotationstatus" in table.keys:  # EcoTaxa
-        return _unless(cells, table, "objectannotationstatus", ("predicted", "dubious"))
-    if table.keys[column] == "labelname" and table.is_from_open_images:  # A confidence of 0 says that it is absent.
-        return _unless(cells, table, "confidence", ("0", "0.0"))
-    return cells
-
-
-def _unless(cells: Sequence[str], table: Table, key: str, values: Sequence[str]) -> list[str]:
-    """The cells, with those emptied whose row has one of the `values` in the column `key`."""
-    beside = table.cells(table.keys.index(key))
-    return ["" if other.lower() in values else cell for cell, other in zip(cells, beside, strict=True)]
+    key = table.keys[column]
+    if key == "objectannotationcategory" and "objectannotationstatus" in table.keys:  # EcoTaxa
+        statuses = table.cells(table.keys.index("objectannotationstatus"))
+        taken_back = [status.lower() in ("predicted", "dubious") for status in statuses]
+    elif key == "labelname" and table.is_from_open_images:  # A confidence of 0 says that the class is absent.
+        confidences = table.cells(table.keys.index("confidence"))
+        taken_back = [number_in(confidence) == 0 for confidence in confidences]
+    else:
+        return cells
+    return ["" if is_taken_back else cell for cell, is_taken_back in zip(cells, taken_back, strict=True)]
 
 
 def _by_one_hot_columns(
