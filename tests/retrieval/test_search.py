@@ -2,7 +2,6 @@ import sys
 import types
 from contextlib import contextmanager
 
-import faiss
 import pytest
 import torch
 from torch.nn.functional import normalize
@@ -54,6 +53,7 @@ def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     """A FAISS that claims a GPU, holds callers to the limits of the real one, and records their calls."""
+    faiss = pytest.importorskip("faiss")  # A host with a GPU may lack it, and must still run this file's real test.
     calls = []
     current = [0]
 
@@ -108,7 +108,7 @@ def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, de
 def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
     monkeypatch.setattr(searching.sys, "platform", platform)
     assert Search().faiss is None
-    assert Search("faiss").faiss is faiss
+    assert Search("faiss").faiss is pytest.importorskip("faiss")
 
 
 @pytest.mark.parametrize("backend", ["auto", "faiss"])

@@ -3,7 +3,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
 import onnx
 import onnxruntime
@@ -130,5 +129,6 @@ def test_the_manuals_program_reads_a_png_as_unida_does(kind):
         channels, bits = kind.split()
         values = colours[..., 0] if channels == "grey" else colours
         values = values.astype(np.uint16) << (int(bits) - 8)
+    imagecodecs = pytest.importorskip("imagecodecs")
     Path("a.png").write_bytes(imagecodecs.png_encode(values))
     assert np.array_equal(manual["pixels_of"]("a.png"), decode(Path("a.png"), 99))
