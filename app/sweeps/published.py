@@ -61,19 +61,20 @@ def published_row(experiment: Experiment, split: str, provenance: Provenance | N
 
 
 def _differences(experiment: Experiment, papers: Experiment, provenance: Provenance | None) -> list[str]:
-    """Which of `weights`, `mode` and `recipe` are not the paper's."""
+    """Which of `weights`, `mode`, `recipe` and `precision` are not the paper's."""
     same_weights = provenance is not None and has_the_papers_weights(provenance)
+    same_precision = provenance is None or provenance.precision == "fp32"
     same_mode = experiment.mode == "whole"
     if same_mode:
         ours = vars(experiment.settings)
         theirs = vars(papers.settings)
         same_settings = all(ours[name] == theirs[name] for name in experiment.effective().keys() - _INCIDENTAL_SETTINGS)
-        same_input = provenance is not None and has_the_papers_crop(provenance) and provenance.precision == "fp32"
-        same_recipe = same_settings and same_input
+        same_crop = provenance is not None and has_the_papers_crop(provenance)
+        same_recipe = same_settings and same_crop
     else:  # Another mode has settings of its own, so only the recipe's name can be compared.
         same_recipe = experiment.recipe == "paper"
 
-    is_the_same = {"weights": same_weights, "mode": same_mode, "recipe": same_recipe}
+    is_the_same = {"weights": same_weights, "mode": same_mode, "recipe": same_recipe, "precision": same_precision}
     return [name for name, same in is_the_same.items() if not same]
 
 

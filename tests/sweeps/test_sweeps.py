@@ -8,6 +8,8 @@ import pytest
 from samples import ROOT, contents, refusal, signal_after, start, sweep_row, unida, write_store
 
 from unida import adapt, load, sweep
+from unida.extract.backbones.preprocessing import Preprocessing
+from unida.extract.stores.provenance import Provenance
 from unida.methods.experiment import Experiment
 from unida.sweeps.cells import Number, Table, TableRow
 from unida.sweeps.notes import table_notes
@@ -113,6 +115,16 @@ def test_a_bad_plan_is_refused_before_anything_runs(tmp_path, plan, old, new, ca
     plan.write_text(PLAN.replace(old, new))
     assert cause in refusal("sweep", plan, "--out", "out")
     assert not (tmp_path / "out").exists()
+
+
+@pytest.mark.parametrize(
+    ("settings", "precision", "differs"),
+    [({}, "fp32", []), ({"compile_backbone": True}, "bf16", ["precision"]), ({"steps": 10}, "fp32", ["recipe"])],
+)
+def test_an_end_to_end_run_says_just_how_it_differs_from_the_paper(settings, precision, differs):
+    experiment = Experiment.build("mlnet", settings, "paper", True).for_split(find_split("office31-opda"))
+    provenance = Provenance("torchvision/resnet50", "0676ba61", Preprocessing(squash=True), precision)
+    assert published_row(experiment, "office31-opda", provenance) == {"name": "MLNet", "differs": differs}
 
 
 @pytest.mark.parametrize(("recipe", "differs"), [(None, ["weights", "mode", "recipe"]), ("paper", ["weights", "mode"])])
