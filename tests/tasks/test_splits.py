@@ -42,13 +42,14 @@ def test_private_classes_by_name():
 def test_presets_select_the_images_of_the_authors_lists(setting, domain):
     data = Path(os.environ["UNIDA_TEST_DATA"])
     split = find_split(f"office31-{setting}")
-    images = find_domain(data / "office31" / domain)
+    root = data / "office31" / domain
+    images = find_domain(root)
     kept = {
-        "source": source_labels([(images.root, images.labels)], split)[0],
-        "target": target_labels(images.root, images.labels, split, unlabelled=False),
+        "source": source_labels([(root, images.labels)], split)[0],
+        "target": target_labels(root, images.labels, split, unlabelled=False),
     }
     for role, labels in kept.items():
-        theirs = find_domain(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", images.root)
+        theirs = find_domain(data / f"lists/Office/{setting}/{role}_{domain}_{setting.lower()}.txt", root)
         ours = {path: label for path, label in zip(images.paths, labels, strict=True) if label}
         assert ours == dict(zip(theirs.paths, theirs.labels, strict=True))
 
