@@ -53,7 +53,8 @@ def test_large_graphs_are_approximate_unless_exact_is_set(monkeypatch):
 @pytest.fixture
 def gpu(monkeypatch):
     """A FAISS that claims a GPU, holds callers to the limits of the real one, and records their calls."""
-    faiss = pytest.importorskip("faiss")  # A host with a GPU may lack it, and must still run this file's real test.
+    import faiss  # A host with a GPU may lack it, and must still run this file's real test.
+
     calls = []
     current = [0]
 
@@ -106,9 +107,11 @@ def test_the_bank_and_kmeans_use_faiss_on_the_chosen_card_and_its_stream(gpu, de
 
 @pytest.mark.parametrize("platform", ["darwin", "win32"])
 def test_off_linux_faiss_is_only_used_on_request(monkeypatch, platform):
+    import faiss
+
     monkeypatch.setattr(searching.sys, "platform", platform)
     assert Search().faiss is None
-    assert Search("faiss").faiss is pytest.importorskip("faiss")
+    assert Search("faiss").faiss is faiss
 
 
 @pytest.mark.parametrize("backend", ["auto", "faiss"])

@@ -120,6 +120,8 @@ def test_what_cannot_be_exported_is_named(on_images, stores):
 
 @pytest.mark.parametrize("kind", ["grey 16", "grey 12", "colour 16", "colour 12", "transparent"])
 def test_the_manuals_program_reads_a_png_as_unida_does(kind):
+    import imagecodecs  # A host with a GPU may lack it, and must still collect the tests.
+
     manual = {}
     exec(re.search(r"(?s)(import json.*?)\nsession =", (ROOT / "docs/shipping.md").read_text())[1], manual)
     colours = np.asarray(picture((200, 90, 30)))
@@ -129,6 +131,5 @@ def test_the_manuals_program_reads_a_png_as_unida_does(kind):
         channels, bits = kind.split()
         values = colours[..., 0] if channels == "grey" else colours
         values = values.astype(np.uint16) << (int(bits) - 8)
-    imagecodecs = pytest.importorskip("imagecodecs")
     Path("a.png").write_bytes(imagecodecs.png_encode(values))
     assert np.array_equal(manual["pixels_of"]("a.png"), decode(Path("a.png"), 99))
